@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.18)
+project(onnxrun VERSION 0.1.0 DESCRIPTION "A small, fast ONNX runtime" LANGUAGES C)
+
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
+option(ONNXRUN_BUILD_COMMAND "Build the command (needs libyaml, libzip and jansson)" ${is_top_level})
+option(ONNXRUN_BUILD_TESTS "Build the tests (needs cmocka)" OFF)
+option(ONNXRUN_WERROR "Treat warnings as errors" OFF)
+set(ONNXRUN_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
+
+if(is_top_level AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+include(cmake/compiler.cmake)
+include(cmake/library.cmake)
+
+if(ONNXRUN_BUILD_COMMAND)
+  add_subdirectory(tools)
+endif()
+
+if(ONNXRUN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

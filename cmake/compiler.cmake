@@ -1,0 +1,25 @@
+# The compiler settings of all our code.
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The hot loops are unrolled by hand, so -O3 would only add size.
+string(REPLACE "-O3" "-O2" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+
+add_compile_definitions(_GNU_SOURCE)
+# Multiplies and adds fuse only where the code says so: results must not depend on inlining.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
+                    -Wno-missing-field-initializers)
+if(ONNXRUN_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(ONNXRUN_SANITIZE)
+  add_compile_definitions(ONNXRUN_SANITIZE)
+  add_compile_options(-fsanitize=${ONNXRUN_SANITIZE} -fno-sanitize-recover=all -O1 -g1
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ONNXRUN_SANITIZE})
+endif()

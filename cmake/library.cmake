@@ -1,0 +1,63 @@
+# The library: onnxrun::shared and onnxrun::static, and onnxrun_internal for the unit tests.
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+find_program(PROTOC_C protoc-c REQUIRED)
+
+set(generated_folder ${PROJECT_BINARY_DIR}/generated)
+set(generated_sources ${generated_folder}/onnx/onnx-ml.pb-c.c ${generated_folder}/onnx/onnx-data.pb-c.c)
+set(proto_files ${PROJECT_SOURCE_DIR}/proto/onnx/onnx-ml.proto
+                ${PROJECT_SOURCE_DIR}/proto/onnx/onnx-data.proto)
+file(MAKE_DIRECTORY ${generated_folder})
+add_custom_command(
+  OUTPUT ${generated_sources}
+  COMMAND ${PROTOC_C} --proto_path=${PROJECT_SOURCE_DIR}/proto --c_out=${generated_folder} ${proto_files}
+  DEPENDS ${proto_files}
+  VERBATIM)
+
+add_library(onnxrun_settings INTERFACE)
+target_include_directories(onnxrun_settings INTERFACE include src)
+target_include_directories(onnxrun_settings SYSTEM INTERFACE ${generated_folder})
+target_compile_options(onnxrun_settings INTERFACE -ffunction-sections -fdata-sections)
+set(library_dependencies PkgConfig::PROTOBUF_C Threads::Threads m)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/base/*.c src/graph/*.c src/parser/*.c
+     src/ops/*.c src/exec/*.c)
+add_library(onnxrun_core OBJECT ${core_sources} src/kernels/select.c ${generated_sources})
+target_link_libraries(onnxrun_core PRIVATE onnxrun_settings ${library_dependencies})
+set(library_objects $<TARGET_OBJECTS:onnxrun_core>)
+
+# The kernels are written once, and compiled for each instruction set.
+set(instruction_sets generic)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND instruction_sets neon)
+endif()
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.c)
+list(FILTER kernel_sources EXCLUDE REGEX "/kernels/select\\.c$")
+foreach(name IN LISTS instruction_sets)
+  string(TOUPPER ${name} upper_name)
+  add_library(onnxrun_${name} OBJECT ${kernel_sources})
+  target_link_libraries(onnxrun_${name} PRIVATE onnxrun_settings)
+  target_compile_definitions(onnxrun_${name} PRIVATE KERNELS_${upper_name})
+  target_compile_options(onnxrun_${name} PRIVATE ${${name}_flags} -ftree-vectorize -Wno-psabi)
+  list(APPEND library_objects $<TARGET_OBJECTS:onnxrun_${name}>)
+endforeach()
+
+add_library(onnxrun_shared SHARED ${library_objects})
+add_library(onnxrun_static STATIC ${library_objects})
+foreach(linkage shared static)
+  add_library(onnxrun::${linkage} ALIAS onnxrun_${linkage})
+  set_target_properties(onnxrun_${linkage} PROPERTIES OUTPUT_NAME onnxrun)
+  target_include_directories(onnxrun_${linkage} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(onnxrun_${linkage} PRIVATE ${library_dependencies})
+endforeach()
+set_target_properties(onnxrun_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_link_options(onnxrun_shared PRIVATE LINKER:--gc-sections)
+
+add_library(onnxrun_internal STATIC EXCLUDE_FROM_ALL ${library_objects})
+target_link_libraries(onnxrun_internal PUBLIC onnxrun_settings ${library_dependencies})

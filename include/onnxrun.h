@@ -1,0 +1,308 @@
+/* onnxrun: load ONNX models and run them. This is the whole public interface.
+ *
+ * A model is immutable, and any number of threads and sessions may share it. A session serves one
+ * thread at a time. The library never prints, never aborts and needs no global set-up.
+ *
+ * Every function that can fail returns a status and, when `error` is not NULL, describes the cause
+ * there. Options may be NULL for the defaults. Otherwise zero the struct, set `size` to its sizeof
+ * (which lets it grow in later versions) and set the fields you need; zero is always the default.
+ */
+#ifndef ONNXRUN_H
+#define ONNXRUN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ONNXRUN_VERSION "0.1.0"
+#define ONNXRUN_API __attribute__((visibility("default")))
+
+/* The version of the library that is linked. The string is static. */
+ONNXRUN_API const char *onnxrun_version(void);
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+typedef enum onnxrun_status {
+    ONNXRUN_OK = 0,
+    ONNXRUN_INVALID_ARGUMENT, /* the call breaks a rule of this header */
+    ONNXRUN_INVALID_MODEL,    /* the file is damaged, or breaks a rule of ONNX */
+    ONNXRUN_INVALID_INPUT,    /* a type, shape or value does not fit the model or an operator */
+    ONNXRUN_UNSUPPORTED,      /* valid ONNX that this build cannot run */
+    ONNXRUN_LIMIT_EXCEEDED,   /* past one of the documented limits */
+    ONNXRUN_OUT_OF_MEMORY,
+    ONNXRUN_SYSTEM_ERROR, /* a file or a thread could not be had */
+    ONNXRUN_CANCELLED
+} onnxrun_status;
+
+/* Written only on failure. The message may quote names from the model, byte for byte. */
+typedef struct onnxrun_error {
+    onnxrun_status status;
+    char message[2048];
+} onnxrun_error;
+
+/* ---- Values ---------------------------------------------------------------------------------- */
+
+/* The numbers are those of ONNX's TensorProto.DataType. A bool is one byte, 0 or 1. The 4- and
+ * 2-bit types take one byte per element, in its low bits, as in ml_dtypes. */
+typedef enum onnxrun_type {
+    ONNXRUN_UNDEFINED = 0,
+    ONNXRUN_FLOAT32 = 1,
+    ONNXRUN_UINT8 = 2,
+    ONNXRUN_INT8 = 3,
+    ONNXRUN_UINT16 = 4,
+    ONNXRUN_INT16 = 5,
+    ONNXRUN_INT32 = 6,
+    ONNXRUN_INT64 = 7,
+    ONNXRUN_STRING = 8, /* elements are onnxrun_string */
+    ONNXRUN_BOOL = 9,
+    ONNXRUN_FLOAT16 = 10,
+    ONNXRUN_FLOAT64 = 11,
+    ONNXRUN_UINT32 = 12,
+    ONNXRUN_UINT64 = 13,
+    ONNXRUN_COMPLEX64 = 14,
+    ONNXRUN_COMPLEX128 = 15,
+    ONNXRUN_BFLOAT16 = 16,
+    ONNXRUN_FLOAT8_E4M3FN = 17,
+    ONNXRUN_FLOAT8_E4M3FNUZ = 18,
+    ONNXRUN_FLOAT8_E5M2 = 19,
+    ONNXRUN_FLOAT8_E5M2FNUZ = 20,
+    ONNXRUN_UINT4 = 21,
+    ONNXRUN_INT4 = 22,
+    ONNXRUN_FLOAT4_E2M1 = 23,
+    ONNXRUN_FLOAT8_E8M0 = 24,
+    ONNXRUN_UINT2 = 25,
+    ONNXRUN_INT2 = 26
+} onnxrun_type;
+
+/* UTF-8 that may hold NULs and need not end in one. */
+typedef struct onnxrun_string {
+    const char *bytes;
+    size_t length;
+} onnxrun_string;
+
+/* An optional that holds something is just that thing. */
+typedef enum onnxrun_kind {
+    ONNXRUN_TENSOR = 0,
+    ONNXRUN_SEQUENCE, /* rank is 1, and data points to shape[0] onnxrun_value items */
+    ONNXRUN_MAP,      /* like a sequence of two 1-D tensors: the keys, then the values */
+    ONNXRUN_NONE      /* an empty optional */
+} onnxrun_kind;
+
+/* A description of memory that it does not own. Tensors are row-major, without gaps, and aligned to
+ * their element size. */
+typedef struct onnxrun_value {
+    onnxrun_type type;
+    int rank;
+    const int64_t *shape;
+    const void *data;
+    onnxrun_kind kind;
+} onnxrun_value;
+
+/* The type's name as NumPy and ml_dtypes spell it (static), and its bytes per element. An unknown
+ * type is "undefined" and has size 0. Thread-safe. */
+ONNXRUN_API const char *onnxrun_type_name(onnxrun_type type);
+ONNXRUN_API size_t onnxrun_type_size(onnxrun_type type);
+
+/* Converts `count` numbers as ONNX's Cast does. The buffers must not overlap. Thread-safe. */
+ONNXRUN_API onnxrun_status onnxrun_convert(void *to, onnxrun_type to_type, const void *from,
+                                           onnxrun_type from_type, size_t count,
+                                           onnxrun_error *error);
+
+typedef enum onnxrun_proto {
+    ONNXRUN_TENSOR_PROTO = 0,
+    ONNXRUN_SEQUENCE_PROTO,
+    ONNXRUN_OPTIONAL_PROTO
+} onnxrun_proto;
+
+/* Decodes a serialised ONNX value, as found in test data sets. The result owns a copy of all that
+ * it points to; give it to onnxrun_value_release, which also accepts NULL. Thread-safe. */
+ONNXRUN_API onnxrun_status onnxrun_value_parse(const void *bytes, size_t size, onnxrun_proto proto,
+                                               onnxrun_value **value, onnxrun_error *error);
+ONNXRUN_API void onnxrun_value_release(onnxrun_value *value);
+
+/* ---- Memory ---------------------------------------------------------------------------------- */
+
+/* Replaces the system allocator. `allocate` returns memory aligned to 64 bytes, or NULL. Both may
+ * be called from any thread that uses the library, until all that they served is released. */
+typedef struct onnxrun_allocator {
+    void *(*allocate)(void *context, size_t size);
+    void (*release)(void *context, void *memory, size_t size);
+    void *context;
+} onnxrun_allocator;
+
+/* ---- Models ---------------------------------------------------------------------------------- */
+
+typedef struct onnxrun_model onnxrun_model;
+
+typedef enum onnxrun_precision {
+    ONNXRUN_PRECISION_FLOAT32 = 0,
+    ONNXRUN_PRECISION_BFLOAT16 /* matrix and convolution products in bf16, with f32 sums */
+} onnxrun_precision;
+
+/* Nothing here needs to outlive the call to load, except what the allocator uses. */
+typedef struct onnxrun_model_options {
+    size_t size;
+    bool no_optimize;   /* no rewrites after lowering */
+    bool cann_strict;   /* lower Clip exactly as CANN's parser plugin does */
+    bool describe_only; /* stop after lowering: the model has a graph to look at, and cannot run */
+    onnxrun_precision precision;
+    /* "generic", "avx2", "avx512" or "neon". Default: the best that the processor has. */
+    const char *instruction_set;
+    /* Where a model loaded from memory finds its external data. Without it, such data is refused.
+     */
+    const char *external_data_folder;
+    /* Names of intermediate values to append to the outputs. */
+    const char *const *extra_outputs;
+    size_t extra_output_count;
+    onnxrun_allocator allocator;
+    size_t memory_limit; /* in bytes, for the weights. Default: the memory of the machine. */
+} onnxrun_model_options;
+
+/* Loads a model. Afterwards it depends on neither the file nor `bytes`. Thread-safe. */
+ONNXRUN_API onnxrun_status onnxrun_model_load(const char *path,
+                                              const onnxrun_model_options *options,
+                                              onnxrun_model **model, onnxrun_error *error);
+ONNXRUN_API onnxrun_status onnxrun_model_load_memory(const void *bytes, size_t size,
+                                                     const onnxrun_model_options *options,
+                                                     onnxrun_model **model, onnxrun_error *error);
+
+/* Gives up the caller's reference. Sessions keep their model alive. Accepts NULL. Thread-safe. */
+ONNXRUN_API void onnxrun_model_release(onnxrun_model *model);
+
+/* An input or output as the model declares it. For a sequence, type and shape are its items'. */
+typedef struct onnxrun_port {
+    const char *name;
+    onnxrun_kind kind;
+    onnxrun_type type;                  /* ONNXRUN_UNDEFINED if not declared */
+    int rank;                           /* -1 if not declared */
+    const int64_t *shape;               /* -1 for a dynamic dimension */
+    const char *const *dimension_names; /* `rank` entries, NULL where there is no name */
+    bool optional;                      /* has ONNX's optional type: it may be ONNXRUN_NONE */
+    bool has_default;                   /* has an initializer, and may be left out */
+} onnxrun_port;
+
+/* The inputs that must be given come first, in the model's order, then those with a default.
+ * The model owns the ports. An index past the end gives NULL. Thread-safe. */
+ONNXRUN_API size_t onnxrun_model_input_count(const onnxrun_model *model);
+ONNXRUN_API size_t onnxrun_model_output_count(const onnxrun_model *model);
+ONNXRUN_API const onnxrun_port *onnxrun_model_input(const onnxrun_model *model, size_t index);
+ONNXRUN_API const onnxrun_port *onnxrun_model_output(const onnxrun_model *model, size_t index);
+
+/* ---- Sessions -------------------------------------------------------------------------------- */
+
+typedef struct onnxrun_session onnxrun_session;
+
+typedef struct onnxrun_session_options {
+    size_t size;
+    int threads;  /* Default: as many as the affinity mask and the cgroup quota allow. */
+    bool profile; /* time every step: see onnxrun_session_profile */
+    /* One allocation per value instead of an arena, so that sanitizers can see overruns. */
+    bool separate_allocations;
+    onnxrun_allocator allocator; /* Default: the model's. */
+    size_t memory_limit;         /* in bytes. Default: the memory of the machine. */
+} onnxrun_session_options;
+
+/* Thread-safe. Releasing accepts NULL, and ends the life of outputs that were not kept. */
+ONNXRUN_API onnxrun_status onnxrun_session_create(onnxrun_model *model,
+                                                  const onnxrun_session_options *options,
+                                                  onnxrun_session **session, onnxrun_error *error);
+ONNXRUN_API void onnxrun_session_release(onnxrun_session *session);
+
+/* Runs the model. inputs[i] feeds input i and is only borrowed for the call. An input with a
+ * default may be left off the end, or be a tensor of type ONNXRUN_UNDEFINED. `output_count` is the
+ * model's. The session owns what `outputs` point to until its next run ends, so they may be fed to
+ * that run. After a failure the session is still usable. */
+ONNXRUN_API onnxrun_status onnxrun_run(onnxrun_session *session, const onnxrun_value *inputs,
+                                       size_t input_count, onnxrun_value *outputs,
+                                       size_t output_count, onnxrun_error *error);
+
+typedef struct onnxrun_buffer {
+    void *data;
+    size_t size;
+} onnxrun_buffer;
+
+/* As onnxrun_run, but output i is written to buffers[i] unless its data is NULL. Buffers are for
+ * tensors of numbers, are aligned to the element size, and overlap neither each other nor an input.
+ * One that is too small is an error that states the size needed. */
+ONNXRUN_API onnxrun_status onnxrun_run_into(onnxrun_session *session, const onnxrun_value *inputs,
+                                            size_t input_count, const onnxrun_buffer *buffers,
+                                            onnxrun_value *outputs, size_t output_count,
+                                            onnxrun_error *error);
+
+/* Keeps the data (not the shape) of an output of the last run alive, without a copy, past later
+ * runs and past the session. Gives NULL unless the output is a tensor of numbers that the session
+ * owns. The caller may then write to that data. Any thread may release it; NULL is accepted. */
+typedef struct onnxrun_kept onnxrun_kept;
+ONNXRUN_API onnxrun_kept *onnxrun_output_keep(onnxrun_session *session, size_t index);
+ONNXRUN_API void onnxrun_kept_release(onnxrun_kept *kept);
+
+/* Makes the run in progress end soon with ONNXRUN_CANCELLED; no later run is affected. This is the
+ * one session function that another thread, or a signal handler, may call at any time. */
+ONNXRUN_API void onnxrun_session_cancel(onnxrun_session *session);
+
+/* Returns plans, the arena and the last outputs to the allocator. The next run rebuilds them. */
+ONNXRUN_API void onnxrun_session_trim(onnxrun_session *session);
+
+/* ---- Looking inside -------------------------------------------------------------------------- */
+
+typedef struct onnxrun_graph onnxrun_graph;
+
+typedef struct onnxrun_node {
+    const char *name;
+    const char *op;
+    const char *domain; /* "" for ONNX's own */
+    bool supported;
+    size_t input_count, output_count, subgraph_count;
+    const char *const *inputs; /* "" for an absent one */
+    const char *const *outputs;
+    const onnxrun_graph *subgraphs;
+} onnxrun_node;
+
+struct onnxrun_graph {
+    const char *name; /* for a subgraph, the attribute that holds it */
+    size_t node_count;
+    const onnxrun_node *nodes; /* in execution order */
+    uint64_t parameter_count, parameter_bytes;
+};
+
+/* The graph as the parser lowered it, owned by the model. NULL unless the model was loaded with
+ * describe_only. Thread-safe. */
+ONNXRUN_API const onnxrun_graph *onnxrun_model_graph(const onnxrun_model *model);
+
+typedef struct onnxrun_step {
+    const char *nodes;  /* the names of the ONNX nodes that it computes, joined by " + " */
+    const char *op;     /* their operators, likewise */
+    const char *kernel; /* the implementation that was chosen */
+    double start_seconds, seconds;
+    double flops, bytes; /* the work by the operator's definition; the size of its operands */
+} onnxrun_step;
+
+typedef struct onnxrun_profile {
+    size_t step_count;
+    const onnxrun_step *steps; /* in the order they ran; empty without the profile option */
+    size_t arena_bytes;        /* the memory planned for intermediate values */
+} onnxrun_profile;
+
+/* Describes the last run. The session owns the steps until its next run starts. */
+ONNXRUN_API onnxrun_profile onnxrun_session_profile(const onnxrun_session *session);
+
+typedef struct onnxrun_operator {
+    const char *domain, *name;
+    int first_opset, last_opset;
+    uint32_t types; /* bit 1 << type for each type of its main operand; 0 if `lowered` decides */
+    bool lowered;   /* the parser rewrites it into other operators */
+} onnxrun_operator;
+
+/* Lists the supported operators, in no particular order: false past the last one. The strings are
+ * static. Thread-safe. */
+ONNXRUN_API bool onnxrun_operator_at(size_t index, onnxrun_operator *entry);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,161 @@
+/* Free lists by size class, so that a repeated run allocates nothing. */
+#include "base/buffer.h"
+
+#include <pthread.h>
+#include <string.h>
+
+enum {
+    SMALLEST_CLASS_BYTES = 256,
+    CLASSES_PER_DOUBLING = 4,
+    CLASS_COUNT = 64 * CLASSES_PER_DOUBLING,
+    /* A caller that feeds outputs back in alternates between two sets of buffers. */
+    ROUNDS_KEPT = 2,
+};
+
+struct BufferPool {
+    Allocator allocator;
+    pthread_mutex_t lock;
+    size_t users; /* the owner, and each buffer that is in use */
+    bool recycle;
+    bool missed; /* in this round; only the owner's thread acquires from a recycling pool */
+    uint64_t round;
+    Buffer *free_lists[CLASS_COUNT];
+};
+
+/* Rounds *size up to its class's capacity. */
+static int size_class(size_t *size) {
+    uint64_t last = (*size < SMALLEST_CLASS_BYTES ? SMALLEST_CLASS_BYTES : *size) - 1;
+    int shift = 63 - __builtin_clzll(last) - __builtin_ctz(CLASSES_PER_DOUBLING);
+    uint64_t steps = (last >> shift) + 1;
+    *size = steps << shift;
+    return shift * CLASSES_PER_DOUBLING + (int)steps;
+}
+
+static void free_buffer(Buffer *buffer) {
+    allocator_release(&buffer->pool->allocator, buffer, sizeof *buffer + buffer->capacity);
+}
+
+static void free_unused_before(BufferPool *pool, uint64_t round) {
+    pthread_mutex_lock(&pool->lock);
+    for (int index = 0; index < CLASS_COUNT; index++) {
+        for (Buffer **link = &pool->free_lists[index]; *link;) {
+            Buffer *buffer = *link;
+            if (buffer->last_round < round) {
+                *link = buffer->next;
+                free_buffer(buffer);
+            } else {
+                link = &buffer->next;
+            }
+        }
+    }
+    pthread_mutex_unlock(&pool->lock);
+}
+
+/* Entered with the lock held. */
+static void unlock_and_leave(BufferPool *pool) {
+    bool last = --pool->users == 0;
+    pthread_mutex_unlock(&pool->lock);
+    if (last) {
+        pthread_mutex_destroy(&pool->lock);
+        onnxrun_allocator hooks = pool->allocator.hooks;
+        hooks.release(hooks.context, pool, sizeof *pool);
+    }
+}
+
+BufferPool *buffer_pool_create(const onnxrun_allocator *hooks, size_t limit, bool recycle) {
+    Allocator allocator;
+    allocator_initialize(&allocator, hooks, limit);
+    BufferPool *pool = allocator.hooks.allocate(allocator.hooks.context, sizeof *pool);
+    if (!pool) {
+        return NULL;
+    }
+    memset(pool, 0, sizeof *pool);
+    allocator_initialize(&pool->allocator, &allocator.hooks, allocator.limit);
+    pthread_mutex_init(&pool->lock, NULL);
+    pool->users = 1;
+    pool->recycle = recycle;
+    pool->round = ROUNDS_KEPT;
+    return pool;
+}
+
+void buffer_pool_close(BufferPool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    pool->recycle = false;
+    pthread_mutex_unlock(&pool->lock);
+    buffer_pool_trim(pool);
+    pthread_mutex_lock(&pool->lock);
+    unlock_and_leave(pool);
+}
+
+Allocator *buffer_pool_allocator(BufferPool *pool) { return &pool->allocator; }
+
+void buffer_pool_end_round(BufferPool *pool) {
+    pool->round++;
+    if (pool->missed) {
+        pool->missed = false;
+        free_unused_before(pool, pool->round - ROUNDS_KEPT);
+    }
+}
+
+void buffer_pool_trim(BufferPool *pool) { free_unused_before(pool, UINT64_MAX); }
+
+static Buffer *allocate_buffer(BufferPool *pool, size_t capacity) {
+    Buffer *buffer = allocator_allocate(&pool->allocator, sizeof *buffer + capacity);
+    if (buffer) {
+        buffer->pool = pool;
+        buffer->capacity = capacity;
+    }
+    return buffer;
+}
+
+Buffer *buffer_acquire(BufferPool *pool, size_t size) {
+    if (size > pool->allocator.limit) {
+        return NULL;
+    }
+    pthread_mutex_lock(&pool->lock);
+    Buffer **list = pool->recycle ? &pool->free_lists[size_class(&size)] : NULL;
+    Buffer *buffer = list ? *list : NULL;
+    if (buffer) {
+        *list = buffer->next;
+    } else {
+        pool->missed = true;
+        buffer = allocate_buffer(pool, size);
+    }
+    pool->users += buffer != NULL;
+    pthread_mutex_unlock(&pool->lock);
+    if (buffer) {
+        atomic_init(&buffer->references, 1);
+        buffer->item_count = 0;
+        buffer->finish = NULL;
+        buffer->next = NULL;
+        buffer->last_round = pool->round;
+    }
+    return buffer;
+}
+
+Buffer *buffer_retain(Buffer *buffer) {
+    if (buffer) {
+        atomic_fetch_add_explicit(&buffer->references, 1, memory_order_relaxed);
+    }
+    return buffer;
+}
+
+void buffer_release(Buffer *buffer) {
+    if (!buffer || atomic_fetch_sub(&buffer->references, 1) != 1) {
+        return;
+    }
+    if (buffer->finish) {
+        buffer->finish(buffer);
+    }
+    BufferPool *pool = buffer->pool;
+    pthread_mutex_lock(&pool->lock);
+    if (pool->recycle) {
+        size_t size = buffer->capacity;
+        Buffer **list = &pool->free_lists[size_class(&size)];
+        buffer->next = *list;
+        *list = buffer;
+    } else {
+        free_buffer(buffer);
+    }
+    unlock_and_leave(pool);
+}

@@ -1,0 +1,30 @@
+/* Every limit on what a model or an input may ask for. docs/limits.md explains them to users. */
+#pragma once
+
+#include <stdint.h>
+
+enum {
+    MAX_RANK = 16,
+    MAX_THREADS = 256,
+    /* Protobuf messages inside each other, as in ONNX's own loader. */
+    MAX_MESSAGE_DEPTH = 100,
+    /* If, Loop and Scan bodies inside each other, after functions are inlined. */
+    MAX_GRAPH_DEPTH = 32,
+    MAX_FUNCTION_DEPTH = 32,
+    /* In all graphs together, after inlining and lowering. */
+    MAX_NODES = 1000000,
+    /* Sequences and maps inside each other, in a value that a caller passes. */
+    MAX_VALUE_DEPTH = 8,
+    /* A tensor up to this size may be computed while planning, or join a plan's cache key. */
+    MAX_PLAN_TIME_ELEMENTS = 128,
+    /* Plans kept for each segment of a graph; the least recently used one goes first. */
+    MAX_CACHED_PLANS = 8,
+};
+
+/* For a single dimension and for the bytes of a tensor. It leaves room to add a few such numbers,
+ * or to scale one by an element size, without overflow. */
+#define MAX_TENSOR_BYTES ((int64_t)1 << 46)
+
+/* What constant folding may add to a model, and compute, beyond the size of its own weights. */
+#define MAX_FOLDED_BYTES ((int64_t)64 << 20)
+#define MAX_FOLDED_FLOPS 1e9

@@ -1,0 +1,24 @@
+/* What the processor and the operating system offer this process. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef enum CpuFeature {
+    CPU_AVX2,   /* with FMA and F16C */
+    CPU_AVX512, /* F, BW, DQ and VL */
+    CPU_AVX512_VNNI,
+    CPU_AVX512_BF16,
+    CPU_ARM_DOT_PRODUCT,
+} CpuFeature;
+
+bool machine_has(CpuFeature feature);
+
+/* The processors that the affinity mask and the cgroup quota allow. */
+int machine_thread_count(void);
+
+/* The physical memory, or the cgroup's limit if that is lower. */
+size_t machine_memory_bytes(void);
+
+/* A monotonic clock. */
+double machine_seconds(void);

@@ -1,0 +1,16 @@
+/* Gathers the kernels of one instruction set. */
+#include "kernels/kernels.h"
+#include "kernels/vector.h"
+
+extern const struct ConvertKernels KERNEL_NAME(convert_kernels);
+extern const struct CopyKernels KERNEL_NAME(copy_kernels);
+extern const struct MapKernels KERNEL_NAME(map_kernels);
+
+const Kernels KERNEL_NAME(kernels) = {
+    .name = INSTRUCTION_SET_NAME,
+    .lanes = LANES,
+    .registers = VECTOR_REGISTERS,
+    .convert = &KERNEL_NAME(convert_kernels),
+    .copy = &KERNEL_NAME(copy_kernels),
+    .map = &KERNEL_NAME(map_kernels),
+};

@@ -1,0 +1,1 @@
+/* The families of operators, for registry.c: one line per source file. */

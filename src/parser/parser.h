@@ -1,0 +1,35 @@
+/* From the bytes of an ONNX file to a sorted graph in canonical form.
+ *
+ * Canonical means that opsets no longer matter: each node has the inputs, attributes and meaning of
+ * its operator's newest version, functions are inlined, and Constant nodes are constants. A node
+ * that the parser knows nothing about passes through unchanged, for the loader to bind or refuse.
+ */
+#pragma once
+
+#include "graph/graph.h"
+
+typedef struct ParsedModel {
+    Graph *graph;
+    /* One for each of the graph's inputs and outputs, in the order of the public header. */
+    onnxrun_port *inputs;
+    onnxrun_port *outputs;
+    struct MappedFile *files; /* what borrowed constants point into */
+} ParsedModel;
+
+/* Both report to store->error. `model` starts zeroed, and needs parsed_model_unmap whether or not
+ * they succeed. The options that count are cann_strict, external_data_folder and extra_outputs. */
+Status parse_model_file(Store *store, const char *path, const onnxrun_model_options *options,
+                        ParsedModel *model);
+Status parse_model_bytes(Store *store, const void *bytes, size_t size,
+                         const onnxrun_model_options *options, ParsedModel *model);
+
+/* Mapped pages count as resident memory: this gives back those of data that has been consumed. They
+ * can still be read. Memory that is not in a mapped file is left alone. */
+void parsed_model_drop_pages(const ParsedModel *model, const void *data, size_t size);
+void parsed_model_unmap(ParsedModel *model);
+
+/* The newest opset of a domain that this version follows, or 0 for an unknown domain. */
+int parser_newest_opset(const char *domain);
+
+/* Lists the operators that are always rewritten into others, as onnxrun_operator_at does. */
+bool parser_lowered_operator_at(size_t index, onnxrun_operator *entry);
