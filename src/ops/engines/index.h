@@ -1,0 +1,36 @@
+/* The index engine: turns indices into checked positions, and moves items by position.
+ *
+ * An item is a run of bytes: one element, or everything inside the indexed axes. */
+#pragma once
+
+#include "ops/call.h"
+
+/* How many positions a task works out at a time, on its stack. */
+enum { POSITION_BLOCK = 512 };
+
+/* Indices along an axis of `size` items. Negative ones count from its end. */
+typedef struct IndexRun {
+    const Tensor *indices; /* dense, int32 or int64 */
+    int64_t first, step, count;
+    int64_t size;
+} IndexRun;
+
+/* Sets positions[k] to index k of the run, made non-negative. False if any is out of range. */
+bool index_positions(IndexRun run, int64_t *positions);
+
+/* Fails, and names the first index of the run that is out of range, if there is one. */
+Status index_check(const Call *call, IndexRun run);
+
+/* Item k of `to` becomes item positions[k] of `from`; and the reverse, in order. */
+void gather_items(void *to, const void *from, const int64_t *positions, int64_t count,
+                  int64_t item_bytes);
+void scatter_items(void *to, const void *from, const int64_t *positions, int64_t count,
+                   int64_t item_bytes);
+
+/* gather_items along `axis` of a dense tensor, on the session's threads. */
+void gather_along(const Call *call, void *to, const Tensor *from, int axis,
+                  const int64_t *positions, int64_t count);
+
+/* How many of the bytes are not zero, and where the first `found` of those are. */
+int64_t mask_count(const uint8_t *mask, int64_t size);
+void mask_positions(const uint8_t *mask, int64_t size, int64_t *positions, int64_t found);

@@ -1,0 +1,72 @@
+/* Gather: whole slices along one axis. */
+#include "ops/engines/copy.h"
+#include "ops/engines/index.h"
+
+static Status infer_gather(Call *call) {
+    const Tensor *data = call->inputs[0];
+    const Tensor *indices = call->inputs[1];
+    Tensor *output = call->outputs[0];
+    int *axis = call->state;
+    TRY(call_axis(call, attribute_int(call->node, "axis", 0), data->rank, axis));
+    TRY(call_check_rank(call, data->rank - 1 + indices->rank));
+    tensor_set_shape(output, *axis, data->shape);
+    for (int index = 0; index < indices->rank; index++) {
+        output->shape[output->rank++] = indices->shape[index];
+    }
+    for (int index = *axis + 1; index < data->rank; index++) {
+        output->shape[output->rank++] = data->shape[index];
+    }
+    return ONNXRUN_OK;
+}
+
+/* x[i] is one strided copy, so a transposed x is not made dense first. */
+static void arrange_gather(Call *call, Layout *wanted) {
+    if (tensor_count(call->inputs[1]) == 1) {
+        wanted[0] = LAYOUT_ANY;
+    }
+}
+
+static Status gather_one(const Call *call, int axis, IndexRun run) {
+    int64_t position = 0;
+    if (!index_positions(run, &position)) {
+        return index_check(call, run);
+    }
+    Tensor from = *call->inputs[0];
+    from.data = tensor_at(&from, position * from.strides[axis]);
+    from.shape[axis] = 1;
+    Tensor to = tensor_of(from.type, from.rank, from.shape, call->outputs[0]->data);
+    copy_tensor(call->runtime->kernels, call->runtime->threads, &to, &from);
+    return ONNXRUN_OK;
+}
+
+static Status run_gather(Call *call) {
+    const Tensor *data = call->inputs[0];
+    int axis = *(const int *)call->state;
+    IndexRun run = {call->inputs[1], .step = 1, .count = tensor_count(call->inputs[1]),
+                    .size = data->shape[axis]};
+    if (run.count == 1) {
+        return gather_one(call, axis, run);
+    }
+    int64_t *positions = call_temporary(call, run.count, sizeof(int64_t));
+    if (!positions) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    if (!index_positions(run, positions)) {
+        return index_check(call, run);
+    }
+    gather_along(call, call->outputs[0]->data, data, axis, positions, run.count);
+    return ONNXRUN_OK;
+}
+
+const Operator gather_operators[] = {
+    {.name = "Gather",
+     .since = 1,
+     .signature = "T,I->T",
+     .types = {TYPES_ALL},
+     .attributes = "axis:int",
+     .state_size = sizeof(int),
+     .infer = infer_gather,
+     .arrange = arrange_gather,
+     .run = run_gather},
+    {0},
+};

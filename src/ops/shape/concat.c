@@ -1,0 +1,62 @@
+/* Concat. The planner may have had an input's producer write straight into the output. */
+#include "ops/engines/copy.h"
+
+static Status infer_concat(Call *call) {
+    Tensor *output = call->outputs[0];
+    int *axis = call->state;
+    tensor_copy_shape(output, call->inputs[0]);
+    TRY(call_axis(call, attribute_int(call->node, "axis", 0), output->rank, axis));
+    int64_t total = 0;
+    for (int index = 0; index < call->input_count; index++) {
+        const Tensor *input = call->inputs[index];
+        output->shape[*axis] = input->shape[*axis];
+        if (!tensor_same_shape(input, output)) {
+            return call_fail(call, "shapes %s and %s cannot be joined along axis %d",
+                             shape_text(call->inputs[0]).text, shape_text(input).text, *axis);
+        }
+        total = saturating_add(total, input->shape[*axis]);
+    }
+    output->shape[*axis] = total;
+    return ONNXRUN_OK;
+}
+
+static void arrange_concat(Call *call, Layout *wanted) {
+    const Tensor *largest = call->inputs[0];
+    for (int index = 0; index < call->input_count; index++) {
+        wanted[index] = LAYOUT_ANY;
+        if (tensor_count(call->inputs[index]) > tensor_count(largest)) {
+            largest = call->inputs[index];
+        }
+    }
+    tensor_order_like(call->outputs[0], largest);
+}
+
+static Status run_concat(Call *call) {
+    int axis = *(const int *)call->state;
+    Tensor slice = *call->outputs[0];
+    int64_t start = 0;
+    for (int index = 0; index < call->input_count; index++) {
+        const Tensor *input = call->inputs[index];
+        slice.shape[axis] = input->shape[axis];
+        slice.data = tensor_at(call->outputs[0], start * slice.strides[axis]);
+        if (input->shape[axis] > 0 && input->data != slice.data) {
+            copy_tensor(call->runtime->kernels, call->runtime->threads, &slice, input);
+        }
+        start += input->shape[axis];
+    }
+    return ONNXRUN_OK;
+}
+
+const Operator concat_operators[] = {
+    {.name = "Concat",
+     .since = 1,
+     .signature = "T*->T",
+     .types = {TYPES_ALL},
+     .attributes = "axis:int!",
+     .flags = OPERATOR_WRITES_SLICES,
+     .state_size = sizeof(int),
+     .infer = infer_concat,
+     .arrange = arrange_concat,
+     .run = run_concat},
+    {0},
+};

@@ -1,0 +1,129 @@
+/* Operators that make a tensor from a few numbers: ConstantOfShape and Range. */
+#include <math.h>
+
+#include "ops/engines/copy.h"
+#include "ops/shape/lists.h"
+
+static const Tensor *fill_value(const Call *call) {
+    const Constant *value = attribute_get(call->node, "value", ATTRIBUTE_TENSOR).tensor;
+    return value ? &value->tensor : NULL;
+}
+
+static Status infer_constant_of_shape(Call *call) {
+    const Tensor *value = fill_value(call);
+    if (value && tensor_count(value) != 1) {
+        return call_fail(call, "'value' must have one element, but its shape is %s",
+                         shape_text(value).text);
+    }
+    call->outputs[0]->type = value ? value->type : ONNXRUN_FLOAT32;
+    return read_dimensions(call, 0, call->outputs[0]);
+}
+
+static Status run_constant_of_shape(Call *call) {
+    const Tensor *value = fill_value(call);
+    const float zero = 0;
+    fill_tensor(call->runtime->kernels, call->runtime->threads, call->outputs[0],
+                value ? value->data : &zero);
+    return ONNXRUN_OK;
+}
+
+enum { RANGE_BLOCK = 256 };
+
+/* Start, limit and delta, in the member that suits their type. */
+typedef union Range {
+    double floats[3];
+    int64_t integers[3];
+} Range;
+
+static int64_t integer_range_length(int64_t start, int64_t limit, int64_t delta) {
+    if (delta > 0 ? limit <= start : limit >= start) {
+        return 0;
+    }
+    uint64_t distance = delta > 0 ? (uint64_t)limit - start : (uint64_t)start - limit;
+    uint64_t steps = (distance - 1) / (delta > 0 ? (uint64_t)delta : -(uint64_t)delta);
+    return steps < INT64_MAX ? (int64_t)steps + 1 : INT64_MAX;
+}
+
+/* The quotient is rounded as in ONNX's definition and in NumPy: 0 to 0.3f by 0.1f has 3 steps. */
+static int64_t float_range_length(DataType type, double start, double limit, double delta) {
+    double steps = type == ONNXRUN_FLOAT64 ? (limit - start) / delta
+                                           : ((float)limit - (float)start) / (float)delta;
+    return isnan(steps) ? -1 : (int64_t)fmin(fmax(ceil(steps), 0), 0x1p62);
+}
+
+static Status infer_range(Call *call) {
+    Range *range = call->state;
+    DataType type = call->inputs[0]->type;
+    bool floats = type_in(type, TYPES_FLOAT);
+    for (int index = 0; index < 3; index++) {
+        TRY(call_expect_scalar(call, index));
+        convert_elements(call->runtime->kernels, &range->integers[index],
+                         floats ? ONNXRUN_FLOAT64 : ONNXRUN_INT64, call->inputs[index]->data, type,
+                         1);
+    }
+    if (floats ? range->floats[2] == 0 : range->integers[2] == 0) {
+        return call_fail(call, "'delta' is 0");
+    }
+    int64_t length =
+        floats ? float_range_length(type, range->floats[0], range->floats[1], range->floats[2])
+               : integer_range_length(range->integers[0], range->integers[1], range->integers[2]);
+    if (length < 0) {
+        return call_fail(call, "the number of elements is not a number");
+    }
+    tensor_set_shape(call->outputs[0], 1, &length);
+    return ONNXRUN_OK;
+}
+
+/* Whole blocks are computed, since a constant trip count lets the compiler vectorise. */
+static void range_task(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const Call *call = context;
+    const Range range = *(const Range *)call->state;
+    const Tensor *output = call->outputs[0];
+    bool floats = type_in(output->type, TYPES_FLOAT);
+    union {
+        double floats[RANGE_BLOCK];
+        uint64_t integers[RANGE_BLOCK];
+    } block;
+    for (int64_t first = begin; first < end; first += RANGE_BLOCK) {
+        if (floats) {
+            for (int index = 0; index < RANGE_BLOCK; index++) {
+                block.floats[index] = range.floats[0] + ((double)first + index) * range.floats[2];
+            }
+        } else {
+            for (int index = 0; index < RANGE_BLOCK; index++) {
+                block.integers[index] =
+                    range.integers[0] + (uint64_t)(first + index) * range.integers[2];
+            }
+        }
+        convert_elements(call->runtime->kernels, tensor_at(output, first), output->type, &block,
+                         floats ? ONNXRUN_FLOAT64 : ONNXRUN_INT64,
+                         minimum(RANGE_BLOCK, end - first));
+    }
+}
+
+static Status run_range(Call *call) {
+    call_parallel(call, call->outputs[0]->shape[0], parallel_grain(1), range_task, call);
+    return ONNXRUN_OK;
+}
+
+const Operator generate_operators[] = {
+    {.name = "ConstantOfShape",
+     .since = 9,
+     .signature = "L->T",
+     .types = {TYPES_REAL},
+     .attributes = "value:tensor",
+     .shape_inputs = 1 << 0,
+     .infer = infer_constant_of_shape,
+     .run = run_constant_of_shape},
+    {.name = "Range",
+     .since = 11,
+     .signature = "T,T,T->T",
+     .types = {TYPES_FLOAT | TYPES_INDEX | TYPE_BIT(INT16)},
+     .attributes = "stash_type:int",
+     .shape_inputs = 1 << 0 | 1 << 1 | 1 << 2,
+     .state_size = sizeof(Range),
+     .infer = infer_range,
+     .run = run_range},
+    {0},
+};
