@@ -4,6 +4,7 @@ project(onnxrun VERSION 0.1.0 DESCRIPTION "A small, fast ONNX runtime" LANGUAGES
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
 option(ONNXRUN_BUILD_COMMAND "Build the command (needs libyaml, libzip and jansson)" ${is_top_level})
 option(ONNXRUN_BUILD_TESTS "Build the tests (needs cmocka)" OFF)
+option(ONNXRUN_BUILD_PYTHON "Build the Python package" ${ONNXRUN_BUILD_TESTS})
 option(ONNXRUN_WERROR "Treat warnings as errors" OFF)
 set(ONNXRUN_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
 
@@ -16,6 +17,10 @@ include(cmake/library.cmake)
 
 if(ONNXRUN_BUILD_COMMAND)
   add_subdirectory(tools)
+endif()
+
+if(ONNXRUN_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(ONNXRUN_BUILD_TESTS)

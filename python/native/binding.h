@@ -1,0 +1,48 @@
+/* What the files of the extension share. It reaches NumPy through the buffer protocol and ordinary
+ * calls, so it needs no NumPy headers and works with every NumPy version. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <string.h>
+
+#include "onnxrun.h"
+
+/* Looked up once, when the module is imported. */
+typedef struct Globals {
+    PyObject *ndarray;
+    PyObject *dtypes;       /* a tuple, by onnxrun_type */
+    PyObject *type_numbers; /* a dict from the dtypes of numbers to their onnxrun_type */
+    PyObject *exceptions;   /* a tuple, by onnxrun_status */
+    PyObject *dtype_name;   /* the string "dtype" */
+    PyObject *encode, *make_strings, *make_map; /* from onnxrun._values */
+    PyObject *kept_type;
+    unsigned long main_thread;
+} Globals;
+
+extern Globals globals;
+extern PyType_Spec kept_spec, session_spec;
+
+/* Raises the exception that stands for the error, and returns NULL. */
+PyObject *raise_error(const onnxrun_error *error);
+
+/* Text from a model need not be valid UTF-8; stray bytes survive as surrogates. */
+PyObject *decode_text(const char *bytes, size_t length);
+
+/* Collects `count` results of `item` in a list, or gives NULL if one of them is. */
+PyObject *build_list(size_t count, PyObject *(*item)(const void *context, size_t index),
+                     const void *context);
+
+/* The objects and memory that a run borrows, as a list that starts as NULL. */
+typedef struct Loan Loan;
+
+/* Zeroed memory that lasts until the loans are returned, or NULL with an exception. */
+void *loans_allocate(Loan **loans, size_t count, size_t item_size);
+void loans_return(Loan *loans);
+
+/* Describes `object`, which feeds `port`, without a copy if its layout allows. */
+bool value_from_python(PyObject *object, const onnxrun_port *port, Loan **loans,
+                       onnxrun_value *value);
+
+/* Takes over `kept`, which holds the value's data. If it is NULL, the data is copied. */
+PyObject *value_to_python(const onnxrun_value *value, onnxrun_kept *kept);

@@ -1,0 +1,376 @@
+/* The type onnxrun._native.Session: one model, and a library session for each thread that is
+ * running it. The GIL guards which of those are taken, so there is no lock for a fork to leave
+ * held. */
+#include "binding.h"
+
+#include <signal.h>
+
+typedef struct Runner {
+    struct Runner *next;
+    onnxrun_session *session;
+    PyObject *token; /* what `cancel` knows the run in progress by; NULL while there is none */
+} Runner;
+
+typedef struct Session {
+    PyObject base;
+    onnxrun_model *model;
+    onnxrun_session_options options;
+    Runner *runners;
+    PyObject *inputs, *outputs; /* lists that describe the ports, each a tuple led by its name */
+    PyObject *steps;            /* of the last run */
+    size_t arena_bytes;
+} Session;
+
+/* ---- Loading --------------------------------------------------------------------------------- */
+
+static PyObject *declared_dimension_at(const void *context, size_t axis) {
+    const onnxrun_port *port = context;
+    const char *name = port->dimension_names ? port->dimension_names[axis] : NULL;
+    if (port->shape[axis] >= 0) {
+        return PyLong_FromLongLong(port->shape[axis]);
+    }
+    return name ? decode_text(name, strlen(name)) : Py_NewRef(Py_None);
+}
+
+static PyObject *describe_port(const onnxrun_port *port) {
+    PyObject *shape =
+        port->rank < 0 ? Py_NewRef(Py_None) : build_list(port->rank, declared_dimension_at, port);
+    return Py_BuildValue("NiiNii", decode_text(port->name, strlen(port->name)), (int)port->kind,
+                         (int)port->type, shape, (int)port->optional, (int)port->has_default);
+}
+
+static PyObject *input_at(const void *model, size_t index) {
+    return describe_port(onnxrun_model_input(model, index));
+}
+
+static PyObject *output_at(const void *model, size_t index) {
+    return describe_port(onnxrun_model_output(model, index));
+}
+
+static bool borrow_names(PyObject *names, Loan **loans, onnxrun_model_options *options) {
+    options->extra_output_count = PyTuple_Size(names);
+    const char **texts = loans_allocate(loans, options->extra_output_count, sizeof *texts);
+    options->extra_outputs = texts;
+    for (size_t index = 0; texts && index < options->extra_output_count; index++) {
+        if (!PyArg_Parse(PyTuple_GetItem(names, (Py_ssize_t)index), "y", &texts[index])) {
+            return false;
+        }
+    }
+    return texts != NULL;
+}
+
+static bool load_model(Session *self, const Py_buffer *source, bool is_path,
+                       const onnxrun_model_options *options) {
+    onnxrun_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    onnxrun_status status = is_path ? onnxrun_model_load(source->buf, options, &self->model, &error)
+                                    : onnxrun_model_load_memory(source->buf, source->len, options,
+                                                                &self->model, &error);
+    PyEval_RestoreThread(thread);
+    if (status != ONNXRUN_OK) {
+        raise_error(&error);
+        return false;
+    }
+    self->inputs = build_list(onnxrun_model_input_count(self->model), input_at, self->model);
+    self->outputs = build_list(onnxrun_model_output_count(self->model), output_at, self->model);
+    return self->inputs && self->outputs;
+}
+
+/* The first runner has the worker threads. A caller that finds it taken computes on its own thread
+ * alone, with the same result, so many callers do not multiply the workers. */
+static Runner *find_free_runner(Session *self) {
+    Runner **link = &self->runners;
+    while (*link && (*link)->token) {
+        link = &(*link)->next;
+    }
+    if (*link) {
+        return *link;
+    }
+    Runner *runner = PyMem_Calloc(1, sizeof *runner);
+    if (!runner) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    onnxrun_session_options options = self->options;
+    options.threads = self->runners ? 1 : options.threads;
+    onnxrun_error error;
+    if (onnxrun_session_create(self->model, &options, &runner->session, &error) != ONNXRUN_OK) {
+        PyMem_Free(runner);
+        raise_error(&error);
+        return NULL;
+    }
+    *link = runner;
+    return runner;
+}
+
+static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"source",
+                            "is_path",
+                            "external_data_folder",
+                            "optimize",
+                            "cann_strict",
+                            "precision",
+                            "extra_outputs",
+                            "instruction_set",
+                            "memory_limit",
+                            "threads",
+                            "profile",
+                            "separate_allocations",
+                            NULL};
+    onnxrun_model_options options = {.size = sizeof options};
+    Py_buffer source;
+    PyObject *extra_outputs = NULL;
+    Py_ssize_t folder_length = 0;
+    Py_ssize_t memory_limit = 0;
+    struct {
+        int is_path, optimize, cann_strict, precision, threads, profile, separate_allocations;
+    } given;
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "y*pz#ppiO!znipp", names, &source, &given.is_path,
+            &options.external_data_folder, &folder_length, &given.optimize, &given.cann_strict,
+            &given.precision, &PyTuple_Type, &extra_outputs, &options.instruction_set,
+            &memory_limit, &given.threads, &given.profile, &given.separate_allocations)) {
+        return NULL;
+    }
+    options.no_optimize = !given.optimize;
+    options.cann_strict = given.cann_strict;
+    options.precision = given.precision;
+    options.memory_limit = memory_limit;
+    Loan *loans = NULL;
+    Session *self = (Session *)PyType_GenericAlloc(type, 0);
+    if (self) {
+        self->options =
+            (onnxrun_session_options){.size = sizeof self->options,
+                                      .threads = given.threads,
+                                      .profile = given.profile,
+                                      .separate_allocations = given.separate_allocations,
+                                      .memory_limit = memory_limit};
+        if (!borrow_names(extra_outputs, &loans, &options) ||
+            !load_model(self, &source, given.is_path, &options) || !find_free_runner(self)) {
+            Py_CLEAR(self);
+        }
+    }
+    loans_return(loans);
+    PyBuffer_Release(&source);
+    return (PyObject *)self;
+}
+
+static void session_destroy(Session *self) {
+    while (self->runners) {
+        Runner *runner = self->runners;
+        self->runners = runner->next;
+        /* One that is still taken belongs to a thread that a fork left behind, in mid-run. */
+        onnxrun_session_release(runner->token ? NULL : runner->session);
+        PyMem_Free(runner);
+    }
+    onnxrun_model_release(self->model);
+    Py_XDECREF(self->inputs);
+    Py_XDECREF(self->outputs);
+    Py_XDECREF(self->steps);
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+/* ---- Ctrl-C ---------------------------------------------------------------------------------- */
+
+static onnxrun_session *interruptible_session;
+static struct sigaction python_handler;
+static volatile sig_atomic_t interrupted;
+
+static void interrupt(int number, siginfo_t *information, void *context) {
+    interrupted = true;
+    onnxrun_session_cancel(interruptible_session);
+    if (python_handler.sa_flags & SA_SIGINFO) {
+        python_handler.sa_sigaction(number, information, context);
+    } else if (python_handler.sa_handler == SIG_DFL) {
+        sigaction(number, &python_handler, NULL);
+        raise(number);
+    } else if (python_handler.sa_handler != SIG_IGN) {
+        python_handler.sa_handler(number);
+    }
+}
+
+/* Python's handler only sets a flag, which nobody reads during a run. So while the main thread is
+ * in one, ours stands in front of it. */
+static bool watch_for_interrupt(onnxrun_session *session) {
+    if (PyThread_get_thread_ident() != globals.main_thread) {
+        return false;
+    }
+    interruptible_session = session;
+    interrupted = false;
+    struct sigaction handler = {.sa_sigaction = interrupt, .sa_flags = SA_SIGINFO};
+    return sigaction(SIGINT, &handler, &python_handler) == 0;
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+typedef struct Run {
+    Session *owner;
+    onnxrun_session *session;
+    onnxrun_value *inputs, *outputs;
+    size_t input_count, output_count;
+    PyObject *wanted; /* a list of output indices, or None for all */
+} Run;
+
+/* Returns false with an exception; or without one, if the names do not fit the model. */
+static bool borrow_inputs(const Run *run, PyObject *feed, Loan **loans) {
+    Py_ssize_t used = 0;
+    for (size_t index = 0; index < run->input_count; index++) {
+        const onnxrun_port *port = onnxrun_model_input(run->owner->model, index);
+        PyObject *name = PyTuple_GetItem(PyList_GetItem(run->owner->inputs, (Py_ssize_t)index), 0);
+        PyObject *object = Py_XNewRef(PyDict_GetItemWithError(feed, name));
+        if (object) {
+            used++;
+            bool borrowed = value_from_python(object, port, loans, &run->inputs[index]);
+            Py_DECREF(object);
+            if (!borrowed) {
+                return false;
+            }
+        } else if (PyErr_Occurred() || !(port->has_default || port->optional)) {
+            return false;
+        } else if (!port->has_default) {
+            run->inputs[index].kind = ONNXRUN_NONE;
+        }
+    }
+    return used == PyDict_Size(feed);
+}
+
+static bool execute(const Run *run) {
+    onnxrun_error error;
+    onnxrun_status status = ONNXRUN_OK;
+    bool again = true;
+    while (again) {
+        bool watching = watch_for_interrupt(run->session);
+        PyThreadState *thread = PyEval_SaveThread();
+        status = onnxrun_run(run->session, run->inputs, run->input_count, run->outputs,
+                             run->output_count, &error);
+        if (watching) {
+            sigaction(SIGINT, &python_handler, NULL);
+        }
+        PyEval_RestoreThread(thread);
+        /* As with system calls, a handler that raises nothing lets the run start over. */
+        again = watching && interrupted && status == ONNXRUN_CANCELLED;
+        if (again && PyErr_CheckSignals() < 0) {
+            return false;
+        }
+    }
+    if (status != ONNXRUN_OK) {
+        raise_error(&error);
+    }
+    return status == ONNXRUN_OK;
+}
+
+static PyObject *step_at(const void *steps, size_t index) {
+    const onnxrun_step *step = (const onnxrun_step *)steps + index;
+    return Py_BuildValue("Nzzdddd", decode_text(step->nodes, strlen(step->nodes)), step->op,
+                         step->kernel, step->start_seconds, step->seconds, step->flops,
+                         step->bytes);
+}
+
+static bool record_profile(const Run *run) {
+    onnxrun_profile profile = onnxrun_session_profile(run->session);
+    run->owner->arena_bytes = profile.arena_bytes;
+    if (!run->owner->options.profile) {
+        return true;
+    }
+    PyObject *steps = build_list(profile.step_count, step_at, profile.steps);
+    PyObject *previous = run->owner->steps;
+    run->owner->steps = steps;
+    Py_XDECREF(previous);
+    return steps != NULL;
+}
+
+static PyObject *result_at(const void *context, size_t position) {
+    const Run *run = context;
+    size_t index = run->wanted == Py_None
+                       ? position
+                       : PyLong_AsSize_t(PyList_GetItem(run->wanted, (Py_ssize_t)position));
+    if (index >= run->output_count) {
+        return PyErr_Format(PyExc_IndexError, "no such output");
+    }
+    return value_to_python(&run->outputs[index], onnxrun_output_keep(run->session, index));
+}
+
+static PyObject *run_on_free_runner(Run *run, PyObject *token) {
+    Runner *runner = find_free_runner(run->owner);
+    if (!runner) {
+        return NULL;
+    }
+    runner->token = token;
+    run->session = runner->session;
+    size_t count = run->wanted == Py_None ? run->output_count : (size_t)PyList_Size(run->wanted);
+    PyObject *results =
+        execute(run) && record_profile(run) ? build_list(count, result_at, run) : NULL;
+    runner->token = NULL;
+    return results;
+}
+
+static PyObject *session_run(Session *self, PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 3 || !(arguments[0] == Py_None || PyList_Check(arguments[0])) ||
+        !PyDict_Check(arguments[1])) {
+        return PyErr_Format(PyExc_TypeError, "run takes a list or None, a dict and a token");
+    }
+    Run run = {.owner = self,
+               .input_count = onnxrun_model_input_count(self->model),
+               .output_count = onnxrun_model_output_count(self->model),
+               .wanted = arguments[0]};
+    Loan *loans = NULL;
+    PyObject *results = NULL;
+    run.inputs = loans_allocate(&loans, run.input_count + run.output_count, sizeof *run.inputs);
+    if (run.inputs && borrow_inputs(&run, arguments[1], &loans)) {
+        run.outputs = run.inputs + run.input_count;
+        results = run_on_free_runner(&run, arguments[2]);
+    } else if (!PyErr_Occurred()) {
+        results = Py_NewRef(Py_None);
+    }
+    loans_return(loans);
+    return results;
+}
+
+static PyObject *session_cancel(Session *self, PyObject *token) {
+    for (Runner *runner = self->runners; runner; runner = runner->next) {
+        if (runner->token && (token == Py_None || token == runner->token)) {
+            onnxrun_session_cancel(runner->session);
+        }
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *session_trim(Session *self, PyObject *Py_UNUSED(arguments)) {
+    for (Runner *runner = self->runners; runner; runner = runner->next) {
+        if (!runner->token) {
+            onnxrun_session_trim(runner->session);
+        }
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *session_ports(Session *self, PyObject *Py_UNUSED(arguments)) {
+    return Py_BuildValue("NN", PyList_AsTuple(self->inputs), PyList_AsTuple(self->outputs));
+}
+
+static PyObject *session_profile(Session *self, PyObject *Py_UNUSED(arguments)) {
+    return Py_BuildValue("Nn", self->steps ? Py_NewRef(self->steps) : PyList_New(0),
+                         (Py_ssize_t)self->arena_bytes);
+}
+
+/* onnxrun/_native.pyi describes these. */
+static PyMethodDef session_methods[] = {
+    {"run", (PyCFunction)(void (*)(void))session_run, METH_FASTCALL},
+    {"cancel", (PyCFunction)session_cancel, METH_O},
+    {"trim", (PyCFunction)session_trim, METH_NOARGS},
+    {"ports", (PyCFunction)session_ports, METH_NOARGS},
+    {"profile", (PyCFunction)session_profile, METH_NOARGS},
+    {0},
+};
+
+PyType_Spec session_spec = {
+    .name = "onnxrun._native.Session",
+    .basicsize = sizeof(Session),
+    .flags = Py_TPFLAGS_DEFAULT,
+    .slots = (PyType_Slot[]){{Py_tp_new, session_create},
+                             {Py_tp_dealloc, session_destroy},
+                             {Py_tp_methods, session_methods},
+                             {0}},
+};

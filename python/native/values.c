@@ -1,0 +1,203 @@
+/* Values between Python and the library. Plain arrays pass without a copy and without running any
+ * Python code; onnxrun._values brings everything else into a few simple forms. */
+#include "binding.h"
+
+_Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "a buffer's shape is passed on as it is");
+
+struct Loan {
+    Loan *next;
+    PyObject *object;
+    Py_buffer view;
+    _Alignas(max_align_t) char bytes[];
+};
+
+static Loan *add_loan(Loan **loans, size_t size) {
+    Loan *loan = PyMem_Calloc(1, sizeof *loan + size);
+    if (!loan) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    loan->next = *loans;
+    *loans = loan;
+    return loan;
+}
+
+void *loans_allocate(Loan **loans, size_t count, size_t item_size) {
+    Loan *loan = add_loan(loans, count * item_size);
+    return loan ? loan->bytes : NULL;
+}
+
+void loans_return(Loan *loans) {
+    while (loans) {
+        Loan *next = loans->next;
+        PyBuffer_Release(&loans->view);
+        Py_XDECREF(loans->object);
+        PyMem_Free(loans);
+        loans = next;
+    }
+}
+
+/* Asking for no format is what lets NumPy lend the types of ml_dtypes. */
+static const Py_buffer *borrow_buffer(PyObject *object, Loan **loans) {
+    Loan *loan = add_loan(loans, 0);
+    return loan && PyObject_GetBuffer(object, &loan->view, PyBUF_ND) == 0 ? &loan->view : NULL;
+}
+
+/* False, perhaps with an exception, unless the library can read the array where it lies. */
+static bool borrow_array(PyObject *array, Loan **loans, onnxrun_value *value) {
+    PyObject *dtype = PyObject_GetAttr(array, globals.dtype_name);
+    PyObject *number = dtype ? PyDict_GetItem(globals.type_numbers, dtype) : NULL;
+    Py_XDECREF(dtype);
+    const Py_buffer *view = number ? borrow_buffer(array, loans) : NULL;
+    if (!view || (view->len > 0 && (uintptr_t)view->buf % view->itemsize != 0)) {
+        return false;
+    }
+    *value = (onnxrun_value){.type = (onnxrun_type)PyLong_AsLong(number),
+                             .rank = view->ndim,
+                             .shape = (const int64_t *)view->shape,
+                             .data = view->buf};
+    return true;
+}
+
+static bool borrow_string(PyObject *bytes, onnxrun_string *string) {
+    string->bytes = PyBytes_AsString(bytes);
+    string->length = string->bytes ? (size_t)PyBytes_Size(bytes) : 0;
+    return string->bytes != NULL;
+}
+
+/* `encoded` is an array, or (kind, type, shape, items) with bytes or encoded values for items. */
+static bool borrow_encoded(PyObject *encoded, Loan **loans, onnxrun_value *value) {
+    if (!PyTuple_Check(encoded)) {
+        return borrow_array(encoded, loans, value);
+    }
+    int kind = 0;
+    int type = 0;
+    PyObject *shape = NULL;
+    PyObject *items = NULL;
+    if (!PyArg_ParseTuple(encoded, "iiOO!", &kind, &type, &shape, &PyList_Type, &items)) {
+        return false;
+    }
+    Py_ssize_t count = PyList_Size(items);
+    const Py_buffer *dimensions = borrow_buffer(shape, loans);
+    size_t item_size = kind == ONNXRUN_TENSOR ? sizeof(onnxrun_string) : sizeof(onnxrun_value);
+    void *data = dimensions ? loans_allocate(loans, count, item_size) : NULL;
+    if (!data) {
+        return false;
+    }
+    *value = (onnxrun_value){type, (int)dimensions->shape[0], dimensions->buf, data, kind};
+    bool borrowed = true;
+    for (Py_ssize_t index = 0; borrowed && index < count; index++) {
+        PyObject *item = PyList_GetItem(items, index);
+        borrowed = kind == ONNXRUN_TENSOR
+                       ? borrow_string(item, (onnxrun_string *)data + index)
+                       : borrow_encoded(item, loans, (onnxrun_value *)data + index);
+    }
+    return borrowed;
+}
+
+bool value_from_python(PyObject *object, const onnxrun_port *port, Loan **loans,
+                       onnxrun_value *value) {
+    if (Py_IS_TYPE(object, (PyTypeObject *)globals.ndarray) && borrow_array(object, loans, value)) {
+        return true;
+    }
+    PyErr_Clear();
+    Loan *loan = add_loan(loans, 0);
+    if (!loan) {
+        return false;
+    }
+    loan->object = PyObject_CallFunction(globals.encode, "ONii", object,
+                                         decode_text(port->name, strlen(port->name)),
+                                         (int)port->kind, (int)port->type);
+    return loan->object && borrow_encoded(loan->object, loans, value);
+}
+
+/* The base object of an output array: it lends the library's memory, and gives it back. */
+typedef struct Kept {
+    PyObject base;
+    onnxrun_kept *kept;
+    void *data;
+    Py_ssize_t size;
+} Kept;
+
+static int kept_lend(PyObject *self, Py_buffer *view, int flags) {
+    return PyBuffer_FillInfo(view, self, ((Kept *)self)->data, ((Kept *)self)->size, 0, flags);
+}
+
+static void kept_destroy(PyObject *self) {
+    onnxrun_kept_release(((Kept *)self)->kept);
+    PyObject_Free(self);
+    Py_DECREF(globals.kept_type);
+}
+
+PyType_Spec kept_spec = {
+    .name = "onnxrun._native.Kept",
+    .basicsize = sizeof(Kept),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = (PyType_Slot[]){{Py_bf_getbuffer, kept_lend}, {Py_tp_dealloc, kept_destroy}, {0}},
+};
+
+static size_t element_count(const onnxrun_value *value) {
+    size_t count = 1;
+    for (int axis = 0; axis < value->rank; axis++) {
+        count *= value->shape[axis];
+    }
+    return count;
+}
+
+static PyObject *numbers_to_buffer(const onnxrun_value *value, onnxrun_kept *kept) {
+    Py_ssize_t size = (Py_ssize_t)(element_count(value) * onnxrun_type_size(value->type));
+    if (!kept) {
+        return PyByteArray_FromStringAndSize(value->data, size);
+    }
+    Kept *owner = PyObject_New(Kept, (PyTypeObject *)globals.kept_type);
+    if (!owner) {
+        onnxrun_kept_release(kept);
+        return NULL;
+    }
+    owner->kept = kept;
+    owner->data = (void *)value->data;
+    owner->size = size;
+    return (PyObject *)owner;
+}
+
+static PyObject *dimension_at(const void *shape, size_t index) {
+    return PyLong_FromLongLong(((const int64_t *)shape)[index]);
+}
+
+static PyObject *string_at(const void *strings, size_t index) {
+    const onnxrun_string *string = (const onnxrun_string *)strings + index;
+    return decode_text(string->bytes, string->length);
+}
+
+static PyObject *item_at(const void *items, size_t index) {
+    return value_to_python((const onnxrun_value *)items + index, NULL);
+}
+
+static PyObject *tensor_to_python(const onnxrun_value *value, onnxrun_kept *kept) {
+    bool is_text = value->type == ONNXRUN_STRING;
+    PyObject *data = is_text ? build_list(element_count(value), string_at, value->data)
+                             : numbers_to_buffer(value, kept);
+    PyObject *shape = data ? build_list(value->rank, dimension_at, value->shape) : NULL;
+    PyObject *array = NULL;
+    if (shape) {
+        PyObject *dtype = PyTuple_GetItem(globals.dtypes, value->type);
+        array = is_text ? PyObject_CallFunctionObjArgs(globals.make_strings, shape, data, NULL)
+                        : PyObject_CallFunctionObjArgs(globals.ndarray, shape, dtype, data, NULL);
+    }
+    Py_XDECREF(shape);
+    Py_XDECREF(data);
+    return array;
+}
+
+PyObject *value_to_python(const onnxrun_value *value, onnxrun_kept *kept) {
+    switch (value->kind) {
+    case ONNXRUN_TENSOR:
+        return tensor_to_python(value, kept);
+    case ONNXRUN_SEQUENCE:
+        return build_list(value->shape[0], item_at, value->data);
+    case ONNXRUN_MAP:
+        return PyObject_CallFunction(globals.make_map, "(N)", build_list(2, item_at, value->data));
+    default:
+        Py_RETURN_NONE;
+    }
+}

@@ -1,0 +1,50 @@
+"""A small, fast ONNX runtime, with the interface that ONNX Runtime's users know.
+
+session = onnxrun.InferenceSession("model.onnx")
+outputs = session.run(None, {"x": array})
+"""
+
+from onnxrun._errors import (
+    Cancelled,
+    Error,
+    InvalidArgument,
+    InvalidInput,
+    InvalidModel,
+    LimitExceeded,
+    OutOfMemory,
+    SystemFailure,
+    Unsupported,
+)
+from onnxrun._native import version as __version__
+from onnxrun._options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+)
+from onnxrun._session import InferenceSession, NodeArg, Profile, Step
+
+__all__ = [
+    "Cancelled",
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidInput",
+    "InvalidModel",
+    "LimitExceeded",
+    "NodeArg",
+    "OutOfMemory",
+    "Profile",
+    "RunOptions",
+    "SessionOptions",
+    "Step",
+    "SystemFailure",
+    "Unsupported",
+    "__version__",
+    "get_available_providers",
+    "get_device",
+]

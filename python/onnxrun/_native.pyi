@@ -1,0 +1,34 @@
+from typing import Any
+
+version: str
+
+# name, kind, type, shape, optional, has_default
+Port = tuple[str, int, int, list[int | str | None] | None, int, int]
+
+class Session:
+    def __init__(
+        self,
+        source: bytes,
+        is_path: bool,
+        external_data_folder: bytes | None,
+        optimize: bool,
+        cann_strict: bool,
+        precision: int,
+        extra_outputs: tuple[bytes, ...],
+        instruction_set: str | None,
+        memory_limit: int,
+        threads: int,
+        profile: bool,
+        separate_allocations: bool,
+    ) -> None: ...
+    def run(
+        self, wanted: list[int] | None, feed: dict[str, Any], token: object, /
+    ) -> list[Any] | None:
+        """The outputs at the `wanted` indices, or None if the feed's names are not the model's."""
+
+    def cancel(self, token: object, /) -> None:
+        """Ends the runs that were given this token; None ends all."""
+
+    def trim(self) -> None: ...
+    def ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]: ...
+    def profile(self) -> tuple[list[tuple[str, str, str, float, float, float, float]], int]: ...

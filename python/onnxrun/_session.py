@@ -1,0 +1,238 @@
+"""InferenceSession: a loaded model, ready to run."""
+
+import os
+import pickle
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from onnxrun._errors import Cancelled, InvalidArgument, InvalidInput
+from onnxrun._native import Session
+from onnxrun._options import (
+    CPU_PROVIDER,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+)
+from onnxrun._values import MAP, SEQUENCE, TYPE_NAMES
+
+if TYPE_CHECKING:
+    from onnxrun._native import Port
+
+_PRECISIONS = ("f32", "bf16")  # in the order of onnxrun_precision
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output as the model declares it. A dynamic dimension is its name, or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+class Step(NamedTuple):
+    """One step of a run. Where nodes were fused, `nodes` and `op` join theirs with " + "."""
+
+    nodes: str
+    op: str
+    kernel: str
+    start_seconds: float
+    seconds: float
+    flops: float
+    bytes: float
+
+
+class Profile(NamedTuple):
+    steps: list[Step]
+    arena_bytes: int
+
+
+class InferenceSession:
+    """A model from a path or from bytes. Threads may share it, and it can be pickled.
+
+    The keywords are onnxrun's own options, which docs/python.md describes. They take precedence
+    over `sess_options`.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        threads: int | None = None,
+        optimize: bool | None = None,
+        profile: bool | None = None,
+        cann_strict: bool = False,
+        precision: Literal["f32", "bf16"] = "f32",
+        instruction_set: str | None = None,
+        extra_outputs: Sequence[str] = (),
+        external_data_folder: str | os.PathLike[str] | None = None,
+        separate_allocations: bool = False,
+        memory_limit: int = 0,
+    ) -> None:
+        common = sess_options or SessionOptions()
+        _warn_of_missing_providers(providers or ())
+        if optimize is None:
+            optimize = common.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
+        if precision not in _PRECISIONS:
+            raise InvalidArgument(f"precision is {precision!r}, and must be one of {_PRECISIONS}")
+        if memory_limit < 0:
+            raise InvalidArgument(f"memory_limit is {memory_limit}, and must not be negative")
+        names = [extra_outputs] if isinstance(extra_outputs, str) else extra_outputs
+        folder = None if external_data_folder is None else Path(external_data_folder).absolute()
+        options = {
+            "threads": common.intra_op_num_threads if threads is None else threads,
+            "optimize": optimize,
+            "profile": common.enable_profiling if profile is None else profile,
+            "cann_strict": cann_strict,
+            "precision": _PRECISIONS.index(precision),
+            "instruction_set": instruction_set,
+            "extra_outputs": tuple(name.encode("utf-8", "surrogateescape") for name in names),
+            "external_data_folder": None if folder is None else os.fsencode(folder),
+            "separate_allocations": separate_allocations,
+            "memory_limit": memory_limit,
+        }
+        if isinstance(path_or_bytes, str | os.PathLike):
+            self._load(_ModelFile.at(Path(path_or_bytes).absolute()), options)
+        elif isinstance(path_or_bytes, bytes | bytearray | memoryview):
+            self._load(bytes(path_or_bytes), options)
+        else:
+            raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
+
+    def _load(self, source: "_ModelFile | bytes", options: dict[str, Any]) -> None:
+        self._source, self._options = source, options
+        if isinstance(source, bytes):
+            self._native = Session(source, False, **options)
+        else:
+            self._native = Session(os.fsencode(source.path), True, **options)
+        self._inputs, self._outputs = self._native.ports()
+        self._output_indices = {port[0]: index for index, port in enumerate(self._outputs)}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """Runs the model, and returns the named outputs, or all of them.
+
+        Tensors are NumPy arrays, sequences are lists, maps are dicts and an empty optional is None.
+        """
+        feed = input_feed if isinstance(input_feed, dict) else dict(input_feed)
+        wanted = self._find_outputs(output_names) if output_names else None
+        if run_options is None:
+            results = self._native.run(wanted, feed, self)
+        else:
+            results = self._run_until_terminated(wanted, feed, run_options)
+        if results is None:
+            raise InvalidInput(self._explain_names(feed))
+        return results
+
+    def _find_outputs(self, names: Sequence[str]) -> list[int]:
+        try:
+            return [self._output_indices[name] for name in names]
+        except KeyError as error:
+            raise InvalidArgument(
+                f"the model has no output {error}, only {list(self._output_indices)}; "
+                "load it with extra_outputs=[...] to see an intermediate value"
+            ) from None
+
+    def _run_until_terminated(
+        self, wanted: list[int] | None, feed: dict[str, Any], options: RunOptions
+    ) -> list[Any] | None:
+        options._running.append(self._native)
+        try:
+            if options.terminate:
+                raise Cancelled("the run options have terminate set")
+            return self._native.run(wanted, feed, options)
+        finally:
+            options._running.remove(self._native)
+
+    def _explain_names(self, feed: dict[str, Any]) -> str:
+        names = [port[0] for port in self._inputs]
+        required = [name for name, *_, optional, default in self._inputs if not optional + default]
+        if unknown := [name for name in feed if name not in names]:
+            return f"the model has no input {unknown[0]!r}; it needs {required}"
+        return f"missing inputs: {[name for name in required if name not in feed]}"
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that have no default."""
+        return [_describe(port) for port in self._inputs if not port[-1]]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default."""
+        return [_describe(port) for port in self._inputs if port[-1]]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [_describe(port) for port in self._outputs]
+
+    def get_providers(self) -> list[str]:
+        return get_available_providers()
+
+    def get_profile(self) -> Profile:
+        """Describes the last run. It has steps only if the session was made with profile=True."""
+        steps, arena_bytes = self._native.profile()
+        return Profile([Step(*step) for step in steps], arena_bytes)
+
+    def cancel(self) -> None:
+        """Makes the runs that other threads have in progress raise Cancelled."""
+        self._native.cancel(None)
+
+    def trim(self) -> None:
+        """Frees cached plans and working memory. The next run rebuilds them."""
+        self._native.trim()
+
+    def __getstate__(self) -> tuple["_ModelFile | None", bytes, dict[str, Any]]:
+        """The model travels in the pickle, so the receiver needs only its external data, if any."""
+        if isinstance(self._source, bytes):
+            return None, self._source, self._options
+        if not self._source.is_unchanged():
+            raise pickle.PicklingError(f"{self._source.path} has changed since it was loaded")
+        return self._source, self._source.path.read_bytes(), self._options
+
+    def __setstate__(self, state: tuple["_ModelFile | None", bytes, dict[str, Any]]) -> None:
+        file, contents, options = state
+        if file is None:
+            self._load(contents, options)
+        elif file.is_unchanged():
+            self._load(file, options)
+        else:
+            self._load(contents, options | {"external_data_folder": os.fsencode(file.path.parent)})
+
+
+class _ModelFile(NamedTuple):
+    """A path, with enough about the file to notice that it has been replaced."""
+
+    path: Path
+    stamp: tuple[int, int, int] | None
+
+    @staticmethod
+    def at(path: Path) -> "_ModelFile":
+        try:
+            status = path.stat()
+        except OSError:
+            return _ModelFile(path, None)
+        return _ModelFile(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+    def is_unchanged(self) -> bool:
+        return self == _ModelFile.at(self.path)
+
+
+def _describe(port: "Port") -> NodeArg:
+    name, kind, element_type, shape, optional, _ = port
+    text = f"tensor({TYPE_NAMES[element_type]})"
+    if kind in (SEQUENCE, MAP):
+        text = f"{'seq' if kind == SEQUENCE else 'map'}({text})"
+    return NodeArg(name, f"optional({text})" if optional else text, list(shape or ()))
+
+
+def _warn_of_missing_providers(providers: Sequence[str | tuple[str, Mapping[str, Any]]]) -> None:
+    names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
+    if missing := [name for name in names if name != CPU_PROVIDER]:
+        warnings.warn(f"onnxrun has no {', '.join(missing)}; using the CPU", stacklevel=3)

@@ -1,0 +1,119 @@
+"""Python values that are not plain arrays, brought into the forms that the extension reads."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxrun._errors import InvalidInput
+
+TENSOR, SEQUENCE, MAP, NONE = range(4)  # onnxrun_kind
+UNDEFINED, INT64, STRING = 0, 7, 8
+
+# In the order of onnxrun_type: ONNX's name for each, and NumPy's type.
+_TYPES: dict[str, Any] = {
+    "undefined": np.void,
+    "float": np.float32,
+    "uint8": np.uint8,
+    "int8": np.int8,
+    "uint16": np.uint16,
+    "int16": np.int16,
+    "int32": np.int32,
+    "int64": np.int64,
+    "string": object,
+    "bool": np.bool_,
+    "float16": np.float16,
+    "double": np.float64,
+    "uint32": np.uint32,
+    "uint64": np.uint64,
+    "complex64": np.complex64,
+    "complex128": np.complex128,
+    "bfloat16": ml_dtypes.bfloat16,
+    "float8e4m3fn": ml_dtypes.float8_e4m3fn,
+    "float8e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
+    "float8e5m2": ml_dtypes.float8_e5m2,
+    "float8e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
+    "uint4": ml_dtypes.uint4,
+    "int4": ml_dtypes.int4,
+    "float4e2m1": ml_dtypes.float4_e2m1fn,
+    "float8e8m0": ml_dtypes.float8_e8m0fnu,
+    "uint2": ml_dtypes.uint2,
+    "int2": ml_dtypes.int2,
+}
+TYPE_NAMES = tuple(_TYPES)
+DTYPES = tuple(np.dtype(scalar) for scalar in _TYPES.values())
+TYPE_NUMBERS = {
+    dtype: number for number, dtype in enumerate(DTYPES) if number not in (UNDEFINED, STRING)
+}
+
+# An array that the library can read in place, or (kind, type, shape, items).
+Encoded = NDArray[Any] | tuple[int, int, NDArray[np.int64], list[Any]]
+
+
+def encode(value: Any, name: str, kind: int, element_type: int) -> Encoded:
+    """Encodes what feeds the input `name`, which the model declares with that kind and type."""
+    try:
+        return _encode(value, kind, element_type)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidInput(f"input {name!r}: {error}") from None
+
+
+def _encode(value: Any, kind: int, element_type: int) -> Encoded:
+    if value is None:
+        return _composite(NONE, element_type, (), [])
+    if isinstance(value, Mapping):
+        keys = list(value)
+        key_type = STRING if keys and isinstance(keys[0], str | bytes) else INT64
+        columns = [_tensor(keys, key_type), _tensor(list(value.values()), element_type)]
+        return _composite(MAP, element_type, (2,), columns)
+    if isinstance(value, list | tuple) and kind == SEQUENCE:
+        items = [_encode(item, TENSOR, element_type) for item in value]
+        return _composite(SEQUENCE, element_type, (len(items),), items)
+    return _tensor(value, element_type)
+
+
+def _composite(kind: int, element_type: int, shape: tuple[int, ...], items: list[Any]) -> Encoded:
+    return kind, element_type, np.array(shape, np.int64), items
+
+
+def _tensor(value: Any, element_type: int) -> Encoded:
+    array = np.asarray(value) if hasattr(value, "dtype") else _typed_array(value, element_type)
+    if array.dtype.kind in "OSUT":
+        strings = [_utf8(text) for text in array.ravel().tolist()]
+        return _composite(TENSOR, STRING, array.shape, strings)
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    if dtype not in TYPE_NUMBERS:
+        raise TypeError(f"ONNX has no type for an array of {dtype}")
+    in_place = array.flags.c_contiguous and array.ctypes.data % dtype.itemsize == 0
+    return array.astype(dtype, order="C", copy=not in_place)
+
+
+def _typed_array(value: Any, element_type: int) -> NDArray[Any]:
+    """Python's numbers have no width, so they take the model's, as long as no fraction is lost."""
+    if element_type == UNDEFINED:
+        return np.asarray(value)
+    dtype = DTYPES[element_type]
+    array = np.asarray(value, dtype)
+    holds_whole_numbers = "int" in dtype.name or dtype == np.bool_
+    if holds_whole_numbers and array.tolist() != np.asarray(value, object).tolist():
+        raise ValueError(f"the values do not fit {dtype}")
+    return array
+
+
+def _utf8(text: object) -> bytes:
+    if isinstance(text, str):
+        return text.encode("utf-8", "surrogateescape")
+    if isinstance(text, bytes):
+        return text
+    raise TypeError(f"expected str or bytes elements, not {type(text).__name__}")
+
+
+def make_strings(shape: list[int], strings: list[str]) -> NDArray[Any]:
+    return np.array(strings, object).reshape(shape)
+
+
+def make_map(columns: list[NDArray[Any]]) -> dict[Any, Any]:
+    keys, values = columns
+    return dict(zip(keys.tolist(), values.tolist()))

@@ -1,0 +1,11 @@
+"""Makes `import onnxrun` find the package in the build folder: ONNXRUN_BUILD, or else ./build."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+build = Path(os.environ.setdefault("ONNXRUN_BUILD", str(Path(__file__).parents[2] / "build")))
+sys.path.insert(0, str(build.resolve() / "python"))
+pytest.register_assert_rewrite("support")
