@@ -13,6 +13,7 @@ typedef struct Kernels {
     int registers; /* vector registers */
     const struct ConvertKernels *convert;
     const struct CopyKernels *copy;
+    const struct DotKernel *dot_float32, *dot_float64;
     const struct MapKernels *map;
 } Kernels;
 

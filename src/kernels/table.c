@@ -4,6 +4,7 @@
 
 extern const struct ConvertKernels KERNEL_NAME(convert_kernels);
 extern const struct CopyKernels KERNEL_NAME(copy_kernels);
+extern const struct DotKernel KERNEL_NAME(dot_float32), KERNEL_NAME(dot_float64);
 extern const struct MapKernels KERNEL_NAME(map_kernels);
 
 const Kernels KERNEL_NAME(kernels) = {
@@ -12,5 +13,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .registers = VECTOR_REGISTERS,
     .convert = &KERNEL_NAME(convert_kernels),
     .copy = &KERNEL_NAME(copy_kernels),
+    .dot_float32 = &KERNEL_NAME(dot_float32),
+    .dot_float64 = &KERNEL_NAME(dot_float64),
     .map = &KERNEL_NAME(map_kernels),
 };

@@ -3,6 +3,8 @@
  *
  *   vector_multiply_add(a, b, c)        a * b + c, fused where the processor can
  *   vector_max(a, b), vector_min(a, b)  NaN if either is; of two zeros, either one
+ *   vector_clamp_between(a, low, high)  cheaper than those two, for bounds that are not NaN
+ *   doubles_multiply_add(a, b, c)       the same as the first, on the bits of doubles
  *   vector_sqrt(a)
  *   words_load_first, words_store_first the first `count` 32-bit lanes; the rest load as zero
  *   vector_stream, vector_stream_fence  a store to an aligned address that bypasses the cache

@@ -24,6 +24,14 @@ KERNEL_INLINE Vector vector_min(Vector a, Vector b) {
     return _mm256_blendv_ps(_mm256_min_ps(a, b), a, _mm256_cmp_ps(a, a, _CMP_UNORD_Q));
 }
 
+KERNEL_INLINE Vector vector_clamp_between(Vector a, Vector low, Vector high) {
+    return _mm256_min_ps(high, _mm256_max_ps(low, a));
+}
+
+KERNEL_INLINE Vector doubles_multiply_add(Vector a, Vector b, Vector c) {
+    return (Vector)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)c);
+}
+
 KERNEL_INLINE Vector vector_sqrt(Vector a) { return _mm256_sqrt_ps(a); }
 
 KERNEL_INLINE __m256i first_lanes(int count) {

@@ -22,6 +22,14 @@ KERNEL_INLINE Vector vector_min(Vector a, Vector b) {
     return _mm512_mask_min_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
 }
 
+KERNEL_INLINE Vector vector_clamp_between(Vector a, Vector low, Vector high) {
+    return _mm512_min_ps(high, _mm512_max_ps(low, a));
+}
+
+KERNEL_INLINE Vector doubles_multiply_add(Vector a, Vector b, Vector c) {
+    return (Vector)_mm512_fmadd_pd((__m512d)a, (__m512d)b, (__m512d)c);
+}
+
 KERNEL_INLINE Vector vector_sqrt(Vector a) { return _mm512_sqrt_ps(a); }
 
 KERNEL_INLINE __mmask16 first_lanes(int count) { return (__mmask16)((1U << count) - 1); }

@@ -18,6 +18,15 @@ KERNEL_INLINE Vector vector_min(Vector a, Vector b) {
     return vector_select((a < b) | (a != a), a, b);
 }
 
+KERNEL_INLINE Vector vector_clamp_between(Vector a, Vector low, Vector high) {
+    return vector_min(vector_max(a, low), high);
+}
+
+KERNEL_INLINE Vector doubles_multiply_add(Vector a, Vector b, Vector c) {
+    typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
+    return (Vector)((Doubles)a * (Doubles)b + (Doubles)c);
+}
+
 KERNEL_INLINE Vector vector_sqrt(Vector a) {
     return (Vector){__builtin_sqrtf(a[0]), __builtin_sqrtf(a[1]), __builtin_sqrtf(a[2]),
                     __builtin_sqrtf(a[3])};

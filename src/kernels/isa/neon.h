@@ -18,6 +18,14 @@ KERNEL_INLINE Vector vector_max(Vector a, Vector b) { return vmaxq_f32(a, b); }
 
 KERNEL_INLINE Vector vector_min(Vector a, Vector b) { return vminq_f32(a, b); }
 
+KERNEL_INLINE Vector vector_clamp_between(Vector a, Vector low, Vector high) {
+    return vminq_f32(vmaxq_f32(a, low), high);
+}
+
+KERNEL_INLINE Vector doubles_multiply_add(Vector a, Vector b, Vector c) {
+    return (Vector)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
+}
+
 KERNEL_INLINE Vector vector_sqrt(Vector a) { return vsqrtq_f32(a); }
 
 KERNEL_INLINE Vector vector_from_float16(HalfVector halves) {

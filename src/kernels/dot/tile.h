@@ -1,0 +1,272 @@
+/* The body of the microkernel, for any kind of number. The including file defines:
+ *
+ *   Element, Sum, Sums              an element of A and B, one of C, and a vector of the latter
+ *   sums_step(a, b, sums)           adds to each lane the products of that lane's elements
+ *   sums_clamp(sums, low, high)     for vectors of bounds that are not NaN
+ *
+ * and gets multiply_block, SUM_LANES and TILE_ROWS for its DotKernel. */
+#pragma once
+
+#include "base/arithmetic.h"
+#include "kernels/dot.h"
+#include "kernels/vector.h"
+
+enum {
+    SUM_LANES = VECTOR_BYTES / sizeof(Sum),
+    GROUP = sizeof(Sum) / sizeof(Element),
+    /* Two vectors of sums for each row leave four registers for A and B. A tile this tall reads B
+     * slowly enough for it to stream from any level of cache. */
+    TILE_ROWS = (VECTOR_REGISTERS - 4) / 2,
+    NARROW_TILE_ROWS = 14,
+    /* One pointer reaches this many rows of A through the processor's addressing modes. */
+    ROWS_PER_POINTER = 4,
+    CACHE_LINE = 64,
+    /* Rows this far apart compete for one set of the first-level cache, which may have 8 ways. */
+    CACHE_WAY = 4096,
+    CONFLICTING_TILE_ROWS = 7,
+};
+
+/* Keeps the compiler from giving each row a pointer of its own, which would spill. */
+#define KEEP_IN_REGISTER(value) __asm__("" : "+r"(value))
+
+/* The part of a block that fits the registers. Strides of A and B are in bytes. */
+typedef struct Tile {
+    const char *a, *b;
+    int64_t a_stride, b_stride, steps, tap_count;
+    const int64_t *offsets;
+    const char *prefetch;
+    int64_t prefetch_stride;
+    Sum *c;
+    int64_t c_stride;
+    bool accumulates;
+    DotFinish finish;
+} Tile;
+
+KERNEL_INLINE Sums sums_splat(Sum value) { return value - (Sums){0}; }
+
+KERNEL_INLINE Sums sums_load(const void *from, int count) {
+    return (Sums)vector_load_first(from, count * (int)(sizeof(Sum) / sizeof(float)));
+}
+
+KERNEL_INLINE void sums_store(void *to, Sums sums, int count) {
+    vector_store_first(to, (Vector)sums, count * (int)(sizeof(Sum) / sizeof(float)));
+}
+
+KERNEL_INLINE void add_tap(const Tile *tile, const char *a, const char **b, const char **prefetch,
+                           Sums sums[][2], const int rows, const int vectors) {
+    const int64_t stride = tile->a_stride;
+    const int64_t b_stride = tile->b_stride;
+    const int64_t prefetch_stride = tile->prefetch_stride;
+    const char *pointers[(NARROW_TILE_ROWS + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER];
+    UNROLLED
+    for (int row = 0; row < rows; row += ROWS_PER_POINTER) {
+        pointers[row / ROWS_PER_POINTER] = a + row * stride;
+    }
+    int64_t steps = tile->steps;
+    do {
+        Sums left = sums_load(*b, SUM_LANES);
+        Sums right = vectors == 2 ? sums_load(*b + VECTOR_BYTES, SUM_LANES) : left;
+        *b += b_stride;
+        /* A narrow tile has no load to spare, and little to fetch. */
+        if (vectors == 2) {
+            UNROLLED
+            for (int byte = 0; byte < 2 * VECTOR_BYTES; byte += CACHE_LINE) {
+                __builtin_prefetch(*prefetch + byte, 0, 2);
+            }
+            *prefetch += prefetch_stride;
+        }
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            Sum lane;
+            memcpy(&lane, pointers[row / ROWS_PER_POINTER] + row % ROWS_PER_POINTER * stride,
+                   sizeof lane);
+            sums[row][0] = sums_step(sums_splat(lane), left, sums[row][0]);
+            if (vectors == 2) {
+                sums[row][1] = sums_step(sums_splat(lane), right, sums[row][1]);
+            }
+        }
+        UNROLLED
+        for (int row = 0; row < rows; row += ROWS_PER_POINTER) {
+            pointers[row / ROWS_PER_POINTER] += sizeof(Sum);
+            KEEP_IN_REGISTER(pointers[row / ROWS_PER_POINTER]);
+        }
+    } while (--steps);
+}
+
+KERNEL_INLINE void add_rows(Sums sums[][2], const Sum *from, int64_t stride, const int rows,
+                            const int vectors, int count) {
+    UNROLLED
+    for (int index = 0; index < rows * vectors; index++) {
+        const Sum *row = from + index / vectors * stride;
+        sums[index / vectors][index % vectors] +=
+            sums_load(row + index % vectors * SUM_LANES, count);
+    }
+}
+
+KERNEL_INLINE void finish_rows(Sums sums[][2], const DotFinish *finish, Sum *c, int64_t c_stride,
+                               const int rows, const int vectors, int count) {
+    if (finish->bias) {
+        add_rows(sums, finish->bias, 0, rows, vectors, count);
+    }
+    if (finish->addend) {
+        add_rows(sums, finish->addend, finish->addend_stride, rows, vectors, count);
+    }
+    if (finish->clamps) {
+        Sums low = sums_splat((Sum)finish->low);
+        Sums high = sums_splat((Sum)finish->high);
+        UNROLLED
+        for (int index = 0; index < rows * vectors; index++) {
+            Sums *sum = &sums[index / vectors][index % vectors];
+            *sum = sums_clamp(*sum, low, high);
+        }
+    }
+    UNROLLED
+    for (int index = 0; index < rows * vectors; index++) {
+        sums_store(c + index / vectors * c_stride + index % vectors * SUM_LANES,
+                   sums[index / vectors][index % vectors], count);
+    }
+}
+
+KERNEL_INLINE void multiply_tile(const Tile *tile, const int rows, const int vectors) {
+    Sums sums[NARROW_TILE_ROWS][2];
+    UNROLLED
+    for (int index = 0; index < rows * vectors; index++) {
+        sums[index / vectors][index % vectors] = (Sums){0};
+    }
+    if (tile->accumulates) {
+        add_rows(sums, tile->c, tile->c_stride, rows, vectors, SUM_LANES);
+    }
+    const char *b = tile->b;
+    const char *prefetch = tile->prefetch;
+    for (int64_t tap = 0; tap < tile->tap_count; tap++) {
+        const char *a = tile->a + tile->offsets[tap] * (int64_t)sizeof(Element);
+        add_tap(tile, a, &b, &prefetch, sums, rows, vectors);
+    }
+    /* Without this, the addresses of all rows of C are computed early and kept on the stack. */
+    KEEP_IN_REGISTER(tile);
+    finish_rows(sums, &tile->finish, tile->c, tile->c_stride, rows, vectors, SUM_LANES);
+}
+
+#define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14)
+#define DEFINE_TILES(rows)                                                                         \
+    static void narrow_##rows(const Tile *tile) { multiply_tile(tile, rows, 1); }                  \
+    static void wide_##rows(const Tile *tile) {                                                    \
+        if ((rows) <= TILE_ROWS) {                                                                 \
+            multiply_tile(tile, rows, 2);                                                          \
+        }                                                                                          \
+    }
+#define LIST_TILES(rows) {narrow_##rows, wide_##rows},
+
+EACH_HEIGHT(DEFINE_TILES)
+
+typedef void TileFunction(const Tile *tile);
+
+static TileFunction *const tile_functions[NARROW_TILE_ROWS][2] = {EACH_HEIGHT(LIST_TILES)};
+
+/* Columns that do not fill their vectors pass through a buffer, so that tiles need no masks. */
+static void multiply_ragged_tile(const Tile *tile, int rows, int columns) {
+    Sums buffer[NARROW_TILE_ROWS][2];
+    int vectors = columns > SUM_LANES ? 2 : 1;
+    Tile whole = *tile;
+    whole.c = (Sum *)buffer;
+    whole.c_stride = 2 * SUM_LANES;
+    whole.finish = (DotFinish){0};
+    for (int vector = 0; tile->accumulates && vector < vectors; vector++) {
+        int count = (int)minimum(columns - vector * SUM_LANES, SUM_LANES);
+        for (int row = 0; row < rows; row++) {
+            buffer[row][vector] =
+                sums_load(tile->c + row * tile->c_stride + vector * SUM_LANES, count);
+        }
+    }
+    tile_functions[rows - 1][vectors - 1](&whole);
+    for (int vector = 0; vector < vectors; vector++) {
+        int column = vector * SUM_LANES;
+        int count = (int)minimum(columns - column, SUM_LANES);
+        DotFinish finish = tile->finish;
+        const Sum *addend = finish.addend;
+        finish.bias = finish.bias ? (const Sum *)finish.bias + column : NULL;
+        for (int row = 0; row < rows; row++) {
+            Sums sums[1][2] = {{buffer[row][vector]}};
+            finish.addend = addend ? addend + row * finish.addend_stride + column : NULL;
+            finish_rows(sums, &finish, tile->c + row * tile->c_stride + column, 0, 1, 1, count);
+        }
+    }
+}
+
+KERNEL_INLINE void prefetch_rows(const Sum *first, int64_t stride, int rows) {
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int byte = 0; byte < 2 * VECTOR_BYTES; byte += CACHE_LINE) {
+            __builtin_prefetch((const char *)(first + row * stride) + byte);
+        }
+    }
+}
+
+/* Splits each line into tiles of nearly equal heights, since a low one would waste its loads. */
+KERNEL_INLINE void multiply_panel(const DotBlock *block, Tile *tile, int64_t column, int columns) {
+    int vectors = columns > SUM_LANES ? 2 : 1;
+    int64_t lines = maximum(block->line_count, 1);
+    int64_t tiles = tile->a_stride % CACHE_WAY == 0 && TILE_ROWS > CONFLICTING_TILE_ROWS
+                        ? divide_up(block->rows, CONFLICTING_TILE_ROWS)
+                    : vectors == 2 ? divide_up(block->rows, TILE_ROWS)
+                                   : divide_up(block->rows, NARROW_TILE_ROWS);
+    int64_t height = block->rows / tiles;
+    int64_t taller = block->rows % tiles;
+    /* The tiles share the work of fetching the next panel. */
+    tile->prefetch_stride =
+        tile->prefetch == tile->b ? 0 : divide_up(tile->b_stride, tiles * lines);
+    const DotFinish *finish = &block->finish;
+    tile->finish.bias = finish->bias ? (const Sum *)finish->bias + column : NULL;
+    for (int64_t line = 0; line < lines; line++) {
+        for (int64_t index = 0, row = 0; index < tiles; index++) {
+            int rows = (int)height + (index < taller);
+            const Element *a = block->a;
+            tile->a = (const char *)(a + line * block->a_line_stride + row * block->a_stride);
+            tile->c = (Sum *)block->c + line * block->c_line_stride + row * tile->c_stride + column;
+            if (finish->addend) {
+                tile->finish.addend = (const Sum *)finish->addend + column +
+                                      line * finish->addend_line_stride +
+                                      row * finish->addend_stride;
+                prefetch_rows(tile->finish.addend, finish->addend_stride, rows);
+            }
+            if (block->c_is_cold) {
+                prefetch_rows(tile->c, tile->c_stride, rows);
+            }
+            if (columns == vectors * SUM_LANES) {
+                tile_functions[rows - 1][vectors - 1](tile);
+            } else {
+                multiply_ragged_tile(tile, rows, columns);
+            }
+            tile->prefetch += tile->prefetch_stride * tile->steps * tile->tap_count;
+            row += rows;
+        }
+    }
+}
+
+static void multiply_block(const DotBlock *block) {
+    static const int64_t single_tap[] = {0};
+    Tile tile;
+    tile.a_stride = block->a_stride * (int64_t)sizeof(Element);
+    tile.steps = block->depth / GROUP;
+    tile.tap_count = tile.steps == 0 ? 0 : block->offsets ? block->tap_count : 1;
+    tile.offsets = block->offsets ? block->offsets : single_tap;
+    tile.c_stride = block->c_stride;
+    tile.accumulates = block->accumulates;
+    tile.finish = block->finish;
+    int64_t steps = block->b_depth ? block->b_depth / GROUP : tile.steps * tile.tap_count;
+    int64_t panel_bytes = (block->b_stride ? 1 : steps) * 2 * VECTOR_BYTES;
+    const char *panel = block->b;
+    for (int64_t column = 0; block->rows && column < block->columns; column += 2 * SUM_LANES) {
+        int columns = (int)minimum(block->columns - column, 2 * SUM_LANES);
+        tile.b_stride = block->b_stride       ? block->b_stride * (int64_t)sizeof(Sum)
+                        : columns > SUM_LANES ? 2 * VECTOR_BYTES
+                                              : VECTOR_BYTES;
+        tile.b = panel + block->b_first / GROUP * tile.b_stride;
+        tile.prefetch = block->b_stride                     ? tile.b
+                        : column + columns < block->columns ? tile.b + panel_bytes
+                        : block->b_upcoming                 ? block->b_upcoming
+                                                            : tile.b;
+        multiply_panel(block, &tile, column, columns);
+        panel += panel_bytes;
+    }
+}
