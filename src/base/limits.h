@@ -19,6 +19,8 @@ enum {
     MAX_PLAN_TIME_ELEMENTS = 128,
     /* Plans kept for each segment of a graph; the least recently used one goes first. */
     MAX_CACHED_PLANS = 8,
+    /* A longer stretch of a graph is planned in pieces, which keeps planning linear. */
+    MAX_SEGMENT_STEPS = 2048,
     /* The dilated size, the stride and each pad of a convolution or pool, along one axis. */
     MAX_WINDOW_SIZE = 1 << 30,
 };

@@ -86,7 +86,7 @@ bool tensor_has_layout(const Tensor *tensor, Layout layout) {
 
 /* Lists the axes from the outermost in memory to the innermost. An axis whose stride says nothing,
  * because it has size 1 or is broadcast, keeps its place. */
-static void memory_order(const Tensor *tensor, int *order) {
+static void axes_by_stride(const Tensor *tensor, int *order) {
     for (int axis = 0; axis < tensor->rank; axis++) {
         order[axis] = axis;
     }
@@ -105,7 +105,7 @@ static void memory_order(const Tensor *tensor, int *order) {
 
 void tensor_order_like(Tensor *tensor, const Tensor *model) {
     int order[MAX_RANK];
-    memory_order(model, order);
+    axes_by_stride(model, order);
     int64_t stride = 1;
     for (int depth = model->rank - 1; depth >= 0; depth--) {
         tensor->strides[order[depth]] = stride;
@@ -168,6 +168,7 @@ void tensor_share(Tensor *tensor, const Tensor *source) {
     tensor->kind = source->kind;
     tensor->type = source->type;
     tensor->rank = source->rank;
+    tensor->constant = false;
     tensor->data = source->data;
     tensor->buffer = buffer_retain(source->buffer);
     for (int axis = 0; axis < source->rank; axis++) {

@@ -15,6 +15,7 @@ typedef struct Tensor {
     onnxrun_kind kind;
     DataType type;
     int rank;
+    bool constant; /* one of the model's weights: the same in every run and session */
     void *data;
     /* What owns the data. NULL when that is the arena, or something that outlives the run. */
     Buffer *buffer;

@@ -1,6 +1,8 @@
 /* A model's graph: values, and the nodes between them. It is immutable once the model is loaded. */
 #pragma once
 
+#include <pthread.h>
+
 #include "base/region.h"
 #include "base/tensor.h"
 
@@ -12,6 +14,7 @@ typedef struct Store {
     Region region;
     BufferPool *buffers;
     struct Constant *constants;
+    pthread_mutex_t lock; /* for weights that sessions derive after loading */
     int graph_count;
     int node_count;
     Error *error; /* where the functions below report, while the model is loading */

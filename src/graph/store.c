@@ -8,6 +8,7 @@ Status store_open(Store *store, const onnxrun_allocator *hooks, size_t limit, Er
     if (!store->buffers) {
         return error_out_of_memory(error);
     }
+    pthread_mutex_init(&store->lock, NULL);
     store->region.allocator = buffer_pool_allocator(store->buffers);
     return ONNXRUN_OK;
 }
@@ -16,6 +17,7 @@ void store_close(Store *store) {
     for (Constant *constant = store->constants; constant; constant = constant->next) {
         tensor_release(&constant->tensor);
     }
+    pthread_mutex_destroy(&store->lock);
     region_release(&store->region);
     buffer_pool_close(store->buffers);
 }
@@ -44,6 +46,7 @@ Status constant_create(Store *store, DataType type, int rank, const int64_t *sha
 
     Tensor *tensor = &created->tensor;
     tensor->type = type;
+    tensor->constant = true;
     tensor_set_shape(tensor, rank, shape);
     if (!borrowed_data) {
         return tensor_allocate(tensor, store->buffers, store->error);

@@ -13,6 +13,7 @@ typedef struct Runtime {
     const Kernels *kernels;
     ThreadPool *threads;
     BufferPool *buffers;
+    Store *store; /* the model's, for derived weights */
     Error *error;
     onnxrun_precision precision;
     atomic_bool cancelled;
@@ -25,6 +26,11 @@ typedef struct Runtime {
     Status (*run_graph)(struct Runtime *runtime, const Graph *graph, const Tensor *inputs,
                         Tensor *outputs);
 } Runtime;
+
+/* For the executor: makes room for a call's scratch, and frees what calls left behind. */
+Status runtime_reserve_scratch(Runtime *runtime, size_t size);
+void runtime_release_scratch(Runtime *runtime);
+void runtime_release_temporaries(Runtime *runtime);
 
 struct Call {
     const Operator *op;
