@@ -1,0 +1,42 @@
+/* A loaded model, and the stages that follow parsing. */
+#pragma once
+
+#include "kernels/kernels.h"
+#include "parser/parser.h"
+
+struct onnxrun_model {
+    Store store; /* the model itself lies in its region */
+    atomic_int references;
+    ParsedModel parsed;
+    /* The main graph and all subgraphs, by their index. Those that lowering dropped are NULL. */
+    Graph **graphs;
+    const Kernels *kernels;
+    onnxrun_precision precision;
+    bool optimize;
+    const onnxrun_graph *description; /* only for a model that cannot run */
+};
+
+typedef onnxrun_model Model;
+
+/* Gives each node its operator, or refuses the model with a list of all that are missing. */
+Status model_bind_operators(Model *model);
+
+/* Counts how often each constant is read. */
+void model_count_readers(Model *model);
+
+/* Removes the nodes that no output needs, and computes those that read only constants. */
+Status model_simplify(Model *model);
+
+/* Packs or copies each weight, after which the model needs its file no more. */
+Status model_settle_weights(Model *model);
+
+/* A constant has been read for the last time by one of its readers. */
+void model_release_reader(Model *model, Constant *constant);
+
+/* Copies a borrowed constant, and gives back the pages that it was read from. */
+Status model_own_constant(Model *model, Constant *constant);
+
+Status model_describe(Model *model);
+
+/* Copies as much of a caller's option struct as both sides know; the rest is zero. */
+Status options_copy(void *to, size_t size, const void *given, Error *error);

@@ -1,0 +1,91 @@
+/* Moves weights out of the model's file one at a time, so that loading never holds two copies of
+ * more than one of them. */
+#include "exec/load/model.h"
+#include "ops/call.h"
+
+static void count_readers(Value *const *values, int count) {
+    for (int index = 0; index < count; index++) {
+        if (values[index] && values[index]->constant) {
+            values[index]->constant->readers++;
+        }
+    }
+}
+
+static void count_graph_readers(const Graph *graph) {
+    for (int index = 0; index < graph->input_count; index++) {
+        if (graph->inputs[index]->default_value) {
+            graph->inputs[index]->default_value->readers++;
+        }
+    }
+    count_readers(graph->outputs, graph->output_count);
+    for (int position = 0; position < graph->node_count; position++) {
+        const Node *node = graph->nodes[position];
+        count_readers(node->inputs, node->input_count);
+        for (int index = 0; index < node->attribute_count; index++) {
+            if (node->attributes[index].kind == ATTRIBUTE_TENSOR) {
+                node->attributes[index].tensor->readers++;
+            }
+        }
+    }
+}
+
+void model_count_readers(Model *model) {
+    for (int number = 0; number < model->store.graph_count; number++) {
+        if (model->graphs[number]) {
+            count_graph_readers(model->graphs[number]);
+        }
+    }
+}
+
+void model_release_reader(Model *model, Constant *constant) {
+    /* Small constants stay, so that passes can always look at them. */
+    if (--constant->readers > 0 || tensor_count(&constant->tensor) <= MAX_PLAN_TIME_ELEMENTS) {
+        return;
+    }
+    if (constant->borrowed) {
+        parsed_model_drop_pages(&model->parsed, constant->tensor.data,
+                                tensor_bytes(&constant->tensor));
+    }
+    constant->borrowed = false;
+    /* Other string constants may point into this one's memory. */
+    if (constant->tensor.type != ONNXRUN_STRING) {
+        tensor_release(&constant->tensor);
+    }
+}
+
+Status model_own_constant(Model *model, Constant *constant) {
+    if (constant->borrowed) {
+        const void *source = constant->tensor.data;
+        TRY(constant_own(&model->store, constant));
+        parsed_model_drop_pages(&model->parsed, source, tensor_bytes(&constant->tensor));
+    }
+    return ONNXRUN_OK;
+}
+
+static Status pack_node(Model *model, Node *node) {
+    Packing packing = {node, &model->store, model->kernels, model->precision};
+    TRY(node_blame(node, node->op->pack(&packing), model->store.error));
+    for (int index = 0; index < minimum(node->input_count, 32); index++) {
+        if (node->packed_inputs >> index & 1) {
+            model_release_reader(model, node->inputs[index]->constant);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+Status model_settle_weights(Model *model) {
+    for (int number = 0; number < model->store.graph_count; number++) {
+        const Graph *graph = model->graphs[number];
+        for (int index = 0; graph && index < graph->node_count; index++) {
+            TRY(graph->nodes[index]->op->pack ? pack_node(model, graph->nodes[index]) : ONNXRUN_OK);
+        }
+    }
+    for (Constant *constant = model->store.constants; constant; constant = constant->next) {
+        if (constant->readers > 0) {
+            TRY(model_own_constant(model, constant));
+        } else if (constant->borrowed) {
+            constant->tensor.data = NULL;
+        }
+    }
+    return ONNXRUN_OK;
+}

@@ -1,0 +1,12 @@
+/* The rewrites of a plan. Each lives in a file of its own, and plan/build.c gives their order. */
+#pragma once
+
+#include "exec/plan/edit.h"
+
+typedef Status Pass(Plan *plan);
+
+Pass fuse_elementwise_chains;
+Pass fuse_epilogues;
+
+/* This one needs strides, so it runs after the plan is arranged. */
+Pass concatenate_in_place;

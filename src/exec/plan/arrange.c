@@ -1,0 +1,104 @@
+/* Chooses strides: turns rearranging steps into views, and adds a copy wherever a step, or whoever
+ * reads a result after the segment, needs another layout than it would get. */
+#include "exec/evaluate.h"
+#include "exec/plan/edit.h"
+#include "ops/engines/copy.h"
+#include "ops/engines/map.h"
+
+static Status copy_in_layout(Plan *plan, Step *before, const Node *node, Operand *source,
+                             Layout layout, Operand **copy) {
+    if (!source->copies[layout]) {
+        const Tensor *tensor = &source->tensor;
+        Step *step = NULL;
+        TRY(plan_add_operand(plan, tensor->type, tensor->rank, tensor->shape, copy));
+        tensor_set_layout(&(*copy)->tensor, layout);
+        source->copies[layout] = *copy;
+        if (tensor_count(tensor) > 0) {
+            TRY(plan_add_step(plan, before, &copy_operator, node, &step));
+            TRY(step_set_input(plan, step, 0, source));
+            TRY(step_set_output(plan, step, 0, *copy));
+        }
+    }
+    *copy = source->copies[layout];
+    return ONNXRUN_OK;
+}
+
+static Status require_layout(Plan *plan, Step *step, int index, Layout layout) {
+    Operand *input = step_input(step, index);
+    if (!input || tensor_has_layout(&input->tensor, layout)) {
+        return ONNXRUN_OK;
+    }
+    Operand *copy = NULL;
+    TRY(copy_in_layout(plan, step, step->call.node, input, layout, &copy));
+    return step_set_input(plan, step, index, copy);
+}
+
+static Status try_views(Plan *plan, Step *step) {
+    Call *call = &step->call;
+    int64_t *offsets = plan_allocate(plan, call->output_count, sizeof *offsets);
+    if (!offsets) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    step->is_view = call_try_views(call, offsets);
+    if (!step->is_view) {
+        TRY(require_layout(plan, step, 0, LAYOUT_DENSE));
+        step->is_view = call_try_views(call, offsets);
+    }
+    for (int index = 0; step->is_view && index < call->output_count; index++) {
+        Operand *output = step_output(step, index);
+        if (output) {
+            output->base = step_input(step, 0);
+            output->offset = offsets[index] * type_size(output->tensor.type);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+static Status arrange_step(Plan *plan, Step *step) {
+    TRY(step->call.op->view ? try_views(plan, step) : ONNXRUN_OK);
+    if (step->is_view) {
+        return ONNXRUN_OK;
+    }
+    const Layout *wanted = call_arrange(&step->call);
+    if (!wanted) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    for (int index = 0; index < step->call.input_count; index++) {
+        TRY(require_layout(plan, step, index, wanted[index]));
+    }
+    if (step->call.op == &map_operator && step_output(step, 0)->escapes) {
+        /* It writes any strides, which saves the copy that would follow. */
+        tensor_set_layout(step->call.outputs[0], LAYOUT_DENSE);
+    }
+    return ONNXRUN_OK;
+}
+
+/* A result leaves the segment in the memory of its root, if it fills that densely. */
+static Status arrange_export(Plan *plan, Export *export) {
+    Operand *root = export->operand;
+    while (root->base) {
+        root = root->base;
+    }
+    const Tensor *tensor = &export->operand->tensor;
+    if (root->kind == OPERAND_KNOWN || !tensor_has_layout(tensor, LAYOUT_DENSE) ||
+        tensor_bytes(tensor) != tensor_bytes(&root->tensor)) {
+        TRY(copy_in_layout(plan, NULL, export->value->producer, export->operand, LAYOUT_DENSE,
+                           &export->operand));
+        root = export->operand;
+        root->escapes = true;
+    }
+    if (root->kind == OPERAND_COMPUTED) {
+        root->exported_as = export->value;
+    }
+    return ONNXRUN_OK;
+}
+
+Status plan_arrange(Plan *plan) {
+    for (Step *step = plan->first_step; step; step = step->next) {
+        TRY(arrange_step(plan, step));
+    }
+    for (int index = 0; index < plan->export_count; index++) {
+        TRY(arrange_export(plan, &plan->exports[index]));
+    }
+    return ONNXRUN_OK;
+}

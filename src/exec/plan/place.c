@@ -1,0 +1,156 @@
+/* The last stage of planning: gives every operand its memory. Intermediate results share an arena,
+ * placed largest first into the tightest gap that is free while they live. */
+#include <stdlib.h>
+
+#include "exec/plan/edit.h"
+
+/* Afterwards a view's base is its root. */
+static void flatten_views(Plan *plan) {
+    for (Operand *operand = plan->operands; operand; operand = operand->next) {
+        while (operand->base && operand->base->base) {
+            operand->offset += operand->base->offset;
+            operand->base = operand->base->base;
+        }
+        operand->first_step = -1;
+    }
+}
+
+static Operand *root_of(Operand *operand) { return operand->base ? operand->base : operand; }
+
+static void touch(Tensor *const *tensors, int count, int position) {
+    for (int index = 0; index < count; index++) {
+        if (tensors[index]) {
+            Operand *root = root_of(operand_of(tensors[index]));
+            root->first_step = root->first_step < 0 ? position : root->first_step;
+            root->last_step = position;
+        }
+    }
+}
+
+static bool is_external(const Operand *root) {
+    return root->kind == OPERAND_INCOMING || root->exported_as;
+}
+
+static bool needs_arena(const Operand *operand) {
+    return !operand->base && operand->kind == OPERAND_COMPUTED && !is_external(operand) &&
+           operand->first_step >= 0;
+}
+
+static size_t arena_bytes(const Operand *operand) {
+    return round_up(maximum(tensor_bytes(&operand->tensor), 1), MEMORY_ALIGNMENT);
+}
+
+static int larger_first(const void *left, const void *right) {
+    const Operand *a = *(Operand *const *)left;
+    const Operand *b = *(Operand *const *)right;
+    if (arena_bytes(a) != arena_bytes(b)) {
+        return arena_bytes(a) > arena_bytes(b) ? -1 : 1;
+    }
+    return a->first_step - b->first_step;
+}
+
+/* What the search for a gap reads, kept together so that it stays in cache. */
+typedef struct Block {
+    size_t begin, end;
+    int first_step, last_step;
+} Block;
+
+/* `placed` is in order of address. */
+static size_t tightest_gap(const Block *placed, int count, const Operand *operand) {
+    size_t size = arena_bytes(operand);
+    size_t best = 0;
+    size_t best_room = SIZE_MAX;
+    size_t free_from = 0;
+    for (const Block *block = placed; block < placed + count; block++) {
+        if (block->last_step < operand->first_step || block->first_step > operand->last_step) {
+            continue;
+        }
+        if (block->begin >= free_from + size && block->begin - free_from < best_room) {
+            best = free_from;
+            best_room = block->begin - free_from;
+        }
+        free_from = block->end > free_from ? block->end : free_from;
+    }
+    return best_room == SIZE_MAX ? free_from : best;
+}
+
+static Status fill_arena(Plan *plan, Operand **roots, int count) {
+    Block *placed = plan_allocate(plan, count, sizeof *placed);
+    if (!placed) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    qsort(roots, count, sizeof *roots, larger_first);
+    for (int done = 0; done < count && plan->arena_size <= MAX_TENSOR_BYTES; done++) {
+        Operand *root = roots[done];
+        root->arena_offset = tightest_gap(placed, done, root);
+        Block block = {root->arena_offset, root->arena_offset + arena_bytes(root), root->first_step,
+                       root->last_step};
+        int position = done;
+        for (; position > 0 && placed[position - 1].begin > block.begin; position--) {
+            placed[position] = placed[position - 1];
+        }
+        placed[position] = block;
+        plan->arena_size = block.end > plan->arena_size ? block.end : plan->arena_size;
+    }
+    return ONNXRUN_OK;
+}
+
+static Status place_roots(Plan *plan, Operand **roots, bool separate_allocations) {
+    int count = 0;
+    for (Operand *operand = plan->operands; operand; operand = operand->next) {
+        if (needs_arena(operand) && separate_allocations) {
+            /* From here on, "known" only means that its address is. */
+            TRY(plan_make_known(plan, operand));
+        } else if (needs_arena(operand)) {
+            roots[count++] = operand;
+        }
+    }
+    return fill_arena(plan, roots, count);
+}
+
+static void place_views(Plan *plan) {
+    for (Operand *operand = plan->operands; operand; operand = operand->next) {
+        if (!operand->base && is_external(operand)) {
+            plan->externals[plan->external_count++] = operand;
+        }
+    }
+    for (Operand *operand = plan->operands; operand; operand = operand->next) {
+        const Operand *root = operand->base;
+        if (root && is_external(root)) {
+            plan->externals[plan->external_count++] = operand;
+        } else if (root && root->kind == OPERAND_KNOWN) {
+            operand->tensor.data = (char *)root->tensor.data + operand->offset;
+        }
+    }
+}
+
+Status plan_place(Plan *plan, bool separate_allocations) {
+    flatten_views(plan);
+    int position = 0;
+    for (const Step *step = plan->first_step; step; step = step->next, position++) {
+        touch(step->call.inputs, step->call.input_count, position);
+        touch(step->call.outputs, step->call.output_count, position);
+    }
+    int operand_count = 0;
+    for (const Operand *operand = plan->operands; operand; operand = operand->next) {
+        operand_count++;
+    }
+    Operand **roots = plan_allocate(plan, operand_count, sizeof *roots);
+    plan->externals = plan_allocate(plan, operand_count, sizeof *plan->externals);
+    if (!roots || !plan->externals) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    TRY(place_roots(plan, roots, separate_allocations));
+    place_views(plan);
+    return ONNXRUN_OK;
+}
+
+void plan_point_into(Plan *plan, char *arena) {
+    plan->arena = arena;
+    for (Operand *operand = plan->operands; operand; operand = operand->next) {
+        const Operand *root = root_of(operand);
+        if (needs_arena(root)) {
+            operand->tensor.data = arena + root->arena_offset + operand->offset;
+        }
+    }
+}

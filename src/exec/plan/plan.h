@@ -1,0 +1,114 @@
+/* A plan: how one segment of a graph runs on inputs of particular shapes.
+ *
+ * A segment is the longest run of nodes whose shapes follow from what is known when it starts. It
+ * is built in stages: trace, the passes, arrange, prepare, place. */
+#pragma once
+
+#include "ops/call.h"
+
+typedef struct Step Step;
+
+typedef enum OperandKind {
+    OPERAND_COMPUTED, /* by a step; an empty one may have none */
+    OPERAND_KNOWN,    /* a weight, or worked out while planning: it has its data */
+    OPERAND_INCOMING, /* a graph input, or a result of an earlier segment */
+} OperandKind;
+
+typedef struct Use {
+    Step *step;
+    struct Use *next;
+} Use;
+
+/* A tensor of a plan. Every Tensor that a step's call points to is the start of one. */
+typedef struct Operand {
+    Tensor tensor;
+    OperandKind kind;
+    const Value *value; /* NULL for one that the planner added */
+    Step *producer;
+    Use *uses;    /* one for each input of a step that is this operand */
+    bool escapes; /* it is a graph output, or a later segment reads it */
+    /* How many steps deep its contents could be computed while planning; -1 if they cannot. */
+    int knowable_depth;
+    struct Operand *copies[LAYOUT_ANY]; /* of itself, in the layouts that steps asked for */
+    /* A view lies `offset` bytes from the start of its base. One without a base is a root. */
+    struct Operand *base;
+    int64_t offset;
+    bool hosts_slices; /* producers write into parts of it, so its strides are final */
+    /* For a computed root: the value that it leaves the segment as, or else its place in the arena
+     * and the steps between which it is alive. */
+    const Value *exported_as;
+    size_t arena_offset;
+    int first_step, last_step;
+    struct Operand *next;
+} Operand;
+
+/* The nodes that a step stands for, in profiles. */
+typedef struct Credit {
+    const Node *node;
+    struct Credit *next;
+} Credit;
+
+struct Step {
+    Call call; /* passes edit its inputs and outputs only through plan/edit.h */
+    Credit *credits;
+    bool is_view; /* it needs no running */
+    Step *previous, *next;
+};
+
+/* What must hold of an incoming value for the plan to apply. */
+typedef struct Guard {
+    const Value *value;
+    const Tensor *expected;
+    const void *contents; /* NULL unless some shape depends on them */
+} Guard;
+
+/* A value that outlives the segment. Its operand is dense. */
+typedef struct Export {
+    const Value *value;
+    Operand *operand;
+} Export;
+
+typedef struct Plan {
+    Region region;
+    Runtime *runtime;
+    int begin, end; /* the graph's nodes that it covers */
+    Step *first_step, *last_step;
+    Operand *operands;
+    int guard_count, export_count, external_count;
+    Guard *guards;
+    Export *exports;
+    /* The operands whose memory differs from run to run; roots come before their views. */
+    Operand **externals;
+    size_t arena_size, scratch_size;
+    char *arena;       /* the address that the other operands were last pointed into */
+    struct Plan *next; /* among the plans for this segment, most recently used first */
+} Plan;
+
+/* What planning needs to see of a run in progress. */
+typedef struct PlanRequest {
+    Runtime *runtime;
+    const Graph *graph;
+    int begin;
+    const Tensor *slots; /* by value: what earlier segments left */
+    Operand **operands;  /* by value: working space, all NULL before and after */
+    bool optimize;
+    bool separate_allocations;
+} PlanRequest;
+
+static inline Operand *operand_of(const Tensor *tensor) { return (Operand *)tensor; }
+
+/* Whether the node has to run on its own, between segments. `slots` holds the values that were
+ * computed before the node at `begin`. */
+bool node_is_dynamic(const Node *node, const Tensor *slots, int begin);
+
+/* The node at request->begin must not be dynamic. */
+Status plan_build(const PlanRequest *request, Plan **plan);
+void plan_release(Plan *plan);
+
+/* The stages of plan_build. */
+Status plan_trace(Plan *plan, const PlanRequest *request);
+Status plan_arrange(Plan *plan);
+Status plan_place(Plan *plan, bool separate_allocations);
+
+/* Points the intermediate results into an arena of at least arena_size bytes. */
+void plan_point_into(Plan *plan, char *arena);

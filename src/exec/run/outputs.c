@@ -1,0 +1,131 @@
+/* Hands results to the caller. A result may still be, or point into, an input or a weight; the
+ * caller gets memory that is the output's alone. */
+#include <string.h>
+
+#include "exec/run/session.h"
+
+static Status replace_with_copy(Runtime *runtime, Tensor *tensor, size_t extra_bytes) {
+    Buffer *buffer = buffer_acquire(runtime->buffers, tensor_bytes(tensor) + extra_bytes);
+    if (!buffer) {
+        return error_out_of_memory(runtime->error);
+    }
+    memcpy(buffer->bytes, tensor->data, tensor_bytes(tensor));
+    tensor_release(tensor);
+    tensor->buffer = buffer;
+    tensor->data = buffer->bytes;
+    return ONNXRUN_OK;
+}
+
+/* The bytes of the strings go behind the elements, in the same buffer. */
+static Status own_strings(Runtime *runtime, Tensor *tensor) {
+    int64_t count = tensor_count(tensor);
+    int64_t text_bytes = 0;
+    for (int64_t index = 0; index < count; index++) {
+        text_bytes = saturating_add(text_bytes, (int64_t)((String *)tensor->data)[index].length);
+    }
+    TRY(replace_with_copy(runtime, tensor, text_bytes));
+    String *strings = tensor->data;
+    char *text = (char *)(strings + count);
+    for (int64_t index = 0; index < count; index++) {
+        if (strings[index].length > 0) {
+            memcpy(text, strings[index].bytes, strings[index].length);
+        }
+        strings[index].bytes = text;
+        text += strings[index].length;
+    }
+    return ONNXRUN_OK;
+}
+
+static Status own_tensor(Runtime *runtime, Tensor *tensor) {
+    if (tensor->type == ONNXRUN_STRING) {
+        return own_strings(runtime, tensor);
+    }
+    const Buffer *buffer = tensor->buffer;
+    bool alone = buffer && buffer->pool == runtime->buffers && buffer->references == 1;
+    return alone ? ONNXRUN_OK : replace_with_copy(runtime, tensor, 0);
+}
+
+static onnxrun_value describe(const Tensor *tensor, const void *data) {
+    return (onnxrun_value){tensor->type, tensor->rank, tensor->shape, data, tensor->kind};
+}
+
+static Status deliver(Session *session, Tensor *tensor, onnxrun_value *value);
+
+/* Other values may share the list of items, so the output gets a list of its own. */
+static Status deliver_items(Session *session, Tensor *tensor, onnxrun_value *value) {
+    Runtime *runtime = &session->runtime;
+    int64_t count = tensor->shape[0];
+    onnxrun_value *described = region_allocate(&session->run_region, count, sizeof *described);
+    if (!described) {
+        return error_out_of_memory(runtime->error);
+    }
+    Tensor own = {.type = tensor->type};
+    TRY(sequence_allocate(&own, count, runtime->buffers, runtime->error));
+    own.kind = tensor->kind;
+    for (int64_t index = 0; index < count; index++) {
+        sequence_append(&own, (const Tensor *)tensor->data + index);
+    }
+    tensor_release(tensor);
+    *tensor = own;
+    for (int64_t index = 0; index < count; index++) {
+        TRY(deliver(session, (Tensor *)tensor->data + index, &described[index]));
+    }
+    *value = describe(tensor, described);
+    return ONNXRUN_OK;
+}
+
+static Status deliver(Session *session, Tensor *tensor, onnxrun_value *value) {
+    if (tensor->kind == ONNXRUN_SEQUENCE || tensor->kind == ONNXRUN_MAP) {
+        return deliver_items(session, tensor, value);
+    }
+    TRY(tensor->kind == ONNXRUN_TENSOR ? own_tensor(&session->runtime, tensor) : ONNXRUN_OK);
+    *value = describe(tensor, tensor->data);
+    return ONNXRUN_OK;
+}
+
+static Status deliver_into(Tensor *tensor, const onnxrun_buffer *buffer, onnxrun_value *value,
+                           Error *error) {
+    if (tensor->kind != ONNXRUN_TENSOR || tensor->type == ONNXRUN_STRING) {
+        return error_set(error, ONNXRUN_INVALID_ARGUMENT,
+                         "only a tensor of numbers can be written to a buffer");
+    }
+    size_t bytes = tensor_bytes(tensor);
+    if (bytes > buffer->size) {
+        return error_set(error, ONNXRUN_INVALID_ARGUMENT,
+                         "%s %s needs %zu bytes, but its buffer has %zu", type_name(tensor->type),
+                         shape_text(tensor).text, bytes, buffer->size);
+    }
+    if (tensor->data != buffer->data) {
+        memcpy(buffer->data, tensor->data, bytes);
+    }
+    tensor_release(tensor);
+    *value = describe(tensor, buffer->data);
+    return ONNXRUN_OK;
+}
+
+Status session_deliver_outputs(Session *session, const onnxrun_buffer *buffers,
+                               onnxrun_value *values) {
+    const Graph *graph = session->main_frame->graph;
+    Error *error = session->runtime.error;
+    for (int index = 0; index < graph->output_count; index++) {
+        Tensor *tensor = &session->outputs[index];
+        Status status = buffers && buffers[index].data
+                            ? deliver_into(tensor, &buffers[index], &values[index], error)
+                            : deliver(session, tensor, &values[index]);
+        if (status != ONNXRUN_OK) {
+            return error_prefix(error, status, "output '%.200s'", graph->outputs[index]->name);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+onnxrun_kept *onnxrun_output_keep(Session *session, size_t index) {
+    if (index >= onnxrun_model_output_count(session->model)) {
+        return NULL;
+    }
+    const Tensor *output = &session->outputs[index];
+    bool numbers = output->kind == ONNXRUN_TENSOR && output->type != ONNXRUN_STRING;
+    return numbers ? (onnxrun_kept *)buffer_retain(output->buffer) : NULL;
+}
+
+void onnxrun_kept_release(onnxrun_kept *kept) { buffer_release((Buffer *)kept); }

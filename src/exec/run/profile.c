@@ -1,0 +1,72 @@
+/* Records what each step of a run was, and how long it took. */
+#include <string.h>
+
+#include "base/machine.h"
+#include "exec/run/session.h"
+
+void profile_begin(Profile *profile) {
+    profile->result = (onnxrun_profile){0};
+    if (profile->enabled) {
+        region_reset(&profile->region);
+        profile->start_seconds = machine_seconds();
+    }
+}
+
+/* Joins the names, or the operators, of the ONNX nodes. One that was lowered into several appears
+ * once. */
+static char *join_origins(Region *region, const Credit *credits, bool types) {
+    static const char separator[] = " + ";
+    size_t size = 1;
+    for (const Credit *credit = credits; credit; credit = credit->next) {
+        size += strlen(types ? credit->node->origin.type : credit->node->origin.name);
+        size += strlen(separator);
+    }
+    char *text = region_allocate(region, size, 1);
+    char *end = text;
+    const char *previous = NULL;
+    for (const Credit *credit = credits; text && credit; credit = credit->next) {
+        const Origin *origin = &credit->node->origin;
+        if (origin->name != previous) {
+            end =
+                stpcpy(stpcpy(end, previous ? separator : ""), types ? origin->type : origin->name);
+        }
+        previous = origin->name;
+    }
+    return text;
+}
+
+static double total_bytes(Tensor *const *tensors, int count) {
+    double bytes = 0;
+    for (int index = 0; index < count; index++) {
+        if (tensors[index] && tensors[index]->kind == ONNXRUN_TENSOR) {
+            bytes += (double)tensor_bytes(tensors[index]);
+        }
+    }
+    return bytes;
+}
+
+Status profile_record(Profile *profile, const Call *call, const Credit *credits,
+                      double start_seconds) {
+    double seconds = machine_seconds() - start_seconds;
+    Region *region = &profile->region;
+    onnxrun_step step = {.nodes = join_origins(region, credits, false),
+                         .op = join_origins(region, credits, true),
+                         .kernel =
+                             region_text(region, call->kernel ? call->kernel : call->op->name),
+                         .start_seconds = start_seconds - profile->start_seconds,
+                         .seconds = seconds,
+                         .flops = call->flops,
+                         .bytes = total_bytes(call->inputs, call->input_count) +
+                                  total_bytes(call->outputs, call->output_count)};
+    onnxrun_profile *result = &profile->result;
+    onnxrun_step *steps =
+        region_grow(region, (void *)result->steps, result->step_count, sizeof *steps);
+    if (!steps || !step.nodes || !step.op || !step.kernel) {
+        return error_out_of_memory(call->runtime->error);
+    }
+    steps[result->step_count++] = step;
+    result->steps = steps;
+    return ONNXRUN_OK;
+}
+
+onnxrun_profile onnxrun_session_profile(const Session *session) { return session->profile.result; }

@@ -1,0 +1,110 @@
+/* Runs a graph: planned segments, and between them the nodes that cannot be planned. */
+#include "base/machine.h"
+#include "exec/evaluate.h"
+#include "exec/run/session.h"
+#include "ops/signature.h"
+
+static Tensor *frame_tensor(const Frame *frame, const Value *value) {
+    if (!value) {
+        return NULL;
+    }
+    return value->constant ? &value->constant->tensor : &frame->slots[value->index];
+}
+
+/* Releases the values that nothing after `position` reads. */
+static void release_finished(Frame *frame, Value *const *values, int count, int position) {
+    for (int index = 0; index < count; index++) {
+        if (values[index] && values[index]->last_use <= position) {
+            tensor_release(&frame->slots[values[index]->index]);
+        }
+    }
+}
+
+static bool has_subgraph(const Node *node) {
+    for (int index = 0; index < node->attribute_count; index++) {
+        if (node->attributes[index].kind == ATTRIBUTE_GRAPH) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static Status run_dynamic_node(Session *session, Frame *frame, const Node *node) {
+    Call call;
+    region_reset(&frame->region);
+    TRY(call_open(&call, node, &session->runtime, &frame->region));
+    for (int index = 0; index < node->input_count; index++) {
+        call.inputs[index] = frame_tensor(frame, node->inputs[index]);
+    }
+    for (int index = 0; index < node->output_count; index++) {
+        call.outputs[index] = frame_tensor(frame, node->outputs[index]);
+        if (call.outputs[index]) {
+            *call.outputs[index] = (Tensor){0};
+        }
+    }
+    TRY(signature_bind_types(&call));
+    double start = session->profile.enabled ? machine_seconds() : 0;
+    Status status = call.op->run(&call);
+    runtime_release_temporaries(&session->runtime);
+    TRY(call_check_cancelled(&call));
+    TRY(status);
+    /* The time of a subgraph belongs to its own steps. */
+    if (session->profile.enabled && !has_subgraph(node)) {
+        TRY(profile_record(&session->profile, &call, &(Credit){.node = node}, start));
+    }
+    release_finished(frame, node->inputs, node->input_count, node->index);
+    release_finished(frame, node->outputs, node->output_count, node->index);
+    return ONNXRUN_OK;
+}
+
+static Status run_nodes(Session *session, Frame *frame) {
+    for (int position = 0; position < frame->graph->node_count;) {
+        const Node *node = frame->graph->nodes[position];
+        Plan *plan = segment_find_plan(frame, position);
+        if (!plan && node_is_dynamic(node, frame->slots, position)) {
+            TRY(node_blame(node, run_dynamic_node(session, frame, node), session->runtime.error));
+            position++;
+            continue;
+        }
+        TRY(plan ? ONNXRUN_OK : segment_add_plan(session, frame, position, &plan));
+        TRY(segment_run(session, frame, plan));
+        position = plan->end;
+    }
+    return ONNXRUN_OK;
+}
+
+void frame_clear(Frame *frame) {
+    for (int index = 0; index < frame->graph->value_count; index++) {
+        tensor_release(&frame->slots[index]);
+    }
+}
+
+Status frame_run(Session *session, Frame *frame, Tensor *outputs) {
+    const Graph *graph = frame->graph;
+    Status status = run_nodes(session, frame);
+    if (status != ONNXRUN_OK) {
+        runtime_release_temporaries(&session->runtime);
+        frame_clear(frame);
+        return status;
+    }
+    for (int index = 0; index < graph->output_count; index++) {
+        tensor_share(&outputs[index], frame_tensor(frame, graph->outputs[index]));
+    }
+    release_finished(frame, graph->inputs, graph->input_count, graph->node_count);
+    release_finished(frame, graph->outputs, graph->output_count, graph->node_count);
+    return ONNXRUN_OK;
+}
+
+Status run_subgraph(Runtime *runtime, const Graph *graph, const Tensor *inputs, Tensor *outputs) {
+    Session *session = (Session *)runtime;
+    Frame *frame = &session->frames[graph->index];
+    for (int index = 0; index < graph->input_count; index++) {
+        tensor_share(&frame->slots[graph->inputs[index]->index], &inputs[index]);
+    }
+    /* The calling operator's temporaries must survive the steps of its subgraph. */
+    Buffer *temporaries = runtime->temporaries;
+    runtime->temporaries = NULL;
+    Status status = frame_run(session, frame, outputs);
+    runtime->temporaries = temporaries;
+    return status;
+}

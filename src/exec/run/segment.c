@@ -1,0 +1,188 @@
+/* Finds, builds and runs the plan of one segment. A repeated run allocates nothing here. */
+#include <string.h>
+
+#include "base/machine.h"
+#include "exec/run/session.h"
+
+static bool plan_fits(const Plan *plan, const Tensor *slots) {
+    for (int index = 0; index < plan->guard_count; index++) {
+        const Guard *guard = &plan->guards[index];
+        const Tensor *actual = &slots[guard->value->index];
+        if (actual->kind != ONNXRUN_TENSOR || actual->type != guard->expected->type ||
+            !tensor_same_shape(actual, guard->expected) ||
+            (guard->contents && memcmp(actual->data, guard->contents, tensor_bytes(actual)) != 0)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+Plan *segment_find_plan(Frame *frame, int begin) {
+    for (Plan **link = &frame->plans[begin]; *link; link = &(*link)->next) {
+        Plan *plan = *link;
+        if (plan_fits(plan, frame->slots)) {
+            *link = plan->next;
+            plan->next = frame->plans[begin];
+            frame->plans[begin] = plan;
+            return plan;
+        }
+    }
+    return NULL;
+}
+
+static void release_plans_after(Plan **link, int kept) {
+    for (; *link && kept > 0; kept--) {
+        link = &(*link)->next;
+    }
+    while (*link) {
+        Plan *plan = *link;
+        *link = plan->next;
+        plan_release(plan);
+    }
+}
+
+Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan) {
+    release_plans_after(&frame->plans[begin], MAX_CACHED_PLANS - 1);
+    PlanRequest request = {.runtime = &session->runtime,
+                           .graph = frame->graph,
+                           .begin = begin,
+                           .slots = frame->slots,
+                           .operands = frame->operands,
+                           .optimize = session->model->optimize,
+                           .separate_allocations = session->separate_allocations};
+    TRY(plan_build(&request, plan));
+    (*plan)->next = frame->plans[begin];
+    frame->plans[begin] = *plan;
+    return ONNXRUN_OK;
+}
+
+static void release_arena(Session *session) {
+    allocator_release(session->region.allocator, session->arena, session->arena_size);
+    session->arena = NULL;
+    session->arena_size = 0;
+}
+
+void session_release_plans(Session *session) {
+    for (int number = 0; number < session->model->store.graph_count; number++) {
+        Frame *frame = &session->frames[number];
+        for (int index = 0; frame->plans && index < frame->graph->node_count; index++) {
+            release_plans_after(&frame->plans[index], 0);
+        }
+        region_release(&frame->region);
+    }
+    release_arena(session);
+}
+
+/* Only one segment runs at a time, so all plans share the arena. */
+static Status reserve_arena(Session *session, size_t size) {
+    if (size <= session->arena_size) {
+        return ONNXRUN_OK;
+    }
+    /* An arena that has had to grow once, as a decoder's does for each token, will grow again. */
+    size_t capacity = session->arena ? size + size / 8 : size;
+    release_arena(session);
+    session->arena = allocator_allocate(session->region.allocator, capacity);
+    if (!session->arena) {
+        return error_set(session->runtime.error, ONNXRUN_OUT_OF_MEMORY,
+                         "out of memory for %zu bytes of intermediate values", capacity);
+    }
+    session->arena_size = capacity;
+    return ONNXRUN_OK;
+}
+
+static Status give_memory(Runtime *runtime, const Frame *frame, Operand *root) {
+    Tensor *tensor = &root->tensor;
+    size_t bytes = tensor_bytes(tensor);
+    const onnxrun_buffer *destination =
+        frame->destinations ? frame->destinations[root->exported_as->index] : NULL;
+    if (destination && destination->size >= bytes &&
+        (uintptr_t)destination->data % type_size(tensor->type) == 0) {
+        tensor->data = destination->data;
+        return ONNXRUN_OK;
+    }
+    tensor->buffer = buffer_acquire(runtime->buffers, bytes);
+    if (!tensor->buffer) {
+        return error_set(runtime->error, ONNXRUN_OUT_OF_MEMORY,
+                         "out of memory for the %zu bytes of '%.200s'", bytes,
+                         root->exported_as->name);
+    }
+    tensor->data = tensor->buffer->bytes;
+    return ONNXRUN_OK;
+}
+
+static Status point_externals(Runtime *runtime, const Frame *frame, const Plan *plan) {
+    for (int index = 0; index < plan->external_count; index++) {
+        Operand *operand = plan->externals[index];
+        if (operand->base) {
+            operand->tensor.data = (char *)operand->base->tensor.data + operand->offset;
+        } else if (operand->kind == OPERAND_INCOMING) {
+            operand->tensor.data = frame->slots[operand->value->index].data;
+        } else {
+            TRY(give_memory(runtime, frame, operand));
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+static Status run_steps(Session *session, const Plan *plan) {
+    Runtime *runtime = &session->runtime;
+    Profile *profile = &session->profile;
+    for (Step *step = plan->first_step; step; step = step->next) {
+        double start = profile->enabled ? machine_seconds() : 0;
+        Status status = step->call.op->run(&step->call);
+        if (runtime->temporaries) {
+            runtime_release_temporaries(runtime);
+        }
+        /* Cancellation comes first: whatever else went wrong may be due to the skipped work. */
+        TRY(call_check_cancelled(&step->call));
+        if (status != ONNXRUN_OK) {
+            return node_blame(step->call.node, status, runtime->error);
+        }
+        TRY(profile->enabled ? profile_record(profile, &step->call, step->credits, start)
+                             : ONNXRUN_OK);
+    }
+    return ONNXRUN_OK;
+}
+
+static void hand_over(Frame *frame, const Plan *plan) {
+    for (int index = 0; index < plan->export_count; index++) {
+        const Operand *operand = plan->exports[index].operand;
+        const Operand *root = operand->base ? operand->base : operand;
+        const Tensor *owner =
+            root->kind == OPERAND_INCOMING ? &frame->slots[root->value->index] : &root->tensor;
+        Tensor *slot = &frame->slots[plan->exports[index].value->index];
+        slot->kind = ONNXRUN_TENSOR;
+        slot->type = operand->tensor.type;
+        slot->data = operand->tensor.data;
+        slot->buffer = buffer_retain(owner->buffer);
+        tensor_copy_shape(slot, &operand->tensor);
+        tensor_set_layout(slot, LAYOUT_DENSE);
+    }
+    for (int index = 0; index < plan->guard_count; index++) {
+        const Value *value = plan->guards[index].value;
+        if (value->last_use < plan->end) {
+            tensor_release(&frame->slots[value->index]);
+        }
+    }
+}
+
+Status segment_run(Session *session, Frame *frame, Plan *plan) {
+    Runtime *runtime = &session->runtime;
+    TRY(reserve_arena(session, plan->arena_size));
+    TRY(runtime_reserve_scratch(runtime, plan->scratch_size));
+    if (plan->arena != session->arena && plan->arena_size > 0) {
+        plan_point_into(plan, session->arena);
+    }
+    if (plan->arena_size > session->profile.result.arena_bytes) {
+        session->profile.result.arena_bytes = plan->arena_size;
+    }
+    Status status = point_externals(runtime, frame, plan);
+    status = status == ONNXRUN_OK ? run_steps(session, plan) : status;
+    if (status == ONNXRUN_OK) {
+        hand_over(frame, plan);
+    }
+    for (int index = 0; index < plan->external_count; index++) {
+        tensor_release(&plan->externals[index]->tensor);
+    }
+    return status;
+}

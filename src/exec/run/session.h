@@ -1,0 +1,63 @@
+/* A session: everything that changes while a model runs. */
+#pragma once
+
+#include "exec/load/model.h"
+#include "exec/plan/plan.h"
+
+/* The state of one graph. No graph is ever entered twice at once, so one frame each is enough. */
+typedef struct Frame {
+    const Graph *graph;
+    Tensor *slots;      /* by value: inputs, and results that cross between segments */
+    Operand **operands; /* by value: the planner's working space */
+    Plan **plans;       /* by the node at which they begin */
+    Region region;      /* for the call of a dynamic node */
+    /* By value, in the main graph: where the caller wants it written, or NULL. */
+    const onnxrun_buffer **destinations;
+} Frame;
+
+typedef struct Profile {
+    bool enabled;
+    double start_seconds;
+    Region region;
+    onnxrun_profile result;
+} Profile;
+
+struct onnxrun_session {
+    Runtime runtime; /* first, so that run_graph can find its session */
+    Model *model;
+    Region region;     /* the session itself, and its frames */
+    Region run_region; /* strings, and descriptions of the outputs */
+    Frame *frames;     /* by the graph's index */
+    Frame *main_frame;
+    char *arena;
+    size_t arena_size;
+    bool separate_allocations;
+    Tensor *outputs;     /* of the last run */
+    Tensor *old_outputs; /* of the run before, while they may be inputs of this one */
+    Profile profile;
+};
+
+typedef onnxrun_session Session;
+
+/* runner.c: runs a frame whose input slots are filled, and leaves all its slots released. */
+Status frame_run(Session *session, Frame *frame, Tensor *outputs);
+void frame_clear(Frame *frame);
+Status run_subgraph(Runtime *runtime, const Graph *graph, const Tensor *inputs, Tensor *outputs);
+
+/* segment.c: the cached plan that begins at that node and fits the frame's slots, or NULL. */
+Plan *segment_find_plan(Frame *frame, int begin);
+Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan);
+Status segment_run(Session *session, Frame *frame, Plan *plan);
+void session_release_plans(Session *session);
+
+/* inputs.c: checks the caller's values against the model, and puts them in the main frame. */
+Status session_bind_inputs(Session *session, const onnxrun_value *inputs, size_t count);
+
+/* outputs.c: makes session->outputs independent of the inputs, and describes them to the caller. */
+Status session_deliver_outputs(Session *session, const onnxrun_buffer *buffers,
+                               onnxrun_value *values);
+
+/* profile.c: records a call that began at `start_seconds` and has just ended. */
+void profile_begin(Profile *profile);
+Status profile_record(Profile *profile, const Call *call, const Credit *credits,
+                      double start_seconds);
