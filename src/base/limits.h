@@ -13,6 +13,7 @@ enum {
     MAX_FUNCTION_DEPTH = 32,
     /* In all graphs together, after inlining and lowering. */
     MAX_NODES = 1000000,
+    MAX_ATTRIBUTES = 64, /* of one node */
     /* Sequences and maps inside each other, in a value that a caller passes. */
     MAX_VALUE_DEPTH = 8,
     /* A tensor up to this size may be computed while planning, or join a plan's cache key. */
@@ -32,3 +33,17 @@ enum {
 /* What constant folding may add to a model, and compute, beyond the size of its own weights. */
 #define MAX_FOLDED_BYTES ((int64_t)64 << 20)
 #define MAX_FOLDED_FLOPS 1e9
+
+/* Protobuf's own limit: for a model without its weights, and for all that is read from a pipe. */
+#define MAX_MESSAGE_BYTES ((int64_t)INT32_MAX)
+
+/* The decoded form of a model may take this much, plus so many bytes for each byte of the file. */
+#define MAX_DECODED_BYTES ((int64_t)16 << 20)
+#define MAX_DECODED_RATIO 64
+
+/* The size of function bodies, without their weights, counted once for each call. */
+#define MAX_INLINED_BYTES ((int64_t)128 << 20)
+
+/* Sparse tensors together may expand to this much, plus so many bytes for each byte of values. */
+#define MAX_SPARSE_BYTES ((int64_t)64 << 20)
+#define MAX_SPARSE_RATIO 256

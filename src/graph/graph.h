@@ -71,6 +71,7 @@ typedef struct Attribute {
 typedef struct Origin {
     const char *name;
     const char *type;
+    int opset; /* of its domain; nothing after the parser depends on it */
 } Origin;
 
 /* Subgraphs are closed: the outer values that a node's subgraphs read are its last `capture_count`

@@ -16,8 +16,9 @@ typedef struct ParsedModel {
     struct MappedFile *files; /* what borrowed constants point into */
 } ParsedModel;
 
-/* Both report to store->error. `model` starts zeroed, and needs parsed_model_unmap whether or not
- * they succeed. The options that count are cann_strict, external_data_folder and extra_outputs. */
+/* Both report to store->error. `model` starts zeroed, and needs parsed_model_unmap before the store
+ * closes, whether or not they succeed. The options that count are cann_strict, external_data_folder
+ * and extra_outputs. */
 Status parse_model_file(Store *store, const char *path, const onnxrun_model_options *options,
                         ParsedModel *model);
 Status parse_model_bytes(Store *store, const void *bytes, size_t size,

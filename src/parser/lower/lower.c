@@ -1,0 +1,168 @@
+/* Applies the rules to each node, in the order of execution, so that types flow along. */
+#include "parser/lower/lower.h"
+
+#include <string.h>
+
+#include "parser/lower/rewrite.h"
+#include "parser/parser.h"
+#include "parser/table.h"
+
+static const Rule *const rule_lists[] = {clip_rules, legacy_rules, composite_rules};
+
+typedef struct Lowering {
+    Store *store;
+    bool cann_strict;
+    Table names; /* of nodes -> the first node that has it */
+    int names_made;
+} Lowering;
+
+int parser_newest_opset(const char *domain) {
+    static const struct {
+        const char *domain;
+        int opset;
+    } newest[] = {{"", 27},
+                  {"ai.onnx.ml", 5},
+                  {"ai.onnx.preview", 1},
+                  {"ai.onnx.preview.training", 1},
+                  {"npu", 1}};
+    for (size_t index = 0; index < COUNT_OF(newest); index++) {
+        if (strcmp(newest[index].domain, domain) == 0) {
+            return newest[index].opset;
+        }
+    }
+    return 0;
+}
+
+static const char *domain_of(const Rule *rule) { return rule->domain ? rule->domain : ""; }
+
+bool parser_lowered_operator_at(size_t index, onnxrun_operator *entry) {
+    static const Rule constant = {"Constant", 1, NEWEST};
+    const Rule *found = index-- == 0 ? &constant : NULL;
+    for (size_t list = 0; !found && list < COUNT_OF(rule_lists); list++) {
+        for (const Rule *rule = rule_lists[list]; !found && rule->name; rule++) {
+            found = rule->only_form && index-- == 0 ? rule : NULL;
+        }
+    }
+    if (found) {
+        *entry = (onnxrun_operator){domain_of(found), found->name, found->first_opset,
+                                    parser_newest_opset(domain_of(found)), .lowered = true};
+    }
+    return found != NULL;
+}
+
+static Status collect_names(Lowering *lowering, const Graph *graph) {
+    for (int index = 0; index < graph->node_count; index++) {
+        Node *node = graph->nodes[index];
+        if (node->name[0] != '\0' && !table_slot(&lowering->names, node->name)) {
+            TRY(table_put(&lowering->names, node->name, node, lowering->store->error));
+        }
+        for (int position = 0; position < node->attribute_count; position++) {
+            if (node->attributes[position].kind == ATTRIBUTE_GRAPH) {
+                TRY(collect_names(lowering, node->attributes[position].graph));
+            }
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+/* Made-up names end in a number that no other has, so only the file's own names can clash. */
+static Status name_uniquely(Lowering *lowering, Node *node) {
+    if (table_find(&lowering->names, node->name) == node) {
+        return ONNXRUN_OK;
+    }
+    const char *stem = node->name[0] ? node->name : node->type;
+    do {
+        node->name =
+            region_format(&lowering->store->region, "%.200s_%d", stem, lowering->names_made++);
+        if (!node->name) {
+            return error_out_of_memory(lowering->store->error);
+        }
+    } while (table_slot(&lowering->names, node->name));
+    node->origin.name = node->origin.name[0] ? node->origin.name : node->name;
+    return ONNXRUN_OK;
+}
+
+static void apply_rules(Rewrite *rewrite) {
+    const Node *node = rewrite->node;
+    for (size_t list = 0; list < COUNT_OF(rule_lists); list++) {
+        for (const Rule *rule = rule_lists[list]; rule->name; rule++) {
+            if (rule->name[0] == node->type[0] && rewrite->opset >= rule->first_opset &&
+                rewrite->opset <= rule->last_opset && strcmp(rule->name, node->type) == 0 &&
+                strcmp(domain_of(rule), node->domain) == 0 && !rewrite->replaced &&
+                rewrite->status == ONNXRUN_OK) {
+                rewrite->current = rewrite->node;
+                rule->apply(rewrite);
+            }
+        }
+    }
+}
+
+static Status lower_graph(Lowering *lowering, Graph *graph);
+
+static Status lower_subgraphs(Lowering *lowering, const Node *node) {
+    for (int position = 0; position < node->attribute_count; position++) {
+        if (node->attributes[position].kind != ATTRIBUTE_GRAPH) {
+            continue;
+        }
+        Graph *graph = node->attributes[position].graph;
+        for (int back = 1; back <= node->capture_count; back++) {
+            graph->inputs[graph->input_count - back]->type =
+                node->inputs[node->input_count - back]->type;
+        }
+        TRY(lower_graph(lowering, graph));
+    }
+    return ONNXRUN_OK;
+}
+
+/* Appends the node, or what replaces it, to the graph. */
+static Status lower_node(Lowering *lowering, Graph *graph, Node *node) {
+    TRY(lower_subgraphs(lowering, node));
+    if (node->domain[0] == '\0' && node->origin.opset < 6) {
+        node_remove_attribute(node, "consumed_inputs"); /* only ever a hint about memory */
+    }
+    Rewrite rewrite = {graph, node, node->origin.opset, lowering->cann_strict,
+                       .first_emitted = graph->node_count};
+    apply_rules(&rewrite);
+    TRY(rewrite.status);
+    if (rewrite.replaced) {
+        lowering->store->node_count--;
+        return ONNXRUN_OK;
+    }
+    Node **nodes =
+        region_grow(&lowering->store->region, graph->nodes, graph->node_count, sizeof(Node *));
+    if (!nodes) {
+        return error_out_of_memory(lowering->store->error);
+    }
+    nodes[graph->node_count++] = node;
+    graph->nodes = nodes;
+    propagate_types(node);
+    return ONNXRUN_OK;
+}
+
+static Status lower_graph(Lowering *lowering, Graph *graph) {
+    for (int index = 0; index < graph->node_count; index++) {
+        TRY(name_uniquely(lowering, graph->nodes[index]));
+    }
+    TRY(graph_sort(graph));
+    Node **nodes = graph->nodes;
+    int count = graph->node_count;
+    graph->nodes = NULL;
+    graph->node_count = 0;
+    for (int index = 0; index < count; index++) {
+        Status status = lower_node(lowering, graph, nodes[index]);
+        TRY(node_blame(nodes[index], status, lowering->store->error));
+    }
+    graph_count_uses(graph);
+    return ONNXRUN_OK;
+}
+
+Status lower_model(Graph *graph, bool cann_strict) {
+    Region scratch = {.allocator = graph->store->region.allocator};
+    Lowering lowering = {graph->store, cann_strict, {&scratch}};
+    Status status = collect_names(&lowering, graph);
+    if (status == ONNXRUN_OK) {
+        status = lower_graph(&lowering, graph);
+    }
+    region_release(&scratch);
+    return status;
+}

@@ -1,0 +1,10 @@
+/* Takes a graph as its file had it to the canonical form that parser.h describes. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* Gives each node a unique name, sorts the graph and its subgraphs, and applies the rules. */
+Status lower_model(Graph *graph, bool cann_strict);
+
+/* Sets the types of the node's outputs, as far as they follow from its inputs and attributes. */
+void propagate_types(const Node *node);

@@ -1,0 +1,96 @@
+/* Rules, and the builder that they use.
+ *
+ * A rule either edits its node in place, or replaces it: it emits new nodes, in their newest form,
+ * and names the results. After a failure the builder does nothing and returns NULL, so a rule reads
+ * as the formula that it stands for:
+ *
+ *     Value *sum = EMIT(rewrite, "Add", rewrite_input(rewrite, 0), rewrite_input(rewrite, 1));
+ *     rewrite_result(rewrite, 0, EMIT(rewrite, "Softmax", sum));
+ */
+#pragma once
+
+#include "graph/graph.h"
+
+typedef struct Rewrite {
+    Graph *graph;
+    Node *node;
+    int opset;
+    bool cann_strict;
+    Status status;
+    Node *current; /* what the `set` functions edit: `node`, then the last one emitted */
+    bool replaced;
+    int first_emitted; /* among the graph's nodes */
+} Rewrite;
+
+enum { NEWEST = INT32_MAX };
+
+/* Every rule that matches a node is applied, in order, until one replaces it. */
+typedef struct Rule {
+    const char *name;
+    int first_opset, last_opset;
+    void (*apply)(Rewrite *rewrite);
+    bool only_form;     /* the operator has no record of its own: it is listed as lowered */
+    const char *domain; /* NULL for ONNX's own */
+} Rule;
+
+/* Each file's rules end with {0}. */
+extern const Rule clip_rules[];
+extern const Rule composite_rules[];
+extern const Rule legacy_rules[];
+
+void rewrite_fail(Rewrite *rewrite, const char *format, ...) PRINTF_LIKE(2);
+
+/* Keeps the first failure. True if there has been none. */
+bool rewrite_check(Rewrite *rewrite, Status status);
+
+/* ---- The node as the file has it ---- */
+
+/* NULL if it is absent. */
+Value *rewrite_input(const Rewrite *rewrite, int index);
+
+/* For a rule that replaces its node, which no operator record will check. Fails unless the first
+ * `required` inputs are present, there are at most `inputs` and `outputs`, and no attribute is left
+ * that the rule has not taken. */
+bool rewrite_expect(Rewrite *rewrite, int required, int inputs, int outputs);
+
+/* These remove an attribute and return it. An absent one has a NULL pointer, or is the fallback;
+ * one of another kind fails. */
+Attribute rewrite_take(Rewrite *rewrite, const char *name, AttributeKind kind);
+int64_t rewrite_take_int(Rewrite *rewrite, const char *name, int64_t fallback);
+float rewrite_take_float(Rewrite *rewrite, const char *name, float fallback);
+const char *rewrite_take_text(Rewrite *rewrite, const char *name, const char *fallback);
+
+/* Sets an input of the node itself, with absent ones before it if need be. */
+void rewrite_set_input(Rewrite *rewrite, int index, Value *value);
+
+/* ---- New values and nodes ---- */
+
+Value *rewrite_constant(Rewrite *rewrite, DataType type, int rank, int64_t count, const void *data);
+Value *rewrite_float(Rewrite *rewrite, float number);
+Value *rewrite_int(Rewrite *rewrite, int64_t number);
+
+/* A 1-D int64 constant: INTS(rewrite, 0, -1). */
+#define INTS(rewrite, ...)                                                                         \
+    rewrite_constant(rewrite, ONNXRUN_INT64, 1, COUNT_OF(((int64_t[]){__VA_ARGS__})),              \
+                     (int64_t[]){__VA_ARGS__})
+
+/* A scalar with the type of `model`. */
+Value *rewrite_number_like(Rewrite *rewrite, double number, Value *model);
+
+/* Appends a node named N_Type, where N is the rule's node, and returns its output. A type in
+ * another domain is written as "npu.Minimum". C leaves the order of a call's arguments open, so
+ * nest at most one call that emits in another. */
+Value *rewrite_emit(Rewrite *rewrite, const char *type, int count, Value *const *inputs);
+#define EMIT(rewrite, type, ...)                                                                   \
+    rewrite_emit(rewrite, type, COUNT_OF(((Value *[]){__VA_ARGS__})), (Value *[]){__VA_ARGS__})
+
+/* Renames the last node to N_suffix. */
+void rewrite_name(Rewrite *rewrite, const char *suffix);
+
+void rewrite_set_int(Rewrite *rewrite, const char *name, int64_t number);
+void rewrite_set_float(Rewrite *rewrite, const char *name, float number);
+void rewrite_set_text(Rewrite *rewrite, const char *name, const char *text);
+
+/* Makes `value` the node's output `index`, if the node has that one, and drops the node. Later
+ * nodes of the rule must read the value that is returned. */
+Value *rewrite_result(Rewrite *rewrite, int index, Value *value);

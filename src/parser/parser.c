@@ -1,0 +1,91 @@
+/* The parser's stages: decode the bytes, read the graph, lower it. */
+#include "parser/parser.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "parser/lower/lower.h"
+#include "parser/reader.h"
+
+/* Names the commonest results of a failed download, none of which decodes as a model. */
+static const char *describe_impostor(const uint8_t *bytes, size_t size) {
+    static const uint8_t byte_order_mark[] = {0xEF, 0xBB, 0xBF};
+    if (size == 0) {
+        return "the file is empty";
+    }
+    if (files_is_lfs_pointer(bytes, size)) {
+        return "this is a Git LFS pointer, not the model: run 'git lfs pull', or download the file";
+    }
+    size_t start = size >= 3 && memcmp(bytes, byte_order_mark, 3) == 0 ? 3 : 0;
+    while (start < size && isspace(bytes[start])) {
+        start++;
+    }
+    if (size - start > 1 && bytes[start] == '<' &&
+        (isalpha(bytes[start + 1]) || bytes[start + 1] == '!' || bytes[start + 1] == '?')) {
+        return "this is an HTML page, not a model: download the raw file";
+    }
+    if (size >= 4 && memcmp(bytes, "PK\3\4", 4) == 0) {
+        return "this is a zip archive, such as a PyTorch checkpoint, not an ONNX model";
+    }
+    return NULL;
+}
+
+static Status decode_model(const Files *files, const void *bytes, size_t size,
+                           const Onnx__ModelProto **proto) {
+    Error *error = files->store->error;
+    ProtobufCMessage *message = NULL;
+    Status status =
+        wire_decode(files->scratch, &onnx__model_proto__descriptor, bytes, size, &message, error);
+    *proto = (const Onnx__ModelProto *)message;
+    if (status == ONNXRUN_OK && !(*proto)->graph) {
+        status = error_set(error, ONNXRUN_INVALID_MODEL, "not an ONNX model: it has no graph");
+    }
+    const char *impostor = status == ONNXRUN_INVALID_MODEL ? describe_impostor(bytes, size) : NULL;
+    return impostor ? error_set(error, status, "%s", impostor) : status;
+}
+
+static Status read_model(Files *files, const void *bytes, size_t size,
+                         const onnxrun_model_options *options) {
+    const Onnx__ModelProto *proto = NULL;
+    TRY(decode_model(files, bytes, size, &proto));
+    Store *store = files->store;
+    Reader reader = {.store = store,
+                     .error = store->error,
+                     .scratch = files->scratch,
+                     .tensors = {store, files},
+                     .ir_version = proto->ir_version,
+                     .functions = {files->scratch},
+                     .shared_constants = {files->scratch, .by_address = true}};
+    TRY(index_opsets(&reader, proto->opset_import, proto->n_opset_import, &reader.opsets));
+    TRY(index_functions(&reader, proto));
+    TRY(graph_create(store, &files->model->graph));
+    Body body = {files->model->graph};
+    Scope scope = {&body, {files->scratch}};
+    TRY(read_graph(&reader, &scope, proto->graph));
+    return read_ports(&reader, &scope, proto->graph, options, files->model);
+}
+
+/* Reads the file at `path`, or without one, `source`. */
+static Status parse(Store *store, const char *path, const MappedFile *source,
+                    const onnxrun_model_options *options, ParsedModel *model) {
+    static const onnxrun_model_options defaults = {0};
+    options = options ? options : &defaults;
+    Region scratch = {.allocator = store->region.allocator};
+    Files files = {store, &scratch, model, options->external_data_folder, .opened = {&scratch}};
+    Status status = path ? files_open_model(&files, path, &source) : ONNXRUN_OK;
+    if (status == ONNXRUN_OK) {
+        status = read_model(&files, source->bytes, source->size, options);
+    }
+    region_release(&scratch);
+    return status == ONNXRUN_OK ? lower_model(model->graph, options->cann_strict) : status;
+}
+
+Status parse_model_file(Store *store, const char *path, const onnxrun_model_options *options,
+                        ParsedModel *model) {
+    return parse(store, path, NULL, options, model);
+}
+
+Status parse_model_bytes(Store *store, const void *bytes, size_t size,
+                         const onnxrun_model_options *options, ParsedModel *model) {
+    return parse(store, NULL, &(MappedFile){bytes, size}, options, model);
+}

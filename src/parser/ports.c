@@ -1,0 +1,124 @@
+/* The inputs and outputs as the model declares them. Nothing is ever sized from these shapes. */
+#include "parser/reader.h"
+
+#define TYPE_CASE(name) ONNX__TYPE_PROTO__VALUE_##name##_TYPE
+
+/* The tensors inside any sequences, maps and optionals. */
+typedef struct Innermost {
+    int32_t type;
+    const Onnx__TensorShapeProto *shape;
+} Innermost;
+
+static Innermost innermost(const Onnx__TypeProto *type) {
+    switch (type ? type->value_case : ONNX__TYPE_PROTO__VALUE__NOT_SET) {
+    case TYPE_CASE(TENSOR):
+        return (Innermost){type->tensor_type->elem_type, type->tensor_type->shape};
+    case TYPE_CASE(SPARSE_TENSOR):
+        return (Innermost){type->sparse_tensor_type->elem_type, type->sparse_tensor_type->shape};
+    case TYPE_CASE(SEQUENCE):
+        return innermost(type->sequence_type->elem_type);
+    case TYPE_CASE(OPTIONAL):
+        return innermost(type->optional_type->elem_type);
+    case TYPE_CASE(MAP):
+        return (Innermost){innermost(type->map_type->value_type).type};
+    default:
+        return (Innermost){ONNXRUN_UNDEFINED};
+    }
+}
+
+DataType declared_element_type(const Onnx__TypeProto *type) {
+    DataType element = (DataType)innermost(type).type;
+    return type_in(element, TYPES_ALL) ? element : ONNXRUN_UNDEFINED;
+}
+
+static Status read_shape(Store *store, const Onnx__TensorShapeProto *proto, onnxrun_port *port) {
+    if (proto->n_dim > MAX_RANK) {
+        return error_set(store->error, ONNXRUN_LIMIT_EXCEEDED, "rank %zu is past the limit of %d",
+                         proto->n_dim, MAX_RANK);
+    }
+    int64_t *shape = store_allocate(store, proto->n_dim, sizeof *shape);
+    const char **names = store_allocate(store, proto->n_dim, sizeof *names);
+    if (!shape || !names) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    for (size_t axis = 0; axis < proto->n_dim; axis++) {
+        const Onnx__TensorShapeProto__Dimension *dimension = proto->dim[axis];
+        shape[axis] = -1;
+        if (dimension->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE) {
+            shape[axis] = maximum(dimension->dim_value, -1);
+        } else if (dimension->value_case && dimension->dim_param[0] != '\0') {
+            names[axis] = region_text(&store->region, dimension->dim_param);
+            if (!names[axis]) {
+                return error_out_of_memory(store->error);
+            }
+        }
+    }
+    port->rank = (int)proto->n_dim;
+    port->shape = shape;
+    port->dimension_names = names;
+    return ONNXRUN_OK;
+}
+
+static Status read_port(Store *store, const Value *value, const Onnx__TypeProto *type,
+                        onnxrun_port *port) {
+    *port = (onnxrun_port){.name = value->name, .rank = -1, .type = declared_element_type(type)};
+    Innermost tensors = innermost(type);
+    if (tensors.type != (int32_t)port->type) {
+        return error_set(store->error, ONNXRUN_UNSUPPORTED, "unknown element type %d",
+                         tensors.type);
+    }
+    while (type && type->value_case == TYPE_CASE(OPTIONAL)) {
+        port->optional = true;
+        type = type->optional_type->elem_type;
+    }
+    if (type && type->value_case == TYPE_CASE(SEQUENCE)) {
+        port->kind = ONNXRUN_SEQUENCE;
+    } else if (type && type->value_case == TYPE_CASE(MAP)) {
+        port->kind = ONNXRUN_MAP;
+    }
+    return tensors.shape ? read_shape(store, tensors.shape, port) : ONNXRUN_OK;
+}
+
+static Status read_input_ports(Reader *reader, const Graph *graph, const Onnx__GraphProto *proto,
+                               onnxrun_port *ports) {
+    Table types = {reader->scratch};
+    for (size_t index = 0; index < proto->n_input; index++) {
+        TRY(table_put(&types, proto->input[index]->name, proto->input[index]->type, reader->error));
+    }
+    for (int index = 0; index < graph->input_count; index++) {
+        const Value *value = graph->inputs[index];
+        Status status =
+            read_port(reader->store, value, table_find(&types, value->name), &ports[index]);
+        TRY(error_prefix(reader->error, status, "input '%.200s'", value->name));
+        ports[index].has_default = value->default_value != NULL;
+    }
+    return ONNXRUN_OK;
+}
+
+Status read_ports(Reader *reader, const Scope *scope, const Onnx__GraphProto *proto,
+                  const onnxrun_model_options *options, ParsedModel *model) {
+    Graph *graph = scope->body->graph;
+    for (size_t index = 0; index < options->extra_output_count; index++) {
+        const char *name = text_or_empty(options->extra_outputs[index]);
+        Value *value = table_find(&scope->names, name);
+        if (!value) {
+            return error_set(reader->error, ONNXRUN_INVALID_ARGUMENT,
+                             "the main graph has no value '%.200s' to add to its outputs", name);
+        }
+        TRY(graph_add_output(graph, value));
+    }
+    model->inputs = store_allocate(reader->store, graph->input_count, sizeof(onnxrun_port));
+    model->outputs = store_allocate(reader->store, graph->output_count, sizeof(onnxrun_port));
+    if (!model->inputs || !model->outputs) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    for (int index = 0; index < graph->output_count; index++) {
+        const Value *value = graph->outputs[index];
+        const Onnx__TypeProto *type =
+            (size_t)index < proto->n_output ? proto->output[index]->type : NULL;
+        TRY(error_prefix(reader->error,
+                         read_port(reader->store, value, type, &model->outputs[index]),
+                         "output '%.200s'", value->name));
+    }
+    return read_input_ports(reader, graph, proto, model->inputs);
+}

@@ -1,0 +1,299 @@
+/* The scan that comes before protobuf-c, which has no recursion limit, merges a repeated message in
+ * quadratic time, cuts names at a NUL, copies every weight, and fails without a reason.
+ *
+ * Steered by protobuf-c's own descriptors, it checks the bytes and makes a compact copy, in which a
+ * Payload stands for each tensor's data. It runs twice: to measure that copy, and to write it. */
+#include "parser/wire.h"
+
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/limits.h"
+
+enum {
+    /* A message's length is known only after it is copied, so it gets the widest encoding. */
+    LENGTH_BYTES = 5,
+    FLOAT_DATA_FIELD = 4,
+    RAW_DATA_FIELD = 9,
+};
+
+typedef struct Cursor {
+    const uint8_t *next, *end;
+} Cursor;
+
+typedef struct Field {
+    const uint8_t *start; /* of its tag */
+    uint64_t number;
+    int wire_type;
+    Cursor content; /* after the tag, and after the length if it has one */
+} Field;
+
+typedef struct Scan {
+    const uint8_t *file;
+    uint8_t *copy; /* NULL while measuring */
+    int64_t size, capacity;
+    int64_t message_count, node_count;
+    Error *error;
+} Scan;
+
+static bool read_varint(Cursor *cursor, uint64_t *value) {
+    *value = 0;
+    for (int shift = 0; shift < 64 && cursor->next < cursor->end; shift += 7) {
+        uint8_t byte = *cursor->next++;
+        *value |= (uint64_t)(byte & 0x7F) << shift;
+        if (byte < 0x80) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns what is wrong, or NULL. */
+static const char *read_field(Cursor *cursor, Field *field) {
+    static const char *const cut_short = "a field runs past the end; the file may be truncated";
+    field->start = cursor->next;
+    uint64_t tag = 0;
+    if (!read_varint(cursor, &tag) || tag >> 3 == 0 || tag > UINT32_MAX) {
+        return "a field has no valid tag";
+    }
+    field->number = tag >> 3;
+    field->wire_type = (int)(tag & 7);
+    uint64_t length = field->wire_type == PROTOBUF_C_WIRE_TYPE_64BIT ? 8 : 4;
+    if (field->wire_type == PROTOBUF_C_WIRE_TYPE_VARINT) {
+        Cursor ahead = *cursor;
+        if (!read_varint(&ahead, &length)) {
+            return cut_short;
+        }
+        length = ahead.next - cursor->next;
+    } else if (field->wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED) {
+        if (!read_varint(cursor, &length)) {
+            return cut_short;
+        }
+    } else if (field->wire_type != PROTOBUF_C_WIRE_TYPE_64BIT &&
+               field->wire_type != PROTOBUF_C_WIRE_TYPE_32BIT) {
+        return "a field has an unknown encoding";
+    }
+    if (length > (uint64_t)(cursor->end - cursor->next)) {
+        return cut_short;
+    }
+    field->content = (Cursor){cursor->next, cursor->next + length};
+    cursor->next += length;
+    return NULL;
+}
+
+static bool encoding_fits(const ProtobufCFieldDescriptor *expected, int wire_type) {
+    bool prefixed = wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
+    bool packed = prefixed && expected->label == PROTOBUF_C_LABEL_REPEATED;
+    switch (expected->type) {
+    case PROTOBUF_C_TYPE_STRING:
+    case PROTOBUF_C_TYPE_BYTES:
+    case PROTOBUF_C_TYPE_MESSAGE:
+        return prefixed;
+    case PROTOBUF_C_TYPE_FLOAT:
+        return packed || wire_type == PROTOBUF_C_WIRE_TYPE_32BIT;
+    case PROTOBUF_C_TYPE_DOUBLE:
+        return packed || wire_type == PROTOBUF_C_WIRE_TYPE_64BIT;
+    default:
+        return packed || wire_type == PROTOBUF_C_WIRE_TYPE_VARINT;
+    }
+}
+
+/* Exporters put stack traces in some of these, which can be most of a file. */
+static bool is_needed(const ProtobufCFieldDescriptor *field) {
+    static const char *const unneeded[] = {"doc_string",    "metadata_props", "value_info",
+                                           "training_info", "producer_name",  "producer_version"};
+    for (size_t index = 0; index < COUNT_OF(unneeded); index++) {
+        if (field->name[0] == unneeded[index][0] && strcmp(field->name, unneeded[index]) == 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void write_bytes(Scan *scan, const void *bytes, int64_t size) {
+    if (scan->size + size <= scan->capacity) {
+        memcpy(scan->copy + scan->size, bytes, size);
+    }
+    scan->size += size;
+}
+
+static void write_payload(Scan *scan, const Field *field) {
+    Payload payload = {field->content.next, field->content.end - field->content.next,
+                       field->number == FLOAT_DATA_FIELD};
+    uint8_t head[] = {RAW_DATA_FIELD << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED, sizeof payload};
+    write_bytes(scan, head, sizeof head);
+    write_bytes(scan, &payload, sizeof payload);
+}
+
+/* The number of the field that becomes a tensor's Payload. One packed run of float_data has the
+ * same bytes as raw_data would, and older exporters store all weights that way. */
+static uint64_t payload_field(Cursor tensor) {
+    int count = 0;
+    bool packed_floats = false;
+    Field field;
+    while (count < 2 && tensor.next < tensor.end && !read_field(&tensor, &field)) {
+        if (field.number == FLOAT_DATA_FIELD || field.number == RAW_DATA_FIELD) {
+            count++;
+            packed_floats = field.number == FLOAT_DATA_FIELD &&
+                            field.wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
+        }
+    }
+    return count == 1 && packed_floats ? FLOAT_DATA_FIELD : RAW_DATA_FIELD;
+}
+
+static Status scan_message(Scan *scan, const ProtobufCMessageDescriptor *descriptor, Cursor cursor,
+                           int depth);
+
+static Status scan_nested(Scan *scan, const ProtobufCMessageDescriptor *descriptor,
+                          const Field *field, int depth) {
+    if (depth > MAX_MESSAGE_DEPTH) {
+        return error_set(scan->error, ONNXRUN_LIMIT_EXCEEDED,
+                         "messages are nested more than %d deep at byte %td", MAX_MESSAGE_DEPTH,
+                         field->start - scan->file);
+    }
+    if (descriptor == &onnx__node_proto__descriptor && ++scan->node_count > MAX_NODES) {
+        return error_set(scan->error, ONNXRUN_LIMIT_EXCEEDED, "the model has more than %d nodes",
+                         MAX_NODES);
+    }
+    Cursor tag = {field->start, field->content.next};
+    uint64_t unused = 0;
+    read_varint(&tag, &unused);
+    write_bytes(scan, field->start, tag.next - field->start);
+    scan->message_count++;
+    scan->size += LENGTH_BYTES;
+    int64_t start = scan->size;
+    TRY(scan_message(scan, descriptor, field->content, depth));
+    for (int index = 0; start <= scan->capacity && index < LENGTH_BYTES; index++) {
+        uint8_t more = index < LENGTH_BYTES - 1 ? 0x80 : 0;
+        scan->copy[start - LENGTH_BYTES + index] =
+            ((scan->size - start) >> 7 * index & 0x7F) | more;
+    }
+    return ONNXRUN_OK;
+}
+
+/* Returns what is wrong, or NULL. */
+static const char *check_field(const ProtobufCFieldDescriptor *expected, const Field *field,
+                               bool seen) {
+    if (!encoding_fits(expected, field->wire_type)) {
+        return "has the wrong encoding";
+    }
+    if (seen && expected->type == PROTOBUF_C_TYPE_MESSAGE &&
+        expected->label != PROTOBUF_C_LABEL_REPEATED) {
+        return "occurs twice";
+    }
+    if (expected->type == PROTOBUF_C_TYPE_STRING &&
+        memchr(field->content.next, 0, field->content.end - field->content.next)) {
+        return "holds a NUL character";
+    }
+    return NULL;
+}
+
+static Status scan_message(Scan *scan, const ProtobufCMessageDescriptor *descriptor, Cursor cursor,
+                           int depth) {
+    uint64_t payload = descriptor == &onnx__tensor_proto__descriptor ? payload_field(cursor) : 0;
+    uint64_t seen = 0; /* a bit for each of the descriptor's fields */
+    while (cursor.next < cursor.end) {
+        Field field;
+        const char *problem = read_field(&cursor, &field);
+        if (problem) {
+            return error_set(scan->error, ONNXRUN_INVALID_MODEL,
+                             "damaged or not ONNX: at byte %td, %s", field.start - scan->file,
+                             problem);
+        }
+        const ProtobufCFieldDescriptor *expected =
+            protobuf_c_message_descriptor_get_field(descriptor, field.number);
+        if (!expected || !is_needed(expected)) {
+            continue;
+        }
+        uint64_t bit = (uint64_t)1 << (expected - descriptor->fields);
+        problem = check_field(expected, &field, seen & bit);
+        if (problem) {
+            return error_set(scan->error, ONNXRUN_INVALID_MODEL,
+                             "damaged or not ONNX: at byte %td, %s.%s %s", field.start - scan->file,
+                             descriptor->short_name, expected->name, problem);
+        }
+        seen |= bit;
+        if (field.number == payload) {
+            write_payload(scan, &field);
+        } else if (expected->type == PROTOBUF_C_TYPE_MESSAGE) {
+            TRY(scan_nested(scan, expected->descriptor, &field, depth + 1));
+        } else {
+            write_bytes(scan, field.start, field.content.end - field.start);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+typedef struct Budget {
+    Region *region;
+    int64_t left;
+    bool out_of_memory;
+} Budget;
+
+static void *budget_allocate(void *context, size_t size) {
+    Budget *budget = context;
+    budget->left -= (int64_t)size;
+    if (budget->left < 0) {
+        return NULL;
+    }
+    void *memory = region_allocate(budget->region, size, 1);
+    budget->out_of_memory |= !memory;
+    return memory;
+}
+
+static void budget_release(void *context, void *memory) {
+    (void)context;
+    (void)memory;
+}
+
+static Status unpack(Region *region, const ProtobufCMessageDescriptor *descriptor, const Scan *scan,
+                     ProtobufCMessage **message) {
+    int64_t unpadded_size = scan->size - scan->message_count * (LENGTH_BYTES - 1);
+    Budget budget = {region, MAX_DECODED_BYTES + MAX_DECODED_RATIO * unpadded_size};
+    ProtobufCAllocator hooks = {budget_allocate, budget_release, &budget};
+    *message = protobuf_c_message_unpack(descriptor, &hooks, scan->size, scan->copy);
+    if (budget.out_of_memory) {
+        return error_out_of_memory(scan->error);
+    }
+    if (budget.left < 0) {
+        return error_set(scan->error, ONNXRUN_LIMIT_EXCEEDED,
+                         "decoding would take more than %d times the size of the file",
+                         MAX_DECODED_RATIO);
+    }
+    return *message ? ONNXRUN_OK
+                    : error_set(scan->error, ONNXRUN_INVALID_MODEL,
+                                "damaged or not ONNX: a number is malformed");
+}
+
+Status wire_decode(Region *region, const ProtobufCMessageDescriptor *descriptor, const void *bytes,
+                   size_t size, ProtobufCMessage **message, Error *error) {
+    const uint8_t *file = size ? bytes : (const uint8_t *)"";
+    Cursor all = {file, file + size};
+    Scan measured = {.file = file, .error = error};
+    TRY(scan_message(&measured, descriptor, all, 0));
+    if (measured.size > MAX_MESSAGE_BYTES) {
+        return error_set(error, ONNXRUN_LIMIT_EXCEEDED,
+                         "without its weights, the file is past protobuf's limit of 2 GiB");
+    }
+    Scan scan = {file, allocator_allocate(region->allocator, measured.size),
+                 .capacity = measured.size, .error = error};
+    if (!scan.copy) {
+        return error_out_of_memory(error);
+    }
+    Status status = scan_message(&scan, descriptor, all, 0);
+    if (status == ONNXRUN_OK) {
+        status = scan.size == measured.size
+                     ? unpack(region, descriptor, &scan, message)
+                     : error_set(error, ONNXRUN_SYSTEM_ERROR, "the file changed while it was read");
+    }
+    allocator_release(region->allocator, scan.copy, measured.size);
+    return status;
+}
+
+Payload wire_payload(const Onnx__TensorProto *tensor) {
+    Payload payload = {0};
+    if (tensor->has_raw_data) {
+        memcpy(&payload, tensor->raw_data.data, sizeof payload);
+    }
+    return payload;
+}
