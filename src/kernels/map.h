@@ -1,20 +1,84 @@
 /* The element-wise functions that expressions are made of. */
 #pragma once
 
+#include "base/types.h"
+#include "kernels/plane.h"
+
+/* All operands of a function, called a, b, c and d here, have the type of its result. Truth is 1,
+ * and falsehood 0. Integers wrap. */
 typedef enum MapFunction {
     MAP_INPUT,
     MAP_CONSTANT,
     MAP_CAST,
+
+    /* For every compute type. */
     MAP_ADD,
     MAP_SUBTRACT,
     MAP_MULTIPLY,
-    MAP_DIVIDE,
-    MAP_MULTIPLY_ADD, /* a * b + c */
+    MAP_DIVIDE,       /* integers truncate, and give 0 for a divisor of 0 */
+    MAP_REMAINDER,    /* with the sign of a */
+    MAP_MULTIPLY_ADD, /* a * b + c, rounded once in float32 where the processor can */
+    MAP_POWER,
+    MAP_NEGATE,
+    MAP_ABSOLUTE,
+    MAP_SIGN,
     MAP_MINIMUM,
     MAP_MAXIMUM,
-    MAP_CLIP, /* minimum(maximum(x, low), high) */
+    MAP_CLIP, /* minimum(maximum(a, b), c) */
     MAP_RELU,
-    MAP_SIGMOID,
+    MAP_LEAKY_RELU, /* a < 0 ? a * b : a */
+    MAP_EQUAL,
+    MAP_LESS,
+    MAP_LESS_OR_EQUAL,
+    MAP_SELECT, /* a != 0 ? b : c */
+
+    /* For integers. */
+    MAP_MODULO, /* with the sign of b */
+    MAP_AND,
+    MAP_OR,
+    MAP_XOR,
+    MAP_SHIFT_LEFT, /* both shift in zeros, and give 0 from the width on */
+    MAP_SHIFT_RIGHT,
+
+    /* For floats. */
+    MAP_MULTIPLY_THEN_ADD, /* a * b + c, rounded twice */
+    MAP_PASS_BETWEEN,      /* 0 if a <= c or a >= d, else b */
+    MAP_FLOOR,
+    MAP_CEILING,
+    MAP_ROUND, /* ties to even */
+    MAP_SQRT,
+    MAP_EXP,
+    MAP_EXP_MINUS_ONE,
+    MAP_LOG,
+    MAP_ERF,
+    MAP_SIN,
+    MAP_COS,
+    MAP_TAN,
+    MAP_ASIN,
+    MAP_ACOS,
+    MAP_ATAN,
+    MAP_SINH,
+    MAP_COSH,
     MAP_TANH,
+    MAP_ASINH,
+    MAP_ACOSH,
+    MAP_ATANH,
+    MAP_SIGMOID,
+    MAP_SOFTPLUS,
+    MAP_SILU,         /* a * sigmoid(a), with the bits of those two steps */
+    MAP_HARD_SIGMOID, /* clip(a * b + c, 0, 1) */
+    MAP_HARD_SWISH,   /* a * hard_sigmoid(a, b, c), with the bits of those two steps */
+    MAP_GELU,
+    MAP_GELU_TANH,
     MAP_FUNCTION_COUNT,
 } MapFunction;
+
+/* planes[0] is the result, with adjacent columns. The operands follow, with a column stride of 0 or
+ * 1. The result may be the very same plane as an operand. */
+typedef void MapKernel(const MapPlane *planes, int64_t rows, int64_t columns);
+
+/* Indexed by type, then by function; either may be NULL. Besides the compute types, a few storage
+ * types have kernels that give what casting up, computing and casting back would. */
+typedef struct MapKernels {
+    MapKernel *const *functions[TYPE_COUNT];
+} MapKernels;

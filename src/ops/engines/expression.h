@@ -11,7 +11,8 @@ enum { MAX_TERMS = 48, MAX_TERM_OPERANDS = 4, MAX_EXPRESSION_INPUTS = 12 };
 typedef struct Term {
     MapFunction function;
     DataType type;
-    uint8_t input; /* for MAP_INPUT: which */
+    uint8_t input;   /* for MAP_INPUT: which */
+    uint8_t options; /* for MAP_CAST: the flags of kernels/convert.h */
     uint8_t operand_count;
     uint8_t operands[MAX_TERM_OPERANDS]; /* earlier terms */
     double constant;                     /* for MAP_CONSTANT */
@@ -40,6 +41,11 @@ static inline int expression_unary(Expression *expression, MapFunction function,
 
 static inline int expression_binary(Expression *expression, MapFunction function, int a, int b) {
     return expression_apply(expression, function, 2, (int[]){a, b});
+}
+
+static inline int expression_ternary(Expression *expression, MapFunction function, int a, int b,
+                                     int c) {
+    return expression_apply(expression, function, 3, (int[]){a, b, c});
 }
 
 /* Appends all of `source`, reading the existing term input_terms[k] for its input k. Returns the

@@ -1,0 +1,85 @@
+/* Moves bytes into and out of 32-bit lanes, which compilers do badly from plain C:
+ *
+ *   bytes_load_first(from, count)          zero-extends `count` bytes; the other lanes are zero
+ *   bytes_store_first(to, lanes, count)    stores the low byte of the first `count` lanes
+ */
+#pragma once
+
+#include "kernels/vector.h"
+
+#if defined(KERNELS_AVX512)
+
+KERNEL_INLINE IntVector bytes_load_first(const void *from, int count) {
+    return (IntVector)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(count), from));
+}
+
+KERNEL_INLINE void bytes_store_first(void *to, IntVector lanes, int count) {
+    _mm_mask_storeu_epi8(to, first_lanes(count), _mm512_cvtepi32_epi8((__m512i)lanes));
+}
+
+#else
+
+/* Both have the first lane in the low byte. */
+#if defined(KERNELS_AVX2)
+KERNEL_INLINE IntVector bytes_widen(uint64_t bytes) {
+    return (IntVector)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes));
+}
+
+KERNEL_INLINE uint64_t bytes_narrow(IntVector lanes) {
+    __m128i halves = (__m128i)halves_narrow((BitsVector)lanes & 0xff);
+    return _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves));
+}
+#else
+KERNEL_INLINE IntVector bytes_widen(uint64_t bytes) {
+    return (IntVector)((BitsVector){bytes, bytes >> 8, bytes >> 16, bytes >> 24} & 0xff);
+}
+
+KERNEL_INLINE uint64_t bytes_narrow(IntVector lanes) {
+    BitsVector bytes = (BitsVector)lanes & 0xff;
+    return bytes[0] | bytes[1] << 8 | bytes[2] << 16 | bytes[3] << 24;
+}
+#endif
+
+KERNEL_INLINE IntVector bytes_load_first(const void *from, int count) {
+    uint64_t bytes = 0;
+    if (count == LANES) {
+        memcpy(&bytes, from, LANES);
+        return bytes_widen(bytes);
+    }
+    for (int lane = 0; lane < count; lane++) {
+        bytes |= (uint64_t)((const uint8_t *)from)[lane] << 8 * lane;
+    }
+    return bytes_widen(bytes);
+}
+
+KERNEL_INLINE void bytes_store_first(void *to, IntVector lanes, int count) {
+    uint64_t bytes = bytes_narrow(lanes);
+    if (count == LANES) {
+        memcpy(to, &bytes, LANES);
+        return;
+    }
+    for (int lane = 0; lane < count; lane++) {
+        ((uint8_t *)to)[lane] = bytes >> 8 * lane;
+    }
+}
+
+#endif
+
+/* The same for elements of a constant `size`: 1, 2 or 4 bytes. */
+KERNEL_INLINE IntVector elements_load_first(int size, const void *from, int count) {
+    if (size == 1) {
+        return bytes_load_first(from, count);
+    }
+    return size == 2 ? (IntVector)halves_widen(halves_load_first(from, count))
+                     : (IntVector)vector_load_first(from, count);
+}
+
+KERNEL_INLINE void elements_store_first(int size, void *to, IntVector lanes, int count) {
+    if (size == 1) {
+        bytes_store_first(to, lanes, count);
+    } else if (size == 2) {
+        halves_store_first(to, halves_narrow((BitsVector)lanes & 0xffff), count);
+    } else {
+        vector_store_first(to, (Vector)lanes, count);
+    }
+}

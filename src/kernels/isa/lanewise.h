@@ -1,0 +1,79 @@
+/* Further primitives, which some processors have an instruction for:
+ *
+ *   vector_at_least(x, bound), vector_at_most(x, bound)   keep a NaN in x; the bound is no NaN
+ *   vector_round(x)                                       to the nearest integer, ties to even
+ *   vector_scale(x, n)                                    x * 2^n for an integer |n| <= 252
+ *   vector_permute(x, lanes)                              x[lanes[i] % LANES] in lane i
+ */
+#pragma once
+
+#include "kernels/vector.h"
+
+#if defined(KERNELS_AVX512)
+
+KERNEL_INLINE Vector vector_at_least(Vector x, float bound) {
+    return _mm512_max_ps(vector_splat(bound), x);
+}
+
+KERNEL_INLINE Vector vector_at_most(Vector x, float bound) {
+    return _mm512_min_ps(vector_splat(bound), x);
+}
+
+KERNEL_INLINE Vector vector_round(Vector x) { return _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC); }
+
+KERNEL_INLINE Vector vector_scale(Vector x, Vector n) { return _mm512_scalef_ps(x, n); }
+
+KERNEL_INLINE Vector vector_permute(Vector x, IntVector lanes) {
+    return _mm512_permutexvar_ps((__m512i)lanes, x);
+}
+
+#else
+
+#if defined(KERNELS_AVX2)
+KERNEL_INLINE Vector vector_at_least(Vector x, float bound) {
+    return _mm256_max_ps(vector_splat(bound), x);
+}
+
+KERNEL_INLINE Vector vector_at_most(Vector x, float bound) {
+    return _mm256_min_ps(vector_splat(bound), x);
+}
+
+KERNEL_INLINE Vector vector_round(Vector x) { return _mm256_round_ps(x, _MM_FROUND_NO_EXC); }
+
+KERNEL_INLINE Vector vector_permute(Vector x, IntVector lanes) {
+    return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
+}
+#else
+KERNEL_INLINE Vector vector_at_least(Vector x, float bound) {
+    return vector_max(vector_splat(bound), x);
+}
+
+KERNEL_INLINE Vector vector_at_most(Vector x, float bound) {
+    return vector_min(vector_splat(bound), x);
+}
+
+KERNEL_INLINE Vector vector_round(Vector x) {
+#if defined(KERNELS_NEON)
+    return vrndnq_f32(x);
+#else
+    /* From 2^23 up, floats are integers: the addition does the rounding. */
+    Vector magnitude = (Vector)((IntVector)x & INT32_MAX);
+    IntVector rounded = (IntVector)(magnitude + 0x1p23F - 0x1p23F) | ((IntVector)x & INT32_MIN);
+    return vector_select(magnitude < 0x1p23F, (Vector)rounded, x);
+#endif
+}
+
+KERNEL_INLINE Vector vector_permute(Vector x, IntVector lanes) {
+    return (Vector){x[lanes[0] & 3], x[lanes[1] & 3], x[lanes[2] & 3], x[lanes[3] & 3]};
+}
+#endif
+
+/* In two halves, since 2^n itself may be out of range. Adding 1.5 * 2^23 leaves an integer in the
+ * low bits of a float; each half also gets its exponent's bias there. */
+KERNEL_INLINE Vector vector_scale(Vector x, Vector n) {
+    BitsVector whole = (BitsVector)(n + (0x1.8p23F + 2 * 127));
+    BitsVector half = whole >> 1;
+    return x * (Vector)(half << 23) * (Vector)((whole - half) << 23);
+}
+
+#endif

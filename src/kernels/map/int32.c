@@ -1,0 +1,9 @@
+/* The element-wise kernels of int32, in which narrower integers are computed too. */
+#include <stdint.h>
+
+typedef int32_t Lane;
+typedef uint32_t WrappingLane;
+
+#include "kernels/map/integers.h"
+
+MapKernel *const KERNEL_NAME(map_int32)[MAP_FUNCTION_COUNT] = {INTEGER_KERNELS};

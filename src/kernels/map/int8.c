@@ -1,0 +1,9 @@
+/* The cheapest functions of int8, in four times as many lanes as int32 has. */
+#include <stdint.h>
+
+typedef int8_t Lane;
+typedef uint8_t WrappingLane;
+
+#include "kernels/map/integers.h"
+
+MapKernel *const KERNEL_NAME(map_int8)[MAP_FUNCTION_COUNT] = {BASIC_KERNELS, BITWISE_KERNELS};

@@ -1,0 +1,64 @@
+/* The element-wise functions of integers. Each has a defined result for all operands. */
+#pragma once
+
+#include "kernels/map/numbers.h"
+
+enum { LANE_BITS = 8 * sizeof(Lane), LANES_ARE_SIGNED = (Lane)-1 < 1 };
+
+static inline bool is_negative(Lane a) {
+    return LANES_ARE_SIGNED && (WrappingLane)a >> (LANE_BITS - 1);
+}
+
+/* The processor traps on a divisor of 0, and on the most negative number divided by -1. */
+static inline bool is_minus_one(Lane a) { return LANES_ARE_SIGNED && a == (Lane)-1; }
+
+static inline Lane quotient(Lane a, Lane b) {
+    if (is_minus_one(b)) {
+        return (Lane)(0 - (WrappingLane)a);
+    }
+    return b == 0 ? 0 : a / b;
+}
+
+static inline Lane rest(Lane a, Lane b) { return b == 0 || is_minus_one(b) ? 0 : a % b; }
+
+static inline Lane floored_rest(Lane a, Lane b) {
+    Lane result = rest(a, b);
+    return result != 0 && is_negative(result) != is_negative(b) ? result + b : result;
+}
+
+static inline Lane raised(Lane base, Lane exponent) {
+    if (is_negative(exponent) && base != 1 && !is_minus_one(base)) {
+        return 0;
+    }
+    WrappingLane result = 1;
+    WrappingLane square = base;
+    for (WrappingLane bits = exponent; bits; bits >>= 1, square *= square) {
+        result *= bits & 1 ? square : 1;
+    }
+    return (Lane)result;
+}
+
+KERNEL_INLINE Lanes shifted(Lanes a, Lanes b, bool left) {
+    WrappingLanes distance = (WrappingLanes)b & (LANE_BITS - 1);
+    WrappingLanes result = left ? (WrappingLanes)a << distance : (WrappingLanes)a >> distance;
+    return choose((Lanes)distance == b, (Lanes)result, ZEROS);
+}
+
+SCALAR_KERNEL(divide, 2, quotient(a, b))
+SCALAR_KERNEL(remainder, 2, rest(a, b))
+SCALAR_KERNEL(modulo, 2, floored_rest(a, b))
+SCALAR_KERNEL(power, 2, raised(a, b))
+KERNEL(absolute, 1, choose(a < ZEROS, (Lanes)(-(WrappingLanes)a), a))
+KERNEL(bitwise_and, 2, (a & b))
+KERNEL(bitwise_or, 2, (a | b))
+KERNEL(bitwise_xor, 2, (a ^ b))
+KERNEL(shift_left, 2, shifted(a, b, true))
+KERNEL(shift_right, 2, shifted(a, b, false))
+
+#define BITWISE_KERNELS                                                                            \
+    [MAP_AND] = bitwise_and_kernel, [MAP_OR] = bitwise_or_kernel, [MAP_XOR] = bitwise_xor_kernel
+
+#define INTEGER_KERNELS                                                                            \
+    NUMBER_KERNELS,                                                                                \
+        BITWISE_KERNELS, [MAP_MODULO] = modulo_kernel, [MAP_SHIFT_LEFT] = shift_left_kernel,       \
+                         [MAP_SHIFT_RIGHT] = shift_right_kernel

@@ -1,0 +1,68 @@
+/* The element-wise functions that integers and floats have in common. */
+#pragma once
+
+#include "kernels/map/loop.h"
+
+#define ZEROS ((Lanes){0})
+
+KERNEL_INLINE Lanes choose(Mask mask, Lanes yes, Lanes no) {
+    return (Lanes)((mask & (Mask)yes) | (~mask & (Mask)no));
+}
+
+KERNEL_INLINE Lanes truth(Mask mask) { return (Lanes)(mask & (Mask)(ZEROS + 1)); }
+
+KERNEL_INLINE Mask is_nan(Lanes a) {
+    Lanes same = a;
+    return a != same;
+}
+
+KERNEL_INLINE Lanes larger(Lanes a, Lanes b) {
+    return LANES_ARE_FLOAT32 ? (Lanes)vector_max((Vector)a, (Vector)b)
+                             : choose((a > b) | is_nan(a), a, b);
+}
+
+KERNEL_INLINE Lanes smaller(Lanes a, Lanes b) {
+    return LANES_ARE_FLOAT32 ? (Lanes)vector_min((Vector)a, (Vector)b)
+                             : choose((a < b) | is_nan(a), a, b);
+}
+
+KERNEL_INLINE Lanes sum(Lanes a, Lanes b) { return (Lanes)((WrappingLanes)a + (WrappingLanes)b); }
+
+KERNEL_INLINE Lanes product(Lanes a, Lanes b) {
+    return (Lanes)((WrappingLanes)a * (WrappingLanes)b);
+}
+
+KERNEL_INLINE Lanes product_and_sum(Lanes a, Lanes b, Lanes c) {
+    return LANES_ARE_FLOAT32 ? (Lanes)vector_multiply_add((Vector)a, (Vector)b, (Vector)c)
+                             : sum(product(a, b), c);
+}
+
+SHORT_KERNEL(add, 2, sum(a, b))
+SHORT_KERNEL(subtract, 2, (WrappingLanes)a - (WrappingLanes)b)
+SHORT_KERNEL(multiply, 2, product(a, b))
+SHORT_KERNEL(multiply_add, 3, product_and_sum(a, b, c))
+SHORT_KERNEL(minimum, 2, smaller(a, b))
+SHORT_KERNEL(maximum, 2, larger(a, b))
+SHORT_KERNEL(clip, 3, smaller(larger(a, b), c))
+SHORT_KERNEL(relu, 1, choose(a <= ZEROS, ZEROS, a))
+SHORT_KERNEL(leaky_relu, 2, choose(a < ZEROS, product(a, b), a))
+KERNEL(negate, 1, -(WrappingLanes)a)
+KERNEL(sign, 1, choose(is_nan(a), a, truth(a > ZEROS) - truth(a < ZEROS)))
+KERNEL(equal, 2, truth(a == b))
+KERNEL(less, 2, truth(a < b))
+KERNEL(less_or_equal, 2, truth(a <= b))
+KERNEL(select, 3, choose(a != ZEROS, b, c))
+
+/* The ones that are worth having for a storage type. */
+#define BASIC_KERNELS                                                                              \
+    [MAP_ADD] = add_kernel, [MAP_SUBTRACT] = subtract_kernel, [MAP_MULTIPLY] = multiply_kernel,    \
+    [MAP_MINIMUM] = minimum_kernel, [MAP_MAXIMUM] = maximum_kernel, [MAP_CLIP] = clip_kernel,      \
+    [MAP_RELU] = relu_kernel
+
+#define NUMBER_KERNELS                                                                             \
+    BASIC_KERNELS, [MAP_DIVIDE] = divide_kernel, [MAP_REMAINDER] = remainder_kernel,               \
+                   [MAP_MULTIPLY_ADD] = multiply_add_kernel, [MAP_POWER] = power_kernel,           \
+                   [MAP_NEGATE] = negate_kernel, [MAP_ABSOLUTE] = absolute_kernel,                 \
+                   [MAP_SIGN] = sign_kernel, [MAP_LEAKY_RELU] = leaky_relu_kernel,                 \
+                   [MAP_EQUAL] = equal_kernel, [MAP_LESS] = less_kernel,                           \
+                   [MAP_LESS_OR_EQUAL] = less_or_equal_kernel, [MAP_SELECT] = select_kernel

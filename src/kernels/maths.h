@@ -1,0 +1,273 @@
+/* Elementary functions of float32 vectors. Each is within 4 units in the last place unless it says
+ * otherwise, and treats NaN, infinities and zeros as libm does. The polynomials are minimax fits
+ * over the ranges stated. */
+#pragma once
+
+#include <math.h>
+
+#include "kernels/isa/lanewise.h"
+
+KERNEL_INLINE Vector vector_abs(Vector x) { return (Vector)((IntVector)x & INT32_MAX); }
+
+/* `x`, negated in the lanes where `model` has its sign set. */
+KERNEL_INLINE Vector vector_flip_sign(Vector x, Vector model) {
+    return (Vector)((IntVector)x ^ ((IntVector)model & INT32_MIN));
+}
+
+KERNEL_INLINE Vector vector_horner(Vector x, const float *coefficients, int count) {
+    Vector sum = vector_splat(coefficients[count - 1]);
+    UNROLLED
+    for (int index = count - 2; index >= 0; index--) {
+        sum = vector_multiply_add(sum, x, vector_splat(coefficients[index]));
+    }
+    return sum;
+}
+
+/* The coefficients start with the constant term. */
+#define POLYNOMIAL(x, ...)                                                                         \
+    vector_horner(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
+
+/* ln 2 in two parts; a small integer times the first is exact. */
+#define LN2_HIGH 0.693359375F
+#define LN2_LOW (-2.12194440e-4F)
+
+/* ---- Exponentials ---------------------------------------------------------------------------- */
+
+/* Splits x, within [-170, 170], into n ln 2 + r with |r| <= ln 2 / 2. */
+KERNEL_INLINE Vector exp_reduce(Vector x, Vector *n) {
+    *n = vector_round(x * (float)M_LOG2E);
+    Vector r = vector_multiply_add(*n, vector_splat(-LN2_HIGH), x);
+    return vector_multiply_add(*n, vector_splat(-LN2_LOW), r);
+}
+
+/* (e^r - 1 - r) / r^2 on that range. */
+KERNEL_INLINE Vector exp_series(Vector r) {
+    return POLYNOMIAL(r, 0.49999997F, 0.166665465F, 0.0416674353F, 0.00836625881F, 0.00138706458F);
+}
+
+KERNEL_INLINE Vector vector_exp(Vector x) {
+    Vector n;
+    Vector r = exp_reduce(vector_at_most(vector_at_least(x, -110), 89), &n);
+    Vector one = vector_splat(1);
+    Vector series = vector_multiply_add(vector_multiply_add(exp_series(r), r, one), r, one);
+    return vector_scale(series, n);
+}
+
+/* For x within [-250, 250]. */
+KERNEL_INLINE Vector vector_exp2(Vector x) {
+    Vector n = vector_round(x);
+    return vector_scale(POLYNOMIAL(x - n, 1, 0.693147004F, 0.240222454F, 0.0555070788F,
+                                   0.00967136119F, 0.00132708973F),
+                        n);
+}
+
+/* e^x - 1 for x within [-88, 88]. */
+KERNEL_INLINE Vector expm1_in_range(Vector x) {
+    Vector n;
+    Vector r = exp_reduce(x, &n);
+    Vector power = vector_scale(vector_splat(1), n);
+    return vector_multiply_add(vector_multiply_add(exp_series(r), r * r, r), power, power - 1);
+}
+
+KERNEL_INLINE Vector vector_expm1(Vector x) {
+    Vector near = expm1_in_range(vector_at_most(vector_at_least(x, -20), 20));
+    return vector_select(x > 20, vector_exp(x), vector_select(x == 0, x, near));
+}
+
+KERNEL_INLINE Vector vector_sigmoid(Vector x) {
+    /* From 20 on the result is 1; stopping there avoids subnormals, which some processors trap. */
+    return 1 / (1 + vector_exp(-vector_at_most(x, 20)));
+}
+
+KERNEL_INLINE Vector vector_tanh(Vector x) {
+    Vector magnitude = vector_at_most(vector_abs(x), 10);
+    Vector grown = expm1_in_range(magnitude + magnitude);
+    return vector_flip_sign(grown / (grown + 2), x);
+}
+
+/* e^x / 2, which is finite a little longer than e^x. */
+KERNEL_INLINE Vector half_exp(Vector x) {
+    Vector n;
+    Vector r = exp_reduce(vector_at_most(x, 90), &n);
+    return vector_scale(vector_multiply_add(exp_series(r), r * r, r) + 1, n - 1);
+}
+
+KERNEL_INLINE Vector vector_sinh(Vector x) {
+    Vector magnitude = vector_abs(x);
+    Vector grown = expm1_in_range(vector_at_most(magnitude, 20));
+    Vector near = 0.5F * (grown + grown / (grown + 1));
+    return vector_flip_sign(vector_select(magnitude > 20, half_exp(magnitude), near), x);
+}
+
+KERNEL_INLINE Vector vector_cosh(Vector x) {
+    Vector half = half_exp(vector_abs(x));
+    return half + 0.25F / half;
+}
+
+/* ---- Logarithms ------------------------------------------------------------------------------ */
+
+KERNEL_INLINE Vector vector_log(Vector x) {
+    const uint32_t root_half = 0x3f3504f3;
+    IntVector subnormal = x < 0x1p-126F;
+    BitsVector bits = (BitsVector)vector_select(subnormal, x * 0x1p23F, x) - root_half;
+    /* x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). */
+    Vector n = __builtin_convertvector(((IntVector)bits >> 23) - (subnormal & 23), Vector);
+    Vector f = (Vector)((bits & 0x7fffff) + root_half) - 1;
+    Vector series =
+        POLYNOMIAL(f, -0.499999881F, 0.333333254F, -0.250016004F, 0.200020015F, -0.166087642F,
+                   0.141811773F, -0.132446274F, 0.129087865F, -0.0762339756F);
+    Vector small = f + vector_multiply_add(series, f * f, n * LN2_LOW);
+    Vector result = vector_multiply_add(n, vector_splat(LN2_HIGH), small);
+    result = vector_select(x < INFINITY, result, x);
+    return vector_select(x <= 0, vector_select(x == 0, vector_splat(-INFINITY), vector_splat(NAN)),
+                         result);
+}
+
+KERNEL_INLINE Vector vector_log1p(Vector x) {
+    Vector sum = 1 + x;
+    /* What the sum lost, to first order. It is NaN where the logarithm is infinite. */
+    Vector lost = (x - (sum - 1)) / sum;
+    return vector_log(sum) + vector_select(vector_abs(lost) < 1, lost, vector_splat(0));
+}
+
+KERNEL_INLINE Vector vector_softplus(Vector x) {
+    return vector_at_least(x, 0) + vector_log1p(vector_exp(-vector_abs(x)));
+}
+
+/* Past 2^20 both inverse functions are ln 2x, and the squares below might overflow. */
+KERNEL_INLINE Vector inverse_hyperbolic(Vector x, Vector excess) {
+    IntVector large = x > 0x1p20F;
+    return vector_log1p(vector_select(large, x - 1, excess)) +
+           vector_select(large, vector_splat((float)M_LN2), vector_splat(0));
+}
+
+KERNEL_INLINE Vector vector_asinh(Vector x) {
+    Vector excess = vector_abs(x) + x * x / (1 + vector_sqrt(1 + x * x));
+    return vector_flip_sign(inverse_hyperbolic(vector_abs(x), excess), x);
+}
+
+KERNEL_INLINE Vector vector_acosh(Vector x) {
+    Vector excess = (x - 1) + vector_sqrt((x - 1) * (x + 1));
+    return vector_select(x < 1, vector_splat(NAN), inverse_hyperbolic(x, excess));
+}
+
+KERNEL_INLINE Vector vector_atanh(Vector x) {
+    Vector magnitude = vector_abs(x);
+    return vector_flip_sign(0.5F * vector_log1p((magnitude + magnitude) / (1 - magnitude)), x);
+}
+
+/* ---- The normal distribution ----------------------------------------------------------------- */
+
+KERNEL_INLINE Vector vector_erf(Vector x) {
+    Vector t = vector_at_most(vector_abs(x), 4);
+    /* erf(t) / t - 1 on [0, 1], and log2 erfc(t) on [1, 4]. */
+    Vector near = POLYNOMIAL(t * t, 0.128379166F, -0.376126289F, 0.112836182F, -0.026855126F,
+                             0.00519073382F, -0.000803076138F, 7.92036808e-05F);
+    Vector far = POLYNOMIAL(t - 1, -2.66841674F, -3.80722141F, -1.21640074F, -0.0597085729F,
+                            0.0139767313F, -0.00241304515F, 0.000209600883F);
+    Vector result = vector_select(t > 1, 1 - vector_exp2(far), vector_multiply_add(t, near, t));
+    return vector_flip_sign(result, x);
+}
+
+/* x P(X < x) = max(x, 0) - |x| P(X > |x|), which does not cancel for negative x as 1 + erf does.
+ * The error is below 2^-22 |x|. */
+KERNEL_INLINE Vector vector_gelu(Vector x) {
+    Vector t = vector_at_most(vector_abs(x), 14);
+    /* log2 P(X > t) on [0, 14]. */
+    Vector tail =
+        POLYNOMIAL(t, -0.999999762F, -1.15111792F, -0.459101021F, -0.0528257117F, 0.00754101994F,
+                   -0.000498784881F, -3.95704374e-05F, 9.44212752e-06F, -4.2608724e-07F);
+    /* What would be subnormal is far below that error, and slow on some processors. */
+    Vector chance = vector_select(t < 12, vector_exp2(vector_at_least(tail, -120)), (Vector){0});
+    return vector_multiply_add(-t, chance, vector_at_least(x, 0));
+}
+
+/* (1 + tanh u) / 2 is sigmoid 2u. The error is below 2^-22 |x|. */
+KERNEL_INLINE Vector vector_gelu_tanh(Vector x) {
+    const double factor = -2 * M_LOG2E * M_2_SQRTPI * M_SQRT1_2;
+    Vector exponent = x * POLYNOMIAL(x * x, (float)factor, (float)(factor * 0.044715));
+    return x / (1 + vector_exp2(vector_at_most(vector_at_least(exponent, -30), 130)));
+}
+
+/* ---- Trigonometry ---------------------------------------------------------------------------- */
+
+typedef double WideVector __attribute__((vector_size(2 * VECTOR_BYTES)));
+
+/* x = quadrant pi/2 + r, with the sine and cosine of r. */
+typedef struct Angle {
+    IntVector quadrant;
+    Vector sine, cosine;
+} Angle;
+
+/* Up to here, the quadrant times the 33 leading bits of pi/2 is exact in float64. */
+#define LARGEST_REDUCED_ANGLE 0x1p20F
+
+KERNEL_INLINE Angle angle_reduce(Vector x) {
+    x = vector_select(vector_abs(x) <= LARGEST_REDUCED_ANGLE, x, (Vector){0});
+    WideVector wide = __builtin_convertvector(x, WideVector);
+    WideVector turns = wide * M_2_PI + 0x1.8p52 - 0x1.8p52;
+    wide = wide - turns * 0x1.921fb544p0 - turns * 0x1.0b4611a626331p-34;
+    Vector r = __builtin_convertvector(wide, Vector);
+    Vector square = r * r;
+    Vector series = POLYNOMIAL(square, -0.166666552F, 0.00833218824F, -0.00019517995F);
+    return (Angle){
+        .quadrant = __builtin_convertvector(turns, IntVector),
+        .sine = vector_select(x == 0, x, vector_multiply_add(series * square, r, r)),
+        .cosine = POLYNOMIAL(square, 1, -0.5F, 0.0416666456F, -0.00138873013F, 2.4430663e-05F)};
+}
+
+KERNEL_INLINE Vector angle_sine(Angle angle, int quarter_turns) {
+    BitsVector quadrant = (BitsVector)angle.quadrant + quarter_turns;
+    Vector magnitude = vector_select((quadrant & 1) != 0, angle.cosine, angle.sine);
+    return vector_flip_sign(magnitude, (Vector)(quadrant << 30));
+}
+
+static __attribute__((noinline, cold, unused)) Vector redo_large_angles(Vector x, Vector result,
+                                                                        float (*function)(float)) {
+    for (int lane = 0; lane < LANES; lane++) {
+        result[lane] = fabsf(x[lane]) <= LARGEST_REDUCED_ANGLE ? result[lane] : function(x[lane]);
+    }
+    return result;
+}
+
+KERNEL_INLINE Vector angle_finish(Vector x, Vector result, float (*function)(float)) {
+    bool large = mask_any(~(vector_abs(x) <= LARGEST_REDUCED_ANGLE));
+    return large ? redo_large_angles(x, result, function) : result;
+}
+
+KERNEL_INLINE Vector vector_sin(Vector x) {
+    return angle_finish(x, angle_sine(angle_reduce(x), 0), sinf);
+}
+
+KERNEL_INLINE Vector vector_cos(Vector x) {
+    return angle_finish(x, angle_sine(angle_reduce(x), 1), cosf);
+}
+
+KERNEL_INLINE Vector vector_tan(Vector x) {
+    Angle angle = angle_reduce(x);
+    return angle_finish(x, angle_sine(angle, 0) / angle_sine(angle, 1), tanf);
+}
+
+/* The angle of the point (x, y), for x, y >= 0. */
+KERNEL_INLINE Vector first_quadrant_angle(Vector y, Vector x) {
+    IntVector steep = y > x;
+    Vector t = vector_select(steep, x, y) / vector_select(steep, y, x);
+    /* (atan(t) / t - 1) / t^2 on [0, 1]. */
+    Vector series = POLYNOMIAL(t * t, -0.333331674F, 0.199941471F, -0.142142847F, 0.106792226F,
+                               -0.0758115426F, 0.0435600914F, -0.0165850837F, 0.00297553698F);
+    Vector angle = vector_multiply_add(series * (t * t), t, t);
+    return vector_select(steep, (float)M_PI_2 - angle, angle);
+}
+
+KERNEL_INLINE Vector vector_atan(Vector x) {
+    return vector_flip_sign(first_quadrant_angle(vector_abs(x), vector_splat(1)), x);
+}
+
+KERNEL_INLINE Vector vector_asin(Vector x) {
+    return vector_flip_sign(first_quadrant_angle(vector_abs(x), vector_sqrt((1 - x) * (1 + x))), x);
+}
+
+KERNEL_INLINE Vector vector_acos(Vector x) {
+    Vector angle = first_quadrant_angle(vector_sqrt((1 - x) * (1 + x)), vector_abs(x));
+    return vector_select(x < 0, (float)M_PI - angle, angle);
+}

@@ -1,0 +1,120 @@
+/* Shortens expressions before they are compiled. No rewrite changes a bit of the result. */
+#include <string.h>
+
+#include "ops/engines/copy.h"
+#include "ops/engines/map/program.h"
+
+static bool same_term(const Term *a, const Term *b) {
+    uint64_t bits[2];
+    memcpy(&bits[0], &a->constant, sizeof *bits);
+    memcpy(&bits[1], &b->constant, sizeof *bits);
+    return a->function == b->function && a->type == b->type && a->input == b->input &&
+           a->options == b->options && bits[0] == bits[1] &&
+           memcmp(a->operands, b->operands, a->operand_count) == 0;
+}
+
+/* Counts the uses by terms that the result depends on. The result counts as used. */
+static void count_uses(const Expression *expression, int *uses) {
+    memset(uses, 0, expression->count * sizeof *uses);
+    uses[expression->count - 1] = 1;
+    for (int index = expression->count - 1; index >= 0; index--) {
+        const Term *term = &expression->terms[index];
+        for (int operand = 0; uses[index] > 0 && operand < term->operand_count; operand++) {
+            uses[term->operands[operand]]++;
+        }
+    }
+}
+
+/* Copies each term that is needed, once. The two may be the same expression. */
+static void compact(const Expression *source, Expression *result) {
+    int uses[MAX_TERMS];
+    uint8_t positions[MAX_TERMS];
+    count_uses(source, uses);
+    int count = 0;
+    for (int index = 0; index < source->count; index++) {
+        if (uses[index] == 0) {
+            continue;
+        }
+        Term term = source->terms[index];
+        for (int operand = 0; operand < term.operand_count; operand++) {
+            term.operands[operand] = positions[term.operands[operand]];
+        }
+        int position = 0;
+        while (position < count && !same_term(&result->terms[position], &term)) {
+            position++;
+        }
+        result->terms[position] = term;
+        positions[index] = position;
+        count += position == count;
+    }
+    result->count = count;
+}
+
+/* Joins a sum or product with the operand `side`, which nothing else uses. */
+static bool join(Term *term, const Term *terms, int side) {
+    const Term *inner = &terms[term->operands[side]];
+    uint8_t other = term->operands[1 - side];
+    bool gates = term->function == MAP_MULTIPLY && inner->operands[0] == other;
+    Term joined = *inner;
+    if (gates && inner->function == MAP_SIGMOID) {
+        joined.function = MAP_SILU;
+    } else if (gates && inner->function == MAP_HARD_SIGMOID) {
+        joined.function = MAP_HARD_SWISH;
+    } else if (term->function == MAP_ADD && inner->function == MAP_MULTIPLY) {
+        joined.function = MAP_MULTIPLY_THEN_ADD;
+        joined.operands[joined.operand_count++] = other;
+    } else {
+        return false;
+    }
+    *term = joined;
+    return true;
+}
+
+static bool survives_cast(const Kernels *kernels, const Term *constant, DataType type) {
+    uint64_t stored = 0;
+    double back = 0;
+    convert_elements(kernels, &stored, type, &constant->constant, ONNXRUN_FLOAT64, 1);
+    convert_elements(kernels, &back, ONNXRUN_FLOAT64, &stored, type, 1);
+    return back == constant->constant;
+}
+
+/* Turns casts up, one function and a cast back into that function of the storage type. */
+static void skip_casts(const Kernels *kernels, Term *cast, Term *terms, const int *uses) {
+    Term inner = terms[cast->operands[0]];
+    if (uses[cast->operands[0]] > 1 || inner.type != type_compute(cast->type) ||
+        !map_find_kernel(kernels, cast->type, inner.function)) {
+        return;
+    }
+    for (int index = 0; index < inner.operand_count; index++) {
+        const Term *operand = &terms[inner.operands[index]];
+        if (operand->function == MAP_CAST && terms[operand->operands[0]].type == cast->type) {
+            inner.operands[index] = operand->operands[0];
+        } else if (operand->function != MAP_CONSTANT || uses[inner.operands[index]] > 1 ||
+                   !survives_cast(kernels, operand, cast->type)) {
+            return;
+        }
+    }
+    for (int index = 0; index < inner.operand_count; index++) {
+        terms[inner.operands[index]].type = cast->type;
+    }
+    inner.type = cast->type;
+    *cast = inner;
+}
+
+void map_simplify(const Kernels *kernels, const Expression *source, Expression *result) {
+    compact(source, result);
+    int uses[MAX_TERMS];
+    count_uses(result, uses);
+    for (int index = 0; index < result->count; index++) {
+        Term *term = &result->terms[index];
+        if (term->function == MAP_CAST) {
+            skip_casts(kernels, term, result->terms, uses);
+        } else if (term->operand_count == 2 && type_in(term->type, TYPES_FLOAT)) {
+            bool joined = uses[term->operands[0]] == 1 && join(term, result->terms, 0);
+            if (!joined && uses[term->operands[1]] == 1) {
+                join(term, result->terms, 1);
+            }
+        }
+    }
+    compact(result, result);
+}
