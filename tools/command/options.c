@@ -1,0 +1,262 @@
+/* One table of options drives parsing, the check of what goes with which action, and --help. */
+#include "command/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats/text.h"
+
+static const char *const action_names[] = {"run", "inspect", "test", "bench", "ops"};
+
+enum {
+    RUN = 1 << ACTION_RUN,
+    INSPECT = 1 << ACTION_INSPECT,
+    TEST = 1 << ACTION_TEST,
+    BENCH = 1 << ACTION_BENCH,
+    OPS = 1 << ACTION_OPS,
+    MODELS = RUN | INSPECT | TEST | BENCH,
+};
+
+void words_add(Scope *scope, Words *words, const char *word) {
+    words->items = scope_grow(scope, words->items, words->count, sizeof *words->items);
+    words->items[words->count++] = word;
+}
+
+bool parse_dimension(const char **text, int64_t *size) {
+    REQUIRE(isdigit((unsigned char)**text));
+    char *end = NULL;
+    errno = 0;
+    *size = strtoll(*text, &end, 10);
+    *text = end;
+    return errno == 0;
+}
+
+/* Each of these stores an option's argument in its field, or says what it should have been. */
+
+static bool set_flag(Scope *scope, const char *text, void *field) {
+    (void)scope, (void)text;
+    *(bool *)field = true;
+    return true;
+}
+
+static bool set_text(Scope *scope, const char *text, void *field) {
+    *(const char **)field = text;
+    return *text || scope_fail(scope, "a value");
+}
+
+static bool add_word(Scope *scope, const char *text, void *field) {
+    words_add(scope, field, text);
+    return true;
+}
+
+static bool set_amount(Scope *scope, const char *text, void *field) {
+    return text_to_amount(text, field) || scope_fail(scope, "a number that is not negative");
+}
+
+static bool set_count(Scope *scope, const char *text, void *field) {
+    int64_t count = 0;
+    if (!parse_dimension(&text, &count) || *text || count < 1 || count > INT32_MAX) {
+        return scope_fail(scope, "a whole number from 1 up");
+    }
+    *(int *)field = (int)count;
+    return true;
+}
+
+static bool set_bytes(Scope *scope, const char *text, void *field) {
+    static const char units[] = "KMGT";
+    char *end = NULL;
+    double bytes = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        bytes = ldexp(bytes, 10 * (int)(unit - units + 1));
+        end += 1 + (end[1] == 'i');
+    }
+    if (end[*end == 'B'] || !(bytes >= 1 && bytes < 0x1p62)) {
+        return scope_fail(scope, "a size such as 512M or 2G");
+    }
+    *(size_t *)field = (size_t)bytes;
+    return true;
+}
+
+static bool set_precision(Scope *scope, const char *text, void *field) {
+    bool is_half = strcmp(text, "bf16") == 0;
+    *(onnxrun_precision *)field = is_half ? ONNXRUN_PRECISION_BFLOAT16 : ONNXRUN_PRECISION_FLOAT32;
+    return is_half || strcmp(text, "f32") == 0 || scope_fail(scope, "f32 or bf16");
+}
+
+static bool add_dimension(Scope *scope, const char *text, void *field) {
+    const char *size = strrchr(text, '=');
+    int64_t value = 0;
+    words_add(scope, field, text);
+    return (size && (size++, parse_dimension(&size, &value)) && !*size) ||
+           scope_fail(scope, "NAME=SIZE, as in batch=8");
+}
+
+static bool add_shape(Scope *scope, const char *text, void *field) {
+    const char *next = strrchr(text, '=');
+    int64_t size = 0;
+    bool is_valid = next;
+    while (is_valid && *next) {
+        is_valid = strchr("=x,", *next++) && parse_dimension(&next, &size);
+    }
+    words_add(scope, field, text);
+    return is_valid || scope_fail(scope, "INPUT=SIZES, as in x=1x3x224x224");
+}
+
+typedef struct Option {
+    const char *name, *argument;
+    int actions;
+    bool (*store)(Scope *scope, const char *text, void *field);
+    size_t offset;
+    const char *help;
+} Option;
+
+#define AT(field) offsetof(Options, field)
+
+/* The first also has the short form -o, and the last -h. */
+static const Option table[] = {
+    {"output", "PATH", RUN, set_text, AT(output_path), "write FILE.npy, FILE.npz or a directory"},
+    {"fetch", "NAME", RUN, add_word, AT(fetched), "also output this intermediate value"},
+    {"fetch-all", NULL, RUN, set_flag, AT(fetch_all), "also output every intermediate value"},
+    {"expect", "FILE", RUN, add_word, AT(expected),
+     "compare with FILE, NAME=FILE or an .npz of any values"},
+    {"rtol", "X", RUN | TEST, set_amount, AT(tolerance.relative), "relative tolerance (1e-3)"},
+    {"atol", "X", RUN | TEST, set_amount, AT(tolerance.absolute), "absolute tolerance (1e-7)"},
+    {"filter", "TEXT", TEST, add_word, AT(filters),
+     "only cases whose name contains this text or pattern"},
+    {"root", "FOLDER", TEST, set_text, AT(root), "where the paths in suites start"},
+    {"junit", "FILE", TEST, set_text, AT(junit_path), "write a JUnit XML report"},
+    {"verbose", NULL, TEST, set_flag, AT(verbose), "list passes and known failures too"},
+    {"plan", NULL, INSPECT, set_flag, AT(plan), "run once, and list the optimised steps"},
+    {"dot", NULL, INSPECT, set_flag, AT(dot), "print the graph for Graphviz"},
+    {"seconds", "S", BENCH, set_amount, AT(seconds), "how long to measure (1)"},
+    {"profile", NULL, BENCH, set_flag, AT(profile), "time each step too"},
+    {"trace", "FILE", BENCH, set_text, AT(trace_path), "write the profile as a Chrome trace"},
+    {"dim", "NAME=SIZE", INSPECT | BENCH, add_dimension, AT(dimensions),
+     "a dynamic dimension of the random inputs (1)"},
+    {"shape", "INPUT=AxB", INSPECT | BENCH, add_shape, AT(shapes), "the shape of a random input"},
+    {"json", NULL, INSPECT | BENCH | OPS, set_flag, AT(json), "print JSON"},
+    {"threads", "N", MODELS, set_count, AT(session.threads), "(all that the process may use)"},
+    {"no-optimize", NULL, MODELS, set_flag, AT(model.no_optimize), "no rewrites after lowering"},
+    {"cann-strict", NULL, MODELS, set_flag, AT(model.cann_strict),
+     "lower Clip exactly as CANN's parser plugin does"},
+    {"precision", "P", MODELS, set_precision, AT(model.precision),
+     "f32, or bf16 for matrix and convolution products (f32)"},
+    {"isa", "NAME", MODELS, set_text, AT(model.instruction_set),
+     "generic, avx2, avx512 or neon (the best available)"},
+    {"memory-limit", "SIZE", MODELS, set_bytes, AT(session.memory_limit),
+     "for the weights, and for a run, as in 2G (the machine's)"},
+    {"timeout", "S", MODELS, set_amount, AT(timeout), "fail after S seconds; in test, each case"},
+    {"separate-allocations", NULL, MODELS, set_flag, AT(session.separate_allocations),
+     "no arena, so that sanitizers see overruns"},
+    {"version", NULL, MODELS | OPS, set_flag, AT(version), "print the version"},
+    {"help", NULL, MODELS | OPS, set_flag, AT(help), "print this"},
+};
+
+enum { OPTION_COUNT = sizeof table / sizeof *table, FIRST_LONG_CODE = 256 };
+
+static void print_actions(int actions) {
+    const char *separator = "\nFor ";
+    for (int action = 0; action < ACTION_COUNT; action++) {
+        if (actions >> action & 1) {
+            printf("%s%s", separator, action_names[action]);
+            separator = ", ";
+        }
+    }
+    puts(":");
+}
+
+void options_print_help(void) {
+    puts("Usage: onnxrun MODEL [INPUT...] [-o PATH]   run a model\n"
+         "       onnxrun inspect MODEL [INPUT...]     show its inputs, outputs and lowered graph\n"
+         "       onnxrun test PATH...                 run ONNX test directories or YAML suites\n"
+         "       onnxrun bench MODEL [INPUT...]       time it, on random inputs if none is given\n"
+         "       onnxrun ops                          list the supported operators\n\n"
+         "An INPUT is a .npy or TensorProto .pb file, bound in order; NAME=FILE; or an .npz,\n"
+         "bound by name. Defaults are in parentheses.");
+    for (int index = 0; index < OPTION_COUNT; index++) {
+        const Option *option = &table[index];
+        if (index == 0 || option->actions != option[-1].actions) {
+            print_actions(option->actions);
+        }
+        int width = printf("  %s--%s %s", index == 0 ? "-o, " : "", option->name,
+                           option->argument ? option->argument : "");
+        printf("%*s%s\n", 27 - width, "", option->help);
+    }
+    puts(
+        "\nExit status: 0 success; 1 a bad model or input, or a failed comparison; 2 wrong usage.");
+}
+
+static bool read_options(Scope *scope, int count, char **arguments, Options *options, bool *given) {
+    struct option long_options[OPTION_COUNT + 1] = {{0}};
+    for (int index = 0; index < OPTION_COUNT; index++) {
+        long_options[index] = (struct option){table[index].name, table[index].argument != NULL,
+                                              NULL, FIRST_LONG_CODE + index};
+    }
+    for (int code = 0; (code = getopt_long(count, arguments, ":o:h", long_options, NULL)) != -1;) {
+        if (code == ':' || code == '?') {
+            bool is_short = optopt > 0 && optopt < FIRST_LONG_CODE;
+            const char *name =
+                is_short ? scope_format(scope, "-%c", optopt) : arguments[optind - 1];
+            return scope_fail(scope, code == ':' ? "%s needs a value" : "unknown option %s", name);
+        }
+        int short_index = code == 'o' ? 0 : OPTION_COUNT - 1;
+        int index = code >= FIRST_LONG_CODE ? code - FIRST_LONG_CODE : short_index;
+        given[index] = true;
+        if (!table[index].store(scope, optarg, (char *)options + table[index].offset)) {
+            return scope_fail(scope, "--%s needs %s, not '%s'", table[index].name,
+                              scope_format(scope, "%s", scope->error.message), optarg);
+        }
+    }
+    return true;
+}
+
+static bool read_operands(Scope *scope, int count, char **operands, Options *options) {
+    int next = 0;
+    for (int action = 0; count > 0 && action < ACTION_COUNT; action++) {
+        if (strcmp(operands[0], action_names[action]) == 0) {
+            options->action = action;
+            next = 1;
+        }
+    }
+    if (options->action == ACTION_OPS) {
+        return next == count || scope_fail(scope, "ops takes no operand such as '%s'", operands[1]);
+    }
+    if (next == count) {
+        return scope_fail(scope, "name a %s",
+                          options->action == ACTION_TEST ? "test directory or suite" : "model");
+    }
+    if (options->action != ACTION_TEST) {
+        options->model_path = operands[next++];
+    }
+    while (next < count) {
+        words_add(scope, &options->paths, operands[next++]);
+    }
+    return true;
+}
+
+bool options_parse(Scope *scope, int count, char **arguments, Options *options) {
+    *options = (Options){.model.size = sizeof options->model,
+                         .session.size = sizeof options->session,
+                         .tolerance = TOLERANCE_UNSET,
+                         .seconds = 1};
+    bool given[OPTION_COUNT] = {false};
+    REQUIRE(read_options(scope, count, arguments, options, given));
+    if (options->help || options->version) {
+        return true;
+    }
+    REQUIRE(read_operands(scope, count - optind, arguments + optind, options));
+    for (int index = 0; index < OPTION_COUNT; index++) {
+        if (given[index] && !(table[index].actions >> options->action & 1)) {
+            return scope_fail(scope, "--%s does not go with %s", table[index].name,
+                              action_names[options->action]);
+        }
+    }
+    options->model.memory_limit = options->session.memory_limit;
+    return !options->dot || !(options->json || options->plan) ||
+           scope_fail(scope, "--dot goes with neither --json nor --plan");
+}

@@ -1,0 +1,94 @@
+/* Reading from streams, and the two plain kinds: files and memory. */
+#include "formats/stream.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static int64_t read_file(Scope *scope, void *file, void *bytes, size_t size) {
+    size_t count = fread(bytes, 1, size, file);
+    if (ferror((FILE *)file)) {
+        scope_fail(scope, "%s", strerror(errno));
+        return -1;
+    }
+    return (int64_t)count;
+}
+
+static void close_file(void *file) { fclose(file); }
+
+bool stream_open(Scope *scope, const char *path, Stream *stream) {
+    FILE *file = fopen(path, "rb");
+    struct stat status;
+    if (!file || fstat(fileno((FILE *)scope_adopt(scope, file, close_file)), &status) != 0) {
+        return scope_fail(scope, "%s", strerror(errno));
+    }
+    *stream = (Stream){read_file, file,
+                       S_ISREG(status.st_mode) ? (uint64_t)status.st_size : UNKNOWN_SIZE};
+    return true;
+}
+
+static int64_t read_bytes(Scope *scope, void *source, void *bytes, size_t size) {
+    (void)scope;
+    onnxrun_string *rest = source;
+    size = size < rest->length ? size : rest->length;
+    memcpy(bytes, rest->bytes, size);
+    *rest = (onnxrun_string){rest->bytes + size, rest->length - size};
+    return (int64_t)size;
+}
+
+Stream stream_of_bytes(Scope *scope, const void *bytes, size_t size) {
+    onnxrun_string *rest = scope_allocate(scope, 1, sizeof *rest);
+    *rest = (onnxrun_string){bytes, size};
+    return (Stream){read_bytes, rest, size};
+}
+
+/* Reads until *filled reaches `size`, or the stream ends. */
+static bool fill(Scope *scope, Stream *stream, char *bytes, size_t size, size_t *filled) {
+    int64_t count = 1;
+    while (*filled < size && count > 0) {
+        count = stream->read(scope, stream->source, bytes + *filled, size - *filled);
+        REQUIRE(count >= 0);
+        *filled += count;
+        bool is_counted = stream->remaining != UNKNOWN_SIZE && stream->remaining >= (uint64_t)count;
+        stream->remaining = is_counted ? stream->remaining - count : UNKNOWN_SIZE;
+    }
+    return true;
+}
+
+static bool fail_short(Scope *scope, const char *what, size_t needed, uint64_t found) {
+    return scope_fail(scope, "the file is cut short: its %s needs %zu bytes, but has %" PRIu64,
+                      what, needed, found);
+}
+
+bool stream_read(Scope *scope, Stream *stream, void *bytes, size_t size, const char *what) {
+    size_t filled = 0;
+    REQUIRE(fill(scope, stream, bytes, size, &filled));
+    return filled == size || fail_short(scope, what, size, filled);
+}
+
+void *stream_take(Scope *scope, Stream *stream, size_t size, const char *what) {
+    if (size > stream->remaining) {
+        fail_short(scope, what, size, stream->remaining);
+        return NULL;
+    }
+    void *bytes = scope_reserve(scope, size, 1);
+    return bytes && stream_read(scope, stream, bytes, size, what) ? bytes : NULL;
+}
+
+bool stream_take_rest(Scope *scope, Stream *stream, size_t limit, onnxrun_string *contents) {
+    *contents = (onnxrun_string){"", 0};
+    /* One byte more than is expected shows the end without a second round. */
+    size_t capacity = stream->remaining == UNKNOWN_SIZE ? BUFSIZ : stream->remaining + 1;
+    while (capacity - 1 <= limit) {
+        char *bytes = scope_reserve(scope, capacity, 1);
+        REQUIRE(bytes);
+        contents->bytes = memcpy(bytes, contents->bytes, contents->length);
+        REQUIRE(fill(scope, stream, bytes, capacity, &contents->length));
+        if (contents->length < capacity) {
+            return true;
+        }
+        capacity *= 2;
+    }
+    return scope_fail(scope, "the file is past the limit of %zu bytes", limit);
+}
