@@ -1,0 +1,51 @@
+/* Folding the rows or the columns of a block into running totals. */
+#pragma once
+
+#include "base/types.h"
+
+/* Here d is an element less its total's centre. Integers take no centre, except to be matched. */
+typedef enum Fold {
+    FOLD_SUM,
+    FOLD_MAGNITUDES,   /* the sum of |d| */
+    FOLD_SQUARES,      /* the sum of d^2 */
+    FOLD_EXPONENTIALS, /* the sum of e^d */
+    FOLD_POWERS,       /* the sum of |d|^power, in float64 only */
+    FOLD_PRODUCT,
+    FOLD_MAXIMUM, /* NaN if any element is */
+    FOLD_MINIMUM,
+    FOLD_FIRST_MATCH, /* the position of an element that equals the centre, or is NaN */
+    FOLD_LAST_MATCH,
+} Fold;
+
+/* Totals of floats and of positions are doubles. Those of integers wrap around. */
+typedef union Total {
+    double real;
+    int64_t integer;
+    uint64_t natural;
+} Total;
+
+static inline DataType fold_total_type(Fold fold, DataType type) {
+    return type == ONNXRUN_FLOAT32 || fold >= FOLD_FIRST_MATCH ? ONNXRUN_FLOAT64 : type;
+}
+
+typedef struct FoldBlock {
+    Fold fold;
+    DataType type; /* of the elements and the centres: float32, float64, int64 or uint64 */
+    const void *elements;
+    int64_t rows, columns, row_stride;
+    const void *centres; /* one for each total, or NULL */
+    double power;
+    int64_t position; /* of the block's first element along the axis that is folded */
+    Total *totals;
+} FoldBlock;
+
+typedef struct ReduceKernels {
+    /* Sets `count` totals to the fold of nothing. */
+    void (*start)(Fold fold, DataType type, Total *totals, int64_t count);
+    /* Folds each row into totals[row]. */
+    void (*along)(const FoldBlock *block);
+    /* Folds each column into totals[column]. */
+    void (*across)(const FoldBlock *block);
+    /* Joins two lists of totals into the first. */
+    void (*merge)(Fold fold, DataType type, Total *totals, const Total *others, int64_t count);
+} ReduceKernels;
