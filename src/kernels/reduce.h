@@ -3,6 +3,9 @@
 
 #include "base/types.h"
 
+/* The types in which ONNX defines long sums and products. */
+enum { TYPES_ACCUMULATED = TYPES_FLOAT | TYPES_INDEX | TYPE_BIT(UINT32) | TYPE_BIT(UINT64) };
+
 /* Here d is an element less its total's centre. Integers take no centre, except to be matched. */
 typedef enum Fold {
     FOLD_SUM,

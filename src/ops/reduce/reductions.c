@@ -129,10 +129,7 @@ static Status run(Call *call) {
     return reduce_into(call, &reduction, call->inputs[0], call->outputs[0]);
 }
 
-enum {
-    TYPES_WIDE = TYPES_FLOAT | TYPES_INDEX | TYPE_BIT(UINT32) | TYPE_BIT(UINT64),
-    TYPES_ORDERED = TYPES_NUMERIC | TYPE_BIT(BOOL),
-};
+enum { TYPES_ORDERED = TYPES_NUMERIC | TYPE_BIT(BOOL) };
 
 #define FOLDING(operator_name, kind, type_set)                                                     \
     .name = (operator_name), .since = 1, .types = {type_set}, .variant = (kind),                   \
@@ -152,16 +149,16 @@ enum {
      .attributes = (attribute_list), .infer = infer_global_pool}
 
 const Operator reductions_operators[] = {
-    REDUCE("ReduceSum", SUM, TYPES_WIDE),
-    REDUCE("ReduceMean", MEAN, TYPES_WIDE),
-    REDUCE("ReduceProd", PRODUCT, TYPES_WIDE),
+    REDUCE("ReduceSum", SUM, TYPES_ACCUMULATED),
+    REDUCE("ReduceMean", MEAN, TYPES_ACCUMULATED),
+    REDUCE("ReduceProd", PRODUCT, TYPES_ACCUMULATED),
     REDUCE("ReduceMax", LARGEST, TYPES_ORDERED),
     REDUCE("ReduceMin", SMALLEST, TYPES_ORDERED),
-    REDUCE("ReduceL1", L1, TYPES_WIDE),
-    REDUCE("ReduceL2", L2, TYPES_WIDE),
-    REDUCE("ReduceSumSquare", SUM_SQUARE, TYPES_WIDE),
-    REDUCE("ReduceLogSum", LOG_SUM, TYPES_WIDE),
-    REDUCE("ReduceLogSumExp", LOG_SUM_EXP, TYPES_WIDE),
+    REDUCE("ReduceL1", L1, TYPES_ACCUMULATED),
+    REDUCE("ReduceL2", L2, TYPES_ACCUMULATED),
+    REDUCE("ReduceSumSquare", SUM_SQUARE, TYPES_ACCUMULATED),
+    REDUCE("ReduceLogSum", LOG_SUM, TYPES_ACCUMULATED),
+    REDUCE("ReduceLogSumExp", LOG_SUM_EXP, TYPES_ACCUMULATED),
     POSITION("ArgMax", ARG_MAX),
     POSITION("ArgMin", ARG_MIN),
     GLOBAL_POOL("GlobalAveragePool", MEAN, NULL),

@@ -1,0 +1,167 @@
+/* A vector holds either adjacent elements of one line, or one element each of adjacent lines. The
+ * passes are the same both ways; only the first needs the lanes to be joined in between. */
+#include "kernels/lines.h"
+
+#include <math.h>
+
+#include "base/arithmetic.h"
+#include "kernels/lanes.h"
+#include "kernels/vector_math.h"
+
+/* One line, or up to LANES of them side by side, as a series of vectors. */
+typedef struct Strip {
+    const float *from;
+    float *to;
+    bool along;
+    int64_t stride;
+    int64_t whole, vectors; /* those after the whole ones have only `rest` lanes */
+    int rest;
+} Strip;
+
+/* Runs the statement for each vector, with `index`, `at` and `lanes`. Writing it out twice makes
+ * `lanes` a constant for the whole vectors. */
+#define FOR_EACH_VECTOR(strip, ...)                                                                \
+    for (int64_t index = 0, at = 0; index < (strip).whole; index++, at += (strip).stride) {        \
+        const int lanes = LANES;                                                                   \
+        __VA_ARGS__                                                                                \
+    }                                                                                              \
+    for (int64_t index = (strip).whole; index < (strip).vectors; index++) {                        \
+        const int64_t at = index * (strip).stride;                                                 \
+        const int lanes = (strip).rest;                                                            \
+        __VA_ARGS__                                                                                \
+    }
+
+KERNEL_INLINE Strip strip_along(const float *from, float *to, int64_t length) {
+    return (Strip){from, to, true, LANES, length / LANES, divide_up(length, LANES), length % LANES};
+}
+
+KERNEL_INLINE Strip strip_at(const Lines *lines, int64_t line) {
+    const float *from = (const float *)lines->from + line * lines->line_stride;
+    float *to = (float *)lines->to + line * lines->line_stride;
+    if (lines->step == 1) {
+        return strip_along(from, to, lines->length);
+    }
+    int lanes = (int)minimum(lines->count - line, LANES);
+    int64_t whole = lanes == LANES ? lines->length : 0;
+    return (Strip){from, to, false, lines->step, whole, lines->length, lanes};
+}
+
+/* A sum that does not drift: short runs join the total by Kahan's method. */
+typedef struct Sum {
+    Vector run, total;
+} Sum;
+
+enum { RUN = 64 };
+
+KERNEL_INLINE void sum_add(Sum *sum, int64_t index, Vector term, int lanes) {
+    sum->run += vector_keep_first(term, lanes, (Vector){0});
+    if (__builtin_expect((index & (RUN - 1)) == RUN - 1, 0)) {
+        Vector total = sum->total + sum->run;
+        Vector lost = sum->run - (total - sum->total);
+        sum->run = vector_select(total < INFINITY, lost, (Vector){0});
+        sum->total = total;
+    }
+}
+
+KERNEL_INLINE Vector sum_end(Sum sum, Strip strip) {
+    return strip.along ? vector_sum_lanes(sum.total + sum.run) : sum.total + sum.run;
+}
+
+KERNEL_INLINE Vector raise_peak(Vector peak, Vector x, int lanes) {
+    return vector_max(vector_keep_first(x, lanes, peak), peak);
+}
+
+KERNEL_INLINE void softmax_strip(Strip strip, bool logarithm) {
+    Vector peak = vector_splat(-INFINITY);
+    FOR_EACH_VECTOR(strip,
+                    peak = raise_peak(peak, vector_load_first(strip.from + at, lanes), lanes);)
+    peak = strip.along ? vector_max_lanes(peak) : peak;
+    Sum sum = {0};
+    FOR_EACH_VECTOR(strip, {
+        Vector shifted = vector_load_first(strip.from + at, lanes) - peak;
+        Vector power = vector_exp(shifted);
+        sum_add(&sum, index, power, lanes);
+        vector_store_first(strip.to + at, logarithm ? shifted : power, lanes);
+    })
+    Vector total = sum_end(sum, strip);
+    Vector factor = logarithm ? vector_splat(1) : 1 / total;
+    Vector shift = logarithm ? -vector_log(total) : (Vector){0};
+    FOR_EACH_VECTOR(strip, {
+        Vector x = vector_load_first(strip.to + at, lanes);
+        vector_store_first(strip.to + at, vector_multiply_add(x, factor, shift), lanes);
+    })
+}
+
+static void softmax(const Lines *lines, bool logarithm) {
+    for (int64_t line = 0; line < lines->count; line += lines->step == 1 ? 1 : LANES) {
+        softmax_strip(strip_at(lines, line), logarithm);
+    }
+}
+
+/* Weights below e^SMALLEST_EXPONENT become zero: subnormals would slow the product that follows. */
+#define SMALLEST_EXPONENT (-80.0F)
+
+static float weigh(float *scores, int64_t length, float scale, const float *bias) {
+    Strip strip = strip_along(scores, scores, length);
+    Vector peak = vector_splat(-INFINITY);
+    FOR_EACH_VECTOR(strip, {
+        Vector z = vector_load_first(scores + at, lanes) * scale;
+        z = bias ? z + vector_load_first(bias + at, lanes) : z;
+        vector_store_first(scores + at, z, lanes);
+        peak = raise_peak(peak, z, lanes);
+    })
+    peak = vector_max_lanes(peak);
+    peak = vector_select(peak == -INFINITY, (Vector){0}, peak);
+    Sum sum = {0};
+    FOR_EACH_VECTOR(strip, {
+        Vector shifted = vector_load_first(scores + at, lanes) - peak;
+        IntVector tiny = shifted < SMALLEST_EXPONENT;
+        Vector power = vector_exp(vector_select(tiny, (Vector){0}, shifted));
+        power = vector_select(tiny, (Vector){0}, power);
+        sum_add(&sum, index, power, lanes);
+        vector_store_first(scores + at, power, lanes);
+    })
+    return sum_end(sum, strip)[0];
+}
+
+KERNEL_INLINE Vector parameter_at(Strip strip, const float *parameters, int64_t index, int lanes) {
+    return strip.along ? vector_load_first(parameters + index * LANES, lanes)
+                       : vector_splat(parameters[index]);
+}
+
+/* Two passes for the statistics. The second also measures what rounding left in the first mean. */
+KERNEL_INLINE void standardize_strip(Strip strip, float share, Standardization settings) {
+    Sum sum = {0};
+    if (settings.centred) {
+        FOR_EACH_VECTOR(strip,
+                        sum_add(&sum, index, vector_load_first(strip.from + at, lanes), lanes);)
+    }
+    Vector mean = sum_end(sum, strip) * share;
+    Sum deviations = {0};
+    Sum squares = {0};
+    FOR_EACH_VECTOR(strip, {
+        Vector deviation = vector_load_first(strip.from + at, lanes) - mean;
+        sum_add(&deviations, index, deviation, lanes);
+        sum_add(&squares, index, deviation * deviation, lanes);
+    })
+    Vector excess = settings.centred ? sum_end(deviations, strip) * share : (Vector){0};
+    Vector variance = vector_max(sum_end(squares, strip) * share - excess * excess, (Vector){0});
+    Vector factor = 1 / vector_sqrt(variance + settings.epsilon);
+    FOR_EACH_VECTOR(strip, {
+        Vector unit = (vector_load_first(strip.from + at, lanes) - mean - excess) * factor;
+        Vector scale = parameter_at(strip, settings.scale, index, lanes);
+        Vector y = settings.bias ? vector_multiply_add(unit, scale,
+                                                       parameter_at(strip, settings.bias, index, lanes))
+                                 : unit * scale;
+        vector_store_first(strip.to + at, y, lanes);
+    })
+}
+
+static void standardize(const Lines *lines, const Standardization *standardization) {
+    float share = 1 / (float)lines->length;
+    for (int64_t line = 0; line < lines->count; line += lines->step == 1 ? 1 : LANES) {
+        standardize_strip(strip_at(lines, line), share, *standardization);
+    }
+}
+
+const LineKernels KERNEL_NAME(line_kernels) = {softmax, standardize, weigh};

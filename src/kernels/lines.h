@@ -1,0 +1,29 @@
+/* Softmax and standardisation of whole float32 lines, each read while it is in cache. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Element i of line j is at j * line_stride + i * step, in both arrays, which may be the same.
+ * One of the two strides is 1. */
+typedef struct Lines {
+    const void *from;
+    void *to;
+    int64_t count, length;
+    int64_t line_stride, step;
+} Lines;
+
+typedef struct Standardization {
+    bool centred; /* false divides by the root of the mean square */
+    float epsilon;
+    const float *scale, *bias; /* one for each element of a line; the bias may be NULL */
+} Standardization;
+
+typedef struct LineKernels {
+    void (*softmax)(const Lines *lines, bool logarithm);
+    void (*standardize)(const Lines *lines, const Standardization *standardization);
+    /* Softmax without its division, in place: each of `length` adjacent scores x becomes
+     * e^(z - max z), where z = x * scale + bias. Returns their sum; or 0, leaving zeros, if every z
+     * is -infinity. `bias` may be NULL. */
+    float (*weigh)(float *scores, int64_t length, float scale, const float *bias);
+} LineKernels;
