@@ -1,0 +1,23 @@
+/* Products that packing would not repay: a matrix that is read once, and integers. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* result = vector * matrix, where the matrix has `depth` rows and `count` columns, and one of its
+ * strides is 1. The bits of a result do not depend on which others are computed with it. */
+typedef struct ThinProduct {
+    const float *vector, *matrix;
+    float *result;
+    int64_t depth, count;
+    int64_t depth_stride, count_stride, result_stride;
+    bool accumulates; /* adds to the result */
+} ThinProduct;
+
+typedef struct ThinProductKernels {
+    /* The result must be adjacent unless depth_stride is 1. */
+    void (*floats)(const ThinProduct *product);
+    /* For a dense matrix. Sums wrap around, so this serves signed integers too. */
+    void (*integers)(uint64_t *result, const uint64_t *vector, const uint64_t *matrix,
+                     int64_t depth, int64_t count);
+} ThinProductKernels;

@@ -1,0 +1,341 @@
+/* MatMul and Gemm: a batch of products on the dot engine. Gemm's C is the kernel's bias where it
+ * can be; any other alpha, beta or C takes an element-wise pass afterwards. */
+#include <math.h>
+
+#include "kernels/reduce.h"
+#include "kernels/thin_product.h"
+#include "ops/engines/copy.h"
+#include "ops/engines/dot.h"
+#include "ops/shape/reshape.h"
+
+enum { MATMUL, GEMM };
+
+/* With fewer columns than this, a packed matrix would be mostly padding. */
+enum { MIN_PACKED_COLUMNS = 3 };
+
+typedef struct Product {
+    int64_t rows, columns, depth, batches;
+    int batch_rank;
+    bool has_pass; /* for alpha, beta and C */
+    int64_t batch_strides[2][MAX_RANK];
+    DotProduct dot; /* of the first batch, without data */
+    Epilogue epilogue;
+} Product;
+
+static bool is_transposed(const Node *node, int input) {
+    return attribute_int(node, input ? "transB" : "transA", 0) != 0;
+}
+
+/* The first matrix of an operand. A vector is one row of A, or one column of B. */
+static Tensor operand_matrix(const Node *node, const Tensor *operand, int input) {
+    int last = operand->rank - 1;
+    if (last == 0) {
+        int64_t length = operand->shape[0];
+        int64_t stride = operand->strides[0];
+        return input ? matrix_of(operand->type, operand->data, length, 1, stride, 1)
+                     : matrix_of(operand->type, operand->data, 1, length, 0, stride);
+    }
+    int rows = is_transposed(node, input) ? last : last - 1;
+    int columns = is_transposed(node, input) ? last - 1 : last;
+    return matrix_of(operand->type, operand->data, operand->shape[rows], operand->shape[columns],
+                     operand->strides[rows], operand->strides[columns]);
+}
+
+static Status pack(Packing *packing) {
+    const Tensor *weights = packing_constant(packing, 1);
+    if (!weights || weights->rank < 2 || !type_in(weights->type, TYPES_FLOAT) ||
+        tensor_count_between(weights, 0, weights->rank - 2) != 1) {
+        return ONNXRUN_OK;
+    }
+    Tensor b = operand_matrix(packing->node, weights, 1);
+    if (b.shape[0] == 0 || b.shape[1] < MIN_PACKED_COLUMNS) {
+        return ONNXRUN_OK;
+    }
+    const void **shared = &packing->node->inputs[1]->constant->packed[is_transposed(packing->node, 1)];
+    if (!*shared) {
+        const DotKernel *kernel = dot_select(packing->kernels, b.type, packing->precision);
+        void *data = packing_allocate(packing, dot_packed_bytes(kernel, b.shape[0], b.shape[1]), 1);
+        if (!data) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+        dot_pack(packing->kernels, kernel, data, &b);
+        *shared = data;
+    }
+    packing->node->packed = *shared;
+    packing->node->packed_inputs = 1 << 1;
+    return ONNXRUN_OK;
+}
+
+static const Tensor *gemm_addend(const Call *call) {
+    bool counts = call->op->variant == GEMM && attribute_float(call->node, "beta", 1) != 0;
+    return counts ? call->inputs[2] : NULL;
+}
+
+static Status infer_addend(Call *call) {
+    Product *product = call->state;
+    const Tensor *output = call->outputs[0];
+    if (call->op->variant == GEMM && call->inputs[2]) {
+        Tensor joined = *output;
+        TRY(call_broadcast(call, &joined, call->inputs[2]));
+        if (!tensor_same_shape(&joined, output)) {
+            return call_fail(call, "C has shape %s, which does not broadcast to %s",
+                             shape_text(call->inputs[2]).text, shape_text(output).text);
+        }
+    }
+    const Tensor *c = gemm_addend(call);
+    bool is_bias = c && type_in(c->type, TYPES_FLOAT) && tensor_count(c) == product->columns &&
+                   (c->rank == 0 || c->shape[c->rank - 1] == product->columns) &&
+                   attribute_float(call->node, "beta", 1) == 1;
+    product->has_pass = attribute_float(call->node, "alpha", 1) != 1 || (c && !is_bias);
+    return ONNXRUN_OK;
+}
+
+static Status infer(Call *call) {
+    Product *product = call->state;
+    Tensor *output = call->outputs[0];
+    bool gemm = call->op->variant == GEMM;
+    output->rank = 0;
+    for (int input = 0; input < 2; input++) {
+        TRY(call_expect_rank(call, input, gemm ? 2 : 1, gemm ? 2 : MAX_RANK));
+        Tensor batch = *call->inputs[input];
+        batch.rank = (int)maximum(batch.rank - 2, 0);
+        TRY(call_broadcast(call, output, &batch));
+    }
+    Tensor a = operand_matrix(call->node, call->inputs[0], 0);
+    Tensor b = operand_matrix(call->node, call->inputs[1], 1);
+    if (a.shape[1] != b.shape[0]) {
+        return call_fail(call,
+                         "shapes %s and %s cannot be multiplied: %" PRId64 " columns meet %" PRId64
+                         " rows",
+                         shape_text(call->inputs[0]).text, shape_text(call->inputs[1]).text,
+                         a.shape[1], b.shape[0]);
+    }
+    product->batch_rank = output->rank;
+    product->rows = a.shape[0];
+    product->depth = a.shape[1];
+    product->columns = b.shape[1];
+    if (call->inputs[0]->rank > 1) {
+        output->shape[output->rank++] = product->rows;
+    }
+    if (call->inputs[1]->rank > 1) {
+        output->shape[output->rank++] = product->columns;
+    }
+    TRY(tensor_check_shape(output, call->runtime->error));
+    product->batches = tensor_count_between(output, 0, product->batch_rank);
+    call->flops = 2 * (double)tensor_count(output) * (double)product->depth;
+    return infer_addend(call);
+}
+
+static bool fuses(const Call *call, const Tensor *operand) {
+    const Product *product = call->state;
+    return type_in(call->inputs[0]->type, TYPES_FLOAT) && !product->has_pass &&
+           call->inputs[1]->rank > 1 && epilogue_accepts(call, operand, call->outputs[0]->rank - 1);
+}
+
+/* Whether all of A's matrices meet the same B, and so can be stacked into one. */
+static bool shares_b(const Call *call) {
+    const Tensor *b = call->inputs[1];
+    return call->inputs[0]->rank > 2 && tensor_count_between(b, 0, b->rank - 2) == 1;
+}
+
+static bool stack_rows(const Call *call, Tensor *stacked) {
+    const Product *product = call->state;
+    *stacked = matrix_of(call->inputs[0]->type, NULL, product->batches * product->rows,
+                         product->depth, product->depth, 1);
+    return product->depth == 0 || reshape_strides(stacked, call->inputs[0]);
+}
+
+static void arrange(Call *call, Layout *wanted) {
+    Tensor stacked;
+    wanted[0] = !shares_b(call) || stack_rows(call, &stacked) ? LAYOUT_ANY : LAYOUT_DENSE;
+    wanted[1] = LAYOUT_ANY;
+    if (call->expression) {
+        epilogue_arrange(call, call->outputs[0]->rank - 1, wanted);
+    }
+}
+
+static void find_batch_strides(const Call *call, int input) {
+    Product *product = call->state;
+    const Tensor *operand = call->inputs[input];
+    for (int axis = 0; axis < operand->rank - 2; axis++) {
+        product->batch_strides[input][product->batch_rank - (operand->rank - 2) + axis] =
+            operand->shape[axis] == 1 ? 0 : operand->strides[axis];
+    }
+}
+
+/* Sums are kept at full width for a pass that follows. */
+static DataType result_type(const Call *call) {
+    const Product *product = call->state;
+    DataType type = call->outputs[0]->type;
+    if (!type_in(type, TYPES_FLOAT)) {
+        return type == ONNXRUN_UINT64 ? type : ONNXRUN_INT64;
+    }
+    return product->has_pass ? type_compute(type) : type;
+}
+
+static Status prepare(Call *call) {
+    Product *product = call->state;
+    const Runtime *runtime = call->runtime;
+    DotProduct *dot = &product->dot;
+    if (tensor_count(call->outputs[0]) == 0) {
+        return ONNXRUN_OK;
+    }
+    dot->a = operand_matrix(call->node, call->inputs[0], 0);
+    dot->b = operand_matrix(call->node, call->inputs[1], 1);
+    find_batch_strides(call, 0);
+    find_batch_strides(call, 1);
+    if (shares_b(call)) {
+        stack_rows(call, &dot->a);
+        product->batches = 1;
+    }
+    dot->c = matrix_of(result_type(call), NULL, dot->a.shape[0], product->columns, product->columns, 1);
+    if (!type_in(dot->a.type, TYPES_FLOAT)) {
+        call->kernel = "integer rows";
+        return ONNXRUN_OK;
+    }
+    dot->packed = call->node->packed;
+    /* Only weights are worth narrowing. */
+    dot->kernel = dot_select(runtime->kernels, dot->a.type,
+                             dot->packed ? runtime->precision : ONNXRUN_PRECISION_FLOAT32);
+    TRY(epilogue_prepare(call, call->outputs[0]->rank - 1, gemm_addend(call) != NULL,
+                         &product->epilogue));
+    dot->epilogue = call->expression ? &product->epilogue : NULL;
+    int threads = thread_pool_size(runtime->threads);
+    dot_product_plan(dot, product->batches >= 2 * threads ? 1 : threads);
+    call->scratch_size = dot->scratch_size;
+    call->kernel = dot->packed ? "packed product" : "product";
+    return ONNXRUN_OK;
+}
+
+typedef struct Job {
+    const Call *call;
+    void *result;
+    const void *bias;
+} Job;
+
+static void select_batch(const Job *job, int64_t batch, DotProduct *dot) {
+    const Call *call = job->call;
+    const Product *product = call->state;
+    int64_t offsets[2] = {0, 0};
+    for (int64_t axis = product->batch_rank - 1, rest = batch; rest; axis--) {
+        int64_t size = call->outputs[0]->shape[axis];
+        offsets[0] += rest % size * product->batch_strides[0][axis];
+        offsets[1] += rest % size * product->batch_strides[1][axis];
+        rest /= size;
+    }
+    dot->a.data = product->depth ? tensor_at(call->inputs[0], offsets[0]) : job->result;
+    dot->b.data = product->depth && !dot->packed ? tensor_at(call->inputs[1], offsets[1]) : job->result;
+    dot->c.data = (char *)job->result + batch * tensor_bytes(&dot->c);
+    dot->first_row = batch * dot->c.shape[0];
+    dot->bias = job->bias;
+}
+
+static void multiply_floats(void *context, int64_t begin, int64_t end, int worker) {
+    const Job *job = context;
+    DotProduct dot = ((const Product *)job->call->state)->dot;
+    for (int64_t task = begin; task < end; task++) {
+        select_batch(job, task / dot.task_count, &dot);
+        dot_product_task(job->call, &dot, task % dot.task_count, call_scratch(job->call, worker));
+    }
+}
+
+typedef struct IntegerJob {
+    const ThinProductKernels *kernels;
+    Tensor a, b, c; /* dense, of 64 bits */
+} IntegerJob;
+
+static void multiply_integer_rows(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const IntegerJob *job = context;
+    int64_t depth = job->b.shape[0];
+    int64_t columns = job->b.shape[1];
+    for (int64_t row = begin; row < end; row++) {
+        job->kernels->integers(tensor_at(&job->c, row * columns), tensor_at(&job->a, row * depth),
+                               job->b.data, depth, columns);
+    }
+}
+
+static Status multiply_integers(const Job *job) {
+    const Call *call = job->call;
+    const Product *product = call->state;
+    const Kernels *kernels = call->runtime->kernels;
+    DotProduct dot = product->dot;
+    IntegerJob rows = {
+        kernels->thin_product,
+        tensor_of(dot.c.type, 2, dot.a.shape, call_temporary(call, tensor_count(&dot.a), 8)),
+        tensor_of(dot.c.type, 2, dot.b.shape, call_temporary(call, tensor_count(&dot.b), 8))};
+    if (!rows.a.data || !rows.b.data) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    for (int64_t batch = 0; batch < product->batches; batch++) {
+        select_batch(job, batch, &dot);
+        matrix_convert(kernels, &rows.a, &dot.a);
+        matrix_convert(kernels, &rows.b, &dot.b);
+        rows.c = dot.c;
+        call_parallel(call, dot.c.shape[0], parallel_grain(tensor_count(&dot.b)),
+                      multiply_integer_rows, &rows);
+    }
+    return ONNXRUN_OK;
+}
+
+static bool is_small_whole(float value) { return value == truncf(value) && fabsf(value) < 0x1p31F; }
+
+/* output = alpha * sums + beta * C. Integers stay exact if alpha and beta are whole. */
+static Status scale_and_add(Call *call, void *result) {
+    const Tensor *output = call->outputs[0];
+    const Tensor *c = gemm_addend(call);
+    Tensor sums = tensor_of(result_type(call), output->rank, output->shape, result);
+    float factors[] = {attribute_float(call->node, "alpha", 1),
+                       attribute_float(call->node, "beta", 1)};
+    bool exact = type_in(sums.type, TYPES_FLOAT) ||
+                 (is_small_whole(factors[0]) && is_small_whole(factors[1]));
+    DataType type = !exact ? ONNXRUN_FLOAT64 : sums.type == ONNXRUN_UINT64 ? ONNXRUN_INT64 : sums.type;
+    const Tensor *inputs[] = {&sums, c};
+    Expression formula = {0};
+    int total = 0;
+    for (int input = 0; input < (c ? 2 : 1); input++) {
+        int x = expression_cast(&formula, expression_input(&formula, input, inputs[input]->type), type);
+        int term = expression_binary(&formula, MAP_MULTIPLY, x,
+                                     expression_constant(&formula, factors[input], type));
+        total = input ? expression_binary(&formula, MAP_ADD, total, term) : term;
+    }
+    expression_cast(&formula, total, output->type);
+    return map_tensors(call, &formula, output, inputs);
+}
+
+static Status run(Call *call) {
+    const Product *product = call->state;
+    const DotProduct *dot = &product->dot;
+    const Tensor *c = product->has_pass ? NULL : gemm_addend(call);
+    Job job = {call, call_write_as(call, call->outputs[0], dot->c.type),
+               c ? call_read_as(call, c, dot->kernel->sum_type) : NULL};
+    if (!job.result || (c && !job.bias)) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    if (dot->kernel) {
+        int64_t cost = saturating_multiply(tensor_count(&dot->c), product->depth / 8 + 1);
+        call_parallel(call, product->batches * dot->task_count,
+                      dot->task_count > 1 ? 1 : parallel_grain(cost), multiply_floats, &job);
+    } else {
+        TRY(multiply_integers(&job));
+    }
+    if (product->has_pass) {
+        return scale_and_add(call, job.result);
+    }
+    call_write_back(call, call->outputs[0], dot->c.type, job.result);
+    return ONNXRUN_OK;
+}
+
+#define PRODUCT_HOOKS                                                                              \
+    .since = 1, .types = {TYPES_ACCUMULATED}, .state_size = sizeof(Product), .pack = pack,         \
+    .infer = infer, .fuses = fuses, .arrange = arrange, .prepare = prepare, .run = run
+
+const Operator matmul_operators[] = {
+    {.name = "MatMul", .signature = "T,T->T", .variant = MATMUL, PRODUCT_HOOKS},
+    {.name = "Gemm",
+     .signature = "T,T,T?->T",
+     .attributes = "alpha:float beta:float transA:int transB:int",
+     .variant = GEMM,
+     PRODUCT_HOOKS},
+    {0},
+};
