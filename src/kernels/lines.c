@@ -101,12 +101,27 @@ static void softmax(const Lines *lines, bool logarithm) {
 /* Weights below e^SMALLEST_EXPONENT become zero: subnormals would slow the product that follows. */
 #define SMALLEST_EXPONENT (-80.0F)
 
-static float weigh(float *scores, int64_t length, float scale, const float *bias) {
+KERNEL_INLINE Vector add_mask(Vector z, Logits logits, int64_t at, int lanes) {
+    Vector mask = vector_load_first(logits.mask + at, lanes);
+    return z + (logits.mask_selects ? vector_select(mask == 0, vector_splat(-INFINITY), (Vector){0})
+                                    : mask);
+}
+
+static float weigh(float *scores, int64_t length, const Logits *settings) {
+    Logits logits = *settings;
     Strip strip = strip_along(scores, scores, length);
+    if (logits.softcap > 0) {
+        for (int64_t at = 0; at < length; at += LANES) {
+            int lanes = (int)minimum(length - at, LANES);
+            Vector x = vector_load_first(scores + at, lanes) * (logits.scale / logits.softcap);
+            vector_store_first(scores + at, vector_tanh(x), lanes);
+        }
+        logits.scale = logits.softcap;
+    }
     Vector peak = vector_splat(-INFINITY);
     FOR_EACH_VECTOR(strip, {
-        Vector z = vector_load_first(scores + at, lanes) * scale;
-        z = bias ? z + vector_load_first(bias + at, lanes) : z;
+        Vector z = vector_load_first(scores + at, lanes) * logits.scale;
+        z = logits.mask ? add_mask(z, logits, at, lanes) : z;
         vector_store_first(scores + at, z, lanes);
         peak = raise_peak(peak, z, lanes);
     })
@@ -122,6 +137,17 @@ static float weigh(float *scores, int64_t length, float scale, const float *bias
         vector_store_first(scores + at, power, lanes);
     })
     return sum_end(sum, strip)[0];
+}
+
+static void divide(float *sums, int64_t rows, int64_t columns, int64_t row_stride,
+                   const float *divisors) {
+    for (int64_t row = 0; row < rows; row++) {
+        Strip strip = strip_along(sums + row * row_stride, sums + row * row_stride, columns);
+        float factor = 1 / divisors[row];
+        FOR_EACH_VECTOR(strip, {
+            vector_store_first(strip.to + at, vector_load_first(strip.from + at, lanes) * factor, lanes);
+        })
+    }
 }
 
 KERNEL_INLINE Vector parameter_at(Strip strip, const float *parameters, int64_t index, int lanes) {
@@ -164,4 +190,4 @@ static void standardize(const Lines *lines, const Standardization *standardizati
     }
 }
 
-const LineKernels KERNEL_NAME(line_kernels) = {softmax, standardize, weigh};
+const LineKernels KERNEL_NAME(line_kernels) = {softmax, standardize, weigh, divide};

@@ -19,11 +19,21 @@ typedef struct Standardization {
     const float *scale, *bias; /* one for each element of a line; the bias may be NULL */
 } Standardization;
 
+/* How attention turns a score x into a logit z: scaled, softly capped, then masked. */
+typedef struct Logits {
+    float scale;
+    float softcap;     /* 0 for none */
+    const float *mask; /* added; or NULL */
+    bool mask_selects; /* instead, z is -infinity where the mask is 0 */
+} Logits;
+
 typedef struct LineKernels {
     void (*softmax)(const Lines *lines, bool logarithm);
     void (*standardize)(const Lines *lines, const Standardization *standardization);
-    /* Softmax without its division, in place: each of `length` adjacent scores x becomes
-     * e^(z - max z), where z = x * scale + bias. Returns their sum; or 0, leaving zeros, if every z
-     * is -infinity. `bias` may be NULL. */
-    float (*weigh)(float *scores, int64_t length, float scale, const float *bias);
+    /* Softmax without its division, in place: each of `length` adjacent scores becomes
+     * e^(z - max z). Returns their sum; or 0, leaving zeros, if every z is -infinity. */
+    float (*weigh)(float *scores, int64_t length, const Logits *logits);
+    /* Its division, on the weighted sums: one divisor for each row. */
+    void (*divide)(float *sums, int64_t rows, int64_t columns, int64_t row_stride,
+                   const float *divisors);
 } LineKernels;

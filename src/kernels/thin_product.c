@@ -85,6 +85,15 @@ static void floats(const ThinProduct *product) {
     }
 }
 
+static void update(float *restrict matrix, const float *decay, const float *column,
+                   const float *row, int64_t rows, int64_t columns) {
+    for (int64_t i = 0; i < rows; i++) {
+        for (int64_t j = 0; j < columns; j++) {
+            matrix[i * columns + j] = decay[i] * matrix[i * columns + j] + column[i] * row[j];
+        }
+    }
+}
+
 static void integers(uint64_t *restrict result, const uint64_t *vector, const uint64_t *matrix,
                      int64_t depth, int64_t count) {
     memset(result, 0, count * sizeof *result);
@@ -95,4 +104,4 @@ static void integers(uint64_t *restrict result, const uint64_t *vector, const ui
     }
 }
 
-const ThinProductKernels KERNEL_NAME(thin_product_kernels) = {floats, integers};
+const ThinProductKernels KERNEL_NAME(thin_product_kernels) = {floats, update, integers};

@@ -17,6 +17,9 @@ typedef struct ThinProduct {
 typedef struct ThinProductKernels {
     /* The result must be adjacent unless depth_stride is 1. */
     void (*floats)(const ThinProduct *product);
+    /* matrix[i][j] = decay[i] * matrix[i][j] + column[i] * row[j], for a dense matrix. */
+    void (*update)(float *matrix, const float *decay, const float *column, const float *row,
+                   int64_t rows, int64_t columns);
     /* For a dense matrix. Sums wrap around, so this serves signed integers too. */
     void (*integers)(uint64_t *result, const uint64_t *vector, const uint64_t *matrix,
                      int64_t depth, int64_t count);

@@ -1,0 +1,175 @@
+/* LinearAttention. Each head of the keys and values carries a matrix S from token to token:
+ *
+ *   S = diag(e^g) S,   u = beta (v - k S) or just v,   S += k^T u,   output = scale q S
+ */
+#include <math.h>
+#include <string.h>
+
+#include "kernels/thin_product.h"
+#include "ops/engines/copy.h"
+
+enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA, INPUT_COUNT };
+
+typedef struct Sizes {
+    int64_t batch, tokens, query_heads, heads, key_size, value_size;
+    float scale;
+} Sizes;
+
+static Status infer_sizes(const Call *call, Sizes *sizes) {
+    for (int input = QUERY; input <= VALUE; input++) {
+        TRY(call_expect_rank(call, input, 3, 3));
+    }
+    const int64_t *query = call->inputs[QUERY]->shape;
+    *sizes = (Sizes){query[0], query[1], attribute_int(call->node, "q_num_heads", 0),
+                     attribute_int(call->node, "kv_num_heads", 0)};
+    if (sizes->heads < 1 || sizes->query_heads < 1 || sizes->query_heads % sizes->heads ||
+        query[2] < sizes->query_heads || query[2] % sizes->query_heads) {
+        return call_fail(call, "q_num_heads must be a multiple of kv_num_heads and divide the last "
+                               "axis of the query, and all three must be positive");
+    }
+    sizes->key_size = query[2] / sizes->query_heads;
+    sizes->value_size = call->inputs[VALUE]->shape[2] / sizes->heads;
+    float scale = attribute_float(call->node, "scale", 0);
+    sizes->scale = scale != 0 ? scale : 1 / sqrtf((float)sizes->key_size);
+    return ONNXRUN_OK;
+}
+
+/* The input is [batch, token, width], or has the other width if it says so. */
+static Status expect_tokens(const Call *call, int input, int64_t width, int64_t other_width) {
+    const Sizes *sizes = call->state;
+    TRY(call_expect_rank(call, input, 3, 3));
+    if (call->inputs[input] && call->inputs[input]->shape[2] == other_width) {
+        width = other_width;
+    }
+    return call_expect_shape(call, input, 3, (int64_t[]){sizes->batch, sizes->tokens, width});
+}
+
+static Status infer(Call *call) {
+    enum { GATED_DELTA, GATED, DELTA, LINEAR };
+    Sizes *sizes = call->state;
+    int rule = 0;
+    TRY(call_choice(call, "update_rule", "gated_delta|gated|delta|linear", &rule));
+    if ((rule == GATED_DELTA || rule == GATED) != (call->inputs[DECAY] != NULL) ||
+        (rule == GATED_DELTA || rule == DELTA) != (call->inputs[BETA] != NULL)) {
+        return call_fail(call, "decay goes with the gated update rules and beta with the delta "
+                               "ones, and each with no other");
+    }
+    TRY(infer_sizes(call, sizes));
+    TRY(expect_tokens(call, KEY, sizes->heads * sizes->key_size, -1));
+    TRY(expect_tokens(call, VALUE, sizes->heads * sizes->value_size, -1));
+    TRY(expect_tokens(call, DECAY, sizes->heads * sizes->key_size, sizes->heads));
+    TRY(expect_tokens(call, BETA, sizes->heads, 1));
+    int64_t state[] = {sizes->batch, sizes->heads, sizes->key_size, sizes->value_size};
+    TRY(call_expect_shape(call, PAST_STATE, 4, state));
+    tensor_copy_shape(call->outputs[0], call->inputs[QUERY]);
+    call->outputs[0]->shape[2] = saturating_multiply(sizes->query_heads, sizes->value_size);
+    tensor_set_shape(call->outputs[1], 4, state);
+    call->outputs[1]->type = call->inputs[call->inputs[PAST_STATE] ? PAST_STATE : QUERY]->type;
+    call->scratch_size = (2 * sizes->key_size + sizes->value_size) * sizeof(float);
+    return ONNXRUN_OK;
+}
+
+typedef struct Job {
+    const Call *call;
+    const float *inputs[INPUT_COUNT];
+    float *output, *states;
+} Job;
+
+static void read_state(const Job *job, float *result, const float *vector, const float *state) {
+    const Sizes *sizes = job->call->state;
+    job->call->runtime->kernels->thin_product->floats(&(ThinProduct){.vector = vector,
+                                                                     .matrix = state,
+                                                                     .result = result,
+                                                                     .depth = sizes->key_size,
+                                                                     .count = sizes->value_size,
+                                                                     .depth_stride = sizes->value_size,
+                                                                     .count_stride = 1,
+                                                                     .result_stride = 1});
+}
+
+/* `token` counts through the whole batch. */
+static void advance(const Job *job, int64_t token, int64_t head, float *state, float *scratch) {
+    const Call *call = job->call;
+    const Sizes sizes = *(const Sizes *)call->state;
+    int64_t slot = token * sizes.heads + head;
+    const float *key = job->inputs[KEY] + slot * sizes.key_size;
+    const float *value = job->inputs[VALUE] + slot * sizes.value_size;
+    const float *gates = job->inputs[DECAY];
+    float *decay = scratch;
+    float *probe = decay + sizes.key_size;
+    float *correction = probe + sizes.key_size;
+    bool per_feature = gates && call->inputs[DECAY]->shape[2] != sizes.heads;
+    float shared = gates && !per_feature ? expf(gates[slot]) : 1;
+    for (int64_t index = 0; index < sizes.key_size; index++) {
+        decay[index] = per_feature ? expf(gates[slot * sizes.key_size + index]) : shared;
+        probe[index] = decay[index] * key[index];
+    }
+    if (job->inputs[BETA]) {
+        float beta = job->inputs[BETA][call->inputs[BETA]->shape[2] == 1 ? token : slot];
+        read_state(job, correction, probe, state);
+        for (int64_t index = 0; index < sizes.value_size; index++) {
+            correction[index] = beta * (value[index] - correction[index]);
+        }
+        value = correction;
+    }
+    call->runtime->kernels->thin_product->update(state, decay, key, value, sizes.key_size,
+                                                 sizes.value_size);
+    int64_t group = sizes.query_heads / sizes.heads;
+    for (int64_t query = slot * group; query < (slot + 1) * group; query++) {
+        for (int64_t index = 0; index < sizes.key_size; index++) {
+            probe[index] = sizes.scale * job->inputs[QUERY][query * sizes.key_size + index];
+        }
+        read_state(job, job->output + query * sizes.value_size, probe, state);
+    }
+}
+
+static void run_heads(void *context, int64_t begin, int64_t end, int worker) {
+    const Job *job = context;
+    const Sizes *sizes = job->call->state;
+    int64_t size = sizes->key_size * sizes->value_size;
+    for (int64_t index = begin; index < end; index++) {
+        float *state = job->states + index * size;
+        if (job->inputs[PAST_STATE]) {
+            memcpy(state, job->inputs[PAST_STATE] + index * size, size * sizeof *state);
+        } else {
+            memset(state, 0, size * sizeof *state);
+        }
+        for (int64_t token = 0; token < sizes->tokens; token++) {
+            advance(job, index / sizes->heads * sizes->tokens + token, index % sizes->heads, state,
+                    call_scratch(job->call, worker));
+        }
+    }
+}
+
+static Status run(Call *call) {
+    const Sizes *sizes = call->state;
+    Job job = {.call = call,
+               .output = call_write_as(call, call->outputs[0], ONNXRUN_FLOAT32),
+               .states = call_write_as(call, call->outputs[1], ONNXRUN_FLOAT32)};
+    bool has_memory = job.states && (job.output || sizes->tokens == 0);
+    for (int input = 0; input < INPUT_COUNT; input++) {
+        if (call->inputs[input] && tensor_count(call->inputs[input])) {
+            job.inputs[input] = call_read_as(call, call->inputs[input], ONNXRUN_FLOAT32);
+            has_memory &= job.inputs[input] != NULL;
+        }
+    }
+    if (!has_memory) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    int64_t cost = saturating_multiply(sizes->tokens, sizes->key_size * sizes->value_size);
+    call_parallel(call, sizes->batch * sizes->heads, parallel_grain(cost), run_heads, &job);
+    call_write_back(call, call->outputs[0], ONNXRUN_FLOAT32, job.output);
+    call_write_back(call, call->outputs[1], ONNXRUN_FLOAT32, job.states);
+    return ONNXRUN_OK;
+}
+
+const Operator linear_attention_operators[] = {
+    {.name = "LinearAttention",
+     .since = 27,
+     .signature = "T,T,T,U?,T?,T?->T,U",
+     .types = {TYPES_SINGLE_OR_HALF, TYPES_SINGLE_OR_HALF},
+     .attributes = "chunk_size:int kv_num_heads:int! q_num_heads:int! scale:float update_rule:string",
+     .infer = infer,
+     .run = run},
+    {0},
+};

@@ -1,0 +1,141 @@
+/* RotaryEmbedding: two element-wise formulas over the first and the second members of the pairs. */
+#include <string.h>
+
+#include "ops/attention/attend.h"
+#include "ops/engines/copy.h"
+#include "ops/engines/map.h"
+
+enum { INPUT, COSINES, SINES, POSITIONS };
+
+static Tensor heads_of(const Call *call, const Tensor *tensor) {
+    return attention_heads(tensor, attribute_int(call->node, "num_heads", 0));
+}
+
+static int64_t rotated_features(const Call *call, const Tensor *x) {
+    int64_t count = attribute_int(call->node, "rotary_embedding_dim", 0);
+    return count ? count : x->shape[3];
+}
+
+static Status check_tables(const Call *call, const Tensor *x) {
+    const Tensor *cosines = call->inputs[COSINES];
+    const Tensor *positions = call->inputs[POSITIONS];
+    int rank = positions ? 2 : 3;
+    TRY(call_expect_rank(call, COSINES, rank, rank));
+    TRY(call_expect_rank(call, POSITIONS, 2, 2));
+    /* One row of positions may serve the whole batch. */
+    int64_t batch = (positions ? positions : cosines)->shape[0] == 1 ? 1 : x->shape[0];
+    int64_t shape[] = {batch, x->shape[2], rotated_features(call, x) / 2};
+    TRY(call_expect_shape(call, POSITIONS, 2, shape));
+    shape[1] = positions ? cosines->shape[0] : shape[1];
+    TRY(call_expect_shape(call, COSINES, rank, shape + 3 - rank));
+    return call_expect_shape(call, SINES, rank, cosines->shape);
+}
+
+static Status infer(Call *call) {
+    const Tensor *input = call->inputs[INPUT];
+    TRY(call_expect_rank(call, INPUT, 3, 4));
+    int64_t heads = attribute_int(call->node, "num_heads", 0);
+    if (input->rank == 3 && (heads < 1 || input->shape[2] % heads)) {
+        return call_fail(call, "an input of shape %s needs num_heads, which must divide its last axis",
+                         shape_text(input).text);
+    }
+    Tensor x = heads_of(call, input);
+    int64_t rotated = rotated_features(call, &x);
+    if (rotated < 0 || rotated > x.shape[3] || rotated % 2) {
+        return call_fail(call, "cannot rotate %" PRId64 " of a head's %" PRId64 " features in pairs",
+                         rotated, x.shape[3]);
+    }
+    TRY(check_tables(call, &x));
+    return infer_same_shape(call);
+}
+
+static void arrange(Call *call, Layout *wanted) {
+    wanted[INPUT] = LAYOUT_ANY;
+    tensor_order_like(call->outputs[0], call->inputs[INPUT]);
+}
+
+/* The cosines or the sines, as [batch, 1, position, pair]. */
+static Status look_up(const Call *call, int input, Tensor *angles) {
+    const Tensor *table = call->inputs[input];
+    const Tensor *positions = call->inputs[POSITIONS];
+    const int64_t *tokens = (positions ? positions : table)->shape;
+    int64_t shape[] = {tokens[0], 1, tokens[1], table->shape[table->rank - 1]};
+    *angles = tensor_of(table->type, 4, shape, table->data);
+    if (!positions) {
+        return ONNXRUN_OK;
+    }
+    angles->data = call_temporary(call, tensor_bytes(angles), 1);
+    if (!angles->data) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    int64_t rows = table->shape[0];
+    for (int64_t token = 0; token < tensor_count(positions); token++) {
+        int64_t row = tensor_index_at(positions, token);
+        if (row < -rows || row >= rows) {
+            return call_fail(call, "position %" PRId64 " is out of range for a cache of %" PRId64 " rows",
+                             row, rows);
+        }
+        memcpy(tensor_at(angles, token * shape[3]), tensor_at(table, (row < 0 ? row + rows : row) * shape[3]),
+               shape[3] * type_size(table->type));
+    }
+    return ONNXRUN_OK;
+}
+
+static Tensor features_of(const Tensor *heads, int64_t first, int64_t count, int64_t step) {
+    Tensor part = *heads;
+    part.data = tensor_at(heads, first * heads->strides[3]);
+    part.shape[3] = count;
+    part.strides[3] *= step;
+    return part;
+}
+
+/* Inputs 0 to 3 give cosine * own -+ sine * partner. */
+static Expression rotation(DataType type, MapFunction sign) {
+    Expression formula = {0};
+    int terms[4];
+    for (int input = 0; input < 4; input++) {
+        terms[input] =
+            expression_cast(&formula, expression_input(&formula, input, type), ONNXRUN_FLOAT32);
+    }
+    int straight = expression_binary(&formula, MAP_MULTIPLY, terms[0], terms[1]);
+    int crossed = expression_binary(&formula, MAP_MULTIPLY, terms[2], terms[3]);
+    expression_cast(&formula, expression_binary(&formula, sign, straight, crossed), type);
+    return formula;
+}
+
+static Status run(Call *call) {
+    Tensor x = heads_of(call, call->inputs[INPUT]);
+    Tensor y = heads_of(call, call->outputs[0]);
+    Tensor cosines;
+    Tensor sines;
+    TRY(look_up(call, COSINES, &cosines));
+    TRY(look_up(call, SINES, &sines));
+    int64_t pairs = rotated_features(call, &x) / 2;
+    int64_t step = attribute_int(call->node, "interleaved", 0) ? 2 : 1;
+    int64_t second = step == 2 ? 1 : pairs;
+    for (int member = 0; member < 2; member++) {
+        Tensor own = features_of(&x, member * second, pairs, step);
+        Tensor partner = features_of(&x, (1 - member) * second, pairs, step);
+        Tensor result = features_of(&y, member * second, pairs, step);
+        Expression formula = rotation(x.type, member ? MAP_ADD : MAP_SUBTRACT);
+        TRY(map_tensors(call, &formula, &result, (const Tensor *[]){&cosines, &own, &sines, &partner}));
+    }
+    if (2 * pairs < x.shape[3]) {
+        Tensor from = features_of(&x, 2 * pairs, x.shape[3] - 2 * pairs, 1);
+        Tensor to = features_of(&y, 2 * pairs, x.shape[3] - 2 * pairs, 1);
+        copy_tensor(call->runtime->kernels, call->runtime->threads, &to, &from);
+    }
+    return ONNXRUN_OK;
+}
+
+const Operator rotary_operators[] = {
+    {.name = "RotaryEmbedding",
+     .since = 23,
+     .signature = "T,T,T,L?->T",
+     .types = {TYPES_SINGLE_OR_HALF},
+     .attributes = "interleaved:int num_heads:int rotary_embedding_dim:int",
+     .infer = infer,
+     .arrange = arrange,
+     .run = run},
+    {0},
+};
