@@ -27,6 +27,8 @@ typedef struct Constant {
      * ends by copying or packing all such data. Small constants are never borrowed. */
     bool borrowed;
     int readers; /* counted by the loader, which drops the data after the last one */
+    /* As the right-hand matrix of a product, plain and transposed: layers often share one. */
+    const void *packed[2];
     struct Constant *next;
 } Constant;
 

@@ -14,7 +14,10 @@ typedef struct Kernels {
     const struct ConvertKernels *convert;
     const struct CopyKernels *copy;
     const struct DotKernel *dot_float32, *dot_float64;
+    const struct LineKernels *lines;
     const struct MapKernels *map;
+    const struct ReduceKernels *reduce;
+    const struct ThinProductKernels *thin_product;
 } Kernels;
 
 /* The table of that name, or the best that the processor can run if `name` is NULL. */

@@ -5,7 +5,10 @@
 extern const struct ConvertKernels KERNEL_NAME(convert_kernels);
 extern const struct CopyKernels KERNEL_NAME(copy_kernels);
 extern const struct DotKernel KERNEL_NAME(dot_float32), KERNEL_NAME(dot_float64);
+extern const struct LineKernels KERNEL_NAME(line_kernels);
 extern const struct MapKernels KERNEL_NAME(map_kernels);
+extern const struct ReduceKernels KERNEL_NAME(reduce_kernels);
+extern const struct ThinProductKernels KERNEL_NAME(thin_product_kernels);
 
 const Kernels KERNEL_NAME(kernels) = {
     .name = INSTRUCTION_SET_NAME,
@@ -15,5 +18,8 @@ const Kernels KERNEL_NAME(kernels) = {
     .copy = &KERNEL_NAME(copy_kernels),
     .dot_float32 = &KERNEL_NAME(dot_float32),
     .dot_float64 = &KERNEL_NAME(dot_float64),
+    .lines = &KERNEL_NAME(line_kernels),
     .map = &KERNEL_NAME(map_kernels),
+    .reduce = &KERNEL_NAME(reduce_kernels),
+    .thin_product = &KERNEL_NAME(thin_product_kernels),
 };

@@ -2,6 +2,7 @@
  * stream past it. */
 #include <string.h>
 
+#include "kernels/thin_product.h"
 #include "ops/engines/dot.h"
 
 enum {
@@ -12,6 +13,8 @@ enum {
     MIN_TASK_PRODUCTS = 1 << 19,
     /* Reading an element of B from memory takes as long as this many multiplications by it. */
     WEIGHT_READ_COST = 8,
+    /* With no more rows or columns than this, B is not worth packing on the way. */
+    MAX_THIN_SIDE = 2,
 };
 
 typedef struct ProductRun {
@@ -96,6 +99,40 @@ static void load_a(const Call *call, const DotProduct *product, DotBlock *block,
     }
 }
 
+/* Takes the rows of A, or else the columns of B, one at a time. False if the product is not thin. */
+static bool multiply_thin(const Call *call, const DotProduct *product, DotBlock block,
+                          const Tensor *b, float *scratch) {
+    const Kernels *kernels = call->runtime->kernels;
+    bool by_rows = product->c.shape[0] <= MAX_THIN_SIDE && b->type == ONNXRUN_FLOAT32 &&
+                   (b->strides[0] == 1 || b->strides[1] == 1);
+    if (product->kernel->type != ONNXRUN_FLOAT32 ||
+        !(by_rows || product->c.shape[1] <= MAX_THIN_SIDE)) {
+        return false;
+    }
+    const float *a = block.a;
+    float *c = block.c;
+    for (int64_t row = 0; by_rows && row < block.rows; row++) {
+        kernels->thin_product->floats(&(ThinProduct){
+            a + row * block.a_stride, b->data, c + row * block.c_stride, block.depth, block.columns,
+            b->strides[0], b->strides[1], 1, block.accumulates});
+    }
+    for (int64_t column = 0; !by_rows && column < block.columns; column++) {
+        Tensor given = matrix_part(b, 0, column, block.depth, 1);
+        Tensor vector = matrix_of(ONNXRUN_FLOAT32, scratch, block.depth, 1, 1, 1);
+        matrix_convert(kernels, &vector, &given);
+        kernels->thin_product->floats(&(ThinProduct){scratch, a, c + column, block.depth, block.rows,
+                                                     1, block.a_stride, block.c_stride,
+                                                     block.accumulates});
+    }
+    if (block.finish.bias || block.finish.addend || block.finish.clamps) {
+        block.depth = 0;
+        block.b = scratch;
+        block.accumulates = true;
+        product->kernel->multiply(&block);
+    }
+    return true;
+}
+
 /* Multiplies a block of A, which starts at depth `k`, by the block's columns of B. */
 static void multiply_columns(const Call *call, const DotProduct *product, DotBlock block, int64_t k,
                              int64_t column, void *scratch) {
@@ -113,6 +150,10 @@ static void multiply_columns(const Call *call, const DotProduct *product, DotBlo
         kernel->multiply(&block);
         return;
     }
+    Tensor all = matrix_part(&product->b, k, column, minimum(block.depth, depth - k), block.columns);
+    if (multiply_thin(call, product, block, &all, scratch)) {
+        return;
+    }
     int64_t size = type_size(kernel->sum_type);
     for (int64_t done = 0; done < block.columns; done += dot_panel_columns(kernel)) {
         DotBlock panel = block;
@@ -122,8 +163,7 @@ static void multiply_columns(const Call *call, const DotProduct *product, DotBlo
         panel.c = (char *)block.c + done * size;
         panel.finish.bias = finish->bias ? (const char *)finish->bias + done * size : NULL;
         panel.finish.addend = finish->addend ? (const char *)finish->addend + done * size : NULL;
-        Tensor b = matrix_part(&product->b, k, column + done, minimum(block.depth, depth - k),
-                               panel.columns);
+        Tensor b = matrix_part(&all, 0, done, all.shape[0], panel.columns);
         dot_pack(call->runtime->kernels, kernel, scratch, &b);
         kernel->multiply(&panel);
     }
