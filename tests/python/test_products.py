@@ -1,0 +1,111 @@
+"""MatMul and Gemm: shapes, strides, types, packed weights and fused chains."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support import bfloat16, check, check_op, f32, fails_op, i64, node, random, steps
+
+
+def product(a, b):
+    return np.asarray(a.astype(np.float64) @ b.astype(np.float64))
+
+
+@pytest.mark.parametrize("constant", [(), (1,)])
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((7,), (7,)),
+        ((70,), (2, 70, 5)),
+        ((3, 9, 70), (70,)),
+        ((1, 900), (900, 301)),
+        ((2, 33), (1, 33, 17)),
+        ((301, 900), (900, 2)),
+        ((2, 61, 801), (801, 83)),
+        ((3, 1, 15, 20), (4, 20, 35)),
+        ((15, 20), (4, 20, 35)),
+        ((3, 0), (0, 5)),
+        ((2, 0, 4), (4, 5)),
+    ],
+)
+def test_shapes(a, b, constant):
+    a, b = random(*a), random(*b, seed=1)
+    check_op("MatMul", [a, b], f32(product(a, b)), atol=3e-4, constant=constant)
+
+
+@pytest.mark.parametrize("constant", [(), (1,)])
+@pytest.mark.parametrize("rows", [1, 19])
+@pytest.mark.parametrize(
+    ("dtype", "rtol"),
+    [(np.float16, 1e-3), (bfloat16, 8e-3), (np.float64, 1e-12), (np.int32, 0), (np.uint64, 0)],
+)
+def test_types(dtype, rtol, rows, constant):
+    a, b, c = (random(*shape, dtype=dtype) for shape in [(rows, 45), (45, 37), (37,)])
+    wide = product(a, b)
+    check_op("MatMul", [a, b], wide.astype(dtype), rtol, rtol, constant=constant)
+    for alpha, beta in [(1.0, 1.0), (2.0, 3.0)]:
+        expected = (alpha * wide + beta * c.astype(np.float64)).astype(dtype)
+        check_op("Gemm", [a, b, c], expected, rtol, rtol, constant=constant, alpha=alpha, beta=beta)
+
+
+def test_integers_do_not_pass_through_floats():
+    a, b = i64([[2**31 + 1, 1]]), i64([[2**31 + 1], [1]])
+    check_op("MatMul", [a, b], a @ b)
+    check_op("Gemm", [a, b, i64(5)], -(a @ b) + 5, alpha=-1.0)
+
+
+@pytest.mark.parametrize("rows", [1, 23])
+@pytest.mark.parametrize("addend", [None, (), (41,), (23, 1), (23, 41)])
+def test_gemm_transposes_and_addends(rows, addend):
+    a, b = random(rows, 30), random(30, 41)
+    c = None if addend is None else random(*(rows if size == 23 else size for size in addend))
+    expected = f32(product(a, b) + (0 if c is None else c))
+    for flip_a, flip_b, constant in itertools.product((0, 1), (0, 1), [(), (1, 2)]):
+        inputs = [a.T if flip_a else a, b.T if flip_b else b, c]
+        check_op("Gemm", inputs, expected, atol=2e-5, constant=constant, transA=flip_a, transB=flip_b)
+
+
+def test_a_beta_of_zero_ignores_the_addend():
+    check_op("Gemm", [f32([[2]]), f32([[3]]), f32([np.nan])], f32([[6]]), beta=0.0)
+
+
+def test_transposed_operands_are_not_copied():
+    a, b = random(2, 19, 3, 24), random(2, 33, 3, 24)
+    nodes = [
+        node("Transpose", "a", "p", perm=[0, 2, 1, 3]),
+        node("Transpose", "b", "q", perm=[0, 2, 3, 1]),
+        node("MatMul", "p q"),
+    ]
+    expected = product(a.transpose(0, 2, 1, 3), b.transpose(0, 2, 3, 1))
+    check(nodes, {"a": a, "b": b}, f32(expected), atol=2e-5)
+    assert [step.op for step in steps(nodes, {"a": a, "b": b})] == ["MatMul"]
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Tanh"])
+@pytest.mark.parametrize(
+    ("a", "b"), [((2, 21, 40), (40, 50)), ((3, 21, 40), (3, 40, 50)), ((1, 1, 40), (1, 40, 50))]
+)
+def test_the_chain_after_a_product_is_fused(a, b, activation):
+    inputs = {"a": random(*a), "b": random(*b), "bias": random(50), "skip": random(*a[:-1], 50)}
+    nodes = [
+        node("MatMul", "a b", "p"),
+        node("Add", "bias p", "q"),
+        node("Add", "q skip", "r"),
+        node(activation, "r"),
+    ]
+    total = product(inputs["a"], inputs["b"]) + inputs["bias"] + inputs["skip"]
+    check(nodes, inputs, f32(np.tanh(total) if activation == "Tanh" else total.clip(0)), atol=3e-5)
+    assert len(steps(nodes, inputs)) == 1
+
+
+def test_one_weight_serves_plain_and_transposed():
+    x, w = random(5, 20), random(20, 20)
+    nodes = [node("MatMul", "x w", "p"), node("Gemm", "p w", "q", transB=1), node("MatMul", "q w")]
+    check(nodes, {"x": x}, f32(product(x, w) @ w.T @ w), atol=1e-3, constants={"w": w})
+
+
+def test_shapes_that_do_not_fit():
+    fails_op("cannot be multiplied", "MatMul", [random(2, 3), random(4, 5)], constant=[1])
+    fails_op("broadcast", "MatMul", [random(2, 2, 3), random(3, 3, 5)])
+    fails_op("rank", "MatMul", [f32(1), random(1)])
+    fails_op("broadcast", "Gemm", [random(1, 3), random(3, 5), random(2, 5)])
