@@ -103,8 +103,8 @@ static void softmax(const Lines *lines, bool logarithm) {
 
 KERNEL_INLINE Vector add_mask(Vector z, Logits logits, int64_t at, int lanes) {
     Vector mask = vector_load_first(logits.mask + at, lanes);
-    return z + (logits.mask_selects ? vector_select(mask == 0, vector_splat(-INFINITY), (Vector){0})
-                                    : mask);
+    return logits.mask_selects ? vector_select(mask == logits.blocking, vector_splat(logits.fill), z)
+                               : z + mask;
 }
 
 static float weigh(float *scores, int64_t length, const Logits *settings) {

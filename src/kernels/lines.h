@@ -24,7 +24,8 @@ typedef struct Logits {
     float scale;
     float softcap;     /* 0 for none */
     const float *mask; /* added; or NULL */
-    bool mask_selects; /* instead, z is -infinity where the mask is 0 */
+    bool mask_selects; /* instead, z is `fill` where the mask equals `blocking` */
+    float blocking, fill;
 } Logits;
 
 typedef struct LineKernels {

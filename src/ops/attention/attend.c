@@ -185,7 +185,7 @@ static float weigh_quickly(const Job *job, const Block *block, int64_t query, fl
     int64_t visible = visible_keys(attention, block->batch, query);
     Logits logits = {(float)attention->scale, (float)attention->softcap,
                      mask_row(job, block, query, ONNXRUN_FLOAT32),
-                     attention->mask.type == ONNXRUN_BOOL};
+                     attention->mask.type == ONNXRUN_BOOL, attention->blocking, attention->fill};
     float sum = job->kernels->lines->weigh(scores, visible, &logits);
     if (!(sum > 0) && is_zeroed(attention, sum == 0, true)) {
         visible = 0;
@@ -226,8 +226,10 @@ static void weigh_in_stages(const Job *job, const Block *block, int64_t query, v
     for (int64_t key = 0; key < count; key++) {
         if (key >= visible) {
             z[key] = -INFINITY;
-        } else if (mask) {
-            z[key] += attention->mask.type != ONNXRUN_BOOL ? mask[key] : mask[key] ? 0 : -INFINITY;
+        } else if (mask && attention->mask.type != ONNXRUN_BOOL) {
+            z[key] += mask[key];
+        } else if (mask && mask[key] == attention->blocking) {
+            z[key] = attention->fill;
         }
         is_masked &= z[key] == -INFINITY;
     }

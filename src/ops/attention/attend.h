@@ -21,6 +21,8 @@ typedef struct Attention {
     Tensor queries, keys, values, output;
     /* Optional, [batch, head, query, key]: numbers to add, or bools. Keys past its end are masked. */
     Tensor mask;
+    bool blocking; /* the bool that replaces a logit with `fill` */
+    float fill;
     Tensor scores; /* optional and of that shape too: receives the scores at `stage` */
     ScoreStage stage;
     double scale, softcap;

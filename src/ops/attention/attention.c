@@ -126,6 +126,7 @@ static Attention describe(const Call *call) {
         .past = past_length(call),
         .key_counts = call->inputs[KEY_COUNTS] ? call->inputs[KEY_COUNTS]->data : NULL,
         .weighs_in_float64 = attribute_int(node, "softmax_precision", 0) == ONNXRUN_FLOAT64,
+        .fill = -INFINITY,
         .zeroing = ZERO_MASKED_ROWS};
     const int64_t *shape = attention.queries.shape;
     attention.output = attention_heads(call->outputs[OUTPUT], shape[1]);

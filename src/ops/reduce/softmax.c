@@ -11,7 +11,8 @@ static Status infer(Call *call) {
     LinePlan *plan = call->state;
     const Tensor *input = call->inputs[0];
     TRY(call_axis(call, attribute_int(call->node, "axis", -1), input->rank, &plan->begin));
-    plan->end = plan->begin + 1;
+    /* Before opset 13, all the axes from there on count as one. */
+    plan->end = attribute_int(call->node, "through_last", 0) ? input->rank : plan->begin + 1;
     plan->type = call->op->variant == HARDMAX ? ONNXRUN_FLOAT64 : type_compute(input->type);
     return infer_same_shape(call);
 }
@@ -79,7 +80,7 @@ static Status run(Call *call) {
 
 #define ALONG_AXIS(operator_name, kind)                                                            \
     {.name = (operator_name), .since = 1, .signature = "T->T", .types = {TYPES_FLOAT},             \
-     .attributes = "axis:int", .variant = (kind), .state_size = sizeof(LinePlan), .infer = infer,  \
+     .attributes = "axis:int through_last:int", .variant = (kind), .state_size = sizeof(LinePlan), .infer = infer,  \
      .arrange = lines_arrange, .prepare = lines_prepare, .run = run}
 
 const Operator softmax_operators[] = {

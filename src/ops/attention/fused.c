@@ -1,0 +1,73 @@
+/* Describes the operands of two MatMuls, which broadcast, as those of an attention. */
+#include "ops/attention/fused.h"
+
+enum { QUERY, KEY, VALUE, MASK };
+
+static void arrange(Call *call, Layout *wanted) {
+    for (int input = QUERY; input <= MASK; input++) {
+        wanted[input] = LAYOUT_ANY;
+    }
+    if (call->inputs[QUERY]->rank == call->outputs[0]->rank) {
+        tensor_order_like(call->outputs[0], call->inputs[QUERY]);
+    }
+}
+
+/* The operand's matrices, one for each batch and head of the output. */
+static Tensor matrices_of(const Call *call, const Tensor *operand) {
+    const Tensor *output = call->outputs[0];
+    int64_t heads = ((const FusedAttention *)call->state)->heads;
+    int64_t shape[] = {output->rank > 3 ? output->shape[0] : 1,
+                       output->rank > 2 ? output->shape[output->rank - 3] : 1,
+                       operand->shape[operand->rank - 2], operand->shape[operand->rank - 1]};
+    Tensor view = attention_broadcast(operand, shape);
+    if (heads) {
+        view.shape[0] = view.shape[1] / heads;
+        view.shape[1] = heads;
+        view.strides[0] = view.strides[1] * heads;
+    }
+    return view;
+}
+
+static Attention describe(const Call *call) {
+    const FusedAttention *state = call->state;
+    Tensor columns = matrices_of(call, call->inputs[KEY]);
+    Attention attention = {.queries = matrices_of(call, call->inputs[QUERY]),
+                           .keys = columns,
+                           .values = matrices_of(call, call->inputs[VALUE]),
+                           .output = matrices_of(call, call->outputs[0]),
+                           .scale = state->scale,
+                           .zeroing = state->zeroing,
+                           .blocking = state->blocking,
+                           .fill = state->fill};
+    for (int axis = 2; axis < 4; axis++) {
+        attention.keys.shape[axis] = columns.shape[5 - axis];
+        attention.keys.strides[axis] = columns.strides[5 - axis];
+    }
+    if (call->inputs[MASK]) {
+        const int64_t *shape = attention.queries.shape;
+        attention.mask = attention_broadcast(
+            call->inputs[MASK], (int64_t[]){shape[0], shape[1], shape[2], columns.shape[3]});
+    }
+    return attention;
+}
+
+static Status prepare(Call *call) {
+    Attention attention = describe(call);
+    attention_prepare(call, &attention);
+    return ONNXRUN_OK;
+}
+
+static Status run(Call *call) {
+    Attention attention = describe(call);
+    attention_run(call, &attention);
+    return ONNXRUN_OK;
+}
+
+const Operator fused_attention_operator = {.name = "FusedAttention",
+                                           .signature = "T,T,T,N?->T",
+                                           .types = {TYPES_SINGLE_OR_HALF},
+                                           .flags = OPERATOR_INTERNAL,
+                                           .state_size = sizeof(FusedAttention),
+                                           .arrange = arrange,
+                                           .prepare = prepare,
+                                           .run = run};

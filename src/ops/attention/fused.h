@@ -1,0 +1,16 @@
+/* The operator that stands for softmax(scale * Q K + mask) V once a pass has found that in a graph.
+ * Its inputs are Q, K (as MatMul took it, so transposed), V and an optional mask. */
+#pragma once
+
+#include "ops/attention/attend.h"
+
+typedef struct FusedAttention {
+    double scale;
+    Zeroing zeroing;
+    bool blocking;
+    float fill;
+    /* If not 0, the operands have rank 3, but the mask sees their first axis as [batch, heads]. */
+    int64_t heads;
+} FusedAttention;
+
+extern const Operator fused_attention_operator;
