@@ -6,7 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/lanes.h"
-#include "kernels/vector_math.h"
+#include "kernels/maths.h"
 
 /* One line, or up to LANES of them side by side, as a series of vectors. */
 typedef struct Strip {
@@ -103,8 +103,9 @@ static void softmax(const Lines *lines, bool logarithm) {
 
 KERNEL_INLINE Vector add_mask(Vector z, Logits logits, int64_t at, int lanes) {
     Vector mask = vector_load_first(logits.mask + at, lanes);
-    return logits.mask_selects ? vector_select(mask == logits.blocking, vector_splat(logits.fill), z)
-                               : z + mask;
+    return logits.mask_selects
+               ? vector_select(mask == logits.blocking, vector_splat(logits.fill), z)
+               : z + mask;
 }
 
 static float weigh(float *scores, int64_t length, const Logits *settings) {
@@ -145,7 +146,8 @@ static void divide(float *sums, int64_t rows, int64_t columns, int64_t row_strid
         Strip strip = strip_along(sums + row * row_stride, sums + row * row_stride, columns);
         float factor = 1 / divisors[row];
         FOR_EACH_VECTOR(strip, {
-            vector_store_first(strip.to + at, vector_load_first(strip.from + at, lanes) * factor, lanes);
+            vector_store_first(strip.to + at, vector_load_first(strip.from + at, lanes) * factor,
+                               lanes);
         })
     }
 }
@@ -176,9 +178,10 @@ KERNEL_INLINE void standardize_strip(Strip strip, float share, Standardization s
     FOR_EACH_VECTOR(strip, {
         Vector unit = (vector_load_first(strip.from + at, lanes) - mean - excess) * factor;
         Vector scale = parameter_at(strip, settings.scale, index, lanes);
-        Vector y = settings.bias ? vector_multiply_add(unit, scale,
-                                                       parameter_at(strip, settings.bias, index, lanes))
-                                 : unit * scale;
+        Vector y =
+            settings.bias
+                ? vector_multiply_add(unit, scale, parameter_at(strip, settings.bias, index, lanes))
+                : unit * scale;
         vector_store_first(strip.to + at, y, lanes);
     })
 }

@@ -8,7 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/lanes.h"
-#include "kernels/vector_math.h"
+#include "kernels/maths.h"
 
 enum { RUN = 32, CHAINS = 4, WIDE_LANES = LANES / 2 };
 

@@ -74,7 +74,14 @@ def test_caches_and_scores_in_rank_three(queries, stage):
     def joined(x):
         return f32(x).swapaxes(1, 2).reshape(2, x.shape[2], -1)
 
-    inputs = [joined(q), joined(k[:, :, 30:]), joined(v[:, :, 30:]), mask, k[:, :, :30], v[:, :, :30]]
+    inputs = [
+        joined(q),
+        joined(k[:, :, 30:]),
+        joined(v[:, :, 30:]),
+        mask,
+        k[:, :, :30],
+        v[:, :, :30],
+    ]
     attributes = {"q_num_heads": 4, "kv_num_heads": 2, "is_causal": 1, "softcap": 2.0}
     expected = (joined(output), k, v, f32(scores[stage]))
     check_op("Attention", inputs, expected, atol=3e-6, qk_matmul_output_mode=stage, **attributes)

@@ -62,7 +62,9 @@ def test_gemm_transposes_and_addends(rows, addend):
     expected = f32(product(a, b) + (0 if c is None else c))
     for flip_a, flip_b, constant in itertools.product((0, 1), (0, 1), [(), (1, 2)]):
         inputs = [a.T if flip_a else a, b.T if flip_b else b, c]
-        check_op("Gemm", inputs, expected, atol=2e-5, constant=constant, transA=flip_a, transB=flip_b)
+        check_op(
+            "Gemm", inputs, expected, atol=2e-5, constant=constant, transA=flip_a, transB=flip_b
+        )
 
 
 def test_a_beta_of_zero_ignores_the_addend():

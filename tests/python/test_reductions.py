@@ -67,7 +67,9 @@ def test_long_axes_are_shared_out_and_do_not_drift(shape):
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
 def test_integers_are_exact_and_wrap(dtype):
     x = random(21, 19, dtype=dtype) * (np.iinfo(dtype).max // 11) + 1
-    for op, axis in itertools.product(["ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"], (0, 1)):
+    for op, axis in itertools.product(
+        ["ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"], (0, 1)
+    ):
         check_reduction(op, x, (axis,))
     for op in ("ReduceL1", "ReduceL2", "ReduceMean", "ReduceSumSquare"):
         check_reduction(op, random(21, 19, dtype=dtype), (1,))
@@ -122,7 +124,9 @@ def test_positions_of_extremes(shape, dtype):
     x = random(*shape, dtype=np.uint8).astype(dtype)
     if x.dtype.kind == "f":
         x[1, 1] = x[1, -1] = np.nan
-    for axis, (op, find) in itertools.product((0, 1), [("ArgMax", np.argmax), ("ArgMin", np.argmin)]):
+    for axis, (op, find) in itertools.product(
+        (0, 1), [("ArgMax", np.argmax), ("ArgMin", np.argmin)]
+    ):
         check_op(op, [x], find(x, axis), axis=axis, keepdims=0)
         last = shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=True)
         check_op(op, [x], last, axis=axis, select_last_index=1)

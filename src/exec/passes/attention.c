@@ -93,7 +93,8 @@ static bool match_logits(const Plan *plan, Pattern *pattern, Operand *logits) {
 static Operand *match_guard(const Plan *plan, Pattern *pattern, Operand *weights) {
     for (const Use *use = weights->uses; use; use = use->next) {
         Step *choice = match_step(&pattern->match, use->step, "Where");
-        Step *test = choice ? match_producer(&pattern->match, step_input(choice, 0), "IsNaN") : NULL;
+        Step *test =
+            choice ? match_producer(&pattern->match, step_input(choice, 0), "IsNaN") : NULL;
         if (test && step_input(test, 0) == weights && step_input(choice, 2) == weights &&
             operand_is_number(plan, step_input(choice, 1), 0) &&
             tensor_same_shape(choice->call.outputs[0], &weights->tensor)) {

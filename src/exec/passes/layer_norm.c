@@ -63,7 +63,8 @@ static bool match_parameter(Match *match, Replacement *replacement, int input, i
     Operand *parameter = step ? step_other_input(step, replacement->result) : NULL;
     if (!parameter || parameter == replacement->result ||
         !tensor_same_shape(step->call.outputs[0], result) ||
-        tensor_count_between(&parameter->tensor, 0, (int)axis - (result->rank - parameter->tensor.rank)) != 1) {
+        tensor_count_between(&parameter->tensor, 0,
+                             (int)axis - (result->rank - parameter->tensor.rank)) != 1) {
         return false;
     }
     *match = longer;
@@ -72,7 +73,8 @@ static bool match_parameter(Match *match, Replacement *replacement, int input, i
     return true;
 }
 
-static Status replace(Plan *plan, Match *match, Replacement *replacement, int64_t axis, bool centred) {
+static Status replace(Plan *plan, Match *match, Replacement *replacement, int64_t axis,
+                      bool centred) {
     if (!match_parameter(match, replacement, SCALE, axis)) {
         Operand **one = &replacement->inputs[SCALE];
         TRY(plan_add_operand(plan, replacement->result->tensor.type, 0, NULL, one));
@@ -91,10 +93,12 @@ static Status attempt(Plan *plan, Match *match) {
     const Step *root = match->steps[0];
     double epsilon = 0;
     int64_t axis = 0;
-    Operand *variance = step_with_number(plan, match_producer(match, step_input(root, 0), "Add"), &epsilon);
+    Operand *variance =
+        step_with_number(plan, match_producer(match, step_input(root, 0), "Add"), &epsilon);
     Operand *deviation = match_square(plan, match, match_mean(match, variance, &axis));
     Operand *dividend = NULL;
-    Operand *result = deviation ? match_quotient(plan, match, step_output(root, 0), &dividend) : NULL;
+    Operand *result =
+        deviation ? match_quotient(plan, match, step_output(root, 0), &dividend) : NULL;
     if (!result || !tensor_same_shape(&result->tensor, &deviation->tensor)) {
         return ONNXRUN_OK;
     }

@@ -81,8 +81,8 @@ Operand *match_scalings(const Plan *plan, Match *match, Operand *operand, double
         Match longer = *match;
         Step *product = match_producer(&longer, operand, "Mul");
         double number = 0;
-        Operand *earlier =
-            step_with_number(plan, product ? product : match_producer(&longer, operand, "Div"), &number);
+        Operand *earlier = step_with_number(
+            plan, product ? product : match_producer(&longer, operand, "Div"), &number);
         if (!earlier || !isnormal(number)) {
             break;
         }
@@ -154,7 +154,12 @@ static Status make_node(Plan *plan, const Replacement *replacement, Node **made)
 }
 
 Status match_replace(Plan *plan, const Match *match, const Replacement *replacement) {
-    if (!match_is_closed(match, replacement->result)) {
+    bool possible = match_is_closed(match, replacement->result);
+    for (size_t index = 0; index < COUNT_OF(replacement->inputs); index++) {
+        const Operand *input = replacement->inputs[index];
+        possible &= !input || !contains(match, input->producer);
+    }
+    if (!possible) {
         return ONNXRUN_OK;
     }
     Node *node = NULL;
@@ -162,8 +167,9 @@ Status match_replace(Plan *plan, const Match *match, const Replacement *replacem
     TRY(make_node(plan, replacement, &node));
     TRY(plan_add_step(plan, replacement->result->producer, replacement->op, node, &step));
     for (int index = 0; index < (int)COUNT_OF(replacement->inputs); index++) {
-        TRY(replacement->inputs[index] ? step_set_input(plan, step, index, replacement->inputs[index])
-                                       : ONNXRUN_OK);
+        TRY(replacement->inputs[index]
+                ? step_set_input(plan, step, index, replacement->inputs[index])
+                : ONNXRUN_OK);
     }
     TRY(step_set_output(plan, step, 0, replacement->result));
     step->credits = NULL;

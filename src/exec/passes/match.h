@@ -52,5 +52,6 @@ typedef struct Replacement {
     const void *state; /* for an operator without `infer`: op->state_size bytes */
 } Replacement;
 
-/* Does nothing unless the match is closed. What the attributes point to is copied. */
+/* Does nothing unless the match is closed and the inputs come from outside it. What the attributes
+ * point to is copied. */
 Status match_replace(Plan *plan, const Match *match, const Replacement *replacement);

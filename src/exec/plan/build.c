@@ -4,8 +4,7 @@
 
 /* They run in this order, on logical shapes, before any layout is chosen. */
 static Pass *const passes[] = {
-    fuse_elementwise_chains,
-    fuse_epilogues,
+    fuse_attention, fuse_layer_norms, fuse_gelus, fuse_elementwise_chains, fuse_epilogues,
 };
 
 static Status prepare_steps(Plan *plan) {

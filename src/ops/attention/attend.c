@@ -140,20 +140,22 @@ static void multiply(const Job *job, const Block *block, const Tensor *c, const 
         return;
     }
     for (int64_t row = 0; row < block->rows; row++) {
-        job->kernels->thin_product->floats(&(ThinProduct){.vector = tensor_at(a, row * a->strides[0]),
-                                                          .matrix = b.data,
-                                                          .result = tensor_at(c, row * c->strides[0]),
-                                                          .depth = a->shape[1],
-                                                          .count = c->shape[1],
-                                                          .depth_stride = b.strides[0],
-                                                          .count_stride = b.strides[1],
-                                                          .result_stride = 1});
+        job->kernels->thin_product->floats(
+            &(ThinProduct){.vector = tensor_at(a, row * a->strides[0]),
+                           .matrix = b.data,
+                           .result = tensor_at(c, row * c->strides[0]),
+                           .depth = a->shape[1],
+                           .count = c->shape[1],
+                           .depth_stride = b.strides[0],
+                           .count_stride = b.strides[1],
+                           .result_stride = 1});
     }
 }
 
 /* The keys from this one on are masked for the query, whatever the mask holds. */
 static int64_t visible_keys(const Attention *attention, int64_t batch, int64_t query) {
-    int64_t count = attention->mask.rank ? attention->mask.shape[3] : attention->keys.shape[POSITION];
+    int64_t count =
+        attention->mask.rank ? attention->mask.shape[3] : attention->keys.shape[POSITION];
     count = attention->is_causal ? minimum(count, attention->past + query + 1) : count;
     return attention->key_counts ? clamp(attention->key_counts[batch], 0, count) : count;
 }
@@ -164,7 +166,8 @@ static const void *mask_row(const Job *job, const Block *block, int64_t query, D
         return NULL;
     }
     if (mask->type == type && mask->strides[3] == 1) {
-        return tensor_at(mask, block->batch * mask->strides[BATCH] + block->head * mask->strides[HEAD] +
+        return tensor_at(mask, block->batch * mask->strides[BATCH] +
+                                   block->head * mask->strides[HEAD] +
                                    query * mask->strides[POSITION]);
     }
     Tensor row = rows_of(mask, block->batch, block->head, query, 1);
@@ -174,18 +177,23 @@ static const void *mask_row(const Job *job, const Block *block, int64_t query, D
 }
 
 static bool is_zeroed(const Attention *attention, bool is_masked, bool is_nan) {
-    return attention->zeroing == ZERO_NAN_ROWS ? is_nan
-                                               : attention->zeroing == ZERO_MASKED_ROWS && is_masked;
+    return attention->zeroing == ZERO_NAN_ROWS
+               ? is_nan
+               : attention->zeroing == ZERO_MASKED_ROWS && is_masked;
 }
 
-/* Turns `count` scores into weights, and returns what their weighted values are to be divided by. */
+/* Turns `count` scores into weights, and returns what their weighted values are to be divided by.
+ */
 static float weigh_quickly(const Job *job, const Block *block, int64_t query, float *scores,
                            int64_t count) {
     const Attention *attention = job->attention;
     int64_t visible = visible_keys(attention, block->batch, query);
-    Logits logits = {(float)attention->scale, (float)attention->softcap,
+    Logits logits = {(float)attention->scale,
+                     (float)attention->softcap,
                      mask_row(job, block, query, ONNXRUN_FLOAT32),
-                     attention->mask.type == ONNXRUN_BOOL, attention->blocking, attention->fill};
+                     attention->mask.type == ONNXRUN_BOOL,
+                     attention->blocking,
+                     attention->fill};
     float sum = job->kernels->lines->weigh(scores, visible, &logits);
     if (!(sum > 0) && is_zeroed(attention, sum == 0, true)) {
         visible = 0;
@@ -254,10 +262,13 @@ static void attend_block(const Job *job, const Block *block) {
     const Attention *attention = job->attention;
     DataType type = job->kernel->sum_type;
     int64_t all_keys = attention->keys.shape[POSITION];
-    bool in_stages = type == ONNXRUN_FLOAT64 || attention->weighs_in_float64 || attention->scores.rank;
-    int64_t keys =
-        in_stages ? all_keys : visible_keys(attention, block->batch, block->first + block->rows - 1);
-    Tensor given = rows_of(&attention->queries, block->batch, block->head, block->first, block->rows);
+    bool in_stages =
+        type == ONNXRUN_FLOAT64 || attention->weighs_in_float64 || attention->scores.rank;
+    int64_t keys = in_stages
+                       ? all_keys
+                       : visible_keys(attention, block->batch, block->first + block->rows - 1);
+    Tensor given =
+        rows_of(&attention->queries, block->batch, block->head, block->first, block->rows);
     Tensor queries = in_place_or(job, block, &given, QUERIES);
     if (queries.data != given.data) {
         matrix_convert(job->kernels, &queries, &given);
@@ -274,11 +285,13 @@ static void attend_block(const Job *job, const Block *block) {
             divisors[row] = weigh_quickly(job, block, block->first + row, line, keys);
         }
     }
-    Tensor output = rows_of(&attention->output, block->batch, block->head, block->first, block->rows);
+    Tensor output =
+        rows_of(&attention->output, block->batch, block->head, block->first, block->rows);
     Tensor sums = in_place_or(job, block, &output, SUMS);
     multiply(job, block, &sums, &scores, VALUES);
     if (keys && !in_stages) {
-        job->kernels->lines->divide(sums.data, block->rows, sums.shape[1], sums.strides[0], divisors);
+        job->kernels->lines->divide(sums.data, block->rows, sums.shape[1], sums.strides[0],
+                                    divisors);
     }
     if (sums.data != output.data) {
         matrix_convert(job->kernels, &output, &sums);
@@ -325,7 +338,8 @@ void attention_run(const Call *call, const Attention *attention) {
     /* Each task packs for itself, so a head is shared out only when there are few. */
     int64_t shares = threads == 1 ? 1 : divide_up(threads * TASKS_PER_THREAD, heads);
     int64_t grain = divide_up(job.blocks_per_head, shares);
-    int64_t block_cost = (int64_t)fmin(call->flops / 16 / (double)(heads * job.blocks_per_head), 1e9);
+    int64_t block_cost =
+        (int64_t)fmin(call->flops / 16 / (double)(heads * job.blocks_per_head), 1e9);
     grain = round_up(parallel_grain(block_cost), grain);
     call_parallel(call, heads * job.blocks_per_head, grain, attend_blocks, &job);
 }

@@ -19,7 +19,8 @@ typedef enum ScoreStage { SCORES_SCALED, SCORES_CAPPED, SCORES_MASKED, SCORES_WE
  * and the values. */
 typedef struct Attention {
     Tensor queries, keys, values, output;
-    /* Optional, [batch, head, query, key]: numbers to add, or bools. Keys past its end are masked. */
+    /* Optional, [batch, head, query, key]: numbers to add, or bools. Keys past its end are masked.
+     */
     Tensor mask;
     bool blocking; /* the bool that replaces a logit with `fill` */
     float fill;

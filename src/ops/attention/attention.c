@@ -1,5 +1,5 @@
-/* ONNX's Attention. A query whose keys are all masked gives zeros, as in PyTorch, and not the NaN of
- * a literal softmax, which the next layer would spread over the whole sequence. */
+/* ONNX's Attention. A query whose keys are all masked gives zeros, as in PyTorch, and not the NaN
+ * of a literal softmax, which the next layer would spread over the whole sequence. */
 #include <math.h>
 
 #include "ops/attention/attend.h"
@@ -38,9 +38,9 @@ static Status check_heads(const Call *call) {
     if (q.shape[0] != k.shape[0] || q.shape[3] != k.shape[3] || k.shape[1] == 0 ||
         q.shape[1] % k.shape[1] || k.shape[0] != v.shape[0] || k.shape[1] != v.shape[1] ||
         k.shape[2] != v.shape[2]) {
-        return call_fail(call,
-                         "Q %s, K %s and V %s, as [batch, head, position, feature], do not fit together",
-                         shape_text(&q).text, shape_text(&k).text, shape_text(&v).text);
+        return call_fail(
+            call, "Q %s, K %s and V %s, as [batch, head, position, feature], do not fit together",
+            shape_text(&q).text, shape_text(&k).text, shape_text(&v).text);
     }
     return ONNXRUN_OK;
 }

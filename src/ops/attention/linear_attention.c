@@ -77,14 +77,15 @@ typedef struct Job {
 
 static void read_state(const Job *job, float *result, const float *vector, const float *state) {
     const Sizes *sizes = job->call->state;
-    job->call->runtime->kernels->thin_product->floats(&(ThinProduct){.vector = vector,
-                                                                     .matrix = state,
-                                                                     .result = result,
-                                                                     .depth = sizes->key_size,
-                                                                     .count = sizes->value_size,
-                                                                     .depth_stride = sizes->value_size,
-                                                                     .count_stride = 1,
-                                                                     .result_stride = 1});
+    job->call->runtime->kernels->thin_product->floats(
+        &(ThinProduct){.vector = vector,
+                       .matrix = state,
+                       .result = result,
+                       .depth = sizes->key_size,
+                       .count = sizes->value_size,
+                       .depth_stride = sizes->value_size,
+                       .count_stride = 1,
+                       .result_stride = 1});
 }
 
 /* `token` counts through the whole batch. */
@@ -168,7 +169,8 @@ const Operator linear_attention_operators[] = {
      .since = 27,
      .signature = "T,T,T,U?,T?,T?->T,U",
      .types = {TYPES_SINGLE_OR_HALF, TYPES_SINGLE_OR_HALF},
-     .attributes = "chunk_size:int kv_num_heads:int! q_num_heads:int! scale:float update_rule:string",
+     .attributes =
+         "chunk_size:int kv_num_heads:int! q_num_heads:int! scale:float update_rule:string",
      .infer = infer,
      .run = run},
     {0},

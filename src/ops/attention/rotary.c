@@ -36,13 +36,15 @@ static Status infer(Call *call) {
     TRY(call_expect_rank(call, INPUT, 3, 4));
     int64_t heads = attribute_int(call->node, "num_heads", 0);
     if (input->rank == 3 && (heads < 1 || input->shape[2] % heads)) {
-        return call_fail(call, "an input of shape %s needs num_heads, which must divide its last axis",
+        return call_fail(call,
+                         "an input of shape %s needs num_heads, which must divide its last axis",
                          shape_text(input).text);
     }
     Tensor x = heads_of(call, input);
     int64_t rotated = rotated_features(call, &x);
     if (rotated < 0 || rotated > x.shape[3] || rotated % 2) {
-        return call_fail(call, "cannot rotate %" PRId64 " of a head's %" PRId64 " features in pairs",
+        return call_fail(call,
+                         "cannot rotate %" PRId64 " of a head's %" PRId64 " features in pairs",
                          rotated, x.shape[3]);
     }
     TRY(check_tables(call, &x));
@@ -72,10 +74,12 @@ static Status look_up(const Call *call, int input, Tensor *angles) {
     for (int64_t token = 0; token < tensor_count(positions); token++) {
         int64_t row = tensor_index_at(positions, token);
         if (row < -rows || row >= rows) {
-            return call_fail(call, "position %" PRId64 " is out of range for a cache of %" PRId64 " rows",
+            return call_fail(call,
+                             "position %" PRId64 " is out of range for a cache of %" PRId64 " rows",
                              row, rows);
         }
-        memcpy(tensor_at(angles, token * shape[3]), tensor_at(table, (row < 0 ? row + rows : row) * shape[3]),
+        memcpy(tensor_at(angles, token * shape[3]),
+               tensor_at(table, (row < 0 ? row + rows : row) * shape[3]),
                shape[3] * type_size(table->type));
     }
     return ONNXRUN_OK;
@@ -118,7 +122,8 @@ static Status run(Call *call) {
         Tensor partner = features_of(&x, (1 - member) * second, pairs, step);
         Tensor result = features_of(&y, member * second, pairs, step);
         Expression formula = rotation(x.type, member ? MAP_ADD : MAP_SUBTRACT);
-        TRY(map_tensors(call, &formula, &result, (const Tensor *[]){&cosines, &own, &sines, &partner}));
+        TRY(map_tensors(call, &formula, &result,
+                        (const Tensor *[]){&cosines, &own, &sines, &partner}));
     }
     if (2 * pairs < x.shape[3]) {
         Tensor from = features_of(&x, 2 * pairs, x.shape[3] - 2 * pairs, 1);

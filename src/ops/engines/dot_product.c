@@ -99,7 +99,8 @@ static void load_a(const Call *call, const DotProduct *product, DotBlock *block,
     }
 }
 
-/* Takes the rows of A, or else the columns of B, one at a time. False if the product is not thin. */
+/* Takes the rows of A, or else the columns of B, one at a time. False if the product is not thin.
+ */
 static bool multiply_thin(const Call *call, const DotProduct *product, DotBlock block,
                           const Tensor *b, float *scratch) {
     const Kernels *kernels = call->runtime->kernels;
@@ -112,16 +113,16 @@ static bool multiply_thin(const Call *call, const DotProduct *product, DotBlock 
     const float *a = block.a;
     float *c = block.c;
     for (int64_t row = 0; by_rows && row < block.rows; row++) {
-        kernels->thin_product->floats(&(ThinProduct){
-            a + row * block.a_stride, b->data, c + row * block.c_stride, block.depth, block.columns,
-            b->strides[0], b->strides[1], 1, block.accumulates});
+        kernels->thin_product->floats(
+            &(ThinProduct){a + row * block.a_stride, b->data, c + row * block.c_stride, block.depth,
+                           block.columns, b->strides[0], b->strides[1], 1, block.accumulates});
     }
     for (int64_t column = 0; !by_rows && column < block.columns; column++) {
         Tensor given = matrix_part(b, 0, column, block.depth, 1);
         Tensor vector = matrix_of(ONNXRUN_FLOAT32, scratch, block.depth, 1, 1, 1);
         matrix_convert(kernels, &vector, &given);
-        kernels->thin_product->floats(&(ThinProduct){scratch, a, c + column, block.depth, block.rows,
-                                                     1, block.a_stride, block.c_stride,
+        kernels->thin_product->floats(&(ThinProduct){scratch, a, c + column, block.depth,
+                                                     block.rows, 1, block.a_stride, block.c_stride,
                                                      block.accumulates});
     }
     if (block.finish.bias || block.finish.addend || block.finish.clamps) {
@@ -150,7 +151,8 @@ static void multiply_columns(const Call *call, const DotProduct *product, DotBlo
         kernel->multiply(&block);
         return;
     }
-    Tensor all = matrix_part(&product->b, k, column, minimum(block.depth, depth - k), block.columns);
+    Tensor all =
+        matrix_part(&product->b, k, column, minimum(block.depth, depth - k), block.columns);
     if (multiply_thin(call, product, block, &all, scratch)) {
         return;
     }

@@ -45,7 +45,8 @@ Status lines_prepare(Call *call) {
     int64_t lines = divide_up(BLOCK_ELEMENTS, plan->length);
     lines = plan->along ? lines : round_up(lines, MIN_LINES);
     plan->inner_tile = minimum(plan->inner, lines);
-    plan->outer_tile = plan->along || plan->staged ? minimum(lines / plan->inner_tile, plan->outer) : 1;
+    plan->outer_tile =
+        plan->along || plan->staged ? minimum(lines / plan->inner_tile, plan->outer) : 1;
     call->scratch_size = plan->staged ? 2 * stage_bytes(plan) : 0;
     call->kernel = plan->along ? "along lines" : "across lines";
     return ONNXRUN_OK;

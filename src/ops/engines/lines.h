@@ -10,7 +10,8 @@ typedef struct LinePlan {
     /* Set by `infer`: a line runs over the axes from `begin` up to `end`. */
     int begin, end;
     DataType type;
-    /* In memory the tensors are [outer][length][inner], and a block is a tile of outer and inner. */
+    /* In memory the tensors are [outer][length][inner], and a block is a tile of outer and inner.
+     */
     int64_t outer, length, inner;
     int64_t outer_tile, inner_tile;
     bool along, staged;

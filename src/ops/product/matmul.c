@@ -51,7 +51,8 @@ static Status pack(Packing *packing) {
     if (b.shape[0] == 0 || b.shape[1] < MIN_PACKED_COLUMNS) {
         return ONNXRUN_OK;
     }
-    const void **shared = &packing->node->inputs[1]->constant->packed[is_transposed(packing->node, 1)];
+    const void **shared =
+        &packing->node->inputs[1]->constant->packed[is_transposed(packing->node, 1)];
     if (!*shared) {
         const DotKernel *kernel = dot_select(packing->kernels, b.type, packing->precision);
         void *data = packing_allocate(packing, dot_packed_bytes(kernel, b.shape[0], b.shape[1]), 1);
@@ -188,7 +189,8 @@ static Status prepare(Call *call) {
         stack_rows(call, &dot->a);
         product->batches = 1;
     }
-    dot->c = matrix_of(result_type(call), NULL, dot->a.shape[0], product->columns, product->columns, 1);
+    dot->c =
+        matrix_of(result_type(call), NULL, dot->a.shape[0], product->columns, product->columns, 1);
     if (!type_in(dot->a.type, TYPES_FLOAT)) {
         call->kernel = "integer rows";
         return ONNXRUN_OK;
@@ -224,7 +226,8 @@ static void select_batch(const Job *job, int64_t batch, DotProduct *dot) {
         rest /= size;
     }
     dot->a.data = product->depth ? tensor_at(call->inputs[0], offsets[0]) : job->result;
-    dot->b.data = product->depth && !dot->packed ? tensor_at(call->inputs[1], offsets[1]) : job->result;
+    dot->b.data =
+        product->depth && !dot->packed ? tensor_at(call->inputs[1], offsets[1]) : job->result;
     dot->c.data = (char *)job->result + batch * tensor_bytes(&dot->c);
     dot->first_row = batch * dot->c.shape[0];
     dot->bias = job->bias;
@@ -289,12 +292,15 @@ static Status scale_and_add(Call *call, void *result) {
                        attribute_float(call->node, "beta", 1)};
     bool exact = type_in(sums.type, TYPES_FLOAT) ||
                  (is_small_whole(factors[0]) && is_small_whole(factors[1]));
-    DataType type = !exact ? ONNXRUN_FLOAT64 : sums.type == ONNXRUN_UINT64 ? ONNXRUN_INT64 : sums.type;
+    DataType type = !exact                        ? ONNXRUN_FLOAT64
+                    : sums.type == ONNXRUN_UINT64 ? ONNXRUN_INT64
+                                                  : sums.type;
     const Tensor *inputs[] = {&sums, c};
     Expression formula = {0};
     int total = 0;
     for (int input = 0; input < (c ? 2 : 1); input++) {
-        int x = expression_cast(&formula, expression_input(&formula, input, inputs[input]->type), type);
+        int x =
+            expression_cast(&formula, expression_input(&formula, input, inputs[input]->type), type);
         int term = expression_binary(&formula, MAP_MULTIPLY, x,
                                      expression_constant(&formula, factors[input], type));
         total = input ? expression_binary(&formula, MAP_ADD, total, term) : term;

@@ -66,10 +66,12 @@ static Status run(Call *call) {
 }
 
 #define CUMULATIVE(operator_name, opset, kind)                                                     \
-    {.name = (operator_name), .since = (opset), .signature = "T,I->T", .types = {TYPES_ACCUMULATED}, \
-     .attributes = "exclusive:int reverse:int", .shape_inputs = 1 << 1, .variant = (kind),         \
-     .state_size = sizeof(Cumulation), .infer = infer, .arrange = lines_arrange,                   \
-     .prepare = lines_prepare, .run = run}
+    {                                                                                              \
+        .name = (operator_name), .since = (opset), .signature = "T,I->T",                          \
+        .types = {TYPES_ACCUMULATED}, .attributes = "exclusive:int reverse:int",                   \
+        .shape_inputs = 1 << 1, .variant = (kind), .state_size = sizeof(Cumulation),               \
+        .infer = infer, .arrange = lines_arrange, .prepare = lines_prepare, .run = run             \
+    }
 
 const Operator cumulative_operators[] = {
     CUMULATIVE("CumSum", 11, SUM),

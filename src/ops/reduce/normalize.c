@@ -12,7 +12,8 @@ enum { INPUT, SCALE, BIAS, GIVEN_MEAN, GIVEN_VARIANCE };
 enum { ROOT_MEAN_SQUARE, CENTRED };
 
 /* In float64. Uncentred, the mean is left without data. */
-static Status measure(const Call *call, AxisSet axes, bool centred, Tensor *mean, Tensor *variance) {
+static Status measure(const Call *call, AxisSet axes, bool centred, Tensor *mean,
+                      Tensor *variance) {
     Reduction reduction = {FOLD_SUM, FINISH_MEAN, axes, ONNXRUN_FLOAT64};
     mean->data = NULL;
     if (centred) {
@@ -153,8 +154,9 @@ static Status run_layer(Call *call) {
     }
     for (int index = 1; index < call->output_count; index++) {
         if (call->outputs[index]) {
-            convert_elements(call->runtime->kernels, call->outputs[index]->data, call->outputs[index]->type,
-                             statistics[index - 1].data, ONNXRUN_FLOAT64, tensor_count(call->outputs[index]));
+            convert_elements(call->runtime->kernels, call->outputs[index]->data,
+                             call->outputs[index]->type, statistics[index - 1].data,
+                             ONNXRUN_FLOAT64, tensor_count(call->outputs[index]));
         }
     }
     return apply(call, ONNXRUN_FLOAT64, centred ? &statistics[0] : NULL, &statistics[1],

@@ -136,17 +136,24 @@ enum { TYPES_ORDERED = TYPES_NUMERIC | TYPE_BIT(BOOL) };
     .state_size = sizeof(Reduction), .arrange = arrange, .run = run
 
 #define REDUCE(operator_name, kind, type_set)                                                      \
-    {FOLDING(operator_name, kind, type_set), .signature = "T,L?->T",                               \
-     .attributes = "keepdims:int noop_with_empty_axes:int", .shape_inputs = 1 << 1,                \
-     .infer = infer_reduce}
+    {                                                                                              \
+        FOLDING(operator_name, kind, type_set),                                                    \
+            .signature = "T,L?->T", .attributes = "keepdims:int noop_with_empty_axes:int",         \
+            .shape_inputs = 1 << 1, .infer = infer_reduce                                          \
+    }
 
 #define POSITION(operator_name, kind)                                                              \
-    {FOLDING(operator_name, kind, TYPES_NUMERIC), .signature = "T->L",                             \
-     .attributes = "axis:int keepdims:int select_last_index:int", .infer = infer_position}
+    {                                                                                              \
+        FOLDING(operator_name, kind, TYPES_NUMERIC),                                               \
+            .signature = "T->L", .attributes = "axis:int keepdims:int select_last_index:int",      \
+            .infer = infer_position                                                                \
+    }
 
 #define GLOBAL_POOL(operator_name, kind, attribute_list)                                           \
-    {FOLDING(operator_name, kind, TYPES_FLOAT), .signature = "T->T",                               \
-     .attributes = (attribute_list), .infer = infer_global_pool}
+    {                                                                                              \
+        FOLDING(operator_name, kind, TYPES_FLOAT),                                                 \
+            .signature = "T->T", .attributes = (attribute_list), .infer = infer_global_pool        \
+    }
 
 const Operator reductions_operators[] = {
     REDUCE("ReduceSum", SUM, TYPES_ACCUMULATED),

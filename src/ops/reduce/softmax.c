@@ -79,9 +79,12 @@ static Status run(Call *call) {
 }
 
 #define ALONG_AXIS(operator_name, kind)                                                            \
-    {.name = (operator_name), .since = 1, .signature = "T->T", .types = {TYPES_FLOAT},             \
-     .attributes = "axis:int through_last:int", .variant = (kind), .state_size = sizeof(LinePlan), .infer = infer,  \
-     .arrange = lines_arrange, .prepare = lines_prepare, .run = run}
+    {                                                                                              \
+        .name = (operator_name), .since = 1, .signature = "T->T", .types = {TYPES_FLOAT},          \
+        .attributes = "axis:int through_last:int", .variant = (kind),                              \
+        .state_size = sizeof(LinePlan), .infer = infer, .arrange = lines_arrange,                  \
+        .prepare = lines_prepare, .run = run                                                       \
+    }
 
 const Operator softmax_operators[] = {
     ALONG_AXIS("Softmax", SOFTMAX),

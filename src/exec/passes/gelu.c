@@ -1,7 +1,7 @@
-/* Finds GELU and SiLU, each of which the map engine computes in one step instead of up to eight:
+/* Finds the two forms of GELU, which the map engine then computes in one step instead of up to
+ * eight. (It finds SiLU by itself, since that keeps every bit.)
  *
  *   x (1 + erf(x / sqrt 2)) / 2      x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2
- *   x sigmoid(alpha x)
  */
 #include <math.h>
 
@@ -15,12 +15,11 @@ static bool is_near(double actual, double exact, const Operand *x) {
     return fabs(actual - exact) <= tolerance * exact;
 }
 
-/* Follows `gate` through products until they amount to gate * x * wanted, in any order. */
-static Operand *match_product(const Plan *plan, Match *match, Operand *gate, const Operand *x,
-                              double wanted) {
+/* Follows `gate` through products until they amount to gate * x / 2, in any order. */
+static Operand *match_product(const Plan *plan, Match *match, Operand *gate, const Operand *x) {
     double factor = 1;
     bool has_x = false;
-    while (!has_x || factor != wanted) {
+    while (!has_x || factor != 0.5) {
         Step *step = match_consumer(match, gate, "Mul");
         double number = 1;
         if (step_with_number(plan, step, &number) == gate) {
@@ -50,7 +49,7 @@ static Status replace_gelu(Plan *plan, Match *match, Operand *x, String approxim
         .op = operator_find("", "Gelu"),
         .inputs = {x},
         .attributes = {{"approximate", ATTRIBUTE_STRING, 1, .strings = &approximation}},
-        .result = match_product(plan, match, step_output(sum, 0), x, 0.5)};
+        .result = match_product(plan, match, step_output(sum, 0), x)};
     return replacement.result ? match_replace(plan, match, &replacement) : ONNXRUN_OK;
 }
 
@@ -96,20 +95,7 @@ static Status attempt_tanh(Plan *plan, Match *match) {
     return ONNXRUN_OK;
 }
 
-static Status attempt_sigmoid(Plan *plan, Match *match) {
-    const Step *sigmoid = match->steps[0];
-    double alpha = 1;
-    Operand *x = match_scalings(plan, match, step_input(sigmoid, 0), &alpha);
-    Replacement replacement = {
-        .op = operator_find("", "Swish"),
-        .inputs = {x},
-        .attributes = {{"alpha", ATTRIBUTE_FLOAT, 1, .floats = &(float){(float)alpha}}},
-        .result = match_product(plan, match, step_output(sigmoid, 0), x, 1)};
-    return replacement.result ? match_replace(plan, match, &replacement) : ONNXRUN_OK;
-}
-
-Status fuse_activations(Plan *plan) {
+Status fuse_gelus(Plan *plan) {
     TRY(match_each(plan, "Erf", attempt_erf));
-    TRY(match_each(plan, "Tanh", attempt_tanh));
-    return match_each(plan, "Sigmoid", attempt_sigmoid);
+    return match_each(plan, "Tanh", attempt_tanh);
 }
