@@ -24,6 +24,10 @@ enum {
     MAX_SEGMENT_STEPS = 2048,
     /* The dilated size, the stride and each pad of a convolution or pool, along one axis. */
     MAX_WINDOW_SIZE = 1 << 30,
+    /* Input elements behind one point of GridSample: cubic in 6 dimensions, or linear in 12. */
+    MAX_GRID_TAPS = 4096,
+    /* RoiAlign's sampling_ratio. */
+    MAX_ROI_SAMPLES = 256,
 };
 
 /* For a single dimension and for the bytes of a tensor. It leaves room to add a few such numbers,

@@ -11,11 +11,15 @@ typedef struct Kernels {
     const char *name;
     int lanes;     /* floats in a vector */
     int registers; /* vector registers */
+    const struct BlendKernels *blend;
     const struct ConvertKernels *convert;
     const struct CopyKernels *copy;
     const struct DotKernel *dot_float32, *dot_float64;
     const struct LineKernels *lines;
+    const struct FourierKernels *fourier;
+    const struct GridKernels *grid;
     const struct MapKernels *map;
+    const struct OrderKernels *order;
     const struct ReduceKernels *reduce;
     const struct ThinProductKernels *thin_product;
 } Kernels;

@@ -2,11 +2,15 @@
 #include "kernels/kernels.h"
 #include "kernels/vector.h"
 
+extern const struct BlendKernels KERNEL_NAME(blend_kernels);
 extern const struct ConvertKernels KERNEL_NAME(convert_kernels);
 extern const struct CopyKernels KERNEL_NAME(copy_kernels);
 extern const struct DotKernel KERNEL_NAME(dot_float32), KERNEL_NAME(dot_float64);
 extern const struct LineKernels KERNEL_NAME(line_kernels);
+extern const struct FourierKernels KERNEL_NAME(fourier_kernels);
+extern const struct GridKernels KERNEL_NAME(grid_kernels);
 extern const struct MapKernels KERNEL_NAME(map_kernels);
+extern const struct OrderKernels KERNEL_NAME(order_kernels);
 extern const struct ReduceKernels KERNEL_NAME(reduce_kernels);
 extern const struct ThinProductKernels KERNEL_NAME(thin_product_kernels);
 
@@ -14,12 +18,16 @@ const Kernels KERNEL_NAME(kernels) = {
     .name = INSTRUCTION_SET_NAME,
     .lanes = LANES,
     .registers = VECTOR_REGISTERS,
+    .blend = &KERNEL_NAME(blend_kernels),
     .convert = &KERNEL_NAME(convert_kernels),
     .copy = &KERNEL_NAME(copy_kernels),
     .dot_float32 = &KERNEL_NAME(dot_float32),
     .dot_float64 = &KERNEL_NAME(dot_float64),
     .lines = &KERNEL_NAME(line_kernels),
+    .fourier = &KERNEL_NAME(fourier_kernels),
+    .grid = &KERNEL_NAME(grid_kernels),
     .map = &KERNEL_NAME(map_kernels),
+    .order = &KERNEL_NAME(order_kernels),
     .reduce = &KERNEL_NAME(reduce_kernels),
     .thin_product = &KERNEL_NAME(thin_product_kernels),
 };

@@ -93,6 +93,18 @@ Status call_choice(const Call *call, const char *name, const char *choices, int 
     return call_fail(call, "attribute %s is '%.100s', but must be one of %s", name, word, choices);
 }
 
+Status call_type_attribute(const Call *call, const char *name, DataType fallback, TypeSet allowed,
+                           DataType *result) {
+    int64_t number = attribute_int(call->node, name, fallback);
+    DataType type = number > 0 && number < TYPE_COUNT ? (DataType)number : ONNXRUN_UNDEFINED;
+    if (!type_in(type, allowed)) {
+        return call_fail(call, "attribute %s cannot be %" PRId64 " (%s)", name, number,
+                         type_name(type));
+    }
+    *result = type;
+    return ONNXRUN_OK;
+}
+
 Status call_broadcast(const Call *call, Tensor *result, const Tensor *operand) {
     int rank = (int)maximum(result->rank, operand->rank);
     int64_t shape[MAX_RANK];

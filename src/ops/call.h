@@ -76,6 +76,10 @@ Status call_check_rank(const Call *call, int64_t rank);
  * the default; another word fails. */
 Status call_choice(const Call *call, const char *name, const char *choices, int *result);
 
+/* An attribute that names an element type, which must be among `allowed`. */
+Status call_type_attribute(const Call *call, const char *name, DataType fallback, TypeSet allowed,
+                           DataType *result);
+
 /* Widens the shape of `result` so that `operand` broadcasts to it, as NumPy does, or fails. */
 Status call_broadcast(const Call *call, Tensor *result, const Tensor *operand);
 

@@ -114,6 +114,14 @@ void gather_along(const Call *call, void *to, const Tensor *from, int axis,
     }
 }
 
+Status along_axis_or_flat(const Call *call, Tensor *input, int *axis) {
+    *input = *call->inputs[0];
+    if (!attribute_find(call->node, "axis")) {
+        *input = tensor_of(input->type, 1, (int64_t[]){tensor_count(input)}, input->data);
+    }
+    return call_axis(call, attribute_int(call->node, "axis", 0), input->rank, axis);
+}
+
 int64_t mask_count(const uint8_t *mask, int64_t size) {
     enum { BLOCK = 128 }; /* its count fits a byte, so that the inner loop vectorises well */
     int64_t found = 0;

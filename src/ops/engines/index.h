@@ -31,6 +31,9 @@ void scatter_items(void *to, const void *from, const int64_t *positions, int64_t
 void gather_along(const Call *call, void *to, const Tensor *from, int axis,
                   const int64_t *positions, int64_t count);
 
+/* Input 0 and the attribute "axis"; without that, the flattened input and axis 0. */
+Status along_axis_or_flat(const Call *call, Tensor *input, int *axis);
+
 /* How many of the bytes are not zero, and where the first `found` of those are. */
 int64_t mask_count(const uint8_t *mask, int64_t size);
 void mask_positions(const uint8_t *mask, int64_t size, int64_t *positions, int64_t found);

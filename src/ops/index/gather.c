@@ -1,6 +1,6 @@
-/* Gather: whole slices along one axis. */
+/* Gather, GatherElements and GatherND. */
 #include "ops/engines/copy.h"
-#include "ops/engines/index.h"
+#include "ops/index/addresses.h"
 
 static Status infer_gather(Call *call) {
     const Tensor *data = call->inputs[0];
@@ -58,6 +58,40 @@ static Status run_gather(Call *call) {
     return ONNXRUN_OK;
 }
 
+static Status infer_addressed(Call *call) {
+    return addresses_read(call, call->state, call->outputs[0]);
+}
+
+typedef struct Job {
+    const Call *call;
+    atomic_bool out_of_range;
+} Job;
+
+static void addressed_task(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    Job *job = context;
+    const Addresses *addresses = job->call->state;
+    const Tensor *output = job->call->outputs[0];
+    for (int64_t first = begin; first < end; first += POSITION_BLOCK) {
+        int64_t count = minimum(POSITION_BLOCK, end - first);
+        int64_t positions[POSITION_BLOCK];
+        if (!addresses_find(job->call, addresses, first, count, positions)) {
+            job->out_of_range = true;
+            return;
+        }
+        gather_items(tensor_at(output, first * addresses->item_length), job->call->inputs[0]->data,
+                     positions, count, addresses->item_length * type_size(output->type));
+    }
+}
+
+static Status run_addressed(Call *call) {
+    const Addresses *addresses = call->state;
+    Job job = {call};
+    call_parallel(call, addresses->count, parallel_grain(4 + addresses->item_length / 2),
+                  addressed_task, &job);
+    return job.out_of_range ? addresses_explain(call, addresses) : ONNXRUN_OK;
+}
+
 const Operator gather_operators[] = {
     {.name = "Gather",
      .since = 1,
@@ -68,5 +102,23 @@ const Operator gather_operators[] = {
      .infer = infer_gather,
      .arrange = arrange_gather,
      .run = run_gather},
+    {.name = "GatherElements",
+     .since = 11,
+     .signature = "T,I->T",
+     .types = {TYPES_ALL},
+     .attributes = "axis:int",
+     .variant = ADDRESS_ELEMENTS,
+     .state_size = sizeof(Addresses),
+     .infer = infer_addressed,
+     .run = run_addressed},
+    {.name = "GatherND",
+     .since = 11,
+     .signature = "T,I->T",
+     .types = {TYPES_ALL},
+     .attributes = "batch_dims:int",
+     .variant = ADDRESS_TUPLES,
+     .state_size = sizeof(Addresses),
+     .infer = infer_addressed,
+     .run = run_addressed},
     {0},
 };

@@ -63,14 +63,10 @@ static Status run_nonzero(Call *call) {
 }
 
 static Status run_compress(Call *call) {
-    Tensor input = *call->inputs[0];
     Tensor *output = call->outputs[0];
+    Tensor input;
     int axis = 0;
-    if (attribute_find(call->node, "axis")) {
-        TRY(call_axis(call, attribute_int(call->node, "axis", 0), input.rank, &axis));
-    } else {
-        tensor_set_shape(&input, 1, (int64_t[]){tensor_count(&input)});
-    }
+    TRY(along_axis_or_flat(call, &input, &axis));
     TRY(call_expect_rank(call, 1, 1, 1));
     const uint8_t *mask = call->inputs[1]->data;
     int64_t size = call->inputs[1]->shape[0];

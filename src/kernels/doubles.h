@@ -1,0 +1,23 @@
+/* Vectors of 64-bit lanes, for kernels whose arithmetic needs float64. */
+#pragma once
+
+#include "kernels/vector.h"
+
+enum { DOUBLE_LANES = LANES / 2 };
+
+typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
+typedef int64_t Longs __attribute__((vector_size(VECTOR_BYTES))); /* also what `<` gives */
+
+KERNEL_INLINE Doubles doubles_splat(double value) { return value - (Doubles){0}; }
+
+KERNEL_INLINE Doubles doubles_load(const void *from, int count) {
+    return (Doubles)vector_load_first(from, 2 * count);
+}
+
+KERNEL_INLINE void doubles_store(void *to, Doubles values, int count) {
+    vector_store_first(to, (Vector)values, 2 * count);
+}
+
+KERNEL_INLINE Doubles doubles_select(Longs mask, Doubles yes, Doubles no) {
+    return (Doubles)vector_select((IntVector)mask, (Vector)yes, (Vector)no);
+}

@@ -1,0 +1,20 @@
+/* The scans of the operators that sort and select. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The coordinates of a box: its low corner, its high corner and its area. */
+enum { BOX_LOW = 0, BOX_HIGH = 2, BOX_AREA = 4, BOX_FIELDS };
+
+typedef struct OrderKernels {
+    /* Turns float64 elements, in place, into int64 keys in the same order, then XORs them with
+     * `flip`. Both zeros have one key, and so do all NaNs: the largest. */
+    void (*float_keys)(int64_t *elements, int64_t count, int64_t flip);
+    /* The position of the first key below `limit`, or `count`. */
+    int64_t (*first_below)(const int64_t *keys, int64_t count, int64_t limit);
+    /* Whether the intersection over union of `box` with any of `count` others is above `limit`.
+     * Field f of the others starts at others[f * stride]. */
+    bool (*overlaps)(const float *box, const float *others, int64_t stride, int64_t count,
+                     float limit);
+} OrderKernels;

@@ -1,0 +1,134 @@
+/* Col2Im: for each channel, every tap's plane of blocks is added to a strided view of the image. */
+#include <string.h>
+
+#include "ops/engines/copy.h"
+#include "ops/engines/map.h"
+#include "ops/engines/window.h"
+#include "ops/shape/lists.h"
+
+typedef struct Fold {
+    Window window; /* over the image, with at least two axes */
+    const MapProgram *add;
+} Fold;
+
+static Status infer_col2im(Call *call) {
+    const Tensor *input = call->inputs[0];
+    TRY(call_expect_rank(call, 0, 3, 3));
+    int64_t rank = tensor_count(call->inputs[1]);
+    TRY(call_check_rank(call, rank + 2));
+    TRY(expect_length(call, 2, "block_shape", rank));
+    Tensor image = {.type = input->type, .rank = (int)rank + 2, .shape = {input->shape[0], 1}};
+    Tensor block = image;
+    for (int axis = 0; axis < rank; axis++) {
+        image.shape[axis + 2] = tensor_index_at(call->inputs[1], axis);
+        block.shape[axis + 2] = tensor_index_at(call->inputs[2], axis);
+    }
+    TRY(tensor_check_shape(&image, call->runtime->error));
+    Window window;
+    TRY(window_read(call, &image, &block, &window));
+    int64_t block_count = 1;
+    for (int axis = 0; axis < rank; axis++) {
+        block_count = saturating_multiply(block_count, window.axes[axis].output);
+    }
+    int64_t taps = window_tap_count(&window);
+    if (input->shape[1] % taps != 0 || input->shape[2] != block_count) {
+        return call_fail(call,
+                         "shape %s does not hold %" PRId64 " blocks of %" PRId64
+                         " elements for each channel",
+                         shape_text(input).text, block_count, taps);
+    }
+    tensor_copy_shape(call->outputs[0], &image);
+    call->outputs[0]->shape[1] = input->shape[1] / taps;
+    ((Fold *)call->state)->window = window_widen(&window, 2);
+    return ONNXRUN_OK;
+}
+
+static Status prepare_col2im(Call *call) {
+    DataType stored = call->inputs[0]->type;
+    Expression formula = {0};
+    int sum = expression_input(&formula, 0, type_compute(stored));
+    int term =
+        expression_cast(&formula, expression_input(&formula, 1, stored), type_compute(stored));
+    expression_binary(&formula, MAP_ADD, sum, term);
+    return map_compile(call, &formula, &((Fold *)call->state)->add);
+}
+
+typedef struct Job {
+    const Call *call;
+    Tensor image; /* the output, in the compute type */
+    int64_t taps[MAX_WINDOW_RANK];
+} Job;
+
+/* Offsets are in units of everything inside `axis`. */
+static void add_blocks(const Job *job, int axis, int64_t to, int64_t from) {
+    const Fold *fold = job->call->state;
+    const WindowAxis *outer = &fold->window.axes[axis];
+    Span rows = window_outputs_inside(outer, job->taps[axis]);
+    to = to * outer->input + window_position(outer, rows.begin, job->taps[axis]);
+    from = from * outer->output + rows.begin;
+    if (axis + 2 < fold->window.rank) {
+        for (int64_t row = 0; row < rows.end - rows.begin; row++) {
+            add_blocks(job, axis + 1, to + row * outer->stride, from + row);
+        }
+        return;
+    }
+    const WindowAxis *inner = outer + 1;
+    Span columns = window_outputs_inside(inner, job->taps[axis + 1]);
+    if (rows.begin < rows.end && columns.begin < columns.end) {
+        MapPlane planes[] = {
+            {tensor_at(&job->image, to * inner->input +
+                                        window_position(inner, columns.begin, job->taps[axis + 1])),
+             saturating_multiply(outer->stride, inner->input), inner->stride},
+            {tensor_at(job->call->inputs[0], from * inner->output + columns.begin), inner->output,
+             1}};
+        map_run_planes(fold->add, planes[0], planes, rows.end - rows.begin,
+                       columns.end - columns.begin);
+    }
+}
+
+static void col2im_task(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    Job job = *(const Job *)context;
+    const Window *window = &((const Fold *)job.call->state)->window;
+    int64_t size = tensor_count_between(&job.image, 2, job.image.rank);
+    int64_t tap_count = window_tap_count(window);
+    for (int64_t channel = begin; channel < end; channel++) {
+        memset(tensor_at(&job.image, channel * size), 0, size * type_size(job.image.type));
+        for (int64_t tap = 0; tap < tap_count; tap++) {
+            add_blocks(&job, 0, channel, channel * tap_count + tap);
+            for (int axis = window->rank - 1;
+                 axis >= 0 && ++job.taps[axis] == window->axes[axis].kernel; axis--) {
+                job.taps[axis] = 0;
+            }
+        }
+    }
+}
+
+static Status run_col2im(Call *call) {
+    const Tensor *output = call->outputs[0];
+    Job job = {call, *output};
+    job.image.type = type_compute(output->type);
+    job.image.data = call_write_as(call, output, job.image.type);
+    if (!job.image.data) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    int64_t channels = tensor_count_between(output, 0, 2);
+    call_parallel(call, channels, parallel_grain(tensor_count(call->inputs[0]) / channels),
+                  col2im_task, &job);
+    call_write_back(call, output, job.image.type, job.image.data);
+    return ONNXRUN_OK;
+}
+
+const Operator col2im_operators[] = {
+    {.name = "Col2Im",
+     .since = 18,
+     .signature = "T,L,L->T",
+     .types = {TYPES_NUMERIC | TYPE_BIT(BOOL)},
+     .attributes = "dilations:ints pads:ints strides:ints",
+     .shape_inputs = 1 << 1 | 1 << 2,
+     .state_size = sizeof(Fold),
+     .infer = infer_col2im,
+     .prepare = prepare_col2im,
+     .run = run_col2im},
+    {0},
+};

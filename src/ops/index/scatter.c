@@ -1,0 +1,158 @@
+/* ScatterElements and ScatterND. Updates are applied in order on one thread, so that a repeated
+ * index has one meaning: the last update wins, or a reduction takes them all. */
+#include <math.h>
+
+#include "ops/engines/copy.h"
+#include "ops/engines/map.h"
+#include "ops/index/addresses.h"
+
+typedef enum Reduction { REPLACE, REDUCE_ADD, REDUCE_MULTIPLY, REDUCE_MAX, REDUCE_MIN } Reduction;
+
+/* Longer items are combined by the map engine. */
+enum { MAX_SCALAR_ITEM = 15 };
+
+typedef struct Scatter {
+    Addresses addresses;
+    Reduction reduction;
+    const MapProgram *combine;
+} Scatter;
+
+static Status infer_scatter(Call *call) {
+    Scatter *scatter = call->state;
+    int reduction = 0;
+    TRY(call_choice(call, "reduction", "none|add|mul|max|min", &reduction));
+    scatter->reduction = reduction;
+    if (reduction != REPLACE && !type_in(call->inputs[0]->type, TYPES_NUMERIC | TYPE_BIT(BOOL))) {
+        return call_unsupported(call, "%s elements cannot be reduced",
+                                type_name(call->inputs[0]->type));
+    }
+    Tensor items;
+    TRY(addresses_read(call, &scatter->addresses, &items));
+    TRY(call_expect_shape(call, 2, items.rank, items.shape));
+    return infer_same_shape(call);
+}
+
+static void arrange_scatter(Call *call, Layout *wanted) {
+    (void)call;
+    wanted[0] = LAYOUT_ANY;
+}
+
+static Status prepare_scatter(Call *call) {
+    static const MapFunction functions[] = {
+        [REDUCE_ADD] = MAP_ADD, MAP_MULTIPLY, MAP_MAXIMUM, MAP_MINIMUM};
+    Scatter *scatter = call->state;
+    if (scatter->reduction == REPLACE || scatter->addresses.item_length <= MAX_SCALAR_ITEM) {
+        return ONNXRUN_OK;
+    }
+    DataType type = type_compute(call->inputs[0]->type);
+    Expression formula = {0};
+    int current = expression_input(&formula, 0, type);
+    int update = expression_input(&formula, 1, type);
+    expression_binary(&formula, functions[scatter->reduction], current, update);
+    return map_compile(call, &formula, &scatter->combine);
+}
+
+/* A float32 sum or product is rounded correctly when it goes through float64. */
+static inline double combine_floats(Reduction reduction, double a, double b) {
+    if (reduction == REDUCE_ADD || reduction == REDUCE_MULTIPLY || isnan(a) || isnan(b)) {
+        return reduction == REDUCE_MULTIPLY ? a * b : a + b;
+    }
+    return reduction == REDUCE_MAX ? (a > b ? a : b) : (a < b ? a : b);
+}
+
+/* XOR with `bias` puts the numbers in unsigned order. */
+static inline uint64_t combine_integers(Reduction reduction, uint64_t a, uint64_t b,
+                                        uint64_t bias) {
+    if (reduction == REDUCE_ADD || reduction == REDUCE_MULTIPLY) {
+        return reduction == REDUCE_ADD ? a + b : a * b;
+    }
+    return ((a ^ bias) > (b ^ bias)) == (reduction == REDUCE_MAX) ? a : b;
+}
+
+static inline void combine_element(Reduction reduction, DataType type, void *to, const void *from) {
+    if (type == ONNXRUN_FLOAT32) {
+        *(float *)to = (float)combine_floats(reduction, *(float *)to, *(const float *)from);
+    } else if (type == ONNXRUN_FLOAT64) {
+        *(double *)to = combine_floats(reduction, *(double *)to, *(const double *)from);
+    } else if (type == ONNXRUN_INT32) {
+        *(uint32_t *)to = combine_integers(reduction, *(uint32_t *)to, *(const uint32_t *)from,
+                                           UINT32_C(1) << 31);
+    } else {
+        *(uint64_t *)to = combine_integers(reduction, *(uint64_t *)to, *(const uint64_t *)from,
+                                           (uint64_t)(type == ONNXRUN_INT64) << 63);
+    }
+}
+
+static void combine_items(Scatter scatter, DataType type, char *data, const char *updates,
+                          const int64_t *positions, int64_t count) {
+    int64_t size = type_size(type);
+    int64_t item_bytes = scatter.addresses.item_length * size;
+    for (int64_t index = 0; index < count; index++, updates += item_bytes) {
+        char *item = data + positions[index] * item_bytes;
+        if (scatter.combine) {
+            MapPlane planes[] = {{item, 0, 1}, {(void *)updates, 0, 1}};
+            map_run_planes(scatter.combine, planes[0], planes, 1, scatter.addresses.item_length);
+            continue;
+        }
+        for (int64_t at = 0; at < item_bytes; at += size) {
+            combine_element(scatter.reduction, type, item + at, updates + at);
+        }
+    }
+}
+
+static Status run_scatter(Call *call) {
+    const Scatter *scatter = call->state;
+    const Addresses *addresses = &scatter->addresses;
+    const Tensor *output = call->outputs[0];
+    copy_tensor(call->runtime->kernels, call->runtime->threads, output, call->inputs[0]);
+    if (addresses->count == 0) {
+        return ONNXRUN_OK;
+    }
+    DataType type = scatter->reduction == REPLACE ? output->type : type_compute(output->type);
+    char *data = (char *)call_read_as(call, output, type);
+    const char *updates = call_read_as(call, call->inputs[2], type);
+    if (!data || !updates) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    int64_t item_bytes = addresses->item_length * type_size(type);
+    for (int64_t first = 0; first < addresses->count; first += POSITION_BLOCK) {
+        int64_t count = minimum(POSITION_BLOCK, addresses->count - first);
+        int64_t positions[POSITION_BLOCK];
+        if (!addresses_find(call, addresses, first, count, positions)) {
+            return addresses_explain(call, addresses);
+        }
+        if (scatter->reduction == REPLACE) {
+            scatter_items(data, updates + first * item_bytes, positions, count, item_bytes);
+        } else {
+            combine_items(*scatter, type, data, updates + first * item_bytes, positions, count);
+        }
+    }
+    call_write_back(call, output, type, data);
+    return ONNXRUN_OK;
+}
+
+const Operator scatter_operators[] = {
+    {.name = "ScatterElements",
+     .since = 11,
+     .signature = "T,I,T->T",
+     .types = {TYPES_ALL},
+     .attributes = "axis:int reduction:string",
+     .variant = ADDRESS_ELEMENTS,
+     .state_size = sizeof(Scatter),
+     .infer = infer_scatter,
+     .arrange = arrange_scatter,
+     .prepare = prepare_scatter,
+     .run = run_scatter},
+    {.name = "ScatterND",
+     .since = 11,
+     .signature = "T,I,T->T",
+     .types = {TYPES_ALL},
+     .attributes = "reduction:string",
+     .variant = ADDRESS_TUPLES,
+     .state_size = sizeof(Scatter),
+     .infer = infer_scatter,
+     .arrange = arrange_scatter,
+     .prepare = prepare_scatter,
+     .run = run_scatter},
+    {0},
+};

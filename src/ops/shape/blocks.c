@@ -1,0 +1,142 @@
+/* Tile, DepthToSpace and SpaceToDepth: each is one strided copy, once its axes are split in two. */
+#include "ops/engines/copy.h"
+#include "ops/engines/remap.h"
+#include "ops/shape/lists.h"
+
+static Status infer_tile(Call *call) {
+    const Tensor *input = call->inputs[0];
+    Tensor *output = call->outputs[0];
+    TRY(expect_length(call, 1, "repeats", input->rank));
+    output->rank = input->rank;
+    int split_rank = 0;
+    for (int axis = 0; axis < input->rank; axis++) {
+        int64_t repeats = tensor_index_at(call->inputs[1], axis);
+        if (repeats < 0) {
+            return call_fail(call, "'repeats' has the negative count %" PRId64, repeats);
+        }
+        output->shape[axis] = saturating_multiply(input->shape[axis], repeats);
+        split_rank += (repeats > 1) + (input->shape[axis] > 1);
+    }
+    return call_check_rank(call, split_rank);
+}
+
+static void arrange_tile(Call *call, Layout *wanted) {
+    wanted[0] = LAYOUT_ANY;
+    tensor_order_like(call->outputs[0], call->inputs[0]);
+}
+
+static void add_axis(Tensor *to, Tensor *from, int64_t size, int64_t to_stride,
+                     int64_t from_stride) {
+    if (size > 1) {
+        to->shape[to->rank] = from->shape[from->rank] = size;
+        to->strides[to->rank++] = to_stride;
+        from->strides[from->rank++] = from_stride;
+    }
+}
+
+static Status run_tile(Call *call) {
+    const Tensor *input = call->inputs[0];
+    const Tensor *output = call->outputs[0];
+    Tensor to = {.type = output->type, .data = output->data};
+    Tensor from = {.type = input->type, .data = input->data};
+    for (int axis = 0; axis < input->rank; axis++) {
+        int64_t size = input->shape[axis];
+        add_axis(&to, &from, output->shape[axis] / size, size * output->strides[axis], 0);
+        add_axis(&to, &from, size, output->strides[axis], input->strides[axis]);
+    }
+    copy_tensor(call->runtime->kernels, call->runtime->threads, &to, &from);
+    return ONNXRUN_OK;
+}
+
+enum { DEPTH_TO_SPACE, SPACE_TO_DEPTH };
+
+typedef struct Blocks {
+    int64_t size;
+    bool channel_first; /* in the depth, the channel varies more slowly than the place in the block
+                         */
+} Blocks;
+
+static Status infer_blocks(Call *call) {
+    TRY(call_expect_rank(call, 0, 4, 4));
+    int mode = 0;
+    TRY(call_choice(call, "mode", "DCR|CRD", &mode));
+    int64_t size = attribute_int(call->node, "blocksize", 0);
+    int64_t area = saturating_multiply(size, size);
+    const int64_t *shape = call->inputs[0]->shape;
+    bool to_space = call->op->variant == DEPTH_TO_SPACE;
+    if (size < 1 || (to_space ? shape[1] % area : shape[2] % size + shape[3] % size) != 0) {
+        return call_fail(call, "blocks of size %" PRId64 " do not fit shape %s", size,
+                         shape_text(call->inputs[0]).text);
+    }
+    Tensor *output = call->outputs[0];
+    tensor_copy_shape(output, call->inputs[0]);
+    output->shape[1] = to_space ? shape[1] / area : saturating_multiply(shape[1], area);
+    for (int axis = 2; axis < 4; axis++) {
+        output->shape[axis] =
+            to_space ? saturating_multiply(shape[axis], size) : shape[axis] / size;
+    }
+    *(Blocks *)call->state = (Blocks){size, mode == 1};
+    return ONNXRUN_OK;
+}
+
+static void arrange_blocks(Call *call, Layout *wanted) {
+    keep_layout(call, wanted);
+    wanted[0] = LAYOUT_ANY;
+}
+
+static Status run_blocks(Call *call) {
+    const Blocks *blocks = call->state;
+    bool to_space = call->op->variant == DEPTH_TO_SPACE;
+    const Tensor *deep = to_space ? call->inputs[0] : call->outputs[0];
+    const Tensor *wide = to_space ? call->outputs[0] : call->inputs[0];
+    Tensor depth = {.type = deep->type, .data = deep->data};
+    Tensor space = {.type = wide->type, .data = wide->data};
+    int64_t size = blocks->size;
+    int64_t channel_stride = deep->strides[1] * (blocks->channel_first ? size * size : 1);
+    int64_t place_stride = deep->strides[1] * (blocks->channel_first ? 1 : wide->shape[1]);
+    add_axis(&depth, &space, wide->shape[0], deep->strides[0], wide->strides[0]);
+    add_axis(&depth, &space, wide->shape[1], channel_stride, wide->strides[1]);
+    for (int axis = 2; axis < 4; axis++) {
+        add_axis(&depth, &space, deep->shape[axis], deep->strides[axis],
+                 wide->strides[axis] * size);
+        add_axis(&depth, &space, size, place_stride * (axis == 2 ? size : 1), wide->strides[axis]);
+    }
+    copy_tensor(call->runtime->kernels, call->runtime->threads, to_space ? &space : &depth,
+                to_space ? &depth : &space);
+    return ONNXRUN_OK;
+}
+
+const Operator blocks_operators[] = {
+    {.name = "Tile",
+     .since = 1,
+     .signature = "T,L->T",
+     .types = {TYPES_ALL},
+     .shape_inputs = 1 << 1,
+     .flags = OPERATOR_WRITES_SLICES,
+     .infer = infer_tile,
+     .arrange = arrange_tile,
+     .run = run_tile},
+    {.name = "DepthToSpace",
+     .since = 1,
+     .signature = "T->T",
+     .types = {TYPES_ALL},
+     .attributes = "blocksize:int! mode:string",
+     .flags = OPERATOR_WRITES_SLICES,
+     .variant = DEPTH_TO_SPACE,
+     .state_size = sizeof(Blocks),
+     .infer = infer_blocks,
+     .arrange = arrange_blocks,
+     .run = run_blocks},
+    {.name = "SpaceToDepth",
+     .since = 1,
+     .signature = "T->T",
+     .types = {TYPES_ALL},
+     .attributes = "blocksize:int!",
+     .flags = OPERATOR_WRITES_SLICES,
+     .variant = SPACE_TO_DEPTH,
+     .state_size = sizeof(Blocks),
+     .infer = infer_blocks,
+     .arrange = arrange_blocks,
+     .run = run_blocks},
+    {0},
+};

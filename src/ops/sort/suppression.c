@@ -1,0 +1,153 @@
+/* NonMaxSuppression: for each image and class, a greedy walk down the boxes by score. */
+#include <math.h>
+
+#include "kernels/order.h"
+#include "ops/engines/sort.h"
+
+enum { BOXES, SCORES, MOST_KEPT, OVERLAP_LIMIT, SCORE_LIMIT };
+enum { SCORE_BLOCK = 256 };
+
+/* A list is the boxes of one image under the scores of one class. */
+typedef struct Job {
+    const Call *call;
+    bool centred;
+    int64_t box_count, class_count, most_kept;
+    float overlap_limit;
+    int64_t key_limit;
+    int64_t *kept; /* for each list: how many, then which */
+    char *memory;
+    int64_t worker_bytes;
+} Job;
+
+static void read_box(const Job *job, const float *given, float *box) {
+    for (int axis = 0; axis < 2; axis++) {
+        float a = job->centred ? given[axis] - given[2 + axis] / 2 : given[axis];
+        float b = job->centred ? given[axis] + given[2 + axis] / 2 : given[2 + axis];
+        box[BOX_LOW + axis] = a < b ? a : b;
+        box[BOX_HIGH + axis] = a < b ? b : a;
+    }
+    box[BOX_AREA] = (box[BOX_HIGH] - box[BOX_LOW]) * (box[BOX_HIGH + 1] - box[BOX_LOW + 1]);
+}
+
+/* A candidate's score is above the threshold, if there is one, and is not NaN. */
+static int64_t find_candidates(const Job *job, int64_t list, SortItem *items) {
+    const Kernels *kernels = job->call->runtime->kernels;
+    const float *scores = tensor_at(job->call->inputs[SCORES], list * job->box_count);
+    int64_t found = 0;
+    int64_t keys[SCORE_BLOCK];
+    for (int64_t first = 0; first < job->box_count; first += SCORE_BLOCK) {
+        int64_t count = minimum(SCORE_BLOCK, job->box_count - first);
+        sort_keys(kernels, keys, scores + first, ONNXRUN_FLOAT32, count, true);
+        for (int64_t at = 0; at < count; at++) {
+            at += keys[at] < job->key_limit
+                      ? 0
+                      : kernels->order->first_below(keys + at, count - at, job->key_limit);
+            if (at < count && !isnan(scores[first + at])) {
+                items[found++] = (SortItem){keys[at], first + at};
+            }
+        }
+    }
+    return found;
+}
+
+static void suppress_task(void *context, int64_t begin, int64_t end, int worker) {
+    const Job *job = context;
+    const OrderKernels *kernels = job->call->runtime->kernels->order;
+    SortItem *items = (SortItem *)(job->memory + worker * job->worker_bytes);
+    float *others = (float *)(items + 2 * job->box_count);
+    for (int64_t list = begin; list < end; list++) {
+        int64_t found = find_candidates(job, list, items);
+        sort_items(items, items + job->box_count, found, NULL);
+        const float *boxes =
+            tensor_at(job->call->inputs[BOXES], list / job->class_count * job->box_count * 4);
+        int64_t *kept = job->kept + list * (1 + job->most_kept);
+        int64_t count = 0;
+        for (int64_t at = 0; at < found && count < job->most_kept; at++) {
+            float box[BOX_FIELDS];
+            read_box(job, boxes + items[at].index * 4, box);
+            if (!kernels->overlaps(box, others, job->most_kept, count, job->overlap_limit)) {
+                for (int field = 0; field < BOX_FIELDS; field++) {
+                    others[field * job->most_kept + count] = box[field];
+                }
+                kept[++count] = items[at].index;
+            }
+        }
+        kept[0] = count;
+    }
+}
+
+static Status read_job(const Call *call, Job *job) {
+    const Tensor *scores = call->inputs[SCORES];
+    TRY(call_expect_rank(call, SCORES, 3, 3));
+    TRY(call_expect_shape(call, BOXES, 3, (int64_t[]){scores->shape[0], scores->shape[2], 4}));
+    for (int index = MOST_KEPT; index <= SCORE_LIMIT; index++) {
+        TRY(call_expect_scalar(call, index));
+    }
+    *job = (Job){call, attribute_int(call->node, "center_point_box", 0) != 0, scores->shape[2],
+                 scores->shape[1], .key_limit = INT64_MAX};
+    if (call->inputs[MOST_KEPT]) {
+        job->most_kept = clamp(tensor_index_at(call->inputs[MOST_KEPT], 0), 0, job->box_count);
+    }
+    if (call->inputs[OVERLAP_LIMIT]) {
+        job->overlap_limit = *(const float *)call->inputs[OVERLAP_LIMIT]->data;
+    }
+    if (!(job->overlap_limit >= 0 && job->overlap_limit <= 1)) {
+        return call_fail(call, "'iou_threshold' must be from 0 to 1, not %g", job->overlap_limit);
+    }
+    if (call->inputs[SCORE_LIMIT]) {
+        sort_keys(call->runtime->kernels, &job->key_limit, call->inputs[SCORE_LIMIT]->data,
+                  ONNXRUN_FLOAT32, 1, true);
+    }
+    return ONNXRUN_OK;
+}
+
+static Status write_kept(const Job *job, int64_t list_count) {
+    int64_t total = 0;
+    for (int64_t list = 0; list < list_count; list++) {
+        total += job->kept[list * (1 + job->most_kept)];
+    }
+    Tensor *output = job->call->outputs[0];
+    output->type = ONNXRUN_INT64;
+    tensor_set_shape(output, 2, (int64_t[]){total, 3});
+    TRY(call_allocate_output(job->call, 0));
+    int64_t *row = output->data;
+    for (int64_t list = 0; list < list_count; list++) {
+        const int64_t *kept = job->kept + list * (1 + job->most_kept);
+        for (int64_t at = 1; at <= kept[0]; at++, row += 3) {
+            row[0] = list / job->class_count;
+            row[1] = list % job->class_count;
+            row[2] = kept[at];
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+static Status run_suppression(Call *call) {
+    Job job = {0};
+    TRY(read_job(call, &job));
+    int64_t list_count = job.most_kept > 0 ? tensor_count_between(call->inputs[SCORES], 0, 2) : 0;
+    if (list_count > 0) {
+        job.worker_bytes = round_up(2 * job.box_count * sizeof(SortItem) +
+                                        BOX_FIELDS * job.most_kept * sizeof(float),
+                                    MEMORY_ALIGNMENT);
+        job.memory =
+            call_temporary(call, thread_pool_size(call->runtime->threads), job.worker_bytes);
+        job.kept = call_temporary(call, list_count * (1 + job.most_kept), sizeof(int64_t));
+        if (!job.memory || !job.kept) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+        call_parallel(call, list_count, parallel_grain(8 * job.box_count), suppress_task, &job);
+        TRY(call_check_cancelled(call));
+    }
+    return write_kept(&job, list_count);
+}
+
+const Operator suppression_operators[] = {
+    {.name = "NonMaxSuppression",
+     .since = 10,
+     .signature = "T,T,L?,F?,F?->L",
+     .types = {TYPE_BIT(FLOAT32)},
+     .attributes = "center_point_box:int",
+     .run = run_suppression},
+    {0},
+};
