@@ -171,6 +171,7 @@ const Operator linear_attention_operators[] = {
      .types = {TYPES_SINGLE_OR_HALF, TYPES_SINGLE_OR_HALF},
      .attributes =
          "chunk_size:int kv_num_heads:int! q_num_heads:int! scale:float update_rule:string",
+     .state_size = sizeof(Sizes),
      .infer = infer,
      .run = run},
     {0},
