@@ -13,3 +13,8 @@ foreach(source IN LISTS unit_tests)
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+add_executable(example_clip ${PROJECT_SOURCE_DIR}/examples/clip.c)
+target_link_libraries(example_clip PRIVATE onnxrun::shared)
+add_test(NAME example_clip COMMAND example_clip ${PROJECT_SOURCE_DIR}/models/clip_both.onnx)
+set_tests_properties(example_clip PROPERTIES PASS_REGULAR_EXPRESSION "^0 0 0 0.5 5.5 6 6 6\n$")
