@@ -152,12 +152,20 @@ static void multiply(const Job *job, const Block *block, const Tensor *c, const 
     }
 }
 
-/* The keys from this one on are masked for the query, whatever the mask holds. */
-static int64_t visible_keys(const Attention *attention, int64_t batch, int64_t query) {
-    int64_t count =
-        attention->mask.rank ? attention->mask.shape[3] : attention->keys.shape[POSITION];
-    count = attention->is_causal ? minimum(count, attention->past + query + 1) : count;
-    return attention->key_counts ? clamp(attention->key_counts[batch], 0, count) : count;
+/* The keys outside this range are hidden from the query, whatever the mask holds. */
+typedef struct Range {
+    int64_t begin, end;
+} Range;
+
+static Range visible_keys(const Attention *attention, int64_t batch, int64_t query) {
+    int64_t count = attention->keys.shape[POSITION];
+    count = attention->key_counts ? clamp(attention->key_counts[batch], 0, count) : count;
+    int64_t past = attention->queries_come_last
+                       ? maximum(count - attention->queries.shape[POSITION], 0)
+                       : attention->past;
+    int64_t end = attention->is_causal ? minimum(count, past + query + 1) : count;
+    end = attention->mask.rank ? minimum(end, attention->mask.shape[3]) : end;
+    return (Range){attention->window > 0 ? maximum(end - attention->window, 0) : 0, end};
 }
 
 static const void *mask_row(const Job *job, const Block *block, int64_t query, DataType type) {
@@ -187,20 +195,23 @@ static bool is_zeroed(const Attention *attention, bool is_masked, bool is_nan) {
 static float weigh_quickly(const Job *job, const Block *block, int64_t query, float *scores,
                            int64_t count) {
     const Attention *attention = job->attention;
-    int64_t visible = visible_keys(attention, block->batch, query);
+    Range visible = visible_keys(attention, block->batch, query);
+    const float *mask = mask_row(job, block, query, ONNXRUN_FLOAT32);
     Logits logits = {(float)attention->scale,
                      (float)attention->softcap,
-                     mask_row(job, block, query, ONNXRUN_FLOAT32),
+                     mask ? mask + visible.begin : NULL,
                      attention->mask.type == ONNXRUN_BOOL,
                      attention->blocking,
                      attention->fill};
-    float sum = job->kernels->lines->weigh(scores, visible, &logits);
+    float sum =
+        job->kernels->lines->weigh(scores + visible.begin, visible.end - visible.begin, &logits);
     if (!(sum > 0) && is_zeroed(attention, sum == 0, true)) {
-        visible = 0;
+        visible.end = 0;
         sum = 1;
     }
-    if (visible < count) {
-        memset(scores + visible, 0, (count - visible) * sizeof *scores);
+    if (visible.begin > 0 || visible.end < count) {
+        memset(scores, 0, visible.begin * sizeof *scores);
+        memset(scores + visible.end, 0, (count - visible.end) * sizeof *scores);
     }
     return sum;
 }
@@ -218,7 +229,7 @@ static void record(const Job *job, const Block *block, int64_t query, ScoreStage
 static void weigh_in_stages(const Job *job, const Block *block, int64_t query, void *scores) {
     const Attention *attention = job->attention;
     int64_t count = attention->keys.shape[POSITION];
-    int64_t visible = visible_keys(attention, block->batch, query);
+    Range visible = visible_keys(attention, block->batch, query);
     const double *mask = mask_row(job, block, query, ONNXRUN_FLOAT64);
     double *z = part_of(job, block, WIDE_ROW);
     convert_elements(job->kernels, z, ONNXRUN_FLOAT64, scores, job->kernel->sum_type, count);
@@ -232,7 +243,7 @@ static void weigh_in_stages(const Job *job, const Block *block, int64_t query, v
     record(job, block, query, SCORES_CAPPED);
     bool is_masked = true;
     for (int64_t key = 0; key < count; key++) {
-        if (key >= visible) {
+        if (key < visible.begin || key >= visible.end) {
             z[key] = -INFINITY;
         } else if (mask && attention->mask.type != ONNXRUN_BOOL) {
             z[key] += mask[key];
@@ -266,7 +277,7 @@ static void attend_block(const Job *job, const Block *block) {
         type == ONNXRUN_FLOAT64 || attention->weighs_in_float64 || attention->scores.rank;
     int64_t keys = in_stages
                        ? all_keys
-                       : visible_keys(attention, block->batch, block->first + block->rows - 1);
+                       : visible_keys(attention, block->batch, block->first + block->rows - 1).end;
     Tensor given =
         rows_of(&attention->queries, block->batch, block->head, block->first, block->rows);
     Tensor queries = in_place_or(job, block, &given, QUERIES);

@@ -30,6 +30,8 @@ typedef struct Attention {
     bool is_causal;
     int64_t past;              /* with is_causal, query i sees the keys up to past + i */
     const int64_t *key_counts; /* NULL, or for each batch how many keys are not padding */
+    bool queries_come_last;    /* `past` is instead the batch's keys less the number of queries */
+    int64_t window;            /* if positive, a query sees only the last so many of its keys */
     bool weighs_in_float64;
     Zeroing zeroing;
 } Attention;

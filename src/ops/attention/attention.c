@@ -19,13 +19,12 @@ static int64_t past_length(const Call *call) {
 }
 
 static Status check_heads(const Call *call) {
-    TRY(call_expect_rank(call, QUERY, 3, 4));
-    int rank = call->inputs[QUERY]->rank;
     for (int input = QUERY; input <= VALUE; input++) {
-        TRY(call_expect_rank(call, input, rank, rank));
+        TRY(call_expect_rank(call, input, 3, 4));
         const char *attribute = input == QUERY ? "q_num_heads" : "kv_num_heads";
         int64_t heads = attribute_int(call->node, attribute, 0);
-        if (rank == 3 && (heads < 1 || call->inputs[input]->shape[2] % heads)) {
+        if (call->inputs[input]->rank == 3 &&
+            (heads < 1 || call->inputs[input]->shape[2] % heads)) {
             return call_fail(call, "an input of shape %s needs %s, which must divide its last axis",
                              shape_text(call->inputs[input]).text, attribute);
         }
@@ -124,6 +123,8 @@ static Attention describe(const Call *call) {
         .softcap = attribute_float(node, "softcap", 0),
         .is_causal = attribute_int(node, "is_causal", 0) != 0,
         .past = past_length(call),
+        .queries_come_last = attribute_int(node, "queries_come_last", 0) != 0,
+        .window = attribute_int(node, "window", 0),
         .key_counts = call->inputs[KEY_COUNTS] ? call->inputs[KEY_COUNTS]->data : NULL,
         .weighs_in_float64 = attribute_int(node, "softmax_precision", 0) == ONNXRUN_FLOAT64,
         .fill = -INFINITY,
@@ -188,7 +189,9 @@ const Operator attention_operators[] = {
      .signature = "T,T,U,V?,T?,U?,L?->T,T?,U?,T?",
      .types = {TYPES_FLOAT, TYPES_FLOAT, TYPES_NUMERIC | TYPE_BIT(BOOL)},
      .attributes = "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int "
-                   "scale:float softcap:float softmax_precision:int",
+                   "scale:float softcap:float softmax_precision:int "
+                   /* For ONNX Runtime's GroupQueryAttention. */
+                   "queries_come_last:int window:int",
      .infer = infer,
      .arrange = arrange,
      .prepare = prepare,

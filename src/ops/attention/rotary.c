@@ -7,13 +7,35 @@
 
 enum { INPUT, COSINES, SINES, POSITIONS };
 
+/* ONNX Runtime's own operator takes the sizes that are not given from the caches, and accepts the
+ * first position alone. */
+static bool is_sized_by_cache(const Call *call) {
+    return attribute_int(call->node, "sized_by_cache", 0) && call->inputs[COSINES]->rank == 2;
+}
+
+static int64_t head_count(const Call *call) {
+    const Tensor *input = call->inputs[INPUT];
+    int64_t heads = attribute_int(call->node, "num_heads", 0);
+    return heads == 0 && is_sized_by_cache(call)
+               ? input->shape[2] / maximum(2 * call->inputs[COSINES]->shape[1], 1)
+               : heads;
+}
+
 static Tensor heads_of(const Call *call, const Tensor *tensor) {
-    return attention_heads(tensor, attribute_int(call->node, "num_heads", 0));
+    return attention_heads(tensor, head_count(call));
 }
 
 static int64_t rotated_features(const Call *call, const Tensor *x) {
     int64_t count = attribute_int(call->node, "rotary_embedding_dim", 0);
-    return count ? count : x->shape[3];
+    return count                     ? count
+           : is_sized_by_cache(call) ? 2 * call->inputs[COSINES]->shape[1]
+                                     : x->shape[3];
+}
+
+static bool has_first_position(const Call *call) {
+    const Tensor *positions = call->inputs[POSITIONS];
+    return is_sized_by_cache(call) && positions && positions->rank < 2 &&
+           tensor_count(positions) == 1;
 }
 
 static Status check_tables(const Call *call, const Tensor *x) {
@@ -21,20 +43,26 @@ static Status check_tables(const Call *call, const Tensor *x) {
     const Tensor *positions = call->inputs[POSITIONS];
     int rank = positions ? 2 : 3;
     TRY(call_expect_rank(call, COSINES, rank, rank));
+    TRY(call_expect_shape(call, SINES, rank, cosines->shape));
+    int64_t pairs = rotated_features(call, x) / 2;
+    if (positions) {
+        TRY(call_expect_shape(call, COSINES, 2, (int64_t[]){cosines->shape[0], pairs}));
+    }
+    if (has_first_position(call)) {
+        return ONNXRUN_OK;
+    }
     TRY(call_expect_rank(call, POSITIONS, 2, 2));
     /* One row of positions may serve the whole batch. */
     int64_t batch = (positions ? positions : cosines)->shape[0] == 1 ? 1 : x->shape[0];
-    int64_t shape[] = {batch, x->shape[2], rotated_features(call, x) / 2};
-    TRY(call_expect_shape(call, POSITIONS, 2, shape));
-    shape[1] = positions ? cosines->shape[0] : shape[1];
-    TRY(call_expect_shape(call, COSINES, rank, shape + 3 - rank));
-    return call_expect_shape(call, SINES, rank, cosines->shape);
+    int64_t shape[] = {batch, x->shape[2], pairs};
+    return positions ? call_expect_shape(call, POSITIONS, 2, shape)
+                     : call_expect_shape(call, COSINES, 3, shape);
 }
 
 static Status infer(Call *call) {
     const Tensor *input = call->inputs[INPUT];
     TRY(call_expect_rank(call, INPUT, 3, 4));
-    int64_t heads = attribute_int(call->node, "num_heads", 0);
+    int64_t heads = head_count(call);
     if (input->rank == 3 && (heads < 1 || input->shape[2] % heads)) {
         return call_fail(call,
                          "an input of shape %s needs num_heads, which must divide its last axis",
@@ -57,11 +85,12 @@ static void arrange(Call *call, Layout *wanted) {
 }
 
 /* The cosines or the sines, as [batch, 1, position, pair]. */
-static Status look_up(const Call *call, int input, Tensor *angles) {
+static Status look_up(const Call *call, int input, int64_t length, Tensor *angles) {
     const Tensor *table = call->inputs[input];
     const Tensor *positions = call->inputs[POSITIONS];
-    const int64_t *tokens = (positions ? positions : table)->shape;
-    int64_t shape[] = {tokens[0], 1, tokens[1], table->shape[table->rank - 1]};
+    bool counts_up = has_first_position(call);
+    int64_t batch = counts_up ? 1 : (positions ? positions : table)->shape[0];
+    int64_t shape[] = {batch, 1, length, table->shape[table->rank - 1]};
     *angles = tensor_of(table->type, 4, shape, table->data);
     if (!positions) {
         return ONNXRUN_OK;
@@ -71,8 +100,9 @@ static Status look_up(const Call *call, int input, Tensor *angles) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     int64_t rows = table->shape[0];
-    for (int64_t token = 0; token < tensor_count(positions); token++) {
-        int64_t row = tensor_index_at(positions, token);
+    for (int64_t token = 0; token < batch * length; token++) {
+        int64_t row = counts_up ? saturating_add(tensor_index_at(positions, 0), token)
+                                : tensor_index_at(positions, token);
         if (row < -rows || row >= rows) {
             return call_fail(call,
                              "position %" PRId64 " is out of range for a cache of %" PRId64 " rows",
@@ -112,8 +142,8 @@ static Status run(Call *call) {
     Tensor y = heads_of(call, call->outputs[0]);
     Tensor cosines;
     Tensor sines;
-    TRY(look_up(call, COSINES, &cosines));
-    TRY(look_up(call, SINES, &sines));
+    TRY(look_up(call, COSINES, x.shape[2], &cosines));
+    TRY(look_up(call, SINES, x.shape[2], &sines));
     int64_t pairs = rotated_features(call, &x) / 2;
     int64_t step = attribute_int(call->node, "interleaved", 0) ? 2 : 1;
     int64_t second = step == 2 ? 1 : pairs;
@@ -138,7 +168,7 @@ const Operator rotary_operators[] = {
      .since = 23,
      .signature = "T,T,T,L?->T",
      .types = {TYPES_SINGLE_OR_HALF},
-     .attributes = "interleaved:int num_heads:int rotary_embedding_dim:int",
+     .attributes = "interleaved:int num_heads:int rotary_embedding_dim:int sized_by_cache:int",
      .infer = infer,
      .arrange = arrange,
      .run = run},

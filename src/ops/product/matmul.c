@@ -136,7 +136,8 @@ static bool fuses(const Call *call, const Tensor *operand) {
 /* Whether all of A's matrices meet the same B, and so can be stacked into one. */
 static bool shares_b(const Call *call) {
     const Tensor *b = call->inputs[1];
-    return call->inputs[0]->rank > 2 && tensor_count_between(b, 0, b->rank - 2) == 1;
+    return call->inputs[0]->rank > 2 && !is_transposed(call->node, 0) &&
+           tensor_count_between(b, 0, b->rank - 2) == 1;
 }
 
 static bool stack_rows(const Call *call, Tensor *stacked) {
@@ -338,6 +339,12 @@ static Status run(Call *call) {
 
 const Operator matmul_operators[] = {
     {.name = "MatMul", .signature = "T,T->T", .variant = MATMUL, PRODUCT_HOOKS},
+    {.name = "TransposedMatMul",
+     .signature = "T,T->T",
+     .attributes = "transA:int transB:int",
+     .flags = OPERATOR_INTERNAL,
+     .variant = MATMUL,
+     PRODUCT_HOOKS},
     {.name = "Gemm",
      .signature = "T,T,T?->T",
      .attributes = "alpha:float beta:float transA:int transB:int",

@@ -7,7 +7,8 @@
 #include "parser/parser.h"
 #include "parser/table.h"
 
-static const Rule *const rule_lists[] = {clip_rules, legacy_rules, composite_rules};
+static const Rule *const rule_lists[] = {clip_rules, legacy_rules, composite_rules, microsoft_rules,
+                                         microsoft_attention_rules};
 
 typedef struct Lowering {
     Store *store;
@@ -24,6 +25,7 @@ int parser_newest_opset(const char *domain) {
                   {"ai.onnx.ml", 5},
                   {"ai.onnx.preview", 1},
                   {"ai.onnx.preview.training", 1},
+                  {"com.microsoft", 1},
                   {"npu", 1}};
     for (size_t index = 0; index < COUNT_OF(newest); index++) {
         if (strcmp(newest[index].domain, domain) == 0) {

@@ -83,6 +83,19 @@ const char *rewrite_take_text(Rewrite *rewrite, const char *name, const char *fa
     return taken.count ? taken.strings[0].bytes : fallback;
 }
 
+void rewrite_expect_int(Rewrite *rewrite, const char *name, int64_t supported) {
+    if (rewrite_take_int(rewrite, name, supported) != supported) {
+        rewrite_fail(rewrite, "'%s' is supported only with the value %d", name, (int)supported);
+    }
+}
+
+void rewrite_refuse_output(Rewrite *rewrite, int index, const char *name) {
+    const Node *node = rewrite->node;
+    if (index < node->output_count && node->outputs[index] && node->outputs[index]->use_count) {
+        rewrite_fail(rewrite, "the output '%s' is not supported", name);
+    }
+}
+
 void rewrite_set_input(Rewrite *rewrite, int index, Value *value) {
     Node *node = rewrite->node;
     while (is_working(rewrite) && node->input_count <= index) {
@@ -170,6 +183,30 @@ Value *rewrite_emit(Rewrite *rewrite, const char *type, int count, Value *const 
     return output;
 }
 
+Value *rewrite_next_output(Rewrite *rewrite) {
+    Node *node = rewrite->current;
+    Value *output = add_value(rewrite, node->name, node->output_count);
+    bool added = output && rewrite_check(rewrite, node_add_output(store_of(rewrite), node, output));
+    return added ? output : NULL;
+}
+
+void rewrite_pass_attributes(Rewrite *rewrite) {
+    Node *node = rewrite->node;
+    for (; node->attribute_count > 0 && is_working(rewrite); node->attribute_count--) {
+        Attribute attribute = node->attributes[node->attribute_count - 1];
+        rewrite_check(rewrite, node_set_attribute(store_of(rewrite), rewrite->current, attribute));
+    }
+}
+
+Value *rewrite_dimension(Rewrite *rewrite, Value *value, int axis) {
+    return EMIT(rewrite, "Gather", EMIT(rewrite, "Shape", value), INTS(rewrite, axis));
+}
+
+Value *rewrite_positions(Rewrite *rewrite, Value *value, int axis) {
+    Value *size = EMIT(rewrite, "Squeeze", rewrite_dimension(rewrite, value, axis));
+    return EMIT(rewrite, "Range", rewrite_int(rewrite, 0), size, rewrite_int(rewrite, 1));
+}
+
 void rewrite_name(Rewrite *rewrite, const char *suffix) {
     Region *region = &store_of(rewrite)->region;
     const char *name = region_format(region, "%s_%s", rewrite->node->name, suffix);
@@ -195,6 +232,15 @@ void rewrite_set_int(Rewrite *rewrite, const char *name, int64_t number) {
     set_attribute(rewrite, name, ATTRIBUTE_INT, &number, sizeof number);
 }
 
+void rewrite_set_ints(Rewrite *rewrite, const char *name, int count, const int64_t *numbers) {
+    Store *store = store_of(rewrite);
+    Attribute attribute = {name, ATTRIBUTE_INTS, count,
+                           .ints = region_copy(&store->region, numbers, count, sizeof *numbers)};
+    if (check_memory(rewrite, attribute.ints)) {
+        rewrite_check(rewrite, node_set_attribute(store, rewrite->current, attribute));
+    }
+}
+
 void rewrite_set_float(Rewrite *rewrite, const char *name, float number) {
     set_attribute(rewrite, name, ATTRIBUTE_FLOAT, &number, sizeof number);
 }
@@ -211,7 +257,7 @@ Value *rewrite_result(Rewrite *rewrite, int index, Value *value) {
         return value;
     }
     /* Nothing reads the newest value of an emitted node yet, so the output can take its place. */
-    bool is_fresh = rewrite->current != rewrite->node && value->producer == rewrite->current &&
+    bool is_fresh = rewrite->current != rewrite->node && value == rewrite->current->outputs[0] &&
                     value == graph->values[graph->value_count - 1];
     if (!is_fresh && !EMIT(rewrite, "Identity", value)) {
         return NULL;

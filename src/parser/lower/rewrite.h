@@ -37,6 +37,11 @@ typedef struct Rule {
 extern const Rule clip_rules[];
 extern const Rule composite_rules[];
 extern const Rule legacy_rules[];
+extern const Rule microsoft_rules[];
+extern const Rule microsoft_attention_rules[];
+
+#define MICROSOFT_RULE(name, apply)                                                                \
+    { name, 1, NEWEST, apply, .only_form = true, .domain = "com.microsoft" }
 
 void rewrite_fail(Rewrite *rewrite, const char *format, ...) PRINTF_LIKE(2);
 
@@ -59,6 +64,11 @@ Attribute rewrite_take(Rewrite *rewrite, const char *name, AttributeKind kind);
 int64_t rewrite_take_int(Rewrite *rewrite, const char *name, int64_t fallback);
 float rewrite_take_float(Rewrite *rewrite, const char *name, float fallback);
 const char *rewrite_take_text(Rewrite *rewrite, const char *name, const char *fallback);
+
+/* These fail if the node asks for a variant that is not supported: by another value of the
+ * attribute, which is removed, or by naming the output. */
+void rewrite_expect_int(Rewrite *rewrite, const char *name, int64_t supported);
+void rewrite_refuse_output(Rewrite *rewrite, int index, const char *name);
 
 /* Sets an input of the node itself, with absent ones before it if need be. */
 void rewrite_set_input(Rewrite *rewrite, int index, Value *value);
@@ -84,10 +94,21 @@ Value *rewrite_emit(Rewrite *rewrite, const char *type, int count, Value *const 
 #define EMIT(rewrite, type, ...)                                                                   \
     rewrite_emit(rewrite, type, COUNT_OF(((Value *[]){__VA_ARGS__})), (Value *[]){__VA_ARGS__})
 
+/* Gives the last node one more output. */
+Value *rewrite_next_output(Rewrite *rewrite);
+
+/* Moves the attributes that have not been taken to the last node. */
+void rewrite_pass_attributes(Rewrite *rewrite);
+
+/* The size of an axis, as a list of one; and the int64 numbers from 0 up to that size. */
+Value *rewrite_dimension(Rewrite *rewrite, Value *value, int axis);
+Value *rewrite_positions(Rewrite *rewrite, Value *value, int axis);
+
 /* Renames the last node to N_suffix. */
 void rewrite_name(Rewrite *rewrite, const char *suffix);
 
 void rewrite_set_int(Rewrite *rewrite, const char *name, int64_t number);
+void rewrite_set_ints(Rewrite *rewrite, const char *name, int count, const int64_t *numbers);
 void rewrite_set_float(Rewrite *rewrite, const char *name, float number);
 void rewrite_set_text(Rewrite *rewrite, const char *name, const char *text);
 

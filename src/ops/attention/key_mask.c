@@ -1,0 +1,46 @@
+/* KeyMask(padding, key count) turns the padding masks of ONNX Runtime's attention operators into
+ * numbers to add to the scores. Their form depends on their rank, which the parser does not know:
+ * [batch] holds the number of keys that count; [batch, key] and [batch, query, key] hold flags. */
+#include "ops/call.h"
+
+static Status infer(Call *call) {
+    const Tensor *padding = call->inputs[0];
+    TRY(call_expect_rank(call, 0, 1, 3));
+    TRY(call_expect_scalar(call, 1));
+    int64_t keys = tensor_index_at(call->inputs[1], 0);
+    if (padding->rank > 1 && padding->shape[padding->rank - 1] != keys) {
+        return call_fail(call, "a mask of shape %s does not fit %" PRId64 " keys",
+                         shape_text(padding).text, keys);
+    }
+    int64_t shape[] = {padding->shape[0], 1, padding->rank == 3 ? padding->shape[1] : 1, keys};
+    tensor_set_shape(call->outputs[0], 4, shape);
+    return ONNXRUN_OK;
+}
+
+static Status run(Call *call) {
+    const Tensor *padding = call->inputs[0];
+    const Tensor *output = call->outputs[0];
+    float filter = attribute_float(call->node, "filter", 0);
+    int64_t keys = output->shape[3];
+    for (int64_t row = 0; row < tensor_count_between(output, 0, 3); row++) {
+        float *mask = tensor_at(output, row * keys);
+        for (int64_t key = 0; key < keys; key++) {
+            bool counts = padding->rank == 1 ? key < tensor_index_at(padding, row)
+                                             : tensor_index_at(padding, row * keys + key) > 0;
+            mask[key] = counts ? 0 : filter;
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+const Operator key_mask_operators[] = {
+    {.name = "KeyMask",
+     .since = 1,
+     .signature = "I,L->F",
+     .attributes = "filter:float",
+     .shape_inputs = 1 << 1,
+     .flags = OPERATOR_INTERNAL,
+     .infer = infer,
+     .run = run},
+    {0},
+};

@@ -1,0 +1,92 @@
+"""The normalisations over layers, groups, batches and single axes, against float64."""
+
+import numpy as np
+import pytest
+from support import check, check_op, f32, f64, fails_op, node, random, steps
+
+TOLERANCES = {np.float32: 3e-6, np.float64: 1e-12, np.float16: 2e-3}
+EPSILON = float(np.float32(1e-5))
+
+
+def standardize(x, axes, centred=True):
+    x = f64(x)
+    deviation = x - x.mean(axes, keepdims=True) * centred
+    return deviation / np.sqrt(np.square(deviation).mean(axes, keepdims=True) + EPSILON)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize(
+    ("shape", "axis", "parameters"),
+    [
+        ((3, 40, 77), -1, (77,)),
+        ((3, 40, 77), 1, (40, 1)),
+        ((500, 3), 1, (1, 3)),
+        ((3, 4, 5), 2, (3, 1, 5)),
+        ((2, 9001), 1, ()),
+    ],
+)
+def test_layer_norms(shape, axis, parameters, dtype):
+    x, scale, bias = random(*shape, dtype=dtype), *random(2, *parameters, dtype=dtype)
+    axes, tolerance = tuple(range(axis % x.ndim, x.ndim)), TOLERANCES[dtype]
+    expected = (standardize(x, axes) * scale + bias).astype(dtype)
+    check_op("LayerNormalization", [x, scale, bias], expected, tolerance, tolerance, axis=axis)
+    expected = (standardize(x, axes, centred=False) * scale).astype(dtype)
+    check_op("RMSNormalization", [x, scale], expected, tolerance, tolerance, axis=axis)
+
+
+def test_layer_norm_of_a_transposed_input():
+    x, scale = random(2, 50, 37), random(50)
+    nodes = [
+        node("Transpose", "x", "t", perm=[0, 2, 1]),
+        node("LayerNormalization", "t scale", "u"),
+        node("Transpose", "u", perm=[0, 2, 1]),
+    ]
+    check(nodes, {"x": x, "scale": scale}, f32(standardize(x, 1) * scale[:, None]), atol=3e-6)
+    assert len(steps(nodes, {"x": x, "scale": scale})) == 1
+
+
+def test_layer_norm_with_a_large_mean():
+    x = f32([[10000, 10001, 10002, 10003]])
+    check_op("LayerNormalization", [x, f32(1)], f32(standardize(x, 1)), atol=1e-6)
+    flat = np.full((2, 100_003), 100.1, np.float32)
+    check_op("LayerNormalization", [flat, f32(1)], np.zeros_like(flat), atol=1e-6)
+
+
+def test_layer_norm_statistics():
+    x = random(4, 30)
+    mean, deviation = x.mean(1, keepdims=True), np.sqrt(x.var(1, keepdims=True) + EPSILON)
+    check_op(
+        "LayerNormalization", [x, f32(1)], (f32(standardize(x, 1)), mean, 1 / deviation), atol=1e-6
+    )
+    fails_op("broadcast", "LayerNormalization", [x, random(2, 4, 30)])
+
+
+@pytest.mark.parametrize("constant", [(), (1, 2, 3, 4)])
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("shape", [(3, 5), (2, 5, 7, 9)])
+def test_batch_norm(shape, dtype, constant):
+    x, parameters = random(*shape, dtype=dtype), abs(random(4, 5, dtype=dtype))
+    scale, bias, mean, variance = f64(parameters).reshape(4, 5, *[1] * (x.ndim - 2))
+    tolerance = TOLERANCES[dtype]
+    expected = ((x - mean) / np.sqrt(variance + EPSILON) * scale + bias).astype(dtype)
+    check_op(
+        "BatchNormalization", [x, *parameters], expected, tolerance, tolerance, constant=constant
+    )
+    axes = (0, *range(2, x.ndim))
+    trained = [standardize(x, axes) * scale + bias]
+    trained += [
+        (old.ravel() + new(f64(x), axes)) / 2 for old, new in [(mean, np.mean), (variance, np.var)]
+    ]
+    expected = tuple(value.astype(dtype) for value in trained)
+    options = {"constant": constant, "training_mode": 1, "momentum": 0.5}
+    check_op("BatchNormalization", [x, *parameters], expected, tolerance, tolerance, **options)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_lp_norm(p, axis):
+    x = random(20, 35)
+    x[3], x[:, 4] = 0, 0
+    norms = np.linalg.norm(x, p, axis, keepdims=True)
+    check_op("LpNormalization", [x], x / np.where(norms == 0, 1, norms), 1e-6, p=p, axis=axis)
+    fails_op("1 or 2", "LpNormalization", [x], p=3)

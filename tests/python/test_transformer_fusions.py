@@ -1,0 +1,156 @@
+"""Each pattern that exporters write becomes one step, unless that would change the result."""
+
+import numpy as np
+import pytest
+from support import check, f32, i64, node, random, run, steps
+
+
+def parse(text):
+    """Nodes from lines such as "y = Add a b", or "t = Transpose x perm=[1,0]"."""
+    nodes = []
+    for line in text.strip().replace(";", "\n").splitlines():
+        output, _, op, *words = line.split()
+        pairs = [word.split("=") for word in words if "=" in word]
+        attributes = {
+            name: np.asarray(value.strip("[]").split(","), int).squeeze().tolist()
+            for name, value in pairs
+        }
+        nodes.append(node(op, [word for word in words if "=" not in word], output, **attributes))
+    return nodes
+
+
+NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "epsilon": 1e-5, "low": -3e38}
+NUMBERS |= {"root2": 2**0.5, "slope": (2 / np.pi) ** 0.5, "cubic": 0.044715}
+CONSTANTS = {name: f32(value) for name, value in NUMBERS.items()}
+CONSTANTS |= {"last": i64([-1]), "last2": i64([1, 2]), "middle": i64([1])}
+CONSTANTS |= {"split": i64([2, 3, 19, 21]), "joined": i64([6, 19, 21])}
+
+
+def count_steps(text, inputs, outputs="y"):
+    """Checks the optimised graph against the one that runs node by node."""
+    options = {"constants": CONSTANTS, "outputs": outputs}
+    nodes = parse(text)
+    check(
+        nodes, inputs, tuple(run(nodes, inputs, optimize=False, **options)), 1e-5, 1e-5, **options
+    )
+    return len(steps(nodes, inputs, **options))
+
+
+def attention_inputs(batch=(2, 3), queries=19):
+    mask = random(2, 1, queries, 21)
+    inputs = {
+        "q": random(*batch, queries, 8),
+        "k": random(*batch, 8, 21),
+        "v": random(*batch, 21, 5),
+    }
+    inputs |= {"mask": mask, "flags": mask > 0, "blind": np.where(mask > 1.5, mask, -np.inf)}
+    inputs["blind"][0, 0, 0] = -np.inf
+    return inputs
+
+
+WEIGH = "; p = Softmax z; y = MatMul p v"
+GUARDED = "; p = Softmax z; n = IsNaN p; w = Where n zero p; y = MatMul w v"
+
+
+@pytest.mark.parametrize("queries", [1, 19])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "z = MatMul q k" + WEIGH,
+        "s = MatMul q k; t = Div s three; z = Add t mask" + WEIGH,
+        "a = Mul q half; b = Mul half k; s = MatMul a b; z = Add mask s" + WEIGH,
+        "s = MatMul q k; z = Add s blind" + WEIGH,
+        "s = MatMul q k; z = Add s blind" + GUARDED,
+        "s = MatMul q k; z = Where flags s low" + WEIGH,
+        "s = MatMul q k; z = Where flags two s" + WEIGH,
+    ],
+)
+def test_attention_is_fused(text, queries):
+    assert count_steps(text, attention_inputs(queries=queries)) == 1
+
+
+def test_attention_with_joined_heads_or_shared_keys():
+    text = "s = MatMul q k; a = Reshape s split; b = Add a mask; z = Reshape b joined" + WEIGH
+    assert count_steps(text, attention_inputs((6,))) == 1
+    inputs = attention_inputs() | {"k": random(8, 21), "v": random(2, 1, 21, 5)}
+    assert count_steps("z = MatMul q k" + WEIGH, inputs) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "outputs"),
+    [
+        ("z = MatMul q k" + WEIGH, "y p"),
+        ("z = MatMul q k" + WEIGH, "y z"),
+        ("z = MatMul q k; p = Softmax z axis=2; y = MatMul p v", "y"),
+        ("s = MatMul q k; z = Add s s" + WEIGH, "y"),
+        ("s = MatMul q k; z = Where flags s mask" + WEIGH, "y"),
+        ("s = MatMul q k; z = Div two s" + WEIGH, "y"),
+        ("z = MatMul q k" + GUARDED.replace("zero", "one"), "y"),
+    ],
+)
+def test_what_is_not_attention_stays(text, outputs):
+    assert count_steps(text, attention_inputs(), outputs) >= 3
+
+
+CENTRE = "m = ReduceMean x last; d = Sub x m; "
+ROOT = "s = Pow d two; v = ReduceMean s last; e = Add v epsilon; r = Sqrt e; "
+LAYER_NORM = CENTRE + ROOT + "u = Div d r; g = Mul u scale; y = Add g bias"
+NORM_INPUTS = {"x": random(2, 5, 40), "scale": random(40), "bias": random(40, seed=1)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LAYER_NORM,
+        LAYER_NORM.replace("last", "last2"),
+        LAYER_NORM.replace("Pow d two", "Mul d d").replace("u = Div d", "c = Sub x m; u = Div c"),
+        CENTRE + ROOT + "y = Div d r",
+        "d = Identity x; " + ROOT + "i = Div one r; u = Mul d i; y = Mul scale u",
+        "d = Identity x; " + ROOT + "i = Reciprocal r; y = Mul i d",
+    ],
+)
+def test_layer_norms_are_fused(text):
+    assert count_steps(text, NORM_INPUTS) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "outputs"),
+    [
+        (LAYER_NORM, "y v"),
+        (LAYER_NORM, "y d"),
+        (LAYER_NORM, "y u"),
+        (LAYER_NORM.replace("x last", "x middle"), "y"),
+        (LAYER_NORM.replace("Div d r", "Div x r"), "y"),
+        (LAYER_NORM.replace("Div d r", "Div r d"), "y"),
+        (LAYER_NORM.replace("Pow d two", "Pow d zero"), "y"),
+    ],
+)
+def test_what_is_not_a_layer_norm_stays(text, outputs):
+    assert count_steps(text, NORM_INPUTS, outputs) > 1
+
+
+ERF = "a = Div x root2; b = Erf a; c = Add b one; "
+TANH = "e = Add x d; a = Mul e slope; b = Tanh a; c = Add one b; "
+
+
+@pytest.mark.parametrize(
+    ("text", "approximation"),
+    [
+        (ERF + "t = Mul x c; y = Mul t half", "none"),
+        (ERF + "t = Mul c half; y = Mul x t", "none"),
+        ("p = Pow x three; d = Mul p cubic; " + TANH + "h = Mul x half; y = Mul h c", "tanh"),
+        (
+            "p = Mul x x; q = Mul x p; d = Mul cubic q; " + TANH + "t = Mul x c; y = Mul half t",
+            "tanh",
+        ),
+    ],
+)
+def test_gelu_is_fused(text, approximation):
+    """Either way it is one step, but only the single function has the operator's very bits."""
+    inputs = {"x": random(1000) * 3}
+    assert count_steps(text, inputs) == 1
+    fused = run(parse(text), inputs, constants=CONSTANTS)[0]
+    np.testing.assert_array_equal(fused, run(node("Gelu", approximate=approximation), inputs)[0])
+    count_steps(text, inputs, "y c")
+    for name in ("half", "one", "root2", "cubic", "slope"):
+        count_steps(text.replace(name, "two"), inputs)
