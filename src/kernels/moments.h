@@ -1,0 +1,75 @@
+/* Statistics that can be gathered piece by piece, and the normalisation that they lead to. */
+#pragma once
+
+#include <math.h>
+
+#include "base/types.h"
+
+/* What is known of some numbers. All zeros stands for none. */
+typedef struct Moments {
+    double count, mean;
+    double squares; /* the sum of (x - mean)^2 */
+} Moments;
+
+/* Chan's update, which stays accurate whatever the means. Its rounding depends on the order of the
+ * merges, so let the shape decide that order, never the threads. */
+static inline void moments_merge(Moments *total, Moments part) {
+    if (part.count == 0) {
+        return;
+    }
+    double gap = part.mean - total->mean;
+    double share = part.count / (total->count + part.count);
+    if (isfinite(gap)) {
+        total->mean += gap * share;
+        total->squares += part.squares + gap * gap * share * total->count;
+    } else {
+        total->mean += part.mean;
+        total->squares = NAN;
+    }
+    total->count += part.count;
+}
+
+/* y = (x - mean) * scale + shift, the last two fused. Folding the mean into the shift would lose
+ * as many digits as the mean is larger than the spread. */
+typedef struct Scaling {
+    float mean, scale, shift;
+} Scaling;
+
+static inline Scaling moments_scaling(Moments moments, double epsilon, double gamma, double beta) {
+    double scale = gamma / sqrt(moments.squares / moments.count + epsilon);
+    float mean = (float)moments.mean;
+    /* What rounding took from the mean goes into the shift. */
+    double lost = isinf(scale) ? 0 : (moments.mean - mean) * scale;
+    return (Scaling){mean, (float)scale, (float)(beta - lost)};
+}
+
+/* A matrix of float32, float16 or bfloat16 whose columns are adjacent. */
+typedef struct Samples {
+    const void *data;
+    DataType type;
+    int64_t rows, columns, row_stride;
+} Samples;
+
+/* At least the lanes of any instruction set. */
+enum { SCALING_OVERHANG = 16 };
+
+/* Scalings as three arrays, and bounds for the result. */
+typedef struct Normalization {
+    float *mean, *scale, *shift;
+    /* Row r, column c takes entry r * row_step + c % period. With a period above 1, each row's
+     * entries go on repeating for SCALING_OVERHANG more. */
+    int64_t period, row_step;
+    bool clamps;
+    float low, high; /* not NaN; `high` wins */
+    bool streams;    /* write past the cache */
+} Normalization;
+
+typedef struct MomentKernels {
+    /* Merge row r into moments[r], or column c into moments[c]. Each call ends with about ten
+     * scalar operations for each entry of `moments`. */
+    void (*add_rows)(Moments *moments, const Samples *samples);
+    void (*add_columns)(Moments *moments, const Samples *samples);
+    /* `type` is float32 or that of the samples. `to` may be the samples themselves. */
+    void (*normalize)(void *to, DataType type, int64_t row_stride, const Samples *samples,
+                      const Normalization *normalization);
+} MomentKernels;

@@ -1,0 +1,199 @@
+/* ONNX's InstanceNormalization, and npu's InstanceNorm, which adds formats and the statistics. */
+#include "ops/norm/instance_norm.h"
+
+#include "ops/engines/copy.h"
+#include "ops/pool/channels.h"
+
+enum { MEAN = 1, VARIANCE = 2 };
+
+static Tensor *statistic(const Call *call, int index) {
+    return index < call->output_count ? call->outputs[index] : NULL;
+}
+
+static Status infer_outputs(Call *call) {
+    const InstanceNorm *state = call->state;
+    const Tensor *input = call->inputs[0];
+    TRY(call_expect_shape(call, 1, 1, &input->shape[state->channel_axis]));
+    TRY(call_expect_shape(call, 2, 1, &input->shape[state->channel_axis]));
+    for (int index = MEAN; index <= VARIANCE; index++) {
+        Tensor *output = statistic(call, index);
+        for (int axis = 0; output && axis < input->rank; axis++) {
+            output->rank = input->rank;
+            output->shape[axis] = axis == 0 || axis == state->channel_axis ? input->shape[axis] : 1;
+        }
+    }
+    return infer_same_shape(call);
+}
+
+static Status infer_onnx(Call *call) {
+    InstanceNorm *state = call->state;
+    TRY(call_expect_rank(call, 0, 2, MAX_RANK));
+    state->channel_axis = 1;
+    state->epsilon = attribute_float(call->node, "epsilon", 1e-5F);
+    return infer_outputs(call);
+}
+
+static Status read_format(const Call *call, int rank, int *channel_axis) {
+    static const struct {
+        int rank; /* 0 for any */
+        bool channels_last;
+    } formats[] = {{5, true}, {5, false}, {4, true}, {4, false}, {0, false}};
+    if (!attribute_find(call->node, "data_format")) {
+        *channel_axis = rank == 5 ? rank - 1 : 1;
+        return rank == 4 ? call_fail(call, "an input of rank 4 could be NCHW or NHWC: say which "
+                                           "with data_format")
+                         : ONNXRUN_OK;
+    }
+    int format = 0;
+    TRY(call_choice(call, "data_format", "NDHWC|NCDHW|NHWC|NCHW|ND", &format));
+    if (formats[format].rank && formats[format].rank != rank) {
+        return call_fail(call, "data_format %s is for rank %d, but the input has rank %d",
+                         attribute_text(call->node, "data_format", ""), formats[format].rank, rank);
+    }
+    *channel_axis = formats[format].channels_last ? rank - 1 : 1;
+    return ONNXRUN_OK;
+}
+
+static Status infer_npu(Call *call) {
+    InstanceNorm *state = call->state;
+    const Tensor *input = call->inputs[0];
+    TRY(call_expect_rank(call, 0, 2, 8));
+    TRY(read_format(call, input->rank, &state->channel_axis));
+    if (input->shape[0] == 0 || input->shape[state->channel_axis] == 0) {
+        return call_fail(call, "the batch and the channels of %s must not be empty",
+                         shape_text(input).text);
+    }
+    DataType gamma = call->inputs[1]->type;
+    if (gamma != input->type && gamma != ONNXRUN_FLOAT32) {
+        return call_fail(call, "gamma and beta are %s, but must be float32 or the input's %s",
+                         type_name(gamma), type_name(input->type));
+    }
+    state->epsilon = attribute_float(call->node, "epsilon", 1e-6F);
+    return infer_outputs(call);
+}
+
+static bool fuses_chain(const Call *call, const Tensor *operand) {
+    const InstanceNorm *state = as_instance_norm(call);
+    return state && (!operand || tensor_count(operand) == 1 ||
+                     (state->channel_axis == 1 && tensor_same_shape(operand, call->outputs[0])));
+}
+
+static void arrange_norm(Call *call, Layout *wanted) {
+    const InstanceNorm *state = as_instance_norm(call);
+    if (!state) {
+        return;
+    }
+    Tensor input = channels_first(call->inputs[0], state->channel_axis);
+    bool adjacent_channels = input.shape[1] > 1 && input.strides[1] == 1;
+    Layout layout = adjacent_channels ? LAYOUT_CHANNELS_LAST : LAYOUT_DENSE;
+    if (state->channel_axis != 1 && !tensor_has_layout(&input, layout)) {
+        return;
+    }
+    wanted[0] = state->channel_axis == 1 ? layout : LAYOUT_ANY;
+    for (int index = call->first_operand; call->expression && index < call->input_count; index++) {
+        wanted[index] = tensor_count(call->inputs[index]) == 1 ? LAYOUT_ANY : layout;
+    }
+    Tensor output = channels_first(call->outputs[0], state->channel_axis);
+    tensor_set_layout(&output, layout);
+    channels_restore(call->outputs[0], &output, state->channel_axis);
+}
+
+static Status prepare_norm(Call *call) {
+    InstanceNorm *state = as_instance_norm(call);
+    call->flops = 5 * (double)tensor_count(call->inputs[0]);
+    if (!state) {
+        return ONNXRUN_OK;
+    }
+    Tensor input = channels_first(call->inputs[0], state->channel_axis);
+    Tensor output = channels_first(call->outputs[0], state->channel_axis);
+    TRY(instances_prepare(call, &state->instances, &input, &output, state->window));
+    call->kernel = state->window                    ? "instance norm and pool"
+                   : state->instances.columns > 1 ? "instance norm, channels last"
+                                                  : "instance norm";
+    return ONNXRUN_OK;
+}
+
+static void normalize_doubles(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const Call *call = context;
+    const Tensor *input = call->inputs[0];
+    int64_t count = tensor_count_between(input, 2, input->rank);
+    for (int64_t plane = begin; plane < end; plane++) {
+        const double *from = tensor_at(input, plane * count);
+        double *to = tensor_at(call->outputs[0], plane * count);
+        Moments moments = {0};
+        for (int64_t index = 0; index < count; index++) {
+            moments_merge(&moments, (Moments){1, from[index] - from[0]});
+        }
+        double epsilon = ((const InstanceNorm *)call->state)->epsilon;
+        double gamma = *(const double *)tensor_at(call->inputs[1], plane % input->shape[1]);
+        double beta = *(const double *)tensor_at(call->inputs[2], plane % input->shape[1]);
+        double scale = gamma / sqrt(moments.squares / moments.count + epsilon);
+        for (int64_t index = 0; index < count; index++) {
+            to[index] = (from[index] - from[0] - moments.mean) * scale + beta;
+        }
+    }
+}
+
+static Status run_norm(Call *call) {
+    const InstanceNorm *state = as_instance_norm(call);
+    const Tensor *input = call->inputs[0];
+    if (!state) {
+        call_parallel(call, input->shape[0] * input->shape[1],
+                      parallel_grain(tensor_count_between(input, 2, input->rank)), normalize_doubles,
+                      call);
+        return ONNXRUN_OK;
+    }
+    float *statistics[VARIANCE + 1] = {0};
+    for (int index = MEAN; index <= VARIANCE; index++) {
+        const Tensor *output = statistic(call, index);
+        statistics[index] = output ? call_write_as(call, output, ONNXRUN_FLOAT32) : NULL;
+        if (output && !statistics[index]) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+    }
+    InstanceArguments arguments = {
+        state->epsilon, call_read_as(call, call->inputs[1], ONNXRUN_FLOAT32),
+        call_read_as(call, call->inputs[2], ONNXRUN_FLOAT32), statistics[MEAN], statistics[VARIANCE]};
+    if (!arguments.gamma || !arguments.beta) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    instances_run(call, &state->instances, &arguments);
+    for (int index = MEAN; index <= VARIANCE; index++) {
+        if (statistics[index]) {
+            call_write_back(call, call->outputs[index], ONNXRUN_FLOAT32, statistics[index]);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+InstanceNorm *as_instance_norm(const Call *call) {
+    return call->op->run == run_norm && call->inputs[0]->type != ONNXRUN_FLOAT64 ? call->state : NULL;
+}
+
+const Operator instance_norm_operators[] = {
+    {.name = "InstanceNormalization",
+     .since = 1,
+     .signature = "T,T,T->T",
+     .types = {TYPES_FLOAT},
+     .attributes = "epsilon:float",
+     .state_size = sizeof(InstanceNorm),
+     .infer = infer_onnx,
+     .fuses = fuses_chain,
+     .arrange = arrange_norm,
+     .prepare = prepare_norm,
+     .run = run_norm},
+    {.name = "InstanceNorm",
+     .domain = "npu",
+     .since = 1,
+     .signature = "T,U,U->T,U?,U?",
+     .types = {TYPES_SINGLE_OR_HALF, TYPES_SINGLE_OR_HALF},
+     .attributes = "data_format:string epsilon:float",
+     .state_size = sizeof(InstanceNorm),
+     .infer = infer_npu,
+     .fuses = fuses_chain,
+     .arrange = arrange_norm,
+     .prepare = prepare_norm,
+     .run = run_norm},
+    {0},
+};

@@ -1,0 +1,81 @@
+/* Leads a pooling operator to the separable engine, or to the direct one. */
+#include "ops/pool/pooling.h"
+
+#include "ops/pool/channels.h"
+
+static Tensor *indices_of(const Call *call) {
+    return call->output_count > 1 ? call->outputs[1] : NULL;
+}
+
+void pooling_set_outputs(const Call *call) {
+    Pooling *state = call->state;
+    const Tensor *input = call->inputs[0];
+    Tensor view = *call->outputs[0];
+    window_set_output_shape(&state->window, input->shape[0], input->shape[state->channel_axis],
+                            &view);
+    channels_restore(call->outputs[0], &view, state->channel_axis);
+    if (indices_of(call)) {
+        tensor_copy_shape(indices_of(call), call->outputs[0]);
+    }
+    state->separable = !indices_of(call) && pool_is_separable(input->type, &state->window);
+}
+
+void pooling_arrange(Call *call, Layout *wanted) {
+    const Pooling *state = call->state;
+    Tensor input = channels_first(call->inputs[0], state->channel_axis);
+    Tensor output = channels_first(call->outputs[0], state->channel_axis);
+    if (state->separable && pool_keep_layout(&input, &output)) {
+        wanted[0] = LAYOUT_ANY;
+        channels_restore(call->outputs[0], &output, state->channel_axis);
+    }
+}
+
+Status pooling_prepare(Call *call) {
+    Pooling *state = call->state;
+    Tensor input = channels_first(call->inputs[0], state->channel_axis);
+    Tensor output = channels_first(call->outputs[0], state->channel_axis);
+    call->flops = (double)tensor_count(&output) * (double)window_tap_count(&state->window);
+    if (!state->separable) {
+        call->kernel = "direct pool";
+        call->scratch_size = pool_directly_scratch_size(&state->window);
+        return ONNXRUN_OK;
+    }
+    pool_plan(&state->pool, call->runtime->kernels, state->function, &state->window, &input, &output,
+              false);
+    call->kernel = state->pool.inner > 1 ? "separable pool, channels last" : "separable pool";
+    call->scratch_size = state->pool.scratch_size;
+    return ONNXRUN_OK;
+}
+
+Status pooling_run(Call *call) {
+    const Pooling *state = call->state;
+    if (state->separable) {
+        pool_run(call, &state->pool, call->inputs[0]->data, call->outputs[0]->data);
+    } else {
+        DirectPool pool = {state->function,  &state->window,   call->inputs[0],
+                           call->outputs[0], indices_of(call), attribute_int(call->node, "storage_order", 0) == 1};
+        pool_directly(call, &pool);
+    }
+    return ONNXRUN_OK;
+}
+
+static bool has_empty_window(const WindowAxis *axis) {
+    /* Between the ends, a window can miss the input only by straddling all of it. */
+    Span first = window_taps_inside(axis, 0);
+    Span last = window_taps_inside(axis, axis->output - 1);
+    return first.begin == first.end || last.begin == last.end ||
+           (axis->kernel > 1 && axis->dilation > axis->input);
+}
+
+bool pooling_only_selects(const Call *call) {
+    const Pooling *state = call->state;
+    if (call->op->run != pooling_run || state->function != POOL_MAX || !state->separable) {
+        return false;
+    }
+    for (int axis = 0; axis < state->window.rank; axis++) {
+        if (has_empty_window(&state->window.axes[axis])) {
+            return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,25 @@
+/* The hooks that the pooling operators share. */
+#pragma once
+
+#include "ops/engines/pool.h"
+
+#define POOL_ATTRIBUTES "auto_pad:string ceil_mode:int dilations:ints kernel_shape:ints! pads:ints strides:ints"
+
+/* A pooling call's state. Its `infer` sets the first three, and then calls pooling_set_outputs. */
+typedef struct Pooling {
+    PoolFunction function;
+    int channel_axis;
+    Window window;
+    bool separable;
+    Pool pool;
+} Pooling;
+
+/* Output 1, if there is one, holds the positions of the maxima. */
+void pooling_set_outputs(const Call *call);
+
+void pooling_arrange(Call *call, Layout *wanted);
+Status pooling_prepare(Call *call);
+Status pooling_run(Call *call);
+
+/* Whether the call is a max-pool and nothing more, each of whose windows holds some input. */
+bool pooling_only_selects(const Call *call);
