@@ -20,6 +20,8 @@ typedef struct Kernels {
     const struct GridKernels *grid;
     const struct MapKernels *map;
     const struct OrderKernels *order;
+    const struct MomentKernels *moments;
+    const struct PoolKernels *pool;
     const struct ReduceKernels *reduce;
     const struct ThinProductKernels *thin_product;
 } Kernels;

@@ -47,9 +47,9 @@ KERNEL_INLINE Sums sum_vectors(DataType type, const char *from, int64_t stride, 
     for (; index < count; index++) {
         sums_add(&chains[0], vector_load_as(type, from + index * stride, 0, lanes) - pivot);
     }
-    return (Sums){(chains[0].distances + chains[1].distances) +
-                      (chains[2].distances + chains[3].distances),
-                  (chains[0].squares + chains[1].squares) + (chains[2].squares + chains[3].squares)};
+    return (Sums){
+        (chains[0].distances + chains[1].distances) + (chains[2].distances + chains[3].distances),
+        (chains[0].squares + chains[1].squares) + (chains[2].squares + chains[3].squares)};
 }
 
 /* For numbers whose squares overflow float32, and for infinities and NaN. */
@@ -141,7 +141,8 @@ KERNEL_INLINE void add_columns_of(DataType type, Moments *moments, const Samples
     const int64_t size = size_of(type);
     int64_t columns = samples->columns;
     int64_t stride = samples->row_stride * size;
-    int64_t block = clamp(BLOCK_BYTES / maximum(columns * size, 1), FEWEST_BLOCK_ROWS, BLOCK_VECTORS);
+    int64_t block =
+        clamp(BLOCK_BYTES / maximum(columns * size, 1), FEWEST_BLOCK_ROWS, BLOCK_VECTORS);
     for (int64_t row = 0; row < samples->rows; row += block) {
         int64_t rows = minimum(block, samples->rows - row);
         const char *from = (const char *)samples->data + row * stride;

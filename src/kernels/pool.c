@@ -98,14 +98,14 @@ KERNEL_INLINE void gather_runs(PoolSweep sweep, Gatherer lanes, Vector weights, 
 
 KERNEL_INLINE void gather_taps(const PoolSweep *sweep, const PoolLanes *lanes, bool sums,
                                bool in_order) {
-    Gatherer gatherer = {
-        .sums = sums,
-        .in_order = in_order,
-        .offsets = (IntVector)vector_load(lanes->offsets),
-        .positions = (BitsVector)vector_load(lanes->positions) + (uint32_t)lanes->start,
-        .dilation = lanes->dilation,
-        .size = lanes->size,
-        .tap_stride = sweep->tap_stride};
+    Gatherer gatherer = {.sums = sums,
+                         .in_order = in_order,
+                         .offsets = (IntVector)vector_load(lanes->offsets),
+                         .positions =
+                             (BitsVector)vector_load(lanes->positions) + (uint32_t)lanes->start,
+                         .dilation = lanes->dilation,
+                         .size = lanes->size,
+                         .tap_stride = sweep->tap_stride};
     Vector weights = vector_load(lanes->weights);
     if (sweep->taps == 2) {
         gather_runs(*sweep, gatherer, weights, 2);

@@ -11,6 +11,8 @@ extern const struct FourierKernels KERNEL_NAME(fourier_kernels);
 extern const struct GridKernels KERNEL_NAME(grid_kernels);
 extern const struct MapKernels KERNEL_NAME(map_kernels);
 extern const struct OrderKernels KERNEL_NAME(order_kernels);
+extern const struct MomentKernels KERNEL_NAME(moment_kernels);
+extern const struct PoolKernels KERNEL_NAME(pool_kernels);
 extern const struct ReduceKernels KERNEL_NAME(reduce_kernels);
 extern const struct ThinProductKernels KERNEL_NAME(thin_product_kernels);
 
@@ -28,6 +30,8 @@ const Kernels KERNEL_NAME(kernels) = {
     .grid = &KERNEL_NAME(grid_kernels),
     .map = &KERNEL_NAME(map_kernels),
     .order = &KERNEL_NAME(order_kernels),
+    .moments = &KERNEL_NAME(moment_kernels),
+    .pool = &KERNEL_NAME(pool_kernels),
     .reduce = &KERNEL_NAME(reduce_kernels),
     .thin_product = &KERNEL_NAME(thin_product_kernels),
 };

@@ -8,6 +8,8 @@
  *   vector_sqrt(a)
  *   words_load_first, words_store_first the first `count` 32-bit lanes; the rest load as zero
  *   vector_stream, vector_stream_fence  a store to an aligned address that bypasses the cache
+ *   halves_stream                       the same for 16-bit lanes
+ *   vector_gather_near(from, offsets)   from[offset] in each lane; it may read two whole vectors
  *   vector_from_float16, vector_to_float16
  *   mask_any(mask)
  */
@@ -117,6 +119,24 @@ KERNEL_INLINE void vector_store_as(onnxrun_type type, void *to, int64_t offset, 
                            count);
     }
 }
+
+/* A whole vector, to an address that is aligned to its size. */
+KERNEL_INLINE void vector_stream_as(onnxrun_type type, void *to, int64_t offset, Vector vector) {
+    if (type == ONNXRUN_FLOAT32) {
+        vector_stream((char *)to + offset * 4, vector);
+    } else {
+        halves_stream((char *)to + offset * 2, type == ONNXRUN_FLOAT16
+                                                   ? vector_to_float16(vector)
+                                                   : vector_to_bfloat16(vector));
+    }
+}
+
+/* Calls an always-inline function whose first argument is one of those three types, as a constant.
+ */
+#define FOR_FLOAT_TYPE(type, function, ...)                                                        \
+    ((type) == ONNXRUN_FLOAT32   ? function(ONNXRUN_FLOAT32, __VA_ARGS__)                          \
+     : (type) == ONNXRUN_FLOAT16 ? function(ONNXRUN_FLOAT16, __VA_ARGS__)                          \
+                                 : function(ONNXRUN_BFLOAT16, __VA_ARGS__))
 
 KERNEL_INLINE IntVector vector_lane_numbers(void) {
     IntVector numbers = {0};

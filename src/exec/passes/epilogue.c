@@ -9,7 +9,7 @@
 static bool has_one_live_output(const Step *step) {
     for (int index = 1; index < step->call.output_count; index++) {
         const Operand *output = step_output(step, index);
-        if (output && (output->uses || output->escapes)) {
+        if (output && output->uses) {
             return false;
         }
     }

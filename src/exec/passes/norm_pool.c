@@ -40,7 +40,8 @@ static bool chain_keeps_order(const Call *call) {
 Status fuse_norms_with_pools(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
         InstanceNorm *norm = as_instance_norm(&step->call);
-        Step *pool = norm && step_output(step, 0) ? operand_sole_consumer(step_output(step, 0)) : NULL;
+        Step *pool =
+            norm && step_output(step, 0) ? operand_sole_consumer(step_output(step, 0)) : NULL;
         if (!pool || !pooling_only_selects(&pool->call) || !chain_keeps_order(&step->call)) {
             continue;
         }

@@ -10,6 +10,7 @@ Pass fuse_layer_norms;
 Pass fuse_gelus;
 Pass fuse_elementwise_chains;
 Pass fuse_epilogues;
+Pass fuse_norms_with_pools;
 
 /* This one needs strides, so it runs after the plan is arranged. */
 Pass concatenate_in_place;

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "ops/engines/copy.h"
+
 static const Tensor *chain_input(const Call *call, int input) {
     return call->inputs[call->first_operand + input - 1];
 }
@@ -59,6 +61,9 @@ void epilogue_arrange(const Call *call, int column_axis, Layout *wanted) {
 
 static bool match_bound(const Call *call, int position, float *bound) {
     const Term *term = &call->expression->terms[position];
+    if (term->function == MAP_CAST && term->type == ONNXRUN_FLOAT32) {
+        term = &call->expression->terms[term->operands[0]];
+    }
     if (term->function == MAP_CONSTANT) {
         *bound = (float)term->constant;
         return !isnan(*bound);
@@ -68,7 +73,7 @@ static bool match_bound(const Call *call, int position, float *bound) {
         tensor_count(chain_input(call, term->input)) != 1) {
         return false;
     }
-    *bound = *(const float *)chain_input(call, term->input)->data;
+    *bound = (float)call_number_at(call, chain_input(call, term->input), 0);
     return !isnan(*bound);
 }
 
@@ -115,6 +120,28 @@ static bool fits_registers(const Call *call, bool has_bias, Epilogue *epilogue) 
         return false;
     }
     return chain->terms[position].function == MAP_INPUT && chain->terms[position].input == 0;
+}
+
+/* The term before the cast that leads between a half and float32, if there is one. */
+static int skip_cast(const Call *call, int position) {
+    const Term *terms = call->expression->terms;
+    TypeSet expected = 1U << call->outputs[0]->type | TYPE_BIT(FLOAT32);
+    bool skips = terms[position].function == MAP_CAST && type_in(terms[position].type, expected);
+    return skips ? terms[position].operands[0] : position;
+}
+
+bool epilogue_is_clamp(const Call *call, float *low, float *high) {
+    if (!call->expression) {
+        return false;
+    }
+    const Term *terms = call->expression->terms;
+    Epilogue matched = {0};
+    int clamp = skip_cast(call, call->expression->count - 1);
+    const Term *before = &terms[skip_cast(call, match_clamp(call, clamp, &matched))];
+    *low = matched.low;
+    *high = matched.high;
+    return matched.clamps && terms[clamp].type == ONNXRUN_FLOAT32 &&
+           before->function == MAP_INPUT && before->input == 0;
 }
 
 Status epilogue_prepare(const Call *call, int column_axis, bool has_bias, Epilogue *epilogue) {

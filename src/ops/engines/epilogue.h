@@ -24,6 +24,10 @@ bool epilogue_accepts(const Call *call, const Tensor *operand, int column_axis);
  * either 1 or the last. */
 void epilogue_arrange(const Call *call, int column_axis, Layout *wanted);
 
+/* Whether there is a chain, and all it does is clamp between constants. For halves, clamping before
+ * the result is rounded gives the same bits. */
+bool epilogue_is_clamp(const Call *call, float *low, float *high);
+
 /* For `prepare`, with or without a chain. `has_bias` says that the operator needs DotFinish.bias
  * for itself. */
 Status epilogue_prepare(const Call *call, int column_axis, bool has_bias, Epilogue *epilogue);

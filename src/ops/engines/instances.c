@@ -28,7 +28,8 @@ static int64_t group_entries(const Instances *plan) {
 static Places places_of(const Instances *plan) {
     Places places = {.wide = plan->pool.scratch_size};
     places.partials = places.wide + plan->repeats * plan->columns * sizeof(Moments);
-    places.scalings = places.partials + plan->parts * plan->bundle * plan->columns * sizeof(Moments);
+    places.scalings =
+        places.partials + plan->parts * plan->bundle * plan->columns * sizeof(Moments);
     places.end = places.scalings + 3 * plan->bundle * group_entries(plan) * sizeof(float);
     return places;
 }
@@ -86,7 +87,7 @@ typedef struct Work {
 typedef struct Bundle {
     const Work *work;
     int64_t number, first_group, groups;
-    Moments *partials;  /* [parts, groups, columns] */
+    Moments *partials; /* [parts, groups, columns] */
     Normalization how;
     bool stages; /* the pool sees the input through `how` */
 } Bundle;
@@ -157,9 +158,12 @@ static void stage_rows(const void *context, int64_t group, float *to, int64_t ro
 static void pool_part(const Bundle *bundle, int64_t part, int worker) {
     const Call *call = bundle->work->call;
     const Instances *plan = bundle->work->plan;
-    PoolJob job = {&plan->pool,           call->runtime->kernels,
-                   call->inputs[0]->data, call->outputs[0]->data,
-                   bundle->stages ? stage_rows : NULL, bundle};
+    PoolJob job = {&plan->pool,
+                   call->runtime->kernels,
+                   call->inputs[0]->data,
+                   call->outputs[0]->data,
+                   bundle->stages ? stage_rows : NULL,
+                   bundle};
     int64_t tiles = plan->pool.tile_count / plan->pool.tile_counts[0];
     int64_t first = bundle->number * tiles;
     pool_run_tiles(&job, first + part * tiles / plan->parts,
@@ -257,8 +261,8 @@ static void normalize_rows(const Bundle *bundle, int64_t row, int64_t rows) {
     const Tensor *output = work->call->outputs[0];
     int64_t group_size = plan->output_rows * plan->columns;
     int64_t offset = bundle->first_group * group_size + row * plan->columns;
-    Samples samples = {tensor_at(plan->pools ? output : work->call->inputs[0], offset), output->type,
-                       bundle->groups, rows * plan->columns, group_size};
+    Samples samples = {tensor_at(plan->pools ? output : work->call->inputs[0], offset),
+                       output->type, bundle->groups, rows * plan->columns, group_size};
     work->kernels->normalize(tensor_at(output, offset), output->type, group_size, &samples,
                              &bundle->how);
     if (plan->program) {
@@ -336,14 +340,19 @@ static bool keeps_order(const InstanceArguments *arguments, int64_t channels) {
 }
 
 void instances_run(const Call *call, const Instances *plan, const InstanceArguments *arguments) {
-    Work work = {call, plan, arguments, call->runtime->kernels->moments, places_of(plan),
+    Work work = {call,
+                 plan,
+                 arguments,
+                 call->runtime->kernels->moments,
+                 places_of(plan),
                  plan->pools && keeps_order(arguments, plan->channels)};
     int64_t bundles = divide_up(plan->groups, plan->bundle);
     int64_t threads = thread_pool_size(call->runtime->threads);
     /* Bundles that do not come out even are shared part by part. Either way gives the same bits. */
     int64_t shared = plan->parts > 1 && bundles < 8 * threads ? bundles % threads : 0;
     call_parallel(call, bundles - shared,
-                  parallel_grain(plan->bundle * plan->rows * plan->columns / 2), run_bundles, &work);
+                  parallel_grain(plan->bundle * plan->rows * plan->columns / 2), run_bundles,
+                  &work);
     for (int64_t number = bundles - shared; number < bundles; number++) {
         run_bundle(&work, number, ALL_WORKERS);
     }

@@ -36,4 +36,5 @@ typedef struct InstanceArguments {
 } InstanceArguments;
 
 /* From input 0 to output 0. */
-void instances_run(const Call *call, const Instances *instances, const InstanceArguments *arguments);
+void instances_run(const Call *call, const Instances *instances,
+                   const InstanceArguments *arguments);

@@ -101,7 +101,8 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
     const Work *work = context;
     const WindowAxis *width = &work->pool->window->axes[work->pool->window->rank - 1];
     double *scratch = call_scratch(work->call, worker);
-    Row row = {scratch, scratch + width->input, (int64_t *)(scratch + width->input + width->output)};
+    Row row = {scratch, scratch + width->input,
+               (int64_t *)(scratch + width->input + width->output)};
     for (int64_t number = begin; number < end; number++) {
         pool_row(work, row, number);
     }
@@ -116,7 +117,8 @@ void pool_directly(const Call *call, const DirectPool *pool) {
         work.index_strides[axis] = stride;
         stride *= window->axes[axis].input;
     }
-    int64_t cost = saturating_multiply(window_tap_count(window), window->axes[window->rank - 1].output);
+    int64_t cost =
+        saturating_multiply(window_tap_count(window), window->axes[window->rank - 1].output);
     call_parallel(call, tensor_count_between(pool->output, 0, pool->output->rank - 1),
                   parallel_grain(cost), pool_rows, &work);
 }

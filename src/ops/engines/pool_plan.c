@@ -68,13 +68,15 @@ static Estimate estimate(const Pool *pool, const int64_t *tile, bool staged) {
     for (int axis = 0; axis < POOL_AXES; axis++) {
         const WindowAxis *along = &pool->axes[axis];
         bool whole = tile[axis] == along->output;
-        int64_t size = whole ? along->input : minimum(window_reach(along, tile[axis]), along->input);
+        int64_t size =
+            whole ? along->input : minimum(window_reach(along, tile[axis]), along->input);
         sizes[axis] = (double)maximum(size, 1);
         runs = whole ? runs : outer;
         outer *= sizes[axis];
     }
     floats *= outer;
-    Estimate result = {staged ? floats : 0, TILE_COST + RUN_COST * runs + (staged ? 2 * floats : 0)};
+    Estimate result = {staged ? floats : 0,
+                       TILE_COST + RUN_COST * runs + (staged ? 2 * floats : 0)};
     for (int axis = 0; axis < POOL_AXES; axis++) {
         if (pool_has_pass(&pool->axes[axis])) {
             floats = floats / sizes[axis] * (double)tile[axis];

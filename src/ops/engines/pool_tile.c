@@ -104,9 +104,10 @@ double pool_weight(PoolFunction function, const WindowAxis *axis, int64_t output
     if (function == POOL_MAX || function == POOL_SUM) {
         return 1;
     }
-    Span taps = function == POOL_MEAN ? window_taps_inside(axis, output)
-                                      : span_inside(output * axis->stride, axis->dilation, axis->kernel,
-                                                    axis->pad_begin + axis->input + axis->pad_end);
+    Span taps = function == POOL_MEAN
+                    ? window_taps_inside(axis, output)
+                    : span_inside(output * axis->stride, axis->dilation, axis->kernel,
+                                  axis->pad_begin + axis->input + axis->pad_end);
     return 1 / (double)(taps.end - taps.begin);
 }
 
@@ -188,15 +189,15 @@ static void gather_outputs(const Pass *pass, int64_t first, int64_t vectors, Poo
         int64_t together = minimum(pool->lane_rows, rows - row);
         PoolLoop down = {(rows - row) / together, together * window->output * inner,
                          together * window->input * inner};
-        PoolSweep sweep = {
-            .sums = pool->function != POOL_MAX,
-            .to = (float *)pass->to->data + (row * window->output + first) * inner,
-            .from = (float *)pass->from->data + (row * window->input + lanes->start) * inner,
-            .outer = vectors < down.count ? along : down,
-            .inner = vectors < down.count ? down : along,
-            .columns = together * outputs * inner,
-            .taps = taps.end - taps.begin,
-            .tap_stride = window->dilation * inner};
+        PoolSweep sweep = {.sums = pool->function != POOL_MAX,
+                           .to = (float *)pass->to->data + (row * window->output + first) * inner,
+                           .from = (float *)pass->from->data +
+                                   (row * window->input + lanes->start) * inner,
+                           .outer = vectors < down.count ? along : down,
+                           .inner = vectors < down.count ? down : along,
+                           .columns = together * outputs * inner,
+                           .taps = taps.end - taps.begin,
+                           .tap_stride = window->dilation * inner};
         pass->job->kernels->pool->gather(&sweep, lanes);
         row += down.count * together;
     }
@@ -323,5 +324,6 @@ static void pool_range(void *context, int64_t begin, int64_t end, int worker) {
 
 void pool_run(const Call *call, const Pool *pool, const void *from, void *to) {
     Work work = {call, {pool, call->runtime->kernels, from, to}};
-    call_parallel(call, pool->tile_count, parallel_grain(pool->buffer_floats / 2), pool_range, &work);
+    call_parallel(call, pool->tile_count, parallel_grain(pool->buffer_floats / 2), pool_range,
+                  &work);
 }

@@ -107,7 +107,7 @@ static Status prepare_norm(Call *call) {
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
     TRY(instances_prepare(call, &state->instances, &input, &output, state->window));
-    call->kernel = state->window                    ? "instance norm and pool"
+    call->kernel = state->window                  ? "instance norm and pool"
                    : state->instances.columns > 1 ? "instance norm, channels last"
                                                   : "instance norm";
     return ONNXRUN_OK;
@@ -140,8 +140,8 @@ static Status run_norm(Call *call) {
     const Tensor *input = call->inputs[0];
     if (!state) {
         call_parallel(call, input->shape[0] * input->shape[1],
-                      parallel_grain(tensor_count_between(input, 2, input->rank)), normalize_doubles,
-                      call);
+                      parallel_grain(tensor_count_between(input, 2, input->rank)),
+                      normalize_doubles, call);
         return ONNXRUN_OK;
     }
     float *statistics[VARIANCE + 1] = {0};
@@ -152,9 +152,10 @@ static Status run_norm(Call *call) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
     }
-    InstanceArguments arguments = {
-        state->epsilon, call_read_as(call, call->inputs[1], ONNXRUN_FLOAT32),
-        call_read_as(call, call->inputs[2], ONNXRUN_FLOAT32), statistics[MEAN], statistics[VARIANCE]};
+    InstanceArguments arguments = {state->epsilon,
+                                   call_read_as(call, call->inputs[1], ONNXRUN_FLOAT32),
+                                   call_read_as(call, call->inputs[2], ONNXRUN_FLOAT32),
+                                   statistics[MEAN], statistics[VARIANCE]};
     if (!arguments.gamma || !arguments.beta) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
@@ -168,7 +169,8 @@ static Status run_norm(Call *call) {
 }
 
 InstanceNorm *as_instance_norm(const Call *call) {
-    return call->op->run == run_norm && call->inputs[0]->type != ONNXRUN_FLOAT64 ? call->state : NULL;
+    return call->op->run == run_norm && call->inputs[0]->type != ONNXRUN_FLOAT64 ? call->state
+                                                                                 : NULL;
 }
 
 const Operator instance_norm_operators[] = {

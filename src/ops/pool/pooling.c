@@ -40,8 +40,8 @@ Status pooling_prepare(Call *call) {
         call->scratch_size = pool_directly_scratch_size(&state->window);
         return ONNXRUN_OK;
     }
-    pool_plan(&state->pool, call->runtime->kernels, state->function, &state->window, &input, &output,
-              false);
+    pool_plan(&state->pool, call->runtime->kernels, state->function, &state->window, &input,
+              &output, false);
     call->kernel = state->pool.inner > 1 ? "separable pool, channels last" : "separable pool";
     call->scratch_size = state->pool.scratch_size;
     return ONNXRUN_OK;
@@ -52,8 +52,9 @@ Status pooling_run(Call *call) {
     if (state->separable) {
         pool_run(call, &state->pool, call->inputs[0]->data, call->outputs[0]->data);
     } else {
-        DirectPool pool = {state->function,  &state->window,   call->inputs[0],
-                           call->outputs[0], indices_of(call), attribute_int(call->node, "storage_order", 0) == 1};
+        DirectPool pool = {state->function,  &state->window,
+                           call->inputs[0],  call->outputs[0],
+                           indices_of(call), attribute_int(call->node, "storage_order", 0) == 1};
         pool_directly(call, &pool);
     }
     return ONNXRUN_OK;

@@ -3,7 +3,8 @@
 
 #include "ops/engines/pool.h"
 
-#define POOL_ATTRIBUTES "auto_pad:string ceil_mode:int dilations:ints kernel_shape:ints! pads:ints strides:ints"
+#define POOL_ATTRIBUTES                                                                            \
+    "auto_pad:string ceil_mode:int dilations:ints kernel_shape:ints! pads:ints strides:ints"
 
 /* A pooling call's state. Its `infer` sets the first three, and then calls pooling_set_outputs. */
 typedef struct Pooling {

@@ -1,0 +1,223 @@
+"""MaxPool, npu MaxPool3D, AveragePool, LpPool, MaxUnpool and LRN."""
+
+import numpy as np
+import pytest
+from pooling import (
+    average_pool,
+    channels_last,
+    laid_out,
+    max_pool,
+    random_shape,
+    random_window,
+    taps,
+)
+from support import bfloat16, check, check_op, f32, fails_op, i64, node, random, steps
+
+FLOATS = [np.float32, np.float16, bfloat16]
+TOLERANCES = {np.float32: 2e-6, np.float16: 1e-3, bfloat16: 8e-3, np.float64: 1e-14}
+
+
+def random_case(seed, types):
+    generator = np.random.default_rng(seed)
+    shape = random_shape(generator, 1 + seed % 3, int(generator.choice([300, 5_000, 50_000])))
+    x = random(*shape, dtype=types[seed // 6 % len(types)])
+    return generator, x, random_window(generator, shape), seed // 3 % 2
+
+
+@pytest.mark.parametrize("seed", range(144))
+def test_max_pool_of_any_window(seed):
+    generator, x, window, last = random_case(seed, [*FLOATS, np.float32, np.float64, np.int8])
+    if x.dtype != np.int8:
+        x.flat[generator.integers(0, x.size, 6)] = [np.nan, np.inf, -np.inf, -0.0, np.nan, -np.inf]
+    expected = taps(x, -128 if x.dtype == np.int8 else -np.inf, **window).max(0).astype(x.dtype)
+    check(*laid_out([node("MaxPool", **window)], x, last), expected)
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_average_pool_of_any_window(seed):
+    generator, x, window, last = random_case(seed, [*FLOATS, np.float32, np.float64])
+    window["count_include_pad"] = int(generator.integers(0, 2))
+    tolerance = TOLERANCES[x.dtype.type]
+    model = laid_out([node("AveragePool", **window)], x, last)
+    check(*model, average_pool(x, **window), tolerance, tolerance)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((1, 2, 40_001), {"kernel_shape": [5], "strides": [3], "pads": [2, 4], "ceil_mode": 1}),
+        ((1, 3, 7, 9_000), {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}),
+        ((1, 48, 5, 40, 50), {"kernel_shape": [3, 3, 3], "pads": [1] * 6}),
+        ((2, 300, 7, 7), {"kernel_shape": [3, 3], "pads": [1] * 4}),
+        ((1, 301, 4, 4), {"kernel_shape": [2, 2], "strides": [2, 2]}),
+        ((1, 20, 20, 20), {"kernel_shape": [13, 13], "pads": [6] * 4}),
+        ((1, 4, 3, 5_000), {"kernel_shape": [2, 2], "pads": [3, 4_000, 3, 4_000]}),
+        ((1, 2, 3, 4, 5, 6), {"kernel_shape": [2, 1, 3, 2], "strides": [1, 2, 1, 2]}),
+    ],
+)
+def test_tiles_narrow_rows_and_windows_of_padding(shape, window, last):
+    x = random(*shape)
+    check(*laid_out([node("MaxPool", **window)], x, last), max_pool(x, **window))
+    check(*laid_out([node("AveragePool", **window)], x, last), average_pool(x, **window), atol=1e-6)
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_pools_read_and_write_slices(last):
+    x = random(2, 24, 9, 20)
+    window = {"kernel_shape": [3, 3], "pads": [1] * 4}
+    nodes = [
+        node("Split", "x", "a b", axis=1, num_outputs=2),
+        node("MaxPool", "a", "c", **window),
+        node("MaxPool", "b", "d", **window),
+        node("Concat", "d c", axis=1),
+    ]
+    check(*laid_out(nodes, x, last), np.roll(max_pool(x, **window), 12, axis=1))
+
+
+def test_a_pool_keeps_channels_last():
+    nodes, feed = laid_out([node("MaxPool", kernel_shape=[2, 2])], random(1, 16, 8, 8), True)
+    assert steps(nodes, feed)[0].kernel == "separable pool, channels last"
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_indices_name_the_first_maximum(seed):
+    generator, x, window, last = random_case(seed, [np.float32, np.uint8])
+    x = np.round(x)
+    order = int(generator.integers(0, 2))
+    numbers = np.arange(x.size).reshape(*x.shape[:2], *x.shape[2:][:: -1 if order else 1])
+    numbers = numbers.transpose(0, 1, *range(2, x.ndim)[:: -1 if order else 1])
+    values = taps(x, -np.inf, **window)
+    indices = np.take_along_axis(taps(numbers, -1, **window), values.argmax(0)[None], 0)[0]
+    maxima = values.max(0).clip(0 if x.dtype == np.uint8 else None).astype(x.dtype)
+    model = laid_out([node("MaxPool", "x", "y i", storage_order=order, **window)], x, last)
+    check(*model, (maxima, indices.astype(np.int64)))
+
+
+FIVE = f32([[[1, 2, 3, 4, 5]]])
+
+
+@pytest.mark.parametrize("opset", [10, 12, 18, 22])
+def test_ceil_mode_drops_a_window_that_starts_in_the_padding(opset):
+    pool = node("MaxPool", kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1)
+    expected = (f32([[[1, 3, 5]]]), i64([1, 1, 3]))
+    check([pool, node("Shape", "y", "s")], {"x": FIVE}, expected, outputs="y s", opset=opset)
+
+
+def test_same_padding():
+    upper = {"kernel_shape": [3], "dilations": [2], "auto_pad": "SAME_UPPER"}
+    check_op("MaxPool", [FIVE], f32([[[3, 4, 5, 4, 5]]]), **upper)
+    lower = {"kernel_shape": [2], "strides": [2], "auto_pad": "SAME_LOWER"}
+    check_op("MaxPool", [FIVE], f32([[[1, 3, 5]]]), **lower)
+
+
+def test_the_running_maximum_starts_at_minus_infinity():
+    x = np.full((1, 1, 2, 2, 2), -np.inf, np.float32)
+    one = x[..., :1, :1, :1]
+    check_op("MaxPool", [x], (one.copy(), i64([[[[[0]]]]])), kernel_shape=[2, 2, 2])
+    for position in range(8):
+        x = random(1, 1, 2, 2, 2)
+        x.flat[position] = np.nan
+        check_op("MaxPool", [x], one * np.nan, kernel_shape=[2, 2, 2])
+        check_op("MaxPool", [x], (one * np.nan, i64([[[[[position]]]]])), kernel_shape=[2, 2, 2])
+
+
+def test_a_zero_pad_is_not_a_pools_padding():
+    nodes = [node("Pad", "x p", "t"), node("MaxPool", "t", kernel_shape=[2, 2], strides=[2, 2])]
+    feed, pads = {"x": f32([[[[-1, -2], [-3, -4]]]])}, {"p": i64([0, 0, 1, 1, 0, 0, 1, 1])}
+    check(nodes, feed, np.zeros((1, 1, 2, 2), np.float32), constants=pads)
+
+
+def test_a_huge_window_costs_no_more_than_its_input():
+    window = {"kernel_shape": [2**30], "pads": [2**29, 2**29 - 1]}
+    check_op("MaxPool", [FIVE], f32([[[5] * 5]]), **window)
+    check_op("AveragePool", [FIVE], f32([[[3] * 5]]), rtol=1e-6, **window)
+
+
+@pytest.mark.parametrize(
+    ("message", "attributes"),
+    [
+        ("kernel size is 0", {"kernel_shape": [0]}),
+        ("kernel size is", {"kernel_shape": [2**62]}),
+        ("dilated kernel size", {"kernel_shape": [2**20], "dilations": [2**20]}),
+        ("stride is -1", {"strides": [-1]}),
+        ("pad is -1", {"pads": [-1, 0]}),
+        ("pads has 1 entries", {"pads": [1]}),
+        ("auto_pad", {"auto_pad": "SAME"}),
+        ("no output", {"kernel_shape": [6]}),
+        ("storage_order", {"storage_order": 2}),
+    ],
+)
+def test_bad_windows_are_refused(message, attributes):
+    fails_op(message, "MaxPool", [FIVE], **{"kernel_shape": [2]} | attributes)
+
+
+@pytest.mark.parametrize(
+    ("data_format", "shape", "ksize", "strides", "dilation", "padding", "pads", "output"),
+    [
+        ("NCDHW", (22, 20, 2, 11, 23), [2, 1, 4], [5, 3, 4], [1], "VALID", None, (1, 4, 5)),
+        ("NDHWC", (2, 32, 28, 8, 11), [4, 1, 5], [4, 5, 3], [1], "SAME", None, (8, 6, 3)),
+        ("NCDHW", (1, 3, 5355, 3, 3), [2, 4, 4], [2, 5, 5], [5, 1, 2], "SAME", None, (2678, 1, 1)),
+        (
+            "NDHWC",
+            (17, 21, 12, 7, 4),
+            [5, 4, 2],
+            [5, 4, 3],
+            [4],
+            "CALCULATED",
+            [1, 3, 3, 2, 1, 1],
+            (3, 2, 3),
+        ),
+        ("NDHWC", (1, 5, 6, 7, 3), [3], [2], [1, 2, 1], "CALCULATED", [1] * 6, (3, 3, 4)),
+    ],
+)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_max_pool_3d(dtype, data_format, shape, ksize, strides, dilation, padding, pads, output):
+    x = random(*shape, dtype=dtype)
+    first = x if data_format == "NCDHW" else np.moveaxis(x, -1, 1)
+    k, s, d = (sizes * (3 // len(sizes)) for sizes in (ksize, strides, dilation))
+    onnx_pads = pads[::2] + pads[1::2] if pads else None
+    if padding == "SAME":
+        axes = zip(output, s, k, d, first.shape[2:])
+        totals = [max(0, (o - 1) * s + (k - 1) * d + 1 - i) for o, s, k, d, i in axes]
+        onnx_pads = [t // 2 for t in totals] + [t - t // 2 for t in totals]
+    window = {"kernel_shape": k, "strides": s, "dilations": d, "pads": onnx_pads}
+    expected = max_pool(first, ceil_mode=padding == "CALCULATED", **window)
+    assert expected.shape[2:] == output
+    attributes = {"padding": padding, "data_format": data_format, "ceil_mode": 1}
+    attributes |= {
+        "ksize": ksize,
+        "strides": strides,
+        "dilation": dilation,
+        "pads": pads or [1] * 6,
+    }
+    expected = expected if data_format == "NCDHW" else channels_last(expected)
+    check_op("npu.MaxPool3D", [x], expected, **attributes)
+
+
+def test_max_pool_3d_reads_five_entries_in_layout_order():
+    x = random(1, 3, 6, 7, 8)
+    expected = max_pool(x, kernel_shape=[1, 2, 3], strides=[3, 2, 1], dilations=[1, 2, 1])
+    first = {"ksize": [1, 1, 1, 2, 3], "strides": [1, 1, 3, 2, 1], "dilation": [9, 0, 1, 2, 1]}
+    check_op("npu.MaxPool3D", [x], expected, padding="VALID", data_format="NCDHW", **first)
+    last = {name: [a[0], *a[2:], a[1]] for name, a in first.items()}
+    check_op("npu.MaxPool3D", [channels_last(x)], channels_last(expected), padding="VALID", **last)
+
+
+@pytest.mark.parametrize(
+    ("message", "attributes"),
+    [
+        ("ksize has 2 entries", {"ksize": [2, 2]}),
+        ("batch and channel entries of strides", {"strides": [1, 1, 1, 1, 2]}),
+        ("stride is 0", {"strides": [0]}),
+        ("dilation is 0", {"dilation": [0]}),
+        ("padding", {"padding": "FULL"}),
+        ("data_format", {"data_format": "NHWC"}),
+        ("must have 6", {"pads": [0, 0, 0]}),
+        ("less than the window", {"padding": "CALCULATED", "pads": [0, 2, 0, 0, 0, 0]}),
+        ("no output", {"ksize": [5]}),
+    ],
+)
+def test_max_pool_3d_refuses(message, attributes):
+    defaults = {"ksize": [2], "strides": [1], "padding": "VALID"}
+    fails_op(message, "npu.MaxPool3D", [random(1, 4, 4, 4, 2)], **defaults | attributes)
