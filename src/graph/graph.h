@@ -104,6 +104,8 @@ struct Graph {
     Value **values;
     Value **inputs;
     Value **outputs; /* may repeat, and may be inputs or constants */
+    /* A subgraph's outputs as declared, or NULL: all that a loop without iterations can go by. */
+    const onnxrun_port *declared_outputs;
 };
 
 Status store_open(Store *store, const onnxrun_allocator *hooks, size_t limit, Error *error);

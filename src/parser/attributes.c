@@ -156,7 +156,7 @@ static Status read_subgraph(Reader *reader, Source source, Body *outer, Captures
     reader->graph_depth++;
     Status status = read_graph(reader, &scope, source.proto->g);
     reader->graph_depth--;
-    return status;
+    return status == ONNXRUN_OK ? read_subgraph_ports(body->graph, source.proto->g) : status;
 }
 
 static Status read_attribute(Reader *reader, const Scope *scope, const Onnx__AttributeProto *proto,

@@ -95,6 +95,30 @@ static Status read_input_ports(Reader *reader, const Graph *graph, const Onnx__G
     return ONNXRUN_OK;
 }
 
+static Status read_output_ports(const Graph *graph, const Onnx__GraphProto *proto,
+                                onnxrun_port **ports) {
+    Store *store = graph->store;
+    *ports = store_allocate(store, graph->output_count, sizeof **ports);
+    if (!*ports) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    for (int index = 0; index < graph->output_count; index++) {
+        const Value *value = graph->outputs[index];
+        const Onnx__TypeProto *type =
+            (size_t)index < proto->n_output ? proto->output[index]->type : NULL;
+        TRY(error_prefix(store->error, read_port(store, value, type, &(*ports)[index]),
+                         "output '%.200s'", value->name));
+    }
+    return ONNXRUN_OK;
+}
+
+Status read_subgraph_ports(Graph *graph, const Onnx__GraphProto *proto) {
+    onnxrun_port *ports = NULL;
+    TRY(read_output_ports(graph, proto, &ports));
+    graph->declared_outputs = ports;
+    return ONNXRUN_OK;
+}
+
 Status read_ports(Reader *reader, const Scope *scope, const Onnx__GraphProto *proto,
                   const onnxrun_model_options *options, ParsedModel *model) {
     Graph *graph = scope->body->graph;
@@ -107,18 +131,8 @@ Status read_ports(Reader *reader, const Scope *scope, const Onnx__GraphProto *pr
         }
         TRY(graph_add_output(graph, value));
     }
+    TRY(read_output_ports(graph, proto, &model->outputs));
     model->inputs = store_allocate(reader->store, graph->input_count, sizeof(onnxrun_port));
-    model->outputs = store_allocate(reader->store, graph->output_count, sizeof(onnxrun_port));
-    if (!model->inputs || !model->outputs) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
-    for (int index = 0; index < graph->output_count; index++) {
-        const Value *value = graph->outputs[index];
-        const Onnx__TypeProto *type =
-            (size_t)index < proto->n_output ? proto->output[index]->type : NULL;
-        TRY(error_prefix(reader->error,
-                         read_port(reader->store, value, type, &model->outputs[index]),
-                         "output '%.200s'", value->name));
-    }
-    return read_input_ports(reader, graph, proto, model->inputs);
+    return model->inputs ? read_input_ports(reader, graph, proto, model->inputs)
+                         : ONNXRUN_OUT_OF_MEMORY;
 }

@@ -118,6 +118,8 @@ Status charge_inlining(Reader *reader, size_t bytes);
 /* The type of the tensors that a value holds, or ONNXRUN_UNDEFINED. */
 DataType declared_element_type(const Onnx__TypeProto *type);
 
+Status read_subgraph_ports(Graph *graph, const Onnx__GraphProto *proto);
+
 /* Describes the main graph's inputs and outputs, and appends the extra outputs to it. */
 Status read_ports(Reader *reader, const Scope *scope, const Onnx__GraphProto *proto,
                   const onnxrun_model_options *options, ParsedModel *model);

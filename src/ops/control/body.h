@@ -1,0 +1,46 @@
+/* What If, Loop, Scan and SequenceMap share: running a subgraph, and stacking its results. */
+#pragma once
+
+#include "ops/call.h"
+
+/* It holds a reference to each input and output, until that is replaced or the body is closed. */
+typedef struct Body {
+    const Call *call;
+    const char *name;
+    const Graph *graph;
+    Tensor *inputs; /* the captured ones, at the end, are filled in already */
+    Tensor *outputs;
+} Body;
+
+/* The node's own inputs, which come before the captured ones. */
+static inline int call_own_input_count(const Call *call) {
+    return call->node->input_count - call->node->capture_count;
+}
+
+/* Opens the subgraph in that attribute, which must have so many inputs and outputs, gives it to
+ * `use`, and closes it whatever happens. */
+Status body_use(const Call *call, const char *name, int input_count, int output_count,
+                Status (*use)(Body *body));
+
+/* Fails once the run is cancelled, even if the subgraph is empty. */
+Status body_run(Body *body);
+
+/* Makes `to` a reference to `from`, in place of what it held. Does nothing if `to` is NULL. */
+void tensor_replace(Tensor *to, const Tensor *from);
+
+/* Fails unless the node's inputs from `begin` on are present. */
+Status call_expect_present(const Call *call, int begin);
+
+/* The item at `position` along `axis`, which it lacks. It holds no reference. */
+Tensor tensor_item(const Tensor *tensor, int axis, int64_t position);
+
+/* Gives `stack` dense data for `count` tensors like `item`, along a new `axis`. */
+Status stack_allocate(const Call *call, Tensor *stack, const Tensor *item, int axis, int64_t count);
+
+/* Copies `item` into its place, or fails if it is not like the others. */
+Status stack_store(const Call *call, const Tensor *stack, const Tensor *item, int axis,
+                   int64_t position);
+
+/* What the body declares that output to be, for a loop without iterations. Unknown dimensions are
+ * 0, and an unknown shape is a scalar's. */
+Tensor body_declared_output(const Body *body, int index);
