@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
-#include "kernels/vector.h"
+#include "kernels/isa/lanewise.h"
 
 enum { ROW_VECTORS = 4, COLUMN_ROWS = 4 };
 
@@ -61,28 +61,15 @@ static void blend_rows(const RowBlend *blend) {
     }
 }
 
-/* Lane k is lane indices[k] of the two vectors side by side. Clang recognises the loop. */
+/* Lane k is lane indices[k] of the two vectors side by side. */
 KERNEL_INLINE Vector permute_pair(Vector low, Vector high, IntVector indices) {
-#ifdef __clang__
-    Vector from_low;
-    Vector from_high;
-    IntVector lanes = indices & (LANES - 1);
-    UNROLLED
-    for (int lane = 0; lane < LANES; lane++) {
-        from_low[lane] = low[lanes[lane]];
-        from_high[lane] = high[lanes[lane]];
-    }
-    return vector_select((indices & LANES) == 0, from_low, from_high);
-#else
-    return __builtin_shuffle(low, high, indices);
-#endif
+    return vector_select((indices & LANES) == 0, vector_permute(low, indices), vector_permute(high, indices));
 }
 
-KERNEL_INLINE Vector vector_gather(const float *from, IntVector offsets) {
-    Vector values;
+KERNEL_INLINE Vector vector_gather(const float *from, const int32_t *offsets, int count) { Vector values;
     UNROLLED
     for (int lane = 0; lane < LANES; lane++) {
-        values[lane] = from[offsets[lane]];
+        values[lane] = from[offsets[lane < count ? lane : 0]];
     }
     return values;
 }
@@ -151,9 +138,9 @@ KERNEL_INLINE void blend_far(const ColumnBlend *blend, Columns columns, int64_t 
     const float *from = blend->from + row * blend->from_stride;
     Vector sum = {0};
     for (int64_t tap = 0, at = columns.at; tap < blend->tap_count; tap++, at += blend->width) {
-        IntVector offsets = (IntVector)vector_load_first(blend->offsets + at, columns.count);
+        
         Vector weights = vector_load_first(blend->weights + at, columns.count);
-        IntVector values = (IntVector)vector_gather(from, offsets) & (weights != 0);
+        IntVector values = (IntVector)vector_gather(from, blend->offsets + at, columns.count) & (weights != 0);
         sum = vector_multiply_add(weights, (Vector)values, sum);
     }
     vector_store_first(blend->to + row * blend->to_stride + columns.at, sum, columns.count);
@@ -171,9 +158,9 @@ static void blend_columns(const ColumnBlend *given) {
         for (; row < blend.rows; row++) {
             if (near) {
                 blend_near(&blend, columns, row, 1);
-            } else {
-                blend_far(&blend, columns, row);
-            }
+            } else if (columns.count == LANES) {
+blend_far(&blend, (Columns){at, LANES}, row);
+} else { blend_far(&blend, columns, row); }
         }
     }
 }

@@ -37,6 +37,36 @@ static int64_t first_below(const int64_t *keys, int64_t count, int64_t limit) {
     return at;
 }
 
+/* An insertion without branches: each rank from the new key's down takes the one above it. */
+KERNEL_INLINE void rank_lanes(Ranking *ranking, Longs key, int64_t index, int64_t k, int line) {
+    Doubles indices = (Doubles)((Longs){0} + index);
+    int64_t rank = minimum(index, k - 1);
+    Doubles held_key = doubles_load(&ranking->keys[rank][line], DOUBLE_LANES);
+    Doubles held_index = doubles_load(&ranking->indices[rank][line], DOUBLE_LANES);
+    Longs beaten = index < k ? ~(Longs){0} : key < (Longs)held_key;
+    for (; rank >= 0; rank--) {
+        held_key = doubles_select(beaten, (Doubles)key, held_key);
+        held_index = doubles_select(beaten, indices, held_index);
+        Doubles above_key = doubles_load(&ranking->keys[maximum(rank - 1, 0)][line], DOUBLE_LANES);
+        Doubles above_index = doubles_load(&ranking->indices[maximum(rank - 1, 0)][line], DOUBLE_LANES);
+        beaten = rank > 0 ? key < (Longs)above_key : (Longs){0};
+        doubles_store(&ranking->keys[rank][line], doubles_select(beaten, above_key, held_key), DOUBLE_LANES);
+        doubles_store(&ranking->indices[rank][line], doubles_select(beaten, above_index, held_index), DOUBLE_LANES);
+        held_key = above_key;
+        held_index = above_index;
+    }
+}
+
+static void rank_keys(Ranking *ranking, const int64_t *keys, int64_t steps) {
+    int64_t k = ranking->k;
+    for (int64_t step = 0; step < steps; step++) {
+        int64_t index = ranking->seen++;
+        for (int line = 0; line < RANKED_LINES; line += DOUBLE_LANES, keys += DOUBLE_LANES) {
+            rank_lanes(ranking, (Longs)doubles_load(keys, DOUBLE_LANES), index, k, line);
+        }
+    }
+}
+
 /* Lanes past the end load as boxes of no area, which overlap nothing. */
 static bool overlaps(const float *box, const float *others, int64_t stride, int64_t count,
                      float limit) {
@@ -59,4 +89,4 @@ static bool overlaps(const float *box, const float *others, int64_t stride, int6
     return false;
 }
 
-const OrderKernels KERNEL_NAME(order_kernels) = {float_keys, first_below, overlaps};
+const OrderKernels KERNEL_NAME(order_kernels) = {float_keys, first_below, rank_keys, overlaps};

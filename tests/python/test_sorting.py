@@ -9,7 +9,7 @@ from support import check_op, f32, fails_op, i64, random
 @pytest.mark.parametrize(
     ("shape", "axis", "k"),
     [
-        ((50, 9), 1, 1),
+        ((50, 9), 1, 1), ((3, 70, 45), 1, 8), ((999, 40), 1, 3),
         ((3, 2000), 1, 20),
         ((40, 3000), -1, 100),
         ((2, 700, 3), 1, 600),
@@ -44,6 +44,8 @@ def test_top_k_corners():
             [np.repeat(x, 50), [200]],
             (np.repeat(x[[1, 2, 0, 3]], 50), np.r_[50:150, 0:50, 150:200]),
         )
+    lowest = np.full((40, 3), -(2**63))
+    check_op("TopK", [lowest, [2]], (lowest[:, :2], np.tile([0, 1], (40, 1))))
     rising = np.arange(5000, dtype=np.float32)
     check_op("TopK", [rising, [70]], (rising[:-71:-1], np.arange(4999, 4929, -1)))
     fails_op("does not fit", "TopK", [rising, [5001]], output_count=2)

@@ -5,27 +5,9 @@
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-ALWAYS_INLINE bool positions_of_type(DataType type, IndexRun run, int64_t *positions) {
-    const void *indices = run.indices->data;
-    for (int64_t k = 0, at = run.first; k < run.count; k++, at += run.step) {
-        int64_t index =
-            type == ONNXRUN_INT32 ? ((const int32_t *)indices)[at] : ((const int64_t *)indices)[at];
-        positions[k] = index + (index >> 63 & run.size);
-        if ((uint64_t)positions[k] >= (uint64_t)run.size) {
-            return false;
-        }
-    }
-    return true;
-}
-
-bool index_positions(IndexRun run, int64_t *positions) {
-    return run.indices->type == ONNXRUN_INT32 ? positions_of_type(ONNXRUN_INT32, run, positions)
-                                              : positions_of_type(ONNXRUN_INT64, run, positions);
-}
-
 Status index_check(const Call *call, IndexRun run) {
     for (int64_t k = 0; k < run.count; k++) {
-        int64_t index = tensor_index_at(run.indices, run.first + k * run.step);
+        int64_t index = run.narrow ? ((const int32_t *)run.indices)[k * run.step] : ((const int64_t *)run.indices)[k * run.step];
         if (index < -run.size || index >= run.size) {
             return call_fail(call, "index %" PRId64 " is out of range for an axis of size %" PRId64,
                              index, run.size);

@@ -3,20 +3,17 @@
  * An item is a run of bytes: one element, or everything inside the indexed axes. */
 #pragma once
 
+#include "kernels/index.h"
 #include "ops/call.h"
 
 /* How many positions a task works out at a time, on its stack. */
 enum { POSITION_BLOCK = 512 };
 
-/* Indices along an axis of `size` items. Negative ones count from its end. */
-typedef struct IndexRun {
-    const Tensor *indices; /* dense, int32 or int64 */
-    int64_t first, step, count;
-    int64_t size;
-} IndexRun;
-
-/* Sets positions[k] to index k of the run, made non-negative. False if any is out of range. */
-bool index_positions(IndexRun run, int64_t *positions);
+/* Adjacent indices of a dense tensor, from element `first` on, that are their own positions. */
+static inline IndexRun index_run(const Tensor *indices, int64_t first, int64_t count, int64_t size) {
+    bool narrow = indices->type == ONNXRUN_INT32;
+    return (IndexRun){(const char *)indices->data + first * (narrow ? 4 : 8), narrow, 1, count, size, 1};
+}
 
 /* Fails, and names the first index of the run that is out of range, if there is one. */
 Status index_check(const Call *call, IndexRun run);

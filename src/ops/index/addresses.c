@@ -1,6 +1,8 @@
 /* From index tensors to positions in the data. */
 #include "ops/index/addresses.h"
 
+#include <string.h>
+
 static Status refuse_indices(const Call *call) {
     return call_fail(call, "indices of shape %s do not fit data of shape %s",
                      shape_text(call->inputs[1]).text, shape_text(call->inputs[0]).text);
@@ -50,32 +52,39 @@ Status addresses_read(const Call *call, Addresses *addresses, Tensor *items) {
 }
 
 /* One member of each tuple. */
-static IndexRun members(const Call *call, const Addresses *addresses, int member, int64_t first,
-                        int64_t count) {
-    return (IndexRun){call->inputs[1], first * addresses->depth + member, addresses->depth, count,
-                      call->inputs[0]->shape[addresses->axis + member]};
+static IndexRun members(const Call *call, const Addresses *addresses, int member, int64_t first, int64_t count) {
+    const Tensor *data = call->inputs[0];
+    int axis = addresses->axis + member;
+    IndexRun run = index_run(call->inputs[1], first * addresses->depth + member, count, data->shape[axis]);
+    run.step = addresses->depth;
+    run.scale = tensor_count_between(data, axis + 1, addresses->axis + addresses->depth);
+    return run;
 }
 
 /* An element's other coordinates are its own in the index tensor, which is walked row by row. */
-static void add_own_coordinates(const Call *call, int indexed_axis, int64_t first, int64_t count,
-                                int64_t *positions) {
+static bool find_elements(const Call *call, int indexed_axis, int64_t first, int64_t count, int64_t *positions) {
+    const Tensor *data = call->inputs[0];
     const int64_t *shape = call->inputs[1]->shape;
-    int last = call->inputs[1]->rank - 1;
+    int last = data->rank - 1;
     int64_t strides[MAX_RANK];
     int64_t coordinates[MAX_RANK];
-    int64_t indexed_stride = tensor_count_between(call->inputs[0], indexed_axis + 1, last + 1);
     int64_t offset = 0;
-    for (int64_t axis = last, stride = 1; axis >= 0; stride *= call->inputs[0]->shape[axis--]) {
+    for (int64_t axis = last, stride = 1, rest = first; axis >= 0; stride *= data->shape[axis--]) {
         strides[axis] = axis == indexed_axis ? 0 : stride;
-        coordinates[axis] = first % shape[axis];
-        first /= shape[axis];
+        coordinates[axis] = rest % shape[axis];
+        rest /= shape[axis];
         offset += coordinates[axis] * strides[axis];
     }
-    for (int64_t at = 0, step = strides[last]; at < count;) {
-        for (int64_t end = minimum(count, at + shape[last] - coordinates[last]); at < end; at++) {
-            positions[at] = positions[at] * indexed_stride + offset;
-            offset += step;
-        }
+    int64_t scale = tensor_count_between(data, indexed_axis + 1, data->rank);
+    bool in_range = true;
+    for (int64_t at = 0; at < count;) {
+        IndexRun run = index_run(call->inputs[1], first + at, minimum(count - at, shape[last] - coordinates[last]), data->shape[indexed_axis]);
+        run.scale = scale;
+        run.start = offset;
+        run.drift = strides[last];
+        in_range &= call->runtime->kernels->index->add_positions(&run, positions + at);
+        at += run.count;
+        offset += run.count * run.drift;
         coordinates[last] = shape[last];
         for (int axis = last; axis > 0 && coordinates[axis] == shape[axis]; axis--) {
             offset += strides[axis - 1] - shape[axis] * strides[axis];
@@ -83,40 +92,29 @@ static void add_own_coordinates(const Call *call, int indexed_axis, int64_t firs
             coordinates[axis - 1]++;
         }
     }
+    return in_range;
 }
 
-static bool find_tuples(const Call *call, const Addresses *addresses, int64_t first, int64_t count,
-                        int64_t *positions) {
-    int64_t batch_length =
-        addresses->count / tensor_count_between(call->inputs[0], 0, addresses->axis);
-    for (int64_t at = 0, batch = first / batch_length; at < count; batch++) {
+static bool find_tuples(const Call *call, const Addresses *addresses, int64_t first, int64_t count, int64_t *positions) {
+    const Tensor *data = call->inputs[0];
+    int64_t batch_length = addresses->count / tensor_count_between(data, 0, addresses->axis);
+    int64_t batch_stride = tensor_count_between(data, addresses->axis, addresses->axis + addresses->depth);
+    for (int64_t at = 0, batch = first / batch_length; addresses->axis > 0 && at < count; batch++) {
         for (int64_t end = minimum(count, (batch + 1) * batch_length - first); at < end; at++) {
-            positions[at] = batch;
+            positions[at] = batch * batch_stride;
         }
     }
+    bool in_range = true;
     for (int member = 0; member < addresses->depth; member++) {
         IndexRun run = members(call, addresses, member, first, count);
-        int64_t coordinates[POSITION_BLOCK];
-        if (!index_positions(run, coordinates)) {
-            return false;
-        }
-        for (int64_t at = 0; at < count; at++) {
-            positions[at] = positions[at] * run.size + coordinates[at];
-        }
+        in_range &= call->runtime->kernels->index->add_positions(&run, positions);
     }
-    return true;
+    return in_range;
 }
 
-bool addresses_find(const Call *call, const Addresses *addresses, int64_t first, int64_t count,
-                    int64_t *positions) {
-    if (call->op->variant == ADDRESS_TUPLES) {
-        return find_tuples(call, addresses, first, count, positions);
-    }
-    if (!index_positions(members(call, addresses, 0, first, count), positions)) {
-        return false;
-    }
-    add_own_coordinates(call, addresses->axis, first, count, positions);
-    return true;
+bool addresses_find(const Call *call, const Addresses *addresses, int64_t first, int64_t count, int64_t *positions) {
+    memset(positions, 0, count * sizeof *positions);
+    return call->op->variant == ADDRESS_TUPLES ? find_tuples(call, addresses, first, count, positions) : find_elements(call, addresses->axis, first, count, positions);
 }
 
 Status addresses_explain(const Call *call, const Addresses *addresses) {

@@ -1,4 +1,6 @@
 /* Gather, GatherElements and GatherND. */
+#include <string.h>
+
 #include "ops/engines/copy.h"
 #include "ops/index/addresses.h"
 
@@ -28,7 +30,7 @@ static void arrange_gather(Call *call, Layout *wanted) {
 
 static Status gather_one(const Call *call, int axis, IndexRun run) {
     int64_t position = 0;
-    if (!index_positions(run, &position)) {
+    if (!call->runtime->kernels->index->add_positions(&run, &position)) {
         return index_check(call, run);
     }
     Tensor from = *call->inputs[0];
@@ -42,16 +44,16 @@ static Status gather_one(const Call *call, int axis, IndexRun run) {
 static Status run_gather(Call *call) {
     const Tensor *data = call->inputs[0];
     int axis = *(const int *)call->state;
-    IndexRun run = {call->inputs[1], .step = 1, .count = tensor_count(call->inputs[1]),
-                    .size = data->shape[axis]};
-    if (run.count == 1) {
+    IndexRun run = index_run(call->inputs[1], 0, tensor_count(call->inputs[1]), data->shape[axis]);
+if (run.count == 1) {
         return gather_one(call, axis, run);
     }
     int64_t *positions = call_temporary(call, run.count, sizeof(int64_t));
     if (!positions) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    if (!index_positions(run, positions)) {
+    memset(positions, 0, run.count * sizeof *positions);
+if (!call->runtime->kernels->index->add_positions(&run, positions)) {
         return index_check(call, run);
     }
     gather_along(call, call->outputs[0]->data, data, axis, positions, run.count);

@@ -17,6 +17,13 @@ typedef struct Scatter {
     const MapProgram *combine;
 } Scatter;
 
+typedef struct Updates {
+    char *data;
+    const char *items;
+    const int64_t *positions;
+    int64_t count;
+} Updates;
+
 static Status infer_scatter(Call *call) {
     Scatter *scatter = call->state;
     int reduction = 0;
@@ -83,20 +90,29 @@ static inline void combine_element(Reduction reduction, DataType type, void *to,
     }
 }
 
-static void combine_items(Scatter scatter, DataType type, char *data, const char *updates,
-                          const int64_t *positions, int64_t count) {
-    int64_t size = type_size(type);
-    int64_t item_bytes = scatter.addresses.item_length * size;
-    for (int64_t index = 0; index < count; index++, updates += item_bytes) {
-        char *item = data + positions[index] * item_bytes;
-        if (scatter.combine) {
-            MapPlane planes[] = {{item, 0, 1}, {(void *)updates, 0, 1}};
-            map_run_planes(scatter.combine, planes[0], planes, 1, scatter.addresses.item_length);
-            continue;
+static inline void combine_elements(Reduction reduction, DataType type, int64_t size, Updates updates, int64_t item_length) {
+    for (int64_t index = 0; index < updates.count; index++) {
+        for (int64_t at = 0; at < item_length; at++) {
+            combine_element(reduction, type, updates.data + (updates.positions[index] * item_length + at) * size, updates.items + (index * item_length + at) * size);
         }
-        for (int64_t at = 0; at < item_bytes; at += size) {
-            combine_element(scatter.reduction, type, item + at, updates + at);
+    }
+}
+
+static void apply_updates(const Scatter *scatter, DataType type, Updates updates) {
+    int64_t length = scatter->addresses.item_length;
+    int64_t bytes = length * type_size(type);
+    if (scatter->reduction == REPLACE) {
+        scatter_items(updates.data, updates.items, updates.positions, updates.count, bytes);
+    } else if (scatter->combine) {
+        for (int64_t index = 0; index < updates.count; index++) {
+            MapPlane planes[] = {{updates.data + updates.positions[index] * bytes, 0, 1}, {(char *)updates.items + index * bytes, 0, 1}};
+            map_run_planes(scatter->combine, planes[0], planes, 1, length);
         }
+    } else if (scatter->reduction == REDUCE_ADD && type == ONNXRUN_FLOAT32 && length == 1) {
+        /* The constants give the commonest use, a segment sum, a loop without branches. */
+        combine_elements(REDUCE_ADD, ONNXRUN_FLOAT32, sizeof(float), updates, 1);
+    } else {
+        combine_elements(scatter->reduction, type, type_size(type), updates, length);
     }
 }
 
@@ -121,13 +137,9 @@ static Status run_scatter(Call *call) {
         if (!addresses_find(call, addresses, first, count, positions)) {
             return addresses_explain(call, addresses);
         }
-        if (scatter->reduction == REPLACE) {
-            scatter_items(data, updates + first * item_bytes, positions, count, item_bytes);
-        } else {
-            combine_items(*scatter, type, data, updates + first * item_bytes, positions, count);
-        }
-    }
-    call_write_back(call, output, type, data);
+        apply_updates(scatter, type, (Updates){data, updates + first * item_bytes, positions, count});
+}
+call_write_back(call, output, type, data);
     return ONNXRUN_OK;
 }
 

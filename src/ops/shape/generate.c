@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ops/engines/copy.h"
+#include "ops/engines/map.h"
 #include "ops/shape/lists.h"
 
 static const Tensor *fill_value(const Call *call) {
@@ -27,12 +28,16 @@ static Status run_constant_of_shape(Call *call) {
     return ONNXRUN_OK;
 }
 
-enum { RANGE_BLOCK = 256 };
+enum { RANGE_BLOCK = 1024 };
 
-/* Start, limit and delta, in the member that suits their type. */
-typedef union Range {
-    double floats[3];
-    int64_t integers[3];
+typedef struct Range {
+    DataType type; /* of the arithmetic: float64 or int64 */
+    /* Start, limit and delta. */
+    union {
+        double floats[3];
+        int64_t integers[3];
+    };
+    const MapProgram *program;
 } Range;
 
 static int64_t integer_range_length(int64_t start, int64_t limit, int64_t delta) {
@@ -55,10 +60,11 @@ static Status infer_range(Call *call) {
     Range *range = call->state;
     DataType type = call->inputs[0]->type;
     bool floats = type_in(type, TYPES_FLOAT);
+range->type = floats ? ONNXRUN_FLOAT64 : ONNXRUN_INT64;
     for (int index = 0; index < 3; index++) {
         TRY(call_expect_scalar(call, index));
         convert_elements(call->runtime->kernels, &range->integers[index],
-                         floats ? ONNXRUN_FLOAT64 : ONNXRUN_INT64, call->inputs[index]->data, type,
+                         range->type, call->inputs[index]->data, type,
                          1);
     }
     if (floats ? range->floats[2] == 0 : range->integers[2] == 0) {
@@ -74,31 +80,31 @@ static Status infer_range(Call *call) {
     return ONNXRUN_OK;
 }
 
-/* Whole blocks are computed, since a constant trip count lets the compiler vectorise. */
+/* (first + position) * delta + start, from inputs in that order. */
+static Status prepare_range(Call *call) {
+    Range *range = call->state;
+    Expression formula = {0};
+    int value = expression_cast(&formula, expression_input(&formula, 0, ONNXRUN_INT64), range->type);
+    const MapFunction functions[] = {MAP_ADD, MAP_MULTIPLY, MAP_ADD};
+    for (int step = 0; step < 3; step++) {
+        value = expression_binary(&formula, functions[step], value, expression_input(&formula, 1 + step, range->type));
+    }
+    expression_cast(&formula, value, call->outputs[0]->type);
+    call->scratch_size = RANGE_BLOCK * sizeof(int64_t);
+return map_compile(call, &formula, &range->program);
+}
+
 static void range_task(void *context, int64_t begin, int64_t end, int worker) {
-    (void)worker;
-    const Call *call = context;
-    const Range range = *(const Range *)call->state;
-    const Tensor *output = call->outputs[0];
-    bool floats = type_in(output->type, TYPES_FLOAT);
-    union {
-        double floats[RANGE_BLOCK];
-        uint64_t integers[RANGE_BLOCK];
-    } block;
+    const Call *call = context; Range *range = call->state;
+    int64_t positions[RANGE_BLOCK];
+    int64_t count = minimum(RANGE_BLOCK, end - begin);
+    for (int64_t at = 0; at < count; at++) {
+        positions[at] = at;
+    }
+    convert_elements(call->runtime->kernels, call_scratch(call, worker), range->type, positions, ONNXRUN_INT64, count);
     for (int64_t first = begin; first < end; first += RANGE_BLOCK) {
-        if (floats) {
-            for (int index = 0; index < RANGE_BLOCK; index++) {
-                block.floats[index] = range.floats[0] + ((double)first + index) * range.floats[2];
-            }
-        } else {
-            for (int index = 0; index < RANGE_BLOCK; index++) {
-                block.integers[index] =
-                    range.integers[0] + (uint64_t)(first + index) * range.integers[2];
-            }
-        }
-        convert_elements(call->runtime->kernels, tensor_at(output, first), output->type, &block,
-                         floats ? ONNXRUN_FLOAT64 : ONNXRUN_INT64,
-                         minimum(RANGE_BLOCK, end - first));
+        MapPlane inputs[] = {{&first, 0, 0}, {call_scratch(call, worker), 0, 1}, {&range->integers[2], 0, 0}, {&range->integers[0], 0, 0}};
+        map_run_planes(range->program, (MapPlane){tensor_at(call->outputs[0], first), 0, 1}, inputs, 1, minimum(count, end - first));
     }
 }
 
@@ -124,6 +130,6 @@ const Operator generate_operators[] = {
      .shape_inputs = 1 << 0 | 1 << 1 | 1 << 2,
      .state_size = sizeof(Range),
      .infer = infer_range,
-     .run = run_range},
+     .prepare = prepare_range, .run = run_range},
     {0},
 };

@@ -1,4 +1,8 @@
-/* TopK: a vector scan skips everything that cannot beat the k-th best so far. */
+/* TopK. A long line is scanned for keys that beat its k-th best so far. In short lines such keys are
+ * too frequent for a branch, so for a small k many lines are ranked side by side. */
+#include <string.h>
+
+#include "kernels/copy.h"
 #include "kernels/order.h"
 #include "ops/engines/index.h"
 #include "ops/engines/sort.h"
@@ -6,6 +10,8 @@
 /* Up to this k, the best are kept in order all along. A larger one collects candidates, and sorts
  * them whenever there are twice k. */
 enum { MAX_INSERTED = 64 };
+
+enum { MAX_RANKED_LENGTH = 1024, RANKED_STEPS = 32 };
 
 typedef struct TopK {
     int axis;
@@ -119,7 +125,7 @@ static void write_best(const Call *call, const char *line, int64_t start, const 
     }
 }
 
-static void top_k_task(void *context, int64_t begin, int64_t end, int worker) {
+static void scanning_task(void *context, int64_t begin, int64_t end, int worker) {
     const Call *call = context;
     const TopK *top = call->state;
     int64_t steps[POSITION_BLOCK];
@@ -135,10 +141,72 @@ static void top_k_task(void *context, int64_t begin, int64_t end, int worker) {
     }
 }
 
+/* Neighbouring lines. Their columns are the lines, and their rows the steps along the axis. */
+static MapPlane plane_of_lines(const TopK *top, const Tensor *tensor, int64_t line) {
+    int64_t length = tensor->shape[top->axis];
+    int64_t column = line % top->inner;
+    return (MapPlane){tensor_at(tensor, (line - column) * length + column), top->inner, top->inner > 1 ? 1 : length};
+}
+
+static void rank_lines(const Call *call, int64_t line, int64_t count) {
+    const TopK *top = call->state;
+    const Kernels *kernels = call->runtime->kernels;
+    DataType type = call->inputs[0]->type;
+    int64_t size = type_size(type);
+    MapPlane lines = plane_of_lines(top, call->inputs[0], line);
+    Ranking ranking;
+    ranking.k = top->k;
+    ranking.seen = 0;
+    _Alignas(MEMORY_ALIGNMENT) int64_t keys[RANKED_STEPS * RANKED_LINES];
+    _Alignas(MEMORY_ALIGNMENT) int64_t elements[RANKED_STEPS * RANKED_LINES];
+    MapPlane tile = {elements, RANKED_LINES, 1};
+    if (count < RANKED_LINES) {
+        memset(elements, 0, sizeof elements);
+    }
+    for (int64_t first = 0; first < top->length; first += RANKED_STEPS) {
+        int64_t steps = minimum(RANKED_STEPS, top->length - first);
+        MapPlane from = plane_from(lines, first, 0, size);
+        kernels->copy->plane(&tile, &from, steps, count, size);
+        sort_keys(kernels, keys, elements, type, steps * RANKED_LINES, top->largest);
+        kernels->order->rank(&ranking, keys, steps);
+    }
+    if (call->outputs[1]) {
+        MapPlane to = plane_of_lines(top, call->outputs[1], line);
+        kernels->copy->plane(&to, &(MapPlane){ranking.indices, RANKED_LINES, 1}, top->k, count, sizeof(int64_t));
+    }
+    if (call->outputs[0]) {
+        for (int64_t rank = 0; rank < top->k; rank++) {
+            for (int64_t at = 0; at < count; at++) {
+                keys[at] = ranking.indices[rank][at] * lines.row_stride + at * lines.column_stride;
+            }
+            gather_items(plane_from(tile, rank, 0, size).data, lines.data, keys, count, size);
+        }
+        MapPlane to = plane_of_lines(top, call->outputs[0], line);
+        kernels->copy->plane(&to, &tile, top->k, count, size);
+    }
+}
+
+static void ranking_task(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const Call *call = context;
+    const TopK *top = call->state;
+    while (begin < end) {
+        int64_t count = minimum(end - begin, RANKED_LINES);
+        count = top->inner > 1 ? minimum(count, top->inner - begin % top->inner) : count;
+        rank_lines(call, begin, count);
+        begin += count;
+    }
+}
+
 static Status run_top_k(Call *call) {
     const TopK *top = call->state;
-    call_parallel(call, tensor_count(call->inputs[0]) / top->length,
-                  parallel_grain(2 * top->length + 64 * top->k), top_k_task, call);
+    int64_t lines = tensor_count(call->inputs[0]) / top->length;
+    int64_t neighbours = top->inner > 1 ? top->inner : lines;
+    if (top->k <= MAX_RANKS && neighbours >= RANKED_LINES / 2 && (top->length <= MAX_RANKED_LENGTH || top->inner > 1)) {
+        call_parallel(call, lines, RANKED_LINES * parallel_grain(RANKED_LINES * top->length), ranking_task, call);
+    } else {
+        call_parallel(call, lines, parallel_grain(2 * top->length + 64 * top->k), scanning_task, call);
+    }
     return ONNXRUN_OK;
 }
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from onnx import helper, numpy_helper
+from onnx import defs, helper, numpy_helper
 
 Array = NDArray[Any]
 
-OPSET = 24
+# ONNX Runtime lacks some operators at later opsets.
+USUAL_OPSET = 21
 IR_VERSION = 11
 
 
@@ -54,15 +55,20 @@ class Case:
             elif value is not None:
                 constants.append(numpy_helper.from_array(constant_array(value), name))
         outputs = [f"y{index}" for index in range(self.outputs)]
+        op = self.name.split()[0]
         graph = helper.make_graph(
-            [helper.make_node(self.name.split()[0], names, outputs, **self.attributes)],
+            [helper.make_node(op, names, outputs, **self.attributes)],
             "case",
             [helper.make_value_info(name, type_of(value)) for name, value in feed.items()],
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             constants,
         )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset_of(op))], ir_version=IR_VERSION)
         return model.SerializeToString(), feed
+
+
+def opset_of(op: str) -> int:
+    return USUAL_OPSET if defs.has(op, USUAL_OPSET) else defs.get_schema(op).since_version
 
 
 def constant_array(value: Any) -> Array:
