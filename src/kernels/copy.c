@@ -146,35 +146,39 @@ static void transpose_thin_words(MapPlane to, MapPlane from, int64_t rows, int64
 }
 
 /* Moves LANES pixels at a time between a few separate channels and their interleaved form: each
- * vector that is stored takes some lanes from each that was loaded. Returns the pixels done. */
-KERNEL_INLINE int64_t reshuffle_channels(char *to, int64_t to_stride, const char *from,
-                                         int64_t from_stride, int64_t pixels, int channels,
-                                         bool interleave, int size) {
-    IntVector sources[FEW_CHANNELS];
-    for (int vector = 0; vector < channels; vector++) {
-        for (int lane = 0; lane < LANES; lane++) {
-            int position = vector * LANES + lane;
-            sources[vector][lane] = interleave ? position % channels * LANES + position / channels
-                                               : lane * channels + vector;
+ * vector that is stored takes some lanes from each that was loaded. The last step may overlap. */
+KERNEL_INLINE void reshuffle_channels(MapPlane to, MapPlane from, int64_t pixels, int channels, bool interleave, int size) {
+    for (int64_t next = 0; next < pixels; next += LANES) {
+        int64_t pixel = minimum(next, pixels - LANES);
+        Vector loaded[FEW_CHANNELS];
+        UNROLLED
+        for (int index = 0; index < channels; index++) {
+            int64_t offset = interleave ? pixel + index * from.column_stride : pixel * channels + index * LANES;
+            loaded[index] = (Vector)elements_load_first(size, (char *)from.data + offset * size, LANES);
         }
-    }
-    int64_t pixel = 0;
-    for (; pixel + LANES <= pixels; pixel += LANES) {
-        const char *source = from + pixel * (interleave ? 1 : channels) * size;
-        char *target = to + pixel * (interleave ? channels : 1) * size;
+        UNROLLED
         for (int stored = 0; stored < channels; stored++) {
-            Vector result = {0};
-            for (int loaded = 0; loaded < channels; loaded++) {
-                IntVector x =
-                    elements_load_first(size, source + loaded * from_stride * size, LANES);
-                result = vector_select(sources[stored] >= loaded * LANES,
-                                       vector_permute((Vector)x, sources[stored]), result);
+            IntVector position = vector_lane_numbers() + stored * LANES;
+            IntVector sources = interleave ? position % channels * LANES + position / channels : vector_lane_numbers() * channels + stored;
+            Vector result = vector_permute(loaded[0], sources);
+            UNROLLED
+            for (int index = 1; index < channels; index++) {
+                result = vector_select(sources >= index * LANES, vector_permute(loaded[index], sources), result);
             }
-            elements_store_first(size, target + stored * to_stride * size, (IntVector)result,
-                                 LANES);
+            int64_t offset = interleave ? pixel * channels + stored * LANES : pixel + stored * to.row_stride;
+            elements_store_first(size, (char *)to.data + offset * size, (IntVector)result, LANES);
         }
     }
-    return pixel;
+}
+
+/* With a constant count, the permutations are constants too. */
+KERNEL_INLINE void reshuffle(MapPlane to, MapPlane from, int64_t pixels, int64_t channels, bool interleave, int size) {
+    UNROLLED
+    for (int count = 2; count <= FEW_CHANNELS; count++) {
+        if (channels == count) {
+            reshuffle_channels(to, from, pixels, count, interleave, size);
+        }
+    }
 }
 
 static MapPlane transposed(MapPlane plane) {
@@ -193,17 +197,16 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
         transpose_large(to, from, rows, columns, size);
         return;
     }
-    bool interleave = columns <= FEW_CHANNELS && to.row_stride == columns;
-    bool separate = rows <= FEW_CHANNELS && from.column_stride == rows;
-    if (VECTOR_BYTES > 16 && transposes && (interleave || separate)) {
-        int64_t done =
-            reshuffle_channels(to.data, interleave ? LANES : to.row_stride, from.data,
-                               interleave ? from.column_stride : LANES, interleave ? rows : columns,
-                               (int)(interleave ? columns : rows), interleave, size);
-        to = plane_from(to, interleave ? done : 0, interleave ? 0 : done, size);
-        from = plane_from(from, interleave ? done : 0, interleave ? 0 : done, size);
-        *(interleave ? &rows : &columns) -= done;
-    } else if (transposes && size == 4 && minimum(rows, columns) > FEW_CHANNELS) {
+    bool permutes = VECTOR_BYTES > 16 && transposes && minimum(rows, columns) > 1 && maximum(rows, columns) >= LANES;
+if (permutes && columns <= FEW_CHANNELS && to.row_stride == columns) {
+reshuffle(to, from, rows, columns, true, size);
+return;
+}
+if (permutes && rows <= FEW_CHANNELS && from.column_stride == rows) {
+reshuffle(to, from, columns, rows, false, size);
+return;
+}
+if (transposes && size == 4 && minimum(rows, columns) > FEW_CHANNELS) {
         transpose_thin_words(to, from, rows, columns);
         return;
     }

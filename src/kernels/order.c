@@ -59,10 +59,11 @@ KERNEL_INLINE void rank_lanes(Ranking *ranking, Longs key, int64_t index, int64_
 
 static void rank_keys(Ranking *ranking, const int64_t *keys, int64_t steps) {
     int64_t k = ranking->k;
+int64_t lines = ranking->lines;
     for (int64_t step = 0; step < steps; step++) {
         int64_t index = ranking->seen++;
-        for (int line = 0; line < RANKED_LINES; line += DOUBLE_LANES, keys += DOUBLE_LANES) {
-            rank_lanes(ranking, (Longs)doubles_load(keys, DOUBLE_LANES), index, k, line);
+        for (int line = 0; line < lines; line += DOUBLE_LANES) {
+rank_lanes(ranking, (Longs)doubles_load(keys + step * RANKED_LINES + line, DOUBLE_LANES), index, k, line);
         }
     }
 }

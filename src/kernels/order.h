@@ -12,7 +12,7 @@ enum { RANKED_LINES = 32, MAX_RANKS = 8 };
 /* The k lowest keys so far in each of several lines, and where in its line each was. */
 typedef struct Ranking {
     _Alignas(64) int64_t keys[MAX_RANKS][RANKED_LINES], indices[MAX_RANKS][RANKED_LINES];
-    int64_t k, seen;
+    int64_t k, lines, seen;
 } Ranking;
 
 typedef struct OrderKernels {
@@ -21,7 +21,7 @@ typedef struct OrderKernels {
     void (*float_keys)(int64_t *elements, int64_t count, int64_t flip);
     /* The position of the first key below `limit`, or `count`. */
     int64_t (*first_below)(const int64_t *keys, int64_t count, int64_t limit);
-    /* Takes in the next `steps` keys of each line, as keys[step][line]. The earlier key wins a tie. */
+    /* Takes in the next `steps` keys of each line, as keys[step][RANKED_LINES]. The earlier key wins a tie. */
 void (*rank)(Ranking *ranking, const int64_t *keys, int64_t steps);
 /* Whether the intersection over union of `box` with any of `count` others is above `limit`.
      * Field f of the others starts at others[f * stride]. */

@@ -77,12 +77,12 @@ static int find_transposed_axis(const Nest *nest) {
     return 0;
 }
 
-static int choose_row_axis(const Nest *nest, int preferred) {
+static int choose_row_axis(const Nest *nest, int preferred, int64_t small_plane) {
     int64_t columns = nest->axes[0].size;
     int best = preferred;
     for (int axis = 1; axis < nest->rank; axis++) {
         int64_t rows = nest->axes[best].size;
-        if (rows * columns < SMALL_PLANE_ELEMENTS && nest->axes[axis].size > 4 * rows) {
+        if (rows * columns < small_plane && nest->axes[axis].size > 4 * rows) {
             best = axis;
         }
     }
@@ -99,7 +99,8 @@ static int64_t even_tile(int64_t size, int64_t longest, int64_t multiple) {
 
 static void choose_tiles(Nest *nest, int cost) {
     int transposed = find_transposed_axis(nest);
-    nest->row_axis = choose_row_axis(nest, transposed ? transposed : 1);
+    /* Leaving the transposed axis means moving single elements, so a smaller plane will do. */
+nest->row_axis = transposed ? choose_row_axis(nest, transposed, SMALL_PLANE_ELEMENTS / 2) : choose_row_axis(nest, 1, SMALL_PLANE_ELEMENTS);
     NestAxis *columns = &nest->axes[0];
     NestAxis *rows = &nest->axes[nest->row_axis];
     int64_t widest = TILE_ELEMENTS;

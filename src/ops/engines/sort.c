@@ -72,30 +72,47 @@ static SortItem *merge_sort(SortItem *from, SortItem *to, int64_t count, const T
     return from;
 }
 
-/* Digits are taken from the distance to the lowest key, and only where the keys differ. */
+/* Digits are taken from the distance to the lowest key, and only where such distances have bits. */
+typedef struct Spread {
+    int64_t lowest;
+    uint64_t bits;
+} Spread;
+
+static Spread spread_of(const SortItem *items, int64_t count) {
+    Spread spread = {INT64_MAX};
+    for (int64_t index = 0; index < count; index++) {
+        spread.lowest = minimum(spread.lowest, items[index].key);
+    }
+    for (int64_t index = 0; index < count; index++) {
+        spread.bits |= (uint64_t)items[index].key - spread.lowest;
+    }
+    return spread;
+}
+
+static inline int64_t digit_of(int64_t key, Spread spread, int shift) {
+    return (int64_t)((((uint64_t)key - spread.lowest) >> shift) % DIGITS);
+}
+
+static void count_digits(const SortItem *items, int64_t count, Spread spread, int shift, int64_t *sizes) {
+    memset(sizes, 0, DIGITS * sizeof *sizes);
+    for (int64_t index = 0; index < count; index++) {
+        sizes[digit_of(items[index].key, spread, shift)]++;
+    }
+}
+
 static SortItem *radix_sort(SortItem *from, SortItem *to, int64_t count) {
-    int64_t lowest = INT64_MAX;
-    for (int64_t index = 0; index < count; index++) {
-        lowest = minimum(lowest, from[index].key);
-    }
-    uint64_t differing = 0;
-    for (int64_t index = 0; index < count; index++) {
-        differing |= (uint64_t)from[index].key - lowest;
-    }
-    while (differing != 0) {
-        int shift = __builtin_ctzll(differing);
-        differing &= ~((uint64_t)(DIGITS - 1) << shift);
-        int64_t places[DIGITS] = {0};
-        for (int64_t index = 0; index < count; index++) {
-            places[(((uint64_t)from[index].key - lowest) >> shift) % DIGITS]++;
-        }
-        for (int64_t digit = 0, total = 0; digit < DIGITS; digit++) {
+    for (Spread spread = spread_of(from, count); spread.bits != 0;) {
+        int shift = __builtin_ctzll(spread.bits);
+        spread.bits &= ~((uint64_t)(DIGITS - 1) << shift);
+        int64_t places[DIGITS];
+        count_digits(from, count, spread, shift, places);
+for (int64_t digit = 0, total = 0; digit < DIGITS; digit++) {
             int64_t size = places[digit];
             places[digit] = total;
             total += size;
         }
         for (int64_t index = 0; index < count; index++) {
-            to[places[(((uint64_t)from[index].key - lowest) >> shift) % DIGITS]++] = from[index];
+            to[places[digit_of(from[index].key, spread, shift)]++] = from[index];
         }
         SortItem *placed = to;
         to = from;
@@ -110,4 +127,26 @@ void sort_items(SortItem *items, SortItem *spare, int64_t count, const TieBreake
     if (sorted != items) {
         memcpy(items, sorted, count * sizeof *items);
     }
+}
+
+/* One step of a radix selection, on the leading digit. */
+int64_t keep_lowest(SortItem *items, int64_t count, int64_t wanted, int64_t *highest) {
+    Spread spread = spread_of(items, count);
+    int shift = (int)maximum(64 - __builtin_clzll(spread.bits | 1) - DIGIT_BITS, 0);
+    int64_t sizes[DIGITS];
+    count_digits(items, count, spread, shift, sizes);
+    int64_t last = 0;
+    for (int64_t total = sizes[0]; total < wanted;) {
+        total += sizes[++last];
+    }
+    int64_t kept = 0;
+    for (int64_t index = 0; index < count; index++) {
+        items[kept] = items[index];
+        kept += digit_of(items[index].key, spread, shift) <= last;
+    }
+    *highest = INT64_MIN;
+    for (int64_t index = 0; index < kept; index++) {
+        *highest = maximum(*highest, items[index].key);
+    }
+    return kept;
 }

@@ -20,3 +20,7 @@ typedef struct TieBreaker {
 
 /* A stable sort by key. `spare` has room for as many items, and `ties` may be NULL. */
 void sort_items(SortItem *items, SortItem *spare, int64_t count, const TieBreaker *ties);
+
+/* Much quicker than sorting: keeps, in their order, the items with the `wanted` lowest keys and
+ * perhaps some more. Returns how many, and sets `highest` to the highest key among them. */
+int64_t keep_lowest(SortItem *items, int64_t count, int64_t wanted, int64_t *highest);

@@ -80,16 +80,15 @@ range->type = floats ? ONNXRUN_FLOAT64 : ONNXRUN_INT64;
     return ONNXRUN_OK;
 }
 
-/* (first + position) * delta + start, from inputs in that order. */
+/* A block is position * delta + its first value. */
 static Status prepare_range(Call *call) {
     Range *range = call->state;
     Expression formula = {0};
-    int value = expression_cast(&formula, expression_input(&formula, 0, ONNXRUN_INT64), range->type);
-    const MapFunction functions[] = {MAP_ADD, MAP_MULTIPLY, MAP_ADD};
-    for (int step = 0; step < 3; step++) {
-        value = expression_binary(&formula, functions[step], value, expression_input(&formula, 1 + step, range->type));
+    for (int input = 0; input < 3; input++) {
+        expression_input(&formula, input, range->type);
     }
-    expression_cast(&formula, value, call->outputs[0]->type);
+    int value = expression_ternary(&formula, MAP_MULTIPLY_ADD, 0, 1, 2);
+expression_cast(&formula, value, call->outputs[0]->type);
     call->scratch_size = RANGE_BLOCK * sizeof(int64_t);
 return map_compile(call, &formula, &range->program);
 }
@@ -103,8 +102,10 @@ static void range_task(void *context, int64_t begin, int64_t end, int worker) {
     }
     convert_elements(call->runtime->kernels, call_scratch(call, worker), range->type, positions, ONNXRUN_INT64, count);
     for (int64_t first = begin; first < end; first += RANGE_BLOCK) {
-        MapPlane inputs[] = {{&first, 0, 0}, {call_scratch(call, worker), 0, 1}, {&range->integers[2], 0, 0}, {&range->integers[0], 0, 0}};
-        map_run_planes(range->program, (MapPlane){tensor_at(call->outputs[0], first), 0, 1}, inputs, 1, minimum(count, end - first));
+        double first_float = range->floats[0] + (double)first * range->floats[2];
+uint64_t first_integer = range->integers[0] + (uint64_t)first * range->integers[2];
+MapPlane inputs[] = {{call_scratch(call, worker), 0, 1}, {&range->integers[2], 0, 0}, {range->type == ONNXRUN_INT64 ? (void *)&first_integer : &first_float, 0, 0}};
+map_run_planes(range->program, (MapPlane){tensor_at(call->outputs[0], first), 0, 1}, inputs, 1, minimum(count, end - first));
     }
 }
 

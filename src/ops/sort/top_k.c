@@ -7,9 +7,9 @@
 #include "ops/engines/index.h"
 #include "ops/engines/sort.h"
 
-/* Up to this k, the best are kept in order all along. A larger one collects candidates, and sorts
- * them whenever there are twice k. */
-enum { MAX_INSERTED = 64 };
+/* Up to this k, the best are kept in order all along. A larger one collects candidates, a stretch at
+ * a time without branches, and thins them out whenever there are twice k. */
+enum { MAX_INSERTED = 32, COLLECTED_STRETCH = 8 };
 
 enum { MAX_RANKED_LENGTH = 1024, RANKED_STEPS = 32 };
 
@@ -45,32 +45,55 @@ static Status infer_top_k(Call *call) {
             call->outputs[index]->shape[top->axis] = top->k;
         }
     }
-    top->capacity = minimum(2 * top->k, top->length);
+    top->capacity = minimum(2 * top->k + POSITION_BLOCK, top->length);
     call->scratch_size = tensor_count(input) > 0 ? 2 * top->capacity * sizeof(SortItem) : 0;
     return ONNXRUN_OK;
 }
 
-static inline void offer(const TopK *top, Selection *selection, SortItem item) {
+/* Keys of elements from `first` on. */
+typedef struct KeyBlock {
+    const OrderKernels *kernels;
+    const int64_t *keys;
+    int64_t first, count;
+} KeyBlock;
+
+static int64_t next_candidate(const Selection *selection, KeyBlock block, int64_t at) {
+    return selection->has_limit ? at + block.kernels->first_below(block.keys + at, block.count - at, selection->limit) : at;
+}
+
+static void insert_candidates(Selection *selection, int64_t k, KeyBlock block) {
     SortItem *items = selection->items;
-    if (top->k <= MAX_INSERTED) {
-        int64_t at = minimum(selection->count, top->k - 1);
-        selection->count = at + 1;
-        for (; at > 0 && item.key < items[at - 1].key; at--) {
-            items[at] = items[at - 1];
+    for (int64_t at = 0; (at = next_candidate(selection, block, at)) < block.count; at++) {
+        int64_t place = minimum(selection->count, k - 1);
+        selection->count = place + 1;
+        for (; place > 0 && block.keys[at] < items[place - 1].key; place--) {
+            items[place] = items[place - 1];
         }
-        items[at] = item;
-    } else {
-        items[selection->count++] = item;
-        if (selection->count < top->capacity || top->capacity == top->length) {
-            return;
+        items[place] = (SortItem){block.keys[at], block.first + at};
+        selection->has_limit = selection->count == k;
+        selection->limit = items[selection->count - 1].key;
+    }
+}
+
+static void collect_candidates(Selection *selection, const TopK *top, KeyBlock block) {
+    Selection now = *selection;
+    for (int64_t at = 0; (at = next_candidate(&now, block, at)) < block.count;) {
+        for (int64_t end = minimum(at + COLLECTED_STRETCH, block.count); at < end; at++) {
+            now.items[now.count] = (SortItem){block.keys[at], block.first + at};
+            now.count += !now.has_limit | (block.keys[at] < now.limit);
         }
-        sort_items(items, items + top->capacity, selection->count, NULL);
-        selection->count = top->k;
     }
-    if (selection->count == top->k) {
-        selection->has_limit = true;
-        selection->limit = items[top->k - 1].key;
+    bool last = block.first + block.count == top->length;
+    if (now.count >= 2 * top->k || last) {
+        now.count = keep_lowest(now.items, now.count, top->k, &now.limit);
+        now.has_limit = true;
+        if (now.count > top->k + top->k / 2 || last) {
+            sort_items(now.items, now.items + top->capacity, now.count, NULL);
+            now.count = top->k;
+            now.limit = now.items[top->k - 1].key;
+        }
     }
+    *selection = now;
 }
 
 static void select_best(const Call *call, const char *line, const int64_t *steps, SortItem *items) {
@@ -88,18 +111,13 @@ static void select_best(const Call *call, const char *line, const int64_t *steps
             elements = gathered;
         }
         sort_keys(kernels, keys, elements, type, count, top.largest);
-        for (int64_t at = 0; at < count; at++) {
-            at += selection.has_limit
-                      ? kernels->order->first_below(keys + at, count - at, selection.limit)
-                      : 0;
-            if (at < count) {
-                offer(&top, &selection, (SortItem){keys[at], first + at});
-            }
-        }
-    }
-    if (top.k > MAX_INSERTED) {
-        sort_items(items, items + top.capacity, selection.count, NULL);
-    }
+        KeyBlock block = {kernels->order, keys, first, count};
+if (top.k <= MAX_INSERTED) {
+insert_candidates(&selection, top.k, block);
+} else {
+collect_candidates(&selection, &top, block);
+}
+}
 }
 
 /* `steps` are the offsets of a block's elements along the axis. */
@@ -156,7 +174,8 @@ static void rank_lines(const Call *call, int64_t line, int64_t count) {
     MapPlane lines = plane_of_lines(top, call->inputs[0], line);
     Ranking ranking;
     ranking.k = top->k;
-    ranking.seen = 0;
+    ranking.lines = count;
+ranking.seen = 0;
     _Alignas(MEMORY_ALIGNMENT) int64_t keys[RANKED_STEPS * RANKED_LINES];
     _Alignas(MEMORY_ALIGNMENT) int64_t elements[RANKED_STEPS * RANKED_LINES];
     MapPlane tile = {elements, RANKED_LINES, 1};
