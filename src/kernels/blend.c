@@ -63,10 +63,12 @@ static void blend_rows(const RowBlend *blend) {
 
 /* Lane k is lane indices[k] of the two vectors side by side. */
 KERNEL_INLINE Vector permute_pair(Vector low, Vector high, IntVector indices) {
-    return vector_select((indices & LANES) == 0, vector_permute(low, indices), vector_permute(high, indices));
+    return vector_select((indices & LANES) == 0, vector_permute(low, indices),
+                         vector_permute(high, indices));
 }
 
-KERNEL_INLINE Vector vector_gather(const float *from, const int32_t *offsets, int count) { Vector values;
+KERNEL_INLINE Vector vector_gather(const float *from, const int32_t *offsets, int count) {
+    Vector values;
     UNROLLED
     for (int lane = 0; lane < LANES; lane++) {
         values[lane] = from[offsets[lane < count ? lane : 0]];
@@ -138,9 +140,10 @@ KERNEL_INLINE void blend_far(const ColumnBlend *blend, Columns columns, int64_t 
     const float *from = blend->from + row * blend->from_stride;
     Vector sum = {0};
     for (int64_t tap = 0, at = columns.at; tap < blend->tap_count; tap++, at += blend->width) {
-        
+
         Vector weights = vector_load_first(blend->weights + at, columns.count);
-        IntVector values = (IntVector)vector_gather(from, blend->offsets + at, columns.count) & (weights != 0);
+        IntVector values =
+            (IntVector)vector_gather(from, blend->offsets + at, columns.count) & (weights != 0);
         sum = vector_multiply_add(weights, (Vector)values, sum);
     }
     vector_store_first(blend->to + row * blend->to_stride + columns.at, sum, columns.count);
@@ -159,8 +162,10 @@ static void blend_columns(const ColumnBlend *given) {
             if (near) {
                 blend_near(&blend, columns, row, 1);
             } else if (columns.count == LANES) {
-blend_far(&blend, (Columns){at, LANES}, row);
-} else { blend_far(&blend, columns, row); }
+                blend_far(&blend, (Columns){at, LANES}, row);
+            } else {
+                blend_far(&blend, columns, row);
+            }
         }
     }
 }

@@ -147,32 +147,39 @@ static void transpose_thin_words(MapPlane to, MapPlane from, int64_t rows, int64
 
 /* Moves LANES pixels at a time between a few separate channels and their interleaved form: each
  * vector that is stored takes some lanes from each that was loaded. The last step may overlap. */
-KERNEL_INLINE void reshuffle_channels(MapPlane to, MapPlane from, int64_t pixels, int channels, bool interleave, int size) {
+KERNEL_INLINE void reshuffle_channels(MapPlane to, MapPlane from, int64_t pixels, int channels,
+                                      bool interleave, int size) {
     for (int64_t next = 0; next < pixels; next += LANES) {
         int64_t pixel = minimum(next, pixels - LANES);
         Vector loaded[FEW_CHANNELS];
         UNROLLED
         for (int index = 0; index < channels; index++) {
-            int64_t offset = interleave ? pixel + index * from.column_stride : pixel * channels + index * LANES;
-            loaded[index] = (Vector)elements_load_first(size, (char *)from.data + offset * size, LANES);
+            int64_t offset =
+                interleave ? pixel + index * from.column_stride : pixel * channels + index * LANES;
+            loaded[index] =
+                (Vector)elements_load_first(size, (char *)from.data + offset * size, LANES);
         }
         UNROLLED
         for (int stored = 0; stored < channels; stored++) {
             IntVector position = vector_lane_numbers() + stored * LANES;
-            IntVector sources = interleave ? position % channels * LANES + position / channels : vector_lane_numbers() * channels + stored;
+            IntVector sources = interleave ? position % channels * LANES + position / channels
+                                           : vector_lane_numbers() * channels + stored;
             Vector result = vector_permute(loaded[0], sources);
             UNROLLED
             for (int index = 1; index < channels; index++) {
-                result = vector_select(sources >= index * LANES, vector_permute(loaded[index], sources), result);
+                result = vector_select(sources >= index * LANES,
+                                       vector_permute(loaded[index], sources), result);
             }
-            int64_t offset = interleave ? pixel * channels + stored * LANES : pixel + stored * to.row_stride;
+            int64_t offset =
+                interleave ? pixel * channels + stored * LANES : pixel + stored * to.row_stride;
             elements_store_first(size, (char *)to.data + offset * size, (IntVector)result, LANES);
         }
     }
 }
 
 /* With a constant count, the permutations are constants too. */
-KERNEL_INLINE void reshuffle(MapPlane to, MapPlane from, int64_t pixels, int64_t channels, bool interleave, int size) {
+KERNEL_INLINE void reshuffle(MapPlane to, MapPlane from, int64_t pixels, int64_t channels,
+                             bool interleave, int size) {
     UNROLLED
     for (int count = 2; count <= FEW_CHANNELS; count++) {
         if (channels == count) {
@@ -197,16 +204,17 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
         transpose_large(to, from, rows, columns, size);
         return;
     }
-    bool permutes = VECTOR_BYTES > 16 && transposes && minimum(rows, columns) > 1 && maximum(rows, columns) >= LANES;
-if (permutes && columns <= FEW_CHANNELS && to.row_stride == columns) {
-reshuffle(to, from, rows, columns, true, size);
-return;
-}
-if (permutes && rows <= FEW_CHANNELS && from.column_stride == rows) {
-reshuffle(to, from, columns, rows, false, size);
-return;
-}
-if (transposes && size == 4 && minimum(rows, columns) > FEW_CHANNELS) {
+    bool permutes = VECTOR_BYTES > 16 && transposes && minimum(rows, columns) > 1 &&
+                    maximum(rows, columns) >= LANES;
+    if (permutes && columns <= FEW_CHANNELS && to.row_stride == columns) {
+        reshuffle(to, from, rows, columns, true, size);
+        return;
+    }
+    if (permutes && rows <= FEW_CHANNELS && from.column_stride == rows) {
+        reshuffle(to, from, columns, rows, false, size);
+        return;
+    }
+    if (transposes && size == 4 && minimum(rows, columns) > FEW_CHANNELS) {
         transpose_thin_words(to, from, rows, columns);
         return;
     }

@@ -18,7 +18,7 @@ typedef struct Kernels {
     const struct LineKernels *lines;
     const struct FourierKernels *fourier;
     const struct GridKernels *grid;
-const struct IndexKernels *index;
+    const struct IndexKernels *index;
     const struct MapKernels *map;
     const struct OrderKernels *order;
     const struct MomentKernels *moments;

@@ -48,10 +48,13 @@ KERNEL_INLINE void rank_lanes(Ranking *ranking, Longs key, int64_t index, int64_
         held_key = doubles_select(beaten, (Doubles)key, held_key);
         held_index = doubles_select(beaten, indices, held_index);
         Doubles above_key = doubles_load(&ranking->keys[maximum(rank - 1, 0)][line], DOUBLE_LANES);
-        Doubles above_index = doubles_load(&ranking->indices[maximum(rank - 1, 0)][line], DOUBLE_LANES);
+        Doubles above_index =
+            doubles_load(&ranking->indices[maximum(rank - 1, 0)][line], DOUBLE_LANES);
         beaten = rank > 0 ? key < (Longs)above_key : (Longs){0};
-        doubles_store(&ranking->keys[rank][line], doubles_select(beaten, above_key, held_key), DOUBLE_LANES);
-        doubles_store(&ranking->indices[rank][line], doubles_select(beaten, above_index, held_index), DOUBLE_LANES);
+        doubles_store(&ranking->keys[rank][line], doubles_select(beaten, above_key, held_key),
+                      DOUBLE_LANES);
+        doubles_store(&ranking->indices[rank][line],
+                      doubles_select(beaten, above_index, held_index), DOUBLE_LANES);
         held_key = above_key;
         held_index = above_index;
     }
@@ -59,11 +62,13 @@ KERNEL_INLINE void rank_lanes(Ranking *ranking, Longs key, int64_t index, int64_
 
 static void rank_keys(Ranking *ranking, const int64_t *keys, int64_t steps) {
     int64_t k = ranking->k;
-int64_t lines = ranking->lines;
+    int64_t lines = ranking->lines;
     for (int64_t step = 0; step < steps; step++) {
         int64_t index = ranking->seen++;
         for (int line = 0; line < lines; line += DOUBLE_LANES) {
-rank_lanes(ranking, (Longs)doubles_load(keys + step * RANKED_LINES + line, DOUBLE_LANES), index, k, line);
+            rank_lanes(ranking,
+                       (Longs)doubles_load(keys + step * RANKED_LINES + line, DOUBLE_LANES), index,
+                       k, line);
         }
     }
 }

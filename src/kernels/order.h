@@ -21,9 +21,10 @@ typedef struct OrderKernels {
     void (*float_keys)(int64_t *elements, int64_t count, int64_t flip);
     /* The position of the first key below `limit`, or `count`. */
     int64_t (*first_below)(const int64_t *keys, int64_t count, int64_t limit);
-    /* Takes in the next `steps` keys of each line, as keys[step][RANKED_LINES]. The earlier key wins a tie. */
-void (*rank)(Ranking *ranking, const int64_t *keys, int64_t steps);
-/* Whether the intersection over union of `box` with any of `count` others is above `limit`.
+    /* Takes in the next `steps` keys of each line, as keys[step][RANKED_LINES]. The earlier key
+     * wins a tie. */
+    void (*rank)(Ranking *ranking, const int64_t *keys, int64_t steps);
+    /* Whether the intersection over union of `box` with any of `count` others is above `limit`.
      * Field f of the others starts at others[f * stride]. */
     bool (*overlaps)(const float *box, const float *others, int64_t stride, int64_t count,
                      float limit);

@@ -101,7 +101,9 @@ def report(rows: list[Row]) -> None:
         if ratios:
             mean = statistics.geometric_mean(ratios)
             slow = sum(ratio < FLOOR for ratio in ratios)
-            print(f"{size.name}: {len(ratios)} cases, geometric mean {mean:.2f}x, {slow} under {FLOOR}x")
+            print(
+                f"{size.name}: geometric mean {mean:.2f}x, {slow} of {len(ratios)} under {FLOOR}x"
+            )
 
 
 def main() -> int:

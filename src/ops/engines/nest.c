@@ -100,7 +100,8 @@ static int64_t even_tile(int64_t size, int64_t longest, int64_t multiple) {
 static void choose_tiles(Nest *nest, int cost) {
     int transposed = find_transposed_axis(nest);
     /* Leaving the transposed axis means moving single elements, so a smaller plane will do. */
-nest->row_axis = transposed ? choose_row_axis(nest, transposed, SMALL_PLANE_ELEMENTS / 2) : choose_row_axis(nest, 1, SMALL_PLANE_ELEMENTS);
+    nest->row_axis = transposed ? choose_row_axis(nest, transposed, SMALL_PLANE_ELEMENTS / 2)
+                                : choose_row_axis(nest, 1, SMALL_PLANE_ELEMENTS);
     NestAxis *columns = &nest->axes[0];
     NestAxis *rows = &nest->axes[nest->row_axis];
     int64_t widest = TILE_ELEMENTS;

@@ -93,7 +93,8 @@ static inline int64_t digit_of(int64_t key, Spread spread, int shift) {
     return (int64_t)((((uint64_t)key - spread.lowest) >> shift) % DIGITS);
 }
 
-static void count_digits(const SortItem *items, int64_t count, Spread spread, int shift, int64_t *sizes) {
+static void count_digits(const SortItem *items, int64_t count, Spread spread, int shift,
+                         int64_t *sizes) {
     memset(sizes, 0, DIGITS * sizeof *sizes);
     for (int64_t index = 0; index < count; index++) {
         sizes[digit_of(items[index].key, spread, shift)]++;
@@ -106,7 +107,7 @@ static SortItem *radix_sort(SortItem *from, SortItem *to, int64_t count) {
         spread.bits &= ~((uint64_t)(DIGITS - 1) << shift);
         int64_t places[DIGITS];
         count_digits(from, count, spread, shift, places);
-for (int64_t digit = 0, total = 0; digit < DIGITS; digit++) {
+        for (int64_t digit = 0, total = 0; digit < DIGITS; digit++) {
             int64_t size = places[digit];
             places[digit] = total;
             total += size;

@@ -11,7 +11,7 @@
 typedef struct Fold {
     Window window; /* over the image, with at least two axes */
     int64_t rows, phases, phase_length;
-const MapProgram *add;
+    const MapProgram *add;
 } Fold;
 
 static Status infer_col2im(Call *call) {
@@ -48,12 +48,13 @@ static Status infer_col2im(Call *call) {
 
 static Status prepare_col2im(Call *call) {
     Fold *fold = call->state;
-const WindowAxis *last = &fold->window.axes[fold->window.rank - 1];
-DataType stored = call->inputs[0]->type;
-fold->rows = tensor_count_between(call->outputs[0], 2, call->outputs[0]->rank - 1);
-fold->phases = minimum(last->stride, last->input);
-fold->phase_length = divide_up(last->input, last->stride);
-call->scratch_size = fold->rows * fold->phases * fold->phase_length * type_size(type_compute(stored));
+    const WindowAxis *last = &fold->window.axes[fold->window.rank - 1];
+    DataType stored = call->inputs[0]->type;
+    fold->rows = tensor_count_between(call->outputs[0], 2, call->outputs[0]->rank - 1);
+    fold->phases = minimum(last->stride, last->input);
+    fold->phase_length = divide_up(last->input, last->stride);
+    call->scratch_size =
+        fold->rows * fold->phases * fold->phase_length * type_size(type_compute(stored));
     Expression formula = {0};
     int sum = expression_input(&formula, 0, type_compute(stored));
     int term =
@@ -65,8 +66,8 @@ call->scratch_size = fold->rows * fold->phases * fold->phase_length * type_size(
 typedef struct Job {
     const Call *call;
     Tensor image; /* the output, in the compute type */
-    char *sums; /* one channel, as [rows][phases][phase_length] */
-int64_t taps[MAX_WINDOW_RANK];
+    char *sums;   /* one channel, as [rows][phases][phase_length] */
+    int64_t taps[MAX_WINDOW_RANK];
 } Job;
 
 /* Offsets are in units of everything inside `axis`. */
@@ -86,24 +87,30 @@ static void add_blocks(const Job *job, int axis, int64_t to, int64_t from) {
     Span columns = window_outputs_inside(inner, job->taps[axis + 1]);
     if (rows.begin < rows.end && columns.begin < columns.end) {
         int64_t column = window_position(inner, columns.begin, job->taps[axis + 1]);
-int64_t start = (to * fold->phases + column % inner->stride) * fold->phase_length + column / inner->stride;
-int64_t row_stride = minimum(outer->stride, outer->input) * fold->phases * fold->phase_length;
-MapPlane planes[] = {{job->sums + start * type_size(job->image.type), row_stride, 1},
- {tensor_at(job->call->inputs[0], from * inner->output + columns.begin), inner->output, 1}};
-map_run_planes(fold->add, planes[0], planes, rows.end - rows.begin,
+        int64_t start = (to * fold->phases + column % inner->stride) * fold->phase_length +
+                        column / inner->stride;
+        int64_t row_stride =
+            minimum(outer->stride, outer->input) * fold->phases * fold->phase_length;
+        MapPlane planes[] = {{job->sums + start * type_size(job->image.type), row_stride, 1},
+                             {tensor_at(job->call->inputs[0], from * inner->output + columns.begin),
+                              inner->output, 1}};
+        map_run_planes(fold->add, planes[0], planes, rows.end - rows.begin,
                        columns.end - columns.begin);
     }
 }
 
 static void interleave_phases(const Job *job, int64_t channel) {
-const Fold *fold = job->call->state;
-const WindowAxis *last = &fold->window.axes[fold->window.rank - 1];
-int64_t size = type_size(job->image.type);
-for (int64_t phase = 0; phase < fold->phases; phase++) {
-MapPlane to = {tensor_at(&job->image, channel * fold->rows * last->input + phase), last->input, last->stride};
-MapPlane from = {job->sums + phase * fold->phase_length * size, fold->phases * fold->phase_length, 1};
-job->call->runtime->kernels->copy->plane(&to, &from, fold->rows, divide_up(last->input - phase, last->stride), size);
-}
+    const Fold *fold = job->call->state;
+    const WindowAxis *last = &fold->window.axes[fold->window.rank - 1];
+    int64_t size = type_size(job->image.type);
+    for (int64_t phase = 0; phase < fold->phases; phase++) {
+        MapPlane to = {tensor_at(&job->image, channel * fold->rows * last->input + phase),
+                       last->input, last->stride};
+        MapPlane from = {job->sums + phase * fold->phase_length * size,
+                         fold->phases * fold->phase_length, 1};
+        job->call->runtime->kernels->copy->plane(
+            &to, &from, fold->rows, divide_up(last->input - phase, last->stride), size);
+    }
 }
 
 static void col2im_task(void *context, int64_t begin, int64_t end, int worker) {
@@ -115,10 +122,12 @@ static void col2im_task(void *context, int64_t begin, int64_t end, int worker) {
         memset(job.sums, 0, job.call->scratch_size);
         for (int64_t tap = 0; tap < tap_count; tap++) {
             add_blocks(&job, 0, 0, channel * tap_count + tap);
-for (int axis = window->rank - 1;
+            for (int axis = window->rank - 1;
                  axis >= 0 && ++job.taps[axis] == window->axes[axis].kernel; axis--) {
-                job.taps[axis] = 0; } }
-interleave_phases(&job, channel);
+                job.taps[axis] = 0;
+            }
+        }
+        interleave_phases(&job, channel);
     }
 }
 

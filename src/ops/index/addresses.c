@@ -52,17 +52,20 @@ Status addresses_read(const Call *call, Addresses *addresses, Tensor *items) {
 }
 
 /* One member of each tuple. */
-static IndexRun members(const Call *call, const Addresses *addresses, int member, int64_t first, int64_t count) {
+static IndexRun members(const Call *call, const Addresses *addresses, int member, int64_t first,
+                        int64_t count) {
     const Tensor *data = call->inputs[0];
     int axis = addresses->axis + member;
-    IndexRun run = index_run(call->inputs[1], first * addresses->depth + member, count, data->shape[axis]);
+    IndexRun run =
+        index_run(call->inputs[1], first * addresses->depth + member, count, data->shape[axis]);
     run.step = addresses->depth;
     run.scale = tensor_count_between(data, axis + 1, addresses->axis + addresses->depth);
     return run;
 }
 
 /* An element's other coordinates are its own in the index tensor, which is walked row by row. */
-static bool find_elements(const Call *call, int indexed_axis, int64_t first, int64_t count, int64_t *positions) {
+static bool find_elements(const Call *call, int indexed_axis, int64_t first, int64_t count,
+                          int64_t *positions) {
     const Tensor *data = call->inputs[0];
     const int64_t *shape = call->inputs[1]->shape;
     int last = data->rank - 1;
@@ -78,7 +81,9 @@ static bool find_elements(const Call *call, int indexed_axis, int64_t first, int
     int64_t scale = tensor_count_between(data, indexed_axis + 1, data->rank);
     bool in_range = true;
     for (int64_t at = 0; at < count;) {
-        IndexRun run = index_run(call->inputs[1], first + at, minimum(count - at, shape[last] - coordinates[last]), data->shape[indexed_axis]);
+        IndexRun run = index_run(call->inputs[1], first + at,
+                                 minimum(count - at, shape[last] - coordinates[last]),
+                                 data->shape[indexed_axis]);
         run.scale = scale;
         run.start = offset;
         run.drift = strides[last];
@@ -95,10 +100,12 @@ static bool find_elements(const Call *call, int indexed_axis, int64_t first, int
     return in_range;
 }
 
-static bool find_tuples(const Call *call, const Addresses *addresses, int64_t first, int64_t count, int64_t *positions) {
+static bool find_tuples(const Call *call, const Addresses *addresses, int64_t first, int64_t count,
+                        int64_t *positions) {
     const Tensor *data = call->inputs[0];
     int64_t batch_length = addresses->count / tensor_count_between(data, 0, addresses->axis);
-    int64_t batch_stride = tensor_count_between(data, addresses->axis, addresses->axis + addresses->depth);
+    int64_t batch_stride =
+        tensor_count_between(data, addresses->axis, addresses->axis + addresses->depth);
     for (int64_t at = 0, batch = first / batch_length; addresses->axis > 0 && at < count; batch++) {
         for (int64_t end = minimum(count, (batch + 1) * batch_length - first); at < end; at++) {
             positions[at] = batch * batch_stride;
@@ -112,9 +119,12 @@ static bool find_tuples(const Call *call, const Addresses *addresses, int64_t fi
     return in_range;
 }
 
-bool addresses_find(const Call *call, const Addresses *addresses, int64_t first, int64_t count, int64_t *positions) {
+bool addresses_find(const Call *call, const Addresses *addresses, int64_t first, int64_t count,
+                    int64_t *positions) {
     memset(positions, 0, count * sizeof *positions);
-    return call->op->variant == ADDRESS_TUPLES ? find_tuples(call, addresses, first, count, positions) : find_elements(call, addresses->axis, first, count, positions);
+    return call->op->variant == ADDRESS_TUPLES
+               ? find_tuples(call, addresses, first, count, positions)
+               : find_elements(call, addresses->axis, first, count, positions);
 }
 
 Status addresses_explain(const Call *call, const Addresses *addresses) {

@@ -45,7 +45,7 @@ static Status run_gather(Call *call) {
     const Tensor *data = call->inputs[0];
     int axis = *(const int *)call->state;
     IndexRun run = index_run(call->inputs[1], 0, tensor_count(call->inputs[1]), data->shape[axis]);
-if (run.count == 1) {
+    if (run.count == 1) {
         return gather_one(call, axis, run);
     }
     int64_t *positions = call_temporary(call, run.count, sizeof(int64_t));
@@ -53,7 +53,7 @@ if (run.count == 1) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     memset(positions, 0, run.count * sizeof *positions);
-if (!call->runtime->kernels->index->add_positions(&run, positions)) {
+    if (!call->runtime->kernels->index->add_positions(&run, positions)) {
         return index_check(call, run);
     }
     gather_along(call, call->outputs[0]->data, data, axis, positions, run.count);

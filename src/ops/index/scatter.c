@@ -90,10 +90,13 @@ static inline void combine_element(Reduction reduction, DataType type, void *to,
     }
 }
 
-static inline void combine_elements(Reduction reduction, DataType type, int64_t size, Updates updates, int64_t item_length) {
+static inline void combine_elements(Reduction reduction, DataType type, int64_t size,
+                                    Updates updates, int64_t item_length) {
     for (int64_t index = 0; index < updates.count; index++) {
         for (int64_t at = 0; at < item_length; at++) {
-            combine_element(reduction, type, updates.data + (updates.positions[index] * item_length + at) * size, updates.items + (index * item_length + at) * size);
+            combine_element(reduction, type,
+                            updates.data + (updates.positions[index] * item_length + at) * size,
+                            updates.items + (index * item_length + at) * size);
         }
     }
 }
@@ -105,7 +108,8 @@ static void apply_updates(const Scatter *scatter, DataType type, Updates updates
         scatter_items(updates.data, updates.items, updates.positions, updates.count, bytes);
     } else if (scatter->combine) {
         for (int64_t index = 0; index < updates.count; index++) {
-            MapPlane planes[] = {{updates.data + updates.positions[index] * bytes, 0, 1}, {(char *)updates.items + index * bytes, 0, 1}};
+            MapPlane planes[] = {{updates.data + updates.positions[index] * bytes, 0, 1},
+                                 {(char *)updates.items + index * bytes, 0, 1}};
             map_run_planes(scatter->combine, planes[0], planes, 1, length);
         }
     } else if (scatter->reduction == REDUCE_ADD && type == ONNXRUN_FLOAT32 && length == 1) {
@@ -137,9 +141,10 @@ static Status run_scatter(Call *call) {
         if (!addresses_find(call, addresses, first, count, positions)) {
             return addresses_explain(call, addresses);
         }
-        apply_updates(scatter, type, (Updates){data, updates + first * item_bytes, positions, count});
-}
-call_write_back(call, output, type, data);
+        apply_updates(scatter, type,
+                      (Updates){data, updates + first * item_bytes, positions, count});
+    }
+    call_write_back(call, output, type, data);
     return ONNXRUN_OK;
 }
 

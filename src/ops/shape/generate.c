@@ -60,12 +60,11 @@ static Status infer_range(Call *call) {
     Range *range = call->state;
     DataType type = call->inputs[0]->type;
     bool floats = type_in(type, TYPES_FLOAT);
-range->type = floats ? ONNXRUN_FLOAT64 : ONNXRUN_INT64;
+    range->type = floats ? ONNXRUN_FLOAT64 : ONNXRUN_INT64;
     for (int index = 0; index < 3; index++) {
         TRY(call_expect_scalar(call, index));
-        convert_elements(call->runtime->kernels, &range->integers[index],
-                         range->type, call->inputs[index]->data, type,
-                         1);
+        convert_elements(call->runtime->kernels, &range->integers[index], range->type,
+                         call->inputs[index]->data, type, 1);
     }
     if (floats ? range->floats[2] == 0 : range->integers[2] == 0) {
         return call_fail(call, "'delta' is 0");
@@ -88,24 +87,30 @@ static Status prepare_range(Call *call) {
         expression_input(&formula, input, range->type);
     }
     int value = expression_ternary(&formula, MAP_MULTIPLY_ADD, 0, 1, 2);
-expression_cast(&formula, value, call->outputs[0]->type);
+    expression_cast(&formula, value, call->outputs[0]->type);
     call->scratch_size = RANGE_BLOCK * sizeof(int64_t);
-return map_compile(call, &formula, &range->program);
+    return map_compile(call, &formula, &range->program);
 }
 
 static void range_task(void *context, int64_t begin, int64_t end, int worker) {
-    const Call *call = context; Range *range = call->state;
+    const Call *call = context;
+    Range *range = call->state;
     int64_t positions[RANGE_BLOCK];
     int64_t count = minimum(RANGE_BLOCK, end - begin);
     for (int64_t at = 0; at < count; at++) {
         positions[at] = at;
     }
-    convert_elements(call->runtime->kernels, call_scratch(call, worker), range->type, positions, ONNXRUN_INT64, count);
+    convert_elements(call->runtime->kernels, call_scratch(call, worker), range->type, positions,
+                     ONNXRUN_INT64, count);
     for (int64_t first = begin; first < end; first += RANGE_BLOCK) {
         double first_float = range->floats[0] + (double)first * range->floats[2];
-uint64_t first_integer = range->integers[0] + (uint64_t)first * range->integers[2];
-MapPlane inputs[] = {{call_scratch(call, worker), 0, 1}, {&range->integers[2], 0, 0}, {range->type == ONNXRUN_INT64 ? (void *)&first_integer : &first_float, 0, 0}};
-map_run_planes(range->program, (MapPlane){tensor_at(call->outputs[0], first), 0, 1}, inputs, 1, minimum(count, end - first));
+        uint64_t first_integer = range->integers[0] + (uint64_t)first * range->integers[2];
+        MapPlane inputs[] = {
+            {call_scratch(call, worker), 0, 1},
+            {&range->integers[2], 0, 0},
+            {range->type == ONNXRUN_INT64 ? (void *)&first_integer : &first_float, 0, 0}};
+        map_run_planes(range->program, (MapPlane){tensor_at(call->outputs[0], first), 0, 1}, inputs,
+                       1, minimum(count, end - first));
     }
 }
 
@@ -131,6 +136,7 @@ const Operator generate_operators[] = {
      .shape_inputs = 1 << 0 | 1 << 1 | 1 << 2,
      .state_size = sizeof(Range),
      .infer = infer_range,
-     .prepare = prepare_range, .run = run_range},
+     .prepare = prepare_range,
+     .run = run_range},
     {0},
 };

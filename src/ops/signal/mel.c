@@ -23,10 +23,11 @@ static Status infer_mel(Call *call) {
 
 static double to_mel(double hertz) { return 2595 * log10(1 + hertz / 700); }
 
-/* The edges are in mels here. The upper one lies one step past the last corner, as in ONNX's own test data. */
+/* The edges are in mels here. The upper one lies one step past the last corner, as in ONNX's own
+ * test data. */
 static double corner_bin(const double *given, int64_t corner) {
-double step = (given[UPPER_EDGE] - given[LOWER_EDGE]) / (given[BANDS] + 2);
-double hertz = 700 * (pow(10, (given[LOWER_EDGE] + (double)corner * step) / 2595) - 1);
+    double step = (given[UPPER_EDGE] - given[LOWER_EDGE]) / (given[BANDS] + 2);
+    double hertz = 700 * (pow(10, (given[LOWER_EDGE] + (double)corner * step) / 2595) - 1);
     return floor((given[DFT_LENGTH] + 1) * hertz / given[SAMPLE_RATE]);
 }
 
@@ -42,14 +43,14 @@ static Status run_mel(Call *call) {
                                "frequencies in ascending order");
     }
     given[LOWER_EDGE] = to_mel(given[LOWER_EDGE]);
-given[UPPER_EDGE] = to_mel(given[UPPER_EDGE]);
-DataType type = output->type == ONNXRUN_FLOAT64 ? ONNXRUN_FLOAT64 : ONNXRUN_FLOAT32;
-void *weights = call_write_as(call, output, type);
-if (!weights) {
-return ONNXRUN_OUT_OF_MEMORY;
-}
-memset(weights, 0, tensor_count(output) * type_size(type));
-double bins = (double)output->shape[0];
+    given[UPPER_EDGE] = to_mel(given[UPPER_EDGE]);
+    DataType type = output->type == ONNXRUN_FLOAT64 ? ONNXRUN_FLOAT64 : ONNXRUN_FLOAT32;
+    void *weights = call_write_as(call, output, type);
+    if (!weights) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    memset(weights, 0, tensor_count(output) * type_size(type));
+    double bins = (double)output->shape[0];
     double peak = corner_bin(given, 0);
     double high = corner_bin(given, 1);
     for (int64_t band = 0; band < output->shape[1]; band++) {
@@ -57,19 +58,21 @@ double bins = (double)output->shape[0];
         peak = high;
         high = corner_bin(given, band + 2);
         int64_t last = (int64_t)fmin(high, bins - 1);
-for (int64_t bin = (int64_t)fmin(fmax(low, 0), bins); bin <= last; bin++) {
-double x = (double)bin;
-double weight = x == peak ? 1 : x < peak ? (x - low) / (peak - low) : (high - x) / (high - peak);
-int64_t at = bin * output->shape[1] + band;
-if (type == ONNXRUN_FLOAT64) {
-((double *)weights)[at] = weight;
-} else {
-((float *)weights)[at] = (float)weight;
-}
-}
-}
-call_write_back(call, output, type, weights);
-return ONNXRUN_OK;
+        for (int64_t bin = (int64_t)fmin(fmax(low, 0), bins); bin <= last; bin++) {
+            double x = (double)bin;
+            double weight = x == peak  ? 1
+                            : x < peak ? (x - low) / (peak - low)
+                                       : (high - x) / (high - peak);
+            int64_t at = bin * output->shape[1] + band;
+            if (type == ONNXRUN_FLOAT64) {
+                ((double *)weights)[at] = weight;
+            } else {
+                ((float *)weights)[at] = (float)weight;
+            }
+        }
+    }
+    call_write_back(call, output, type, weights);
+    return ONNXRUN_OK;
 }
 
 const Operator mel_operators[] = {

@@ -1,5 +1,5 @@
-/* TopK. A long line is scanned for keys that beat its k-th best so far. In short lines such keys are
- * too frequent for a branch, so for a small k many lines are ranked side by side. */
+/* TopK. A long line is scanned for keys that beat its k-th best so far. In short lines such keys
+ * are too frequent for a branch, so for a small k many lines are ranked side by side. */
 #include <string.h>
 
 #include "kernels/copy.h"
@@ -7,8 +7,8 @@
 #include "ops/engines/index.h"
 #include "ops/engines/sort.h"
 
-/* Up to this k, the best are kept in order all along. A larger one collects candidates, a stretch at
- * a time without branches, and thins them out whenever there are twice k. */
+/* Up to this k, the best are kept in order all along. A larger one collects candidates, a stretch
+ * at a time without branches, and thins them out whenever there are twice k. */
 enum { MAX_INSERTED = 32, COLLECTED_STRETCH = 8 };
 
 enum { MAX_RANKED_LENGTH = 1024, RANKED_STEPS = 32 };
@@ -58,7 +58,9 @@ typedef struct KeyBlock {
 } KeyBlock;
 
 static int64_t next_candidate(const Selection *selection, KeyBlock block, int64_t at) {
-    return selection->has_limit ? at + block.kernels->first_below(block.keys + at, block.count - at, selection->limit) : at;
+    return selection->has_limit ? at + block.kernels->first_below(block.keys + at, block.count - at,
+                                                                  selection->limit)
+                                : at;
 }
 
 static void insert_candidates(Selection *selection, int64_t k, KeyBlock block) {
@@ -112,12 +114,12 @@ static void select_best(const Call *call, const char *line, const int64_t *steps
         }
         sort_keys(kernels, keys, elements, type, count, top.largest);
         KeyBlock block = {kernels->order, keys, first, count};
-if (top.k <= MAX_INSERTED) {
-insert_candidates(&selection, top.k, block);
-} else {
-collect_candidates(&selection, &top, block);
-}
-}
+        if (top.k <= MAX_INSERTED) {
+            insert_candidates(&selection, top.k, block);
+        } else {
+            collect_candidates(&selection, &top, block);
+        }
+    }
 }
 
 /* `steps` are the offsets of a block's elements along the axis. */
@@ -163,7 +165,8 @@ static void scanning_task(void *context, int64_t begin, int64_t end, int worker)
 static MapPlane plane_of_lines(const TopK *top, const Tensor *tensor, int64_t line) {
     int64_t length = tensor->shape[top->axis];
     int64_t column = line % top->inner;
-    return (MapPlane){tensor_at(tensor, (line - column) * length + column), top->inner, top->inner > 1 ? 1 : length};
+    return (MapPlane){tensor_at(tensor, (line - column) * length + column), top->inner,
+                      top->inner > 1 ? 1 : length};
 }
 
 static void rank_lines(const Call *call, int64_t line, int64_t count) {
@@ -175,7 +178,7 @@ static void rank_lines(const Call *call, int64_t line, int64_t count) {
     Ranking ranking;
     ranking.k = top->k;
     ranking.lines = count;
-ranking.seen = 0;
+    ranking.seen = 0;
     _Alignas(MEMORY_ALIGNMENT) int64_t keys[RANKED_STEPS * RANKED_LINES];
     _Alignas(MEMORY_ALIGNMENT) int64_t elements[RANKED_STEPS * RANKED_LINES];
     MapPlane tile = {elements, RANKED_LINES, 1};
@@ -191,7 +194,8 @@ ranking.seen = 0;
     }
     if (call->outputs[1]) {
         MapPlane to = plane_of_lines(top, call->outputs[1], line);
-        kernels->copy->plane(&to, &(MapPlane){ranking.indices, RANKED_LINES, 1}, top->k, count, sizeof(int64_t));
+        kernels->copy->plane(&to, &(MapPlane){ranking.indices, RANKED_LINES, 1}, top->k, count,
+                             sizeof(int64_t));
     }
     if (call->outputs[0]) {
         for (int64_t rank = 0; rank < top->k; rank++) {
@@ -221,10 +225,13 @@ static Status run_top_k(Call *call) {
     const TopK *top = call->state;
     int64_t lines = tensor_count(call->inputs[0]) / top->length;
     int64_t neighbours = top->inner > 1 ? top->inner : lines;
-    if (top->k <= MAX_RANKS && neighbours >= RANKED_LINES / 2 && (top->length <= MAX_RANKED_LENGTH || top->inner > 1)) {
-        call_parallel(call, lines, RANKED_LINES * parallel_grain(RANKED_LINES * top->length), ranking_task, call);
+    if (top->k <= MAX_RANKS && neighbours >= RANKED_LINES / 2 &&
+        (top->length <= MAX_RANKED_LENGTH || top->inner > 1)) {
+        call_parallel(call, lines, RANKED_LINES * parallel_grain(RANKED_LINES * top->length),
+                      ranking_task, call);
     } else {
-        call_parallel(call, lines, parallel_grain(2 * top->length + 64 * top->k), scanning_task, call);
+        call_parallel(call, lines, parallel_grain(2 * top->length + 64 * top->k), scanning_task,
+                      call);
     }
     return ONNXRUN_OK;
 }

@@ -41,7 +41,14 @@ class Case:
     """One node. An array is fed, a Fixed or a Python number or list is a constant, None is absent,
     and a tuple of arrays is fed as a sequence. The name starts with the operator."""
 
-    def __init__(self, name: str, *inputs: Any, outputs: int = 1, deterministic: bool = True, **attributes: Any) -> None:
+    def __init__(
+        self,
+        name: str,
+        *inputs: Any,
+        outputs: int = 1,
+        deterministic: bool = True,
+        **attributes: Any,
+    ) -> None:
         self.name, self.inputs, self.outputs = name, inputs, outputs
         self.deterministic, self.attributes = deterministic, attributes
 
@@ -63,7 +70,9 @@ class Case:
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             constants,
         )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset_of(op))], ir_version=IR_VERSION)
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", opset_of(op))], ir_version=IR_VERSION
+        )
         return model.SerializeToString(), feed
 
 
@@ -85,7 +94,9 @@ def type_of(value: Any) -> Any:
 
 
 @functools.cache
-def uniform(*shape: int, low: float = -2, high: float = 2, dtype: DTypeLike = np.float32, seed: int = 0) -> Array:
+def uniform(
+    *shape: int, low: float = -2, high: float = 2, dtype: DTypeLike = np.float32, seed: int = 0
+) -> Array:
     """Integers are rounded down. The same arguments give the same array."""
     values = np.random.default_rng([seed, *shape]).random(shape, np.float32) * (high - low) + low
     return np.asarray(values if np.dtype(dtype).kind == "f" else np.floor(values)).astype(dtype)

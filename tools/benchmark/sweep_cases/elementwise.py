@@ -7,8 +7,9 @@ from onnx import TensorProto
 
 from .case import Case, Fixed, Size, indices, uniform, weights
 
-ANY_ARGUMENT = """Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN
-    LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Tanh ThresholdedRelu"""
+ANY_ARGUMENT = """Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
+    IsInf IsNaN LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign
+    Tanh ThresholdedRelu"""
 BELOW_ONE = "Acos Asin Atanh Log Reciprocal Sqrt Tan"
 BINARY = "Add Sub Mul Div Max Min Sum Mean Equal Greater GreaterOrEqual Less LessOrEqual"
 
@@ -52,10 +53,21 @@ def binary(size: Size) -> Iterator[Case]:
     for op in ("And", "Or", "Xor"):
         yield Case(op, *truths)
     for op in ("Add", "Mul", "Div", "Mod", "Equal", "Max"):
-        yield Case(f"{op} i64", indices(9999, *size.image), uniform(*size.image, low=1, high=99, dtype=np.int64))
+        yield Case(
+            f"{op} i64",
+            indices(9999, *size.image),
+            uniform(*size.image, low=1, high=99, dtype=np.int64),
+        )
     for op in ("BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div"):
-        yield Case(f"{op} i32", *(uniform(*size.image, low=1, high=high, dtype=np.int32) for high in (999, 99)))
-    yield Case("BitShift u8", *(indices(limit, *size.image, dtype=np.uint8) for limit in (256, 8)), direction="LEFT")
+        yield Case(
+            f"{op} i32",
+            *(uniform(*size.image, low=1, high=high, dtype=np.int32) for high in (999, 99)),
+        )
+    yield Case(
+        "BitShift u8",
+        *(indices(limit, *size.image, dtype=np.uint8) for limit in (256, 8)),
+        direction="LEFT",
+    )
 
 
 def conversions(size: Size) -> Iterator[Case]:
@@ -66,7 +78,10 @@ def conversions(size: Size) -> Iterator[Case]:
     yield Case("Cast f16 to f32", uniform(*size.image, dtype=np.float16), to=TensorProto.FLOAT)
     yield Case("Cast u8 to f32", pixels, to=TensorProto.FLOAT)
     yield Case("Cast i64 to i32", indices(9999, *size.image), to=TensorProto.INT32)
-    zero, scales = Fixed(np.array(128, np.uint8)), Fixed(uniform(size.image[1], low=0.01, high=0.02))
+    zero, scales = (
+        Fixed(np.array(128, np.uint8)),
+        Fixed(uniform(size.image[1], low=0.01, high=0.02)),
+    )
     yield Case("QuantizeLinear", x, 0.02, zero)
     yield Case("QuantizeLinear by channel", x, scales)
     yield Case("DequantizeLinear", pixels, 0.02, zero)
@@ -82,7 +97,17 @@ def text(size: Size) -> Iterator[Case]:
     yield Case("StringNormalizer", lines, case_change_action="LOWER", locale="C")
     yield Case("RegexFullMatch", lines, pattern="[A-Z][a-z]+ [0-9]*7 .*")
     yield Case("Cast i64 to string", numbers, to=TensorProto.STRING)
-    yield Case("TfIdfVectorizer", indices(500, 4 * size.scale, 60 * size.scale), mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=1, ngram_counts=[0, 300], ngram_indexes=list(range(450)), pool_int64s=2 * list(range(300)))
+    yield Case(
+        "TfIdfVectorizer",
+        indices(500, 4 * size.scale, 60 * size.scale),
+        mode="TF",
+        min_gram_length=1,
+        max_gram_length=2,
+        max_skip_count=1,
+        ngram_counts=[0, 300],
+        ngram_indexes=list(range(450)),
+        pool_int64s=2 * list(range(300)),
+    )
 
 
 def cases(size: Size) -> Iterator[Case]:

@@ -18,7 +18,11 @@ def views(size: Size) -> Iterator[Case]:
     yield Case("Transpose to channels last", image, perm=[0, 2, 3, 1])
     yield Case("Transpose reversed", image)
     yield Case("Transpose heads", tokens.reshape(*size.tokens[:2], -1, 8), perm=[0, 2, 1, 3])
-    yield Case("Transpose pixels u8", indices(256, 6 * height, 6 * width, 3, dtype=np.uint8), perm=[2, 0, 1])
+    yield Case(
+        "Transpose pixels u8",
+        indices(256, 6 * height, 6 * width, 3, dtype=np.uint8),
+        perm=[2, 0, 1],
+    )
     yield Case("Transpose i64", indices(99, *size.tokens), perm=[0, 2, 1])
     yield Case("Slice crop", image, [1, 2], [-3, -1], [2, 3])
     yield Case("Slice every other", image, [0, 1], [height, width], [2, 3], [2, 2])
@@ -34,7 +38,9 @@ def rearrangements(size: Size) -> Iterator[Case]:
     image, tokens = uniform(*size.image), uniform(*size.tokens)
     yield Case("Concat channels", image, uniform(batch, 9, height, width), axis=1)
     yield Case("Concat last", tokens, uniform(*size.tokens[:2], 40), axis=-1)
-    yield Case("Concat columns", *(uniform(image.size // 4, 1, seed=seed) for seed in range(4)), axis=1)
+    yield Case(
+        "Concat columns", *(uniform(image.size // 4, 1, seed=seed) for seed in range(4)), axis=1
+    )
     yield Case("Tile", uniform(batch, channels, height // 2, width // 3), [1, 1, 2, 3])
     yield Case("DepthToSpace", image, blocksize=2, mode="CRD")
     yield Case("SpaceToDepth", image, blocksize=2)
@@ -43,7 +49,13 @@ def rearrangements(size: Size) -> Iterator[Case]:
     yield Case("Pad signal", uniform(1, 1, image.size), [0, 0, 200, 0, 0, 200], mode="reflect")
     yield Case("Pad channels", image, [0, 3, 0, 0, 0, 5, 0, 0])
     yield Case("Trilu", tokens, 1)
-    yield Case("ReverseSequence", tokens, indices(size.tokens[1], size.tokens[0]), batch_axis=0, time_axis=1)
+    yield Case(
+        "ReverseSequence",
+        tokens,
+        indices(size.tokens[1], size.tokens[0]),
+        batch_axis=0,
+        time_axis=1,
+    )
     blocks = uniform(batch, channels // 4 * 9, height * width // 4)
     yield Case("Col2Im", blocks, [height, width], [3, 3], strides=[2, 2], pads=[1] * 4)
     parts = tuple(uniform(*size.tokens[1:], seed=seed) for seed in range(4))
@@ -66,8 +78,16 @@ def selections(size: Size) -> Iterator[Case]:
     for name, axis in (("last", 2), ("sequence", 1)):
         chosen = indices(size.tokens[axis], *size.tokens)
         yield Case(f"GatherElements {name}", tokens, chosen, axis=axis)
-        yield Case(f"ScatterElements add {name}", tokens, chosen, tokens, axis=axis, reduction="add")
-    yield Case("ScatterElements", tokens, indices(features, batch, length, 50), uniform(batch, length, 50), axis=2)
+        yield Case(
+            f"ScatterElements add {name}", tokens, chosen, tokens, axis=axis, reduction="add"
+        )
+    yield Case(
+        "ScatterElements",
+        tokens,
+        indices(features, batch, length, 50),
+        uniform(batch, length, 50),
+        axis=2,
+    )
     points = np.stack([indices(limit, count // 8) for limit in size.tokens], -1)
     rows = np.stack([indices(limit, length) for limit in size.tokens[:2]], -1)
     for name, where in (("elements", points), ("rows", rows)):
@@ -93,9 +113,26 @@ def sorting(size: Size) -> Iterator[Case]:
     yield Case("TopK all", uniform(2, 3 * count), [3 * count], outputs=2)
     yield Case("Unique few", indices(50, 10 * count), outputs=4)
     yield Case("Unique many", uniform(10 * count), outputs=4)
-    boxes = np.concatenate([uniform(1, count, 2, low=0, high=600), uniform(1, count, 2, low=20, high=200)], -1)
-    yield Case("NonMaxSuppression one class", boxes, uniform(1, 1, count), [1000], [0.5], center_point_box=1)
-    yield Case("NonMaxSuppression 80 classes", boxes, uniform(1, 80, count), [100], [0.5], [1.9], center_point_box=1)
+    boxes = np.concatenate(
+        [uniform(1, count, 2, low=0, high=600), uniform(1, count, 2, low=20, high=200)], -1
+    )
+    yield Case(
+        "NonMaxSuppression one class",
+        boxes,
+        uniform(1, 1, count),
+        [1000],
+        [0.5],
+        center_point_box=1,
+    )
+    yield Case(
+        "NonMaxSuppression 80 classes",
+        boxes,
+        uniform(1, 80, count),
+        [100],
+        [0.5],
+        [1.9],
+        center_point_box=1,
+    )
 
 
 def resampling(size: Size) -> Iterator[Case]:
@@ -104,17 +141,42 @@ def resampling(size: Size) -> Iterator[Case]:
     photo = uniform(1, 3, 7 * height, 9 * width)
     for mode in ("nearest", "linear", "cubic"):
         yield Case(f"Resize {mode} x2", half, None, [1.0, 1.0, 2.0, 2.0], mode=mode)
-        yield Case(f"Resize {mode} down", photo, None, None, [1, 3, 2 * height + 1, 2 * width + 1], mode=mode)
-    yield Case("Resize antialias", photo, None, None, [1, 3, 2 * height + 1, 2 * width + 1], mode="linear", antialias=1)
+        yield Case(
+            f"Resize {mode} down",
+            photo,
+            None,
+            None,
+            [1, 3, 2 * height + 1, 2 * width + 1],
+            mode=mode,
+        )
+    yield Case(
+        "Resize antialias",
+        photo,
+        None,
+        None,
+        [1, 3, 2 * height + 1, 2 * width + 1],
+        mode="linear",
+        antialias=1,
+    )
     pixels = indices(256, 1, 7 * height, 9 * width, 3, dtype=np.uint8)
     yield Case("Resize pixels u8", pixels, None, None, [1, 5 * height, 5 * width, 3], mode="linear")
-    yield Case("Resize 3-D", uniform(1, channels, 9, height // 4, width // 4), None, [1.0, 1.0, 2.0, 2.0, 2.0], mode="linear")
+    yield Case(
+        "Resize 3-D",
+        uniform(1, channels, 9, height // 4, width // 4),
+        None,
+        [1.0, 1.0, 2.0, 2.0, 2.0],
+        mode="linear",
+    )
     yield Case("Resize signal", uniform(1, 9, 4 * width), None, [1.0, 1.0, 300.0])
     yield Case("GridSample features", image, uniform(batch, height, width, 2, low=-1.1, high=1.1))
     grid = uniform(1, 3 * height, 3 * width, 2, low=-1.1, high=1.1)
     for mode in ("nearest", "linear", "cubic"):
         yield Case(f"GridSample {mode}", photo, grid, mode=mode, padding_mode="reflection")
-    yield Case("GridSample 3-D", uniform(1, 1, 20, height, width), uniform(1, 9, height, width, 3, low=-1, high=1))
+    yield Case(
+        "GridSample 3-D",
+        uniform(1, 1, 20, height, width),
+        uniform(1, 9, height, width, 3, low=-1, high=1),
+    )
     yield Case("AffineGrid", uniform(batch, 2, 3), [batch, 3, 4 * height, 4 * width])
     count = 12 * size.scale**2
     corners = uniform(count, 2, low=0, high=width / 2)
@@ -136,7 +198,11 @@ def signals(size: Size) -> Iterator[Case]:
 def generators(size: Size) -> Iterator[Case]:
     """Inputs are fed, since a model of constants alone would be folded."""
     image = uniform(*size.image, low=0, high=1)
-    yield Case("ConstantOfShape", np.array(size.image), value=numpy_helper.from_array(np.ones(1, np.float32)))
+    yield Case(
+        "ConstantOfShape",
+        np.array(size.image),
+        value=numpy_helper.from_array(np.ones(1, np.float32)),
+    )
     yield Case("Range i64", np.array(0), image.size, 1)
     yield Case("Range f32", np.array(0, np.float32), image.size / 4, 0.25)
     yield Case("EyeLike", uniform(*size.tokens[1:]))
