@@ -90,3 +90,29 @@ def test_lp_norm(p, axis):
     norms = np.linalg.norm(x, p, axis, keepdims=True)
     check_op("LpNormalization", [x], x / np.where(norms == 0, 1, norms), 1e-6, p=p, axis=axis)
     fails_op("1 or 2", "LpNormalization", [x], p=3)
+
+
+def group_norm(x, groups, scale, bias):
+    unit = standardize(x.reshape(len(x), groups, -1), 2).reshape(x.shape)
+    return (unit.T * scale[:, None] + bias[:, None]).T
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("shape", [(3, 12), (2, 12, 5, 7), (1, 12, 40_000)])
+def test_group_norm(shape, dtype):
+    x, (scale, bias) = random(*shape, dtype=dtype), random(2, 12, dtype=dtype)
+    expected, tolerance = group_norm(x, 3, scale, bias).astype(dtype), TOLERANCES[dtype]
+    check_op("GroupNormalization", [x, scale, bias], expected, tolerance, tolerance, num_groups=3)
+    nodes = [
+        node("Transpose", "x", "t", perm=[0, x.ndim - 1, *range(1, x.ndim - 1)]),
+        node("GroupNormalization", "t scale bias", num_groups=3),
+    ]
+    inputs = {"x": np.moveaxis(x, 1, -1), "scale": scale, "bias": bias}
+    check(nodes, inputs, expected, tolerance, tolerance)
+    fails_op("divide", "GroupNormalization", [x, scale, bias], num_groups=5)
+
+
+def test_batch_norm_joins_a_chain():
+    x, constants = random(2, 5, 7), dict(zip("abcd", abs(random(4, 5))))
+    nodes = [node("Neg", "x", "t"), node("BatchNormalization", "t a b c d", "u"), node("Relu", "u")]
+    assert len(steps(nodes, {"x": x}, constants=constants)) == 1

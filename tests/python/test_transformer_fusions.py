@@ -23,6 +23,7 @@ NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "epsilon": 1e
 NUMBERS |= {"root2": 2**0.5, "slope": (2 / np.pi) ** 0.5, "cubic": 0.044715}
 CONSTANTS = {name: f32(value) for name, value in NUMBERS.items()}
 CONSTANTS |= {"last": i64([-1]), "last2": i64([1, 2]), "middle": i64([1])}
+CONSTANTS |= {"groups": i64([2, 1, -1]), "ones": f32([1]), "zeros": f32([0])}
 CONSTANTS |= {"split": i64([2, 3, 19, 21]), "joined": i64([6, 19, 21])}
 
 
@@ -127,6 +128,23 @@ def test_layer_norms_are_fused(text):
 )
 def test_what_is_not_a_layer_norm_stays(text, outputs):
     assert count_steps(text, NORM_INPUTS, outputs) > 1
+
+
+@pytest.mark.parametrize("start", ["x = Identity given; ", "x = Transpose given perm=[0,2,1]; "])
+def test_a_norm_by_channel_takes_in_the_chain_after_it(start):
+    inputs = {"given": random(1, 20, 20), "scale": random(1, 20, 1), "bias": random(20, 1)}
+    text = start + LAYER_NORM + "; a = Mul y bias; z = Sin a; out = ReduceSum z"
+    assert count_steps(text, inputs, "out") == 2
+
+
+def test_group_norm_is_fused():
+    text = "g = Reshape x groups; n = InstanceNormalization g ones zeros; u = Reshape n split; "
+    text += "s = Mul u scale; y = Add s bias"
+    inputs = {"x": random(2, 3, 19, 21), "scale": random(3, 1, 1), "bias": random(1, 3, 1, 1)}
+    assert count_steps(text, inputs) == 1
+    assert count_steps(text, inputs, "u") == 1
+    count_steps(text, inputs, "y n")
+    count_steps(text.replace("ones zeros", "ones ones"), inputs)
 
 
 ERF = "a = Div x root2; b = Erf a; c = Add b one; "

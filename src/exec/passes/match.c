@@ -93,6 +93,16 @@ Operand *match_scalings(const Plan *plan, Match *match, Operand *operand, double
     return operand;
 }
 
+Status plan_add_filled(Plan *plan, DataType type, int rank, const int64_t *shape, double number,
+                       Operand **operand) {
+    TRY(plan_add_operand(plan, type, rank, shape, operand));
+    TRY(plan_make_known(plan, *operand));
+    double element = 0;
+    convert_elements(plan->runtime->kernels, &element, type, &number, ONNXRUN_FLOAT64, 1);
+    fill_tensor(plan->runtime->kernels, NULL, &(*operand)->tensor, &element);
+    return ONNXRUN_OK;
+}
+
 bool match_is_closed(const Match *match, const Operand *result) {
     for (int index = 0; index < match->count; index++) {
         const Operand *inner = step_output(match->steps[index], 0);

@@ -37,6 +37,10 @@ Operand *step_with_number(const Plan *plan, const Step *step, double *number);
  * multiplies `factor` by what they amount to. */
 Operand *match_scalings(const Plan *plan, Match *match, Operand *operand, double *factor);
 
+/* A known operand with that type and shape, whose every element is `number`. */
+Status plan_add_filled(Plan *plan, DataType type, int rank, const int64_t *shape, double number,
+                       Operand **operand);
+
 /* Whether `result` is the only value of the steps that anything else needs. */
 bool match_is_closed(const Match *match, const Operand *result);
 
@@ -49,7 +53,7 @@ typedef struct Replacement {
     Operand *inputs[4]; /* NULL where absent */
     Attribute attributes[2];
     Operand *result;
-    const void *state; /* for an operator without `infer`: op->state_size bytes */
+    const void *state; /* if not NULL, op->state_size bytes that stand in for calling `infer` */
 } Replacement;
 
 /* Does nothing unless the match is closed and the inputs come from outside it. What the attributes

@@ -6,7 +6,8 @@
 typedef Status Pass(Plan *plan);
 
 Pass fuse_attention;
-Pass fuse_layer_norms;
+Pass fuse_normalizations;
+Pass express_batch_norms;
 Pass fuse_gelus;
 Pass fuse_elementwise_chains;
 Pass fuse_epilogues;

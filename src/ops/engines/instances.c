@@ -48,9 +48,10 @@ static void choose_parts(Instances *plan, int64_t lanes) {
 }
 
 Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const Tensor *output,
-                         const Window *window) {
+                         const Window *window, int64_t sharing) {
     const Kernels *kernels = call->runtime->kernels;
     *plan = (Instances){.channels = input->shape[1],
+                        .sharing = sharing,
                         .rows = tensor_count_between(input, 2, input->rank),
                         .output_rows = tensor_count_between(output, 2, output->rank),
                         .pools = window != NULL};
@@ -58,6 +59,7 @@ Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const
     plan->columns = channels_last ? plan->channels : 1;
     plan->groups = input->shape[0] * plan->channels / plan->columns;
     plan->bundle = clamp(BUNDLE_ELEMENTS / maximum(plan->rows * plan->columns, 1), 1, plan->groups);
+    plan->bundle = round_up(plan->bundle, channels_last ? 1 : sharing);
     if (window) {
         pool_plan(&plan->pool, kernels, POOL_MAX, window, input, output, true);
         plan->bundle = plan->pool.tile[0];
@@ -211,6 +213,17 @@ static void measure_part(const Bundle *bundle, int64_t part, int worker) {
     }
 }
 
+static void share_moments(Moments *moments, int64_t count, int64_t sharing) {
+    for (Moments *first = moments; sharing > 1 && first < moments + count; first += sharing) {
+        for (int64_t index = 1; index < sharing; index++) {
+            moments_merge(first, first[index]);
+        }
+        for (int64_t index = 1; index < sharing; index++) {
+            first[index] = *first;
+        }
+    }
+}
+
 static void merge_parts(Bundle *bundle) {
     const Instances *plan = bundle->work->plan;
     const InstanceArguments *arguments = bundle->work->arguments;
@@ -220,6 +233,7 @@ static void merge_parts(Bundle *bundle) {
             moments_merge(&bundle->partials[index], bundle->partials[part * count + index]);
         }
     }
+    share_moments(bundle->partials, count, plan->sharing);
     int64_t channel = first_channel(bundle, 0);
     for (int64_t group = 0, index = 0; group < bundle->groups; group++) {
         for (int64_t column = 0; column < plan->columns; column++, index++) {
@@ -243,15 +257,26 @@ static void merge_parts(Bundle *bundle) {
     }
 }
 
-static void run_chain(const Work *work, int64_t offset, int64_t count) {
-    const Call *call = work->call;
-    MapPlane planes[MAX_EXPRESSION_INPUTS] = {{tensor_at(call->outputs[0], offset), 0, 1}};
+static void run_chain(const Bundle *bundle, int64_t offset, int64_t rows) {
+    const Call *call = bundle->work->call;
+    const Instances *plan = bundle->work->plan;
+    bool channels_last = plan->columns > 1;
+    int64_t width = channels_last ? plan->columns : rows;
+    MapPlane planes[MAX_EXPRESSION_INPUTS] = {{tensor_at(call->outputs[0], offset), width, 1}};
     for (int index = call->first_operand; index < call->input_count; index++) {
-        int64_t step = tensor_count(call->inputs[index]) > 1;
-        planes[index - call->first_operand + 1] =
-            (MapPlane){tensor_at(call->inputs[index], offset * step), 0, step};
+        const Tensor *operand = call->inputs[index];
+        MapPlane *plane = &planes[index - call->first_operand + 1];
+        if (tensor_count(operand) == 1) {
+            *plane = (MapPlane){operand->data, 0, 0};
+        } else if (tensor_same_shape(operand, call->outputs[0])) {
+            *plane = (MapPlane){tensor_at(operand, offset), width, 1};
+        } else {
+            *plane =
+                (MapPlane){tensor_at(operand, bundle->first_group), !channels_last, channels_last};
+        }
     }
-    map_run_planes(work->plan->program, planes[0], planes, 1, count);
+    map_run_planes(plan->program, planes[0], planes, bundle->groups * (channels_last ? rows : 1),
+                   width);
 }
 
 /* The same rows of all groups. With several groups, those are all their rows. */
@@ -266,7 +291,7 @@ static void normalize_rows(const Bundle *bundle, int64_t row, int64_t rows) {
     work->kernels->normalize(tensor_at(output, offset), output->type, group_size, &samples,
                              &bundle->how);
     if (plan->program) {
-        run_chain(work, offset, samples.rows * samples.columns);
+        run_chain(bundle, offset, rows);
     }
 }
 

@@ -12,6 +12,7 @@
 /* The input is [groups, rows, columns]. Channels are either groups, or the columns. */
 typedef struct Instances {
     int64_t channels;
+    int64_t sharing; /* adjacent channels with common statistics: 1, except in GroupNormalization */
     int64_t groups, rows, columns, output_rows;
     /* A bundle of groups is finished before the next begins, so that it is read again from cache.
      * Its rows are measured in parts, whose size depends on the shape alone. */
@@ -24,10 +25,11 @@ typedef struct Instances {
 } Instances;
 
 /* For `prepare`. Both tensors have their channels on axis 1, and are dense or channels-last.
- * `window` is that of the pool, or NULL. The operands of call->expression have one element each, or
- * the output's shape and strides. */
+ * `window` is that of the pool, or NULL; a pool needs a `sharing` of 1. The operands of
+ * call->expression have one element each, or the output's shape and strides; with a batch of one,
+ * they may also have one element for each channel. */
 Status instances_prepare(Call *call, Instances *instances, const Tensor *input,
-                         const Tensor *output, const Window *window);
+                         const Tensor *output, const Window *window, int64_t sharing);
 
 typedef struct InstanceArguments {
     double epsilon;

@@ -1,4 +1,5 @@
-/* ONNX's InstanceNormalization, and npu's InstanceNorm, which adds formats and the statistics. */
+/* ONNX's InstanceNormalization and GroupNormalization, and npu's InstanceNorm, which adds formats
+ * and the statistics. */
 #include "ops/norm/instance_norm.h"
 
 #include "ops/engines/copy.h"
@@ -31,6 +32,19 @@ static Status infer_onnx(Call *call) {
     state->channel_axis = 1;
     state->epsilon = attribute_float(call->node, "epsilon", 1e-5F);
     return infer_outputs(call);
+}
+
+static Status infer_groups(Call *call) {
+    TRY(infer_onnx(call));
+    int64_t channels = call->inputs[0]->shape[1];
+    int64_t groups = attribute_int(call->node, "num_groups", 0);
+    if (groups < 1 || channels % groups) {
+        return call_fail(call,
+                         "num_groups is %" PRId64 ", which does not divide %" PRId64 " channels",
+                         groups, channels);
+    }
+    ((InstanceNorm *)call->state)->sharing = channels / groups;
+    return ONNXRUN_OK;
 }
 
 static Status read_format(const Call *call, int rank, int *channel_axis) {
@@ -72,14 +86,29 @@ static Status infer_npu(Call *call) {
     return infer_outputs(call);
 }
 
+/* The state, unless the call is on float64. */
+static InstanceNorm *vectorized(const Call *call) {
+    return call->inputs[0]->type != ONNXRUN_FLOAT64 ? call->state : NULL;
+}
+
+bool is_per_channel(const Tensor *operand, const Tensor *tensor) {
+    int axis = 1 - (tensor->rank - operand->rank);
+    return axis >= 0 && operand->rank <= tensor->rank && operand->shape[axis] == tensor->shape[1] &&
+           tensor_count(operand) == tensor->shape[1];
+}
+
 static bool fuses_chain(const Call *call, const Tensor *operand) {
-    const InstanceNorm *state = as_instance_norm(call);
-    return state && (!operand || tensor_count(operand) == 1 ||
-                     (state->channel_axis == 1 && tensor_same_shape(operand, call->outputs[0])));
+    const InstanceNorm *state = vectorized(call);
+    const Tensor *output = call->outputs[0];
+    if (!state || !operand || tensor_count(operand) == 1) {
+        return state != NULL;
+    }
+    return state->channel_axis == 1 && (tensor_same_shape(operand, output) ||
+                                        (output->shape[0] == 1 && is_per_channel(operand, output)));
 }
 
 static void arrange_norm(Call *call, Layout *wanted) {
-    const InstanceNorm *state = as_instance_norm(call);
+    const InstanceNorm *state = vectorized(call);
     if (!state) {
         return;
     }
@@ -91,7 +120,8 @@ static void arrange_norm(Call *call, Layout *wanted) {
     }
     wanted[0] = state->channel_axis == 1 ? layout : LAYOUT_ANY;
     for (int index = call->first_operand; call->expression && index < call->input_count; index++) {
-        wanted[index] = tensor_count(call->inputs[index]) == 1 ? LAYOUT_ANY : layout;
+        wanted[index] =
+            tensor_same_shape(call->inputs[index], call->outputs[0]) ? layout : LAYOUT_DENSE;
     }
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
     tensor_set_layout(&output, layout);
@@ -99,47 +129,56 @@ static void arrange_norm(Call *call, Layout *wanted) {
 }
 
 static Status prepare_norm(Call *call) {
-    InstanceNorm *state = as_instance_norm(call);
+    InstanceNorm *state = vectorized(call);
     call->flops = 5 * (double)tensor_count(call->inputs[0]);
     if (!state) {
         return ONNXRUN_OK;
     }
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
-    TRY(instances_prepare(call, &state->instances, &input, &output, state->window));
+    TRY(instances_prepare(call, &state->instances, &input, &output, state->window,
+                          maximum(state->sharing, 1)));
     call->kernel = state->window                  ? "instance norm and pool"
                    : state->instances.columns > 1 ? "instance norm, channels last"
                                                   : "instance norm";
     return ONNXRUN_OK;
 }
 
+static int64_t sharing_of(const Call *call) {
+    return maximum(((const InstanceNorm *)call->state)->sharing, 1);
+}
+
 static void normalize_doubles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const Call *call = context;
     const Tensor *input = call->inputs[0];
+    int64_t sharing = sharing_of(call);
     int64_t count = tensor_count_between(input, 2, input->rank);
-    for (int64_t plane = begin; plane < end; plane++) {
-        const double *from = tensor_at(input, plane * count);
-        double *to = tensor_at(call->outputs[0], plane * count);
+    for (int64_t first = begin * sharing; first < end * sharing; first += sharing) {
+        const double *from = tensor_at(input, first * count);
+        double *to = tensor_at(call->outputs[0], first * count);
         Moments moments = {0};
-        for (int64_t index = 0; index < count; index++) {
+        for (int64_t index = 0; index < sharing * count; index++) {
             moments_merge(&moments, (Moments){1, from[index] - from[0]});
         }
         double epsilon = ((const InstanceNorm *)call->state)->epsilon;
-        double gamma = *(const double *)tensor_at(call->inputs[1], plane % input->shape[1]);
-        double beta = *(const double *)tensor_at(call->inputs[2], plane % input->shape[1]);
-        double scale = gamma / sqrt(moments.squares / moments.count + epsilon);
-        for (int64_t index = 0; index < count; index++) {
-            to[index] = (from[index] - from[0] - moments.mean) * scale + beta;
+        for (int64_t plane = 0; plane < sharing; plane++) {
+            int64_t channel = (first + plane) % input->shape[1];
+            double gamma = *(const double *)tensor_at(call->inputs[1], channel);
+            double beta = *(const double *)tensor_at(call->inputs[2], channel);
+            double scale = gamma / sqrt(moments.squares / moments.count + epsilon);
+            for (int64_t index = plane * count; index < (plane + 1) * count; index++) {
+                to[index] = (from[index] - from[0] - moments.mean) * scale + beta;
+            }
         }
     }
 }
 
 static Status run_norm(Call *call) {
-    const InstanceNorm *state = as_instance_norm(call);
+    const InstanceNorm *state = vectorized(call);
     const Tensor *input = call->inputs[0];
     if (!state) {
-        call_parallel(call, input->shape[0] * input->shape[1],
+        call_parallel(call, input->shape[0] * input->shape[1] / sharing_of(call),
                       parallel_grain(tensor_count_between(input, 2, input->rank)),
                       normalize_doubles, call);
         return ONNXRUN_OK;
@@ -169,8 +208,7 @@ static Status run_norm(Call *call) {
 }
 
 InstanceNorm *as_instance_norm(const Call *call) {
-    return call->op->run == run_norm && call->inputs[0]->type != ONNXRUN_FLOAT64 ? call->state
-                                                                                 : NULL;
+    return call->op->run == run_norm && call->op->infer != infer_groups ? vectorized(call) : NULL;
 }
 
 const Operator instance_norm_operators[] = {
@@ -181,6 +219,17 @@ const Operator instance_norm_operators[] = {
      .attributes = "epsilon:float",
      .state_size = sizeof(InstanceNorm),
      .infer = infer_onnx,
+     .fuses = fuses_chain,
+     .arrange = arrange_norm,
+     .prepare = prepare_norm,
+     .run = run_norm},
+    {.name = "GroupNormalization",
+     .since = 18,
+     .signature = "T,T,T->T",
+     .types = {TYPES_FLOAT},
+     .attributes = "epsilon:float num_groups:int! stash_type:int",
+     .state_size = sizeof(InstanceNorm),
+     .infer = infer_groups,
      .fuses = fuses_chain,
      .arrange = arrange_norm,
      .prepare = prepare_norm,

@@ -3,13 +3,17 @@
 
 #include "ops/engines/instances.h"
 
-/* The state of a call of InstanceNormalization or of npu's InstanceNorm. */
+/* The state of a call of InstanceNormalization, npu's InstanceNorm or GroupNormalization. */
 typedef struct InstanceNorm {
     int channel_axis;
     float epsilon;
+    int64_t sharing;      /* GroupNormalization's channels in a group; 0 for the other two */
     const Window *window; /* of a max-pool that a pass has put behind the call, or NULL */
     Instances instances;
 } InstanceNorm;
 
-/* The state of an inferred call of either operator on float32 or halves; otherwise NULL. */
+/* The state of an inferred call of the first two on float32 or halves; otherwise NULL. */
 InstanceNorm *as_instance_norm(const Call *call);
+
+/* Whether `operand` broadcasts to `tensor` as one element for each channel, on axis 1. */
+bool is_per_channel(const Tensor *operand, const Tensor *tensor);

@@ -1,12 +1,15 @@
-/* Finds LayerNormalization and RMSNormalization around each Sqrt:
+/* Finds the normalisations that exporters spell out. Around each Sqrt:
  *
  *   d / sqrt(mean(d^2) + epsilon) * scale + bias,   where d is x - mean(x), or just x
  *
- * The means are over the last axes. The scale and the bias may be missing. */
+ * with the means over the last axes, is LayerNormalization or RMSNormalization; or, if the scale
+ * goes by channel, InstanceNormalization. One of those between two Reshapes is GroupNormalization.
+ * The scale and the bias may be missing. */
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
 #include "ops/engines/copy.h"
 #include "ops/engines/reduce.h"
+#include "ops/norm/instance_norm.h"
 
 enum { INPUT, SCALE, BIAS };
 
@@ -55,16 +58,23 @@ static Operand *match_centring(Match *match, const Operand *deviation, int64_t a
     return x && x == step_input(difference, 0) && mean_axis == axis ? x : NULL;
 }
 
-/* Takes in the step after the result if its other operand is the same for all lines. */
+/* In place of an axis: the parameters go by channel. */
+enum { BY_CHANNEL = -1 };
+
+/* Takes in the step after the result if its other operand is the same for all lines that start at
+ * `axis`, or goes by channel. */
 static bool match_parameter(Match *match, Replacement *replacement, int input, int64_t axis) {
     Match longer = *match;
     const Tensor *result = &replacement->result->tensor;
     Step *step = match_consumer(&longer, replacement->result, input == SCALE ? "Mul" : "Add");
     Operand *parameter = step ? step_other_input(step, replacement->result) : NULL;
     if (!parameter || parameter == replacement->result ||
-        !tensor_same_shape(step->call.outputs[0], result) ||
-        tensor_count_between(&parameter->tensor, 0,
-                             (int)axis - (result->rank - parameter->tensor.rank)) != 1) {
+        !tensor_same_shape(step->call.outputs[0], result)) {
+        return false;
+    }
+    int outer_axes = (int)axis - (result->rank - parameter->tensor.rank);
+    if (axis == BY_CHANNEL ? !is_per_channel(&parameter->tensor, result)
+                           : tensor_count_between(&parameter->tensor, 0, outer_axes) != 1) {
         return false;
     }
     *match = longer;
@@ -73,14 +83,32 @@ static bool match_parameter(Match *match, Replacement *replacement, int input, i
     return true;
 }
 
+static Status replace_by_channel(Plan *plan, Match *match, Replacement *replacement,
+                                 const InstanceNorm *state) {
+    const Tensor *x = &replacement->inputs[INPUT]->tensor;
+    for (int input = SCALE; input <= BIAS; input++) {
+        if (!replacement->inputs[input] &&
+            !match_parameter(match, replacement, input, BY_CHANNEL)) {
+            TRY(plan_add_filled(plan, x->type, 1, &x->shape[1], input == SCALE,
+                                &replacement->inputs[input]));
+        }
+    }
+    replacement->op =
+        operator_find("", state->sharing ? "GroupNormalization" : "InstanceNormalization");
+    replacement->state = state;
+    return match_replace(plan, match, replacement);
+}
+
 static Status replace(Plan *plan, Match *match, Replacement *replacement, int64_t axis,
                       bool centred) {
     if (!match_parameter(match, replacement, SCALE, axis)) {
-        Operand **one = &replacement->inputs[SCALE];
-        TRY(plan_add_operand(plan, replacement->result->tensor.type, 0, NULL, one));
-        TRY(plan_make_known(plan, *one));
-        convert_elements(plan->runtime->kernels, (*one)->tensor.data, (*one)->tensor.type,
-                         &(float){1}, ONNXRUN_FLOAT32, 1);
+        if (centred && axis == 2 && match_parameter(match, replacement, SCALE, BY_CHANNEL)) {
+            float epsilon = *replacement->attributes[1].floats;
+            return replace_by_channel(plan, match, replacement,
+                                      &(InstanceNorm){.channel_axis = 1, .epsilon = epsilon});
+        }
+        TRY(plan_add_filled(plan, replacement->result->tensor.type, 0, NULL, 1,
+                            &replacement->inputs[SCALE]));
     }
     if (centred) {
         match_parameter(match, replacement, BIAS, axis);
@@ -89,7 +117,7 @@ static Status replace(Plan *plan, Match *match, Replacement *replacement, int64_
     return match_replace(plan, match, replacement);
 }
 
-static Status attempt(Plan *plan, Match *match) {
+static Status attempt_root(Plan *plan, Match *match) {
     const Step *root = match->steps[0];
     double epsilon = 0;
     int64_t axis = 0;
@@ -117,4 +145,35 @@ static Status attempt(Plan *plan, Match *match) {
     return dividend == deviation ? replace(plan, match, &replacement, axis, false) : ONNXRUN_OK;
 }
 
-Status fuse_layer_norms(Plan *plan) { return match_each(plan, "Sqrt", attempt); }
+static bool is_filled_with(const Plan *plan, const Operand *operand, double number) {
+    bool same = operand->kind == OPERAND_KNOWN;
+    for (int64_t index = 0; same && index < tensor_count(&operand->tensor); index++) {
+        same = call_number_at(&(Call){.runtime = plan->runtime}, &operand->tensor, index) == number;
+    }
+    return same;
+}
+
+static Status attempt_groups(Plan *plan, Match *match) {
+    const Step *norm = match->steps[0];
+    const Step *split = match_producer(match, step_input(norm, INPUT), "Reshape");
+    const Step *join = match_consumer(match, step_output(norm, 0), "Reshape");
+    if (!split || !join || !is_filled_with(plan, step_input(norm, SCALE), 1) ||
+        !is_filled_with(plan, step_input(norm, BIAS), 0)) {
+        return ONNXRUN_OK;
+    }
+    const Tensor *x = split->call.inputs[0];
+    const int64_t *groups = norm->call.inputs[INPUT]->shape;
+    if (x->rank < 2 || !tensor_same_shape(x, join->call.outputs[0]) || x->shape[0] != groups[0] ||
+        x->shape[1] % groups[1]) {
+        return ONNXRUN_OK;
+    }
+    InstanceNorm state = *(const InstanceNorm *)norm->call.state;
+    state.sharing = x->shape[1] / groups[1];
+    Replacement replacement = {.inputs = {step_input(split, 0)}, .result = step_output(join, 0)};
+    return replace_by_channel(plan, match, &replacement, &state);
+}
+
+Status fuse_normalizations(Plan *plan) {
+    TRY(match_each(plan, "InstanceNormalization", attempt_groups));
+    return match_each(plan, "Sqrt", attempt_root);
+}
