@@ -21,3 +21,7 @@ KERNEL_INLINE void doubles_store(void *to, Doubles values, int count) {
 KERNEL_INLINE Doubles doubles_select(Longs mask, Doubles yes, Doubles no) {
     return (Doubles)vector_select((IntVector)mask, (Vector)yes, (Vector)no);
 }
+
+KERNEL_INLINE Longs doubles_are_nan(Doubles values) {
+    return values != values; /* NOLINT(misc-redundant-expression) */
+}

@@ -74,7 +74,7 @@ KERNEL_INLINE void extend_points(const GridTaps *taps, const GridAxis *axis, int
         if (axis->padding == GRID_ZEROS) {
             weight = (Doubles)((Longs)weight & (inside == pixel));
         }
-        weight = doubles_select(unit != unit, unit, weight);
+        weight = doubles_select(doubles_are_nan(unit), unit, weight);
         for (int64_t earlier = 0; earlier < known; earlier++) {
             int64_t from = earlier * taps->points + point;
             int64_t to = from + tap * known * taps->points;

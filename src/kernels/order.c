@@ -10,7 +10,7 @@ KERNEL_INLINE void make_keys(int64_t *elements, int count, int64_t flip) {
     Longs negative = values < 0;
     Longs keys = (((Longs)values & INT64_MAX) ^ negative) - negative;
     Doubles nan_key = (Doubles)((Longs){0} + INT64_C(0x7ff8000000000000));
-    keys = (Longs)doubles_select(values != values, nan_key, (Doubles)keys);
+    keys = (Longs)doubles_select(doubles_are_nan(values), nan_key, (Doubles)keys);
     doubles_store(elements, (Doubles)(keys ^ flip), count);
 }
 

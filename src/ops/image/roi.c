@@ -44,7 +44,7 @@ static void list_samples(const Roi *roi, const Extent *extent, int64_t bin, TapL
         roi->half_pixel ? extent->end - extent->begin : fmax(extent->end - extent->begin, 1);
     double bin_length = length / (double)extent->bins;
     double samples =
-        roi->sampling_ratio > 0 ? (double)roi->sampling_ratio : ceil((float)bin_length);
+        roi->sampling_ratio > 0 ? (double)roi->sampling_ratio : ceilf((float)bin_length);
     double start = extent->begin - shift + (double)bin * bin_length;
     double step = bin_length / samples;
     double size = (double)extent->size;

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from onnx import defs, helper, numpy_helper
 
 Array = NDArray[Any]
@@ -95,14 +95,14 @@ def type_of(value: Any) -> Any:
 
 @functools.cache
 def uniform(
-    *shape: int, low: float = -2, high: float = 2, dtype: DTypeLike = np.float32, seed: int = 0
+    *shape: int, low: float = -2, high: float = 2, dtype: type = np.float32, seed: int = 0
 ) -> Array:
     """Integers are rounded down. The same arguments give the same array."""
     values = np.random.default_rng([seed, *shape]).random(shape, np.float32) * (high - low) + low
     return np.asarray(values if np.dtype(dtype).kind == "f" else np.floor(values)).astype(dtype)
 
 
-def indices(limit: int, *shape: int, dtype: DTypeLike = np.int64, seed: int = 0) -> Array:
+def indices(limit: int, *shape: int, dtype: type = np.int64, seed: int = 0) -> Array:
     return uniform(*shape, low=0, high=limit * (1 - 1e-6), dtype=dtype, seed=seed)
 
 

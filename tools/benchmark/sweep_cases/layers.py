@@ -1,6 +1,7 @@
 """Reductions, norms, pools, products and recurrences."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def pools(size: Size) -> Iterator[Case]:
         yield Case(
             f"{op} 1-D", uniform(batch, channels, height * width), kernel_shape=[4], strides=[3]
         )
-    halving = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    halving: dict[str, Any] = {"kernel_shape": [2, 2], "strides": [2, 2]}
     yield Case("MaxPool with indices", image, outputs=2, **halving)
     yield Case("MaxPool u8", indices(256, *size.image, dtype=np.uint8), **halving)
     corners = np.arange(image.size).reshape(size.image)[..., ::2, ::2].copy()
