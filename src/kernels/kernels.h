@@ -14,6 +14,7 @@ typedef struct Kernels {
     const struct BlendKernels *blend;
     const struct ConvertKernels *convert;
     const struct CopyKernels *copy;
+    const struct CumulateKernels *cumulate;
     const struct DotKernel *dot_float32, *dot_float64;
     const struct LineKernels *lines;
     const struct FourierKernels *fourier;

@@ -5,6 +5,7 @@
 extern const struct BlendKernels KERNEL_NAME(blend_kernels);
 extern const struct ConvertKernels KERNEL_NAME(convert_kernels);
 extern const struct CopyKernels KERNEL_NAME(copy_kernels);
+extern const struct CumulateKernels KERNEL_NAME(cumulate_kernels);
 extern const struct DotKernel KERNEL_NAME(dot_float32), KERNEL_NAME(dot_float64);
 extern const struct LineKernels KERNEL_NAME(line_kernels);
 extern const struct FourierKernels KERNEL_NAME(fourier_kernels);
@@ -24,6 +25,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .blend = &KERNEL_NAME(blend_kernels),
     .convert = &KERNEL_NAME(convert_kernels),
     .copy = &KERNEL_NAME(copy_kernels),
+    .cumulate = &KERNEL_NAME(cumulate_kernels),
     .dot_float32 = &KERNEL_NAME(dot_float32),
     .dot_float64 = &KERNEL_NAME(dot_float64),
     .lines = &KERNEL_NAME(line_kernels),

@@ -175,6 +175,7 @@ def test_pad_corners():
     check_op("Pad", [[1, 2, 3], [-5, 4], 7], [7, 7])
     check_op("Pad", [random(0, 2), [1, 0, 0, 1]], np.zeros((1, 3), np.float32))
     check_op("Pad", [f32(3), i64([])], f32(3))
+    check_op("Pad", [random(0, 0), [0, 1, 0, 1]], random(0, 2), mode="wrap")
     check_op("Pad", [["a"], [1, 0]], ["", "a"])
 
 

@@ -6,6 +6,7 @@
 
 enum {
     BLOCK_ELEMENTS = 4096,
+    STREAMED_LINES = 1024, /* side by side: runs that are long enough for the prefetcher */
     SHORT = 8,      /* a run of adjacent elements up to here would leave vectors half empty */
     MIN_LINES = 16, /* side by side: a vector and a cache line of float32 */
 };
@@ -44,6 +45,9 @@ Status lines_prepare(Call *call) {
     plan->staged = turned || input->type != plan->type || call->outputs[0]->type != plan->type;
     int64_t lines = divide_up(BLOCK_ELEMENTS, plan->length);
     lines = plan->along ? lines : round_up(lines, MIN_LINES);
+    if (plan->single_pass && !plan->staged && !plan->along) {
+        lines = maximum(lines, STREAMED_LINES);
+    }
     plan->inner_tile = minimum(plan->inner, lines);
     plan->outer_tile =
         plan->along || plan->staged ? minimum(lines / plan->inner_tile, plan->outer) : 1;

@@ -10,6 +10,7 @@ typedef struct LinePlan {
     /* Set by `infer`: a line runs over the axes from `begin` up to `end`. */
     int begin, end;
     DataType type;
+    bool single_pass; /* the transform reads each element once, so a block need not fit the cache */
     /* In memory the tensors are [outer][length][inner], and a block is a tile of outer and inner.
      */
     int64_t outer, length, inner;

@@ -13,6 +13,8 @@ enum { MATMUL, GEMM };
 /* With fewer columns than this, a packed matrix would be mostly padding. */
 enum { MIN_PACKED_COLUMNS = 3 };
 
+enum { MAX_TINY_SIDE = 12 };
+
 typedef struct Product {
     int64_t rows, columns, depth, batches;
     int batch_rank;
@@ -234,6 +236,29 @@ static void select_batch(const Job *job, int64_t batch, DotProduct *dot) {
     dot->bias = job->bias;
 }
 
+/* For matrices so small that setting up the dot engine would take longer than the arithmetic. */
+static void multiply_tiny(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const Job *job = context;
+    DotProduct dot = ((const Product *)job->call->state)->dot;
+    for (int64_t batch = begin; batch < end; batch++) {
+        select_batch(job, batch, &dot);
+        for (int64_t row = 0; row < dot.c.shape[0]; row++) {
+            job->call->runtime->kernels->thin_product->floats(
+                &(ThinProduct){(const float *)dot.a.data + row * dot.a.strides[0], dot.b.data,
+                               (float *)dot.c.data + row * dot.c.shape[1], dot.b.shape[0],
+                               dot.b.shape[1], dot.b.strides[0], dot.b.strides[1], 1});
+        }
+    }
+}
+
+static bool is_tiny(const Job *job, const DotProduct *dot) {
+    return dot->kernel && dot->a.type == ONNXRUN_FLOAT32 && !dot->packed && !dot->epilogue &&
+           !job->bias && dot->a.strides[1] == 1 &&
+           (dot->b.strides[0] == 1 || dot->b.strides[1] == 1) && dot->a.shape[0] <= MAX_TINY_SIDE &&
+           dot->b.shape[0] <= MAX_TINY_SIDE && dot->b.shape[1] <= MAX_TINY_SIDE;
+}
+
 static void multiply_floats(void *context, int64_t begin, int64_t end, int worker) {
     const Job *job = context;
     DotProduct dot = ((const Product *)job->call->state)->dot;
@@ -319,7 +344,10 @@ static Status run(Call *call) {
     if (!job.result || (c && !job.bias)) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    if (dot->kernel) {
+    if (is_tiny(&job, dot)) {
+        call_parallel(call, product->batches, parallel_grain(64 * dot->c.shape[0]), multiply_tiny,
+                      &job);
+    } else if (dot->kernel) {
         int64_t cost = saturating_multiply(tensor_count(&dot->c), product->depth / 8 + 1);
         call_parallel(call, product->batches * dot->task_count,
                       dot->task_count > 1 ? 1 : parallel_grain(cost), multiply_floats, &job);

@@ -1,11 +1,11 @@
-/* Softmax, LogSoftmax and Hardmax along one axis. */
+/* Softmax and LogSoftmax along one axis. */
 #include "ops/reduce/softmax.h"
 
 #include <math.h>
 
 #include "ops/engines/lines.h"
 
-enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };
+enum { SOFTMAX, LOG_SOFTMAX };
 
 static Status infer(Call *call) {
     LinePlan *plan = call->state;
@@ -13,7 +13,7 @@ static Status infer(Call *call) {
     TRY(call_axis(call, attribute_int(call->node, "axis", -1), input->rank, &plan->begin));
     /* Before opset 13, all the axes from there on count as one. */
     plan->end = attribute_int(call->node, "through_last", 0) ? input->rank : plan->begin + 1;
-    plan->type = call->op->variant == HARDMAX ? ONNXRUN_FLOAT64 : type_compute(input->type);
+    plan->type = type_compute(input->type);
     return infer_same_shape(call);
 }
 
@@ -49,24 +49,10 @@ void softmax_doubles(const Lines *lines, bool logarithm) {
     }
 }
 
-static void hardmax_doubles(const Lines *lines) {
-    for (int64_t line = 0; line < lines->count; line++) {
-        const double *from = (const double *)lines->from + line * lines->line_stride;
-        double *to = (double *)lines->to + line * lines->line_stride;
-        int64_t best = find_peak(from, lines->length, lines->step);
-        for (int64_t index = 0; index < lines->length; index++) {
-            to[index * lines->step] = 0;
-        }
-        to[best] = 1;
-    }
-}
-
 static void transform(const Call *call, const Lines *lines, const void *context) {
     (void)context;
     bool logarithm = call->op->variant == LOG_SOFTMAX;
-    if (call->op->variant == HARDMAX) {
-        hardmax_doubles(lines);
-    } else if (call->inputs[0]->type == ONNXRUN_FLOAT64) {
+    if (call->inputs[0]->type == ONNXRUN_FLOAT64) {
         softmax_doubles(lines, logarithm);
     } else {
         call->runtime->kernels->lines->softmax(lines, logarithm);
@@ -89,6 +75,5 @@ static Status run(Call *call) {
 const Operator softmax_operators[] = {
     ALONG_AXIS("Softmax", SOFTMAX),
     ALONG_AXIS("LogSoftmax", LOG_SOFTMAX),
-    ALONG_AXIS("Hardmax", HARDMAX),
     {0},
 };
