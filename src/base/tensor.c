@@ -52,8 +52,7 @@ Status tensor_check_shape(const Tensor *tensor, Error *error) {
     return ONNXRUN_OK;
 }
 
-/* The axis at `depth` from the outermost. */
-static int layout_axis(Layout layout, int rank, int depth) {
+int layout_axis(Layout layout, int rank, int depth) {
     if (layout != LAYOUT_CHANNELS_LAST || depth == 0) {
         return depth;
     }

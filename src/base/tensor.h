@@ -63,6 +63,9 @@ bool tensor_same_shape(const Tensor *a, const Tensor *b);
  * of dimensions can overflow, even in an empty tensor. */
 Status tensor_check_shape(const Tensor *tensor, Error *error);
 
+/* The axis that lies `depth` axes inside the outermost. */
+int layout_axis(Layout layout, int rank, int depth);
+
 /* Strides are ignored along axes of size 1, so a tensor can have several layouts at once. */
 void tensor_set_layout(Tensor *tensor, Layout layout);
 bool tensor_has_layout(const Tensor *tensor, Layout layout);

@@ -17,7 +17,8 @@ typedef struct Runtime {
     Error *error;
     onnxrun_precision precision;
     atomic_bool cancelled;
-    Region *strings; /* for the bytes of new strings; it outlives the run */
+    Region *strings;                 /* for the bytes of new strings; it outlives the run */
+    struct SeededNode *seeded_nodes; /* those that have drawn in this run; in the same region */
     Buffer *temporaries;
     char *scratch;
     size_t scratch_stride;

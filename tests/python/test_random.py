@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support import assert_same, check, check_op, f32, fails_op, load, node, random, run
+from support import assert_same, check, check_op, f32, fails_op, load, make_graph, node, random, run
 
 COUNT = 100_000
 # The distance between distributions that chance exceeds once in a thousand times.
@@ -49,6 +49,14 @@ def test_a_seed_fixes_the_result_and_no_seed_does_not(op):
     assert not np.array_equal(run(node(op, seed=7.5), {"x": x})[0], first)
     session = load(node(op), constants={"x": x})
     assert not np.array_equal(session.run(None, {})[0], session.run(None, {})[0])
+
+
+def test_a_seeded_node_draws_anew_in_each_iteration():
+    drawing = [node("Identity", "go", "again"), node("RandomUniform", "", shape=[], seed=1.0)]
+    loop = node("Loop", "n _", "all", body=make_graph(drawing, "i go", "again y"))
+    (first,) = run(loop, {"n": 20})
+    assert len(set(first.tolist())) == 20
+    check(loop, {"n": 20}, first)
 
 
 def test_bernoulli():

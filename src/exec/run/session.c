@@ -165,6 +165,7 @@ static Status run(Session *session, const onnxrun_value *inputs, size_t input_co
     TRY(session_bind_inputs(session, inputs, input_count));
     /* Only now: the inputs may have been described there, as outputs of the last run. */
     region_reset(&session->run_region);
+    session->runtime.seeded_nodes = NULL;
     set_destinations(session->main_frame, buffers);
     TRY(frame_run(session, session->main_frame, session->outputs));
     return session_deliver_outputs(session, buffers, outputs);

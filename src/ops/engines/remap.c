@@ -134,7 +134,7 @@ static void find_levels(Remap *remap, const Call *call, Layout layout, const Rem
     int64_t stride = type_size(input->type);
     bool merging = false;
     for (int depth = input->rank - 1; depth >= 0; depth--) {
-        int axis = axis_at_depth(layout, input->rank, depth);
+        int axis = layout_axis(layout, input->rank, depth);
         int64_t size = output->shape[axis];
         bool unchanged = is_unchanged(&axes[axis], input->shape[axis], size);
         if (unchanged && merging) {

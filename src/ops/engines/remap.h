@@ -18,14 +18,6 @@ static inline RemapAxis remap_unchanged(int64_t size) { return (RemapAxis){.end 
  * gives output 0 the same. */
 Layout keep_layout(Call *call, Layout *wanted);
 
-/* The axis of a tensor in that layout that lies `depth` axes inside the outermost. */
-static inline int axis_at_depth(Layout layout, int rank, int depth) {
-    if (layout != LAYOUT_CHANNELS_LAST || depth == 0) {
-        return depth;
-    }
-    return depth == rank - 1 ? 1 : depth + 1;
-}
-
 /* Computes output 0 from input 0, both in `layout`. `filler` is one element, or NULL if unused. */
 void remap_run(const Call *call, Layout layout, const RemapAxis *axes, const void *filler);
 

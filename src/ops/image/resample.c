@@ -4,7 +4,6 @@
 
 #include "ops/engines/blend.h"
 #include "ops/engines/copy.h"
-#include "ops/engines/remap.h"
 
 /* The elements in each of a tile's buffers, unless one slab is more. The column kernel studies its
  * table on each call, so it gets several rows however long they are. */
@@ -96,7 +95,7 @@ Status resampler_create(const Call *call, const ResizeGeometry *geometry, Layout
     *resampler = (Resampler){.type = blend_type(input->type)};
     int64_t width = tensor_count(input);
     for (int depth = 0; depth < input->rank; depth++) {
-        int axis = axis_at_depth(layout, input->rank, depth);
+        int axis = layout_axis(layout, input->rank, depth);
         width /= input->shape[axis];
         if (!resize_axis_unchanged(geometry, axis)) {
             Pass *pass = &resampler->passes[resampler->pass_count++];
