@@ -13,6 +13,7 @@ typedef struct Kernels {
     int registers; /* vector registers */
     const struct BlendKernels *blend;
     const struct ConvertKernels *convert;
+    const struct ConvolutionKernels *convolution;
     const struct CopyKernels *copy;
     const struct CumulateKernels *cumulate;
     const struct DotKernel *dot_float32, *dot_float64;

@@ -4,6 +4,7 @@
 
 extern const struct BlendKernels KERNEL_NAME(blend_kernels);
 extern const struct ConvertKernels KERNEL_NAME(convert_kernels);
+extern const struct ConvolutionKernels KERNEL_NAME(convolution_kernels);
 extern const struct CopyKernels KERNEL_NAME(copy_kernels);
 extern const struct CumulateKernels KERNEL_NAME(cumulate_kernels);
 extern const struct DotKernel KERNEL_NAME(dot_float32), KERNEL_NAME(dot_float64);
@@ -24,6 +25,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .registers = VECTOR_REGISTERS,
     .blend = &KERNEL_NAME(blend_kernels),
     .convert = &KERNEL_NAME(convert_kernels),
+    .convolution = &KERNEL_NAME(convolution_kernels),
     .copy = &KERNEL_NAME(copy_kernels),
     .cumulate = &KERNEL_NAME(cumulate_kernels),
     .dot_float32 = &KERNEL_NAME(dot_float32),

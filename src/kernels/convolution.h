@@ -1,0 +1,69 @@
+/* The loops that surround the microkernel in a convolution: staging and Winograd's transforms. */
+#pragma once
+
+#include "kernels/dot.h"
+
+/* An offset that stands for padding. */
+#define STAGE_ZERO INT64_MIN
+
+/* What staging does to each real input: (x - mean) * scale + shift by channel, then `slope` times
+ * that where it is negative, then the clamp. */
+typedef struct Prologue {
+    const float *mean, *scale, *shift; /* all NULL to copy the inputs as they are */
+    float slope, low, high;
+} Prologue;
+
+/* Gathers a plane of pixels into scratch, as float32. Offsets are in elements. */
+typedef struct Staging {
+    const void *from;
+    DataType type; /* float32, float16 or bfloat16 */
+    int64_t channels;
+    int64_t channel_stride; /* other than 1 only for float32 without a prologue */
+    const int64_t *lines, *pixels;
+    int64_t line_count, pixel_count;
+    Prologue prologue;
+    /* Pixels are `pitch` apart, and written in order and in whole vectors. */
+    void *to;
+    int64_t pitch;
+} Staging;
+
+/* A grid of tiles. In the transformed domain it is one matrix for each position in a tile, with a
+ * row for each tile and a column for each channel, padded to whole vectors. */
+typedef struct TileGrid {
+    float *pixels;
+    int64_t line_stride, pixel_stride;
+    int64_t height, width; /* in outputs; the last tiles may be cut short */
+    int64_t channels;
+    float *matrices;
+    int64_t position_stride, row_stride;
+} TileGrid;
+
+/* Winograd's minimal filtering for kernels of size 3, with `height` x `width` outputs per tile. A
+ * height of 1 leaves that axis alone. */
+typedef struct WinogradKernel {
+    const char *name;
+    int height, width, positions;
+    /* Reads whole tiles and whole vectors. */
+    void (*transform_inputs)(const TileGrid *grid);
+    /* Turns `count` adjacent floats of each tap into as many for each position. */
+    void (*transform_weights)(float *to, int64_t position_stride, const float *from,
+                              int64_t tap_stride, int64_t count);
+    /* False if a sum was not finite before `finish`; the transforms may then have spread it. */
+    bool (*transform_outputs)(const TileGrid *grid, const DotFinish *finish);
+} WinogradKernel;
+
+enum { WINOGRAD_KERNEL_COUNT = 3 };
+
+/* Rows of products, of which each result adds `count` that lie `step` apart. */
+typedef struct Diagonals {
+    const float *products;
+    int64_t row_stride, step, count;
+} Diagonals;
+
+typedef struct ConvolutionKernels {
+    /* Makes and finishes one line of the block's C, which has at most a vector of columns. Products
+     * are read in whole vectors. */
+    void (*add_diagonals)(const Diagonals *diagonals, const DotBlock *block, int64_t line);
+    void (*stage)(const Staging *staging);
+    const WinogradKernel *winograd;
+} ConvolutionKernels;

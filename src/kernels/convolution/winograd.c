@@ -1,0 +1,248 @@
+/* Winograd's transforms for kernels of size 3, written for one axis and applied to each in turn.
+ *
+ * A tile of 2 interpolates at 0, 1, -1 and infinity. A tile of 4 uses 0, 2/3, -2/3, 3/2, -3/2 and
+ * infinity, which loses a tenth as much to rounding as 1 and 2 would. The Lagrange denominators
+ * belong to the output transform, where they are free, since weights may be transformed often. */
+#include "base/arithmetic.h"
+#include "kernels/convolution.h"
+#include "kernels/vector.h"
+
+enum { MAX_SPAN = 6 };
+
+static const double near = 2.0 / 3;
+static const double far = 3.0 / 2;
+
+KERNEL_INLINE int span_of(const int tile) { return tile == 1 ? 1 : tile + 2; }
+
+KERNEL_INLINE Vector add_times(Vector sum, double factor, Vector value) {
+    return vector_multiply_add(vector_splat((float)factor), value, sum);
+}
+
+KERNEL_INLINE void input_axis(Vector *to, const Vector *d, const int tile) {
+    if (tile == 1) {
+        to[0] = d[0];
+    } else if (tile == 2) {
+        to[0] = d[0] - d[2];
+        to[1] = d[1] + d[2];
+        to[2] = d[2] - d[1];
+        to[3] = d[3] - d[1];
+    } else {
+        Vector near_even = add_times(d[4], -far * far, d[2]);
+        Vector near_odd = add_times(d[3], -far * far, d[1]);
+        Vector far_even = add_times(d[4], -near * near, d[2]);
+        Vector far_odd = add_times(d[3], -near * near, d[1]);
+        to[0] = add_times(d[0] + d[4], -(near * near + far * far), d[2]);
+        to[1] = add_times(near_even, near, near_odd);
+        to[2] = add_times(near_even, -near, near_odd);
+        to[3] = add_times(far_even, far, far_odd);
+        to[4] = add_times(far_even, -far, far_odd);
+        to[5] = add_times(d[1] + d[5], -(near * near + far * far), d[3]);
+    }
+}
+
+KERNEL_INLINE void weight_axis(Vector *to, const Vector *g, const int tile) {
+    to[0] = g[0];
+    if (tile == 2) {
+        to[1] = g[0] + g[2] + g[1];
+        to[2] = g[0] + g[2] - g[1];
+        to[3] = g[2];
+    } else if (tile == 4) {
+        Vector near_even = add_times(g[0], near * near, g[2]);
+        Vector far_even = add_times(g[0], far * far, g[2]);
+        to[1] = add_times(near_even, near, g[1]);
+        to[2] = add_times(near_even, -near, g[1]);
+        to[3] = add_times(far_even, far, g[1]);
+        to[4] = add_times(far_even, -far, g[1]);
+        to[5] = g[2];
+    }
+}
+
+KERNEL_INLINE void output_axis(Vector *to, const Vector *m, const int tile) {
+    if (tile == 1) {
+        to[0] = m[0];
+    } else if (tile == 2) {
+        to[0] = add_times(m[0], 0.5, m[1] + m[2]);
+        to[1] = add_times(m[3], 0.5, m[1] - m[2]);
+    } else {
+        const double a = 1 / (2 * near * near * (near * near - far * far));
+        const double b = 1 / (2 * far * far * (far * far - near * near));
+        Vector near_sum = m[1] + m[2];
+        Vector near_gap = m[1] - m[2];
+        Vector far_sum = m[3] + m[4];
+        Vector far_gap = m[3] - m[4];
+        to[0] = add_times(add_times(m[0], a, near_sum), b, far_sum);
+        to[1] = add_times(near_gap * (float)(a * near), b * far, far_gap);
+        to[2] = add_times(near_sum * (float)(a * near * near), b * far * far, far_sum);
+        to[3] = add_times(add_times(m[5], a * near * near * near, near_gap), b * far * far * far,
+                          far_gap);
+    }
+}
+
+/* Walking a pointer keeps the compiler from holding an offset for each of 36 places. */
+KERNEL_INLINE Vector load_and_step(const float **from, int64_t stride) {
+    Vector value = vector_load(*from);
+    *from += stride;
+    __asm__("" : "+r"(*from));
+    return value;
+}
+
+KERNEL_INLINE void store_and_step(float **to, int64_t stride, Vector value) {
+    vector_store(*to, value);
+    *to += stride;
+    __asm__("" : "+r"(*to));
+}
+
+typedef enum Transform { INPUTS, WEIGHTS } Transform;
+
+/* One vector of one tile, from pixels or taps to positions. */
+KERNEL_INLINE void spread_tile(float *to, int64_t position_stride, const float *from,
+                               int64_t line_stride, int64_t pixel_stride, const int height,
+                               const int width, const Transform transform) {
+    const int lines = height == 1 ? 1 : transform == INPUTS ? span_of(height) : 3;
+    const int pixels = transform == INPUTS ? span_of(width) : 3;
+    Vector columns[MAX_SPAN][MAX_SPAN];
+    Vector before[MAX_SPAN];
+    Vector after[MAX_SPAN];
+    UNROLLED
+    for (int x = 0; x < pixels; x++) {
+        const float *column = from;
+        UNROLLED
+        for (int y = 0; y < lines; y++) {
+            before[y] = load_and_step(&column, line_stride);
+        }
+        from += pixel_stride;
+        transform == INPUTS ? input_axis(columns[x], before, height)
+                            : weight_axis(columns[x], before, height);
+    }
+    UNROLLED
+    for (int y = 0; y < span_of(height); y++) {
+        UNROLLED
+        for (int x = 0; x < pixels; x++) {
+            before[x] = columns[x][y];
+        }
+        transform == INPUTS ? input_axis(after, before, width) : weight_axis(after, before, width);
+        UNROLLED
+        for (int x = 0; x < span_of(width); x++) {
+            store_and_step(&to, position_stride, after[x]);
+        }
+    }
+}
+
+KERNEL_INLINE void transform_inputs(const TileGrid *original, const int height, const int width) {
+    const TileGrid grid = *original;
+    float *row = grid.matrices;
+    for (int64_t y = 0; y < grid.height; y += height) {
+        for (int64_t x = 0; x < grid.width; x += width, row += grid.row_stride) {
+            const float *corner = grid.pixels + y * grid.line_stride + x * grid.pixel_stride;
+            for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
+                spread_tile(row + channel, grid.position_stride, corner + channel, grid.line_stride,
+                            grid.pixel_stride, height, width, INPUTS);
+            }
+        }
+    }
+}
+
+/* One vector of one tile, from positions to outputs. */
+KERNEL_INLINE void gather_tile(Vector outputs[][MAX_SPAN], const float *from,
+                               int64_t position_stride, const int height, const int width) {
+    Vector lines[MAX_SPAN][MAX_SPAN];
+    Vector before[MAX_SPAN];
+    UNROLLED
+    for (int y = 0; y < span_of(height); y++) {
+        UNROLLED
+        for (int x = 0; x < span_of(width); x++) {
+            before[x] = load_and_step(&from, position_stride);
+        }
+        output_axis(lines[y], before, width);
+    }
+    UNROLLED
+    for (int x = 0; x < width; x++) {
+        UNROLLED
+        for (int y = 0; y < span_of(height); y++) {
+            before[y] = lines[y][x];
+        }
+        output_axis(outputs[x], before, height);
+    }
+}
+
+/* Stores the outputs that exist, and returns their sum before the finish. */
+KERNEL_INLINE Vector store_tile(const TileGrid *grid, const DotFinish *finish,
+                                Vector outputs[][MAX_SPAN], int64_t top, int64_t left,
+                                int64_t channel, const int height, const int width) {
+    int count = (int)minimum(grid->channels - channel, LANES);
+    const float *biases = finish->bias;
+    const float *addends = finish->addend;
+    Vector bias = biases ? vector_load_first(biases + channel, count) : (Vector){0};
+    Vector low = vector_splat(finish->clamps ? finish->low : -__builtin_inff());
+    Vector high = vector_splat(finish->clamps ? finish->high : __builtin_inff());
+    Vector total = {0};
+    UNROLLED
+    for (int y = 0; y < height; y++) {
+        if (top + y >= grid->height) {
+            break;
+        }
+        float *to = grid->pixels + (top + y) * grid->line_stride + channel;
+        int64_t addend = (top + y) * finish->addend_line_stride + channel;
+        Vector line = {0};
+        UNROLLED
+        for (int x = 0; x < width; x++) {
+            if (left + x >= grid->width) {
+                break;
+            }
+            line += outputs[x][y];
+            Vector value = outputs[x][y] + bias;
+            if (addends) {
+                value +=
+                    vector_load_first(addends + addend + (left + x) * finish->addend_stride, count);
+            }
+            vector_store_first(to + (left + x) * grid->pixel_stride,
+                               vector_clamp_between(value, low, high), count);
+        }
+        total += line;
+    }
+    return total;
+}
+
+KERNEL_INLINE bool transform_outputs(const TileGrid *original, const DotFinish *original_finish,
+                                     const int height, const int width) {
+    const TileGrid grid = *original;
+    const DotFinish finish = *original_finish;
+    const float *row = grid.matrices;
+    Vector poison = {0}; /* zero times anything that is not finite is NaN */
+    for (int64_t y = 0; y < grid.height; y += height) {
+        for (int64_t x = 0; x < grid.width; x += width, row += grid.row_stride) {
+            for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
+                Vector outputs[MAX_SPAN][MAX_SPAN];
+                gather_tile(outputs, row + channel, grid.position_stride, height, width);
+                Vector total = store_tile(&grid, &finish, outputs, y, x, channel, height, width);
+                poison = add_times(poison, 0, total);
+            }
+        }
+    }
+    return !mask_any(poison != poison);
+}
+
+#define DEFINE_TRANSFORMS(height, width)                                                           \
+    static void inputs_##height##width(const TileGrid *grid) {                                     \
+        transform_inputs(grid, height, width);                                                     \
+    }                                                                                              \
+    static void weights_##height##width(float *to, int64_t position_stride, const float *from,     \
+                                        int64_t tap_stride, int64_t count) {                       \
+        for (int64_t done = 0; done < count; done += LANES) {                                      \
+            spread_tile(to + done, position_stride, from + done, 3 * tap_stride, tap_stride,       \
+                        height, width, WEIGHTS);                                                   \
+        }                                                                                          \
+    }                                                                                              \
+    static bool outputs_##height##width(const TileGrid *grid, const DotFinish *finish) {           \
+        return transform_outputs(grid, finish, height, width);                                     \
+    }
+
+DEFINE_TRANSFORMS(4, 4)
+DEFINE_TRANSFORMS(2, 2)
+DEFINE_TRANSFORMS(1, 4)
+
+const WinogradKernel KERNEL_NAME(winograd_kernels)[WINOGRAD_KERNEL_COUNT] = {
+    {"winograd 4x4", 4, 4, 36, inputs_44, weights_44, outputs_44},
+    {"winograd 2x2", 2, 2, 16, inputs_22, weights_22, outputs_22},
+    {"winograd 1x4", 1, 4, 6, inputs_14, weights_14, outputs_14},
+};

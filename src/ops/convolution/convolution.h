@@ -1,0 +1,192 @@
+/* What the parts of Conv and ConvTranspose share.
+ *
+ * The output is cut into boxes of pixels. For each box and group an algorithm first loads the
+ * inputs that it needs into scratch, and then computes the output channels a few panels at a time.
+ * The driver finishes each such block while it is in cache.
+ *
+ * The batch counts as one more axis of the window, before the spatial ones, so that a box can span
+ * small images. A 1-D window gets a unit axis before that: there are always planes of lines. */
+#pragma once
+
+#include "kernels/convolution.h"
+#include "ops/engines/dot.h"
+#include "ops/engines/window.h"
+
+enum { INPUT_X, INPUT_WEIGHTS, INPUT_BIAS, INPUT_SCALING };
+enum { OUTPUT_Y, OUTPUT_MOMENTS };
+
+typedef struct Convolution Convolution;
+typedef struct Work Work;
+
+/* What is known once the weights' shape is, and so at load time for constant ones. */
+typedef struct Filter {
+    const struct Method *method;
+    const DotKernel *kernel;
+    bool transposed;
+    int64_t groups, inputs, outputs; /* channels are counted per group */
+    int64_t taps, width;             /* in all, and along the last axis */
+    int64_t group_bytes;
+    const char *packed; /* NULL if the weights are given at run time */
+} Filter;
+
+/* A form of the packed weights, and the algorithms that read it. */
+typedef struct Method {
+    bool (*suits)(const Filter *filter, const Node *node);
+    int64_t (*group_bytes)(const Filter *filter);
+    /* `weights` is one group's, as [taps, inputs, outputs]. */
+    void (*pack)(const Kernels *kernels, const Filter *filter, void *packed, const Tensor *weights);
+    /* Sets the box, the algorithm and its plan, call->kernel and call->scratch_size. */
+    Status (*prepare)(Call *call, Convolution *convolution);
+} Method;
+
+extern const Method dense_method, narrow_method, transposed_method;
+
+/* What lies beyond the edges of the input. In the order of Pad's modes. */
+typedef enum Border { BORDER_ZERO, BORDER_REFLECT, BORDER_EDGE, BORDER_WRAP } Border;
+
+struct Convolution {
+    Filter filter;
+    int rank, batch_axis;
+    WindowAxis axes[MAX_RANK];
+    /* The window slides over an input in which each pixel is repeated this often. */
+    int64_t repeats[MAX_RANK];
+    Border border;
+    Prologue activation; /* without its arrays */
+    Epilogue epilogue;
+    /* In elements, but for the last, which counts the epilogue's rows. */
+    int64_t input_strides[MAX_RANK], output_strides[MAX_RANK], row_strides[MAX_RANK];
+
+    int64_t box[MAX_RANK];
+    void (*load)(Work *work);
+    void (*compute)(const Work *work);
+    const void *plan; /* the algorithm's own */
+
+    /* The driver's own. */
+    int64_t box_count, block_columns;
+    size_t sums_offset;
+};
+
+/* A block of the output. Columns are output channels, counted within the group. */
+struct Work {
+    const Call *call;
+    const Convolution *convolution;
+    int64_t begin[MAX_RANK], size[MAX_RANK];
+    int64_t group, column, columns;
+    const char *weights; /* the group's */
+    const char *bias;    /* of the first column, or NULL */
+    char *sums;          /* where the first result goes, as the kernel's sum_type */
+    int64_t sum_strides[MAX_RANK];
+    int64_t row, row_strides[MAX_RANK];
+    char *scratch;
+    const char *inputs; /* for `load` to leave something to `compute` */
+};
+
+/* filter.c */
+
+/* Fails on weights whose shape cannot be split into the node's groups. `error` may be NULL. */
+Status filter_describe(const Node *node, const Tensor *weights, const Kernels *kernels,
+                       onnxrun_precision precision, Filter *filter, Error *error);
+void filter_pack(const Kernels *kernels, const Filter *filter, char *packed, const Tensor *weights);
+
+/* The packing of a Method whose weights are a plain B matrix with rows (tap, input). */
+int64_t filter_matrix_bytes(const Filter *filter);
+void filter_pack_matrix(const Kernels *kernels, const Filter *filter, void *packed,
+                        const Tensor *weights);
+
+/* The rows that each tap has in that matrix. */
+static inline int64_t filter_depth(const Filter *filter) {
+    return round_up(filter->inputs, filter->kernel->group);
+}
+
+/* driver.c */
+
+Status convolution_prepare(Call *call);
+Status convolution_run(Call *call);
+
+/* The planes of a box are its positions along all axes but the last two. */
+int64_t plane_count(int rank, const int64_t *size);
+int64_t plane_offset(int rank, const int64_t *size, int64_t plane, const int64_t *strides);
+
+/* One plane of the work's results, with its finish; A and B are left to the caller. */
+DotBlock work_plane(const Work *work, int64_t plane);
+
+/* Points the block at the work's columns of a plain matrix of weights. */
+void work_use_weights(const Work *work, DotBlock *block);
+
+/* Along one axis, keeps `count` outputs that are `step` apart, starting with its own `first`. */
+void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t step);
+
+/* boxes.c */
+
+/* Rough times for one box and group, in units of one vector multiply-add. */
+typedef struct BoxCost {
+    double load, compute;
+} BoxCost;
+
+typedef struct BoxSearch {
+    const Convolution *convolution;
+    int64_t units[3]; /* along the last three axes, sizes are multiples of these */
+    BoxCost (*cost)(const struct BoxSearch *search, const int64_t *box);
+    const void *context;
+} BoxSearch;
+
+/* Finds the box with which `threads` finish soonest, and returns that time. */
+double choose_box(const Call *call, const BoxSearch *search, int threads, int64_t *box);
+
+/* The time of `steps` steps of the microkernel on that many rows and on the filter's columns. */
+double multiply_cost(const DotKernel *kernel, int64_t rows, int64_t columns, double steps);
+
+/* The time that `bytes` take to arrive when they are part of a working set of `footprint`. */
+double traffic_cost(double bytes, double footprint);
+
+/* patch.c */
+
+/* The inputs that a patch holds along one axis: `runs` runs of `count` each. */
+typedef struct Reach {
+    int64_t count, step, runs, run_step;
+} Reach;
+
+/* A piece of the input as staging leaves it: padded, channels-last and of the kernel's type. */
+typedef struct Patch {
+    Reach reaches[MAX_RANK];
+    int64_t pitch, strides[MAX_RANK];
+    int64_t bytes; /* of scratch; it saturates */
+} Patch;
+
+/* Completes a patch that has its reaches and its pitch. */
+void patch_measure(const Convolution *convolution, Patch *patch);
+
+/* Stages the work's group in `scratch`, starting at input `start`, which may lie in the padding. */
+void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char *scratch);
+
+/* Whether the kernel can read the input where it lies, as long as it stays within it. */
+bool input_is_ready(const Call *call, const Convolution *convolution);
+const char *input_at(const Work *work, const int64_t *position);
+
+/* direct.c */
+
+/* How the microkernel walks the windows of a box. */
+typedef struct Direct {
+    bool in_place;
+    Patch patch;
+    int64_t strides[MAX_RANK]; /* from one output's window to the next */
+    int64_t *offsets;
+    int64_t tap_count, depth;
+} Direct;
+
+/* Plans for the window `axes`, which need not be the convolution's own. */
+Status direct_plan(const Call *call, const Convolution *convolution, const WindowAxis *axes,
+                   const int64_t *box, Direct *direct);
+
+/* Returns the first window of the work's box, after staging it in `scratch` if need be. */
+const char *direct_load(const Work *work, const Direct *direct, char *scratch);
+
+/* Points the block at the windows of one plane. */
+void direct_use_inputs(const Work *work, const Direct *direct, int64_t plane, DotBlock *block);
+void direct_compute(const Work *work, const Direct *direct);
+BoxCost direct_cost(const BoxSearch *search, const int64_t *box);
+
+/* winograd.c */
+
+/* Takes over the convolution if it can, and if it would take less than `direct_time`. */
+Status winograd_prepare(Call *call, Convolution *convolution, double direct_time);

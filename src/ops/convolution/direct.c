@@ -1,0 +1,192 @@
+/* Direct convolution: the microkernel's taps are the window's, and its rows are a line's pixels. */
+#include "ops/convolution/convolution.h"
+
+/* Pixels whose size is a multiple of this would crowd into a few sets of the cache. */
+enum { CROWDING_BYTES = 1024 };
+
+/* All that lies under the windows; or, if that is mostly gaps, a run for each tap. */
+static Reach reach_of(const WindowAxis *axis, int64_t outputs) {
+    int64_t span = window_reach(axis, outputs);
+    return span <= axis->kernel * outputs
+               ? (Reach){span, 1, 1, 0}
+               : (Reach){outputs, axis->stride, axis->kernel, axis->dilation};
+}
+
+static bool reads_in_place(const Call *call, const Convolution *convolution) {
+    bool inside = true;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        const WindowAxis *window = &convolution->axes[axis];
+        inside = inside && window->pad_begin == 0 &&
+                 window_reach(window, window->output) <= window->input;
+    }
+    return inside && input_is_ready(call, convolution);
+}
+
+static Status list_taps(const Call *call, int rank, const WindowAxis *axes, const int64_t *steps,
+                        Direct *direct) {
+    /* Taps that follow each other in memory are one longer tap, which helps few channels most. */
+    bool joins = steps[rank - 1] == direct->depth;
+    direct->depth *= joins ? axes[rank - 1].kernel : 1;
+    direct->tap_count = 1;
+    for (int axis = 0; axis < rank - joins; axis++) {
+        direct->tap_count *= direct->depth ? axes[axis].kernel : 1;
+    }
+    direct->offsets = call_allocate(call, direct->tap_count, sizeof *direct->offsets);
+    if (!direct->offsets) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    for (int64_t tap = 0; tap < direct->tap_count; tap++) {
+        int64_t rest = tap;
+        for (int axis = rank - joins - 1; rest > 0; rest /= axes[axis--].kernel) {
+            direct->offsets[tap] = saturating_add(
+                direct->offsets[tap], saturating_multiply(rest % axes[axis].kernel, steps[axis]));
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+Status direct_plan(const Call *call, const Convolution *convolution, const WindowAxis *axes,
+                   const int64_t *box, Direct *direct) {
+    Patch *patch = &direct->patch;
+    int64_t element = type_size(convolution->filter.kernel->type);
+    direct->depth = filter_depth(&convolution->filter);
+    direct->in_place = reads_in_place(call, convolution);
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        patch->reaches[axis] = reach_of(&axes[axis], box[axis]);
+    }
+    bool crowds = direct->depth * element % CROWDING_BYTES == 0;
+    patch->pitch = direct->depth + (crowds ? MEMORY_ALIGNMENT / element : 0);
+    patch_measure(convolution, patch);
+    patch->bytes = direct->in_place ? 0 : patch->bytes;
+    int64_t steps[MAX_RANK];
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        const Reach *reach = &patch->reaches[axis];
+        const WindowAxis *window = &axes[axis];
+        int64_t stride = direct->in_place ? convolution->input_strides[axis] : patch->strides[axis];
+        bool has_runs = !direct->in_place && reach->run_step;
+        direct->strides[axis] =
+            box[axis] == 1 ? 0 : saturating_multiply(stride, has_runs ? 1 : window->stride);
+        steps[axis] = saturating_multiply(stride, has_runs ? reach->count : window->dilation);
+    }
+    return list_taps(call, convolution->rank, axes, steps, direct);
+}
+
+const char *direct_load(const Work *work, const Direct *direct, char *scratch) {
+    int64_t start[MAX_RANK];
+    for (int axis = 0; axis < work->convolution->rank; axis++) {
+        start[axis] = window_position(&work->convolution->axes[axis], work->begin[axis], 0);
+    }
+    if (direct->in_place) {
+        return input_at(work, start);
+    }
+    patch_fill(work, &direct->patch, start, scratch);
+    return scratch;
+}
+
+void direct_use_inputs(const Work *work, const Direct *direct, int64_t plane, DotBlock *block) {
+    int rank = work->convolution->rank;
+    block->a = work->inputs + plane_offset(rank, work->size, plane, direct->strides) *
+                                  type_size(work->convolution->filter.kernel->type);
+    block->a_stride = direct->strides[rank - 1];
+    block->a_line_stride = direct->strides[rank - 2];
+    block->offsets = direct->offsets;
+    block->tap_count = direct->tap_count;
+    block->depth = direct->depth;
+}
+
+void direct_compute(const Work *work, const Direct *direct) {
+    for (int64_t plane = 0; plane < plane_count(work->convolution->rank, work->size); plane++) {
+        DotBlock block = work_plane(work, plane);
+        direct_use_inputs(work, direct, plane, &block);
+        work_use_weights(work, &block);
+        block.c_is_cold = true;
+        work->convolution->filter.kernel->multiply(&block);
+    }
+}
+
+BoxCost direct_cost(const BoxSearch *search, const int64_t *box) {
+    const Convolution *convolution = search->convolution;
+    const Filter *filter = &convolution->filter;
+    const DotKernel *kernel = filter->kernel;
+    int last = convolution->rank - 1;
+    double inputs = 1;
+    for (int axis = 0; axis <= last; axis++) {
+        Reach reach = reach_of(&convolution->axes[axis], box[axis]);
+        inputs *= (double)(reach.count * reach.runs);
+    }
+    double planes = (double)plane_count(last + 1, box);
+    double lines = planes * (double)box[last - 1];
+    double steps = (double)(filter->taps * divide_up(filter->inputs, kernel->group));
+    double panels = (double)divide_up(filter->outputs, dot_panel_columns(kernel));
+    double weight_bytes = (double)filter->group_bytes;
+    double input_bytes = inputs * (double)(filter->inputs * type_size(kernel->type));
+    double output_bytes = lines * (double)(box[last] * filter->outputs) * sizeof(float);
+    /* Fetching the weights overlaps with the work, but for the most part of their time. */
+    double fetch = traffic_cost(weight_bytes, weight_bytes + input_bytes + output_bytes);
+    double revisits = traffic_cost(input_bytes * panels + output_bytes,
+                                   input_bytes + (2 * weight_bytes + output_bytes) / panels);
+    return (BoxCost){.load = 2 * inputs + traffic_cost(input_bytes, input_bytes),
+                     .compute = lines * multiply_cost(kernel, box[last], filter->outputs, steps) +
+                                planes * fetch / 2 + revisits};
+}
+
+/* Makes one long line of the axes along which every output reads just its own input. */
+static void join_axes(const Call *call, Convolution *convolution) {
+    int last = convolution->rank - 1;
+    WindowAxis *line = &convolution->axes[last];
+    int first = call->op->flags & OPERATOR_INTERNAL ? convolution->batch_axis + 1 : 0;
+    for (int axis = last; axis >= first; axis--) {
+        WindowAxis *window = &convolution->axes[axis];
+        if (window->kernel != 1 || window->stride != 1 || window->pad_begin || window->pad_end ||
+            convolution->repeats[axis] != 1) {
+            return;
+        }
+        if (axis == last || window->input == 1) {
+            continue;
+        }
+        if (convolution->input_strides[axis] != convolution->input_strides[last] * line->input ||
+            convolution->output_strides[axis] != convolution->output_strides[last] * line->input) {
+            return;
+        }
+        line->input = line->output = line->input * window->input;
+        window->input = window->output = 1;
+    }
+}
+
+static void load(Work *work) {
+    work->inputs = direct_load(work, work->convolution->plan, work->scratch);
+}
+
+static void compute(const Work *work) { direct_compute(work, work->convolution->plan); }
+
+static Status prepare(Call *call, Convolution *convolution) {
+    join_axes(call, convolution);
+    BoxSearch search = {convolution, {1, 1, 1}, direct_cost};
+    /* The algorithm decides the bits, so it is chosen as for one thread. */
+    TRY(winograd_prepare(call, convolution, choose_box(call, &search, 1, convolution->box)));
+    if (convolution->plan) {
+        return ONNXRUN_OK;
+    }
+    if (thread_pool_size(call->runtime->threads) > 1) {
+        choose_box(call, &search, thread_pool_size(call->runtime->threads), convolution->box);
+    }
+    Direct *direct = call_allocate(call, 1, sizeof *direct);
+    if (!direct) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    TRY(direct_plan(call, convolution, convolution->axes, convolution->box, direct));
+    convolution->plan = direct;
+    convolution->load = load;
+    convolution->compute = compute;
+    call->kernel = direct->in_place ? "direct, in place" : "direct";
+    call->scratch_size = direct->patch.bytes;
+    return ONNXRUN_OK;
+}
+
+static bool suits(const Filter *filter, const Node *node) {
+    (void)filter;
+    (void)node;
+    return true;
+}
+
+const Method dense_method = {suits, filter_matrix_bytes, filter_pack_matrix, prepare};

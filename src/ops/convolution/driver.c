@@ -1,0 +1,284 @@
+/* Spreads the blocks of a convolution over the threads, and finishes each while it is in cache.
+ *
+ * The unit of work is one panel of columns for one box and group. A thread that gets neighbouring
+ * units loads their inputs once. */
+#include <string.h>
+
+#include "kernels/moments.h"
+#include "ops/convolution/convolution.h"
+#include "ops/engines/copy.h"
+
+enum {
+    /* The most results that wait for a pass in cache. */
+    FINISHED_BLOCK_BYTES = 256 * 1024,
+    /* With this many boxes for each thread, no box is shared. */
+    BOXES_PER_THREAD = 8,
+    MIN_TASK_FLOPS = 1 << 20,
+};
+
+typedef struct ConvolutionRun {
+    const Call *call;
+    const char *weights, *bias;
+    Moments *moments; /* by box and channel, or NULL */
+} ConvolutionRun;
+
+int64_t plane_count(int rank, const int64_t *size) {
+    int64_t count = 1;
+    for (int axis = 0; axis < rank - 2; axis++) {
+        count = saturating_multiply(count, size[axis]);
+    }
+    return count;
+}
+
+int64_t plane_offset(int rank, const int64_t *size, int64_t plane, const int64_t *strides) {
+    int64_t offset = 0;
+    for (int axis = rank - 3; plane > 0; plane /= size[axis--]) {
+        offset += plane % size[axis] * strides[axis];
+    }
+    return offset;
+}
+
+DotBlock work_plane(const Work *work, int64_t plane) {
+    const Convolution *convolution = work->convolution;
+    const Filter *filter = &convolution->filter;
+    int rank = convolution->rank;
+    int64_t offset = plane_offset(rank, work->size, plane, work->sum_strides);
+    DotBlock block = {.rows = work->size[rank - 1],
+                      .line_count = work->size[rank - 2],
+                      .columns = work->columns,
+                      .c = work->sums + offset * type_size(filter->kernel->sum_type),
+                      .c_stride = work->sum_strides[rank - 1],
+                      .c_line_stride = work->sum_strides[rank - 2],
+                      .finish.bias = work->bias};
+    epilogue_in_registers(work->call, &convolution->epilogue,
+                          work->row + plane_offset(rank, work->size, plane, work->row_strides),
+                          work->group * filter->outputs + work->column, &block.finish);
+    block.finish.addend_line_stride = block.finish.addend_stride * work->row_strides[rank - 2];
+    block.finish.addend_stride *= work->row_strides[rank - 1];
+    return block;
+}
+
+void work_use_weights(const Work *work, DotBlock *block) {
+    const Filter *filter = &work->convolution->filter;
+    block->b_depth = filter->taps * filter_depth(filter);
+    block->b = work->weights + dot_packed_bytes(filter->kernel, block->b_depth, work->column);
+    if (work->column + work->columns < filter->outputs) {
+        block->b_upcoming = (const char *)block->b +
+                            dot_packed_bytes(filter->kernel, block->b_depth, work->columns);
+    }
+}
+
+void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t step) {
+    int64_t size = type_size(work->convolution->filter.kernel->sum_type);
+    work->begin[axis] += first;
+    work->size[axis] = count;
+    work->sums += first * work->sum_strides[axis] * size;
+    work->row += first * work->row_strides[axis];
+    work->sum_strides[axis] *= step;
+    work->row_strides[axis] *= step;
+}
+
+static Tensor *moments_output(const Call *call) {
+    return call->op->flags & OPERATOR_INTERNAL ? call->outputs[OUTPUT_MOMENTS] : NULL;
+}
+
+/* Whether sums cannot be left where the output's elements are. */
+static bool stages_sums(const Call *call) {
+    const Convolution *convolution = call->state;
+    return call->outputs[OUTPUT_Y]->type != convolution->filter.kernel->sum_type;
+}
+
+static void read_strides(const Call *call, Convolution *convolution) {
+    int64_t rows = 1;
+    for (int axis = convolution->rank - 1; axis >= 0; axis--) {
+        int spatial = axis - convolution->batch_axis;
+        int own = spatial > 0 ? spatial + 1 : 0;
+        convolution->input_strides[axis] = call->inputs[INPUT_X]->strides[own];
+        convolution->output_strides[axis] = call->outputs[OUTPUT_Y]->strides[own];
+        convolution->row_strides[axis] = rows;
+        rows *= convolution->axes[axis].output;
+    }
+}
+
+Status convolution_prepare(Call *call) {
+    Convolution *convolution = call->state;
+    const Filter *filter = &convolution->filter;
+    const Tensor *dense_side = filter->transposed ? call->inputs[INPUT_X] : call->outputs[OUTPUT_Y];
+    call->flops = 2.0 * (double)tensor_count(dense_side) * (double)filter->taps *
+                  (double)(filter->transposed ? filter->outputs : filter->inputs);
+    read_strides(call, convolution);
+    TRY(epilogue_prepare(call, 1, call->inputs[INPUT_BIAS], &convolution->epilogue));
+    TRY(filter->method->prepare(call, convolution));
+
+    int64_t column_bytes = type_size(filter->kernel->sum_type);
+    convolution->box_count = 1;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        column_bytes *= convolution->box[axis];
+        convolution->box_count *= divide_up(convolution->axes[axis].output, convolution->box[axis]);
+    }
+    int64_t panel = dot_panel_columns(filter->kernel);
+    convolution->block_columns = round_up(filter->outputs, panel);
+    if (stages_sums(call) || convolution->epilogue.program || moments_output(call)) {
+        int64_t most = maximum(FINISHED_BLOCK_BYTES / column_bytes / panel, 1) * panel;
+        convolution->block_columns = minimum(convolution->block_columns, most);
+    }
+    convolution->sums_offset =
+        round_up(minimum((int64_t)call->scratch_size, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT);
+    call->scratch_size = convolution->sums_offset +
+                         (stages_sums(call) ? convolution->block_columns * column_bytes : 0);
+    return ONNXRUN_OK;
+}
+
+static void select_box(Work *work, int64_t box) {
+    const Convolution *convolution = work->convolution;
+    work->row = 0;
+    for (int axis = convolution->rank - 1; axis >= 0; axis--) {
+        int64_t outputs = convolution->axes[axis].output;
+        int64_t count = divide_up(outputs, convolution->box[axis]);
+        work->begin[axis] = box % count * convolution->box[axis];
+        work->size[axis] = minimum(outputs - work->begin[axis], convolution->box[axis]);
+        work->row += work->begin[axis] * convolution->row_strides[axis];
+        work->row_strides[axis] = convolution->row_strides[axis];
+        box /= count;
+    }
+}
+
+/* Converts the sums, applies the chain and gathers the moments, a run of pixels at a time. */
+static void finish_block(const Work *work, char *output, Moments *moments) {
+    const Call *call = work->call;
+    const Convolution *convolution = work->convolution;
+    const Kernels *kernels = call->runtime->kernels;
+    const int64_t *strides = convolution->output_strides;
+    DataType type = call->outputs[OUTPUT_Y]->type;
+    int last = convolution->rank - 1;
+    int64_t channel = work->group * convolution->filter.outputs + work->column;
+    bool joins = work->size[last] == convolution->axes[last].output &&
+                 strides[last - 1] == strides[last] * work->size[last];
+    int64_t lines = joins ? 1 : work->size[last - 1];
+    int64_t pixels = work->size[last] * (joins ? work->size[last - 1] : 1);
+    for (int64_t plane = 0; plane < plane_count(last + 1, work->size); plane++) {
+        char *sums = work_plane(work, plane).c;
+        int64_t offset = plane_offset(last + 1, work->size, plane, strides);
+        int64_t row = work->row + plane_offset(last + 1, work->size, plane, work->row_strides);
+        for (int64_t line = 0; line < lines; line++) {
+            Tensor run = matrix_of(type, output, pixels, work->columns, strides[last], 1);
+            run.data = tensor_at(&run, offset + line * strides[last - 1]);
+            if (stages_sums(call)) {
+                Tensor from = matrix_of(convolution->filter.kernel->sum_type, sums, pixels,
+                                        work->columns, work->sum_strides[last], 1);
+                from.data = tensor_at(&from, line * work->sum_strides[last - 1]);
+                matrix_convert(kernels, &run, &from);
+            }
+            epilogue_in_cache(call, &convolution->epilogue, &run,
+                              row + line * work->row_strides[last - 1], 1, channel);
+            if (moments) {
+                Samples samples = {run.data, type, pixels, work->columns, strides[last]};
+                kernels->moments->add_columns(moments + channel, &samples);
+            }
+        }
+    }
+}
+
+static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
+    const Convolution *convolution = work->convolution;
+    int64_t channel = work->group * convolution->filter.outputs + work->column;
+    bool staged = stages_sums(run->call);
+    int64_t offset = channel;
+    int64_t stride = work->columns;
+    for (int axis = convolution->rank - 1; axis >= 0; axis--) {
+        offset += work->begin[axis] * convolution->output_strides[axis];
+        work->sum_strides[axis] = staged ? stride : convolution->output_strides[axis];
+        stride *= work->size[axis];
+    }
+    char *output = tensor_at(run->call->outputs[OUTPUT_Y], offset);
+    work->sums = staged ? work->scratch + convolution->sums_offset : output;
+    work->bias =
+        run->bias ? run->bias + channel * type_size(convolution->filter.kernel->sum_type) : NULL;
+    convolution->compute(work);
+    if (staged || convolution->epilogue.program || moments) {
+        finish_block(work, output, moments);
+    }
+}
+
+static void run_units(void *context, int64_t begin, int64_t end, int worker) {
+    const ConvolutionRun *run = context;
+    const Convolution *convolution = run->call->state;
+    const Filter *filter = &convolution->filter;
+    int64_t panel = dot_panel_columns(filter->kernel);
+    int64_t panels = divide_up(filter->outputs, panel);
+    Work work = {run->call, convolution, .scratch = call_scratch(run->call, worker)};
+    for (int64_t load = begin / panels; load * panels < end; load++) {
+        int64_t box = load / filter->groups;
+        select_box(&work, box);
+        work.group = load % filter->groups;
+        work.weights = run->weights + work.group * filter->group_bytes;
+        convolution->load(&work);
+        int64_t last_column = minimum((end - load * panels) * panel, filter->outputs);
+        for (work.column = maximum(begin - load * panels, 0) * panel; work.column < last_column;
+             work.column += work.columns) {
+            work.columns = minimum(last_column - work.column, convolution->block_columns);
+            run_block(run, &work,
+                      run->moments ? run->moments + box * filter->groups * filter->outputs : NULL);
+        }
+    }
+}
+
+/* Boxes do not span images when there are moments, so each image has a run of them. */
+static void merge_moments(const Convolution *convolution, const Moments *parts, Tensor *output) {
+    Moments *totals = output->data;
+    int64_t channels = output->shape[1];
+    int64_t boxes_per_image = convolution->box_count / output->shape[0];
+    memset(totals, 0, tensor_bytes(output));
+    for (int64_t box = 0; box < convolution->box_count; box++) {
+        for (int64_t channel = 0; channel < channels; channel++) {
+            moments_merge(&totals[box / boxes_per_image * channels + channel],
+                          parts[box * channels + channel]);
+        }
+    }
+}
+
+static int64_t choose_grain(const Call *call, int64_t loads, int64_t panels) {
+    int64_t threads = thread_pool_size(call->runtime->threads);
+    int64_t units = loads * panels;
+    int64_t grain = loads >= threads * BOXES_PER_THREAD
+                        ? divide_up(loads, threads * BOXES_PER_THREAD * 4) * panels
+                        : divide_up(units, threads);
+    return maximum(grain,
+                   (int64_t)((double)units * MIN_TASK_FLOPS / (call->flops + MIN_TASK_FLOPS)));
+}
+
+Status convolution_run(Call *call) {
+    const Convolution *convolution = call->state;
+    const Filter *filter = &convolution->filter;
+    ConvolutionRun run = {call, filter->packed};
+    Tensor *moments = moments_output(call);
+    if (!run.weights) {
+        char *packed = call_temporary(call, filter->groups, filter->group_bytes);
+        if (!packed) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+        filter_pack(call->runtime->kernels, filter, packed, call->inputs[INPUT_WEIGHTS]);
+        run.weights = packed;
+    }
+    if (call->inputs[INPUT_BIAS]) {
+        run.bias = call_read_as(call, call->inputs[INPUT_BIAS], filter->kernel->sum_type);
+        if (!run.bias) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+    }
+    if (moments) {
+        int64_t count = convolution->box_count * moments->shape[1];
+        run.moments = call_temporary(call, count, sizeof(Moments));
+        if (!run.moments) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+        memset(run.moments, 0, count * sizeof(Moments));
+    }
+    int64_t loads = convolution->box_count * filter->groups;
+    int64_t panels = divide_up(filter->outputs, dot_panel_columns(filter->kernel));
+    call_parallel(call, loads * panels, choose_grain(call, loads, panels), run_units, &run);
+    if (moments) {
+        merge_moments(convolution, run.moments, moments);
+    }
+    return ONNXRUN_OK;
+}

@@ -1,0 +1,55 @@
+/* Chooses the form in which a convolution's weights are kept, and packs them. */
+#include "ops/convolution/convolution.h"
+
+/* The first that suits is taken. */
+static const Method *const methods[] = {&transposed_method, &narrow_method, &dense_method};
+
+Status filter_describe(const Node *node, const Tensor *weights, const Kernels *kernels,
+                       onnxrun_precision precision, Filter *filter, Error *error) {
+    int64_t groups = attribute_int(node, "group", 1);
+    if (weights->rank < 3) {
+        return error_set(error, ONNXRUN_INVALID_MODEL,
+                         "the weights %s need two channel axes and a spatial one",
+                         shape_text(weights).text);
+    }
+    if (groups < 1 || weights->shape[0] % groups != 0) {
+        return error_set(error, ONNXRUN_INVALID_MODEL,
+                         "the weights %s cannot be split into %" PRId64 " groups",
+                         shape_text(weights).text, groups);
+    }
+    bool transposed = node->op->variant;
+    *filter = (Filter){.kernel = dot_select(kernels, weights->type, precision),
+                       .transposed = transposed,
+                       .groups = groups,
+                       .inputs = transposed ? weights->shape[0] / groups : weights->shape[1],
+                       .outputs = transposed ? weights->shape[1] : weights->shape[0] / groups,
+                       .taps = tensor_count_between(weights, 2, weights->rank),
+                       .width = weights->shape[weights->rank - 1]};
+    for (size_t index = 0; !filter->method; index++) {
+        filter->method = methods[index]->suits(filter, node) ? methods[index] : NULL;
+    }
+    filter->group_bytes = filter->method->group_bytes(filter);
+    return ONNXRUN_OK;
+}
+
+void filter_pack(const Kernels *kernels, const Filter *filter, char *packed,
+                 const Tensor *weights) {
+    int64_t shape[] = {filter->taps, filter->inputs, filter->outputs};
+    Tensor part = tensor_of(weights->type, 3, shape, NULL);
+    part.strides[0] = 1;
+    part.strides[1] = filter->taps * (filter->transposed ? filter->outputs : 1);
+    part.strides[2] = filter->taps * (filter->transposed ? 1 : filter->inputs);
+    for (int64_t group = 0; filter->group_bytes && group < filter->groups; group++) {
+        part.data = tensor_at(weights, group * tensor_count(&part));
+        filter->method->pack(kernels, filter, packed + group * filter->group_bytes, &part);
+    }
+}
+
+int64_t filter_matrix_bytes(const Filter *filter) {
+    return dot_packed_bytes(filter->kernel, filter->taps * filter_depth(filter), filter->outputs);
+}
+
+void filter_pack_matrix(const Kernels *kernels, const Filter *filter, void *packed,
+                        const Tensor *weights) {
+    dot_pack(kernels, filter->kernel, packed, weights);
+}

@@ -1,0 +1,161 @@
+/* Stages pieces of a convolution's input. Padding of any kind and upsampling are only tables of
+ * where each line and pixel comes from, so they never reach the microkernel. */
+#include <string.h>
+
+#include "ops/convolution/convolution.h"
+
+static int64_t reach_size(const Reach *reach) {
+    return saturating_multiply(reach->count, reach->runs);
+}
+
+/* Staging writes whole vectors, so the last pixel needs room after it. Then come the tables. */
+static int64_t tables_offset(const Convolution *convolution, const Patch *patch) {
+    int64_t elements = saturating_multiply(patch->strides[0], reach_size(&patch->reaches[0]));
+    int64_t bytes = saturating_multiply(elements, type_size(convolution->filter.kernel->type));
+    return round_up(minimum(bytes, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT) + MEMORY_ALIGNMENT;
+}
+
+void patch_measure(const Convolution *convolution, Patch *patch) {
+    int last = convolution->rank - 1;
+    int64_t stride = patch->pitch;
+    for (int axis = last; axis >= 0; axis--) {
+        patch->strides[axis] = minimum(stride, MAX_TENSOR_BYTES);
+        stride = saturating_multiply(stride, reach_size(&patch->reaches[axis]));
+    }
+    int64_t entries = reach_size(&patch->reaches[last]) + reach_size(&patch->reaches[last - 1]);
+    patch->bytes = tables_offset(convolution, patch) +
+                   round_up(entries * (int64_t)sizeof(int64_t), MEMORY_ALIGNMENT);
+}
+
+static int64_t wrap(int64_t position, int64_t period) {
+    return (position % period + period) % period;
+}
+
+/* The offset of the input at `position` along an axis, or STAGE_ZERO. */
+static inline int64_t locate(const Convolution *convolution, int axis, int64_t position) {
+    const WindowAxis *window = &convolution->axes[axis];
+    int64_t size = window->input;
+    if (position < 0 || position >= size) {
+        if (convolution->border == BORDER_ZERO || position >= size + window->pad_end) {
+            return STAGE_ZERO;
+        }
+        if (convolution->border == BORDER_REFLECT) {
+            position = wrap(position, maximum(2 * size - 2, 1));
+            position = minimum(position, 2 * size - 2 - position);
+        } else {
+            position = convolution->border == BORDER_EDGE ? clamp(position, 0, size - 1)
+                                                          : wrap(position, size);
+        }
+    }
+    if (convolution->repeats[axis] > 1) {
+        position /= convolution->repeats[axis];
+    }
+    return position * convolution->input_strides[axis];
+}
+
+static void fill_table(const Convolution *convolution, const Patch *patch, int axis, int64_t start,
+                       int64_t *table) {
+    const Reach *reach = &patch->reaches[axis];
+    /* A double is staged as two floats. */
+    int64_t words = convolution->filter.kernel->type == ONNXRUN_FLOAT64 ? 2 : 1;
+    for (int64_t run = 0; run < reach->runs; run++) {
+        for (int64_t index = 0; index < reach->count; index++) {
+            int64_t offset =
+                locate(convolution, axis, start + run * reach->run_step + index * reach->step);
+            *table++ = offset == STAGE_ZERO ? offset : offset * words;
+        }
+    }
+}
+
+static int64_t locate_plane(const Convolution *convolution, const Patch *patch,
+                            const int64_t *start, int64_t plane) {
+    int64_t offset = 0;
+    for (int axis = convolution->rank - 3; axis >= 0; axis--) {
+        const Reach *reach = &patch->reaches[axis];
+        int64_t index = plane % reach_size(reach);
+        int64_t part = locate(convolution, axis,
+                              start[axis] + index / reach->count * reach->run_step +
+                                  index % reach->count * reach->step);
+        if (part == STAGE_ZERO) {
+            return part;
+        }
+        offset += part;
+        plane /= reach_size(reach);
+    }
+    return offset;
+}
+
+static const Tensor *scaling_input(const Call *call) {
+    return call->op->flags & OPERATOR_INTERNAL ? call->inputs[INPUT_SCALING] : NULL;
+}
+
+static Prologue prologue_of(const Work *work) {
+    const Convolution *convolution = work->convolution;
+    const Tensor *scaling = scaling_input(work->call);
+    Prologue prologue = convolution->activation;
+    if (scaling) {
+        prologue.mean =
+            tensor_at(scaling, work->begin[convolution->batch_axis] * scaling->shape[2] +
+                                   work->group * convolution->filter.inputs);
+        prologue.scale = prologue.mean + scaling->shape[1] * scaling->shape[2];
+        prologue.shift = prologue.scale + scaling->shape[1] * scaling->shape[2];
+    }
+    return prologue;
+}
+
+void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char *scratch) {
+    const Convolution *convolution = work->convolution;
+    const Filter *filter = &convolution->filter;
+    const Tensor *x = work->call->inputs[INPUT_X];
+    int last = convolution->rank - 1;
+    int64_t words = x->type == ONNXRUN_FLOAT64 ? 2 : 1;
+    int64_t *lines = (int64_t *)(scratch + tables_offset(convolution, patch));
+    int64_t *pixels = lines + reach_size(&patch->reaches[last - 1]);
+    fill_table(convolution, patch, last - 1, start[last - 1], lines);
+    fill_table(convolution, patch, last, start[last], pixels);
+    Staging staging = {.type = words == 2 ? ONNXRUN_FLOAT32 : x->type,
+                       .channels = filter->inputs * words,
+                       .channel_stride = filter->inputs > 1 ? x->strides[1] : 1,
+                       .lines = lines,
+                       .pixels = pixels,
+                       .line_count = pixels - lines,
+                       .pixel_count = reach_size(&patch->reaches[last]),
+                       .prologue = prologue_of(work),
+                       .pitch = patch->pitch * words};
+    int64_t planes = 1;
+    for (int axis = 0; axis < last - 1; axis++) {
+        planes *= reach_size(&patch->reaches[axis]);
+    }
+    int64_t plane_bytes = patch->strides[last - 2] * type_size(filter->kernel->type);
+    for (int64_t plane = 0; plane_bytes && plane < planes; plane++) {
+        int64_t offset = locate_plane(convolution, patch, start, plane);
+        staging.to = scratch + plane * plane_bytes;
+        if (offset == STAGE_ZERO) {
+            memset(staging.to, 0, plane_bytes);
+        } else {
+            staging.from = tensor_at(x, offset + work->group * filter->inputs * x->strides[1]);
+            work->call->runtime->kernels->convolution->stage(&staging);
+        }
+    }
+}
+
+bool input_is_ready(const Call *call, const Convolution *convolution) {
+    const Filter *filter = &convolution->filter;
+    const Tensor *x = call->inputs[INPUT_X];
+    bool ready = x->type == filter->kernel->type && filter->inputs == filter_depth(filter) &&
+                 (x->strides[1] == 1 || filter->inputs == 1) && !scaling_input(call);
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        ready = ready && convolution->repeats[axis] == 1;
+    }
+    return ready;
+}
+
+const char *input_at(const Work *work, const int64_t *position) {
+    const Convolution *convolution = work->convolution;
+    const Tensor *x = work->call->inputs[INPUT_X];
+    int64_t offset = work->group * convolution->filter.inputs * x->strides[1];
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        offset += position[axis] * convolution->input_strides[axis];
+    }
+    return tensor_at(x, offset);
+}
