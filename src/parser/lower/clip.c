@@ -19,9 +19,8 @@ static Value *emit_clamp(Rewrite *rewrite, Value *x, Value *low, Value *high) {
 }
 
 static Value *emit_cast(Rewrite *rewrite, Value *x, DataType type, const char *suffix) {
-    Value *cast = EMIT(rewrite, "Cast", x);
+    Value *cast = rewrite_cast(rewrite, x, type);
     rewrite_name(rewrite, suffix);
-    rewrite_set_int(rewrite, "to", type);
     return cast;
 }
 

@@ -7,8 +7,10 @@
 #include "parser/parser.h"
 #include "parser/table.h"
 
-static const Rule *const rule_lists[] = {clip_rules, legacy_rules, composite_rules, microsoft_rules,
-                                         microsoft_attention_rules};
+static const Rule *const rule_lists[] = {
+    clip_rules,        legacy_rules,    legacy_layer_rules,
+    legacy_scan_rules, composite_rules, flex_attention_rules,
+    training_rules,    microsoft_rules, microsoft_attention_rules};
 
 typedef struct Lowering {
     Store *store;
@@ -50,6 +52,17 @@ bool parser_lowered_operator_at(size_t index, onnxrun_operator *entry) {
                                     parser_newest_opset(domain_of(found)), .lowered = true};
     }
     return found != NULL;
+}
+
+Status graph_append_node(Graph *graph, Node *node) {
+    Node **nodes =
+        region_grow(&graph->store->region, graph->nodes, graph->node_count, sizeof(Node *));
+    if (!nodes) {
+        return error_out_of_memory(graph->store->error);
+    }
+    nodes[graph->node_count++] = node;
+    graph->nodes = nodes;
+    return ONNXRUN_OK;
 }
 
 static Status collect_names(Lowering *lowering, const Graph *graph) {
@@ -128,17 +141,15 @@ static Status lower_node(Lowering *lowering, Graph *graph, Node *node) {
     TRY(rewrite.status);
     if (rewrite.replaced) {
         lowering->store->node_count--;
+        for (int index = 0; index < node->output_count; index++) {
+            if (node->outputs[index] && node->outputs[index]->producer == node) {
+                node->outputs[index]->producer = NULL; /* nothing reads it */
+            }
+        }
         return ONNXRUN_OK;
     }
-    Node **nodes =
-        region_grow(&lowering->store->region, graph->nodes, graph->node_count, sizeof(Node *));
-    if (!nodes) {
-        return error_out_of_memory(lowering->store->error);
-    }
-    nodes[graph->node_count++] = node;
-    graph->nodes = nodes;
     propagate_types(node);
-    return ONNXRUN_OK;
+    return graph_append_node(graph, node);
 }
 
 static Status lower_graph(Lowering *lowering, Graph *graph) {

@@ -23,6 +23,11 @@ static bool check_memory(Rewrite *rewrite, const void *memory) {
     return is_working(rewrite);
 }
 
+void *rewrite_allocate(Rewrite *rewrite, size_t count, size_t item_size) {
+    void *memory = region_allocate(&store_of(rewrite)->region, count, item_size);
+    return check_memory(rewrite, memory) ? memory : NULL;
+}
+
 void rewrite_fail(Rewrite *rewrite, const char *format, ...) {
     if (is_working(rewrite)) {
         va_list arguments;
@@ -35,6 +40,20 @@ void rewrite_fail(Rewrite *rewrite, const char *format, ...) {
 
 Value *rewrite_input(const Rewrite *rewrite, int index) {
     return index < rewrite->node->input_count ? rewrite->node->inputs[index] : NULL;
+}
+
+const Tensor *rewrite_initializer(const Rewrite *rewrite, int index) {
+    const Value *value = rewrite_input(rewrite, index);
+    if (value && value->constant) {
+        return &value->constant->tensor;
+    }
+    return value && value->default_value ? &value->default_value->tensor : NULL;
+}
+
+bool rewrite_needs(const Rewrite *rewrite, int index) {
+    const Node *node = rewrite->node;
+    return index < node->output_count && node->outputs[index] &&
+           node->outputs[index]->use_count > 0;
 }
 
 bool rewrite_expect(Rewrite *rewrite, int required, int inputs, int outputs) {
@@ -90,8 +109,7 @@ void rewrite_expect_int(Rewrite *rewrite, const char *name, int64_t supported) {
 }
 
 void rewrite_refuse_output(Rewrite *rewrite, int index, const char *name) {
-    const Node *node = rewrite->node;
-    if (index < node->output_count && node->outputs[index] && node->outputs[index]->use_count) {
+    if (rewrite_needs(rewrite, index)) {
         rewrite_fail(rewrite, "the output '%s' is not supported", name);
     }
 }
@@ -137,15 +155,6 @@ Value *rewrite_int(Rewrite *rewrite, int64_t number) {
     return rewrite_constant(rewrite, ONNXRUN_INT64, 0, 1, &number);
 }
 
-Value *rewrite_number_like(Rewrite *rewrite, double number, Value *model) {
-    DataType type = model ? model->type : ONNXRUN_UNDEFINED;
-    if (type == ONNXRUN_FLOAT32) {
-        return rewrite_float(rewrite, (float)number);
-    }
-    Value *wide = rewrite_constant(rewrite, ONNXRUN_FLOAT64, 0, 1, &number);
-    return type == ONNXRUN_FLOAT64 ? wide : EMIT(rewrite, "CastLike", wide, model);
-}
-
 /* N_Type the first time that a rule emits that type, and with a number after it from then on. */
 static const char *name_for(const Rewrite *rewrite, const char *type) {
     const Graph *graph = rewrite->graph;
@@ -175,10 +184,7 @@ Value *rewrite_emit(Rewrite *rewrite, const char *type, int count, Value *const 
     for (int index = 0; index < count && is_working(rewrite); index++) {
         rewrite_check(rewrite, node_add_input(store_of(rewrite), node, inputs[index]));
     }
-    Value *output = add_value(rewrite, name, 0);
-    if (!output || !rewrite_check(rewrite, node_add_output(store_of(rewrite), node, output))) {
-        return NULL;
-    }
+    Value *output = rewrite_next_output(rewrite);
     propagate_types(node);
     return output;
 }
@@ -193,18 +199,8 @@ Value *rewrite_next_output(Rewrite *rewrite) {
 void rewrite_pass_attributes(Rewrite *rewrite) {
     Node *node = rewrite->node;
     for (; node->attribute_count > 0 && is_working(rewrite); node->attribute_count--) {
-        Attribute attribute = node->attributes[node->attribute_count - 1];
-        rewrite_check(rewrite, node_set_attribute(store_of(rewrite), rewrite->current, attribute));
+        rewrite_set(rewrite, node->attributes[node->attribute_count - 1]);
     }
-}
-
-Value *rewrite_dimension(Rewrite *rewrite, Value *value, int axis) {
-    return EMIT(rewrite, "Gather", EMIT(rewrite, "Shape", value), INTS(rewrite, axis));
-}
-
-Value *rewrite_positions(Rewrite *rewrite, Value *value, int axis) {
-    Value *size = EMIT(rewrite, "Squeeze", rewrite_dimension(rewrite, value, axis));
-    return EMIT(rewrite, "Range", rewrite_int(rewrite, 0), size, rewrite_int(rewrite, 1));
 }
 
 void rewrite_name(Rewrite *rewrite, const char *suffix) {
@@ -217,36 +213,36 @@ void rewrite_name(Rewrite *rewrite, const char *suffix) {
     }
 }
 
-/* Copies the attribute's one item into the store. */
-static void set_attribute(Rewrite *rewrite, const char *name, AttributeKind kind, const void *item,
-                          size_t size) {
-    Store *store = store_of(rewrite);
-    Attribute attribute = {name, kind, 1, .ints = region_copy(&store->region, item, 1, size)};
-    if (check_memory(rewrite, attribute.ints) &&
-        rewrite_check(rewrite, node_set_attribute(store, rewrite->current, attribute))) {
+void rewrite_set(Rewrite *rewrite, Attribute attribute) {
+    if (is_working(rewrite) &&
+        rewrite_check(rewrite,
+                      node_set_attribute(store_of(rewrite), rewrite->current, attribute))) {
         propagate_types(rewrite->current);
     }
 }
 
+/* Copies the attribute's items into the store. */
+static void set_copy(Rewrite *rewrite, const char *name, AttributeKind kind, const void *items,
+                     int count, size_t item_size) {
+    void *copy = region_copy(&store_of(rewrite)->region, items, count, item_size);
+    check_memory(rewrite, copy);
+    rewrite_set(rewrite, (Attribute){name, kind, count, {copy}});
+}
+
 void rewrite_set_int(Rewrite *rewrite, const char *name, int64_t number) {
-    set_attribute(rewrite, name, ATTRIBUTE_INT, &number, sizeof number);
+    set_copy(rewrite, name, ATTRIBUTE_INT, &number, 1, sizeof number);
 }
 
 void rewrite_set_ints(Rewrite *rewrite, const char *name, int count, const int64_t *numbers) {
-    Store *store = store_of(rewrite);
-    Attribute attribute = {name, ATTRIBUTE_INTS, count,
-                           .ints = region_copy(&store->region, numbers, count, sizeof *numbers)};
-    if (check_memory(rewrite, attribute.ints)) {
-        rewrite_check(rewrite, node_set_attribute(store, rewrite->current, attribute));
-    }
+    set_copy(rewrite, name, ATTRIBUTE_INTS, numbers, count, sizeof *numbers);
 }
 
 void rewrite_set_float(Rewrite *rewrite, const char *name, float number) {
-    set_attribute(rewrite, name, ATTRIBUTE_FLOAT, &number, sizeof number);
+    set_copy(rewrite, name, ATTRIBUTE_FLOAT, &number, 1, sizeof number);
 }
 
 void rewrite_set_text(Rewrite *rewrite, const char *name, const char *text) {
-    set_attribute(rewrite, name, ATTRIBUTE_STRING, &(String){text, strlen(text)}, sizeof(String));
+    set_copy(rewrite, name, ATTRIBUTE_STRING, &(String){text, strlen(text)}, 1, sizeof(String));
 }
 
 Value *rewrite_result(Rewrite *rewrite, int index, Value *value) {

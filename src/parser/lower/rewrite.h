@@ -36,7 +36,11 @@ typedef struct Rule {
 /* Each file's rules end with {0}. */
 extern const Rule clip_rules[];
 extern const Rule composite_rules[];
+extern const Rule flex_attention_rules[];
 extern const Rule legacy_rules[];
+extern const Rule legacy_layer_rules[];
+extern const Rule legacy_scan_rules[];
+extern const Rule training_rules[];
 extern const Rule microsoft_rules[];
 extern const Rule microsoft_attention_rules[];
 
@@ -45,6 +49,9 @@ extern const Rule microsoft_attention_rules[];
 
 void rewrite_fail(Rewrite *rewrite, const char *format, ...) PRINTF_LIKE(2);
 
+/* Zeroed memory of the model's, or NULL. */
+void *rewrite_allocate(Rewrite *rewrite, size_t count, size_t item_size);
+
 /* Keeps the first failure. True if there has been none. */
 bool rewrite_check(Rewrite *rewrite, Status status);
 
@@ -52,6 +59,12 @@ bool rewrite_check(Rewrite *rewrite, Status status);
 
 /* NULL if it is absent. */
 Value *rewrite_input(const Rewrite *rewrite, int index);
+
+/* The input's constant or default, for its shape: the data may not be aligned. Or NULL. */
+const Tensor *rewrite_initializer(const Rewrite *rewrite, int index);
+
+/* Whether anything reads that output. */
+bool rewrite_needs(const Rewrite *rewrite, int index);
 
 /* For a rule that replaces its node, which no operator record will check. Fails unless the first
  * `required` inputs are present, there are at most `inputs` and `outputs`, and no attribute is left
@@ -84,9 +97,6 @@ Value *rewrite_int(Rewrite *rewrite, int64_t number);
     rewrite_constant(rewrite, ONNXRUN_INT64, 1, COUNT_OF(((int64_t[]){__VA_ARGS__})),              \
                      (int64_t[]){__VA_ARGS__})
 
-/* A scalar with the type of `model`. */
-Value *rewrite_number_like(Rewrite *rewrite, double number, Value *model);
-
 /* Appends a node named N_Type, where N is the rule's node, and returns its output. A type in
  * another domain is written as "npu.Minimum". C leaves the order of a call's arguments open, so
  * nest at most one call that emits in another. */
@@ -100,13 +110,10 @@ Value *rewrite_next_output(Rewrite *rewrite);
 /* Moves the attributes that have not been taken to the last node. */
 void rewrite_pass_attributes(Rewrite *rewrite);
 
-/* The size of an axis, as a list of one; and the int64 numbers from 0 up to that size. */
-Value *rewrite_dimension(Rewrite *rewrite, Value *value, int axis);
-Value *rewrite_positions(Rewrite *rewrite, Value *value, int axis);
-
 /* Renames the last node to N_suffix. */
 void rewrite_name(Rewrite *rewrite, const char *suffix);
 
+void rewrite_set(Rewrite *rewrite, Attribute attribute); /* its items are not copied */
 void rewrite_set_int(Rewrite *rewrite, const char *name, int64_t number);
 void rewrite_set_ints(Rewrite *rewrite, const char *name, int count, const int64_t *numbers);
 void rewrite_set_float(Rewrite *rewrite, const char *name, float number);
@@ -115,3 +122,23 @@ void rewrite_set_text(Rewrite *rewrite, const char *name, const char *text);
 /* Makes `value` the node's output `index`, if the node has that one, and drops the node. Later
  * nodes of the rule must read the value that is returned. */
 Value *rewrite_result(Rewrite *rewrite, int index, Value *value);
+
+/* ---- Idioms ---- */
+
+/* A scalar with the type of `model`. */
+Value *rewrite_number_like(Rewrite *rewrite, double number, Value *model);
+
+/* The size of an axis, as a list of one; and the int64 numbers from 0 up to that size. */
+Value *rewrite_dimension(Rewrite *rewrite, Value *value, int axis);
+Value *rewrite_positions(Rewrite *rewrite, Value *value, int axis);
+
+/* The sizes of the axes from `begin` up to `end`, and two such lists end to end. */
+Value *rewrite_dimensions(Rewrite *rewrite, Value *value, int64_t begin, int64_t end);
+Value *rewrite_join(Rewrite *rewrite, Value *first, Value *second);
+
+Value *rewrite_cast(Rewrite *rewrite, Value *value, DataType type);
+
+/* A value that is known to be f16 or bf16 as f32, so that a formula rounds only once; and a result
+ * back to the type of such a value. Other values stay as they are. */
+Value *rewrite_widen(Rewrite *rewrite, Value *value);
+Value *rewrite_narrow(Rewrite *rewrite, Value *result, const Value *original);
