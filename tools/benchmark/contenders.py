@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
+# One run of a model, from its inputs to its outputs by name.
+Run = Callable[[Feed], Feed]
 
 OURS = "onnxrun"
 PEERS = ("onnxruntime", "openvino")
@@ -35,6 +38,10 @@ class Case:
     precision: str = "f32"  # of the arithmetic: "f32" or "bf16"
     # For the peer TORCH: a picklable function from the input tensors to a list of outputs.
     torch_function: Callable[..., Sequence[Any]] | None = None
+    # For a job of several runs, such as decoding: a picklable function that does it and returns the
+    # outputs to compare, and the number of runs, by which its time is divided.
+    program: Callable[[Run, Feed], Sequence[Array]] | None = None
+    runs: int = 1
     moved_bytes: int = 0  # if not 0, a plain copy that moves as many is timed too
     options: Mapping[str, Any] = field(default_factory=dict)  # for onnxrun.InferenceSession
 
@@ -51,9 +58,20 @@ def load_array(path: Path) -> Array:
     return array.view(ml_dtypes.bfloat16) if array.dtype == np.dtype("V2") else array
 
 
+def run_program(case: Case, feed: Feed, names: Sequence[str], run: Callable[[Feed], Any]) -> Runner:
+    def job() -> Sequence[Array]:
+        assert case.program
+        return case.program(lambda inputs: dict(zip(names, run(inputs))), feed)
+
+    return Runner(job, job)
+
+
 def load_onnxrun(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
     options = {"threads": threads, "precision": case.precision, **case.options}
-    run = library.InferenceSession(case.model, **options).run
+    session = library.InferenceSession(case.model, **options)
+    run = session.run
+    if case.program:
+        return run_program(case, feed, [y.name for y in session.get_outputs()], partial(run, None))
     return Runner(lambda: run(None, feed), lambda: run(None, feed))
 
 
@@ -62,6 +80,9 @@ def load_onnxruntime(library: Any, case: Case, feed: Feed, threads: int) -> Runn
     options = library.SessionOptions()
     options.intra_op_num_threads = threads
     session = library.InferenceSession(str(case.model), options, ["CPUExecutionProvider"])
+    if case.program:
+        names = [y.name for y in session.get_outputs()]
+        return run_program(case, feed, names, partial(session.run, None))
     # Bound arrays spare it the conversion of its inputs and the allocation of its outputs.
     binding = session.io_binding()
     for name, array in feed.items():
@@ -82,6 +103,11 @@ def load_openvino(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
         "INFERENCE_PRECISION_HINT": case.precision,
     }
     request = library.Core().compile_model(case.model, "CPU", settings).create_infer_request()
+    if case.program:
+        names = [y.any_name for y in request.model_outputs]
+        return run_program(
+            case, feed, names, lambda inputs: request.infer(inputs, share_inputs=True).to_tuple()
+        )
     for name, array in feed.items():
         if array.dtype == ml_dtypes.bfloat16:
             shape = library.Shape(list(array.shape))

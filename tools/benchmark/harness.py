@@ -38,6 +38,7 @@ TITLES = {
 @dataclass
 class Result:
     peak_bytes: int  # above the process with only the library imported
+    start_up_seconds: float  # to load the model and run it
     error: float = 0.0
     samples: list[float] = field(default_factory=list)
 
@@ -103,7 +104,7 @@ class Bench:
             if name not in self.workers or not self.workers[name].process.is_alive():
                 self.workers[name] = Worker(name)
             try:
-                results[name] = Result(self.workers[name].call("load", case, threads))
+                results[name] = Result(*self.workers[name].call("load", case, threads))
             except Refused as refusal:
                 if name == OURS:
                     self.failures.append(f"{case.name}: {refusal}")
@@ -127,7 +128,7 @@ class Bench:
         for _ in range(2 if self.options.quick else rounds):
             for name, result in results.items():
                 turn = seconds / 2 if self.options.quick else seconds
-                result.samples += self.workers[name].call("time", turn)
+                result.samples += [t / case.runs for t in self.workers[name].call("time", turn)]
         return Row(case, threads, results)
 
 

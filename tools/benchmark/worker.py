@@ -44,18 +44,21 @@ class Contender:
         self.runner = Runner(list, list)
         self.batch = 1
 
-    def load(self, case: Case, threads: int) -> int:
-        """Loads and warms up. Returns how far that raised the resident memory at its peak."""
+    def load(self, case: Case, threads: int) -> tuple[int, float]:
+        """Loads and warms up. Returns how far that raised the resident memory at its peak, and the
+        seconds until the first result."""
         self.unload()
         Path("/proc/self/clear_refs").write_text("5")
         before = memory_bytes("VmRSS")
         paths = {} if self.name == COPY else case.inputs
         self.feed = {name: load_array(path) for name, path in paths.items()}
+        start = time.perf_counter()
         self.runner = LOADERS[self.name](self.library, case, self.feed, threads)
         self.batch = 1
         self.time(0)
+        start_up = time.perf_counter() - start
         self.batch = 1 + int(SHORTEST_BATCH_SECONDS / min(self.time(0.005)))
-        return memory_bytes("VmHWM") - before
+        return memory_bytes("VmHWM") - before, start_up
 
     def unload(self) -> None:
         self.runner, self.feed = Runner(list, list), {}

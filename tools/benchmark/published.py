@@ -1,0 +1,151 @@
+"""Published models of text, speech and vision, unedited and on real inputs.
+
+Each is downloaded from Hugging Face, or exported from there by Optimum, on first use. The error is
+against ONNX Runtime. The MiniLM rows need only huggingface_hub and tokenizers:
+
+    published.py --rows MiniLM --only onnxrun onnxruntime --quick
+
+The other rows also need optimum-onnx, timm and scikit-image.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import published_inputs as inputs
+from contenders import Array, Case, Feed, Run
+from harness import TITLES, CaseMaker, Row, argument_parser, run_benchmark
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+EXPORTS = {
+    "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
+    "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+    "vit": ("google/vit-base-patch16-224", "image-classification"),
+    "detr": ("facebook/detr-resnet-50", "object-detection"),
+}
+# More than a session keeps plans for, so that every call meets a new shape.
+LENGTHS = range(20, 140, 10)
+# Rounding to 8 bits flips at the slightest difference in its input, and so does all that follows.
+INT8_TOLERANCE = 0.1
+BF16_TOLERANCE = 0.05
+
+
+def exported(cache: Path, name: str) -> Path:
+    folder = cache / name
+    if not folder.exists():
+        repository, task = EXPORTS[name]
+        unfinished = cache / f"{name}.unfinished"
+        command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "onnx"]
+        command += ["--opset", "18", "--model", repository, "--task", task, str(unfinished)]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        unfinished.rename(folder)
+    return folder
+
+
+def make_case(name: str, folder: Path, model: Path, feed: Feed, **settings: Any) -> Case:
+    paths = {key: folder / f"input{index}.npy" for index, key in enumerate(feed)}
+    for key, path in paths.items():
+        np.save(path, feed[key])
+    return Case(name, model, paths, **settings)
+
+
+def run_prefixes(run: Run, feed: Feed) -> list[Array]:
+    outputs = []
+    for length in LENGTHS:
+        prefix = {name: x[:, :length] if x.ndim == 2 else x for name, x in feed.items()}
+        if "input_lengths" in prefix:
+            prefix["input_lengths"] = np.array([length])
+        outputs += run(prefix).values()
+    return outputs
+
+
+def decode(steps: int, run: Run, feed: Feed) -> list[Array]:
+    """Greedily. Each token shapes the next logits, so equal logits mean equal tokens."""
+    logits = []
+    for _ in range(steps):
+        outputs = run(feed)
+        logits.append(outputs["logits"])
+        feed = inputs.next_step(feed, outputs)
+    return logits
+
+
+def minilm(
+    length: int, file: str = "model.onnx", **settings: Any
+) -> tuple[Path, Feed, dict[str, Any]]:
+    return inputs.download(MINILM, f"onnx/{file}"), inputs.sentence(MINILM, length), settings
+
+
+def decoding(model: Path, feed: Feed, steps: int) -> tuple[Path, Feed, dict[str, Any]]:
+    return model, feed, {"program": partial(decode, steps), "runs": steps}
+
+
+def row_makers(cache: Path) -> dict[str, CaseMaker]:
+    folder = partial(exported, cache)
+    changing = {"program": run_prefixes, "runs": len(LENGTHS)}
+
+    def gpt2() -> Path:
+        return folder("distilgpt2") / "model.onnx"
+
+    def whisper(part: str) -> Path:
+        return folder("whisper-tiny") / f"{part}.onnx"
+
+    def whisper_prompt() -> Feed:
+        return inputs.whisper_prompt(whisper("encoder_model"))
+
+    def whisper_step() -> Feed:
+        feed = inputs.after_prompt(whisper("decoder_model_merged"), whisper_prompt())
+        return {name: x for name, x in feed.items() if name.startswith(("input_ids", "past"))}
+
+    def vision(name: str) -> tuple[Path, Feed, dict[str, Any]]:
+        return folder(name) / "model.onnx", inputs.photograph(folder(name)), {}
+
+    rows: dict[str, Any] = {f"MiniLM, {n} tokens": partial(minilm, n) for n in (16, 128, 512)}
+    rows |= {
+        "MiniLM, changing lengths": partial(minilm, LENGTHS.stop, **changing),
+        "MiniLM bf16, 128 tokens": partial(minilm, 128, precision="bf16", tolerance=BF16_TOLERANCE),
+        "MiniLM int8, 128 tokens": partial(minilm, 128, "model_quantized.onnx", tolerance=INT8_TOLERANCE),
+        "ViT-Base": partial(vision, "vit"),
+        "DETR": partial(vision, "detr"),
+        "Whisper-tiny encoder": lambda: (whisper("encoder_model"), inputs.spectrogram(), {}),
+        "Whisper-tiny decoder, prompt": lambda: (whisper("decoder_model_merged"), whisper_prompt(), {}),
+        "Whisper-tiny decoder, per token": lambda: decoding(whisper("decoder_with_past_model"), whisper_step(), 20),
+        "DistilGPT2, prompt": lambda: (gpt2(), inputs.gpt2_prompt(gpt2()), {}),
+        "DistilGPT2, per token": lambda: decoding(gpt2(), inputs.after_prompt(gpt2(), inputs.gpt2_prompt(gpt2())), 32),
+        "Piper": lambda: (*inputs.piper(), {}),
+        "Piper, changing lengths": lambda: (*inputs.piper(), changing),
+        "Kokoro": lambda: (*inputs.kokoro(), {}),
+    }
+
+    def make(name: str, scratch: Path) -> Case:
+        model, feed, settings = rows[name]()
+        return make_case(name, scratch, model, feed, **settings)
+
+    return {name: partial(make, name) for name in rows}
+
+
+def print_start_up(rows: Sequence[Row]) -> None:
+    names = list(dict.fromkeys(name for row in rows for name in row.results))
+    print(f"\n| Load and first run, ms | Threads | {' | '.join(TITLES[name] for name in names)} |")
+    print("| --- |" + " ---: |" * (len(names) + 1))
+    for row in rows:
+        if not row.case.program:
+            times = [row.results.get(name) for name in names]
+            cells = [f"{1e3 * result.start_up_seconds:.0f}" if result else "" for result in times]
+            print(f"| {row.case.name} | {row.threads} | {' | '.join(cells)} |")
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    parser.add_argument("--cache", type=Path, default=home / "onnxrun", help="for exported models")
+    options = parser.parse_args()
+    run_benchmark(row_makers(options.cache), options, fresh_processes=True, summarize=print_start_up)
+
+
+if __name__ == "__main__":
+    main()
