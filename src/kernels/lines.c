@@ -98,8 +98,13 @@ static void softmax(const Lines *lines, bool logarithm) {
     }
 }
 
-/* Weights below e^SMALLEST_EXPONENT become zero: subnormals would slow the product that follows. */
-#define SMALLEST_EXPONENT (-80.0F)
+/* e^x for x <= 0. Tiny weights become zero: subnormals would slow the product that follows. */
+KERNEL_INLINE Vector weight_of(Vector x) {
+    const float smallest_exponent = -110;
+    Vector exponent = x * (float)M_LOG2E;
+    return vector_select(exponent < smallest_exponent, (Vector){0},
+                         vector_exp2(vector_at_least(exponent, smallest_exponent)));
+}
 
 KERNEL_INLINE Vector add_mask(Vector z, Logits logits, int64_t at, int lanes) {
     Vector mask = vector_load_first(logits.mask + at, lanes);
@@ -130,10 +135,7 @@ static float weigh(float *scores, int64_t length, const Logits *settings) {
     peak = vector_select(peak == -INFINITY, (Vector){0}, peak);
     Sum sum = {0};
     FOR_EACH_VECTOR(strip, {
-        Vector shifted = vector_load_first(scores + at, lanes) - peak;
-        IntVector tiny = shifted < SMALLEST_EXPONENT;
-        Vector power = vector_exp(vector_select(tiny, (Vector){0}, shifted));
-        power = vector_select(tiny, (Vector){0}, power);
+        Vector power = weight_of(vector_load_first(scores + at, lanes) - peak);
         sum_add(&sum, index, power, lanes);
         vector_store_first(scores + at, power, lanes);
     })

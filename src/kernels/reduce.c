@@ -172,8 +172,11 @@ KERNEL_INLINE Vector fold_run(const FoldBlock *block, Fold fold, DataType type,
         result = combine(fold, terms, result, vector_keep_first(next, count, nothing));
         positions = words == 1 ? positions + step : (Vector)((Reals)positions + (Reals)step);
     }
-    for (int distance = LANES / 2; distance >= words; distance /= 2) {
-        result = combine(fold, terms, result, vector_swap_lanes(result, distance));
+    UNROLLED
+    for (int bit = LANE_BITS - 1; bit >= 0; bit--) {
+        if (bit > 0 || words == 1) {
+            result = combine(fold, terms, result, vector_swap_lanes(result, 1 << bit));
+        }
     }
     return words == 1 ? widen(result, 0) : result;
 }
@@ -211,6 +214,8 @@ KERNEL_INLINE void fold_strip(const FoldBlock *block, Fold fold, DataType type, 
         elements += (first_row + row) * block->row_stride * words + word;
         UNROLLED
         for (int chain = 0; chain < vectors; chain++) {
+            /* The processor does not follow this many rows by itself. */
+            __builtin_prefetch(elements + (chain + CHAINS) * LANES);
             Vector x = vector_load_first(elements + chain * LANES, count);
             Vector next = term(block, fold, type, x, centres[chain], splat_real(terms, row));
             partials[chain] = combine(fold, terms, partials[chain], next);

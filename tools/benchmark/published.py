@@ -108,14 +108,24 @@ def row_makers(cache: Path) -> dict[str, CaseMaker]:
     rows |= {
         "MiniLM, changing lengths": partial(minilm, LENGTHS.stop, **changing),
         "MiniLM bf16, 128 tokens": partial(minilm, 128, precision="bf16", tolerance=BF16_TOLERANCE),
-        "MiniLM int8, 128 tokens": partial(minilm, 128, "model_quantized.onnx", tolerance=INT8_TOLERANCE),
+        "MiniLM int8, 128 tokens": partial(
+            minilm, 128, "model_quantized.onnx", tolerance=INT8_TOLERANCE
+        ),
         "ViT-Base": partial(vision, "vit"),
         "DETR": partial(vision, "detr"),
         "Whisper-tiny encoder": lambda: (whisper("encoder_model"), inputs.spectrogram(), {}),
-        "Whisper-tiny decoder, prompt": lambda: (whisper("decoder_model_merged"), whisper_prompt(), {}),
-        "Whisper-tiny decoder, per token": lambda: decoding(whisper("decoder_with_past_model"), whisper_step(), 20),
+        "Whisper-tiny decoder, prompt": lambda: (
+            whisper("decoder_model_merged"),
+            whisper_prompt(),
+            {},
+        ),
+        "Whisper-tiny decoder, per token": lambda: decoding(
+            whisper("decoder_with_past_model"), whisper_step(), 20
+        ),
         "DistilGPT2, prompt": lambda: (gpt2(), inputs.gpt2_prompt(gpt2()), {}),
-        "DistilGPT2, per token": lambda: decoding(gpt2(), inputs.after_prompt(gpt2(), inputs.gpt2_prompt(gpt2())), 32),
+        "DistilGPT2, per token": lambda: decoding(
+            gpt2(), inputs.after_prompt(gpt2(), inputs.gpt2_prompt(gpt2())), 32
+        ),
         "Piper": lambda: (*inputs.piper(), {}),
         "Piper, changing lengths": lambda: (*inputs.piper(), changing),
         "Kokoro": lambda: (*inputs.kokoro(), {}),
@@ -144,7 +154,9 @@ def main() -> None:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser.add_argument("--cache", type=Path, default=home / "onnxrun", help="for exported models")
     options = parser.parse_args()
-    run_benchmark(row_makers(options.cache), options, fresh_processes=True, summarize=print_start_up)
+    run_benchmark(
+        row_makers(options.cache), options, fresh_processes=True, summarize=print_start_up
+    )
 
 
 if __name__ == "__main__":

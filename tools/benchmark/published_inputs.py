@@ -51,7 +51,9 @@ def sentence(repository: str, length: int) -> Feed:
 
 def photograph(folder: Path) -> Feed:
     """A cat, by Stefan van der Walt (CC0), prepared as the model asks."""
-    processor = import_module("transformers").AutoImageProcessor.from_pretrained(folder, use_fast=False)
+    processor = import_module("transformers").AutoImageProcessor.from_pretrained(
+        folder, use_fast=False
+    )
     pixels = processor(import_module("skimage.data").chelsea(), return_tensors="np")
     return {"pixel_values": np.ascontiguousarray(pixels["pixel_values"])}
 
@@ -109,7 +111,11 @@ def whisper_prompt(encoder: Path) -> Feed:
 def next_step(feed: Feed, outputs: Feed) -> Feed:
     """The inputs of a decoder for the likeliest next token."""
     feed = feed | {"input_ids": outputs["logits"][:, -1:].argmax(-1)}
-    feed |= {name.replace("present", "past_key_values"): x for name, x in outputs.items() if name != "logits"}
+    feed |= {
+        name.replace("present", "past_key_values"): x
+        for name, x in outputs.items()
+        if name != "logits"
+    }
     if "position_ids" in feed:
         feed["position_ids"] = feed["position_ids"][:, -1:] + 1
         feed["attention_mask"] = np.ones((1, feed["attention_mask"].size + 1), np.int64)
