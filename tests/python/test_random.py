@@ -52,10 +52,10 @@ def test_a_seed_fixes_the_result_and_no_seed_does_not(op):
 
 
 def test_a_seeded_node_draws_anew_in_each_iteration():
-    drawing = [node("Identity", "go", "again"), node("RandomUniform", "", shape=[], seed=1.0)]
+    drawing = [node("Identity", "go", "again"), node("RandomUniform", "", shape=[1], seed=1.0)]
     loop = node("Loop", "n _", "all", body=make_graph(drawing, "i go", "again y"))
     (first,) = run(loop, {"n": 20})
-    assert len(set(first.tolist())) == 20
+    assert len(np.unique(first)) == 20
     check(loop, {"n": 20}, first)
 
 
