@@ -22,6 +22,7 @@ typedef struct Kernels {
     const struct GridKernels *grid;
     const struct IndexKernels *index;
     const struct MapKernels *map;
+    const struct MaskedReluKernels *masked_relu;
     const struct OrderKernels *order;
     const struct MomentKernels *moments;
     const struct PoolKernels *pool;

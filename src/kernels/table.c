@@ -12,6 +12,7 @@ extern const struct LineKernels KERNEL_NAME(line_kernels);
 extern const struct FourierKernels KERNEL_NAME(fourier_kernels);
 extern const struct GridKernels KERNEL_NAME(grid_kernels);
 extern const struct IndexKernels KERNEL_NAME(index_kernels);
+extern const struct MaskedReluKernels KERNEL_NAME(masked_relu_kernels);
 extern const struct MapKernels KERNEL_NAME(map_kernels);
 extern const struct OrderKernels KERNEL_NAME(order_kernels);
 extern const struct MomentKernels KERNEL_NAME(moment_kernels);
@@ -34,6 +35,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .fourier = &KERNEL_NAME(fourier_kernels),
     .grid = &KERNEL_NAME(grid_kernels),
     .index = &KERNEL_NAME(index_kernels),
+    .masked_relu = &KERNEL_NAME(masked_relu_kernels),
     .map = &KERNEL_NAME(map_kernels),
     .order = &KERNEL_NAME(order_kernels),
     .moments = &KERNEL_NAME(moment_kernels),

@@ -4,6 +4,7 @@
  *   vector_round(x)                                       to the nearest integer, ties to even
  *   vector_scale(x, n)                                    x * 2^n for an integer |n| <= 252
  *   vector_permute(x, lanes)                              x[lanes[i] % LANES] in lane i
+ *   mask_bits(mask)                                       lane i in bit i
  */
 #pragma once
 
@@ -27,6 +28,8 @@ KERNEL_INLINE Vector vector_permute(Vector x, IntVector lanes) {
     return _mm512_permutexvar_ps((__m512i)lanes, x);
 }
 
+KERNEL_INLINE uint32_t mask_bits(IntVector mask) { return _mm512_movepi32_mask((__m512i)mask); }
+
 #else
 
 #if defined(KERNELS_AVX2)
@@ -43,6 +46,8 @@ KERNEL_INLINE Vector vector_round(Vector x) { return _mm256_round_ps(x, _MM_FROU
 KERNEL_INLINE Vector vector_permute(Vector x, IntVector lanes) {
     return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
 }
+
+KERNEL_INLINE uint32_t mask_bits(IntVector mask) { return _mm256_movemask_ps((__m256)mask); }
 #else
 KERNEL_INLINE Vector vector_at_least(Vector x, float bound) {
     return vector_max(vector_splat(bound), x);
@@ -65,6 +70,11 @@ KERNEL_INLINE Vector vector_round(Vector x) {
 
 KERNEL_INLINE Vector vector_permute(Vector x, IntVector lanes) {
     return (Vector){x[lanes[0] & 3], x[lanes[1] & 3], x[lanes[2] & 3], x[lanes[3] & 3]};
+}
+
+KERNEL_INLINE uint32_t mask_bits(IntVector mask) {
+    IntVector bits = mask & (IntVector){1, 2, 4, 8};
+    return bits[0] | bits[1] | bits[2] | bits[3];
 }
 #endif
 

@@ -11,8 +11,6 @@ enum {
     SMALL_PLANE_ELEMENTS = 128,
     /* Copying this much takes a few times as long as handing it to another thread. */
     RANGE_ELEMENTS = 65536,
-    /* A larger output would only push its own inputs out of the cache. */
-    STREAMED_OUTPUT_BYTES = 24 << 20,
     /* Shorter runs would leave many cache lines half written. */
     STREAMED_RUN_BYTES = 2048,
 };

@@ -1,0 +1,130 @@
+/* Writes and reads numbers as text, in the same way whatever locale the host has set. */
+#include "ops/elementwise/text.h"
+
+#include <errno.h>
+#include <float.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops/engines/convert.h"
+
+enum { NUMBER_TEXT_BYTES = 32 };
+
+typedef union Number {
+    double real;
+    int64_t whole;
+    uint64_t natural;
+} Number;
+
+static DataType widest_like(DataType type) {
+    if (type_in(type_compute(type), TYPES_FLOAT)) {
+        return ONNXRUN_FLOAT64;
+    }
+    return type == ONNXRUN_UINT64 ? type : ONNXRUN_INT64;
+}
+
+/* With the fewest digits that read back as the same number. */
+static void write_real(char *text, double number, bool is_double) {
+    if (!isfinite(number)) {
+        snprintf(text, NUMBER_TEXT_BYTES, "%s",
+                 isnan(number) ? "NaN"
+                 : number > 0  ? "INF"
+                               : "-INF");
+        return;
+    }
+    for (int digits = is_double ? DBL_DIG : FLT_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        snprintf(text, NUMBER_TEXT_BYTES, "%.*g", digits, number);
+        if (number == (is_double ? strtod(text, NULL) : strtof(text, NULL))) {
+            return;
+        }
+    }
+}
+
+static Status write_numbers(const Call *call) {
+    const Tensor *input = call->inputs[0];
+    DataType wide = widest_like(input->type);
+    Conversion widening = conversion_plan(call->runtime->kernels, wide, input->type, 0);
+    String *strings = call->outputs[0]->data;
+    for (int64_t index = 0; index < tensor_count(input); index++) {
+        Number number;
+        conversion_run(&widening, &number, tensor_at(input, index), 1);
+        char text[NUMBER_TEXT_BYTES];
+        if (wide == ONNXRUN_FLOAT64) {
+            write_real(text, number.real, input->type == ONNXRUN_FLOAT64);
+        } else if (wide == ONNXRUN_INT64) {
+            snprintf(text, sizeof text, "%" PRId64, number.whole);
+        } else {
+            snprintf(text, sizeof text, "%" PRIu64, number.natural);
+        }
+        strings[index] = (String){region_text(call->runtime->strings, text), strlen(text)};
+        if (!strings[index].bytes) {
+            return error_out_of_memory(call->runtime->error);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+static bool read_whole_text(const char *text, size_t length, const char *end) {
+    return end != text && end + strspn(end, " \t\r\n") == text + length;
+}
+
+/* Returns the type that `number` is in, or ONNXRUN_UNDEFINED. Integers do not pass through a float,
+ * and float32 not through float64, which would round twice. */
+static DataType read_number(const char *text, size_t length, DataType wanted, Number *number) {
+    char *end = NULL;
+    if (widest_like(wanted) != ONNXRUN_FLOAT64) {
+        errno = 0;
+        if (wanted == ONNXRUN_UINT64) {
+            number->natural = strtoull(text, &end, 10);
+        } else {
+            number->whole = strtoll(text, &end, 10);
+        }
+        if (errno == 0 && read_whole_text(text, length, end)) {
+            return widest_like(wanted);
+        }
+    }
+    number->real = wanted == ONNXRUN_FLOAT32 ? strtof(text, &end) : strtod(text, &end);
+    return read_whole_text(text, length, end) ? ONNXRUN_FLOAT64 : ONNXRUN_UNDEFINED;
+}
+
+static Status read_numbers(const Call *call, int options) {
+    const Tensor *output = call->outputs[0];
+    const String *strings = call->inputs[0]->data;
+    int64_t longest = 0;
+    for (int64_t index = 0; index < tensor_count(output); index++) {
+        longest = maximum(longest, (int64_t)strings[index].length);
+    }
+    char *text = call_temporary(call, longest + 1, 1);
+    if (!text) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    for (int64_t index = 0; index < tensor_count(output); index++) {
+        size_t length = strings[index].length;
+        memcpy(text, length ? strings[index].bytes : "", length);
+        text[length] = 0;
+        Number number;
+        DataType type = read_number(text, length, output->type, &number);
+        if (type == ONNXRUN_UNDEFINED) {
+            return call_fail(call, "element %" PRId64 ", '%.100s', is not a number", index, text);
+        }
+        Conversion narrowing = conversion_plan(call->runtime->kernels, output->type, type, options);
+        conversion_run(&narrowing, tensor_at(output, index), &number, 1);
+    }
+    return ONNXRUN_OK;
+}
+
+Status cast_text(const Call *call, int options) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) {
+        return error_out_of_memory(call->runtime->error);
+    }
+    locale_t previous = uselocale(plain);
+    bool reads = call->inputs[0]->type == ONNXRUN_STRING;
+    Status status = reads ? read_numbers(call, options) : write_numbers(call);
+    uselocale(previous);
+    freelocale(plain);
+    return status;
+}
