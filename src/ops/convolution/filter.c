@@ -6,7 +6,9 @@ static const Method *const methods[] = {&transposed_method, &narrow_method, &den
 
 Status filter_describe(const Node *node, const Tensor *weights, const Kernels *kernels,
                        onnxrun_precision precision, Filter *filter, Error *error) {
-    int64_t groups = attribute_int(node, "group", 1);
+    /* The parser says `depthwise` where it cannot know the number of channels. */
+    int64_t groups =
+        attribute_int(node, "depthwise", 0) ? weights->shape[0] : attribute_int(node, "group", 1);
     if (weights->rank < 3) {
         return error_set(error, ONNXRUN_INVALID_MODEL,
                          "the weights %s need two channel axes and a spatial one",

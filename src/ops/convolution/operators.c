@@ -139,7 +139,7 @@ const Operator convolution_operators[] = {
     {.name = "Conv",
      .signature = "T,T,T?->T",
      .types = {TYPES_FLOAT},
-     .attributes = WINDOW_ATTRIBUTES,
+     .attributes = WINDOW_ATTRIBUTES " depthwise:int",
      .flags = OPERATOR_WRITES_SLICES,
      SHARED_FIELDS},
     {.name = "ConvTranspose",
