@@ -10,7 +10,7 @@
 #include "kernels/lanes.h"
 #include "kernels/maths.h"
 
-enum { RUN = 32, CHAINS = 4, WIDE_LANES = LANES / 2 };
+enum { RUN = 32, CHAINS = 4, STRIP_WORDS = 1024, WIDE_LANES = LANES / 2 };
 
 typedef double Reals __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t Integers __attribute__((vector_size(VECTOR_BYTES)));
@@ -129,16 +129,23 @@ KERNEL_INLINE void add_to_totals(Fold fold, DataType type, Total *totals, Vector
     if (fold >= FOLD_FIRST_MATCH) {
         partial = (Vector)((Reals)partial + (double)position);
     }
-    Vector known = vector_load_first(totals, 2 * count);
-    vector_store_first(totals, combine(fold, fold_total_type(fold, type), known, partial),
-                       2 * count);
+    /* A masked load would wait for the masked store of the total before it. */
+    bool single = __builtin_constant_p(count) && count == 1;
+    Vector known =
+        single ? splat_element(ONNXRUN_FLOAT64, totals, 0) : vector_load_first(totals, 2 * count);
+    Vector joined = combine(fold, fold_total_type(fold, type), known, partial);
+    if (single) {
+        totals->natural = ((Naturals)joined)[0];
+    } else {
+        vector_store_first(totals, joined, 2 * count);
+    }
 }
 
-/* The first or the second half of the lanes, as doubles. */
-KERNEL_INLINE Vector widen(Vector vector, int half) {
+/* WIDE_LANES floats, as doubles. */
+KERNEL_INLINE Vector widen(const void *floats) {
     typedef float Half __attribute__((vector_size(VECTOR_BYTES / 2)));
     Half lanes;
-    memcpy(&lanes, (const char *)&vector + half * sizeof lanes, sizeof lanes);
+    memcpy(&lanes, floats, sizeof lanes);
     return (Vector) __builtin_convertvector(lanes, Reals);
 }
 
@@ -149,7 +156,7 @@ KERNEL_INLINE Vector fold_run(const FoldBlock *block, Fold fold, DataType type,
     int words = words_of(type);
     int64_t end = length * words;
     Vector positions = __builtin_convertvector(vector_lane_numbers(), Vector);
-    positions = words == 1 ? positions : widen(positions, 0);
+    positions = words == 1 ? positions : widen(&positions);
     Vector step = splat_real(terms, LANES >> (words - 1));
     Vector nothing = identity(fold, terms);
     Vector chains[CHAINS] = {nothing, nothing, nothing, nothing};
@@ -159,7 +166,7 @@ KERNEL_INLINE Vector fold_run(const FoldBlock *block, Fold fold, DataType type,
         for (int chain = 0; chain < CHAINS; chain++) {
             Vector x = vector_load(elements + word + chain * LANES);
             chains[chain] =
-                combine(fold, terms, chains[chain], term(block, fold, type, x, centre, positions));
+                combine(fold, terms, term(block, fold, type, x, centre, positions), chains[chain]);
             positions += step;
         }
     }
@@ -169,7 +176,7 @@ KERNEL_INLINE Vector fold_run(const FoldBlock *block, Fold fold, DataType type,
         int count = (int)minimum(end - word, LANES);
         Vector x = vector_load_first(elements + word, count);
         Vector next = term(block, fold, type, x, centre, positions);
-        result = combine(fold, terms, result, vector_keep_first(next, count, nothing));
+        result = combine(fold, terms, vector_keep_first(next, count, nothing), result);
         positions = words == 1 ? positions + step : (Vector)((Reals)positions + (Reals)step);
     }
     UNROLLED
@@ -178,7 +185,7 @@ KERNEL_INLINE Vector fold_run(const FoldBlock *block, Fold fold, DataType type,
             result = combine(fold, terms, result, vector_swap_lanes(result, 1 << bit));
         }
     }
-    return words == 1 ? widen(result, 0) : result;
+    return words == 1 ? widen(&result) : result;
 }
 
 KERNEL_INLINE void fold_along(const FoldBlock *block, Fold fold, DataType type) {
@@ -195,56 +202,68 @@ KERNEL_INLINE void fold_along(const FoldBlock *block, Fold fold, DataType type) 
     }
 }
 
-/* Folds up to RUN rows of `vectors` vectors of `count` words each, starting at `word`. */
-KERNEL_INLINE void fold_strip(const FoldBlock *block, Fold fold, DataType type, int64_t first_row,
-                              int64_t word, int vectors, int count) {
+/* Up to RUN rows and STRIP_WORDS words of a block, with their partial results. */
+typedef struct Strip {
+    const float *elements, *centres;
+    int64_t row_stride;
+    int words;
+    Vector *partials;
+} Strip;
+
+KERNEL_INLINE void fold_vector(const FoldBlock *block, Fold fold, DataType type, Strip strip,
+                               int first_row, int rows, int word, int count) {
     DataType terms = term_type(fold, type);
-    int words = words_of(type);
-    const float *known = block->centres;
-    Vector centres[CHAINS];
-    Vector partials[CHAINS];
+    Vector centre = strip.centres ? vector_load_first(strip.centres + word, count) : (Vector){0};
+    Vector partial = first_row ? strip.partials[word / LANES] : identity(fold, terms);
     UNROLLED
-    for (int chain = 0; chain < vectors; chain++) {
-        centres[chain] =
-            known ? vector_load_first(known + word + chain * LANES, count) : (Vector){0};
-        partials[chain] = identity(fold, terms);
+    for (int index = 0; index < rows; index++) {
+        int row = first_row + index;
+        Vector x = vector_load_first(strip.elements + row * strip.row_stride + word, count);
+        partial = combine(fold, terms, term(block, fold, type, x, centre, splat_real(terms, row)),
+                          partial);
     }
-    for (int row = 0; row < minimum(block->rows - first_row, RUN); row++) {
-        const float *elements = block->elements;
-        elements += (first_row + row) * block->row_stride * words + word;
-        UNROLLED
-        for (int chain = 0; chain < vectors; chain++) {
-            /* The processor does not follow this many rows by itself. */
-            __builtin_prefetch(elements + (chain + CHAINS) * LANES);
-            Vector x = vector_load_first(elements + chain * LANES, count);
-            Vector next = term(block, fold, type, x, centres[chain], splat_real(terms, row));
-            partials[chain] = combine(fold, terms, partials[chain], next);
+    strip.partials[word / LANES] = partial;
+}
+
+/* A few rows at a time, from end to end: that is what the processor's prefetcher can follow. */
+KERNEL_INLINE void fold_strip(const FoldBlock *block, Fold fold, DataType type, Strip strip,
+                              int rows) {
+    int row = 0;
+    for (; type == ONNXRUN_FLOAT32 && row + CHAINS <= rows; row += CHAINS) {
+        int word = 0;
+        for (; word + LANES <= strip.words; word += LANES) {
+            fold_vector(block, fold, type, strip, row, CHAINS, word, LANES);
+        }
+        if (word < strip.words) {
+            fold_vector(block, fold, type, strip, row, CHAINS, word, strip.words - word);
         }
     }
-    UNROLLED
-    for (int chain = 0; chain < vectors; chain++) {
-        Total *totals = block->totals + (word + chain * LANES) / words;
-        int64_t position = block->position + first_row;
-        if (words == 2) {
-            add_to_totals(fold, type, totals, partials[chain], count / 2, position);
-            continue;
+    for (; row < rows; row++) {
+        for (int word = 0; word < strip.words; word += LANES) {
+            fold_vector(block, fold, type, strip, row, 1, word,
+                        (int)minimum(strip.words - word, LANES));
         }
-        int first = count < WIDE_LANES ? count : WIDE_LANES;
-        add_to_totals(fold, type, totals, widen(partials[chain], 0), first, position);
-        add_to_totals(fold, type, totals + first, widen(partials[chain], 1), count - first,
-                      position);
     }
 }
 
 KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type) {
-    int64_t end = block->columns * words_of(type);
-    for (int64_t row = 0; row < block->rows; row += RUN) {
-        int64_t word = 0;
-        for (; type == ONNXRUN_FLOAT32 && word + CHAINS * LANES <= end; word += CHAINS * LANES) {
-            fold_strip(block, fold, type, row, word, CHAINS, LANES);
-        }
-        for (; word < end; word += LANES) {
-            fold_strip(block, fold, type, row, word, 1, (int)minimum(end - word, LANES));
+    int words = words_of(type);
+    Vector partials[STRIP_WORDS / LANES];
+    for (int64_t first = 0; first < block->columns; first += STRIP_WORDS / words) {
+        int columns = (int)minimum(block->columns - first, STRIP_WORDS / words);
+        for (int64_t row = 0; row < block->rows; row += RUN) {
+            const float *centres = block->centres;
+            Strip strip = {(const float *)block->elements +
+                               (row * block->row_stride + first) * words,
+                           centres ? centres + first * words : NULL, block->row_stride * words,
+                           columns * words, partials};
+            fold_strip(block, fold, type, strip, (int)minimum(block->rows - row, RUN));
+            for (int column = 0; column < columns; column += WIDE_LANES) {
+                Vector partial = words == 2 ? partials[column / WIDE_LANES]
+                                            : widen((const float *)partials + column);
+                add_to_totals(fold, type, block->totals + first + column, partial,
+                              (int)minimum(columns - column, WIDE_LANES), block->position + row);
+            }
         }
     }
 }

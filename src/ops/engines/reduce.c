@@ -9,7 +9,7 @@
 #include "ops/engines/copy.h"
 
 enum {
-    MAX_TILE = 512,         /* results */
+    MAX_TILE = 1024,        /* results */
     BLOCK_ELEMENTS = 32768, /* for a block that is read in place */
     STAGE_BYTES = 16384,    /* for one that is first gathered or converted */
     SHORT_ROW = 8,          /* up to here, transposing beats folding along a row */
@@ -138,7 +138,7 @@ static void plan_blocks(Job *job) {
         nest_cut(folded, room);
         nest_cut(kept, minimum(room / folded->piece, MAX_TILE));
     } else {
-        nest_cut(kept, staged && folded->sizes[0] > SHORT_ROW ? MAX_TILE / 4 : MAX_TILE);
+        nest_cut(kept, staged && folded->sizes[0] > SHORT_ROW ? MAX_TILE / 8 : MAX_TILE);
         nest_cut(folded, room / kept->piece);
     }
     int64_t wanted = ENOUGH_TASKS / maximum(kept->pieces, 1);
