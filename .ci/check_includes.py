@@ -1,0 +1,55 @@
+"""Holds the modules to the include rules of docs/architecture.md."""
+
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# The folders of src/ that each folder may include. Everyone may include the public header.
+ALLOWED = {
+    "include": set(),
+    "src/base": {"base"},
+    "src/graph": {"base", "graph"},
+    "src/parser": {"base", "graph", "parser", "onnx"},
+    "src/kernels": {"base", "kernels"},
+    "src/ops": {"base", "graph", "kernels", "ops"},
+    "src/exec": {"base", "graph", "kernels", "ops", "parser", "exec"},
+    "tools": set(),
+    "python": set(),
+    "examples": set(),
+}
+MODULES = ALLOWED["src/exec"] | {"onnx"}
+
+
+def complaint(folder: str, path: str, header: str) -> str | None:
+    module = header.split("/")[0]
+    if module in MODULES and "/" in header and module not in ALLOWED[folder]:
+        return f"{folder} may not include {module}"
+    if ".." in header:
+        return "includes start at a module's folder"
+    if "protobuf-c" in header and folder != "src/parser":
+        return "only the parser knows protobuf"
+    if re.search(r"intrin\.h|arm_neon\.h", header) and not path.startswith("src/kernels/isa/"):
+        return "intrinsics belong in src/kernels/isa"
+    if header == "kernels/vector.h" and folder != "src/kernels":
+        return "only kernels use vectors"
+    if folder == "src/kernels" and re.match(r"base/(thread_pool|allocator|region|buffer)", header):
+        return "kernels neither allocate nor start threads"
+    return None
+
+
+def main() -> int:
+    complaints = []
+    for folder in ALLOWED:
+        for file in sorted((ROOT / folder).rglob("*.[ch]")):
+            path = file.relative_to(ROOT).as_posix()
+            for header in re.findall(r'^#include ["<](.+?)[">]', file.read_text(), re.MULTILINE):
+                if reason := complaint(folder, path, header):
+                    complaints.append(f"{path} includes {header}: {reason}")
+    print("\n".join(complaints) or "The include rules hold.")
+    return bool(complaints)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
