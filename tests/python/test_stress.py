@@ -1,0 +1,110 @@
+"""Feeds the programs of tests/stress with ONNX's cases, and with networks whose shapes change.
+
+ONNXRUN_STRESS_BUILD names another build to take the programs from, such as one with a sanitizer.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+from support import BUILD, ONNX_DATA, i64, make_graph, make_model, node, random
+
+PROGRAMS = Path(os.environ.get("ONNXRUN_STRESS_BUILD", BUILD)) / "tests"
+
+
+def segmentation():
+    def convolve(source, weights, result):
+        return [
+            node("Conv", [source, weights], result + "_sums", pads=[1] * 6),
+            node("InstanceNormalization", f"{result}_sums scale shift", result + "_normal"),
+            node("Relu", result + "_normal", result),
+        ]
+
+    nodes = [
+        *convolve("x", "first", "skip"),
+        node("MaxPool", "skip", "small", kernel_shape=[2] * 3, strides=[2] * 3),
+        *convolve("small", "second", "deep"),
+        node("ConvTranspose", "deep up", "large", strides=[2] * 3),
+        node("Concat", "skip large", "both", axis=1),
+        *convolve("both", "third", "y"),
+    ]
+    constants = {
+        "first": random(16, 1, 3, 3, 3),
+        "second": random(16, 16, 3, 3, 3),
+        "third": random(16, 32, 3, 3, 3),
+        "up": random(16, 16, 2, 2, 2),
+        "scale": random(16),
+        "shift": random(16, seed=1),
+    }
+    return nodes, constants, [random(1, 1, 4, size, 16) for size in (16, 8, 20)]
+
+
+def attention():
+    nodes = [
+        node("MatMul", "x w", "projected"),
+        node("Reshape", "projected heads", "split"),
+        node("Transpose", "split", "q", perm=[0, 2, 1, 3]),
+        node("Transpose", "split", "k", perm=[0, 2, 3, 1]),
+        node("MatMul", "q k", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights q", "mixed"),
+        node("LayerNormalization", "mixed scale"),
+    ]
+    constants = {"w": random(64, 128), "heads": i64([0, 0, 4, 32]), "scale": random(32)}
+    return nodes, constants, [random(2, length, 64) for length in (70, 1, 33)]
+
+
+def control_flow():
+    body = make_graph(
+        [
+            node("Add", "total x", "next"),
+            node("NonZero", "next", "places"),
+            node("Size", "places", "count"),
+            node("Identity", "go", "again"),
+        ],
+        inputs="step go total",
+        outputs="again next count",
+    )
+    nodes = [node("Loop", "trips _ x", "y counts", body=body)]
+    return nodes, {"trips": i64(5)}, [random(size, 300) for size in (200, 3, 50)]
+
+
+@pytest.fixture(scope="module")
+def networks(tmp_path_factory):
+    folders = []
+    for network in (segmentation, attention, control_flow):
+        nodes, constants, feeds = network()
+        folder = tmp_path_factory.mktemp(network.__name__)
+        model = make_model(nodes, {"x": feeds[0]}, constants=constants, dynamic=True)
+        (folder / "model.onnx").write_bytes(model.SerializeToString())
+        for number, x in enumerate(feeds):
+            data_set = folder / f"test_data_set_{number}"
+            data_set.mkdir()
+            (data_set / "input_0.pb").write_bytes(numpy_helper.from_array(x).SerializeToString())
+        folders.append(folder)
+    return folders
+
+
+def stress(program, cases):
+    result = subprocess.run([PROGRAMS / program, *cases], capture_output=True, text=True)
+    print(result.stdout, result.stderr)
+    assert result.returncode == 0
+    return result.stdout
+
+
+@pytest.mark.parametrize("program", ["failing_allocations", "shared_model"])
+def test_networks(program, networks):
+    assert f"{len(networks)} passed, 0 failed, 0 skipped" in stress(program, networks)
+
+
+@pytest.mark.parametrize("program", ["failing_allocations", "shared_model"])
+def test_node_cases(program):
+    cases = sorted((ONNX_DATA / "node").iterdir())
+    if "ONNXRUN_STRESS_BUILD" in os.environ:
+        # A sanitizer build makes every small allocation separately, and the sweep is quadratic.
+        cases = [case for case in cases if (case / "model.onnx").stat().st_size < 1000]
+        cases = np.random.default_rng(0).choice(cases, 300, replace=False)
+    assert " 0 failed" in stress(program, cases)
