@@ -54,7 +54,8 @@ static onnxrun_value *read_value(const char *path, const onnxrun_port *port) {
     size_t size = ftell(file);
     rewind(file);
     char *bytes = malloc(size + 1);
-    onnxrun_proto proto = port->kind == ONNXRUN_TENSOR ? ONNXRUN_TENSOR_PROTO : ONNXRUN_SEQUENCE_PROTO;
+    onnxrun_proto proto =
+        port->kind == ONNXRUN_TENSOR ? ONNXRUN_TENSOR_PROTO : ONNXRUN_SEQUENCE_PROTO;
     onnxrun_value *value = NULL;
     if (bytes && fread(bytes, 1, size, file) == size) {
         onnxrun_value_parse(bytes, size, port->optional ? ONNXRUN_OPTIONAL_PROTO : proto, &value,

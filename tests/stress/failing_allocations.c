@@ -14,7 +14,8 @@ static bool is_reported(onnxrun_status status, const onnxrun_error *error) {
 
 static const char *check_runs(const Case *test_case, onnxrun_model *model, onnxrun_session *session,
                               onnxrun_error *error) {
-    for (const DataSet *set = test_case->sets; set < test_case->sets + test_case->set_count; set++) {
+    for (const DataSet *set = test_case->sets; set < test_case->sets + test_case->set_count;
+         set++) {
         uint64_t digest = 0;
         onnxrun_status status = run_for_digest(model, session, set, &digest, error);
         if (status != ONNXRUN_OK && !is_reported(status, error)) {
@@ -37,7 +38,8 @@ static const char *attempt(const Case *test_case, CountingAllocator *counts, onn
     onnxrun_session_options options = {.size = sizeof options, .threads = 1, .profile = true};
     onnxrun_model *model = NULL;
     onnxrun_session *session = NULL;
-    onnxrun_status status = onnxrun_model_load(test_case->model_path, &model_options, &model, error);
+    onnxrun_status status =
+        onnxrun_model_load(test_case->model_path, &model_options, &model, error);
     if (status == ONNXRUN_OK) {
         status = onnxrun_session_create(model, &options, &session, error);
     }

@@ -17,7 +17,8 @@ typedef struct Coverage {
 
 static void visit(void *context, int64_t begin, int64_t end, int worker) {
     Coverage *coverage = context;
-    if (coverage->users[worker]++ != 0 || begin % coverage->grain || end > begin + coverage->grain) {
+    if (coverage->users[worker]++ != 0 || begin % coverage->grain ||
+        end > begin + coverage->grain) {
         coverage->misused = true;
     }
     for (int64_t index = begin; index < end; index++) {
