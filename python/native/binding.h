@@ -44,5 +44,12 @@ void loans_return(Loan *loans);
 bool value_from_python(PyObject *object, const onnxrun_port *port, Loan **loans,
                        onnxrun_value *value);
 
-/* Takes over `kept`, which holds the value's data. If it is NULL, the data is copied. */
-PyObject *value_to_python(const onnxrun_value *value, onnxrun_kept *kept);
+/* An output of the session's last run, or an item of that output. */
+typedef struct Result {
+    onnxrun_session *session;
+    size_t index;
+    const onnxrun_value *value;
+} Result;
+
+/* Arrays of numbers keep the library's memory instead of copying it. */
+PyObject *value_to_python(Result result);

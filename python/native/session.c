@@ -289,7 +289,7 @@ static PyObject *result_at(const void *context, size_t position) {
     if (index >= run->output_count) {
         return PyErr_Format(PyExc_IndexError, "no such output");
     }
-    return value_to_python(&run->outputs[index], onnxrun_output_keep(run->session, index));
+    return value_to_python((Result){run->session, index, &run->outputs[index]});
 }
 
 static PyObject *run_on_free_runner(Run *run, PyObject *token) {

@@ -59,6 +59,27 @@ static bool borrow_array(PyObject *array, Loan **loans, onnxrun_value *value) {
     return true;
 }
 
+static bool borrow_plain_array(PyObject *object, Loan **loans, onnxrun_value *value) {
+    return Py_IS_TYPE(object, (PyTypeObject *)globals.ndarray) && borrow_array(object, loans, value);
+}
+
+
+static bool borrow_plain_list(PyObject *list, const onnxrun_port *port, Loan **loans, onnxrun_value *value) {
+    int64_t *count = loans_allocate(loans, 1, sizeof *count);
+if (!count) {
+return false;
+}
+*count = PyList_Size(list);
+onnxrun_value *items = loans_allocate(loans, *count, sizeof *items);
+    *value = (onnxrun_value){port->type, 1, count, items, ONNXRUN_SEQUENCE};
+    bool borrowed = items != NULL;
+    for (Py_ssize_t index = 0; borrowed && index < *count; index++) {
+        PyObject *item = PyList_GetItem(list, index);
+        borrowed = item && borrow_plain_array(item, loans, &items[index]);
+    }
+    return borrowed;
+}
+
 static bool borrow_string(PyObject *bytes, onnxrun_string *string) {
     string->bytes = PyBytes_AsString(bytes);
     string->length = string->bytes ? (size_t)PyBytes_Size(bytes) : 0;
@@ -97,7 +118,8 @@ static bool borrow_encoded(PyObject *encoded, Loan **loans, onnxrun_value *value
 
 bool value_from_python(PyObject *object, const onnxrun_port *port, Loan **loans,
                        onnxrun_value *value) {
-    if (Py_IS_TYPE(object, (PyTypeObject *)globals.ndarray) && borrow_array(object, loans, value)) {
+    bool is_sequence = port->kind == ONNXRUN_SEQUENCE && PyList_Check(object);
+if (is_sequence ? borrow_plain_list(object, port, loans, value) : borrow_plain_array(object, loans, value)) {
         return true;
     }
     PyErr_Clear();
@@ -169,14 +191,17 @@ static PyObject *string_at(const void *strings, size_t index) {
     return decode_text(string->bytes, string->length);
 }
 
-static PyObject *item_at(const void *items, size_t index) {
-    return value_to_python((const onnxrun_value *)items + index, NULL);
+static PyObject *item_at(const void *whole, size_t index) {
+    Result item = *(const Result *)whole;
+    item.value = (const onnxrun_value *)item.value->data + index;
+    return value_to_python(item);
 }
 
-static PyObject *tensor_to_python(const onnxrun_value *value, onnxrun_kept *kept) {
+static PyObject *tensor_to_python(Result result) {
+const onnxrun_value *value = result.value;
     bool is_text = value->type == ONNXRUN_STRING;
     PyObject *data = is_text ? build_list(element_count(value), string_at, value->data)
-                             : numbers_to_buffer(value, kept);
+                             : numbers_to_buffer(value, onnxrun_output_keep(result.session, result.index));
     PyObject *shape = data ? build_list(value->rank, dimension_at, value->shape) : NULL;
     PyObject *array = NULL;
     if (shape) {
@@ -189,14 +214,13 @@ static PyObject *tensor_to_python(const onnxrun_value *value, onnxrun_kept *kept
     return array;
 }
 
-PyObject *value_to_python(const onnxrun_value *value, onnxrun_kept *kept) {
-    switch (value->kind) {
+PyObject *value_to_python(Result result) { switch (result.value->kind) {
     case ONNXRUN_TENSOR:
-        return tensor_to_python(value, kept);
+        return tensor_to_python(result);
     case ONNXRUN_SEQUENCE:
-        return build_list(value->shape[0], item_at, value->data);
+        return build_list(result.value->shape[0], item_at, &result);
     case ONNXRUN_MAP:
-        return PyObject_CallFunction(globals.make_map, "(N)", build_list(2, item_at, value->data));
+        return PyObject_CallFunction(globals.make_map, "(N)", build_list(2, item_at, &result));
     default:
         Py_RETURN_NONE;
     }

@@ -124,8 +124,8 @@ onnxrun_kept *onnxrun_output_keep(Session *session, size_t index) {
         return NULL;
     }
     const Tensor *output = &session->outputs[index];
-    bool numbers = output->kind == ONNXRUN_TENSOR && output->type != ONNXRUN_STRING;
-    return numbers ? (onnxrun_kept *)buffer_retain(output->buffer) : NULL;
+    bool text = output->kind == ONNXRUN_TENSOR && output->type == ONNXRUN_STRING;
+    return text ? NULL : (onnxrun_kept *)buffer_retain(output->buffer);
 }
 
 void onnxrun_kept_release(onnxrun_kept *kept) { buffer_release((Buffer *)kept); }

@@ -1,4 +1,6 @@
 /* AffineGrid: each matrix applied to a regular grid over [-1, 1], for GridSample. */
+#include <string.h>
+
 #include "ops/engines/copy.h"
 #include "ops/shape/lists.h"
 
@@ -28,20 +30,26 @@ static Status infer_affine_grid(Call *call) {
     return ONNXRUN_OK;
 }
 
-/* Along a row only x changes, so each coordinate is first + position * step. */
+/* Along a row only x changes, so each coordinate is first + position * step. They are computed in
+ * pairs; the spare one after a z is overwritten by the next point. */
 static void fill_row(const Grid *grid, int64_t row, const double *first, const double *step) {
     const Tensor *output = grid->call->outputs[0];
-    int64_t width = grid->sizes[0];
+    typedef double Pair __attribute__((vector_size(2 * sizeof(double))));
+const Pair firsts[] = {{first[0], first[1]}, {first[2]}};
+const Pair steps[] = {{step[0], step[1]}, {step[2]}};
+int64_t width = grid->sizes[0];
     for (int64_t begin = 0; begin < width; begin += BLOCK_POINTS) {
-        double block[BLOCK_POINTS * MAX_AXES];
+        double block[BLOCK_POINTS * MAX_AXES + 1];
         int64_t count = minimum(BLOCK_POINTS, width - begin);
-        for (int axis = 0; axis < grid->axes; axis++) {
-            for (int64_t point = 0; point < count; point++) {
-                block[point * grid->axes + axis] =
-                    first[axis] + (double)(begin + point) * step[axis];
-            }
-        }
-        convert_elements(grid->call->runtime->kernels,
+        double position = (double)begin;
+for (double *point = block; point < block + count * grid->axes; point += grid->axes) {
+for (int pair = 0; pair < grid->axes; pair += 2) {
+Pair coordinates = firsts[pair / 2] + position * steps[pair / 2];
+memcpy(point + pair, &coordinates, sizeof coordinates);
+}
+position++;
+}
+convert_elements(grid->call->runtime->kernels,
                          tensor_at(output, (row * width + begin) * grid->axes), output->type, block,
                          ONNXRUN_FLOAT64, count * grid->axes);
     }
