@@ -234,7 +234,9 @@ ONNXRUN_API onnxrun_status onnxrun_run_into(onnxrun_session *session, const onnx
                                             onnxrun_error *error);
 
 /* Keeps the data (not the shape) of an output of the last run alive, without a copy, past later
- * runs and past the session. For a sequence or map, that is the data of all its items. Gives NULL for a tensor of strings and for an output in the caller's buffer. The caller may then write to that data. Any thread may release it; NULL is accepted. */
+ * runs and past the session. For a sequence or map, that is the data of all its items. Gives NULL
+ * for a tensor of strings and for an output in the caller's buffer. The caller may then write to
+ * that data. Any thread may release it; NULL is accepted. */
 typedef struct onnxrun_kept onnxrun_kept;
 ONNXRUN_API onnxrun_kept *onnxrun_output_keep(onnxrun_session *session, size_t index);
 ONNXRUN_API void onnxrun_kept_release(onnxrun_kept *kept);

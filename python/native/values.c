@@ -60,17 +60,18 @@ static bool borrow_array(PyObject *array, Loan **loans, onnxrun_value *value) {
 }
 
 static bool borrow_plain_array(PyObject *object, Loan **loans, onnxrun_value *value) {
-    return Py_IS_TYPE(object, (PyTypeObject *)globals.ndarray) && borrow_array(object, loans, value);
+    return Py_IS_TYPE(object, (PyTypeObject *)globals.ndarray) &&
+           borrow_array(object, loans, value);
 }
 
-
-static bool borrow_plain_list(PyObject *list, const onnxrun_port *port, Loan **loans, onnxrun_value *value) {
+static bool borrow_plain_list(PyObject *list, const onnxrun_port *port, Loan **loans,
+                              onnxrun_value *value) {
     int64_t *count = loans_allocate(loans, 1, sizeof *count);
-if (!count) {
-return false;
-}
-*count = PyList_Size(list);
-onnxrun_value *items = loans_allocate(loans, *count, sizeof *items);
+    if (!count) {
+        return false;
+    }
+    *count = PyList_Size(list);
+    onnxrun_value *items = loans_allocate(loans, *count, sizeof *items);
     *value = (onnxrun_value){port->type, 1, count, items, ONNXRUN_SEQUENCE};
     bool borrowed = items != NULL;
     for (Py_ssize_t index = 0; borrowed && index < *count; index++) {
@@ -119,7 +120,8 @@ static bool borrow_encoded(PyObject *encoded, Loan **loans, onnxrun_value *value
 bool value_from_python(PyObject *object, const onnxrun_port *port, Loan **loans,
                        onnxrun_value *value) {
     bool is_sequence = port->kind == ONNXRUN_SEQUENCE && PyList_Check(object);
-if (is_sequence ? borrow_plain_list(object, port, loans, value) : borrow_plain_array(object, loans, value)) {
+    if (is_sequence ? borrow_plain_list(object, port, loans, value)
+                    : borrow_plain_array(object, loans, value)) {
         return true;
     }
     PyErr_Clear();
@@ -198,10 +200,11 @@ static PyObject *item_at(const void *whole, size_t index) {
 }
 
 static PyObject *tensor_to_python(Result result) {
-const onnxrun_value *value = result.value;
+    const onnxrun_value *value = result.value;
     bool is_text = value->type == ONNXRUN_STRING;
-    PyObject *data = is_text ? build_list(element_count(value), string_at, value->data)
-                             : numbers_to_buffer(value, onnxrun_output_keep(result.session, result.index));
+    PyObject *data =
+        is_text ? build_list(element_count(value), string_at, value->data)
+                : numbers_to_buffer(value, onnxrun_output_keep(result.session, result.index));
     PyObject *shape = data ? build_list(value->rank, dimension_at, value->shape) : NULL;
     PyObject *array = NULL;
     if (shape) {
@@ -214,7 +217,8 @@ const onnxrun_value *value = result.value;
     return array;
 }
 
-PyObject *value_to_python(Result result) { switch (result.value->kind) {
+PyObject *value_to_python(Result result) {
+    switch (result.value->kind) {
     case ONNXRUN_TENSOR:
         return tensor_to_python(result);
     case ONNXRUN_SEQUENCE:

@@ -30,26 +30,26 @@ static Status infer_affine_grid(Call *call) {
     return ONNXRUN_OK;
 }
 
-/* Along a row only x changes, so each coordinate is first + position * step. They are computed in
- * pairs; the spare one after a z is overwritten by the next point. */
+/* Along a row only x changes, so each coordinate is first + position * step. */
 static void fill_row(const Grid *grid, int64_t row, const double *first, const double *step) {
     const Tensor *output = grid->call->outputs[0];
     typedef double Pair __attribute__((vector_size(2 * sizeof(double))));
-const Pair firsts[] = {{first[0], first[1]}, {first[2]}};
-const Pair steps[] = {{step[0], step[1]}, {step[2]}};
-int64_t width = grid->sizes[0];
+    const Pair first_pair = {first[0], first[1]};
+    const Pair step_pair = {step[0], step[1]};
+    int axes = grid->axes;
+    int64_t width = grid->sizes[0];
     for (int64_t begin = 0; begin < width; begin += BLOCK_POINTS) {
-        double block[BLOCK_POINTS * MAX_AXES + 1];
+        double block[BLOCK_POINTS * MAX_AXES];
         int64_t count = minimum(BLOCK_POINTS, width - begin);
-        double position = (double)begin;
-for (double *point = block; point < block + count * grid->axes; point += grid->axes) {
-for (int pair = 0; pair < grid->axes; pair += 2) {
-Pair coordinates = firsts[pair / 2] + position * steps[pair / 2];
-memcpy(point + pair, &coordinates, sizeof coordinates);
-}
-position++;
-}
-convert_elements(grid->call->runtime->kernels,
+        for (int64_t point = 0; point < count; point++) {
+            double position = (double)(begin + point);
+            Pair both = first_pair + position * step_pair;
+            memcpy(block + point * axes, &both, sizeof both);
+            if (axes == 3) {
+                block[point * axes + 2] = first[2] + position * step[2];
+            }
+        }
+        convert_elements(grid->call->runtime->kernels,
                          tensor_at(output, (row * width + begin) * grid->axes), output->type, block,
                          ONNXRUN_FLOAT64, count * grid->axes);
     }
