@@ -1,0 +1,165 @@
+"""One seed: grows a random graph, checking each node and then the whole."""
+
+import numpy as np
+import onnx
+import support
+from onnx import helper
+
+import onnxrun
+from differential import elementwise, indexing, networks  # noqa: F401 (they register their rules)
+from differential.choices import MAX_ELEMENTS, RULES, Choices, is_float
+from differential.peers import TOLERANCES, difference, opinions
+
+# Besides graphs of any operators, two kinds in which fusions and layouts come into play.
+THEMES = (
+    """Conv Conv Conv Conv ConvTranspose InstanceNormalization InstanceNormalization MaxPool MaxPool
+    BatchNormalization GroupNormalization AveragePool GlobalAveragePool Relu Relu Clip Clip Sigmoid
+    LeakyRelu PRelu HardSwish Add Add Mul Concat Concat Pad Resize Slice Split Transpose Flatten
+    ReduceMean DepthToSpace Softmax""",
+    """MatMul MatMul MatMul Gemm Add Add Mul Sub Softmax LayerNormalization RMSNormalization Gelu Erf
+    Tanh Relu Reshape Reshape Transpose Transpose Split Concat Slice Gather Expand Unsqueeze Squeeze
+    Where ReduceMean ReduceSum Einsum NonZero Compress Tile Identity""",
+)
+OPSETS = (7, 8, 9, 10, 11, 12, 13, 13, 15, 16, 17, 17, 18, 18, 19, 20, 21, 22, 23, 24, 25)
+LARGEST_OPERAND = 1e3  # beyond it, half types and integers soon overflow
+
+
+class Fault(AssertionError):
+    pass
+
+
+class Trial:
+    def __init__(self, seed):
+        self.generator = np.random.default_rng(seed)
+        self.opset = int(self.generator.choice(OPSETS))
+        self.instruction_set = str(self.generator.choice(support.instruction_sets()))
+        self.nodes, self.confirmed = [], []
+        self.values, self.fed, self.constants = {}, {}, {}  # arrays by name
+        self.inexact = set()  # the names of values that optimising may change slightly
+
+    def candidates(self, sharp):
+        return [
+            value
+            for name, value in self.values.items()
+            if name not in self.constants
+            and not (sharp and name in self.inexact)
+            and value.size <= 2 * MAX_ELEMENTS
+            and (np.abs(value.astype(np.float64)) < LARGEST_OPERAND).all()
+            and (name not in self.fed or name.endswith("_0"))
+        ]
+
+    def name_of(self, array, position):
+        if array is None:
+            return ""
+        known = [name for name, value in self.values.items() if value is array]
+        return known[0] if known else f"in{len(self.nodes)}_{position}"
+
+    def grow(self, op, prefers_float32):
+        if not onnx.defs.has(op, self.opset):
+            return
+        schema, rule = onnx.defs.get_schema(op, self.opset), RULES[op]
+        if schema.deprecated:
+            return
+        candidates = self.candidates(rule.sharp)
+        draft = rule.make(Choices(self.generator, schema, self.opset, candidates, prefers_float32))
+        if draft is None:
+            return
+        inputs = [self.name_of(array, position) for position, array in enumerate(draft.inputs)]
+        outputs = [f"out{len(self.nodes)}_{index}" for index in range(draft.output_count)]
+        node = support.node(op, inputs, outputs, **draft.attributes)
+        feed = {name: array for name, array in zip(inputs, draft.inputs) if name}
+        results = self.check_node(schema, node, feed)
+        if results is None:
+            return
+        for name in sorted(feed.keys() - self.values.keys()):
+            is_fed = self.generator.random() < (0.95 if name.endswith("_0") else 0.3)
+            self.values[name] = (self.fed if is_fed else self.constants)[name] = feed[name]
+        self.nodes.append(node)
+        self.values.update(zip(outputs, results))
+        if rule.sums or self.inexact & feed.keys():
+            self.inexact.update(n for n in outputs if is_float(self.values[n].dtype))
+
+    def check_node(self, schema, node, feed):
+        """Our outputs, or None if no peer can run the node."""
+        types = {name: support.type_of(value) for name, value in feed.items()}
+        imports = [helper.make_opsetid("", self.opset)]
+        try:
+            declared = onnx.shape_inference.infer_node_outputs(schema, node, types, None, None, imports)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            return None
+        options = {"threads": 1, "optimize": False, "instruction_set": self.instruction_set}
+        try:
+            ours = support.run(node, feed, opset=self.opset, separate_allocations=True, **options)
+        except onnxrun.Error as error:
+            ours = error
+        complaints = []
+        for peer, theirs, tolerance in opinions(node, feed, self.opset):
+            failed = isinstance(ours, onnxrun.Error)
+            complaint = str(ours) if failed else difference(ours, theirs, tolerance)
+            complaint = complaint or wrong_type(node, ours, declared)
+            if not complaint:
+                self.confirmed.append(node.op_type)
+                return ours
+            complaints.append(f"against {peer}: {complaint}")
+        if complaints:
+            raise Fault(self.report([node], feed, complaints))
+        return None
+
+    def check_graph(self):
+        read = {name for node in self.nodes for name in node.input}
+        made = [name for node in self.nodes for name in node.output]
+        outputs = [name for name in made if name not in read or self.generator.random() < 0.1]
+        dynamic = self.generator.random() < 0.3
+        model = support.make_model(self.nodes, self.fed, outputs, self.constants, dynamic, self.opset)
+        # Rounding to a half type between two nodes can turn a last bit into a whole unit.
+        coarsest = max((TOLERANCES[self.values[n].dtype.name] for n in self.inexact), default=0)
+        try:
+            runs = [
+                support.load(model, threads=threads, instruction_set=self.instruction_set)
+                for threads in (1, support.SEVERAL_THREADS)
+            ]
+            first, *others = (session.run(None, self.fed) for session in runs + runs[:1])
+        except onnxrun.Error as error:
+            raise Fault(self.report(self.nodes, self.values, [str(error)])) from None
+        for index, name in enumerate(outputs):
+            tolerance = 4 * coarsest if name in self.inexact else 0
+            if complaint := difference([first[index]], [self.values[name]], tolerance):
+                raise Fault(self.report(self.nodes, self.values, [f"optimised {name}: {complaint}"]))
+            if any(other[index].tobytes() != first[index].tobytes() for other in others):
+                raise Fault(self.report(self.nodes, self.values, [f"{name} differs between runs"]))
+
+    def report(self, nodes, values, complaints):
+        def describe(name):
+            if not name:
+                return "_"
+            value = values[name]
+            contents = f"={value.tolist()}" if value.size <= 8 else ""
+            kind = "constant " if name in self.constants else ""
+            return f"{name}: {kind}{value.dtype}{list(value.shape)}{contents}"
+
+        lines = [f"opset {self.opset}, {self.instruction_set}"]
+        for node in nodes:
+            arguments = [describe(name) for name in node.input]
+            arguments += [helper.printable_attribute(attribute) for attribute in node.attribute]
+            lines.append(f"{', '.join(node.output)} = {node.op_type}({', '.join(arguments)})")
+        return "\n    ".join(lines + complaints)
+
+
+def wrong_type(node, outputs, declared):
+    for name, value in zip(node.output, outputs):
+        wanted = declared[name].tensor_type.elem_type if name in declared else 0
+        if wanted and value.dtype != helper.tensor_dtype_to_np_dtype(wanted):
+            return f"{name} is {value.dtype}, not {helper.tensor_dtype_to_np_dtype(wanted)}"
+    return None
+
+
+def try_seed(seed, operators=()):
+    """Raises Fault, or returns the operators of the nodes that a peer confirmed."""
+    trial = Trial(seed)
+    theme = None if operators or seed % 4 >= len(THEMES) else THEMES[seed % 4].split()
+    with np.errstate(all="ignore"):
+        for op in trial.generator.choice(operators or theme or list(RULES), trial.generator.integers(1, 9)):
+            trial.grow(str(op), prefers_float32=theme is not None and seed % 32 >= 4)
+        if trial.nodes:
+            trial.check_graph()
+    return trial.confirmed
