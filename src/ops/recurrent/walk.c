@@ -1,0 +1,340 @@
+/* The time loop of the recurrent operators.
+ *
+ * The products with the input do not depend on the state, so they are done for a chunk of steps at
+ * once. A step is then bound by reading the recurrent weights. Those are read in alternating order,
+ * so that each step begins with what the last one left in cache; and when they are large, each
+ * thread keeps its share of the units, and thus of the weights, in its own cache. */
+#include "ops/recurrent/walk.h"
+
+#include <string.h>
+
+#include "ops/engines/copy.h"
+
+enum {
+    MAX_WALK_TILES = 4,
+    CHUNK_BYTES = 256 * 1024,
+    MIN_CHUNK_ROWS = 112, /* fewer would not repay reading the input weights */
+    /* The weights of a slice of units, as far as whole panels and MIN_SLICE_UNITS allow. */
+    SLICE_BYTES = 128 * 1024,
+    MIN_SLICE_UNITS = 64,
+    /* Below these, a thread's share of a step or of a call takes less time than handing it over. */
+    MIN_SHARE_BYTES = 256 * 1024,
+    MIN_WALK_PRODUCTS = 1 << 18,
+};
+
+typedef struct Walk {
+    const Call *call;
+    const Recurrence *shape;
+    const WalkOperands *operands;
+    int direction;
+    int64_t first_row, rows;
+    int64_t size; /* of an element */
+    char *inputs, *gates; /* a row for each step of the chunk and each sequence */
+    MapPlane planes[PLANE_COUNT];
+    int64_t chunk_rows, step;
+    const Phase *phase; /* NULL while the input is multiplied */
+} Walk;
+
+/* ---- Planning -------------------------------------------------------------------------------- */
+
+/* The extra vector keeps rows out of each other's cache sets. */
+static int64_t row_stride(const Recurrence *shape, int64_t columns) {
+    return round_up(columns, shape->kernel->lanes) + shape->kernel->lanes;
+}
+
+static int64_t gates_stride(const Recurrence *shape) {
+    return row_stride(shape, minimum(shape->gate_count + 1, MAX_GATES) * shape->padded_units);
+}
+
+static void share_work(Recurrence *shape, int threads) {
+    int64_t weights = shape->gate_count * shape->units * shape->units;
+    int64_t products = saturating_multiply(shape->gate_count * shape->units *
+                                               (shape->units + shape->features),
+                                           shape->length * shape->batch * shape->direction_count);
+    int64_t useful = clamp(products / MIN_WALK_PRODUCTS, 1, threads);
+    int64_t groups = maximum(divide_up(shape->batch, MAX_WALK_TILES * shape->kernel->tile_rows), 1);
+    int64_t sharers = minimum(weights * type_size(shape->kernel->type) / MIN_SHARE_BYTES, threads);
+    shape->sharers = 1;
+    if (sharers > groups * shape->direction_count) {
+        shape->sharers = (int)sharers;
+    } else {
+        groups = round_up(groups, divide_up(useful, shape->direction_count));
+    }
+    shape->walk_rows = maximum(divide_up(shape->batch, groups), 1);
+    shape->walk_count = divide_up(shape->batch, shape->walk_rows) * shape->direction_count;
+}
+
+void walks_plan(Call *call) {
+    Recurrence *shape = call->state;
+    int64_t size = type_size(shape->kernel->type);
+    shape->padded_units = round_up(shape->units, shape->kernel->lanes);
+    share_work(shape, thread_pool_size(call->runtime->threads));
+    int64_t row_bytes = (gates_stride(shape) + row_stride(shape, shape->features)) * size;
+    int64_t chunk_rows = maximum(CHUNK_BYTES / row_bytes, MIN_CHUNK_ROWS);
+    shape->chunk_steps = clamp(chunk_rows / shape->walk_rows, 1, maximum(shape->length, 1));
+    int64_t state_bytes = (PLANE_COUNT - PLANE_HIDDEN) * row_stride(shape, shape->units) * size;
+    call->scratch_size = shape->walk_rows * (shape->chunk_steps * row_bytes + state_bytes);
+    call->kernel = shape->sharers > 1 ? "shared units" : "separate walks";
+}
+
+/* ---- One step -------------------------------------------------------------------------------- */
+
+/* The part of W's (0) or R's (1) product that gives one gate's units from `unit` on. */
+static DotBlock gate_block(const Walk *walk, int matrix, int gate, int64_t unit, int64_t units) {
+    const Recurrence *shape = walk->shape;
+    const WalkOperands *operands = walk->operands;
+    int64_t depth = matrix ? shape->units : shape->features;
+    int64_t before = walk->direction * shape->gate_count + gate;
+    int64_t bias = (before + (walk->direction + matrix) * shape->gate_count) * shape->padded_units;
+    return (DotBlock){
+        .columns = round_up(units, shape->kernel->lanes),
+        .depth = depth,
+        .b = operands->packed[matrix] +
+             before * dot_packed_bytes(shape->kernel, depth, shape->units) +
+             dot_packed_bytes(shape->kernel, depth, unit),
+        .c_stride = gates_stride(shape),
+        .finish.bias = operands->biases ? operands->biases + (bias + unit) * walk->size : NULL};
+}
+
+static void multiply_inputs(const Walk *walk, int64_t unit, int64_t units) {
+    const Recurrence *shape = walk->shape;
+    for (int gate = 0; gate < shape->gate_count; gate++) {
+        DotBlock block = gate_block(walk, 0, gate, unit, units);
+        block.rows = walk->chunk_rows;
+        block.a = walk->inputs;
+        block.a_stride = row_stride(shape, shape->features);
+        block.c = walk->gates + (gate * shape->padded_units + unit) * walk->size;
+        shape->kernel->multiply(&block);
+    }
+}
+
+static void advance_units(const Walk *walk, int64_t unit, int64_t units) {
+    const Phase *phase = walk->phase;
+    MapPlane planes[PLANE_COUNT];
+    for (int index = 0; index < PLANE_COUNT; index++) {
+        planes[index] = plane_from(walk->planes[index], 0, unit, walk->size);
+    }
+    for (int turn = 0; turn < phase->gate_count; turn++) {
+        int index = walk->step % 2 ? phase->gate_count - 1 - turn : turn;
+        bool apart = phase->last_gate_apart && index == phase->gate_count - 1;
+        DotBlock block = gate_block(walk, 1, phase->first_gate + index, unit, units);
+        block.rows = walk->rows;
+        block.a = walk->planes[phase->source].data;
+        block.a_stride = walk->planes[phase->source].row_stride;
+        block.c = planes[PLANE_GATES + phase->first_gate + index + apart].data;
+        block.accumulates = !apart;
+        walk->shape->kernel->multiply(&block);
+    }
+    for (int index = 0; index < phase->formula_count; index++) {
+        map_run_planes(phase->formulas[index], planes[phase->targets[index]], planes, walk->rows,
+                       units);
+    }
+}
+
+static void compute_share(void *context, int64_t share, int64_t share_end, int worker) {
+    (void)worker;
+    const Walk *walk = context;
+    const Recurrence *shape = walk->shape;
+    int64_t panel = dot_panel_columns(shape->kernel);
+    int64_t panels = divide_up(shape->units, panel);
+    int64_t begin = panels * share / shape->sharers * panel;
+    int64_t end = minimum(panels * share_end / shape->sharers * panel, shape->units);
+    if (begin >= end) {
+        return;
+    }
+    if (!walk->phase) {
+        multiply_inputs(walk, begin, end - begin);
+        return;
+    }
+    int64_t unit_bytes = shape->gate_count * shape->units * walk->size;
+    int64_t width = round_up(maximum(SLICE_BYTES / unit_bytes, MIN_SLICE_UNITS), panel);
+    int64_t slices = divide_up(end - begin, width);
+    for (int64_t turn = 0; turn < slices; turn++) {
+        int64_t unit = begin + (walk->step % 2 ? slices - 1 - turn : turn) * width;
+        advance_units(walk, unit, minimum(width, end - unit));
+    }
+}
+
+static void compute(Walk *walk, const Phase *phase) {
+    walk->phase = phase;
+    if (walk->shape->sharers > 1) {
+        call_parallel(walk->call, walk->shape->sharers, 1, compute_share, walk);
+    } else {
+        compute_share(walk, 0, 1, 0);
+    }
+}
+
+/* ---- Moving rows in and out ------------------------------------------------------------------ */
+
+static int64_t length_of(const Walk *walk, int64_t row) {
+    const Tensor *lengths = walk->call->inputs[IN_LENGTHS];
+    return lengths ? tensor_index_at(lengths, walk->first_row + row) : walk->shape->length;
+}
+
+/* Steps past a sequence's end stand for its padding, whichever the direction. */
+static int64_t time_of(const Walk *walk, int64_t row, int64_t step) {
+    int64_t length = length_of(walk, row);
+    bool reversed = walk->direction == 1 || walk->shape->direction == REVERSE;
+    return reversed && step < length ? length - 1 - step : step;
+}
+
+/* The sequence's innermost row in a tensor whose other axes, but for the batch, fold into one. */
+static void *row_of(const Walk *walk, const Tensor *tensor, int64_t row, int64_t index,
+                    int64_t count) {
+    int64_t sequence = walk->first_row + row;
+    int64_t position = walk->shape->batch_first ? sequence * count + index
+                                                : index * walk->shape->batch + sequence;
+    return tensor_at(tensor, position * tensor->shape[tensor->rank - 1]);
+}
+
+/* `from` may be NULL, for zeros. */
+static void move_row(const Walk *walk, void *to, DataType to_type, const void *from,
+                     DataType from_type, int64_t count) {
+    if (from) {
+        convert_elements(walk->call->runtime->kernels, to, to_type, from, from_type, count);
+    } else {
+        memset(to, 0, count * type_size(to_type));
+    }
+}
+
+static void *state_row(const Walk *walk, int plane, int64_t row) {
+    return plane_from(walk->planes[plane], row, 0, walk->size).data;
+}
+
+static void load_state(const Walk *walk, int input, int plane) {
+    const Recurrence *shape = walk->shape;
+    const Tensor *state = input < walk->call->input_count ? walk->call->inputs[input] : NULL;
+    for (int64_t row = 0; row < walk->rows; row++) {
+        move_row(walk, state_row(walk, plane, row), shape->kernel->type,
+                 state ? row_of(walk, state, row, walk->direction, shape->direction_count) : NULL,
+                 walk->call->inputs[IN_X]->type, shape->units);
+    }
+}
+
+static void store_state(const Walk *walk, int output, int plane, int64_t row) {
+    const Recurrence *shape = walk->shape;
+    const Tensor *state = output < walk->call->output_count ? walk->call->outputs[output] : NULL;
+    if (state) {
+        move_row(walk, row_of(walk, state, row, walk->direction, shape->direction_count),
+                 state->type, state_row(walk, plane, row), shape->kernel->type, shape->units);
+    }
+}
+
+/* The final state of an empty sequence is its initial one. */
+static void store_ended_sequences(const Walk *walk, int64_t steps_done) {
+    for (int64_t row = 0; row < walk->rows; row++) {
+        if (length_of(walk, row) == steps_done) {
+            store_state(walk, OUT_HIDDEN, PLANE_HIDDEN, row);
+            store_state(walk, OUT_CELL, PLANE_CELL, row);
+        }
+    }
+}
+
+static void store_step(const Walk *walk) {
+    const Recurrence *shape = walk->shape;
+    const Tensor *y = walk->call->outputs[OUT_Y];
+    for (int64_t row = 0; y && row < walk->rows; row++) {
+        int64_t index = time_of(walk, row, walk->step) * shape->direction_count + walk->direction;
+        move_row(walk, row_of(walk, y, row, index, shape->length * shape->direction_count), y->type,
+                 walk->step < length_of(walk, row) ? state_row(walk, PLANE_HIDDEN, row) : NULL,
+                 shape->kernel->type, shape->units);
+    }
+}
+
+static void load_chunk(Walk *walk, int64_t steps) {
+    const Recurrence *shape = walk->shape;
+    const Tensor *x = walk->call->inputs[IN_X];
+    walk->chunk_rows = steps * walk->rows;
+    for (int64_t index = 0; shape->features && index < walk->chunk_rows; index++) {
+        int64_t row = index % walk->rows;
+        int64_t time = time_of(walk, row, walk->step + index / walk->rows);
+        move_row(walk, walk->inputs + index * row_stride(shape, shape->features) * walk->size,
+                 shape->kernel->type,
+                 time < length_of(walk, row) ? row_of(walk, x, row, time, shape->length) : NULL,
+                 x->type, shape->features);
+    }
+}
+
+/* ---- The walk -------------------------------------------------------------------------------- */
+
+static void lay_out(Walk *walk, char *scratch) {
+    const Recurrence *shape = walk->shape;
+    int64_t stride = row_stride(shape, shape->units);
+    for (int plane = PLANE_HIDDEN; plane < PLANE_COUNT; plane++) {
+        walk->planes[plane] = (MapPlane){scratch, stride, 1};
+        scratch += walk->rows * stride * walk->size;
+    }
+    walk->gates = scratch;
+    walk->inputs = scratch + shape->chunk_steps * walk->rows * gates_stride(shape) * walk->size;
+    const char *peepholes = walk->operands->peepholes;
+    for (int gate = 0; gate < PEEPHOLE_COUNT; gate++) {
+        int64_t offset = (walk->direction * PEEPHOLE_COUNT + gate) * shape->units * walk->size;
+        walk->planes[PLANE_PEEPHOLES + gate] =
+            (MapPlane){peepholes ? (void *)(peepholes + offset) : scratch, 0, peepholes != NULL};
+    }
+}
+
+static void take_step(Walk *walk, int64_t step_in_chunk) {
+    const Recurrence *shape = walk->shape;
+    const Cell *cell = &shape->cells[walk->direction];
+    MapPlane gates = {walk->gates, gates_stride(shape), 1};
+    for (int gate = 0; gate < MAX_GATES; gate++) {
+        walk->planes[PLANE_GATES + gate] =
+            plane_from(gates, step_in_chunk * walk->rows,
+                       minimum(gate, shape->gate_count) * shape->padded_units, walk->size);
+    }
+    for (int index = 0; index < cell->phase_count; index++) {
+        compute(walk, &cell->phases[index]);
+    }
+    MapPlane previous = walk->planes[PLANE_HIDDEN];
+    walk->planes[PLANE_HIDDEN] = walk->planes[PLANE_NEXT_HIDDEN];
+    walk->planes[PLANE_NEXT_HIDDEN] = previous;
+}
+
+/* Sequences that have ended are carried along until the longest one has. */
+static void walk_through_time(Walk *walk) {
+    int64_t longest = 0;
+    for (int64_t row = 0; row < walk->rows; row++) {
+        longest = maximum(longest, length_of(walk, row));
+    }
+    load_state(walk, IN_HIDDEN, PLANE_HIDDEN);
+    load_state(walk, IN_CELL, PLANE_CELL);
+    store_ended_sequences(walk, 0);
+    while (walk->step < longest && !atomic_load(&walk->call->runtime->cancelled)) {
+        int64_t steps = minimum(walk->shape->chunk_steps, longest - walk->step);
+        load_chunk(walk, steps);
+        compute(walk, NULL);
+        for (int64_t index = 0; index < steps; index++) {
+            take_step(walk, index);
+            store_step(walk);
+            store_ended_sequences(walk, ++walk->step);
+        }
+    }
+    for (walk->step = longest; walk->step < walk->shape->length; walk->step++) {
+        store_step(walk);
+    }
+}
+
+static void run_walks(void *context, int64_t begin, int64_t end, int worker) {
+    const Walk *common = context;
+    const Recurrence *shape = common->shape;
+    for (int64_t index = begin; index < end; index++) {
+        int64_t groups = shape->walk_count / shape->direction_count;
+        Walk walk = *common;
+        walk.direction = (int)(index / groups);
+        walk.first_row = index % groups * shape->walk_rows;
+        walk.rows = minimum(shape->walk_rows, shape->batch - walk.first_row);
+        lay_out(&walk, call_scratch(walk.call, worker));
+        walk_through_time(&walk);
+    }
+}
+
+void walks_run(const Call *call, const WalkOperands *operands) {
+    const Recurrence *shape = call->state;
+    Walk common = {call, shape, operands, .size = type_size(shape->kernel->type)};
+    if (shape->sharers > 1) {
+        run_walks(&common, 0, shape->walk_count, 0);
+    } else {
+        call_parallel(call, shape->walk_count, 1, run_walks, &common);
+    }
+}
