@@ -1,5 +1,9 @@
 /* The families of operators, for registry.c: one line per source file. */
 FAMILY(measure)
+FAMILY(recurrent)
+FAMILY(einsum)
+FAMILY(determinant)
+FAMILY(deform_conv)
 FAMILY(reshape)
 FAMILY(restride)
 FAMILY(concat)

@@ -1,0 +1,263 @@
+/* DeformConv: for a block of outputs, each tap's channels are interpolated at its displaced position,
+ * and those rows are multiplied by the weights. Input and output have their channels last. */
+#include "ops/engines/blend.h"
+#include "ops/engines/copy.h"
+#include "ops/engines/dot.h"
+#include "ops/engines/window.h"
+
+enum { IN_X, IN_WEIGHTS, IN_OFFSETS, IN_BIAS, IN_MASK };
+enum { BLOCK_BYTES = 256 * 1024, MAX_BLOCK_TILES = 4 };
+
+typedef struct Deformation {
+    Window window;
+    int64_t groups, offset_groups, channels, taps, positions, block_rows;
+    int64_t *tap_offsets; /* in a row of samples */
+    const DotKernel *kernel;
+} Deformation;
+
+typedef struct Job {
+    const Call *call;
+    Tensor input, output;
+    const char *offsets, *mask, *bias, *packed;
+} Job;
+
+static const DotKernel *select_kernel(const Kernels *kernels, DataType type) {
+    return dot_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
+}
+
+static int64_t group_bytes(const DotKernel *kernel, const Tensor *weights, int64_t groups) {
+    return dot_packed_bytes(kernel, tensor_count_between(weights, 1, weights->rank),
+                            weights->shape[0] / groups);
+}
+
+static void pack_groups(const Kernels *kernels, const Tensor *weights, int64_t groups, char *to) {
+    const DotKernel *kernel = select_kernel(kernels, weights->type);
+    int64_t taps = tensor_count_between(weights, 2, weights->rank);
+    Tensor group = {.type = weights->type,
+                    .rank = 3,
+                    .shape = {taps, weights->shape[1], weights->shape[0] / groups},
+                    .strides = {1, taps, taps * weights->shape[1]}};
+    for (int64_t index = 0; index < groups && tensor_count(&group); index++) {
+        group.data = tensor_at(weights, index * tensor_count(&group));
+        dot_pack(kernels, kernel, to + index * group_bytes(kernel, weights, groups), &group);
+    }
+}
+
+static Status pack(Packing *packing) {
+    const Tensor *weights = packing_constant(packing, IN_WEIGHTS);
+    int64_t groups = attribute_int(packing->node, "group", 1);
+    if (!weights || weights->rank < 3 || !type_in(weights->type, TYPES_FLOAT) ||
+        tensor_count(weights) == 0 || groups < 1 || weights->shape[0] % groups) {
+        return ONNXRUN_OK;
+    }
+    const DotKernel *kernel = select_kernel(packing->kernels, weights->type);
+    char *packed = packing_allocate(packing, groups, group_bytes(kernel, weights, groups));
+    if (!packed) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    pack_groups(packing->kernels, weights, groups, packed);
+    packing->node->packed = packed;
+    packing->node->packed_inputs = 1 << IN_WEIGHTS;
+    return ONNXRUN_OK;
+}
+
+static Status read_groups(const Call *call, Deformation *shape) {
+    const Tensor *weights = call->inputs[IN_WEIGHTS];
+    shape->groups = attribute_int(call->node, "group", 1);
+    shape->offset_groups = attribute_int(call->node, "offset_group", 1);
+    if (shape->groups < 1 || weights->shape[0] % shape->groups ||
+        saturating_multiply(weights->shape[1], shape->groups) != shape->channels) {
+        return call_fail(call, "group = %" PRId64 " does not fit the input %s and the weights %s",
+                         shape->groups, shape_text(call->inputs[IN_X]).text,
+                         shape_text(weights).text);
+    }
+    if (shape->offset_groups < 1 || shape->channels % shape->offset_groups) {
+        return call_fail(call, "offset_group = %" PRId64 " does not divide %" PRId64 " channels",
+                         shape->offset_groups, shape->channels);
+    }
+    return ONNXRUN_OK;
+}
+
+static Status infer(Call *call) {
+    Deformation *shape = call->state;
+    const Tensor *x = call->inputs[IN_X];
+    const Tensor *weights = call->inputs[IN_WEIGHTS];
+    TRY(window_read(call, x, weights, &shape->window));
+    shape->channels = x->shape[1];
+    shape->taps = window_tap_count(&shape->window);
+    TRY(read_groups(call, shape));
+    Tensor *output = call->outputs[0];
+    window_set_output_shape(&shape->window, x->shape[0], weights->shape[0], output);
+    TRY(tensor_check_shape(output, call->runtime->error));
+    shape->positions = tensor_count_between(output, 2, output->rank);
+    Tensor per_tap = *output;
+    per_tap.shape[1] = saturating_multiply(shape->offset_groups, shape->taps);
+    TRY(call_expect_shape(call, IN_MASK, per_tap.rank, per_tap.shape));
+    per_tap.shape[1] = saturating_multiply(per_tap.shape[1], shape->window.rank);
+    TRY(call_expect_shape(call, IN_OFFSETS, per_tap.rank, per_tap.shape));
+    call->flops = 2 * (double)tensor_count(output) * (double)(weights->shape[1] * shape->taps);
+    return call_expect_shape(call, IN_BIAS, 1, weights->shape);
+}
+
+static void arrange(Call *call, Layout *wanted) {
+    wanted[IN_X] = LAYOUT_CHANNELS_LAST;
+    tensor_set_layout(call->outputs[0], LAYOUT_CHANNELS_LAST);
+}
+
+static int64_t samples_bytes(const Deformation *shape, int64_t rows) {
+    int64_t row_bytes = saturating_multiply(shape->taps * type_size(shape->kernel->type), shape->channels);
+    return round_up(minimum(row_bytes, MAX_TENSOR_BYTES) * rows, MEMORY_ALIGNMENT);
+}
+
+static Status prepare(Call *call) {
+    Deformation *shape = call->state;
+    if (tensor_count(call->outputs[0]) == 0) {
+        return ONNXRUN_OK;
+    }
+    shape->kernel = select_kernel(call->runtime->kernels, call->inputs[IN_X]->type);
+    int tile = shape->kernel->tile_rows;
+    shape->block_rows =
+        clamp(BLOCK_BYTES / maximum(samples_bytes(shape, tile), 1), 1, MAX_BLOCK_TILES) * tile;
+    shape->tap_offsets = call_allocate(call, shape->taps, sizeof(int64_t));
+    if (!shape->tap_offsets) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    for (int64_t tap = 0; tap < shape->taps; tap++) {
+        shape->tap_offsets[tap] = tap * shape->channels;
+    }
+    call->scratch_size =
+        samples_bytes(shape, shape->block_rows) + (sizeof(BlendTap) << shape->window.rank);
+    return ONNXRUN_OK;
+}
+
+static double number_at(const Job *job, const char *numbers, int64_t index) {
+    return job->input.type == ONNXRUN_FLOAT32 ? ((const float *)numbers)[index]
+                                              : ((const double *)numbers)[index];
+}
+
+/* Splits each of the corners found so far between the two neighbours of `coordinate`, as far as
+ * those are inside the input. Returns how many there are then. */
+static int64_t split_corners(BlendTap *corners, int64_t count, double coordinate, int64_t size,
+                             int64_t stride) {
+    if (!(coordinate > -1 && coordinate < (double)size) || size == 0) {
+        return 0;
+    }
+    int64_t below = floor_to_integer(coordinate);
+    double fraction = coordinate - (double)below;
+    bool both = below >= 0 && below + 1 < size;
+    for (int64_t index = 0; index < count; index++) {
+        BlendTap corner = corners[index];
+        corners[index + (both ? count : 0)] =
+            (BlendTap){corner.offset + (below + 1) * stride, corner.weight * fraction};
+        if (below >= 0) {
+            corners[index] =
+                (BlendTap){corner.offset + below * stride, corner.weight * (1 - fraction)};
+        }
+    }
+    return both ? 2 * count : count;
+}
+
+/* Fills `samples`, as [tap][channel], for one output position. */
+static void sample_taps(const Job *job, int64_t row, char *samples, BlendTap *corners) {
+    const Deformation *shape = job->call->state;
+    const WindowAxis *axes = shape->window.axes;
+    int rank = shape->window.rank;
+    int64_t image = row / shape->positions;
+    int64_t position = row % shape->positions;
+    int64_t outputs[MAX_WINDOW_RANK];
+    int64_t taps[MAX_WINDOW_RANK] = {0};
+    for (int64_t axis = rank - 1, rest = position; axis >= 0; rest /= axes[axis--].output) {
+        outputs[axis] = rest % axes[axis].output;
+    }
+    RowBlend blend = {.from = job->input.data,
+                      .taps = corners,
+                      .outputs = 1,
+                      .width = shape->channels / shape->offset_groups};
+    for (int64_t tap = 0; tap < shape->taps; tap++) {
+        for (int64_t group = 0; group < shape->offset_groups; group++) {
+            int64_t plane = (image * shape->offset_groups + group) * shape->taps + tap;
+            corners[0] = (BlendTap){
+                image * job->input.strides[0] + group * blend.width,
+                job->mask ? number_at(job, job->mask, plane * shape->positions + position) : 1};
+            blend.tap_count = 1;
+            for (int axis = 0; axis < rank; axis++) {
+                double coordinate =
+                    (double)window_position(&axes[axis], outputs[axis], taps[axis]) +
+                    number_at(job, job->offsets, (plane * rank + axis) * shape->positions + position);
+                blend.tap_count = split_corners(corners, blend.tap_count, coordinate,
+                                                axes[axis].input, job->input.strides[2 + axis]);
+            }
+            blend.to = samples;
+            blend_rows(job->call->runtime->kernels, job->input.type, &blend);
+            samples += blend.width * type_size(job->input.type);
+        }
+        for (int axis = rank - 1; axis >= 0 && ++taps[axis] == axes[axis].kernel; axis--) {
+            taps[axis] = 0;
+        }
+    }
+}
+
+static void convolve_block(void *context, int64_t begin, int64_t end, int worker) {
+    const Job *job = context;
+    const Deformation *shape = job->call->state;
+    const Tensor *weights = job->call->inputs[IN_WEIGHTS];
+    int64_t size = type_size(job->input.type);
+    int64_t row_length = shape->taps * shape->channels;
+    char *samples = call_scratch(job->call, worker);
+    BlendTap *corners = (BlendTap *)(samples + samples_bytes(shape, shape->block_rows));
+    for (int64_t row = begin; row_length && row < end; row++) {
+        sample_taps(job, row, samples + (row - begin) * row_length * size, corners);
+    }
+    int64_t columns = weights->shape[0] / shape->groups;
+    for (int64_t group = 0; group < shape->groups; group++) {
+        shape->kernel->multiply(&(DotBlock){
+            .rows = end - begin,
+            .columns = columns,
+            .depth = weights->shape[1],
+            .a = samples + group * weights->shape[1] * size,
+            .a_stride = row_length,
+            .offsets = shape->tap_offsets,
+            .tap_count = shape->taps,
+            .b = job->packed + group * group_bytes(shape->kernel, weights, shape->groups),
+            .c = tensor_at(&job->output, begin * weights->shape[0] + group * columns),
+            .c_stride = weights->shape[0],
+            .finish.bias = job->bias ? job->bias + group * columns * size : NULL});
+    }
+}
+
+static Status read_input(const Job *job, int index, const char **elements) {
+    const Tensor *input = job->call->inputs[index];
+    *elements = input ? call_read_as(job->call, input, job->input.type) : NULL;
+    return input && !*elements ? ONNXRUN_OUT_OF_MEMORY : ONNXRUN_OK;
+}
+
+static Status run(Call *call) {
+    const Deformation *shape = call->state;
+    Job job = {call, .packed = call->node->packed};
+    TRY(blend_operands(call, LAYOUT_CHANNELS_LAST, &job.input, &job.output));
+    TRY(read_input(&job, IN_OFFSETS, &job.offsets));
+    TRY(read_input(&job, IN_MASK, &job.mask));
+    TRY(read_input(&job, IN_BIAS, &job.bias));
+    if (!job.packed) {
+        const Tensor *weights = call->inputs[IN_WEIGHTS];
+        char *packed =
+            call_temporary(call, shape->groups, group_bytes(shape->kernel, weights, shape->groups));
+        if (!packed) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+        pack_groups(call->runtime->kernels, weights, shape->groups, packed);
+        job.packed = packed;
+    }
+    call_parallel(call, job.output.shape[0] * shape->positions, shape->block_rows, convolve_block,
+                  &job);
+    call_write_back(call, call->outputs[0], job.output.type, job.output.data);
+    return ONNXRUN_OK;
+}
+
+const Operator deform_conv_operators[] = {
+    {"DeformConv", .since = 19, .signature = "T,T,T,T?,T?->T", .types = {TYPES_FLOAT},
+     .attributes = "dilations:ints group:int kernel_shape:ints offset_group:int pads:ints strides:ints",
+     .state_size = sizeof(Deformation), .pack = pack, .infer = infer, .arrange = arrange,
+     .prepare = prepare, .run = run},
+    {0},
+};
