@@ -134,6 +134,31 @@ typedef struct onnxrun_allocator {
     void *context;
 } onnxrun_allocator;
 
+/* ---- Custom operators ------------------------------------------------------------------------ */
+
+/* One execution of a node. It and all that it lends last until `run` returns. */
+typedef struct onnxrun_call onnxrun_call;
+
+/* An operator that the library lacks. `run` is called on the thread that runs a session, so several
+ * threads may be in it at once. Inputs are tensors, or ONNXRUN_NONE where the node leaves one out.
+ * It makes each output with onnxrun_call_output, or writes `error->message` and returns a failure.
+ */
+typedef struct onnxrun_custom_operator {
+    const char *domain, *name;
+    onnxrun_status (*run)(void *context, onnxrun_call *call, const onnxrun_value *inputs,
+                          size_t input_count, size_t output_count, onnxrun_error *error);
+    void *context; /* must outlive the model */
+} onnxrun_custom_operator;
+
+/* Makes output `index` a tensor of numbers, and sets `data` to its uninitialised elements, which the
+ * session owns. A failure is already described in the `error` that `run` was given. */
+ONNXRUN_API onnxrun_status onnxrun_call_output(onnxrun_call *call, size_t index, onnxrun_type type,
+                                               int rank, const int64_t *shape, void **data);
+
+/* The node's attribute, or ONNXRUN_NONE. Numbers and strings come as int64, float32 or string
+ * tensors, of rank 0 or, for a list, rank 1. The model owns them. */
+ONNXRUN_API onnxrun_value onnxrun_call_attribute(const onnxrun_call *call, const char *name);
+
 /* ---- Models ---------------------------------------------------------------------------------- */
 
 typedef struct onnxrun_model onnxrun_model;
@@ -143,7 +168,7 @@ typedef enum onnxrun_precision {
     ONNXRUN_PRECISION_BFLOAT16 /* matrix and convolution products in bf16, with f32 sums */
 } onnxrun_precision;
 
-/* Nothing here needs to outlive the call to load, except what the allocator uses. */
+/* Nothing here needs to outlive the call to load, except the contexts of callbacks. */
 typedef struct onnxrun_model_options {
     size_t size;
     bool no_optimize;   /* no rewrites after lowering */
@@ -160,6 +185,8 @@ typedef struct onnxrun_model_options {
     size_t extra_output_count;
     onnxrun_allocator allocator;
     size_t memory_limit; /* in bytes, for the weights. Default: the memory of the machine. */
+    const onnxrun_custom_operator *custom_operators;
+    size_t custom_operator_count;
 } onnxrun_model_options;
 
 /* Loads a model. Afterwards it depends on neither the file nor `bytes`. Thread-safe. */

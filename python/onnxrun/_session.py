@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from onnxrun._errors import Cancelled, InvalidArgument, InvalidInput
+from onnxrun._errors import Cancelled, Error, InvalidArgument, InvalidInput
 from onnxrun._native import Session
 from onnxrun._options import (
     CPU_PROVIDER,
@@ -110,7 +110,10 @@ class InferenceSession:
         if isinstance(source, bytes):
             self._native = Session(source, False, **options)
         else:
-            self._native = Session(os.fsencode(source.path), True, **options)
+            try:
+                self._native = Session(os.fsencode(source.path), True, **options)
+            except Error as error:
+                raise type(error)(f"{source.path}: {error}") from None
         self._inputs, self._outputs = self._native.ports()
         self._output_indices = {port[0]: index for index, port in enumerate(self._outputs)}
 

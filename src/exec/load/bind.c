@@ -47,10 +47,11 @@ Status model_bind_operators(Model *model) {
         const Graph *graph = model->graphs[number];
         for (int index = 0; graph && index < graph->node_count; index++) {
             Node *node = graph->nodes[index];
-            node->op = operator_find(node->domain, node->type);
+            const Operator *custom = model_find_custom_operator(model, node);
+            node->op = custom ? custom : operator_find(node->domain, node->type);
             if (!node->op) {
                 note_missing(&missing, node);
-            } else if (status == ONNXRUN_OK) {
+            } else if (!custom && status == ONNXRUN_OK) {
                 status = node_blame(node, signature_check_node(node, error), error);
             }
         }

@@ -18,14 +18,15 @@ static void count_parameter(Constant *constant, onnxrun_graph *description) {
     }
 }
 
-static Status describe_graph(const Graph *graph, const char *name, onnxrun_graph *description);
+static Status describe_graph(Model *model, const Graph *graph, const char *name, onnxrun_graph *description);
 
-static Status describe_node(Store *store, const Node *node, onnxrun_node *description) {
+static Status describe_node(Model *model, const Node *node, onnxrun_node *description) {
+    Store *store = &model->store;
     onnxrun_graph *subgraphs = store_allocate(store, node->attribute_count, sizeof *subgraphs);
     *description = (onnxrun_node){.name = node->name,
                                   .op = node->type,
                                   .domain = node->domain,
-                                  .supported = operator_find(node->domain, node->type) != NULL,
+                                  .supported = operator_find(node->domain, node->type) || model_find_custom_operator(model, node),
                                   .input_count = node->input_count - node->capture_count,
                                   .output_count = node->output_count,
                                   .inputs = value_names(store, node->inputs, node->input_count),
@@ -37,14 +38,14 @@ static Status describe_node(Store *store, const Node *node, onnxrun_node *descri
     for (int index = 0; index < node->attribute_count; index++) {
         const Attribute *attribute = &node->attributes[index];
         if (attribute->kind == ATTRIBUTE_GRAPH) {
-            TRY(describe_graph(attribute->graph, attribute->name,
+            TRY(describe_graph(model, attribute->graph, attribute->name,
                                &subgraphs[description->subgraph_count++]));
         }
     }
     return ONNXRUN_OK;
 }
 
-static Status describe_graph(const Graph *graph, const char *name, onnxrun_graph *description) {
+static Status describe_graph(Model *model, const Graph *graph, const char *name, onnxrun_graph *description) {
     onnxrun_node *nodes = store_allocate(graph->store, graph->node_count, sizeof *nodes);
     if (!nodes) {
         return ONNXRUN_OUT_OF_MEMORY;
@@ -55,7 +56,7 @@ static Status describe_graph(const Graph *graph, const char *name, onnxrun_graph
         count_parameter(graph->values[index]->default_value, description);
     }
     for (int index = 0; index < graph->node_count; index++) {
-        TRY(describe_node(graph->store, graph->nodes[index], &nodes[index]));
+        TRY(describe_node(model, graph->nodes[index], &nodes[index]));
     }
     return ONNXRUN_OK;
 }
@@ -63,6 +64,6 @@ static Status describe_graph(const Graph *graph, const char *name, onnxrun_graph
 Status model_describe(Model *model) {
     onnxrun_graph *description = store_allocate(&model->store, 1, sizeof *description);
     model->description = description;
-    return description ? describe_graph(model->parsed.graph, "", description)
+    return description ? describe_graph(model, model->parsed.graph, "", description)
                        : ONNXRUN_OUT_OF_MEMORY;
 }

@@ -42,6 +42,7 @@ static Status build_model(Model *model, Source source, const onnxrun_model_optio
     model->optimize = !options->no_optimize;
     model->precision = options->precision;
     TRY(kernels_select(options->instruction_set, &model->kernels, store->error));
+    TRY(model_adopt_custom_operators(model, options));
     TRY(source.path ? parse_model_file(store, source.path, options, &model->parsed)
                     : parse_model_bytes(store, source.bytes, source.size, options, &model->parsed));
     if (options->describe_only) {

@@ -13,10 +13,18 @@ struct onnxrun_model {
     const Kernels *kernels;
     onnxrun_precision precision;
     bool optimize;
+    struct CustomOperator *custom_operators;
+    size_t custom_operator_count;
     const onnxrun_graph *description; /* only for a model that cannot run */
 };
 
 typedef onnxrun_model Model;
+
+/* Copies the host's operators into the model. */
+Status model_adopt_custom_operators(Model *model, const onnxrun_model_options *options);
+
+/* The host's operator for this node, or NULL. It takes any attributes but graphs. */
+const struct Operator *model_find_custom_operator(const Model *model, const Node *node);
 
 /* Gives each node its operator, or refuses the model with a list of all that are missing. */
 Status model_bind_operators(Model *model);
