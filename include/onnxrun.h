@@ -150,8 +150,8 @@ typedef struct onnxrun_custom_operator {
     void *context; /* must outlive the model */
 } onnxrun_custom_operator;
 
-/* Makes output `index` a tensor of numbers, and sets `data` to its uninitialised elements, which the
- * session owns. A failure is already described in the `error` that `run` was given. */
+/* Makes output `index` a tensor of numbers, and sets `data` to its uninitialised elements, which
+ * the session owns. A failure is already described in the `error` that `run` was given. */
 ONNXRUN_API onnxrun_status onnxrun_call_output(onnxrun_call *call, size_t index, onnxrun_type type,
                                                int rank, const int64_t *shape, void **data);
 

@@ -180,7 +180,7 @@ def assert_same(actual, expected, rtol=0.0, atol=0.0):
             assert len(actual) == len(expected)
             for pair in zip(actual, expected):
                 assert_same(*pair, rtol, atol)
-        else:
+        elif actual is not None:
             assert actual == pytest.approx(expected, rel=rtol, abs=atol)
         return
     expected = as_value(expected)

@@ -44,7 +44,8 @@ def test_equations(case):
 
 
 @pytest.mark.parametrize(
-    "dtype", "float16 float64 int8 uint8 int16 uint16 int32 uint32 int64 uint64".split()  # noqa: SIM905
+    "dtype",
+    "float16 float64 int8 uint8 int16 uint16 int32 uint32 int64 uint64".split(),  # noqa: SIM905
 )
 @pytest.mark.parametrize("equation", ["ij,jk,kl->li", "ij,jk,kl->", "ij,ij,ij->i"])
 def test_types(dtype, equation):

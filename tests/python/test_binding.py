@@ -12,12 +12,11 @@ import time
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxrun
+import onnxrun.backend
 import pytest
 from onnx import TensorProto, helper
 from support import assert_same, f32, i64, load, make_graph, make_model, node, random, run
-
-import onnxrun
-import onnxrun.backend
 
 X = random(2, 3)
 

@@ -35,14 +35,18 @@ def test_against_the_definition(
     shape, filters, kernel, group, offset_group, stride, pad, dilation, dtype, tolerance, constant
 ):
     rank, taps = len(kernel), offset_group * int(np.prod(kernel))
-    outputs = [(n + 2 * pad - (k - 1) * dilation - 1) // stride + 1 for n, k in zip(shape[2:], kernel)]
+    outputs = [
+        (n + 2 * pad - (k - 1) * dilation - 1) // stride + 1 for n, k in zip(shape[2:], kernel)
+    ]
     weights, per_tap = (filters, shape[1] // group, *kernel), (shape[0], taps, *outputs)
     shapes = [shape, weights, (shape[0], taps * rank, *outputs), (filters,), per_tap]
     inputs = [random(*each, dtype=dtype, seed=seed) for seed, each in enumerate(shapes)]
     expected = definition(*inputs, group, offset_group, stride, pad, dilation).astype(dtype)
     window = {"strides": [stride] * rank, "pads": [pad] * 2 * rank, "dilations": [dilation] * rank}
     groups = {"group": group, "offset_group": offset_group}
-    check_op("DeformConv", inputs, expected, tolerance, tolerance, None, constant, **window, **groups)
+    check_op(
+        "DeformConv", inputs, expected, tolerance, tolerance, None, constant, **window, **groups
+    )
 
 
 def test_wild_offsets_sample_nothing():

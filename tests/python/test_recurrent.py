@@ -74,7 +74,9 @@ def check_recurrent(op, inputs, functions=None, tolerance=2e-5, constant=(1, 2, 
     expected = [a.astype(inputs[0].dtype) for a in specification(op, inputs, functions, attributes)]
     if attributes.get("layout"):
         flip = [0, 5, 6]
-        inputs = [a.swapaxes(0, 1) if i in flip and a is not None else a for i, a in enumerate(inputs)]
+        inputs = [
+            a.swapaxes(0, 1) if i in flip and a is not None else a for i, a in enumerate(inputs)
+        ]
         expected = [expected[0].transpose(2, 0, 1, 3), *(a.swapaxes(0, 1) for a in expected[1:])]
     inputs = inputs if op == "LSTM" else inputs[:6]
     check_op(op, inputs, tuple(expected), tolerance, tolerance, constant=constant, **attributes)
@@ -99,7 +101,9 @@ def test_sizes(op, sizes):
 
 
 @pytest.mark.parametrize("op", GATES)
-@pytest.mark.parametrize("dtype, tolerance", [(np.float64, 1e-12), (np.float16, 1e-3), (bfloat16, 8e-3)])
+@pytest.mark.parametrize(
+    "dtype, tolerance", [(np.float64, 1e-12), (np.float16, 1e-3), (bfloat16, 8e-3)]
+)
 def test_types(op, dtype, tolerance):
     check_recurrent(op, operands(op, (4, 2, 5, 9), dtype=dtype), tolerance=tolerance)
 

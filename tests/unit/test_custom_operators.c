@@ -48,21 +48,38 @@ static onnxrun_status load(const onnxrun_custom_operator *custom, onnxrun_model 
     times.type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT;
     times.i = 2;
     Onnx__NodeProto nodes[] = {ONNX__NODE_PROTO__INIT, ONNX__NODE_PROTO__INIT};
-    nodes[0] = (Onnx__NodeProto){nodes[0].base, .name = "twice", .domain = "host", .op_type = "Repeat", .n_input = 3, .input = (char *[]){"x", "", "x"}, .n_output = 2, .output = (char *[]){"", "t"}, .n_attribute = 1, .attribute = (Onnx__AttributeProto *[]){&times}};
-    nodes[1] = (Onnx__NodeProto){nodes[1].base, .op_type = "Neg", .n_input = 1, .input = (char *[]){"t"}, .n_output = 1, .output = (char *[]){"y"}};
+    nodes[0] = (Onnx__NodeProto){nodes[0].base,    .name = "twice",
+                                 .domain = "host", .op_type = "Repeat",
+                                 .n_input = 3,     .input = (char *[]){"x", "", "x"},
+                                 .n_output = 2,    .output = (char *[]){"", "t"},
+                                 .n_attribute = 1, .attribute = (Onnx__AttributeProto *[]){&times}};
+    nodes[1] = (Onnx__NodeProto){nodes[1].base, .op_type = "Neg",
+                                 .n_input = 1,  .input = (char *[]){"t"},
+                                 .n_output = 1, .output = (char *[]){"y"}};
     Onnx__ValueInfoProto ports[] = {ONNX__VALUE_INFO_PROTO__INIT, ONNX__VALUE_INFO_PROTO__INIT};
     ports[0].name = "x";
     ports[1].name = "y";
     Onnx__GraphProto graph = ONNX__GRAPH_PROTO__INIT;
-    graph = (Onnx__GraphProto){graph.base, .n_node = 2, .node = (Onnx__NodeProto *[]){&nodes[0], &nodes[1]}, .n_input = 1, .input = (Onnx__ValueInfoProto *[]){&ports[0]}, .n_output = 1, .output = (Onnx__ValueInfoProto *[]){&ports[1]}};
+    graph = (Onnx__GraphProto){graph.base,
+                               .n_node = 2,
+                               .node = (Onnx__NodeProto *[]){&nodes[0], &nodes[1]},
+                               .n_input = 1,
+                               .input = (Onnx__ValueInfoProto *[]){&ports[0]},
+                               .n_output = 1,
+                               .output = (Onnx__ValueInfoProto *[]){&ports[1]}};
     Onnx__OperatorSetIdProto opset = ONNX__OPERATOR_SET_ID_PROTO__INIT;
     opset.has_version = true;
     opset.version = 18;
     Onnx__ModelProto proto = ONNX__MODEL_PROTO__INIT;
-    proto = (Onnx__ModelProto){proto.base, .has_ir_version = true, .ir_version = 8, .graph = &graph, .n_opset_import = 1, .opset_import = (Onnx__OperatorSetIdProto *[]){&opset}};
+    proto = (Onnx__ModelProto){
+        proto.base,          .has_ir_version = true,
+        .ir_version = 8,     .graph = &graph,
+        .n_opset_import = 1, .opset_import = (Onnx__OperatorSetIdProto *[]){&opset}};
     uint8_t bytes[256];
-    onnxrun_model_options options = {sizeof options, .custom_operators = custom, .custom_operator_count = 1};
-    return onnxrun_model_load_memory(bytes, onnx__model_proto__pack(&proto, bytes), &options, model, error);
+    onnxrun_model_options options = {sizeof options, .custom_operators = custom,
+                                     .custom_operator_count = 1};
+    return onnxrun_model_load_memory(bytes, onnx__model_proto__pack(&proto, bytes), &options, model,
+                                     error);
 }
 
 static void runs_and_reports_failures(void **state) {
@@ -72,13 +89,18 @@ static void runs_and_reports_failures(void **state) {
     onnxrun_model *model = NULL;
     onnxrun_session *session = NULL;
     onnxrun_error error;
-    assert_int_equal(load(&(onnxrun_custom_operator){"host", name, repeat, &behaviour}, &model, &error), ONNXRUN_OK);
+    assert_int_equal(
+        load(&(onnxrun_custom_operator){"host", name, repeat, &behaviour}, &model, &error),
+        ONNXRUN_OK);
     name[0] = '\0';
     assert_int_equal(onnxrun_session_create(model, NULL, &session, &error), ONNXRUN_OK);
     onnxrun_value x = {ONNXRUN_FLOAT32, 1, (int64_t[]){3}, (float[]){1, -2, 3}};
     onnxrun_value y;
 
-    const char *messages[] = {[FAIL] = "100% refused", [FORGET_OUTPUT] = "did not make output 1", [REPEAT_OUTPUT] = "already made", [NEGATIVE_SIZE] = "-1"};
+    const char *messages[] = {[FAIL] = "100% refused",
+                              [FORGET_OUTPUT] = "did not make output 1",
+                              [REPEAT_OUTPUT] = "already made",
+                              [NEGATIVE_SIZE] = "-1"};
     for (behaviour = FAIL; behaviour <= NEGATIVE_SIZE; behaviour++) {
         assert_int_not_equal(onnxrun_run(session, &x, 1, &y, 1, &error), ONNXRUN_OK);
         assert_non_null(strstr(error.message, messages[behaviour]));
@@ -95,11 +117,13 @@ static void runs_and_reports_failures(void **state) {
 static void refuses_what_it_cannot_register(void **state) {
     (void)state;
     onnxrun_model *model = NULL;
-    const onnxrun_custom_operator wrong[] = {{"", "Neg", repeat}, {"", "Clip", repeat}, {"host", "Repeat"}};
+    const onnxrun_custom_operator wrong[] = {
+        {"", "Neg", repeat}, {"", "Clip", repeat}, {"host", "Repeat"}};
     for (int index = 0; index < 3; index++) {
         assert_int_equal(load(&wrong[index], &model, NULL), ONNXRUN_INVALID_ARGUMENT);
     }
-    assert_int_equal(load(&(onnxrun_custom_operator){"other", "Repeat", repeat}, &model, NULL), ONNXRUN_UNSUPPORTED);
+    assert_int_equal(load(&(onnxrun_custom_operator){"other", "Repeat", repeat}, &model, NULL),
+                     ONNXRUN_UNSUPPORTED);
 }
 
 int main(void) {

@@ -1,5 +1,5 @@
-/* The host's own operators. Each becomes a dynamic operator, so it is never folded or fused, and its
- * outputs may have any shapes. */
+/* The host's own operators. Each becomes a dynamic operator, so it is never folded or fused, and
+ * its outputs may have any shapes. */
 #include <string.h>
 
 #include "exec/load/model.h"
@@ -135,7 +135,8 @@ Status model_adopt_custom_operators(Model *model, const onnxrun_model_options *o
         return ONNXRUN_OUT_OF_MEMORY;
     }
     for (size_t index = 0; index < count; index++) {
-        TRY(adopt(&model->store, &options->custom_operators[index], &model->custom_operators[index]));
+        TRY(adopt(&model->store, &options->custom_operators[index],
+                  &model->custom_operators[index]));
     }
     model->custom_operator_count = count;
     return ONNXRUN_OK;

@@ -18,7 +18,8 @@ static void count_parameter(Constant *constant, onnxrun_graph *description) {
     }
 }
 
-static Status describe_graph(Model *model, const Graph *graph, const char *name, onnxrun_graph *description);
+static Status describe_graph(Model *model, const Graph *graph, const char *name,
+                             onnxrun_graph *description);
 
 static Status describe_node(Model *model, const Node *node, onnxrun_node *description) {
     Store *store = &model->store;
@@ -26,7 +27,8 @@ static Status describe_node(Model *model, const Node *node, onnxrun_node *descri
     *description = (onnxrun_node){.name = node->name,
                                   .op = node->type,
                                   .domain = node->domain,
-                                  .supported = operator_find(node->domain, node->type) || model_find_custom_operator(model, node),
+                                  .supported = operator_find(node->domain, node->type) ||
+                                               model_find_custom_operator(model, node),
                                   .input_count = node->input_count - node->capture_count,
                                   .output_count = node->output_count,
                                   .inputs = value_names(store, node->inputs, node->input_count),
@@ -45,7 +47,8 @@ static Status describe_node(Model *model, const Node *node, onnxrun_node *descri
     return ONNXRUN_OK;
 }
 
-static Status describe_graph(Model *model, const Graph *graph, const char *name, onnxrun_graph *description) {
+static Status describe_graph(Model *model, const Graph *graph, const char *name,
+                             onnxrun_graph *description) {
     onnxrun_node *nodes = store_allocate(graph->store, graph->node_count, sizeof *nodes);
     if (!nodes) {
         return ONNXRUN_OUT_OF_MEMORY;

@@ -139,7 +139,8 @@ static LabelSet held_by(const Planner *planner, int64_t count) {
 static Status add_step(Planner *planner, const Step *step, const Tensor *result,
                        const Labels *labels, Factor *factor) {
     Einsum *einsum = planner->einsum;
-    Step *steps = region_grow(planner->call->region, einsum->steps, einsum->step_count, sizeof *step);
+    Step *steps =
+        region_grow(planner->call->region, einsum->steps, einsum->step_count, sizeof *step);
     if (!steps) {
         return error_out_of_memory(planner->call->runtime->error);
     }
@@ -220,7 +221,8 @@ static Call matmul_call(const Step *step, Tensor **slots) {
     return call;
 }
 
-/* MatMul follows any strides here: a batch label is in both operands, so it has no rows to stack. */
+/* MatMul follows any strides here: a batch label is in both operands, so it has no rows to stack.
+ */
 static Status prepare_matmul(Call *owner, Step *step) {
     static const Node plain_node = {0};
     const Operator *op = operator_find("", "MatMul");
@@ -377,7 +379,8 @@ static Status run_step(const Call *call, const Step *step, void *const *data, vo
         return run_map(call, step->operand_count, slots);
     }
     if (step->kind == STEP_SUM) {
-        Reduction sum = {.fold = FOLD_SUM, .axes = step->axes, .type = reduce_exact_type(tensors[2].type)};
+        Reduction sum = {
+            .fold = FOLD_SUM, .axes = step->axes, .type = reduce_exact_type(tensors[2].type)};
         return reduce_into(call, &sum, &tensors[0], &tensors[2]);
     }
     Call matmul = matmul_call(step, slots);

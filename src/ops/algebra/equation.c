@@ -90,7 +90,8 @@ static Status read_input(Reader *reader, int index) {
     }
     int rest = operand->rank - term->count;
     if (rest < 0 || (rest > 0 && ellipsis < 0)) {
-        return call_fail(reader->call, "the equation '%.200s' names %d axes of input %d, of shape %s",
+        return call_fail(reader->call,
+                         "the equation '%.200s' names %d axes of input %d, of shape %s",
                          reader->text, term->count, index, shape_text(operand).text);
     }
     if (rest > MAX_ELLIPSIS_RANK) {

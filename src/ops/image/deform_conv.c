@@ -1,5 +1,6 @@
-/* DeformConv: for a block of outputs, each tap's channels are interpolated at its displaced position,
- * and those rows are multiplied by the weights. Input and output have their channels last. */
+/* DeformConv: for a block of outputs, each tap's channels are interpolated at its displaced
+ * position, and those rows are multiplied by the weights. Input and output have their channels
+ * last. */
 #include "ops/engines/blend.h"
 #include "ops/engines/copy.h"
 #include "ops/engines/dot.h"
@@ -105,7 +106,8 @@ static void arrange(Call *call, Layout *wanted) {
 }
 
 static int64_t samples_bytes(const Deformation *shape, int64_t rows) {
-    int64_t row_bytes = saturating_multiply(shape->taps * type_size(shape->kernel->type), shape->channels);
+    int64_t row_bytes =
+        saturating_multiply(shape->taps * type_size(shape->kernel->type), shape->channels);
     return round_up(minimum(row_bytes, MAX_TENSOR_BYTES) * rows, MEMORY_ALIGNMENT);
 }
 
@@ -183,7 +185,8 @@ static void sample_taps(const Job *job, int64_t row, char *samples, BlendTap *co
             for (int axis = 0; axis < rank; axis++) {
                 double coordinate =
                     (double)window_position(&axes[axis], outputs[axis], taps[axis]) +
-                    number_at(job, job->offsets, (plane * rank + axis) * shape->positions + position);
+                    number_at(job, job->offsets,
+                              (plane * rank + axis) * shape->positions + position);
                 blend.tap_count = split_corners(corners, blend.tap_count, coordinate,
                                                 axes[axis].input, job->input.strides[2 + axis]);
             }
@@ -256,7 +259,8 @@ static Status run(Call *call) {
 
 const Operator deform_conv_operators[] = {
     {"DeformConv", .since = 19, .signature = "T,T,T,T?,T?->T", .types = {TYPES_FLOAT},
-     .attributes = "dilations:ints group:int kernel_shape:ints offset_group:int pads:ints strides:ints",
+     .attributes =
+         "dilations:ints group:int kernel_shape:ints offset_group:int pads:ints strides:ints",
      .state_size = sizeof(Deformation), .pack = pack, .infer = infer, .arrange = arrange,
      .prepare = prepare, .run = run},
     {0},

@@ -88,9 +88,8 @@ static Status read_activation(Builder *builder, const char *name, Expression *ex
     }
     float parameters[2] = {0};
     for (int index = 0; index < activation_kinds[kind].parameter_count; index++) {
-        Attribute list = attribute_get(builder->call->node,
-                                       index ? "activation_beta" : "activation_alpha",
-                                       ATTRIBUTE_FLOATS);
+        Attribute list = attribute_get(
+            builder->call->node, index ? "activation_beta" : "activation_alpha", ATTRIBUTE_FLOATS);
         int64_t *used = &builder->parameters_used[index];
         parameters[index] =
             *used < list.count ? list.floats[(*used)++] : activation_kinds[kind].defaults[index];

@@ -1,4 +1,5 @@
-/* What sets RNN, GRU and LSTM apart: the formulas that turn one step's gates into the next state. */
+/* What sets RNN, GRU and LSTM apart: the formulas that turn one step's gates into the next state.
+ */
 #pragma once
 
 #include "ops/engines/map.h"
@@ -21,7 +22,7 @@ enum {
  * independent within a phase, but the next one needs all of them. */
 typedef struct Phase {
     int first_gate, gate_count;
-    int source;          /* the plane that is multiplied */
+    int source;           /* the plane that is multiplied */
     bool last_gate_apart; /* its product is not added, but goes to the plane of the gate after it */
     int formula_count;
     const MapProgram *formulas[2];

@@ -1,4 +1,5 @@
-/* RNN, GRU and LSTM: their shapes and weights. cell.c has the formulas, and walk.c the time loop. */
+/* RNN, GRU and LSTM: their shapes and weights. cell.c has the formulas, and walk.c the time loop.
+ */
 #include <string.h>
 
 #include "ops/engines/copy.h"
@@ -21,8 +22,9 @@ typedef struct GateMatrices {
 static GateMatrices gate_matrices(const Kernels *kernels, const Tensor *weights, int gate_count) {
     const DotKernel *kernel = select_kernel(kernels, weights->type);
     int64_t units = weights->shape[1] / gate_count;
-    return (GateMatrices){kernels, kernel, weights, weights->shape[0] * gate_count, units,
-                          dot_packed_bytes(kernel, weights->shape[2], units)};
+    return (GateMatrices){kernels, kernel,
+                          weights, weights->shape[0] * gate_count,
+                          units,   dot_packed_bytes(kernel, weights->shape[2], units)};
 }
 
 static void pack_matrices(void *context, int64_t begin, int64_t end, int worker) {

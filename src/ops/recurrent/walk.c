@@ -28,7 +28,7 @@ typedef struct Walk {
     const WalkOperands *operands;
     int direction;
     int64_t first_row, rows;
-    int64_t size; /* of an element */
+    int64_t size;         /* of an element */
     char *inputs, *gates; /* a row for each step of the chunk and each sequence */
     MapPlane planes[PLANE_COUNT];
     int64_t chunk_rows, step;
@@ -48,9 +48,9 @@ static int64_t gates_stride(const Recurrence *shape) {
 
 static void share_work(Recurrence *shape, int threads) {
     int64_t weights = shape->gate_count * shape->units * shape->units;
-    int64_t products = saturating_multiply(shape->gate_count * shape->units *
-                                               (shape->units + shape->features),
-                                           shape->length * shape->batch * shape->direction_count);
+    int64_t products =
+        saturating_multiply(shape->gate_count * shape->units * (shape->units + shape->features),
+                            shape->length * shape->batch * shape->direction_count);
     int64_t useful = clamp(products / MIN_WALK_PRODUCTS, 1, threads);
     int64_t groups = maximum(divide_up(shape->batch, MAX_WALK_TILES * shape->kernel->tile_rows), 1);
     int64_t sharers = minimum(weights * type_size(shape->kernel->type) / MIN_SHARE_BYTES, threads);
@@ -86,14 +86,14 @@ static DotBlock gate_block(const Walk *walk, int matrix, int gate, int64_t unit,
     int64_t depth = matrix ? shape->units : shape->features;
     int64_t before = walk->direction * shape->gate_count + gate;
     int64_t bias = (before + (walk->direction + matrix) * shape->gate_count) * shape->padded_units;
-    return (DotBlock){
-        .columns = round_up(units, shape->kernel->lanes),
-        .depth = depth,
-        .b = operands->packed[matrix] +
-             before * dot_packed_bytes(shape->kernel, depth, shape->units) +
-             dot_packed_bytes(shape->kernel, depth, unit),
-        .c_stride = gates_stride(shape),
-        .finish.bias = operands->biases ? operands->biases + (bias + unit) * walk->size : NULL};
+    return (DotBlock){.columns = round_up(units, shape->kernel->lanes),
+                      .depth = depth,
+                      .b = operands->packed[matrix] +
+                           before * dot_packed_bytes(shape->kernel, depth, shape->units) +
+                           dot_packed_bytes(shape->kernel, depth, unit),
+                      .c_stride = gates_stride(shape),
+                      .finish.bias =
+                          operands->biases ? operands->biases + (bias + unit) * walk->size : NULL};
 }
 
 static void multiply_inputs(const Walk *walk, int64_t unit, int64_t units) {
@@ -182,8 +182,8 @@ static int64_t time_of(const Walk *walk, int64_t row, int64_t step) {
 static void *row_of(const Walk *walk, const Tensor *tensor, int64_t row, int64_t index,
                     int64_t count) {
     int64_t sequence = walk->first_row + row;
-    int64_t position = walk->shape->batch_first ? sequence * count + index
-                                                : index * walk->shape->batch + sequence;
+    int64_t position =
+        walk->shape->batch_first ? sequence * count + index : index * walk->shape->batch + sequence;
     return tensor_at(tensor, position * tensor->shape[tensor->rank - 1]);
 }
 

@@ -1,4 +1,5 @@
-/* A walk takes some sequences of the batch through time, in one direction. Walks are independent. */
+/* A walk takes some sequences of the batch through time, in one direction. Walks are independent.
+ */
 #pragma once
 
 #include "ops/engines/dot.h"

@@ -23,5 +23,7 @@ for seed in range(arguments.first, arguments.last + 1):
     except Fault as fault:
         fault_count += 1
         print(f"seed {seed}: {fault}", flush=True)
-print(f"{fault_count} faults; peers confirmed {confirmed.total()} nodes of {len(confirmed)} operators")
+print(
+    f"{fault_count} faults; peers confirmed {confirmed.total()} nodes of {len(confirmed)} operators"
+)
 sys.exit(fault_count > 0)

@@ -14,7 +14,9 @@ def with_specials(c, x):
     return x
 
 
-@rule("Abs Neg Relu Sigmoid Tanh Softplus Softsign Atan Asinh HardSwish Mish Identity Not BitwiseNot")
+@rule(
+    "Abs Neg Relu Sigmoid Tanh Softplus Softsign Atan Asinh HardSwish Mish Identity Not BitwiseNot"
+)
 def smooth(c):
     return c.node(c.operand(empty=True))
 
@@ -26,7 +28,8 @@ def erf(c):
 
 
 @rule(
-    "Floor Ceil Round Sign Reciprocal Sqrt Log Exp Sin Cos Tan Asin Acos Sinh Cosh Acosh Atanh IsNaN",
+    "Floor Ceil Round Sign Reciprocal Sqrt Log Exp IsNaN "
+    "Sin Cos Tan Asin Acos Sinh Cosh Acosh Atanh",
     sharp=True,
 )
 def sharp(c):
@@ -42,7 +45,9 @@ def is_infinite(c):
 def activation(c):
     alpha, beta, gamma = (c.maybe(c.pick(0.125, 0.3, 1.5)) for _ in range(3))
     approximate = c.pick(None, "none", "tanh")
-    return c.node(c.operand(empty=True), alpha=alpha, beta=beta, gamma=gamma, approximate=approximate)
+    return c.node(
+        c.operand(empty=True), alpha=alpha, beta=beta, gamma=gamma, approximate=approximate
+    )
 
 
 @rule("ThresholdedRelu Shrink", sharp=True)
@@ -137,7 +142,9 @@ def quantisation_parameters(c, x, scale_type, integer_type):
         shape = [x.shape[axis]]
     # Powers of two divide exactly, so every implementation sees the same ties.
     scale = np.asarray(2.0 ** c.uniform(-6, -1, shape, np.int64)).astype(scale_type)
-    zero_point = np.zeros(shape, np.int32) if integer_type == np.int32 else c.array(shape, integer_type)
+    zero_point = (
+        np.zeros(shape, np.int32) if integer_type == np.int32 else c.array(shape, integer_type)
+    )
     return c.node(x, scale, zero_point, axis=axis, block_size=block_size)
 
 
@@ -172,7 +179,9 @@ def delicate_reduction(c):
 @rule("ArgMax ArgMin", sharp=True)
 def position_of_extreme(c):
     x = c.operand(1)
-    return c.node(x, axis=c.maybe(c.axis(x.ndim), 0.8), keepdims=c.flag(), select_last_index=c.flag())
+    return c.node(
+        x, axis=c.maybe(c.axis(x.ndim), 0.8), keepdims=c.flag(), select_last_index=c.flag()
+    )
 
 
 @rule("Softmax LogSoftmax", sums=True)

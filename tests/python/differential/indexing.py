@@ -20,7 +20,9 @@ def reshape(c):
         at = c.integer(0, max(len(shape) - 1, 0))
         merged = product(shape[at : at + 2])
         factor = c.pick(*(f for f in (1, 2, 3, 4, 8, 16) if merged % f == 0))
-        shape[at : at + 2] = c.pick([merged], [merged // factor, factor], [factor, merged // factor])
+        shape[at : at + 2] = c.pick(
+            [merged], [merged // factor, factor], [factor, merged // factor]
+        )
     shape = [0 if x.shape[i : i + 1] == (n,) and c.chance(0.3) else n for i, n in enumerate(shape)]
     if c.chance():
         shape[c.integer(0, len(shape) - 1)] = -1
@@ -36,7 +38,9 @@ def flatten(c):
 @rule("Squeeze")
 def squeeze(c):
     x = c.operand(1)
-    ones = [c.spell(axis, x.ndim) for axis, size in enumerate(x.shape) if size == 1 and c.chance(0.7)]
+    ones = [
+        c.spell(axis, x.ndim) for axis, size in enumerate(x.shape) if size == 1 and c.chance(0.7)
+    ]
     return c.node(x, axes=ones or None)
 
 
@@ -78,8 +82,10 @@ def concat(c):
     parts = [x]
     for _ in range(c.integer(0, 3)):
         part = c.earlier(
-            lambda v: (v.dtype, v.ndim, others(v.shape)) == (x.dtype, x.ndim, others(x.shape))
-            and (v is not x or c.chance(0.3))
+            lambda v: (
+                (v.dtype, v.ndim, others(v.shape)) == (x.dtype, x.ndim, others(x.shape))
+                and (v is not x or c.chance(0.3))
+            )
         )
         shape = [*x.shape[:axis], c.pick(0, 1, 3, 16), *x.shape[axis + 1 :]]
         parts.insert(c.integer(0, len(parts)), c.array(shape, x.dtype) if part is None else part)
@@ -292,7 +298,9 @@ def resize(c):
         scales=nothing if by_sizes else scales,
         sizes=sizes if by_sizes else None,
         mode=mode,
-        coordinate_transformation_mode=c.pick(*transforms, *["half_pixel_symmetric"] * (c.opset > 18)),
+        coordinate_transformation_mode=c.pick(
+            *transforms, *["half_pixel_symmetric"] * (c.opset > 18)
+        ),
         nearest_mode=c.pick(None, "round_prefer_ceil", "floor", "ceil"),
         cubic_coeff_a=c.maybe(-0.5),
         exclude_outside=c.flag() if mode == "cubic" else None,
@@ -357,7 +365,11 @@ def suppression(c):
 def columns_to_image(c):
     rank = c.integer(2, 3)
     image, block = np.array(c.integers(5, 9, rank)), np.array(c.integers(1, 3, rank))
-    strides, dilations, pads = c.integers(1, 2, rank), c.integers(1, 2, rank), c.integers(0, 1, 2 * rank)
+    strides, dilations, pads = (
+        c.integers(1, 2, rank),
+        c.integers(1, 2, rank),
+        c.integers(0, 1, 2 * rank),
+    )
     positions = (image + pads[:rank] + pads[rank:] - (block - 1) * dilations - 1) // strides + 1
     x = c.array([c.integer(1, 2), c.integer(1, 3) * product(block), product(positions)], np.float32)
     return c.node(x, image, block, strides=strides, dilations=dilations, pads=pads)
@@ -378,7 +390,9 @@ def short_time_fourier_transform(c):
     length = c.pick(4, 15, 16, 50, 64)
     x = c.array([c.integer(1, 2), length + c.integer(0, 200), 1], c.dtype())
     window = c.maybe(c.array([length], x.dtype))
-    return c.node(x, frame_step=c.integer(1, 30), window=window, frame_length=length, onesided=c.flag())
+    return c.node(
+        x, frame_step=c.integer(1, 30), window=window, frame_length=length, onesided=c.flag()
+    )
 
 
 @rule("HannWindow HammingWindow BlackmanWindow")

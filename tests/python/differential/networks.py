@@ -150,7 +150,14 @@ def deformable_convolution(c):
     offsets = c.array([x.shape[0], 2 * taps, *outputs], x.dtype)
     bias, mask = c.array(w.shape[:1], x.dtype), c.array([x.shape[0], taps, *outputs], x.dtype)
     return c.node(
-        x, w, offsets, c.maybe(bias), c.maybe(mask), group=groups, offset_group=offset_groups, **attributes
+        x,
+        w,
+        offsets,
+        c.maybe(bias),
+        c.maybe(mask),
+        group=groups,
+        offset_group=offset_groups,
+        **attributes,
     )
 
 

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 from differential.choices import is_float
 
-# Relative to the largest expected magnitude. For the half types that is two units in the last place.
+# Relative to the largest expected magnitude. For half types, that is two units in the last place.
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
 IR_VERSION = 10  # one that ONNX Runtime accepts
 
@@ -50,7 +50,7 @@ def run_reference(node, feed, opset):
 def opinions(node, feed, opset):
     """Yields each peer's name and outputs, the cheapest first, with the tolerance if it is special.
 
-    ONNX Runtime lacks many operators in types other than float32, and the reference evaluator rounds
+    ONNX Runtime has many operators only in float32, and the reference evaluator rounds
     half types at every step, so both are also asked in float32.
     """
     single = {k: v.astype(np.float32) if is_float(v.dtype) else v for k, v in feed.items()}

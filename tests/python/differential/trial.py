@@ -2,10 +2,10 @@
 
 import numpy as np
 import onnx
+import onnxrun
 import support
 from onnx import helper
 
-import onnxrun
 from differential import elementwise, indexing, networks  # noqa: F401 (they register their rules)
 from differential.choices import MAX_ELEMENTS, RULES, Choices, is_float
 from differential.peers import TOLERANCES, difference, opinions
@@ -16,9 +16,9 @@ THEMES = (
     BatchNormalization GroupNormalization AveragePool GlobalAveragePool Relu Relu Clip Clip Sigmoid
     LeakyRelu PRelu HardSwish Add Add Mul Concat Concat Pad Resize Slice Split Transpose Flatten
     ReduceMean DepthToSpace Softmax""",
-    """MatMul MatMul MatMul Gemm Add Add Mul Sub Softmax LayerNormalization RMSNormalization Gelu Erf
+    """MatMul MatMul MatMul Gemm Add Add Mul Sub Softmax LayerNormalization RMSNormalization Gelu
     Tanh Relu Reshape Reshape Transpose Transpose Split Concat Slice Gather Expand Unsqueeze Squeeze
-    Where ReduceMean ReduceSum Einsum NonZero Compress Tile Identity""",
+    Where ReduceMean ReduceSum Einsum NonZero Compress Tile Identity Erf""",
 )
 OPSETS = (7, 8, 9, 10, 11, 12, 13, 13, 15, 16, 17, 17, 18, 18, 19, 20, 21, 22, 23, 24, 25)
 LARGEST_OPERAND = 1e3  # beyond it, half types and integers soon overflow
@@ -84,7 +84,9 @@ class Trial:
         types = {name: support.type_of(value) for name, value in feed.items()}
         imports = [helper.make_opsetid("", self.opset)]
         try:
-            declared = onnx.shape_inference.infer_node_outputs(schema, node, types, None, None, imports)
+            declared = onnx.shape_inference.infer_node_outputs(
+                schema, node, types, None, None, imports
+            )
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             return None
         options = {"threads": 1, "optimize": False, "instruction_set": self.instruction_set}
@@ -110,7 +112,9 @@ class Trial:
         made = [name for node in self.nodes for name in node.output]
         outputs = [name for name in made if name not in read or self.generator.random() < 0.1]
         dynamic = self.generator.random() < 0.3
-        model = support.make_model(self.nodes, self.fed, outputs, self.constants, dynamic, self.opset)
+        model = support.make_model(
+            self.nodes, self.fed, outputs, self.constants, dynamic, self.opset
+        )
         # Rounding to a half type between two nodes can turn a last bit into a whole unit.
         coarsest = max((TOLERANCES[self.values[n].dtype.name] for n in self.inexact), default=0)
         try:
@@ -124,7 +128,9 @@ class Trial:
         for index, name in enumerate(outputs):
             tolerance = 4 * coarsest if name in self.inexact else 0
             if complaint := difference([first[index]], [self.values[name]], tolerance):
-                raise Fault(self.report(self.nodes, self.values, [f"optimised {name}: {complaint}"]))
+                raise Fault(
+                    self.report(self.nodes, self.values, [f"optimised {name}: {complaint}"])
+                )
             if any(other[index].tobytes() != first[index].tobytes() for other in others):
                 raise Fault(self.report(self.nodes, self.values, [f"{name} differs between runs"]))
 
@@ -158,7 +164,9 @@ def try_seed(seed, operators=()):
     trial = Trial(seed)
     theme = None if operators or seed % 4 >= len(THEMES) else THEMES[seed % 4].split()
     with np.errstate(all="ignore"):
-        for op in trial.generator.choice(operators or theme or list(RULES), trial.generator.integers(1, 9)):
+        for op in trial.generator.choice(
+            operators or theme or list(RULES), trial.generator.integers(1, 9)
+        ):
             trial.grow(str(op), prefers_float32=theme is not None and seed % 32 >= 4)
         if trial.nodes:
             trial.check_graph()
