@@ -1,0 +1,93 @@
+"""Whole convolutional networks beside ONNX Runtime and OpenVINO.
+
+Each is exported from PyTorch with random weights the first time that it is needed, and its output
+is checked against PyTorch in float64. The first seven rows are the headline; the others are their
+relatives, with other widths, sizes, norms and activations.
+"""
+
+import dataclasses
+import functools
+import multiprocessing
+import re
+from pathlib import Path
+from typing import Any
+
+from contenders import Case
+from harness import argument_parser, run_benchmark
+
+IMAGE = (1, 3, 224, 224)
+WIDTHS = [16, 32, 64, 128]
+
+# Each is a family of architectures.BUILDERS, its arguments and the input's shape.
+NETWORKS: dict[str, tuple[str, dict[str, Any], tuple[int, ...]]] = {
+    "unet": ("unet", {"widths": WIDTHS}, (1, 1, 64, 64, 64)),
+    "c3d": ("c3d", {"width": 64}, (1, 3, 16, 112, 112)),
+    "style": ("style", {"width": 32}, IMAGE),
+    "resnet18": ("torchvision", {"name": "resnet18"}, IMAGE),
+    "resnet50": ("torchvision", {"name": "resnet50"}, IMAGE),
+    "efficientnet_b0": ("torchvision", {"name": "efficientnet_b0"}, IMAGE),
+    "mobilenet_v2": ("torchvision", {"name": "mobilenet_v2"}, IMAGE),
+    "unet_24_strided_leaky": (
+        "unet",
+        {"widths": [24, 48, 96, 192], "inputs": 4, "strided": True, "activation": "LeakyReLU"},
+        (1, 4, 40, 56, 72),
+    ),
+    "unet_40_group_silu": (
+        "unet",
+        {"widths": [40, 80, 160], "inputs": 2, "activation": "SiLU", "norm": "group"},
+        (1, 2, 28, 44, 36),
+    ),
+    "unet_2d": (
+        "unet",
+        {"widths": [32, 64, 128, 256], "inputs": 3, "rank": 2, "norm": "batch"},
+        (1, 3, 200, 264),
+    ),
+    "c3d_40_odd": ("c3d", {"width": 40}, (1, 3, 17, 90, 75)),
+    "style_24_odd": ("style", {"width": 24}, (1, 3, 250, 333)),
+    "resnet34_odd": ("torchvision", {"name": "resnet34"}, (1, 3, 171, 299)),
+    "resnet18_batch_8": ("torchvision", {"name": "resnet18"}, (8, 3, 224, 224)),
+    "resnet50_batch_8": ("torchvision", {"name": "resnet50"}, (8, 3, 224, 224)),
+    "resnext50": ("torchvision", {"name": "resnext50_32x4d"}, IMAGE),
+    "r3d_18": ("torchvision", {"name": "r3d_18"}, (1, 3, 8, 112, 112)),
+    "mobilenet_v3": ("torchvision", {"name": "mobilenet_v3_large"}, IMAGE),
+}
+
+
+def export_missing(names: list[str], cache: Path) -> None:
+    from architectures import export_random
+
+    for name in names:
+        (cache / name).mkdir(parents=True, exist_ok=True)
+        export_random(*NETWORKS[name], cache / name)
+
+
+def case_of(name: str, cache: Path, precision: str, _: Path) -> Case:
+    folder = cache / name
+    case = Case(name, folder / "model.onnx", {"x": folder / "input.npy"}, [folder / "output.npy"])
+    if precision == "bf16":
+        return dataclasses.replace(case, precision=precision, tolerance=0.1, peers=["openvino"])
+    return case
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--cache", type=Path, default=Path("build/networks"), help="for the exports")
+    parser.add_argument("--export-only", action="store_true", help="time nothing")
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
+    parser.set_defaults(seconds=0.2)
+    options = parser.parse_args()
+    names = [name for name in NETWORKS if re.search(options.rows, name)]
+    missing = [name for name in names if not (options.cache / name / "output.npy").exists()]
+    if missing and not options.list:
+        # PyTorch's threads and memory end with a process of its own.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.apply(export_missing, (missing, options.cache))
+    if not options.export_only:
+        makers = {
+            name: functools.partial(case_of, name, options.cache, options.precision) for name in names
+        }
+        run_benchmark(makers, options, fresh_processes=True)
+
+
+if __name__ == "__main__":
+    main()
