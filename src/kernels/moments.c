@@ -11,6 +11,7 @@
 enum {
     CHAINS = 4,          /* independent sums, to hide the latency of an addition */
     BLOCK_VECTORS = 256, /* so no float32 sum has more than 64 terms */
+    BLOCK_LINES = 64,
     BLOCK_BYTES = 128 << 10,
     FEWEST_BLOCK_ROWS = 32,
 };
@@ -106,9 +107,10 @@ KERNEL_INLINE void add_rows_of(DataType type, Moments *moments, const Samples *s
     }
 }
 
-/* Up to a vector of columns. */
+/* Up to a vector of columns. Strides are in bytes. */
 KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, int64_t stride,
-                             int64_t rows, int lanes, uintptr_t ahead) {
+                             int64_t rows, int64_t line_stride, int64_t lines, int lanes,
+                             uintptr_t ahead) {
     Vector pivot = vector_load_as(type, from, 0, lanes);
     if (rows >= 4) {
         pivot += vector_load_as(type, from + stride, 0, lanes);
@@ -118,8 +120,13 @@ KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, 
     }
     Sums sums;
     for (bool again = false;; again = true) {
-        sums = sum_vectors(type, from, stride, rows, lanes, pivot, ahead);
-        Vector offset = sums.distances / (float)rows;
+        sums = (Sums){0};
+        for (int64_t line = 0; line < lines; line++) {
+            Sums part =
+                sum_vectors(type, from + line * line_stride, stride, rows, lanes, pivot, ahead);
+            sums = (Sums){sums.distances + part.distances, sums.squares + part.squares};
+        }
+        Vector offset = sums.distances / (float)(rows * lines);
         IntVector cancels = sums.distances * offset > most_cancelled * sums.squares;
         if (again || !mask_any(cancels)) {
             break;
@@ -128,16 +135,20 @@ KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, 
     }
     for (int lane = 0; lane < lanes; lane++) {
         if (isfinite(sums.squares[lane])) {
-            moments_merge(&moments[lane],
-                          centre(rows, pivot[lane], sums.distances[lane], sums.squares[lane]));
-        } else {
-            add_singly(&moments[lane], type, from + lane * size_of(type), stride, rows);
+            moments_merge(&moments[lane], centre(rows * lines, pivot[lane], sums.distances[lane],
+                                                 sums.squares[lane]));
+            continue;
+        }
+        for (int64_t line = 0; line < lines; line++) {
+            add_singly(&moments[lane], type, from + line * line_stride + lane * size_of(type),
+                       stride, rows);
         }
     }
 }
 
 /* Strips walk down a block, which no prefetcher follows well, so they fetch the next in order. */
 KERNEL_INLINE void add_columns_of(DataType type, Moments *moments, const Samples *samples) {
+    int64_t line_stride = samples->line_stride * size_of(type);
     const int64_t size = size_of(type);
     int64_t columns = samples->columns;
     int64_t stride = samples->row_stride * size;
@@ -151,9 +162,11 @@ KERNEL_INLINE void add_columns_of(DataType type, Moments *moments, const Samples
             const char *strip = from + column * size;
             uintptr_t next = ahead + column * size * rows;
             if (column + LANES <= columns) {
-                add_strip(type, moments + column, strip, stride, rows, LANES, next);
+                add_strip(type, moments + column, strip, stride, rows, line_stride, samples->lines,
+                          LANES, next);
             } else {
-                add_strip(type, moments + column, strip, stride, rows, columns - column, next);
+                add_strip(type, moments + column, strip, stride, rows, line_stride, samples->lines,
+                          columns - column, next);
             }
         }
     }
@@ -164,7 +177,13 @@ static void add_rows(Moments *moments, const Samples *samples) {
 }
 
 static void add_columns(Moments *moments, const Samples *samples) {
-    FOR_FLOAT_TYPE(samples->type, add_columns_of, moments, samples);
+    Samples part = *samples;
+    int64_t lines = maximum(samples->lines, 1);
+    for (int64_t line = 0; line < lines; line += BLOCK_LINES) {
+        part.data = (const char *)samples->data + line * part.line_stride * size_of(part.type);
+        part.lines = minimum(lines - line, BLOCK_LINES);
+        FOR_FLOAT_TYPE(part.type, add_columns_of, moments, &part);
+    }
 }
 
 /* `entry` is that of the first lane. */

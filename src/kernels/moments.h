@@ -48,6 +48,8 @@ typedef struct Samples {
     const void *data;
     DataType type;
     int64_t rows, columns, row_stride;
+    /* For add_columns only: the rows repeat at this distance. 0 lines mean one. */
+    int64_t lines, line_stride;
 } Samples;
 
 /* At least the lanes of any instruction set. */

@@ -19,6 +19,8 @@ enum {
     OPERATOR_INTERNAL = 1 << 3,
     /* `run` is called even when every output is empty. Other operators never see that case. */
     OPERATOR_RUNS_WHEN_EMPTY = 1 << 4,
+    /* If `arrange` takes input 0 as it is, that may later gain gaps, as a slice of a Concat. */
+    OPERATOR_READS_SLICES = 1 << 5,
 };
 
 /* The hooks are listed in the order they are called. Most operators have only `infer` and one of

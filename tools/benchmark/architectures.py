@@ -106,13 +106,20 @@ def export(network: nn.Module, x: Tensor, folder: Path) -> None:
     """Writes the model, its input, and the output that PyTorch computes in float64."""
     with torch.no_grad():
         torch.onnx.export(
-            network.eval(), (x,), folder / "model.onnx", input_names=["x"], opset_version=17, dynamo=False
+            network.eval(),
+            (x,),
+            folder / "model.onnx",
+            input_names=["x"],
+            opset_version=17,
+            dynamo=False,
         )
         np.save(folder / "input.npy", x.numpy())
         np.save(folder / "output.npy", network.double()(x.double()).numpy())
 
 
-def export_random(family: str, arguments: dict[str, Any], shape: Sequence[int], folder: Path) -> None:
+def export_random(
+    family: str, arguments: dict[str, Any], shape: Sequence[int], folder: Path
+) -> None:
     torch.manual_seed(0)
     network = BUILDERS[family](**arguments)
     x = torch.randn(*shape)
@@ -120,7 +127,9 @@ def export_random(family: str, arguments: dict[str, Any], shape: Sequence[int], 
     batch_norms = (nn.BatchNorm2d, nn.BatchNorm3d)
     with torch.no_grad():
         for layer in network.modules():
-            if isinstance(layer, (*batch_norms, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm)):
+            if isinstance(
+                layer, (*batch_norms, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm)
+            ):
                 layer.weight.uniform_(0.5, 1.5)
                 layer.bias.normal_(0, 0.2)
             if isinstance(layer, batch_norms):

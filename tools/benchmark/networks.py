@@ -71,7 +71,9 @@ def case_of(name: str, cache: Path, precision: str, _: Path) -> Case:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--cache", type=Path, default=Path("build/networks"), help="for the exports")
+    parser.add_argument(
+        "--cache", type=Path, default=Path("build/networks"), help="for the exports"
+    )
     parser.add_argument("--export-only", action="store_true", help="time nothing")
     parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     parser.set_defaults(seconds=0.2)
@@ -84,7 +86,8 @@ def main() -> None:
             pool.apply(export_missing, (missing, options.cache))
     if not options.export_only:
         makers = {
-            name: functools.partial(case_of, name, options.cache, options.precision) for name in names
+            name: functools.partial(case_of, name, options.cache, options.precision)
+            for name in names
         }
         run_benchmark(makers, options, fresh_processes=True)
 

@@ -35,6 +35,10 @@ void model_count_readers(Model *model);
 /* Removes the nodes that no output needs, and computes those that read only constants. */
 Status model_simplify(Model *model);
 
+/* Parts of that. Removing a node leaves a gap, until graph_count_uses. */
+Status model_fold_batch_norms(Model *model, Graph *graph);
+void model_remove_node(Model *model, Graph *graph, const Node *node);
+
 /* Packs or copies each weight, after which the model needs its file no more. */
 Status model_settle_weights(Model *model);
 

@@ -15,7 +15,7 @@ typedef struct Folder {
     double flops;
 } Folder;
 
-static void remove_node(Model *model, Graph *graph, const Node *node) {
+void model_remove_node(Model *model, Graph *graph, const Node *node) {
     for (int index = 0; index < node->input_count; index++) {
         Value *input = node->inputs[index];
         if (input) {
@@ -44,7 +44,7 @@ static void remove_dead_nodes(Model *model, Graph *graph) {
             node->output_count--;
         }
         if (!needed) {
-            remove_node(model, graph, node);
+            model_remove_node(model, graph, node);
         }
     }
     graph_count_uses(graph);
@@ -150,7 +150,7 @@ static Status fold_constants(Folder *folder, Graph *graph) {
         Status status = share_constant(node) ? ONNXRUN_OK : fold_node(folder, node);
         region_reset(&folder->region);
         if (status == ONNXRUN_OK) {
-            remove_node(folder->model, graph, node);
+            model_remove_node(folder->model, graph, node);
         } else if (status == ONNXRUN_OUT_OF_MEMORY) {
             return node_blame(node, error_out_of_memory(graph->store->error), graph->store->error);
         }
@@ -178,6 +178,8 @@ Status model_simplify(Model *model) {
         if (model->graphs[number]) {
             remove_dead_nodes(model, model->graphs[number]);
             status = fold_constants(&folder, model->graphs[number]);
+            status = status == ONNXRUN_OK ? model_fold_batch_norms(model, model->graphs[number])
+                                          : status;
         }
     }
     runtime_release_scratch(&folder.runtime);

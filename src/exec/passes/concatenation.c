@@ -29,13 +29,22 @@ static bool only_adds_gaps(const Tensor *part, const Tensor *slice) {
     return same_strides(part, &compact);
 }
 
+static bool reads_as_slice(const Step *step, const Operand *part) {
+    bool possible = step->reads_slices;
+    for (int index = 1; index < step->call.input_count; index++) {
+        possible = possible && step_input(step, index) != part;
+    }
+    return possible;
+}
+
 static bool can_have_gaps(const Step *concat, const Operand *part, const Tensor *slice) {
     const Step *producer = part->producer;
     bool writable =
         follows_any_strides(producer) ||
         ((producer->call.op->flags & OPERATOR_WRITES_SLICES) && step_output(producer, 0) == part);
     for (const Use *use = part->uses; writable && use; use = use->next) {
-        writable = use->step == concat || follows_any_strides(use->step);
+        writable = use->step == concat || follows_any_strides(use->step) ||
+                   reads_as_slice(use->step, part);
     }
     return writable && !part->hosts_slices && only_adds_gaps(&part->tensor, slice);
 }

@@ -12,6 +12,8 @@ Pass fuse_gelus;
 Pass fuse_elementwise_chains;
 Pass fuse_epilogues;
 Pass fuse_norms_with_pools;
+Pass fuse_convolution_inputs;
+Pass split_norms;
 
 /* This one needs strides, so it runs after the plan is arranged. */
 Pass concatenate_in_place;

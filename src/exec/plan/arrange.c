@@ -63,6 +63,7 @@ static Status arrange_step(Plan *plan, Step *step) {
     if (!wanted) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
+    step->reads_slices = (step->call.op->flags & OPERATOR_READS_SLICES) && wanted[0] == LAYOUT_ANY;
     for (int index = 0; index < step->call.input_count; index++) {
         TRY(require_layout(plan, step, index, wanted[index]));
     }

@@ -4,8 +4,15 @@
 
 /* They run in this order, on logical shapes, before any layout is chosen. */
 static Pass *const passes[] = {
-    fuse_attention,          fuse_normalizations, express_batch_norms,   fuse_gelus,
-    fuse_elementwise_chains, fuse_epilogues,      fuse_norms_with_pools,
+    fuse_attention,
+    fuse_normalizations,
+    express_batch_norms,
+    fuse_gelus,
+    fuse_elementwise_chains,
+    fuse_epilogues,
+    fuse_norms_with_pools,
+    fuse_convolution_inputs,
+    split_norms,
 };
 
 static Status prepare_steps(Plan *plan) {

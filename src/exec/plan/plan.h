@@ -51,7 +51,8 @@ typedef struct Credit {
 struct Step {
     Call call; /* passes edit its inputs and outputs only through plan/edit.h */
     Credit *credits;
-    bool is_view; /* it needs no running */
+    bool is_view;      /* it needs no running */
+    bool reads_slices; /* input 0 may still gain gaps */
     Step *previous, *next;
 };
 

@@ -60,16 +60,15 @@ static int64_t next_size(int64_t size, int64_t outputs, int64_t unit) {
 }
 
 /* Normalising and measuring go by image. */
-static bool keeps_images_apart(const Call *call) {
-    return (call->op->flags & OPERATOR_INTERNAL) &&
-           (call->inputs[INPUT_SCALING] || call->outputs[OUTPUT_MOMENTS]);
+static bool keeps_images_apart(const Convolution *convolution) {
+    return convolution->normalizes || convolution->measures;
 }
 
-double choose_box(const Call *call, const BoxSearch *search, int threads, int64_t *box) {
+double choose_box(const BoxSearch *search, int threads, int64_t *box) {
     const Convolution *convolution = search->convolution;
     int first = convolution->rank - 3;
     /* The boxes decide the order in which moments are merged, so the threads must not. */
-    threads = keeps_images_apart(call) ? 1 : threads;
+    threads = convolution->measures ? 1 : threads;
     int64_t trial[MAX_RANK];
     for (int axis = 0; axis < convolution->rank; axis++) {
         box[axis] = trial[axis] = axis < first ? 1 : search->units[axis - first];
@@ -87,7 +86,7 @@ double choose_box(const Call *call, const BoxSearch *search, int threads, int64_
             trial[axis] = next_size(trial[axis], convolution->axes[axis].output, unit);
             double pixels =
                 (double)trial[first] * (double)trial[first + 1] * (double)trial[first + 2];
-            bool fixed = axis == convolution->batch_axis && keeps_images_apart(call);
+            bool fixed = axis == convolution->batch_axis && keeps_images_apart(convolution);
             if (trial[axis] && pixels <= MAX_BOX_PIXELS && !fixed) {
                 break;
             }

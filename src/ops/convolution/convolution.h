@@ -11,8 +11,11 @@
 #include "kernels/convolution.h"
 #include "ops/engines/dot.h"
 #include "ops/engines/window.h"
+#include "ops/shape/pad.h"
 
-enum { INPUT_X, INPUT_WEIGHTS, INPUT_BIAS, INPUT_SCALING };
+/* Only a convolution that `normalizes` has the last three inputs, each [N, C, 1...], and only one
+ * that `measures` has the second output: Moments for each image and channel. */
+enum { INPUT_X, INPUT_WEIGHTS, INPUT_BIAS, INPUT_MEAN, INPUT_SCALE, INPUT_SHIFT };
 enum { OUTPUT_Y, OUTPUT_MOMENTS };
 
 typedef struct Convolution Convolution;
@@ -41,17 +44,18 @@ typedef struct Method {
 
 extern const Method dense_method, narrow_method, transposed_method;
 
-/* What lies beyond the edges of the input. In the order of Pad's modes. */
-typedef enum Border { BORDER_ZERO, BORDER_REFLECT, BORDER_EDGE, BORDER_WRAP } Border;
-
 struct Convolution {
     Filter filter;
     int rank, batch_axis;
     WindowAxis axes[MAX_RANK];
-    /* The window slides over an input in which each pixel is repeated this often. */
-    int64_t repeats[MAX_RANK];
-    Border border;
+
+    /* What passes have fused in. The input is normalised and activated, then each of its pixels is
+     * repeated, and then it is padded; `axes` count the repeated pixels. */
+    bool normalizes, measures;
     Prologue activation; /* without its arrays */
+    int64_t repeats[MAX_RANK];
+    PadMode border;
+
     Epilogue epilogue;
     /* In elements, but for the last, which counts the epilogue's rows. */
     int64_t input_strides[MAX_RANK], output_strides[MAX_RANK], row_strides[MAX_RANK];
@@ -80,6 +84,16 @@ struct Work {
     char *scratch;
     const char *inputs; /* for `load` to leave something to `compute` */
 };
+
+/* operators.c */
+
+/* The state of an inferred Conv or ConvTranspose; otherwise NULL. */
+Convolution *as_convolution(const Call *call);
+
+/* Which of the convolution's axes an axis of its input or output is. Channels map to the batch. */
+static inline int convolution_axis(const Convolution *convolution, int axis) {
+    return convolution->batch_axis + (axis > 0 ? axis - 1 : 0);
+}
 
 /* filter.c */
 
@@ -131,7 +145,7 @@ typedef struct BoxSearch {
 } BoxSearch;
 
 /* Finds the box with which `threads` finish soonest, and returns that time. */
-double choose_box(const Call *call, const BoxSearch *search, int threads, int64_t *box);
+double choose_box(const BoxSearch *search, int threads, int64_t *box);
 
 /* The time of `steps` steps of the microkernel on that many rows and on the filter's columns. */
 double multiply_cost(const DotKernel *kernel, int64_t rows, int64_t columns, double steps);

@@ -131,10 +131,10 @@ BoxCost direct_cost(const BoxSearch *search, const int64_t *box) {
 }
 
 /* Makes one long line of the axes along which every output reads just its own input. */
-static void join_axes(const Call *call, Convolution *convolution) {
+static void join_axes(Convolution *convolution) {
     int last = convolution->rank - 1;
     WindowAxis *line = &convolution->axes[last];
-    int first = call->op->flags & OPERATOR_INTERNAL ? convolution->batch_axis + 1 : 0;
+    int first = convolution->normalizes || convolution->measures ? convolution->batch_axis + 1 : 0;
     for (int axis = last; axis >= first; axis--) {
         WindowAxis *window = &convolution->axes[axis];
         if (window->kernel != 1 || window->stride != 1 || window->pad_begin || window->pad_end ||
@@ -160,15 +160,15 @@ static void load(Work *work) {
 static void compute(const Work *work) { direct_compute(work, work->convolution->plan); }
 
 static Status prepare(Call *call, Convolution *convolution) {
-    join_axes(call, convolution);
+    join_axes(convolution);
     BoxSearch search = {convolution, {1, 1, 1}, direct_cost};
     /* The algorithm decides the bits, so it is chosen as for one thread. */
-    TRY(winograd_prepare(call, convolution, choose_box(call, &search, 1, convolution->box)));
+    TRY(winograd_prepare(call, convolution, choose_box(&search, 1, convolution->box)));
     if (convolution->plan) {
         return ONNXRUN_OK;
     }
     if (thread_pool_size(call->runtime->threads) > 1) {
-        choose_box(call, &search, thread_pool_size(call->runtime->threads), convolution->box);
+        choose_box(&search, thread_pool_size(call->runtime->threads), convolution->box);
     }
     Direct *direct = call_allocate(call, 1, sizeof *direct);
     if (!direct) {

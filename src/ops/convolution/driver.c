@@ -78,10 +78,6 @@ void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t ste
     work->row_strides[axis] *= step;
 }
 
-static Tensor *moments_output(const Call *call) {
-    return call->op->flags & OPERATOR_INTERNAL ? call->outputs[OUTPUT_MOMENTS] : NULL;
-}
-
 /* Whether sums cannot be left where the output's elements are. */
 static bool stages_sums(const Call *call) {
     const Convolution *convolution = call->state;
@@ -118,7 +114,7 @@ Status convolution_prepare(Call *call) {
     }
     int64_t panel = dot_panel_columns(filter->kernel);
     convolution->block_columns = round_up(filter->outputs, panel);
-    if (stages_sums(call) || convolution->epilogue.program || moments_output(call)) {
+    if (stages_sums(call) || convolution->epilogue.program || convolution->measures) {
         int64_t most = maximum(FINISHED_BLOCK_BYTES / column_bytes / panel, 1) * panel;
         convolution->block_columns = minimum(convolution->block_columns, most);
     }
@@ -154,13 +150,14 @@ static void finish_block(const Work *work, char *output, Moments *moments) {
     int64_t channel = work->group * convolution->filter.outputs + work->column;
     bool joins = work->size[last] == convolution->axes[last].output &&
                  strides[last - 1] == strides[last] * work->size[last];
+    bool has_pass = stages_sums(call) || convolution->epilogue.program;
     int64_t lines = joins ? 1 : work->size[last - 1];
     int64_t pixels = work->size[last] * (joins ? work->size[last - 1] : 1);
     for (int64_t plane = 0; plane < plane_count(last + 1, work->size); plane++) {
         char *sums = work_plane(work, plane).c;
         int64_t offset = plane_offset(last + 1, work->size, plane, strides);
         int64_t row = work->row + plane_offset(last + 1, work->size, plane, work->row_strides);
-        for (int64_t line = 0; line < lines; line++) {
+        for (int64_t line = 0; has_pass && line < lines; line++) {
             Tensor run = matrix_of(type, output, pixels, work->columns, strides[last], 1);
             run.data = tensor_at(&run, offset + line * strides[last - 1]);
             if (stages_sums(call)) {
@@ -171,10 +168,16 @@ static void finish_block(const Work *work, char *output, Moments *moments) {
             }
             epilogue_in_cache(call, &convolution->epilogue, &run,
                               row + line * work->row_strides[last - 1], 1, channel);
-            if (moments) {
-                Samples samples = {run.data, type, pixels, work->columns, strides[last]};
-                kernels->moments->add_columns(moments + channel, &samples);
-            }
+        }
+        if (moments) {
+            Samples samples = {output + offset * type_size(type),
+                               type,
+                               pixels,
+                               work->columns,
+                               strides[last],
+                               lines,
+                               strides[last - 1]};
+            kernels->moments->add_columns(moments + channel, &samples);
         }
     }
 }
@@ -251,7 +254,7 @@ Status convolution_run(Call *call) {
     const Convolution *convolution = call->state;
     const Filter *filter = &convolution->filter;
     ConvolutionRun run = {call, filter->packed};
-    Tensor *moments = moments_output(call);
+    Tensor *moments = convolution->measures ? call->outputs[OUTPUT_MOMENTS] : NULL;
     if (!run.weights) {
         char *packed = call_temporary(call, filter->groups, filter->group_bytes);
         if (!packed) {

@@ -27,25 +27,15 @@ void patch_measure(const Convolution *convolution, Patch *patch) {
                    round_up(entries * (int64_t)sizeof(int64_t), MEMORY_ALIGNMENT);
 }
 
-static int64_t wrap(int64_t position, int64_t period) {
-    return (position % period + period) % period;
-}
-
 /* The offset of the input at `position` along an axis, or STAGE_ZERO. */
 static inline int64_t locate(const Convolution *convolution, int axis, int64_t position) {
     const WindowAxis *window = &convolution->axes[axis];
     int64_t size = window->input;
     if (position < 0 || position >= size) {
-        if (convolution->border == BORDER_ZERO || position >= size + window->pad_end) {
+        if (convolution->border == PAD_CONSTANT || position >= size + window->pad_end) {
             return STAGE_ZERO;
         }
-        if (convolution->border == BORDER_REFLECT) {
-            position = wrap(position, maximum(2 * size - 2, 1));
-            position = minimum(position, 2 * size - 2 - position);
-        } else {
-            position = convolution->border == BORDER_EDGE ? clamp(position, 0, size - 1)
-                                                          : wrap(position, size);
-        }
+        position = pad_source(convolution->border, position, size);
     }
     if (convolution->repeats[axis] > 1) {
         position /= convolution->repeats[axis];
@@ -85,20 +75,16 @@ static int64_t locate_plane(const Convolution *convolution, const Patch *patch,
     return offset;
 }
 
-static const Tensor *scaling_input(const Call *call) {
-    return call->op->flags & OPERATOR_INTERNAL ? call->inputs[INPUT_SCALING] : NULL;
-}
-
 static Prologue prologue_of(const Work *work) {
     const Convolution *convolution = work->convolution;
-    const Tensor *scaling = scaling_input(work->call);
+    Tensor *const *inputs = work->call->inputs;
     Prologue prologue = convolution->activation;
-    if (scaling) {
-        prologue.mean =
-            tensor_at(scaling, work->begin[convolution->batch_axis] * scaling->shape[2] +
-                                   work->group * convolution->filter.inputs);
-        prologue.scale = prologue.mean + scaling->shape[1] * scaling->shape[2];
-        prologue.shift = prologue.scale + scaling->shape[1] * scaling->shape[2];
+    if (convolution->normalizes) {
+        int64_t first = work->begin[convolution->batch_axis] * inputs[INPUT_X]->shape[1] +
+                        work->group * convolution->filter.inputs;
+        prologue.mean = tensor_at(inputs[INPUT_MEAN], first);
+        prologue.scale = tensor_at(inputs[INPUT_SCALE], first);
+        prologue.shift = tensor_at(inputs[INPUT_SHIFT], first);
     }
     return prologue;
 }
@@ -143,7 +129,7 @@ bool input_is_ready(const Call *call, const Convolution *convolution) {
     const Filter *filter = &convolution->filter;
     const Tensor *x = call->inputs[INPUT_X];
     bool ready = x->type == filter->kernel->type && filter->inputs == filter_depth(filter) &&
-                 (x->strides[1] == 1 || filter->inputs == 1) && !scaling_input(call);
+                 (x->strides[1] == 1 || filter->inputs == 1) && !convolution->normalizes;
     for (int axis = 0; axis < convolution->rank; axis++) {
         ready = ready && convolution->repeats[axis] == 1;
     }

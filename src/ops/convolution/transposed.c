@@ -127,7 +127,7 @@ static Status prepare(Call *call, Convolution *convolution) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     BoxSearch search = {convolution, {1, 1, 1}, cost};
-    choose_box(call, &search, thread_pool_size(call->runtime->threads), convolution->box);
+    choose_box(&search, thread_pool_size(call->runtime->threads), convolution->box);
     transposed->overlaps = convolution->filter.inputs == 0;
     for (int axis = 0; axis < convolution->rank; axis++) {
         const WindowAxis *window = &convolution->axes[axis];

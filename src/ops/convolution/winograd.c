@@ -144,7 +144,7 @@ static void multiply_transforming(const Work *work) {
     for (int64_t turn = 0; turn < axis->kernel; turn++) {
         int64_t tap = (turn + axis->kernel / 2) % axis->kernel;
         int64_t start = window_position(axis, work->begin[convolution->rank - 3], tap);
-        Span used = turn == 0 || convolution->border != BORDER_ZERO
+        Span used = turn == 0 || convolution->border != PAD_CONSTANT
                         ? (Span){0, planes}
                         : span_inside(start, 1, planes, axis->input);
         const float *originals =
@@ -329,11 +329,11 @@ static Status lay_out(Call *call, const Convolution *convolution, Winograd *wino
     return ONNXRUN_OK;
 }
 
-static double choose_tiles(const Call *call, const Convolution *convolution,
-                           const Winograd *winograd, int threads, int64_t *box) {
+static double choose_tiles(const Convolution *convolution, const Winograd *winograd, int threads,
+                           int64_t *box) {
     BoxSearch search = {
         convolution, {1, winograd->kernel->height, winograd->kernel->width}, cost, winograd};
-    return choose_box(call, &search, threads, box);
+    return choose_box(&search, threads, box);
 }
 
 Status winograd_prepare(Call *call, Convolution *convolution, double direct_time) {
@@ -350,7 +350,7 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
         Winograd trial = {&kernels[index],
                           .keeps = filter->packed && size <= MAX_KEPT_WEIGHT_BYTES};
         int64_t box[MAX_RANK];
-        double time = choose_tiles(call, convolution, &trial, 1, box);
+        double time = choose_tiles(convolution, &trial, 1, box);
         if (time < best_time) {
             best = trial;
             best_time = time;
@@ -365,8 +365,7 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
         return ONNXRUN_OUT_OF_MEMORY;
     }
     *winograd = best;
-    choose_tiles(call, convolution, winograd, thread_pool_size(call->runtime->threads),
-                 convolution->box);
+    choose_tiles(convolution, winograd, thread_pool_size(call->runtime->threads), convolution->box);
     convolution->plan = winograd;
     convolution->load = load;
     convolution->compute = compute;

@@ -144,6 +144,22 @@ bool epilogue_is_clamp(const Call *call, float *low, float *high) {
            before->function == MAP_INPUT && before->input == 0;
 }
 
+bool epilogue_is_activation(const Call *call, float *slope, float *low, float *high) {
+    *slope = 1;
+    if (epilogue_is_clamp(call, low, high)) {
+        return true;
+    }
+    *low = -INFINITY;
+    *high = INFINITY;
+    if (!call->expression) {
+        return true;
+    }
+    const Term *last = &call->expression->terms[call->expression->count - 1];
+    const Term *before = &call->expression->terms[last->operands[0]];
+    return last->function == MAP_LEAKY_RELU && before->function == MAP_INPUT &&
+           before->input == 0 && match_bound(call, last->operands[1], slope);
+}
+
 Status epilogue_prepare(const Call *call, int column_axis, bool has_bias, Epilogue *epilogue) {
     *epilogue = (Epilogue){0};
     if (!call->expression) {

@@ -28,6 +28,10 @@ void epilogue_arrange(const Call *call, int column_axis, Layout *wanted);
  * the result is rounded gives the same bits. */
 bool epilogue_is_clamp(const Call *call, float *low, float *high);
 
+/* Whether the chain, on float32, amounts to multiplying negative numbers by `slope` and clamping.
+ * No chain at all does too. */
+bool epilogue_is_activation(const Call *call, float *slope, float *low, float *high);
+
 /* For `prepare`, with or without a chain. `has_bias` says that the operator needs DotFinish.bias
  * for itself. */
 Status epilogue_prepare(const Call *call, int column_axis, bool has_bias, Epilogue *epilogue);

@@ -1,0 +1,123 @@
+/* Folds a BatchNormalization into the weights and the bias of the convolution before it. This has
+ * to happen at load time, before those are packed. */
+#include <math.h>
+#include <string.h>
+
+#include "exec/load/model.h"
+#include "ops/convolution/convolution.h"
+
+enum { SCALE = 1, SHIFT, MEAN, VARIANCE };
+
+static const Tensor *float_constant(const Node *node, int index) {
+    const Value *value = index < node->input_count ? node->inputs[index] : NULL;
+    bool fits = value && value->constant && value->constant->tensor.type == ONNXRUN_FLOAT32;
+    return fits ? &value->constant->tensor : NULL;
+}
+
+/* The data may still lie, misaligned, in the file. */
+static float element(const Tensor *tensor, int64_t index) {
+    float value = 0;
+    memcpy(&value, tensor_at(tensor, index), sizeof value);
+    return value;
+}
+
+static bool is_list(const Tensor *tensor, int64_t count) {
+    return tensor && tensor->rank == 1 && tensor->shape[0] == count;
+}
+
+static double factor_of(const Node *norm, int64_t channel) {
+    double variance = element(float_constant(norm, VARIANCE), channel);
+    return element(float_constant(norm, SCALE), channel) /
+           sqrt(variance + attribute_float(norm, "epsilon", 1e-5F));
+}
+
+static bool can_fold(const Model *model, const Node *norm, Filter *filter) {
+    if (norm->op != operator_find("", "BatchNormalization") || norm->output_count != 1 ||
+        attribute_int(norm, "training_mode", 0) || norm->inputs[0]->use_count != 1) {
+        return false;
+    }
+    const Node *node = norm->inputs[0]->producer;
+    const Tensor *weights =
+        node && node->op->run == convolution_run ? float_constant(node, INPUT_WEIGHTS) : NULL;
+    /* Shared weights would have to be copied for each reader. */
+    if (!weights || node->inputs[INPUT_WEIGHTS]->constant->readers != 1 ||
+        tensor_count(weights) == 0 ||
+        filter_describe(node, weights, model->kernels, model->precision, filter, NULL)) {
+        return false;
+    }
+    int64_t channels = filter->groups * filter->outputs;
+    bool has_bias = node->input_count > INPUT_BIAS && node->inputs[INPUT_BIAS];
+    bool fits = !has_bias || is_list(float_constant(node, INPUT_BIAS), channels);
+    for (int index = SCALE; index <= VARIANCE; index++) {
+        fits = fits && is_list(float_constant(norm, index), channels);
+    }
+    for (int64_t channel = 0; fits && channel < channels; channel++) {
+        fits = isfinite((float)factor_of(norm, channel));
+    }
+    return fits;
+}
+
+static Status replace_input(Model *model, Graph *graph, Node *node, int index, Constant *constant) {
+    Value *value = NULL;
+    TRY(graph_add_value(graph, node->outputs[0]->name, &value));
+    value->constant = constant;
+    value->use_count = constant->readers = 1;
+    TRY(index < node->input_count ? ONNXRUN_OK : node_add_input(graph->store, node, NULL));
+    if (node->inputs[index]) {
+        model_release_reader(model, node->inputs[index]->constant);
+    }
+    node->inputs[index] = value;
+    return ONNXRUN_OK;
+}
+
+static void scale_weights(const Filter *filter, const Tensor *weights, int64_t channel,
+                          float factor, float *to) {
+    /* A channel has one run of weights, or in a transposed filter one for each input. */
+    int64_t runs = filter->transposed ? filter->inputs : 1;
+    int64_t count = filter->inputs * filter->taps / runs;
+    int64_t first = channel / filter->outputs * runs * filter->outputs + channel % filter->outputs;
+    for (int64_t run = 0; run < runs; run++) {
+        int64_t start = (first + run * filter->outputs) * count;
+        memcpy(to + start, tensor_at(weights, start), count * sizeof *to);
+        for (int64_t index = start; index < start + count; index++) {
+            to[index] *= factor;
+        }
+    }
+}
+
+static Status fold(Model *model, Graph *graph, const Node *norm, const Filter *filter) {
+    Node *node = norm->inputs[0]->producer;
+    const Tensor *weights = float_constant(node, INPUT_WEIGHTS);
+    const Tensor *bias = float_constant(node, INPUT_BIAS);
+    int64_t channels = filter->groups * filter->outputs;
+    Constant *new_weights = NULL;
+    Constant *new_bias = NULL;
+    TRY(constant_create(graph->store, weights->type, weights->rank, weights->shape, NULL,
+                        &new_weights));
+    TRY(constant_create(graph->store, weights->type, 1, &channels, NULL, &new_bias));
+    for (int64_t channel = 0; channel < channels; channel++) {
+        double factor = factor_of(norm, channel);
+        double centred = (bias ? element(bias, channel) : 0.0) -
+                         (double)element(float_constant(norm, MEAN), channel);
+        ((float *)new_bias->tensor.data)[channel] =
+            (float)(centred * factor + element(float_constant(norm, SHIFT), channel));
+        scale_weights(filter, weights, channel, (float)factor, new_weights->tensor.data);
+    }
+    TRY(replace_input(model, graph, node, INPUT_WEIGHTS, new_weights));
+    TRY(replace_input(model, graph, node, INPUT_BIAS, new_bias));
+    node->outputs[0] = norm->outputs[0];
+    node->outputs[0]->producer = node;
+    model_remove_node(model, graph, norm);
+    return ONNXRUN_OK;
+}
+
+Status model_fold_batch_norms(Model *model, Graph *graph) {
+    for (int index = 0; index < graph->node_count; index++) {
+        Filter filter;
+        if (can_fold(model, graph->nodes[index], &filter)) {
+            TRY(fold(model, graph, graph->nodes[index], &filter));
+        }
+    }
+    graph_count_uses(graph);
+    return ONNXRUN_OK;
+}

@@ -1,0 +1,124 @@
+/* Splits an instance or group normalisation that follows a convolution. The convolution gathers the
+ * moments of each block while it is in cache, and a tiny step turns them into scalings. The next
+ * convolution applies those, and the activation, as it stages its input; failing that, one
+ * element-wise step does. */
+#include "exec/passes/passes.h"
+#include "ops/convolution/convolution.h"
+#include "ops/norm/scalings.h"
+
+static bool can_split(const Step *step) {
+    const InstanceNorm *norm =
+        step_is(step, "GroupNormalization") ? step->call.state : as_instance_norm(&step->call);
+    if (!norm || norm->channel_axis != 1 || norm->window || !step_output(step, 0) ||
+        step_output(step, 1) || step_output(step, 2)) {
+        return false;
+    }
+    const Operand *x = step_input(step, 0);
+    const Convolution *producer = x->producer ? as_convolution(&x->producer->call) : NULL;
+    const Expression *chain = step->call.expression;
+    return producer && !producer->measures && x->tensor.type == ONNXRUN_FLOAT32 &&
+           tensor_count(&x->tensor) > 0 &&
+           (!chain || (chain->count + step->call.input_count + 2 * SCALING_ARRAYS <= MAX_TERMS &&
+                       step->call.input_count < MAX_EXPRESSION_INPUTS));
+}
+
+static Status add_scalings(Plan *plan, Step *norm, Step **result) {
+    const Operand *x = step_input(norm, 0);
+    int64_t shape[MAX_RANK] = {x->tensor.shape[0], x->tensor.shape[1], SCALING_ARRAYS};
+    Operand *moments = NULL;
+    TRY(plan_add_operand(plan, ONNXRUN_FLOAT64, 3, shape, &moments));
+    TRY(step_set_output(plan, x->producer, OUTPUT_MOMENTS, moments));
+    as_convolution(&x->producer->call)->measures = true;
+
+    TRY(plan_add_step(plan, norm, &scalings_operator, norm->call.node, result));
+    (*result)->call.state = norm->call.state;
+    for (int index = 0; index < 3; index++) {
+        TRY(step_set_input(plan, *result, index, index ? step_input(norm, index) : moments));
+    }
+    for (int axis = 2; axis < x->tensor.rank; axis++) {
+        shape[axis] = 1;
+    }
+    for (int index = 0; index < SCALING_ARRAYS; index++) {
+        Operand *array = NULL;
+        TRY(plan_add_operand(plan, ONNXRUN_FLOAT32, x->tensor.rank, shape, &array));
+        TRY(step_set_output(plan, *result, index, array));
+    }
+    return ONNXRUN_OK;
+}
+
+/* The convolution that alone reads the norm's result, if its staging can do the norm's chain. */
+static Step *find_consumer(const Step *norm, Prologue *activation) {
+    const Operand *result = step_output(norm, 0);
+    Step *consumer = operand_sole_consumer(result);
+    bool fits = consumer && as_convolution(&consumer->call) && !result->uses->next &&
+                step_input(consumer, INPUT_X) == result &&
+                epilogue_is_activation(&norm->call, &activation->slope, &activation->low,
+                                       &activation->high);
+    return fits ? consumer : NULL;
+}
+
+static Status normalize_in_consumer(Plan *plan, Step *norm, const Step *scalings, Step *consumer) {
+    Call *call = &consumer->call;
+    /* The operands of its own chain stay last. */
+    for (int index = call->input_count - 1; call->expression && index >= call->first_operand;
+         index--) {
+        TRY(step_set_input(plan, consumer, index + SCALING_ARRAYS, step_input(consumer, index)));
+    }
+    call->first_operand += call->expression ? SCALING_ARRAYS : 0;
+    for (int index = 0; index < SCALING_ARRAYS; index++) {
+        TRY(step_set_input(plan, consumer, INPUT_MEAN + index, step_output(scalings, index)));
+    }
+    TRY(step_set_input(plan, consumer, INPUT_X, step_input(norm, 0)));
+    as_convolution(call)->normalizes = true;
+    plan_absorb_step(plan, consumer, norm);
+    return ONNXRUN_OK;
+}
+
+static Status normalize_in_map(Plan *plan, Step *norm, const Step *scalings) {
+    const Call *call = &norm->call;
+    Step *map = NULL;
+    Expression *formula = plan_allocate(plan, 1, sizeof *formula);
+    TRY(formula ? plan_add_step(plan, norm, &map_operator, call->node, &map)
+                : ONNXRUN_OUT_OF_MEMORY);
+    int terms[MAX_EXPRESSION_INPUTS];
+    int count =
+        1 + SCALING_ARRAYS + (call->expression ? call->input_count - call->first_operand : 0);
+    for (int index = 0; index < count; index++) {
+        int chained = call->first_operand + index - 1 - SCALING_ARRAYS;
+        Operand *input = index == 0                ? step_input(norm, 0)
+                         : index <= SCALING_ARRAYS ? step_output(scalings, index - 1)
+                                                   : step_input(norm, chained);
+        TRY(step_set_input(plan, map, index, input));
+        terms[index] = expression_input(formula, index, input->tensor.type);
+    }
+    int centred = expression_binary(formula, MAP_SUBTRACT, terms[0], terms[1]);
+    /* The chain's inputs are the norm's result and then its own operands. */
+    terms[SCALING_ARRAYS] =
+        expression_apply(formula, MAP_MULTIPLY_ADD, 3, (int[]){centred, terms[2], terms[3]});
+    if (call->expression) {
+        expression_inline(formula, call->expression, terms + SCALING_ARRAYS);
+    }
+    map->call.expression = formula;
+    map->credits = NULL;
+    TRY(step_set_output(plan, map, 0, step_output(norm, 0)));
+    plan_absorb_step(plan, map, norm);
+    return ONNXRUN_OK;
+}
+
+Status split_norms(Plan *plan) {
+    for (Step *step = plan->first_step; step; step = step->next) {
+        if (!can_split(step)) {
+            continue;
+        }
+        Step *scalings = NULL;
+        Prologue activation = {0};
+        Step *consumer = find_consumer(step, &activation);
+        TRY(add_scalings(plan, step, &scalings));
+        if (consumer) {
+            as_convolution(&consumer->call)->activation = activation;
+        }
+        TRY(consumer ? normalize_in_consumer(plan, step, scalings, consumer)
+                     : normalize_in_map(plan, step, scalings));
+    }
+    return ONNXRUN_OK;
+}

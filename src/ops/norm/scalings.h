@@ -1,0 +1,10 @@
+/* What is left of a normalisation whose statistics another step has gathered. */
+#pragma once
+
+#include "ops/norm/instance_norm.h"
+
+enum { SCALING_ARRAYS = 3 };
+
+/* From Moments [N, C], gamma and beta to the mean, scale and shift of each instance's Scaling, as
+ * three float32 tensors. Its state is the InstanceNorm's. Only a pass makes such steps. */
+extern const Operator scalings_operator;

@@ -1,0 +1,150 @@
+"""Conv and ConvTranspose against their definitions, through every algorithm."""
+
+import numpy as np
+import pytest
+from convolutions import convolve, convolve_transposed
+from support import bfloat16, check, check_op, f32, fails_op, node, random, steps
+
+TOLERANCES = {np.float32: 2e-5, np.float64: 1e-13, np.float16: 1e-3, bfloat16: 8e-3}
+
+
+def check_convolution(op, x, w, bias, constant=True, **attributes):
+    """Returns the name of the algorithm."""
+    define = convolve if op == "Conv" else convolve_transposed
+    expected = define(x, w, bias, **attributes)
+    weights = {"w": w} if bias is None else {"w": w, "b": bias}
+    inputs, constants = ({"x": x}, weights) if constant else ({"x": x} | weights, {})
+    model = node(op, ["x", *weights], **attributes)
+    atol = TOLERANCES[x.dtype.type] * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    check(model, inputs, expected.astype(x.dtype), atol=atol, constants=constants)
+    return next(
+        (s.kernel for s in steps(model, inputs, constants=constants) if s.op == op and s.flops),
+        None,
+    )
+
+
+def random_case(op, seed):
+    generator = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[generator.integers(len(choices))]
+
+    rank = pick(1, 2, 2, 3, 4)
+    kernel = [pick(1, 2, 3, 3, 5) if rank < 4 else pick(1, 2) for _ in range(rank)]
+    attributes = {
+        "strides": [pick(1, 1, 1, 2, 3) for _ in kernel],
+        "dilations": [pick(1, 1, 1, 2, 7 if rank < 3 else 1) for _ in kernel],
+        "pads": [pick(0, 0, 1, 2) for _ in 2 * kernel],
+        "group": pick(1, 1, 1, 2, 3),
+    }
+    slack = {1: 90, 2: 20, 3: 6, 4: 2}[rank]
+    sizes = [1 + int(generator.integers(slack)) for _ in kernel]
+    inputs, outputs = pick(1, 2, 3, 8, 17, 32), pick(1, 3, 4, 16, 24, 33, 70)
+    group = attributes["group"]
+    if op == "Conv":
+        sizes = [n + (k - 1) * d for n, k, d in zip(sizes, kernel, attributes["dilations"])]
+        weights = group * outputs, inputs
+    else:
+        pads = attributes["pads"]
+        sizes = [n + b + a for n, b, a in zip(sizes, pads, pads[rank:])]
+        attributes["output_padding"] = [int(generator.integers(s)) for s in attributes["strides"]]
+        weights = group * inputs, outputs
+        if rank > 2:
+            attributes["strides"] = [min(s, 2) for s in attributes["strides"]]
+    dtype = pick(np.float32, np.float32, np.float32, *TOLERANCES)
+    x = random(pick(1, 1, 3), group * inputs, *sizes, dtype=dtype, seed=seed)
+    w = random(*weights, *kernel, dtype=dtype, seed=seed)
+    bias = pick(None, random(group * outputs, dtype=dtype))
+    return x, w, bias, pick(True, True, False), attributes
+
+
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_random_geometry(op, seed):
+    *arguments, attributes = random_case(op, seed)
+    check_convolution(op, *arguments, **attributes)
+
+
+ALGORITHMS = [
+    ("direct", (2, 3, 17, 19), (40, 3, 7, 7), {"strides": [2, 2], "pads": [3] * 4}),
+    ("direct", (1, 256, 9, 9), (20, 256, 3, 3), {"dilations": [6, 6], "pads": [6] * 4}),
+    ("direct, in place", (2, 1024, 5, 7), (50, 1024, 1, 1), {}),
+    ("direct, in place", (1, 24, 9, 9), (24, 24, 1, 1), {"strides": [2, 2]}),
+    ("narrow", (1, 32, 20, 45), (2, 32, 9, 9), {"pads": [4] * 4}),
+    ("narrow", (2, 16, 300), (1, 16, 7), {"pads": [6, 6], "dilations": [2]}),
+    ("winograd 4x4", (2, 40, 31, 27), (72, 40, 3, 3), {"pads": [1, 0, 1, 2]}),
+    ("winograd 4x4", (1, 64, 20, 24), (48, 32, 3, 3), {"pads": [1] * 4, "group": 2}),
+    ("winograd 4x4", (2, 24, 7, 15, 19), (24, 24, 3, 3, 3), {"pads": [1] * 6}),
+    (
+        "winograd 4x4",
+        (1, 32, 9, 16, 16),
+        (32, 32, 2, 3, 3),
+        {"pads": [1] * 6, "dilations": [3, 1, 1]},
+    ),
+    ("winograd 4x4", (1, 200, 2, 12, 12), (80, 200, 3, 3, 3), {"pads": [1] * 6}),
+    ("winograd 2x2", (12, 96, 2, 2), (64, 96, 3, 3), {"pads": [1] * 4}),
+    ("winograd 1x4", (2, 64, 201), (64, 64, 3), {"pads": [1, 1]}),
+]
+
+
+@pytest.mark.parametrize("constant", [True, False])
+@pytest.mark.parametrize("algorithm, shape, weights, attributes", ALGORITHMS)
+def test_algorithm(algorithm, shape, weights, attributes, constant):
+    arguments = random(*shape), random(*weights), random(weights[0])
+    chosen = check_convolution("Conv", *arguments, constant, **attributes)
+    assert chosen.startswith(algorithm) or not constant
+
+
+@pytest.mark.parametrize("algorithm, shape, weights, attributes", ALGORITHMS)
+def test_non_finite_inputs_reach_only_their_own_windows(algorithm, shape, weights, attributes):
+    x = random(*shape)
+    x.flat[np.random.default_rng(0).integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+    check_convolution("Conv", x, random(*weights), None, **attributes)
+
+
+@pytest.mark.parametrize("kernel, algorithm", [(2, "transposed"), (3, "transposed, overlapping")])
+def test_transposed_algorithm(kernel, algorithm):
+    arguments = random(1, 32, 9, 10, 11), random(32, 24, *[kernel] * 3), random(24)
+    assert check_convolution("ConvTranspose", *arguments, strides=[2] * 3) == algorithm
+
+
+def test_same_padding_counts_dilation():
+    inputs = [f32([[[1, 2, 3, 4, 5]]]), f32([[[1, 1, 1]]])]
+    check_op("Conv", inputs, f32([[[4, 6, 9, 6, 8]]]), dilations=[2], auto_pad="SAME_UPPER")
+
+
+@pytest.mark.parametrize(
+    "mode, expected", [("SAME_UPPER", [1, 1, 3, 2, 5, 3]), ("SAME_LOWER", [1, 3, 2, 5, 3, 3])]
+)
+def test_transposed_crops_the_right_side(mode, expected):
+    inputs = [f32([[[1, 2, 3]]]), f32([[[1, 1, 1]]])]
+    check_op("ConvTranspose", inputs, f32([[expected]]), strides=[2], auto_pad=mode)
+
+
+def test_empty_tensors():
+    bias = f32([1, 2])
+    only_bias = np.broadcast_to(bias[:, None], (1, 2, 4))
+    check_op("Conv", [random(0, 3, 5), random(2, 3, 2), bias], random(0, 2, 4), constant=[1])
+    check_op("Conv", [random(1, 0, 5), random(2, 0, 2), bias], only_bias, constant=[1])
+    check_op("Conv", [random(1, 3, 0), random(2, 3, 1), bias], only_bias, pads=[2, 2])
+    check_op("ConvTranspose", [random(1, 0, 3), random(0, 2, 2), bias], only_bias)
+
+
+def test_huge_dilations_and_strides_need_no_memory():
+    far = 10**8
+    x, w = random(1, 2, 3, 3), random(5, 2, 3, 3)
+    expected = convolve(x, w[:, :, 1:2, 1:2]).astype(np.float32)
+    check_op("Conv", [x, w], expected, atol=1e-5, dilations=[far] * 2, pads=[far] * 4)
+    expected = convolve(x, w, pads=[1] * 4)[:, :, :1, :1].astype(np.float32)
+    check_op("Conv", [x, w], expected, atol=1e-5, strides=[far] * 2, pads=[1] * 4)
+
+
+@pytest.mark.parametrize("constant", [[], [1]])
+def test_refusals(constant):
+    x, w = random(1, 4, 5, 5), random(6, 4, 3, 3)
+    fails_op("has 4 channels", "Conv", [x, w], group=2, constant=constant)
+    fails_op("split into 4 groups", "Conv", [x, w], group=4, constant=constant)
+    fails_op("split into 0 groups", "Conv", [x, w], group=0, constant=constant)
+    fails_op("has 4 channels", "ConvTranspose", [x, w], constant=constant)
+    fails_op("rank", "Conv", [x, w[0]], constant=constant)
+    fails_op(r"\[6\]", "Conv", [x, w, random(5)], constant=constant)
