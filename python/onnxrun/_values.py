@@ -111,7 +111,7 @@ def _utf8(text: object) -> bytes:
 
 
 def make_strings(shape: list[int], strings: list[str]) -> NDArray[Any]:
-    return np.array(strings, object).reshape(shape)
+    return np.fromiter(strings, object, len(strings)).reshape(shape)
 
 
 def make_map(columns: list[NDArray[Any]]) -> dict[Any, Any]:

@@ -108,18 +108,23 @@ static void float32_to_half(void *to, const void *from, int64_t count, const Con
         }                                                                                          \
     }
 
+/* Masks instead of branches, which would keep the compiler from vectorising. */
+KERNEL_INLINE double zero_unless_below(double x, double limit) {
+    uint64_t bits = 0;
+    memcpy(&bits, &x, sizeof bits);
+    bits &= -(uint64_t)(fabs(x) < limit);
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
 KERNEL_INLINE int64_t truncate_to_int64(double x) {
-    if (fabs(x) < 0x1p63) {
-        return (int64_t)x;
-    }
-    return x > 0 ? INT64_MAX : x < 0 ? INT64_MIN : 0;
+    return (int64_t)zero_unless_below(x, 0x1p63) | (-(int64_t)(x >= 0x1p63) & INT64_MAX) |
+           (-(int64_t)(x <= -0x1p63) & INT64_MIN);
 }
 
 KERNEL_INLINE int32_t truncate_to_int32(double x) {
-    if (fabs(x) < 0x1p31) {
-        return (int32_t)x;
-    }
-    return x > 0 ? INT32_MAX : x < 0 ? INT32_MIN : 0;
+    return (int32_t)zero_unless_below(x, 0x1p31) | (-(int32_t)(x >= 0x1p31) & INT32_MAX) |
+           (-(int32_t)(x <= -0x1p31) & INT32_MIN);
 }
 
 KERNEL_INLINE uint64_t truncate_to_uint64(double x) {

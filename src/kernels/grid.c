@@ -1,19 +1,16 @@
 /* GridSample's arithmetic on coordinates. It is done in float64, which holds offsets exactly. */
 #include "kernels/grid.h"
 
-#include "kernels/doubles.h"
+#include "kernels/double_maths.h"
 
 typedef float Singles __attribute__((vector_size(VECTOR_BYTES / 2)));
 
-/* Further out than any tensor reaches, and near enough for round_to_even. */
+/* Further out than any tensor reaches, and near enough for doubles_round. */
 static const double farthest = 0x1p48;
 static const double cubic_coefficient = -0.75;
 
-/* Next to this constant, doubles are whole numbers. */
-KERNEL_INLINE Doubles round_to_even(Doubles x) { return x + 0x1.8p52 - 0x1.8p52; }
-
 KERNEL_INLINE Doubles round_down(Doubles x) {
-    Doubles rounded = round_to_even(x);
+    Doubles rounded = doubles_round(x);
     return doubles_select(rounded > x, rounded - 1, rounded);
 }
 
@@ -63,7 +60,7 @@ KERNEL_INLINE void extend_points(const GridTaps *taps, const GridAxis *axis, int
         unit[lane] = axis->coordinates[(point + lane) * axis->step];
     }
     Doubles x = to_pixels(axis, unit);
-    Doubles below = axis->mode == GRID_NEAREST ? round_to_even(x) : round_down(x);
+    Doubles below = axis->mode == GRID_NEAREST ? doubles_round(x) : round_down(x);
     int64_t known = taps->tap_count > 0 ? taps->tap_count : 1;
     /* Tap 0 comes last, because it overwrites what the others read. */
     for (int tap = grid_taps_per_axis(axis->mode) - 1; tap >= 0; tap--) {

@@ -43,6 +43,7 @@ typedef enum MapFunction {
     /* For floats. */
     MAP_MULTIPLY_THEN_ADD, /* a * b + c, rounded twice */
     MAP_PASS_BETWEEN,      /* 0 if a <= c or a >= d, else b */
+    MAP_QUANTIZE,          /* clip(round(a / b) + c, d, d + 255), where d is 0 or -128; 0 for NaN */
     MAP_FLOOR,
     MAP_CEILING,
     MAP_ROUND, /* ties to even */
@@ -81,4 +82,6 @@ typedef void MapKernel(const MapPlane *planes, int64_t rows, int64_t columns);
  * types have kernels that give what casting up, computing and casting back would. */
 typedef struct MapKernels {
     MapKernel *const *functions[TYPE_COUNT];
+    /* By function: float32 operands, and a whole result that is stored as its low byte. */
+    MapKernel *const *to_bytes;
 } MapKernels;

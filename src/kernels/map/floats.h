@@ -1,6 +1,8 @@
-/* The element-wise functions of floats: in vectors for float32, and from libm for float64. */
+/* The element-wise functions of floats: in vectors for float32, and mostly from libm for float64.
+ */
 #pragma once
 
+#include "kernels/double_maths.h"
 #include "kernels/map/numbers.h"
 #include "kernels/maths.h"
 
@@ -23,6 +25,29 @@ KERNEL_INLINE Vector vector_floor(Vector x) {
     return vector_flip_sign(vector_abs(vector_select(rounded > x, rounded - 1, rounded)), x);
 }
 
+/* Below 2^22, a quotient's whole part and its product with b are exact in float64. */
+KERNEL_INLINE Vector vector_remainder(Vector a, Vector b) {
+    Vector top = vector_abs(a);
+    Vector bottom = vector_abs(b);
+    if (mask_any(~((top < bottom * 0x1p22F) & (bottom < INFINITY)))) {
+        for (int lane = 0; lane < LANES; lane++) {
+            a[lane] = fmodf(a[lane], b[lane]);
+        }
+        return a;
+    }
+    WideVector wide_top = __builtin_convertvector(top, WideVector);
+    WideVector wide_bottom = __builtin_convertvector(bottom, WideVector);
+    IntVector quotient = __builtin_convertvector(wide_top / wide_bottom, IntVector);
+    WideVector rest = wide_top - __builtin_convertvector(quotient, WideVector) * wide_bottom;
+    return vector_flip_sign(__builtin_convertvector(rest, Vector), a);
+}
+
+KERNEL_INLINE Vector vector_quantize(Vector x, Vector scale, Vector zero_point, Vector lowest) {
+    Vector level = vector_round(x / scale) + zero_point;
+    return (Vector)((IntVector)vector_clamp_between(level, lowest, lowest + 255) &
+                    (level >= -INFINITY));
+}
+
 static inline double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
 static inline double gelu_tanh(double x) {
@@ -33,17 +58,25 @@ static inline double gelu_tanh(double x) {
 #define MATHS_KERNEL(name, vector_formula, scalar_formula) SCALAR_KERNEL(name, 1, scalar_formula)
 SCALAR_KERNEL(power, 2, pow(a, b))
 SCALAR_KERNEL(remainder, 2, fmod(a, b))
+KERNEL(exp, 1, doubles_exp(a))
+KERNEL(tanh, 1, doubles_tanh(a))
+KERNEL(sigmoid, 1, doubles_sigmoid(a))
+KERNEL(silu, 1, (a * doubles_sigmoid(a)))
 #else
 #define MATHS_KERNEL(name, vector_formula, scalar_formula) KERNEL(name, 1, vector_formula)
 SCALAR_KERNEL(power, 2, powf(a, b))
-SCALAR_KERNEL(remainder, 2, fmodf(a, b))
+KERNEL(remainder, 2, vector_remainder(a, b))
+KERNEL(exp, 1, vector_exp(a))
+KERNEL(tanh, 1, vector_tanh(a))
+KERNEL(sigmoid, 1, vector_sigmoid(a))
+KERNEL(silu, 1, (a * vector_sigmoid(a)))
+SHORT_KERNEL(quantize, 4, vector_quantize(a, b, c, d))
 #endif
 
 MATHS_KERNEL(floor, vector_floor(a), floor(a))
 MATHS_KERNEL(ceiling, -vector_floor(-a), ceil(a))
 MATHS_KERNEL(round, vector_round(a), rint(a))
 MATHS_KERNEL(sqrt, vector_sqrt(a), sqrt(a))
-MATHS_KERNEL(exp, vector_exp(a), exp(a))
 MATHS_KERNEL(expm1, vector_expm1(a), expm1(a))
 MATHS_KERNEL(log, vector_log(a), log(a))
 MATHS_KERNEL(erf, vector_erf(a), erf(a))
@@ -55,13 +88,10 @@ MATHS_KERNEL(acos, vector_acos(a), acos(a))
 MATHS_KERNEL(atan, vector_atan(a), atan(a))
 MATHS_KERNEL(sinh, vector_sinh(a), sinh(a))
 MATHS_KERNEL(cosh, vector_cosh(a), cosh(a))
-MATHS_KERNEL(tanh, vector_tanh(a), tanh(a))
 MATHS_KERNEL(asinh, vector_asinh(a), asinh(a))
 MATHS_KERNEL(acosh, vector_acosh(a), acosh(a))
 MATHS_KERNEL(atanh, vector_atanh(a), atanh(a))
-MATHS_KERNEL(sigmoid, vector_sigmoid(a), sigmoid(a))
 MATHS_KERNEL(softplus, vector_softplus(a), fmax(a, 0) + log1p(exp(-fabs(a))))
-MATHS_KERNEL(silu, (a * vector_sigmoid(a)), (a * sigmoid(a)))
 MATHS_KERNEL(gelu, vector_gelu(a), 0.5 * a * erfc(-a * M_SQRT1_2))
 MATHS_KERNEL(gelu_tanh, vector_gelu_tanh(a), gelu_tanh(a))
 

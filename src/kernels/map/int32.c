@@ -3,6 +3,7 @@
 
 typedef int32_t Lane;
 typedef uint32_t WrappingLane;
+#define LANES_ARE_INT32
 
 #include "kernels/map/integers.h"
 

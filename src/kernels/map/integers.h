@@ -44,9 +44,31 @@ KERNEL_INLINE Lanes shifted(Lanes a, Lanes b, bool left) {
     return choose((Lanes)distance == b, (Lanes)result, ZEROS);
 }
 
+#ifdef LANES_ARE_INT32
+/* A quotient of doubles truncates to the exact one. */
+KERNEL_INLINE Lanes quotients(Lanes a, Lanes b) {
+    typedef double Wide __attribute__((vector_size(2 * VECTOR_BYTES)));
+    Mask special = (b == 0) | (b == -1);
+    Wide ratio = __builtin_convertvector(a, Wide) /
+                 __builtin_convertvector(choose(special, ZEROS + 1, b), Wide);
+    return choose(special, product(a, b), __builtin_convertvector(ratio, Lanes));
+}
+
+KERNEL_INLINE Lanes rests(Lanes a, Lanes b, bool floored) {
+    Lanes result =
+        (Lanes)((WrappingLanes)a - (WrappingLanes)product(quotients(a, b), b)) & (b != 0);
+    return floored ? sum(result, b & (result != 0) & ((result ^ b) < 0)) : result;
+}
+
+KERNEL(divide, 2, quotients(a, b))
+KERNEL(remainder, 2, rests(a, b, false))
+KERNEL(modulo, 2, rests(a, b, true))
+#else
 SCALAR_KERNEL(divide, 2, quotient(a, b))
 SCALAR_KERNEL(remainder, 2, rest(a, b))
 SCALAR_KERNEL(modulo, 2, floored_rest(a, b))
+#endif
+
 SCALAR_KERNEL(power, 2, raised(a, b))
 KERNEL(absolute, 1, choose(a < ZEROS, (Lanes)(-(WrappingLanes)a), a))
 KERNEL(bitwise_and, 2, (a & b))

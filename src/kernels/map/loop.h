@@ -4,9 +4,11 @@
  *   Lane          the type that is computed in
  *   WrappingLane  the same, but unsigned if it is an integer, so that overflow is defined
  *   STORED_HALF   if elements are stored as this 16-bit float type, rather than as Lane
+ *   RESULT_IS_BYTE  if results, which are then whole numbers, are stored as their low byte
  */
 #pragma once
 
+#include "kernels/isa/bytes.h"
 #include "kernels/map.h"
 #include "kernels/vector.h"
 
@@ -53,6 +55,24 @@ KERNEL_INLINE void lanes_store(Stored *to, Lanes lanes, int count) {
 
 #endif
 
+#ifdef RESULT_IS_BYTE
+
+typedef uint8_t Result;
+
+KERNEL_INLINE void result_store(Result *to, Lanes lanes, int count) {
+    bytes_store_first(to, __builtin_convertvector(lanes, IntVector), count);
+}
+
+#else
+
+typedef Stored Result;
+
+KERNEL_INLINE void result_store(Result *to, Lanes lanes, int count) {
+    lanes_store(to, lanes, count);
+}
+
+#endif
+
 typedef Stored StoredLanes __attribute__((vector_size(LANE_COUNT * sizeof(Stored))));
 typedef Lanes Formula(Lanes a, Lanes b, Lanes c, Lanes d);
 
@@ -70,14 +90,14 @@ KERNEL_INLINE void load_operands(Lanes *operands, Cursor *cursors, int arity, in
     }
 }
 
-KERNEL_INLINE void map_vector(Stored *to, Cursor *cursors, int arity, Formula *formula, int count) {
+KERNEL_INLINE void map_vector(Result *to, Cursor *cursors, int arity, Formula *formula, int count) {
     Lanes x[MOST_OPERANDS] = {0};
     load_operands(x, cursors, arity, count);
-    lanes_store(to, formula(x[0], x[1], x[2], x[3]), count);
+    result_store(to, formula(x[0], x[1], x[2], x[3]), count);
 }
 
 /* A short formula is unrolled. A long one is compiled once, for whole and partial vectors alike. */
-KERNEL_INLINE void map_row(Stored *to, Cursor *cursors, int64_t left, int arity, Formula *formula,
+KERNEL_INLINE void map_row(Result *to, Cursor *cursors, int64_t left, int arity, Formula *formula,
                            bool unrolled) {
     for (; unrolled && left >= 2 * LANE_COUNT; left -= 2 * LANE_COUNT, to += 2 * LANE_COUNT) {
         map_vector(to, cursors, arity, formula, LANE_COUNT);
@@ -92,9 +112,9 @@ KERNEL_INLINE void map_row(Stored *to, Cursor *cursors, int64_t left, int arity,
         }
         Lanes result = formula(x[0], x[1], x[2], x[3]);
         if (__builtin_expect(left >= LANE_COUNT, true)) {
-            lanes_store(to, result, LANE_COUNT);
+            result_store(to, result, LANE_COUNT);
         } else {
-            lanes_store(to, result, (int)left % LANE_COUNT);
+            result_store(to, result, (int)left % LANE_COUNT);
         }
     }
 }
@@ -114,7 +134,7 @@ KERNEL_INLINE void map_loop(const MapPlane *planes, int64_t rows, int64_t column
                 cursors[index] = (Cursor){(const Stored *)&copies[index], 0};
             }
         }
-        Stored *to = (Stored *)planes[0].data + row * planes[0].row_stride;
+        Result *to = (Result *)planes[0].data + row * planes[0].row_stride;
         map_row(to, cursors, columns, arity, formula, unrolled);
     }
 }

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "ops/engines/convert.h"
+#include "ops/engines/copy.h"
 
 enum { NUMBER_TEXT_BYTES = 32 };
 
@@ -43,21 +44,35 @@ static void write_real(char *text, double number, bool is_double) {
     }
 }
 
+/* snprintf takes several times as long. */
+static void write_whole(char *text, Number number, bool negative) {
+    uint64_t magnitude = negative ? -number.natural : number.natural;
+    char *end = text + negative + 1;
+    for (uint64_t rest = magnitude / 10; rest > 0; rest /= 10) {
+        end++;
+    }
+    *text = '-';
+    *end = 0;
+    for (; end > text + negative; magnitude /= 10) {
+        *--end = (char)('0' + magnitude % 10);
+    }
+}
+
 static Status write_numbers(const Call *call) {
     const Tensor *input = call->inputs[0];
     DataType wide = widest_like(input->type);
-    Conversion widening = conversion_plan(call->runtime->kernels, wide, input->type, 0);
+    const Number *numbers = call_read_as(call, input, wide);
+    if (!numbers) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
     String *strings = call->outputs[0]->data;
-    for (int64_t index = 0; index < tensor_count(input); index++) {
-        Number number;
-        conversion_run(&widening, &number, tensor_at(input, index), 1);
+    for (int64_t index = 0, count = tensor_count(input); index < count; index++) {
+        Number number = numbers[index];
         char text[NUMBER_TEXT_BYTES];
         if (wide == ONNXRUN_FLOAT64) {
             write_real(text, number.real, input->type == ONNXRUN_FLOAT64);
-        } else if (wide == ONNXRUN_INT64) {
-            snprintf(text, sizeof text, "%" PRId64, number.whole);
         } else {
-            snprintf(text, sizeof text, "%" PRIu64, number.natural);
+            write_whole(text, number, wide == ONNXRUN_INT64 && number.whole < 0);
         }
         strings[index] = (String){region_text(call->runtime->strings, text), strlen(text)};
         if (!strings[index].bytes) {

@@ -98,6 +98,14 @@ static void write_quantize(const Call *call, Expression *expression) {
     int x = expression_cast(expression, formula_input_as(call, expression, 0, precision), compute);
     int scale =
         expression_cast(expression, formula_input_as(call, expression, 1, precision), compute);
+    if (precision == ONNXRUN_FLOAT32 && type_in(type, TYPES_BYTE)) {
+        int zero_point = call->inputs[2] ? formula_input_as(call, expression, 2, compute)
+                                         : formula_number(expression, 0, x);
+        int operands[] = {x, scale, zero_point,
+                          formula_number(expression, quantized_lowest(type), x)};
+        formula_finish(call, expression, expression_apply(expression, MAP_QUANTIZE, 4, operands));
+        return;
+    }
     int y = expression_binary(expression, MAP_DIVIDE, x, scale);
     y = expression_cast(expression, expression_cast(expression, y, precision), compute);
     if (type_compute(type) == ONNXRUN_FLOAT32) {

@@ -8,6 +8,9 @@
 /* A register holds one term for a block of elements. Together they fit the first-level cache. */
 enum { REGISTER_FILE_BYTES = 32768 };
 
+/* In a simplified term's options: its kernel is one of MapKernels.to_bytes. */
+enum { MAP_TO_BYTES = 1 };
+
 typedef struct MapStep {
     MapFunction function;
     uint8_t size; /* of an element of the result */

@@ -101,6 +101,19 @@ static void skip_casts(const Kernels *kernels, Term *cast, Term *terms, const in
     *cast = inner;
 }
 
+/* Joins a function of float32 with the cast of its result to a byte. */
+static void store_as_byte(const Kernels *kernels, Term *cast, const Term *terms, const int *uses) {
+    Term inner = terms[cast->operands[0]];
+    bool keeps_low_byte = cast->type == ONNXRUN_INT8 || cast->type == ONNXRUN_UINT8 ||
+                          (cast->type == ONNXRUN_BOOL && inner.function != MAP_QUANTIZE);
+    if (keeps_low_byte && uses[cast->operands[0]] == 1 && inner.type == ONNXRUN_FLOAT32 &&
+        kernels->map->to_bytes[inner.function]) {
+        inner.type = cast->type;
+        inner.options = MAP_TO_BYTES;
+        *cast = inner;
+    }
+}
+
 void map_simplify(const Kernels *kernels, const Expression *source, Expression *result) {
     compact(source, result);
     int uses[MAX_TERMS];
@@ -109,6 +122,9 @@ void map_simplify(const Kernels *kernels, const Expression *source, Expression *
         Term *term = &result->terms[index];
         if (term->function == MAP_CAST) {
             skip_casts(kernels, term, result->terms, uses);
+        }
+        if (term->function == MAP_CAST) {
+            store_as_byte(kernels, term, result->terms, uses);
         } else if (term->operand_count == 2 && type_in(term->type, TYPES_FLOAT)) {
             bool joined = uses[term->operands[0]] == 1 && join(term, result->terms, 0);
             if (!joined && uses[term->operands[1]] == 1) {
