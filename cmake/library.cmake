@@ -21,6 +21,24 @@ target_include_directories(onnxrun_settings SYSTEM INTERFACE ${generated_folder}
 target_compile_options(onnxrun_settings INTERFACE -ffunction-sections -fdata-sections)
 set(library_dependencies PkgConfig::PROTOBUF_C Threads::Threads m)
 
+# Two libraries serve one text operator each, and are left out if they are missing.
+function(use_if_found name module purpose)
+  option(ONNXRUN_WITH_${name} "Use ${module}, if it is found, for ${purpose}" ON)
+  if(ONNXRUN_WITH_${name})
+    pkg_check_modules(${name} IMPORTED_TARGET ${module})
+  endif()
+  if(ONNXRUN_WITH_${name} AND ${name}_FOUND)
+    set_property(SOURCE src/ops/text/regex.c src/ops/text/normalize.c APPEND
+                 PROPERTY COMPILE_DEFINITIONS ONNXRUN_WITH_${name})
+    set(library_dependencies ${library_dependencies} PkgConfig::${name} PARENT_SCOPE)
+    set(optional_modules ${optional_modules} ${module} PARENT_SCOPE)
+  else()
+    message(STATUS "Building without ${module}, and so without ${purpose}")
+  endif()
+endfunction()
+use_if_found(PCRE2 libpcre2-8 "RegexFullMatch")
+use_if_found(UTF8PROC libutf8proc "StringNormalizer beyond ASCII")
+
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/base/*.c src/graph/*.c src/parser/*.c
      src/ops/*.c src/exec/*.c)
 add_library(onnxrun_core OBJECT ${core_sources} src/kernels/select.c ${generated_sources})

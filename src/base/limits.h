@@ -18,6 +18,10 @@ enum {
     MAX_VALUE_DEPTH = 8,
     /* A tensor up to this size may be computed while planning, or join a plan's cache key. */
     MAX_PLAN_TIME_ELEMENTS = 128,
+    /* Groups inside each other in a regular expression, and the steps of backtracking that each
+     * byte of text may cost before a method with bounded time takes over. */
+    MAX_REGEX_DEPTH = 64,
+    MAX_REGEX_STEPS_PER_BYTE = 32,
     /* Plans kept for each segment of a graph; the least recently used one goes first. */
     MAX_CACHED_PLANS = 8,
     /* A longer stretch of a graph is planned in pieces, which keeps planning linear. */

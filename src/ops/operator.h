@@ -21,6 +21,9 @@ enum {
     OPERATOR_RUNS_WHEN_EMPTY = 1 << 4,
     /* If `arrange` takes input 0 as it is, that may later gain gaps, as a slice of a Concat. */
     OPERATOR_READS_SLICES = 1 << 5,
+    /* Never computed while loading or planning: it needs what `pack` makes, or the shapes do not
+     * bound what it costs. */
+    OPERATOR_NOT_FOLDED = 1 << 6,
 };
 
 /* The hooks are listed in the order they are called. Most operators have only `infer` and one of

@@ -56,7 +56,7 @@ static bool is_foldable(const Node *node) {
             return false;
         }
     }
-    return node->op->infer && !(node->op->flags & OPERATOR_RANDOM);
+    return node->op->infer && !(node->op->flags & (OPERATOR_RANDOM | OPERATOR_NOT_FOLDED));
 }
 
 static Status open_call(Folder *folder, const Node *node, Call *call) {

@@ -114,8 +114,8 @@ static int call_depth(const Call *call) {
             return -1;
         }
     }
-    if (call->op->flags & (OPERATOR_RANDOM | OPERATOR_READS_SHAPES)) {
-        return call->op->flags & OPERATOR_RANDOM ? -1 : 0;
+    if (call->op->flags & (OPERATOR_RANDOM | OPERATOR_NOT_FOLDED | OPERATOR_READS_SHAPES)) {
+        return call->op->flags & OPERATOR_READS_SHAPES ? 0 : -1;
     }
     int depth = 0;
     for (int index = 0; index < call->input_count; index++) {

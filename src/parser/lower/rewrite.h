@@ -38,6 +38,7 @@ extern const Rule clip_rules[];
 extern const Rule composite_rules[];
 extern const Rule flex_attention_rules[];
 extern const Rule legacy_rules[];
+extern const Rule learning_rules[];
 extern const Rule legacy_layer_rules[];
 extern const Rule legacy_scan_rules[];
 extern const Rule training_rules[];

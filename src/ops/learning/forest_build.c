@@ -1,0 +1,198 @@
+/* Builds and checks forests, and reads the attributes of TreeEnsemble. */
+#include <math.h>
+
+#include "ops/learning/forest.h"
+
+Status forest_create(Packing *packing, Forest sizes, int64_t vote_count, Forest **forest) {
+    if (sizes.target_count < 1 || sizes.target_count > INT32_MAX) {
+        return packing_fail(packing, "it cannot have %" PRId64 " targets or classes", sizes.target_count);
+    }
+    int64_t member_room = sizes.member_count + sizes.branch_count;
+    if (member_room + sizes.leaf_count + vote_count >= INT32_MAX) {
+        return error_set(packing->store->error, ONNXRUN_LIMIT_EXCEEDED, "its trees are too large");
+    }
+    Status status = ONNXRUN_OK;
+    sizes.roots = packing_zeros(packing, sizes.tree_count, sizeof(Link), &status);
+    sizes.branches = packing_zeros(packing, sizes.branch_count, sizeof(Branch), &status);
+    sizes.members = packing_zeros(packing, member_room, sizeof(double), &status);
+    sizes.first_votes = packing_zeros(packing, sizes.leaf_count + 1, sizeof(int32_t), &status);
+    sizes.votes = packing_zeros(packing, vote_count, sizeof(Vote), &status);
+    sizes.member_count = 0;
+    *forest = packing_zeros(packing, 1, sizeof(Forest), &status);
+    TRY(status);
+    **forest = sizes;
+    packing->node->packed = *forest;
+    return ONNXRUN_OK;
+}
+
+/* Shell's sort: sets are short, and mostly sorted already. */
+static void sort_members(double *members, int64_t count) {
+    for (int64_t gap = count / 2; gap > 0; gap = gap == 2 ? 1 : gap * 5 / 11) {
+        for (int64_t index = gap; index < count; index++) {
+            double member = members[index];
+            int64_t place = index;
+            for (; place >= gap && members[place - gap] > member; place -= gap) {
+                members[place] = members[place - gap];
+            }
+            members[place] = member;
+        }
+    }
+}
+
+static void set_membership(Forest *forest, Branch *branch, const Test *test, bool missing_passes) {
+    const double *members = test->comparison == BRANCH_MEMBER ? test->members : &test->threshold;
+    int64_t count = test->comparison == BRANCH_MEMBER ? test->member_count : !isnan(*members);
+    branch->first = (int32_t)forest->member_count;
+    branch->count = (int32_t)(missing_passes ? ~count : count);
+    for (int64_t index = 0; index < count; index++) {
+        forest->members[forest->member_count++] = members[index];
+    }
+    sort_members(forest->members + branch->first, count);
+}
+
+Status forest_set_branch(const Packing *packing, Forest *forest, int64_t index, Test test) {
+    if (test.feature < 0 || test.feature >= INT32_MAX) {
+        return packing_fail(packing, "a node reads feature %" PRId64, test.feature);
+    }
+    forest->feature_count = maximum(forest->feature_count, test.feature + 1);
+    Branch *branch = &forest->branches[index];
+    if (test.comparison < BRANCH_EQUAL && isnan(test.threshold)) {
+        test.comparison = BRANCH_EQUAL; /* both hold for no number */
+    }
+    bool is_set = test.comparison >= BRANCH_EQUAL;
+    bool is_negated = is_set ? test.comparison == BRANCH_NOT_EQUAL : test.missing_is_true;
+    branch->feature = (int32_t)test.feature;
+    branch->next[is_negated] = test.if_false;
+    branch->next[!is_negated] = test.if_true;
+    if (is_set) {
+        set_membership(forest, branch, &test, test.missing_is_true != is_negated);
+        return ONNXRUN_OK;
+    }
+    bool is_greater = (test.comparison >= BRANCH_GREATER_OR_EQUAL) != is_negated;
+    bool is_strict = (test.comparison == BRANCH_LESS || test.comparison == BRANCH_GREATER) != is_negated;
+    branch->sign = is_greater ? -1 : 1;
+    branch->threshold = branch->sign * test.threshold;
+    if (is_strict) {
+        branch->threshold = branch->threshold == -INFINITY ? NAN : nextafter(branch->threshold, -INFINITY);
+    }
+    return ONNXRUN_OK;
+}
+
+/* Takes away branches that nothing leads to, until none is left or a cycle is. */
+static bool has_cycle(const Forest *forest, int32_t *parent_counts, Link *queue) {
+    for (int64_t index = 0; index < 2 * forest->branch_count; index++) {
+        Link link = forest->branches[index / 2].next[index % 2];
+        if (link >= 0) {
+            parent_counts[link]++;
+        }
+    }
+    int64_t count = 0;
+    for (Link index = 0; index < forest->branch_count; index++) {
+        if (parent_counts[index] == 0) {
+            queue[count++] = index;
+        }
+    }
+    for (int64_t index = 0; index < 2 * count; index++) {
+        Link link = forest->branches[queue[index / 2]].next[index % 2];
+        if (link >= 0 && --parent_counts[link] == 0) {
+            queue[count++] = link;
+        }
+    }
+    return count < forest->branch_count;
+}
+
+Status forest_check(const Packing *packing, const Forest *forest) {
+    for (int32_t index = 0; index < forest->first_votes[forest->leaf_count]; index++) {
+        int64_t target = forest->votes[index].target;
+        if (target < 0 || target >= forest->target_count) {
+            return packing_fail(packing, "a leaf votes for target or class %" PRId64 " of %" PRId64,
+                                target, forest->target_count);
+        }
+    }
+    Region region = {.allocator = packing->store->region.allocator};
+    int32_t *memory = region_allocate(&region, 2 * forest->branch_count, sizeof *memory);
+    Status status = memory ? ONNXRUN_OK : error_out_of_memory(packing->store->error);
+    if (memory && has_cycle(forest, memory, memory + forest->branch_count)) {
+        status = packing_fail(packing, "the nodes of a tree form a cycle");
+    }
+    region_release(&region);
+    return status;
+}
+
+typedef struct Lists {
+    const int64_t *features, *true_ids, *true_leaves, *false_ids, *false_leaves, *missing, *targets;
+    const double *splits, *modes, *weights, *members;
+    int64_t member_count;
+} Lists;
+
+static Status read_lists(const Packing *packing, const Forest *sizes, Lists *lists) {
+    int64_t count = sizes->branch_count;
+    TRY(packing_read_ints(packing, "nodes_featureids", count, &lists->features));
+    TRY(packing_read_ints(packing, "nodes_truenodeids", count, &lists->true_ids));
+    TRY(packing_read_ints(packing, "nodes_trueleafs", count, &lists->true_leaves));
+    TRY(packing_read_ints(packing, "nodes_falsenodeids", count, &lists->false_ids));
+    TRY(packing_read_ints(packing, "nodes_falseleafs", count, &lists->false_leaves));
+    if (attribute_list(packing->node, "nodes_missing_value_tracks_true").data) {
+        TRY(packing_read_ints(packing, "nodes_missing_value_tracks_true", count, &lists->missing));
+    }
+    TRY(packing_read_numbers(packing, "nodes_splits", count, &lists->splits));
+    TRY(packing_read_numbers(packing, "nodes_modes", count, &lists->modes));
+    TRY(packing_read_ints(packing, "leaf_targetids", sizes->leaf_count, &lists->targets));
+    TRY(packing_read_numbers(packing, "leaf_weights", sizes->leaf_count, &lists->weights));
+    lists->member_count = sizes->member_count;
+    return packing_read_numbers(packing, "membership_values", sizes->member_count, &lists->members);
+}
+
+static Status make_link(const Packing *packing, const Forest *forest, int64_t index, bool is_leaf,
+                        Link *link) {
+    if (index < 0 || index >= (is_leaf ? forest->leaf_count : forest->branch_count)) {
+        return packing_fail(packing, "there is no %s %" PRId64, is_leaf ? "leaf" : "node", index);
+    }
+    *link = (Link)(is_leaf ? ~index : index);
+    return ONNXRUN_OK;
+}
+
+static Status add_branch(const Packing *packing, Forest *forest, Lists *lists, int64_t index) {
+    double mode = lists->modes[index];
+    if (!(mode >= 0 && mode < COMPARISON_COUNT)) {
+        return packing_fail(packing, "a node has the unknown mode %g", mode);
+    }
+    Test test = {(Comparison)mode, lists->features[index], lists->splits[index],
+                 .missing_is_true = lists->missing && lists->missing[index], .members = lists->members};
+    TRY(make_link(packing, forest, lists->true_ids[index], lists->true_leaves[index], &test.if_true));
+    TRY(make_link(packing, forest, lists->false_ids[index], lists->false_leaves[index], &test.if_false));
+    while (test.comparison == BRANCH_MEMBER && lists->member_count > 0) { /* NaN ends each set */
+        lists->member_count--;
+        if (isnan(*lists->members++)) {
+            break;
+        }
+        test.member_count++;
+    }
+    return forest_set_branch(packing, forest, index, test);
+}
+
+Status forest_pack(Packing *packing) {
+    const Node *node = packing->node;
+    Attribute roots = attribute_get(node, "tree_roots", ATTRIBUTE_INTS);
+    Forest sizes = {.tree_count = roots.count,
+                    .branch_count = attribute_list(node, "nodes_featureids").shape[0],
+                    .leaf_count = attribute_list(node, "leaf_targetids").shape[0],
+                    .member_count = attribute_list(node, "membership_values").shape[0],
+                    .target_count = attribute_int(node, "n_targets", 1)};
+    Lists lists = {0};
+    Forest *forest = NULL;
+    TRY(packing_own_attributes(packing));
+    TRY(read_lists(packing, &sizes, &lists));
+    TRY(forest_create(packing, sizes, sizes.leaf_count, &forest));
+    for (int64_t index = 0; index < roots.count; index++) {
+        TRY(make_link(packing, forest, roots.ints[index], false, &forest->roots[index]));
+    }
+    for (int64_t index = 0; index < forest->branch_count; index++) {
+        TRY(add_branch(packing, forest, &lists, index));
+    }
+    for (int32_t index = 0; index < forest->leaf_count; index++) {
+        forest->first_votes[index + 1] = index + 1;
+        forest->votes[index] = (Vote){lists.targets[index], lists.weights[index]};
+    }
+    return forest_check(packing, forest);
+}

@@ -1,0 +1,136 @@
+/* From raw scores to labels and probabilities. */
+#include <math.h>
+#include <string.h>
+
+#include "ops/engines/copy.h"
+#include "ops/learning/learning.h"
+
+/* The inverse of the normal distribution function, by Newton's method on log(P(x)). That is
+ * concave, so the steps approach the root from below, where sqrt(-2 log p) starts them. */
+static double probit(double chance) {
+    double tail = fmin(chance, 1 - chance);
+    if (!(tail > 0) || chance == 0.5) {
+        return tail > 0 ? 0 : (tail == 0 ? copysign(INFINITY, chance - 0.5) : NAN);
+    }
+    double x = -sqrt(-2 * log(tail));
+    for (int step = 0; step < 6; step++) {
+        double below = erfc(-x * M_SQRT1_2) / 2;
+        x -= log(below / tail) * below * sqrt(2 * M_PI) / exp(-x * x / 2);
+    }
+    return copysign(x, chance - 0.5);
+}
+
+static void softmax(double *scores, int64_t count, bool keeps_zeros) {
+    double highest = -INFINITY;
+    for (int64_t index = 0; index < count; index++) {
+        bool counts = !keeps_zeros || scores[index] != 0;
+        highest = counts && scores[index] > highest ? scores[index] : highest;
+    }
+    double sum = 0;
+    for (int64_t index = 0; index < count; index++) {
+        scores[index] = keeps_zeros && scores[index] == 0 ? 0 : exp(scores[index] - highest);
+        sum += scores[index];
+    }
+    double scale = sum == 0 ? 0 : 1 / sum;
+    for (int64_t index = 0; index < count; index++) {
+        scores[index] *= scale;
+    }
+}
+
+static void transform(const Scoring *scoring, double *scores) {
+    int kind = scoring->transform;
+    if (kind == TRANSFORM_SOFTMAX || kind == TRANSFORM_SOFTMAX_ZERO) {
+        softmax(scores, scoring->width, kind == TRANSFORM_SOFTMAX_ZERO);
+    } else if (kind != TRANSFORM_NONE) {
+        for (int64_t index = 0; index < scoring->width; index++) {
+            scores[index] = kind == TRANSFORM_PROBIT ? probit(scores[index]) : 1 / (1 + exp(-scores[index]));
+        }
+    }
+}
+
+/* Compared as the output will show them, so that a tie there goes to the first class. */
+static int64_t best_class(const double *scores, int64_t count) {
+    int64_t best = 0;
+    for (int64_t index = 1; index < count; index++) {
+        best = (float)scores[index] > (float)scores[best] ? index : best;
+    }
+    return best;
+}
+
+void scoring_finish(const Call *call, const Scoring *scoring, double *scores, int64_t first,
+                    int64_t rows) {
+    const Tensor *labels = &scoring->labels;
+    bool classifies = labels->shape[0] > 0;
+    for (int64_t row = 0; row < rows; row++) {
+        double *own = scores + row * scoring->width;
+        if (scoring->is_binary) {
+            own[0] = scoring->is_chance ? 1 - own[1] : -own[1];
+        }
+        if (classifies) {
+            memcpy(tensor_at(call->outputs[0], first + row),
+                   tensor_at(labels, best_class(own, scoring->width)), type_size(labels->type));
+        }
+        transform(scoring, own);
+    }
+    const Tensor *output = call->outputs[classifies];
+    convert_elements(call->runtime->kernels, tensor_at(output, first * scoring->width), output->type,
+                     scores, ONNXRUN_FLOAT64, rows * scoring->width);
+}
+
+Status scoring_infer(const Call *call, Scoring *scoring, int64_t rows) {
+    bool classifies = call->output_count > 1 && call->outputs[1];
+    scoring->labels = attribute_list(call->node, classifies ? LABEL_NAMES : "");
+    if (classifies) {
+        if (scoring->labels.shape[0] != scoring->width || scoring->width == 0) {
+            return call_fail(call, "there are %" PRId64 " class labels for %" PRId64 " scores",
+                             scoring->labels.shape[0], scoring->width);
+        }
+        call->outputs[0]->type = scoring->labels.type;
+        tensor_set_shape(call->outputs[0], 1, &rows);
+    }
+    tensor_set_shape(call->outputs[classifies], 2, (int64_t[]){rows, scoring->width});
+    return ONNXRUN_OK;
+}
+
+/* The parser turns a linear model into a Gemm, and one of these two operators to finish it. */
+
+static int64_t rows_per_block(const Scoring *scoring) { return divide_up(2048, maximum(scoring->width, 1)); }
+
+static Status infer_scores(Call *call) {
+    Scoring *scoring = call->state;
+    const Tensor *input = call->inputs[0];
+    TRY(call_expect_rank(call, 0, 2, 2));
+    TRY(call_choice(call, "post_transform", TRANSFORM_NAMES, &scoring->transform));
+    scoring->is_binary = input->shape[1] == 1 && attribute_list(call->node, LABEL_NAMES).shape[0] == 2;
+    scoring->width = input->shape[1] + scoring->is_binary;
+    call->scratch_size = rows_per_block(scoring) * scoring->width * sizeof(double);
+    return scoring_infer(call, scoring, input->shape[0]);
+}
+
+static void finish_rows(void *context, int64_t begin, int64_t end, int worker) {
+    const Call *call = context;
+    const Scoring *scoring = call->state;
+    int64_t raw_width = call->inputs[0]->shape[1];
+    const float *raw = tensor_at(call->inputs[0], begin * raw_width);
+    double *scores = call_scratch(call, worker);
+    for (int64_t index = 0; index < (end - begin) * raw_width; index++) {
+        scores[scoring->is_binary ? 2 * index + 1 : index] = raw[index];
+    }
+    scoring_finish(call, scoring, scores, begin, end - begin);
+}
+
+static Status run_scores(Call *call) {
+    call_parallel(call, call->inputs[0]->shape[0], rows_per_block(call->state), finish_rows, call);
+    return ONNXRUN_OK;
+}
+
+const Operator score_operators[] = {
+    {"ClassScores", LEARNING_DOMAIN, 1, .signature = "F->N,F",
+     .attributes = "classlabels_ints:ints classlabels_strings:strings post_transform:string",
+     .flags = OPERATOR_INTERNAL | OPERATOR_NOT_FOLDED, .state_size = sizeof(Scoring),
+     .infer = infer_scores, .run = run_scores},
+    {"RegressionScores", LEARNING_DOMAIN, 1, .signature = "F->F",
+     .attributes = "post_transform:string", .flags = OPERATOR_INTERNAL | OPERATOR_NOT_FOLDED,
+     .state_size = sizeof(Scoring), .infer = infer_scores, .run = run_scores},
+    {0},
+};
