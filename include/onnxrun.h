@@ -318,6 +318,17 @@ typedef struct onnxrun_profile {
 /* Describes the last run. The session owns the steps until its next run starts. */
 ONNXRUN_API onnxrun_profile onnxrun_session_profile(const onnxrun_session *session);
 
+typedef struct onnxrun_plan {
+    size_t arena_bytes;
+    bool complete; /* false if it ends at control flow, or at a shape that depends on data */
+} onnxrun_plan;
+
+/* Plans a run on these inputs as far as that is possible without running, and keeps the plan for
+ * later runs. It reads the data only of inputs with at most 128 elements. */
+ONNXRUN_API onnxrun_status onnxrun_session_plan(onnxrun_session *session,
+                                                const onnxrun_value *inputs, size_t input_count,
+                                                onnxrun_plan *plan, onnxrun_error *error);
+
 typedef struct onnxrun_operator {
     const char *domain, *name;
     int first_opset, last_opset;

@@ -7,8 +7,8 @@
 
 static Tensor list_of(const Attribute *attribute) {
     static const DataType types[] = {
-        [ATTRIBUTE_INT] = ONNXRUN_INT64,      [ATTRIBUTE_INTS] = ONNXRUN_INT64,
-        [ATTRIBUTE_FLOAT] = ONNXRUN_FLOAT32,  [ATTRIBUTE_FLOATS] = ONNXRUN_FLOAT32,
+        [ATTRIBUTE_INT] = ONNXRUN_INT64,     [ATTRIBUTE_INTS] = ONNXRUN_INT64,
+        [ATTRIBUTE_FLOAT] = ONNXRUN_FLOAT32, [ATTRIBUTE_FLOATS] = ONNXRUN_FLOAT32,
         [ATTRIBUTE_STRING] = ONNXRUN_STRING, [ATTRIBUTE_STRINGS] = ONNXRUN_STRING};
     if (attribute->kind == ATTRIBUTE_TENSOR) {
         const Tensor *tensor = &attribute->tensor->tensor;

@@ -9,3 +9,8 @@ import pytest
 build = Path(os.environ.setdefault("ONNXRUN_BUILD", str(Path(__file__).parents[2] / "build")))
 sys.path.insert(0, str(build.resolve() / "python"))
 pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -27,7 +27,13 @@ def grow(generator, depth, targets):
     if depth == 0 or generator.random() < 0.15:
         return int(generator.integers(targets)), int(generator.integers(-8, 8)) / 4
     mode, feature, split, missing = generator.integers([6, 3, len(SPLITS), 2]).tolist()
-    return mode, feature, SPLITS[split], missing, *(grow(generator, depth - 1, targets) for _ in "tf")
+    return (
+        mode,
+        feature,
+        SPLITS[split],
+        missing,
+        *(grow(generator, depth - 1, targets) for _ in "tf"),
+    )
 
 
 def walk(tree, row):
@@ -81,7 +87,9 @@ def by_position(trees, dtype):
     lists = columns("nodes_", names + " falsenodeids falseleafs", nodes)
     lists |= columns("leaf_", "targetids weights", leaves)
     types = {"nodes_modes": np.uint8, "nodes_splits": dtype, "leaf_weights": dtype}
-    return lists | {name: np.array(lists[name], types[name]) for name in types} | {"tree_roots": roots}
+    return (
+        lists | {name: np.array(lists[name], types[name]) for name in types} | {"tree_roots": roots}
+    )
 
 
 def random_forest(targets, dtype=np.float32, rows=150):
@@ -203,7 +211,9 @@ def test_label_encoders():
 
 def test_one_hot_encoder():
     op = ML + "OneHotEncoder"
-    check_op(op, [f32([[4.5], [1], [NAN]])], f32([[[0, 1]], [[1, 0]], [[0, 0]]]), cats_int64s=[1, 4])
+    check_op(
+        op, [f32([[4.5], [1], [NAN]])], f32([[[0, 1]], [[1, 0]], [[0, 0]]]), cats_int64s=[1, 4]
+    )
     fails_op("not listed", op, [["c"]], cats_strings=["a"], zeros=0)
     fails_op("list strings", op, [[1]], cats_strings=["a"])
 

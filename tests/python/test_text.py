@@ -40,7 +40,9 @@ def test_normalizer_maps_case_beyond_ascii():
     options = {"stopwords": ["été"], "case_change_action": "UPPER"}
     check_op("StringNormalizer", [words], [["STRAßE", "Ⱥ", "ПОНЕДЕЛЬНИК", "@[`{"]], **options)
     options = {"stopwords": ["été"], "case_change_action": "LOWER", "is_case_sensitive": 1}
-    check_op("StringNormalizer", [words], [["été", "straße", "ⱥ", "понедельник", "@[`{"]], **options)
+    check_op(
+        "StringNormalizer", [words], [["été", "straße", "ⱥ", "понедельник", "@[`{"]], **options
+    )
 
 
 def test_normalizer_refuses_what_it_would_get_wrong():

@@ -68,7 +68,8 @@ bool action_bench(Scope *scope, const Options *options) {
     REQUIRE(runner_load(scope, options->model_path, &options->model, &runner));
     REQUIRE(runner_start(scope, &options->session, &runner));
     Timing timing = {.load = clock_seconds() - start};
-    REQUIRE(inputs_read(scope, &options->paths, &runner) && inputs_invent(scope, options, &runner));
+    REQUIRE(inputs_read(scope, &options->paths, &runner) &&
+            inputs_invent(scope, options, false, &runner));
     REQUIRE(time_runs(scope, &runner, 1, &timing.first));
 
     bool profiles = options->profile || options->trace_path;

@@ -3,6 +3,7 @@
 
 #include "command/actions.h"
 #include "command/inputs.h"
+#include "command/print.h"
 #include "command/profile.h"
 #include "formats/text.h"
 
@@ -26,11 +27,26 @@ static void count_operators(Scope *scope, const onnxrun_graph *graph, Inspection
     }
 }
 
-static bool make_plan(Scope *scope, const Options *options, onnxrun_profile *plan) {
+static bool load_with_inputs(Scope *scope, const Options *options, Runner *runner) {
+    return runner_load(scope, options->model_path, &options->model, runner) &&
+           inputs_read(scope, &options->paths, runner) &&
+           inputs_invent(scope, options, !options->plan, runner);
+}
+
+/* A model that cannot be planned is still worth looking at, so the cause takes the figure's place.
+ */
+static const char *describe_memory(Scope *scope, const Options *options) {
     Runner runner;
-    REQUIRE(runner_load(scope, options->model_path, &options->model, &runner));
-    REQUIRE(inputs_read(scope, &options->paths, &runner) && inputs_invent(scope, options, &runner));
-    return profile_measure(scope, options, runner, 0, plan);
+    onnxrun_plan plan;
+    if (!load_with_inputs(scope, options, &runner) ||
+        !runner_start(scope, &options->session, &runner) ||
+        onnxrun_session_plan(runner.session, runner.inputs, runner.input_count, &plan,
+                             &scope->error) != ONNXRUN_OK) {
+        return scope_format(scope, "unknown: %s", scope->error.message);
+    }
+    return scope_format(
+        scope, "%s for intermediate values%s", bytes_text(scope, (double)plan.arena_bytes),
+        plan.complete ? "" : ", as far as shapes are known before a run; see --plan");
 }
 
 bool action_inspect(Scope *scope, const Options *options) {
@@ -41,8 +57,12 @@ bool action_inspect(Scope *scope, const Options *options) {
     count_operators(scope, inspection.graph, &inspection);
     onnxrun_profile plan = {0};
     if (options->plan) {
-        REQUIRE(make_plan(scope, options, &plan));
+        Runner runner;
+        REQUIRE(load_with_inputs(scope, options, &runner));
+        REQUIRE(profile_measure(scope, options, runner, 0, &plan));
         inspection.plan = &plan;
+    } else if (!options->json && !options->dot && json_object_size(inspection.unsupported) == 0) {
+        inspection.memory = describe_memory(scope, options);
     }
     if (options->json) {
         return inspect_as_json(scope, &inspection);

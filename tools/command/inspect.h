@@ -9,6 +9,7 @@ typedef struct Inspection {
     json_t *operators;           /* how often each one occurs, in the order of first use */
     json_t *unsupported;         /* likewise */
     const onnxrun_profile *plan; /* NULL unless it was asked for */
+    const char *memory;          /* what planning without a run gave, or NULL */
 } Inspection;
 
 void inspect_as_text(Scope *scope, const Inspection *inspection);

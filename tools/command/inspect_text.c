@@ -60,6 +60,9 @@ void inspect_as_text(Scope *scope, const Inspection *inspection) {
     print_counts("Unsupported", inspection->unsupported);
     printf("Parameters: %" PRIu64 " in %s\n", graph->parameter_count,
            bytes_text(scope, (double)graph->parameter_bytes));
+    if (inspection->memory) {
+        printf("Planned memory: %s\n", printable(scope, inspection->memory));
+    }
     if (inspection->plan) {
         profile_print(scope, inspection->plan);
     }

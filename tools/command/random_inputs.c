@@ -10,6 +10,7 @@ enum { BLOCK = 1024 };
 typedef struct Inventor {
     Scope *scope;
     const Options *options;
+    bool for_planning;
     NameTable *used; /* the settings that have matched something */
     uint64_t random_state;
 } Inventor;
@@ -70,6 +71,9 @@ static bool fill_randomly(Inventor *inventor, onnxrun_value *value) {
     char *data = scope_reserve(inventor->scope, count, size);
     REQUIRE(data);
     value->data = data;
+    if (inventor->for_planning && count > BLOCK) {
+        return true;
+    }
     bool is_float = element_kind(value->type) == 'f';
     uint64_t state = inventor->random_state;
     for (size_t start = 0; start < count; start += BLOCK) {
@@ -106,8 +110,8 @@ static bool check_used(const Inventor *inventor, const Words *settings, const ch
     return true;
 }
 
-bool inputs_invent(Scope *scope, const Options *options, Runner *runner) {
-    Inventor inventor = {scope, options, name_table_create(scope)};
+bool inputs_invent(Scope *scope, const Options *options, bool for_planning, Runner *runner) {
+    Inventor inventor = {scope, options, for_planning, name_table_create(scope)};
     for (size_t index = 0; index < runner->required_count; index++) {
         const onnxrun_port *port = onnxrun_model_input(runner->model, index);
         if (!is_given(&runner->inputs[index]) && !invent(&inventor, port, &runner->inputs[index])) {

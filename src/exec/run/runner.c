@@ -108,3 +108,28 @@ Status run_subgraph(Runtime *runtime, const Graph *graph, const Tensor *inputs, 
     runtime->temporaries = temporaries;
     return status;
 }
+
+Status onnxrun_session_plan(Session *session, const onnxrun_value *inputs, size_t input_count,
+                            onnxrun_plan *result, Error *error) {
+    if (!session || !result || (input_count && !inputs) ||
+        input_count > onnxrun_model_input_count(session->model)) {
+        return error_set(error, ONNXRUN_INVALID_ARGUMENT,
+                         "a required argument is NULL, or there are too many inputs");
+    }
+    Frame *frame = session->main_frame;
+    const Graph *graph = frame->graph;
+    session->runtime.error = error;
+    atomic_store(&session->runtime.cancelled, false);
+    TRY(session_bind_inputs(session, inputs, input_count));
+    Status status = ONNXRUN_OK;
+    Plan *plan = graph->node_count > 0 ? segment_find_plan(frame, 0) : NULL;
+    if (!plan && graph->node_count > 0 && !node_is_dynamic(graph->nodes[0], frame->slots, 0)) {
+        status = segment_add_plan(session, frame, 0, &plan);
+    }
+    runtime_release_temporaries(&session->runtime);
+    frame_clear(frame);
+    TRY(status);
+    *result =
+        (onnxrun_plan){plan ? plan->arena_size : 0, (plan ? plan->end : 0) == graph->node_count};
+    return ONNXRUN_OK;
+}

@@ -35,7 +35,8 @@ static inline LookupSlot *find_slot(const Lookup *lookup, Key key) {
     bool has_text = key.bytes && key.number;
     uint64_t hash = mix(lookup->seed ^ key.number);
     hash = has_text ? hash_text(hash, key.bytes, key.number) : hash;
-    for (uint64_t index = hash >> lookup->shift;; index = (index + 1) & UINT64_MAX >> lookup->shift) {
+    for (uint64_t index = hash >> lookup->shift;;
+         index = (index + 1) & UINT64_MAX >> lookup->shift) {
         LookupSlot *slot = &lookup->slots[index];
         if (!slot->successor || (slot->key.number == key.number &&
                                  (!has_text || !memcmp(slot->key.bytes, key.bytes, key.number)))) {

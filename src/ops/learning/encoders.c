@@ -40,9 +40,11 @@ static Status add_mapping(Packing *packing, const Tensor *keys, const Tensor *va
         return packing_fail(packing, "it has %" PRId64 " keys and %" PRId64 " values",
                             keys->shape[0], values->shape[0]);
     }
-    if (!type_in(values->type, TYPES_LABEL) || fallback.type != values->type || fallback.shape[0] != 1) {
+    if (!type_in(values->type, TYPES_LABEL) || fallback.type != values->type ||
+        fallback.shape[0] != 1) {
         return packing_fail(packing, "values of type %s do not go with a default of %s %s",
-                            type_name(values->type), type_name(fallback.type), shape_text(&fallback).text);
+                            type_name(values->type), type_name(fallback.type),
+                            shape_text(&fallback).text);
     }
     Status status = ONNXRUN_OK;
     Mapping *pair = (Mapping *)packing->node->packed;
@@ -51,7 +53,8 @@ static Status add_mapping(Packing *packing, const Tensor *keys, const Tensor *va
     TRY(status);
     packing->node->packed = pair;
     Mapping *mapping = &pair[keys->type == ONNXRUN_STRING];
-    *mapping = (Mapping){.key_type = keys->type, .value_type = values->type,
+    *mapping = (Mapping){.key_type = keys->type,
+                         .value_type = values->type,
                          .values = mempcpy(items, fallback.data, tensor_bytes(&fallback))};
     memcpy(mapping->values, values->data, tensor_bytes(values));
     return lookup_of_elements(packing, keys, &mapping->keys);
@@ -67,7 +70,8 @@ static Status pack_both_ways(Packing *packing) {
 static Status pack_labels(Packing *packing) {
     TRY(packing_own_attributes(packing));
     Tensor keys = attribute_list(packing->node, "keys_strings keys_int64s keys_floats keys_tensor");
-    Tensor values = attribute_list(packing->node, "values_strings values_int64s values_floats values_tensor");
+    Tensor values =
+        attribute_list(packing->node, "values_strings values_int64s values_floats values_tensor");
     return add_mapping(packing, &keys, &values);
 }
 
@@ -91,14 +95,16 @@ static void map_range(void *context, int64_t begin, int64_t end, int worker) {
     for (; begin < end; begin += POSITION_BLOCK) {
         int64_t positions[POSITION_BLOCK];
         int64_t count = minimum(POSITION_BLOCK, end - begin);
-        lookup_elements(call->runtime->kernels, &mapping->keys, call->inputs[0], begin, count, positions);
+        lookup_elements(call->runtime->kernels, &mapping->keys, call->inputs[0], begin, count,
+                        positions);
         gather_items(tensor_at(call->outputs[0], begin), mapping->values, positions, count,
                      type_size(mapping->value_type));
     }
 }
 
 static Status run_mapping(Call *call) {
-    call_parallel(call, tensor_count(call->inputs[0]), parallel_grain(LOOKUP_COST), map_range, call);
+    call_parallel(call, tensor_count(call->inputs[0]), parallel_grain(LOOKUP_COST), map_range,
+                  call);
     return ONNXRUN_OK;
 }
 
@@ -136,7 +142,8 @@ static void mark_range(void *context, int64_t begin, int64_t end, int worker) {
         int64_t positions[POSITION_BLOCK];
         int64_t count = minimum(POSITION_BLOCK, end - begin);
         float *rows = tensor_at(call->outputs[0], begin * job->width);
-        lookup_elements(call->runtime->kernels, call->node->packed, call->inputs[0], begin, count, positions);
+        lookup_elements(call->runtime->kernels, call->node->packed, call->inputs[0], begin, count,
+                        positions);
         memset(rows, 0, count * job->width * sizeof *rows);
         for (int64_t index = 0; index < count; index++) {
             if (positions[index] >= 0) {
@@ -150,7 +157,8 @@ static void mark_range(void *context, int64_t begin, int64_t end, int worker) {
 
 static Status run_one_hot(Call *call) {
     OneHot job = {call, call->outputs[0]->shape[call->inputs[0]->rank]};
-    call_parallel(call, tensor_count(call->inputs[0]), parallel_grain(LOOKUP_COST + job.width), mark_range, &job);
+    call_parallel(call, tensor_count(call->inputs[0]), parallel_grain(LOOKUP_COST + job.width),
+                  mark_range, &job);
     if (job.has_unknown && !attribute_int(call->node, "zeros", 1)) {
         return call_fail(call, "the input holds a category that is not listed, and zeros is 0");
     }
@@ -167,7 +175,8 @@ const Operator encoder_operators[] = {
     {"CategoryMapper", LEARNING_DOMAIN, 1, .signature = "T->N",
      .types = {TYPE_BIT(INT64) | TYPE_BIT(STRING)},
      .attributes = "cats_int64s:ints cats_strings:strings default_int64:int default_string:string",
-     .flags = OPERATOR_NOT_FOLDED, .pack = pack_both_ways, .infer = infer_mapping, .run = run_mapping},
+     .flags = OPERATOR_NOT_FOLDED, .pack = pack_both_ways, .infer = infer_mapping,
+     .run = run_mapping},
     {"OneHotEncoder", LEARNING_DOMAIN, 1, .signature = "T->F",
      .types = {TYPES_FEATURE | TYPE_BIT(STRING)},
      .attributes = "cats_int64s:ints cats_strings:strings zeros:int", .flags = OPERATOR_NOT_FOLDED,

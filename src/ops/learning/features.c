@@ -11,19 +11,23 @@ static DataType working_type(const Call *call) {
 }
 
 static int input_as(Expression *expression, const Tensor *const *inputs, int index, DataType type) {
-    return expression_cast(expression, expression_input(expression, index, inputs[index]->type), type);
+    return expression_cast(expression, expression_input(expression, index, inputs[index]->type),
+                           type);
 }
 
 static bool express_binarizer(const Call *call, Expression *expression) {
     DataType type = working_type(call);
     int x = input_as(expression, (const Tensor *const *)call->inputs, 0, type);
-    int threshold = expression_constant(expression, attribute_float(call->node, "threshold", 0), type);
-    expression_cast(expression, expression_binary(expression, MAP_LESS, threshold, x), call->outputs[0]->type);
+    int threshold =
+        expression_constant(expression, attribute_float(call->node, "threshold", 0), type);
+    expression_cast(expression, expression_binary(expression, MAP_LESS, threshold, x),
+                    call->outputs[0]->type);
     return true;
 }
 
 /* A list with one number for all features, or one for each. Without it, `fallback` is that one. */
-static Status per_feature(const Call *call, const char *names, const float *fallback, Tensor *list) {
+static Status per_feature(const Call *call, const char *names, const float *fallback,
+                          Tensor *list) {
     const Tensor *input = call->inputs[0];
     *list = attribute_list(call->node, names);
     if (!list->data && fallback) {
@@ -52,7 +56,8 @@ static Status run_scaler(Call *call) {
         terms[index] = input_as(&formula, inputs, index, working_type(call));
     }
     int centred = expression_binary(&formula, MAP_SUBTRACT, terms[0], terms[1]);
-    expression_cast(&formula, expression_binary(&formula, MAP_MULTIPLY, centred, terms[2]), ONNXRUN_FLOAT32);
+    expression_cast(&formula, expression_binary(&formula, MAP_MULTIPLY, centred, terms[2]),
+                    ONNXRUN_FLOAT32);
     return map_tensors(call, &formula, call->outputs[0], inputs);
 }
 
@@ -64,15 +69,18 @@ static Status run_imputer(Call *call) {
     Tensor replaced = is_float ? tensor_of(ONNXRUN_FLOAT32, 0, NULL, &real)
                                : tensor_of(ONNXRUN_INT64, 0, NULL, &integer);
     Tensor imputed;
-    TRY(per_feature(call, is_float ? "imputed_value_floats" : "imputed_value_int64s", NULL, &imputed));
+    TRY(per_feature(call, is_float ? "imputed_value_floats" : "imputed_value_int64s", NULL,
+                    &imputed));
     const Tensor *inputs[] = {call->inputs[0], &imputed, &replaced};
     Expression formula = {0};
     int x = input_as(&formula, inputs, 0, type);
     int other = input_as(&formula, inputs, 1, type);
     if (is_float && isnan(real)) {
-        expression_ternary(&formula, MAP_SELECT, expression_binary(&formula, MAP_EQUAL, x, x), x, other);
+        expression_ternary(&formula, MAP_SELECT, expression_binary(&formula, MAP_EQUAL, x, x), x,
+                           other);
     } else {
-        int matches = expression_binary(&formula, MAP_EQUAL, x, input_as(&formula, inputs, 2, type));
+        int matches =
+            expression_binary(&formula, MAP_EQUAL, x, input_as(&formula, inputs, 2, type));
         expression_ternary(&formula, MAP_SELECT, matches, other, x);
     }
     return map_tensors(call, &formula, call->outputs[0], inputs);
@@ -82,7 +90,9 @@ typedef enum Norm { NORM_MAX, NORM_L1, NORM_L2 } Norm;
 
 static int64_t row_size_of(const Tensor *tensor) { return tensor->shape[tensor->rank - 1]; }
 
-static int64_t rows_per_block(const Tensor *tensor) { return divide_up(2048, maximum(row_size_of(tensor), 1)); }
+static int64_t rows_per_block(const Tensor *tensor) {
+    return divide_up(2048, maximum(row_size_of(tensor), 1));
+}
 
 static Status infer_normalizer(Call *call) {
     const Tensor *input = call->inputs[0];
@@ -109,7 +119,8 @@ static void normalize_rows(void *context, int64_t begin, int64_t end, int worker
     int64_t count = (end - begin) * size;
     double *block = call_scratch(call, worker);
     float *output = tensor_at(call->outputs[0], begin * size);
-    convert_elements(call->runtime->kernels, block, ONNXRUN_FLOAT64, tensor_at(input, begin * size), input->type, count);
+    convert_elements(call->runtime->kernels, block, ONNXRUN_FLOAT64, tensor_at(input, begin * size),
+                     input->type, count);
     for (int64_t start = 0; start < count; start += size) {
         double norm = norm_of(block + start, size, *(const int *)call->state);
         double scale = norm == 0 ? 1 : 1 / norm;
@@ -121,7 +132,8 @@ static void normalize_rows(void *context, int64_t begin, int64_t end, int worker
 
 static Status run_normalizer(Call *call) {
     const Tensor *input = call->inputs[0];
-    call_parallel(call, input->rank == 2 ? input->shape[0] : 1, rows_per_block(input), normalize_rows, call);
+    call_parallel(call, input->rank == 2 ? input->shape[0] : 1, rows_per_block(input),
+                  normalize_rows, call);
     return ONNXRUN_OK;
 }
 

@@ -36,7 +36,8 @@ static bool is_member(const Forest *forest, const Branch *branch, double x) {
 }
 
 /* Finished walks are dropped from the list, so a shallow leaf does not wait for a deep one. */
-static void find_leaves(const Forest *forest, const double *block, Walk *walks, int count, Link *leaves) {
+static void find_leaves(const Forest *forest, const double *block, Walk *walks, int count,
+                        Link *leaves) {
     const Branch *branches = forest->branches;
     while (count > 0) {
         int kept = 0;
@@ -44,8 +45,9 @@ static void find_leaves(const Forest *forest, const double *block, Walk *walks, 
             Walk walk = walks[index];
             const Branch *branch = &branches[walk.link];
             double x = block[(int64_t)walk.row_start + branch->feature];
-            bool passes = __builtin_expect(branch->sign != 0, true) ? branch->sign * x <= branch->threshold
-                                            : is_member(forest, branch, x);
+            bool passes = __builtin_expect(branch->sign != 0, true)
+                              ? branch->sign * x <= branch->threshold
+                              : is_member(forest, branch, x);
             leaves[walk.number] = walk.link = branch->next[passes];
             walks[kept] = walk;
             kept += walk.link >= 0;
@@ -54,7 +56,8 @@ static void find_leaves(const Forest *forest, const double *block, Walk *walks, 
     }
 }
 
-static void add_votes(const Forest *forest, int aggregate, const Link *leaves, int64_t rows, double *scores) {
+static void add_votes(const Forest *forest, int aggregate, const Link *leaves, int64_t rows,
+                      double *scores) {
     for (int64_t row = 0; row < rows; row++, scores += forest->target_count) {
         const int32_t *range = &forest->first_votes[~leaves[row]];
         for (const Vote *vote = forest->votes + range[0]; vote < forest->votes + range[1]; vote++) {
@@ -105,7 +108,8 @@ static void score_rows(void *context, int64_t begin, int64_t end, int worker) {
         scores[index] = selects ? NAN : 0;
     }
     walk_trees(forest, plan, block, rows, scores);
-    double divisor = plan->aggregate == AGGREGATE_AVERAGE ? (double)maximum(forest->tree_count, 1) : 1;
+    double divisor =
+        plan->aggregate == AGGREGATE_AVERAGE ? (double)maximum(forest->tree_count, 1) : 1;
     for (double *score = scores; score < scores + rows * forest->target_count;) {
         for (int64_t target = 0; target < forest->target_count; target++, score++) {
             *score = (selects && isnan(*score) ? 0 : *score / divisor) +
@@ -147,7 +151,8 @@ static Status infer_forest(Call *call) {
     ForestPlan *plan = call->state;
     int64_t aggregate = attribute_int(call->node, "aggregate_function", AGGREGATE_SUM);
     int64_t transform = attribute_int(call->node, "post_transform", TRANSFORM_NONE);
-    if (aggregate < 0 || aggregate > AGGREGATE_MAX || transform < 0 || transform >= TRANSFORM_COUNT) {
+    if (aggregate < 0 || aggregate > AGGREGATE_MAX || transform < 0 ||
+        transform >= TRANSFORM_COUNT) {
         return call_fail(call, "aggregate_function must be 0 to 3, and post_transform 0 to 4");
     }
     plan->aggregate = (int)aggregate;
@@ -177,21 +182,22 @@ static Status infer_forest_by_ids(Call *call) {
 const Operator forest_operators[] = {
     {"TreeEnsemble", LEARNING_DOMAIN, 5, .signature = "T->T", .types = {TYPES_FLOAT},
      .attributes = NODE_LISTS "aggregate_function:int leaf_targetids:ints! leaf_weights:tensor! "
-                   "membership_values:tensor n_targets:int nodes_falseleafs:ints! "
-                   "nodes_hitrates:tensor nodes_modes:tensor! nodes_splits:tensor! "
-                   "nodes_trueleafs:ints! post_transform:int tree_roots:ints!",
+                              "membership_values:tensor n_targets:int nodes_falseleafs:ints! "
+                              "nodes_hitrates:tensor nodes_modes:tensor! nodes_splits:tensor! "
+                              "nodes_trueleafs:ints! post_transform:int tree_roots:ints!",
      .flags = OPERATOR_NOT_FOLDED, .state_size = sizeof(ForestPlan), .pack = forest_pack,
      .infer = infer_forest, .run = run_forest},
     {"TreeEnsembleClassifier", LEARNING_DOMAIN, 1, .signature = "T->N,F", .types = {TYPES_FEATURE},
-     .attributes = LISTS_BY_IDS "class_ids:ints class_nodeids:ints class_treeids:ints "
-                   "class_weights:floats class_weights_as_tensor:tensor classlabels_int64s:ints "
-                   "classlabels_strings:strings",
+     .attributes =
+         LISTS_BY_IDS "class_ids:ints class_nodeids:ints class_treeids:ints "
+                      "class_weights:floats class_weights_as_tensor:tensor classlabels_int64s:ints "
+                      "classlabels_strings:strings",
      .flags = OPERATOR_NOT_FOLDED, .state_size = sizeof(ForestPlan), .pack = forest_pack_by_ids,
      .infer = infer_forest_by_ids, .run = run_forest},
     {"TreeEnsembleRegressor", LEARNING_DOMAIN, 1, .signature = "T->F", .types = {TYPES_FEATURE},
      .attributes = LISTS_BY_IDS "aggregate_function:string n_targets:int target_ids:ints "
-                   "target_nodeids:ints target_treeids:ints target_weights:floats "
-                   "target_weights_as_tensor:tensor",
+                                "target_nodeids:ints target_treeids:ints target_weights:floats "
+                                "target_weights_as_tensor:tensor",
      .flags = OPERATOR_NOT_FOLDED, .state_size = sizeof(ForestPlan), .pack = forest_pack_by_ids,
      .infer = infer_forest_by_ids, .run = run_forest},
     {0},

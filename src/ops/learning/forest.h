@@ -21,8 +21,8 @@ typedef int32_t Link;
 
 /* Every ordering test becomes sign * x <= threshold, which NaN fails: the sign and the order of the
  * links put NaN on the side where the model wants it. With a sign of 0 the test is instead whether
- * x is among the `count` sorted members from `first` on; NaN fails that too, or passes if `count` is
- * complemented. */
+ * x is among the `count` sorted members from `first` on; NaN fails that too, or passes if `count`
+ * is complemented. */
 typedef struct Branch {
     union {
         double threshold;

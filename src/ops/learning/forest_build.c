@@ -5,7 +5,8 @@
 
 Status forest_create(Packing *packing, Forest sizes, int64_t vote_count, Forest **forest) {
     if (sizes.target_count < 1 || sizes.target_count > INT32_MAX) {
-        return packing_fail(packing, "it cannot have %" PRId64 " targets or classes", sizes.target_count);
+        return packing_fail(packing, "it cannot have %" PRId64 " targets or classes",
+                            sizes.target_count);
     }
     int64_t member_room = sizes.member_count + sizes.branch_count;
     if (member_room + sizes.leaf_count + vote_count >= INT32_MAX) {
@@ -69,11 +70,13 @@ Status forest_set_branch(const Packing *packing, Forest *forest, int64_t index, 
         return ONNXRUN_OK;
     }
     bool is_greater = (test.comparison >= BRANCH_GREATER_OR_EQUAL) != is_negated;
-    bool is_strict = (test.comparison == BRANCH_LESS || test.comparison == BRANCH_GREATER) != is_negated;
+    bool is_strict =
+        (test.comparison == BRANCH_LESS || test.comparison == BRANCH_GREATER) != is_negated;
     branch->sign = is_greater ? -1 : 1;
     branch->threshold = branch->sign * test.threshold;
     if (is_strict) {
-        branch->threshold = branch->threshold == -INFINITY ? NAN : nextafter(branch->threshold, -INFINITY);
+        branch->threshold =
+            branch->threshold == -INFINITY ? NAN : nextafter(branch->threshold, -INFINITY);
     }
     return ONNXRUN_OK;
 }
@@ -158,9 +161,12 @@ static Status add_branch(const Packing *packing, Forest *forest, Lists *lists, i
         return packing_fail(packing, "a node has the unknown mode %g", mode);
     }
     Test test = {(Comparison)mode, lists->features[index], lists->splits[index],
-                 .missing_is_true = lists->missing && lists->missing[index], .members = lists->members};
-    TRY(make_link(packing, forest, lists->true_ids[index], lists->true_leaves[index], &test.if_true));
-    TRY(make_link(packing, forest, lists->false_ids[index], lists->false_leaves[index], &test.if_false));
+                 .missing_is_true = lists->missing && lists->missing[index],
+                 .members = lists->members};
+    TRY(make_link(packing, forest, lists->true_ids[index], lists->true_leaves[index],
+                  &test.if_true));
+    TRY(make_link(packing, forest, lists->false_ids[index], lists->false_leaves[index],
+                  &test.if_false));
     while (test.comparison == BRANCH_MEMBER && lists->member_count > 0) { /* NaN ends each set */
         lists->member_count--;
         if (isnan(*lists->members++)) {

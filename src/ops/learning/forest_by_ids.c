@@ -29,7 +29,8 @@ static Status read_lists(Reader *reader) {
     if (attribute_list(packing->node, "nodes_missing_value_tracks_true").data) {
         TRY(packing_read_ints(packing, "nodes_missing_value_tracks_true", count, &reader->missing));
     }
-    return packing_read_numbers(packing, "nodes_values nodes_values_as_tensor", count, &reader->thresholds);
+    return packing_read_numbers(packing, "nodes_values nodes_values_as_tensor", count,
+                                &reader->thresholds);
 }
 
 static bool are_ids(int64_t tree, int64_t node) { return (uint64_t)(tree | node) < INT32_MAX; }
@@ -42,8 +43,9 @@ static Status number_nodes(Reader *reader, Forest *sizes) {
         int64_t tree = reader->trees[place];
         int64_t node = reader->nodes[place];
         if (!are_ids(tree, node) || lookup_find(&reader->places, key_of_pair(tree, node)) >= 0) {
-            return packing_fail(reader->packing, "node %" PRId64 " of tree %" PRId64
-                                " is repeated or out of range", node, tree);
+            return packing_fail(reader->packing,
+                                "node %" PRId64 " of tree %" PRId64 " is repeated or out of range",
+                                node, tree);
         }
         lookup_set(&reader->places, key_of_pair(tree, node), place);
         if (lookup_find(&reader->places, root_key(tree)) < 0) {
@@ -57,7 +59,8 @@ static Status number_nodes(Reader *reader, Forest *sizes) {
 }
 
 static Status find_link(const Reader *reader, int64_t tree, int64_t node, Link *link) {
-    int64_t place = are_ids(tree, node) ? lookup_find(&reader->places, key_of_pair(tree, node)) : -1;
+    int64_t place =
+        are_ids(tree, node) ? lookup_find(&reader->places, key_of_pair(tree, node)) : -1;
     if (place < 0) {
         return packing_fail(reader->packing, "tree %" PRId64 " has no node %" PRId64, tree, node);
     }
@@ -94,8 +97,9 @@ static Status add_votes(const Reader *reader, int64_t count) {
     const double *weights = NULL;
     TRY(packing_read_ints(packing, classifies ? "class_treeids" : "target_treeids", count, &trees));
     TRY(packing_read_ints(packing, classifies ? "class_nodeids" : "target_nodeids", count, &nodes));
-    TRY(packing_read_numbers(packing, classifies ? "class_weights class_weights_as_tensor"
-                                                 : "target_weights target_weights_as_tensor",
+    TRY(packing_read_numbers(packing,
+                             classifies ? "class_weights class_weights_as_tensor"
+                                        : "target_weights target_weights_as_tensor",
                              count, &weights));
     Link link = 0;
     for (int64_t index = 0; index < count; index++) {
@@ -133,7 +137,8 @@ static Status read_base_values(const Packing *packing, Forest *forest) {
     const char *names = "base_values base_values_as_tensor";
     int64_t count = attribute_list(packing->node, names).shape[0];
     if (!forest->is_binary || count != 1) {
-        return count ? packing_read_numbers(packing, names, forest->target_count, &forest->base_values)
+        return count ? packing_read_numbers(packing, names, forest->target_count,
+                                            &forest->base_values)
                      : ONNXRUN_OK;
     }
     const double *only = NULL;

@@ -43,7 +43,8 @@ static void transform(const Scoring *scoring, double *scores) {
         softmax(scores, scoring->width, kind == TRANSFORM_SOFTMAX_ZERO);
     } else if (kind != TRANSFORM_NONE) {
         for (int64_t index = 0; index < scoring->width; index++) {
-            scores[index] = kind == TRANSFORM_PROBIT ? probit(scores[index]) : 1 / (1 + exp(-scores[index]));
+            scores[index] =
+                kind == TRANSFORM_PROBIT ? probit(scores[index]) : 1 / (1 + exp(-scores[index]));
         }
     }
 }
@@ -73,8 +74,8 @@ void scoring_finish(const Call *call, const Scoring *scoring, double *scores, in
         transform(scoring, own);
     }
     const Tensor *output = call->outputs[classifies];
-    convert_elements(call->runtime->kernels, tensor_at(output, first * scoring->width), output->type,
-                     scores, ONNXRUN_FLOAT64, rows * scoring->width);
+    convert_elements(call->runtime->kernels, tensor_at(output, first * scoring->width),
+                     output->type, scores, ONNXRUN_FLOAT64, rows * scoring->width);
 }
 
 Status scoring_infer(const Call *call, Scoring *scoring, int64_t rows) {
@@ -94,14 +95,17 @@ Status scoring_infer(const Call *call, Scoring *scoring, int64_t rows) {
 
 /* The parser turns a linear model into a Gemm, and one of these two operators to finish it. */
 
-static int64_t rows_per_block(const Scoring *scoring) { return divide_up(2048, maximum(scoring->width, 1)); }
+static int64_t rows_per_block(const Scoring *scoring) {
+    return divide_up(2048, maximum(scoring->width, 1));
+}
 
 static Status infer_scores(Call *call) {
     Scoring *scoring = call->state;
     const Tensor *input = call->inputs[0];
     TRY(call_expect_rank(call, 0, 2, 2));
     TRY(call_choice(call, "post_transform", TRANSFORM_NAMES, &scoring->transform));
-    scoring->is_binary = input->shape[1] == 1 && attribute_list(call->node, LABEL_NAMES).shape[0] == 2;
+    scoring->is_binary =
+        input->shape[1] == 1 && attribute_list(call->node, LABEL_NAMES).shape[0] == 2;
     scoring->width = input->shape[1] + scoring->is_binary;
     call->scratch_size = rows_per_block(scoring) * scoring->width * sizeof(double);
     return scoring_infer(call, scoring, input->shape[0]);

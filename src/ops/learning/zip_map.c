@@ -15,7 +15,8 @@ static Status run_zip_map(Call *call) {
     output->type = ONNXRUN_FLOAT32;
     TRY(sequence_allocate(output, rows, runtime->buffers, runtime->error));
     for (int64_t row = 0; row < rows; row++) {
-        Tensor values = tensor_of(ONNXRUN_FLOAT32, 1, keys.shape, tensor_at(input, row * keys.shape[0]));
+        Tensor values =
+            tensor_of(ONNXRUN_FLOAT32, 1, keys.shape, tensor_at(input, row * keys.shape[0]));
         values.buffer = input->buffer;
         Tensor map = {.type = ONNXRUN_FLOAT32};
         TRY(sequence_allocate(&map, 2, runtime->buffers, runtime->error));

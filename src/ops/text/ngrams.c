@@ -1,4 +1,5 @@
-/* TfIdfVectorizer. Tokens are numbered once, and the pool's n-grams form a trie over the numbers. */
+/* TfIdfVectorizer. Tokens are numbered once, and the pool's n-grams form a trie over the numbers.
+ */
 #include <string.h>
 
 #include "ops/attribute_lists.h"
@@ -36,10 +37,12 @@ static Status insert_pool(const Packing *packing, Trie *trie, const int64_t *tok
         int64_t begin = starts.ints[length - 1];
         int64_t end = length < starts.count ? starts.ints[length] : size;
         if (begin < 0 || end < begin || end > size || (end - begin) % length != 0) {
-            return packing_fail(packing, "ngram_counts does not divide the pool into whole n-grams");
+            return packing_fail(packing,
+                                "ngram_counts does not divide the pool into whole n-grams");
         }
         for (; begin < end; begin += length, next++) {
-            if (next == columns.count || columns.ints[next] < 0 || columns.ints[next] >= INT32_MAX) {
+            if (next == columns.count || columns.ints[next] < 0 ||
+                columns.ints[next] >= INT32_MAX) {
                 return packing_fail(packing, "ngram_indexes has no valid entry %" PRId64, next);
             }
             insert(trie, tokens + begin, length, columns.ints[next]);
@@ -98,7 +101,8 @@ static void count_ngrams(const Trie *trie, const int64_t *tokens, int64_t count,
     int64_t shortest = maximum(trie->shortest, step > 1 ? 2 : 1);
     for (int64_t start = 0; start < count; start++) {
         int64_t node = 0;
-        for (int64_t length = 1, at = start; length <= trie->longest && at < count; length++, at += step) {
+        for (int64_t length = 1, at = start; length <= trie->longest && at < count;
+             length++, at += step) {
             node = tokens[at] < 0 ? -1 : lookup_find(&trie->edges, key_of_pair(node, tokens[at]));
             if (node < 0) {
                 break;
@@ -139,7 +143,8 @@ static Status run_ngrams(Call *call) {
     const Tensor *input = call->inputs[0];
     const Trie *trie = call->node->packed;
     int64_t cost = trie->width + input->shape[input->rank - 1] * 2 * LOOKUP_COST;
-    call_parallel(call, input->rank == 2 ? input->shape[0] : 1, parallel_grain(cost), vectorize_rows, call);
+    call_parallel(call, input->rank == 2 ? input->shape[0] : 1, parallel_grain(cost),
+                  vectorize_rows, call);
     return ONNXRUN_OK;
 }
 

@@ -11,7 +11,8 @@
 typedef enum LetterCase { CASE_KEPT, CASE_LOWER, CASE_UPPER } LetterCase;
 
 /* Maps the character at text[*position], which is not ASCII, and moves both cursors. */
-static Status map_character(String text, size_t *position, LetterCase to, char **end, Error *error) {
+static Status map_character(String text, size_t *position, LetterCase to, char **end,
+                            Error *error) {
 #ifdef ONNXRUN_WITH_UTF8PROC
     utf8proc_int32_t code = 0;
     utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)text.bytes + *position,
@@ -119,7 +120,8 @@ static Status run_normalize(Call *call) {
 
 const Operator string_normalize_operators[] = {
     {"StringNormalizer", .since = 10, .signature = "T->T", .types = {TYPE_BIT(STRING)},
-     .attributes = "case_change_action:string is_case_sensitive:int locale:string stopwords:strings",
+     .attributes =
+         "case_change_action:string is_case_sensitive:int locale:string stopwords:strings",
      .pack = pack_stopwords, .run = run_normalize},
     {0},
 };

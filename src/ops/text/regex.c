@@ -60,7 +60,8 @@ static void release_sized(void *memory, void *allocator) {
 static int match(const pcre2_code *code, String text, pcre2_match_data *data,
                  pcre2_match_context *context) {
     PCRE2_SPTR bytes = (PCRE2_SPTR)(text.length ? text.bytes : "");
-    pcre2_set_match_limit(context, minimum(MAX_REGEX_STEPS_PER_BYTE * (text.length + 64), INT32_MAX));
+    pcre2_set_match_limit(context,
+                          minimum(MAX_REGEX_STEPS_PER_BYTE * (text.length + 64), INT32_MAX));
     int result = pcre2_match(code, bytes, text.length, 0, 0, data, context);
     if (result == PCRE2_ERROR_MATCHLIMIT || result == PCRE2_ERROR_HEAPLIMIT) {
         int workspace[AUTOMATON_WORKSPACE];
@@ -89,9 +90,11 @@ static void match_range(void *argument, int64_t begin, int64_t end, int worker) 
         allocate_sized, release_sized, buffer_pool_allocator(call->runtime->buffers));
     pcre2_match_context *context = memory ? pcre2_match_context_create(memory) : NULL;
     pcre2_match_data *data = context ? pcre2_match_data_create(1, memory) : NULL;
-    int result = data ? pcre2_set_heap_limit(context, BACKTRACKING_KIBIBYTES) : PCRE2_ERROR_NOMEMORY;
+    int result =
+        data ? pcre2_set_heap_limit(context, BACKTRACKING_KIBIBYTES) : PCRE2_ERROR_NOMEMORY;
     for (int64_t index = begin; index < end && result >= 0 && !job->error; index++) {
-        result = match(call->node->packed, ((const String *)call->inputs[0]->data)[index], data, context);
+        result = match(call->node->packed, ((const String *)call->inputs[0]->data)[index], data,
+                       context);
         ((bool *)call->outputs[0]->data)[index] = result > 0;
     }
     if (result < 0) {
@@ -104,7 +107,8 @@ static void match_range(void *argument, int64_t begin, int64_t end, int worker) 
 
 static Status run_match(Call *call) {
     Matching job = {call};
-    call_parallel(call, tensor_count(call->inputs[0]), parallel_grain(MATCH_COST), match_range, &job);
+    call_parallel(call, tensor_count(call->inputs[0]), parallel_grain(MATCH_COST), match_range,
+                  &job);
     if (job.error == PCRE2_ERROR_NOMEMORY) {
         return error_out_of_memory(call->runtime->error);
     }

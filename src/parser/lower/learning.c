@@ -12,8 +12,9 @@ static void lower_linear(Rewrite *rewrite, int64_t targets, const char *finisher
                               "intercept for each class or target");
         return;
     }
-    Value *bias = intercepts.count ? rewrite_constant(rewrite, ONNXRUN_FLOAT32, 1, targets, intercepts.floats)
-                                   : rewrite_float(rewrite, 0);
+    Value *bias = intercepts.count
+                      ? rewrite_constant(rewrite, ONNXRUN_FLOAT32, 1, targets, intercepts.floats)
+                      : rewrite_float(rewrite, 0);
     Value *list = rewrite_constant(rewrite, ONNXRUN_FLOAT32, 1, weights.count, weights.floats);
     Value *matrix = EMIT(rewrite, "Reshape", list, INTS(rewrite, targets, -1));
     Value *rows = EMIT(rewrite, "Flatten", x); /* a single example may come as a vector */
@@ -51,7 +52,8 @@ static void lower_extractor(Rewrite *rewrite) {
 }
 
 const Rule learning_rules[] = {
-    {"ArrayFeatureExtractor", 1, NEWEST, lower_extractor, .only_form = true, .domain = "ai.onnx.ml"},
+    {"ArrayFeatureExtractor", 1, NEWEST, lower_extractor, .only_form = true,
+     .domain = "ai.onnx.ml"},
     {"LinearClassifier", 1, NEWEST, lower_classifier, .only_form = true, .domain = "ai.onnx.ml"},
     {"LinearRegressor", 1, NEWEST, lower_regressor, .only_form = true, .domain = "ai.onnx.ml"},
     {0},

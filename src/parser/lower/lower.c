@@ -8,9 +8,9 @@
 #include "parser/table.h"
 
 static const Rule *const rule_lists[] = {
-    clip_rules, learning_rules,        legacy_rules,    legacy_layer_rules,
-    legacy_scan_rules, composite_rules, flex_attention_rules,
-    training_rules,    microsoft_rules, microsoft_attention_rules};
+    clip_rules,        learning_rules,           legacy_rules,         legacy_layer_rules,
+    legacy_scan_rules, composite_rules,          flex_attention_rules, training_rules,
+    microsoft_rules,   microsoft_attention_rules};
 
 typedef struct Lowering {
     Store *store;
