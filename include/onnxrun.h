@@ -184,7 +184,7 @@ typedef struct onnxrun_model_options {
     const char *const *extra_outputs;
     size_t extra_output_count;
     onnxrun_allocator allocator;
-    size_t memory_limit; /* in bytes, for the weights. Default: the memory of the machine. */
+    size_t memory_limit; /* in bytes, for the weights. Default: 7/8 of the machine's memory. */
     const onnxrun_custom_operator *custom_operators;
     size_t custom_operator_count;
 } onnxrun_model_options;
@@ -230,7 +230,7 @@ typedef struct onnxrun_session_options {
     /* One allocation per value instead of an arena, so that sanitizers can see overruns. */
     bool separate_allocations;
     onnxrun_allocator allocator; /* Default: the model's. */
-    size_t memory_limit;         /* in bytes. Default: the memory of the machine. */
+    size_t memory_limit;         /* in bytes. Default: 7/8 of the machine's, less the weights. */
 } onnxrun_session_options;
 
 /* Thread-safe. Releasing accepts NULL, and ends the life of outputs that were not kept. */

@@ -9,6 +9,10 @@
 
 enum { HUGE_PAGE_BYTES = 2 << 20, LARGEST_PAGE_BYTES = 64 << 10 };
 
+/* Linux grants memory that it does not have, and later kills the process for using it. From this
+ * size on, a request is worth checking first. */
+enum { CHECKED_BYTES = 64 << 20 };
+
 #if defined(__SANITIZE_ADDRESS__) || defined(ONNXRUN_SANITIZE)
 static const size_t smallest_mapping = SIZE_MAX; /* sanitizers watch only the heap */
 #else
@@ -37,6 +41,9 @@ static void *map_block(size_t size) {
 
 static void *system_allocate(void *context, size_t size) {
     (void)context;
+    if (size >= CHECKED_BYTES && size > machine_available_bytes()) {
+        return NULL;
+    }
     if (size >= smallest_mapping) {
         return map_block(size);
     }
@@ -56,7 +63,8 @@ static void system_release(void *context, void *memory, size_t size) {
 void allocator_initialize(Allocator *allocator, const onnxrun_allocator *hooks, size_t limit) {
     bool custom = hooks && hooks->allocate && hooks->release;
     allocator->hooks = custom ? *hooks : (onnxrun_allocator){system_allocate, system_release, NULL};
-    allocator->limit = limit ? limit : machine_memory_bytes();
+    /* The default leaves an eighth of the memory to the host and the system. */
+    allocator->limit = limit ? limit : machine_memory_bytes() / 8 * 7;
     if (allocator->limit > SIZE_MAX / 4) {
         allocator->limit = SIZE_MAX / 4; /* sums of sizes must not wrap */
     }

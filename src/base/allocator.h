@@ -13,7 +13,7 @@ typedef struct Allocator {
     atomic_size_t used;
 } Allocator;
 
-/* Hooks that are NULL mean the system's allocator; a limit of 0, the memory of the machine. */
+/* Hooks that are NULL mean the system's allocator; a limit of 0, most of the machine's memory. */
 void allocator_initialize(Allocator *allocator, const onnxrun_allocator *hooks, size_t limit);
 
 /* Uninitialised and aligned to MEMORY_ALIGNMENT, or NULL. Thread-safe. */

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
+
 enum {
     SMALLEST_CLASS_BYTES = 256,
     CLASSES_PER_DOUBLING = 4,
@@ -99,11 +101,40 @@ void buffer_pool_end_round(BufferPool *pool) {
 
 void buffer_pool_trim(BufferPool *pool) { free_unused_before(pool, UINT64_MAX); }
 
+/* Takes a free buffer of up to twice the size, which spares changing shapes most page faults. */
+static Buffer *reuse_buffer(BufferPool *pool, size_t *size) {
+    Buffer *buffer = NULL;
+    pthread_mutex_lock(&pool->lock);
+    int first = pool->recycle ? size_class(size) : CLASS_COUNT;
+    for (int index = first; !buffer && index < minimum(first + CLASSES_PER_DOUBLING, CLASS_COUNT);
+         index++) {
+        buffer = pool->free_lists[index];
+        pool->free_lists[index] = buffer ? buffer->next : NULL;
+    }
+    pool->users += buffer != NULL;
+    pthread_mutex_unlock(&pool->lock);
+    return buffer;
+}
+
+void *buffer_pool_allocate(BufferPool *pool, size_t size) {
+    void *memory = allocator_allocate(&pool->allocator, size);
+    size_t used = atomic_load(&pool->allocator.used);
+    if (!memory) {
+        buffer_pool_trim(pool);
+    }
+    bool made_room = !memory && atomic_load(&pool->allocator.used) < used;
+    return made_room ? allocator_allocate(&pool->allocator, size) : memory;
+}
+
 static Buffer *allocate_buffer(BufferPool *pool, size_t capacity) {
-    Buffer *buffer = allocator_allocate(&pool->allocator, sizeof *buffer + capacity);
+    Buffer *buffer = buffer_pool_allocate(pool, sizeof *buffer + capacity);
     if (buffer) {
         buffer->pool = pool;
         buffer->capacity = capacity;
+        pthread_mutex_lock(&pool->lock);
+        pool->users++;
+        pool->missed = true;
+        pthread_mutex_unlock(&pool->lock);
     }
     return buffer;
 }
@@ -112,17 +143,8 @@ Buffer *buffer_acquire(BufferPool *pool, size_t size) {
     if (size > pool->allocator.limit) {
         return NULL;
     }
-    pthread_mutex_lock(&pool->lock);
-    Buffer **list = pool->recycle ? &pool->free_lists[size_class(&size)] : NULL;
-    Buffer *buffer = list ? *list : NULL;
-    if (buffer) {
-        *list = buffer->next;
-    } else {
-        pool->missed = true;
-        buffer = allocate_buffer(pool, size);
-    }
-    pool->users += buffer != NULL;
-    pthread_mutex_unlock(&pool->lock);
+    Buffer *buffer = reuse_buffer(pool, &size);
+    buffer = buffer ? buffer : allocate_buffer(pool, size);
     if (buffer) {
         atomic_init(&buffer->references, 1);
         buffer->item_count = 0;

@@ -31,6 +31,9 @@ void buffer_pool_end_round(BufferPool *pool);
 /* Frees all buffers that are not in use. */
 void buffer_pool_trim(BufferPool *pool);
 
+/* allocator_allocate, but the pool gives up its unused buffers before it fails. */
+void *buffer_pool_allocate(BufferPool *pool, size_t size);
+
 /* At least `size` uninitialised bytes with one reference, or NULL. Thread-safe, as are the rest. */
 Buffer *buffer_acquire(BufferPool *pool, size_t size);
 

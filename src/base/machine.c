@@ -87,6 +87,18 @@ size_t machine_memory_bytes(void) {
     return (size_t)minimum(bytes, cgroup_limit("memory.max"));
 }
 
+size_t machine_available_bytes(void) {
+    char text[4096];
+    read_text("/proc/meminfo", text, sizeof text);
+    const char *memory = strstr(text, "MemAvailable:");
+    const char *swap = strstr(text, "SwapFree:");
+    if (!memory || !swap) {
+        return SIZE_MAX;
+    }
+    return 1024 * (strtoull(strchr(memory, ':') + 1, NULL, 10) +
+                   strtoull(strchr(swap, ':') + 1, NULL, 10));
+}
+
 double machine_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -20,5 +20,8 @@ int machine_thread_count(void);
 /* The physical memory, or the cgroup's limit if that is lower. */
 size_t machine_memory_bytes(void);
 
+/* What could be used now without pushing anything else out, swap included. */
+size_t machine_available_bytes(void);
+
 /* A monotonic clock. */
 double machine_seconds(void);

@@ -162,6 +162,14 @@ static void a_run_past_the_memory_limit_is_refused(void **state) {
     close_session(session);
 }
 
+static void unused_buffers_make_room_under_the_limit(void **state) {
+    (void)state;
+    onnxrun_session *session = open_session("Neg x>y", "y", LARGE * sizeof(float) * 3 / 2);
+    assert_true(run_on_ramp(session, LARGE * 3 / 4)[9] == -9);
+    assert_true(run_on_ramp(session, LARGE)[9] == -9);
+    close_session(session);
+}
+
 static void wrong_arguments_are_named(void **state) {
     (void)state;
     onnxrun_session *session = open_session("Neg x>y", "y", 0);
@@ -227,6 +235,7 @@ int main(void) {
         cmocka_unit_test(a_kept_output_outlives_its_session),
         cmocka_unit_test(outputs_go_to_the_callers_buffers),
         cmocka_unit_test(a_run_past_the_memory_limit_is_refused),
+        cmocka_unit_test(unused_buffers_make_room_under_the_limit),
         cmocka_unit_test(wrong_arguments_are_named),
         cmocka_unit_test(cancelling_an_idle_session_changes_nothing),
         cmocka_unit_test(a_thread_that_cannot_start_is_an_error),

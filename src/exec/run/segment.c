@@ -81,7 +81,7 @@ static Status reserve_arena(Session *session, size_t size) {
     /* An arena that has had to grow once, as a decoder's does for each token, will grow again. */
     size_t capacity = session->arena ? size + size / 8 : size;
     release_arena(session);
-    session->arena = allocator_allocate(session->region.allocator, capacity);
+    session->arena = buffer_pool_allocate(session->runtime.buffers, capacity);
     if (!session->arena) {
         return error_set(session->runtime.error, ONNXRUN_OUT_OF_MEMORY,
                          "out of memory for %zu bytes of intermediate values", capacity);

@@ -40,6 +40,10 @@ static Session *allocate_session(Model *model, const onnxrun_session_options *op
         return NULL;
     }
     Region region = {.allocator = buffer_pool_allocator(buffers)};
+    size_t weights = atomic_load(&model->store.region.allocator->used);
+    if (!options->memory_limit && weights < region.allocator->limit) {
+        region.allocator->limit -= weights;
+    }
     size_t output_count = onnxrun_model_output_count(model);
     Session *session = region_allocate(&region, 1, sizeof *session);
     Frame *frames = region_allocate(&region, model->store.graph_count, sizeof *frames);
