@@ -1,25 +1,16 @@
 /* Work across the lanes of one vector, and over the last, partial vector of a row. */
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/isa/lanewise.h"
 
 /* Lane i gets lane i ^ distance. Halving the distance from LANES / 2 to 1 meets every lane. */
 KERNEL_INLINE Vector vector_swap_lanes(Vector vector, int distance) {
-#ifdef __clang__
-    Vector swapped = vector;
-    UNROLLED
-    for (int lane = 0; lane < LANES; lane++) {
-        swapped[lane] = vector[lane ^ distance];
-    }
-    return swapped;
-#else
-    return __builtin_shuffle(vector, vector_lane_numbers() ^ distance);
-#endif
+    return vector_permute(vector, vector_lane_numbers() ^ distance);
 }
 
 enum { LANE_BITS = LANES == 16 ? 4 : LANES == 8 ? 3 : 2 };
 
-/* These two give their result in every lane. */
+/* These two give their result in every lane. The second is for lanes that are not NaN. */
 KERNEL_INLINE Vector vector_sum_lanes(Vector vector) {
     UNROLLED
     for (int bit = LANE_BITS - 1; bit >= 0; bit--) {
@@ -31,7 +22,7 @@ KERNEL_INLINE Vector vector_sum_lanes(Vector vector) {
 KERNEL_INLINE Vector vector_max_lanes(Vector vector) {
     UNROLLED
     for (int bit = LANE_BITS - 1; bit >= 0; bit--) {
-        vector = vector_max(vector, vector_swap_lanes(vector, 1 << bit));
+        vector = vector_larger(vector, vector_swap_lanes(vector, 1 << bit));
     }
     return vector;
 }

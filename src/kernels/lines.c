@@ -67,14 +67,20 @@ KERNEL_INLINE Vector sum_end(Sum sum, Strip strip) {
     return strip.along ? vector_sum_lanes(sum.total + sum.run) : sum.total + sum.run;
 }
 
+/* A NaN is passed over here, and still spoils the sum of the powers. */
 KERNEL_INLINE Vector raise_peak(Vector peak, Vector x, int lanes) {
-    return vector_max(vector_keep_first(x, lanes, peak), peak);
+    return vector_larger(vector_keep_first(x, lanes, peak), peak);
 }
 
-KERNEL_INLINE void softmax_strip(Strip strip, bool logarithm) {
+KERNEL_INLINE Vector find_peak(Strip strip) {
     Vector peak = vector_splat(-INFINITY);
     FOR_EACH_VECTOR(strip,
                     peak = raise_peak(peak, vector_load_first(strip.from + at, lanes), lanes);)
+    return peak;
+}
+
+KERNEL_INLINE void softmax_strip(Strip strip, bool logarithm) {
+    Vector peak = find_peak(strip);
     peak = strip.along ? vector_max_lanes(peak) : peak;
     Sum sum = {0};
     FOR_EACH_VECTOR(strip, {
@@ -98,48 +104,66 @@ static void softmax(const Lines *lines, bool logarithm) {
     }
 }
 
-/* e^x for x <= 0. Tiny weights become zero: subnormals would slow the product that follows. */
+/* 2^x for x <= 0. Tiny weights become zero: subnormals would slow the product that follows. */
 KERNEL_INLINE Vector weight_of(Vector x) {
     const float smallest_exponent = -110;
-    Vector exponent = x * (float)M_LOG2E;
-    return vector_select(exponent < smallest_exponent, (Vector){0},
-                         vector_exp2(vector_at_least(exponent, smallest_exponent)));
+    return vector_select(x < smallest_exponent, (Vector){0},
+                         vector_exp2(vector_at_least(x, smallest_exponent)));
 }
 
-KERNEL_INLINE Vector add_mask(Vector z, Logits logits, int64_t at, int lanes) {
-    Vector mask = vector_load_first(logits.mask + at, lanes);
-    return logits.mask_selects
-               ? vector_select(mask == logits.blocking, vector_splat(logits.fill), z)
-               : z + mask;
-}
-
-static float weigh(float *scores, int64_t length, const Logits *settings) {
-    Logits logits = *settings;
-    Strip strip = strip_along(scores, scores, length);
-    if (logits.softcap > 0) {
-        for (int64_t at = 0; at < length; at += LANES) {
-            int lanes = (int)minimum(length - at, LANES);
-            Vector x = vector_load_first(scores + at, lanes) * (logits.scale / logits.softcap);
-            vector_store_first(scores + at, vector_tanh(x), lanes);
-        }
-        logits.scale = logits.softcap;
+/* Replaces the scores with their logits, and returns the largest in each lane. */
+KERNEL_INLINE Vector make_logits(ScoreRow row, Logits logits) {
+    Strip strip = strip_along(row.scores, row.scores, row.length);
+    for (int64_t at = 0; logits.softcap > 0 && at < row.length; at += LANES) {
+        int lanes = (int)minimum(row.length - at, LANES);
+        Vector x = vector_load_first(row.scores + at, lanes) * (logits.scale / logits.softcap);
+        vector_store_first(row.scores + at, vector_tanh(x), lanes);
     }
+    float scale = logits.softcap > 0 ? logits.softcap : logits.scale;
     Vector peak = vector_splat(-INFINITY);
     FOR_EACH_VECTOR(strip, {
-        Vector z = vector_load_first(scores + at, lanes) * logits.scale;
-        z = logits.mask ? add_mask(z, logits, at, lanes) : z;
-        vector_store_first(scores + at, z, lanes);
+        Vector z = vector_load_first(row.scores + at, lanes) * scale;
+        if (row.mask) {
+            Vector mask = vector_load_first(row.mask + at, lanes);
+            z = logits.mask_selects
+                    ? vector_select(mask == logits.blocking, vector_splat(logits.fill), z)
+                    : z + mask;
+        }
+        vector_store_first(row.scores + at, z, lanes);
         peak = raise_peak(peak, z, lanes);
     })
-    peak = vector_max_lanes(peak);
-    peak = vector_select(peak == -INFINITY, (Vector){0}, peak);
+    return peak;
+}
+
+KERNEL_INLINE float weigh_row(ScoreRow row, float peak, float factor) {
+    Strip strip = strip_along(row.scores, row.scores, row.length);
     Sum sum = {0};
     FOR_EACH_VECTOR(strip, {
-        Vector power = weight_of(vector_load_first(scores + at, lanes) - peak);
+        Vector power = weight_of((vector_load_first(row.scores + at, lanes) - peak) * factor);
         sum_add(&sum, index, power, lanes);
-        vector_store_first(scores + at, power, lanes);
+        vector_store_first(row.scores + at, power, lanes);
     })
     return sum_end(sum, strip)[0];
+}
+
+/* A few rows go through each pass together, which hides the wait for a row's peak. */
+static void weigh(const ScoreRow *rows, int64_t count, const Logits *logits, float *sums) {
+    enum { TOGETHER = 4 };
+    /* A positive scale alone keeps the order of the scores, so it can wait for the second pass. */
+    bool only_scaled = !rows->mask && !(logits->softcap > 0) && logits->scale > 0;
+    float factor = (float)(M_LOG2E * (only_scaled ? logits->scale : 1));
+    for (int64_t first = 0; first < count; first += TOGETHER) {
+        int64_t end = minimum(first + TOGETHER, count);
+        for (int64_t row = first; row < end; row++) {
+            Strip strip = strip_along(rows[row].scores, NULL, rows[row].length);
+            float peak = vector_max_lanes(only_scaled ? find_peak(strip)
+                                                      : make_logits(rows[row], *logits))[0];
+            sums[row] = peak == -INFINITY ? 0 : peak;
+        }
+        for (int64_t row = first; row < end; row++) {
+            sums[row] = weigh_row(rows[row], sums[row], factor);
+        }
+    }
 }
 
 static void divide(float *sums, int64_t rows, int64_t columns, int64_t row_stride,

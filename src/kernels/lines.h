@@ -23,17 +23,23 @@ typedef struct Standardization {
 typedef struct Logits {
     float scale;
     float softcap;     /* 0 for none */
-    const float *mask; /* added; or NULL */
-    bool mask_selects; /* instead, z is `fill` where the mask equals `blocking` */
+    bool mask_selects; /* z is `fill` where the mask equals `blocking`; otherwise the mask is added
+                        */
     float blocking, fill;
 } Logits;
+
+typedef struct ScoreRow {
+    float *scores;
+    const float *mask; /* or NULL */
+    int64_t length;
+} ScoreRow;
 
 typedef struct LineKernels {
     void (*softmax)(const Lines *lines, bool logarithm);
     void (*standardize)(const Lines *lines, const Standardization *standardization);
-    /* Softmax without its division, in place: each of `length` adjacent scores becomes
-     * e^(z - max z). Returns their sum; or 0, leaving zeros, if every z is -infinity. */
-    float (*weigh)(float *scores, int64_t length, const Logits *logits);
+    /* Softmax without its division, in place: each score becomes e^(z - max z). A row's sum is 0,
+     * and so are its weights, if every z is -infinity. */
+    void (*weigh)(const ScoreRow *rows, int64_t count, const Logits *logits, float *sums);
     /* Its division, on the weighted sums: one divisor for each row. */
     void (*divide)(float *sums, int64_t rows, int64_t columns, int64_t row_stride,
                    const float *divisors);

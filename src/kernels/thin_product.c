@@ -5,19 +5,28 @@
 #include "kernels/lanes.h"
 
 enum {
-    STREAMS = 4,     /* independent sums, which hide the latency of an addition */
+    STREAMS = 4, /* independent sums, which hide the latency of an addition */
+    LONG_RUN = 256,
+    PREFETCHED_RUNS = 16,
     DEPTH_BLOCK = 8, /* rows read side by side in a wide matrix: few enough for the prefetcher */
 };
+
+/* How far ahead to fetch, in a matrix whose runs of adjacent elements are `stride` apart. */
+KERNEL_INLINE int64_t prefetch_offset(int64_t run, int64_t stride) {
+    return run < LONG_RUN ? PREFETCHED_RUNS * stride : LONG_RUN / 2;
+}
 
 /* Dot products of the vector with `streams` columns whose elements are adjacent. */
 KERNEL_INLINE void dot_columns(const ThinProduct *product, int64_t first, int streams) {
     const float *matrix = product->matrix + first * product->count_stride;
     Vector sums[STREAMS] = {0};
+    int64_t ahead = prefetch_offset(product->depth, product->count_stride);
     int64_t k = 0;
     for (; k + LANES <= product->depth; k += LANES) {
         Vector x = vector_load(product->vector + k);
         UNROLLED
         for (int stream = 0; stream < streams; stream++) {
+            __builtin_prefetch(matrix + stream * product->count_stride + k + ahead);
             Vector y = vector_load(matrix + stream * product->count_stride + k);
             sums[stream] = vector_multiply_add(x, y, sums[stream]);
         }
@@ -46,10 +55,12 @@ KERNEL_INLINE void add_rows(const ThinProduct *product, int64_t begin, int64_t e
             sums[index] = vector_load_first(result + index * LANES, lanes);
         }
     }
+    int64_t ahead = prefetch_offset(product->count, product->depth_stride);
     for (int64_t k = begin; k < end; k++) {
         const float *row = product->matrix + k * product->depth_stride + column;
         UNROLLED
         for (int index = 0; index < vectors; index++) {
+            __builtin_prefetch(row + index * LANES + ahead);
             Vector y = vector_load_first(row + index * LANES, lanes);
             sums[index] = vector_multiply_add(vector_splat(product->vector[k]), y, sums[index]);
         }

@@ -1,6 +1,7 @@
 /* Further primitives, which some processors have an instruction for:
  *
  *   vector_at_least(x, bound), vector_at_most(x, bound)   keep a NaN in x; the bound is no NaN
+ *   vector_larger(a, b)                                   a > b ? a : b
  *   vector_round(x)                                       to the nearest integer, ties to even
  *   vector_scale(x, n)                                    x * 2^n for an integer |n| <= 252
  *   vector_permute(x, lanes)                              x[lanes[i] % LANES] in lane i
@@ -12,9 +13,7 @@
 
 #if defined(KERNELS_AVX512)
 
-KERNEL_INLINE Vector vector_at_least(Vector x, float bound) {
-    return _mm512_max_ps(vector_splat(bound), x);
-}
+KERNEL_INLINE Vector vector_larger(Vector a, Vector b) { return _mm512_max_ps(a, b); }
 
 KERNEL_INLINE Vector vector_at_most(Vector x, float bound) {
     return _mm512_min_ps(vector_splat(bound), x);
@@ -33,9 +32,7 @@ KERNEL_INLINE uint32_t mask_bits(IntVector mask) { return _mm512_movepi32_mask((
 #else
 
 #if defined(KERNELS_AVX2)
-KERNEL_INLINE Vector vector_at_least(Vector x, float bound) {
-    return _mm256_max_ps(vector_splat(bound), x);
-}
+KERNEL_INLINE Vector vector_larger(Vector a, Vector b) { return _mm256_max_ps(a, b); }
 
 KERNEL_INLINE Vector vector_at_most(Vector x, float bound) {
     return _mm256_min_ps(vector_splat(bound), x);
@@ -49,9 +46,7 @@ KERNEL_INLINE Vector vector_permute(Vector x, IntVector lanes) {
 
 KERNEL_INLINE uint32_t mask_bits(IntVector mask) { return _mm256_movemask_ps((__m256)mask); }
 #else
-KERNEL_INLINE Vector vector_at_least(Vector x, float bound) {
-    return vector_max(vector_splat(bound), x);
-}
+KERNEL_INLINE Vector vector_larger(Vector a, Vector b) { return vector_select(a > b, a, b); }
 
 KERNEL_INLINE Vector vector_at_most(Vector x, float bound) {
     return vector_min(vector_splat(bound), x);
@@ -87,3 +82,7 @@ KERNEL_INLINE Vector vector_scale(Vector x, Vector n) {
 }
 
 #endif
+
+KERNEL_INLINE Vector vector_at_least(Vector x, float bound) {
+    return vector_larger(vector_splat(bound), x);
+}

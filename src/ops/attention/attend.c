@@ -20,7 +20,7 @@ enum {
 };
 
 /* The parts of a worker's scratch. */
-typedef enum Part { KEYS, VALUES, QUERIES, SCORES, SUMS, MASK_ROW, WIDE_ROW, PART_COUNT } Part;
+typedef enum Part { KEYS, VALUES, QUERIES, SCORES, SUMS, MASK, WIDE_ROW, PART_COUNT } Part;
 
 typedef struct Job {
     const Call *call;
@@ -91,7 +91,8 @@ static Job plan(const Call *call, const Attention *attention) {
         [QUERIES] = job.block_rows * depth * size,
         [SCORES] = job.block_rows * job.score_stride * size,
         [SUMS] = job.block_rows * features * size,
-        [MASK_ROW] = keys * (int64_t)sizeof(double),
+        [MASK] =
+            attention->mask.rank ? maximum(job.block_rows, 2) * keys * (int64_t)sizeof(float) : 0,
         [WIDE_ROW] = keys * (int64_t)sizeof(double),
     };
     for (int part = 0; part < PART_COUNT; part++) {
@@ -126,10 +127,12 @@ static void multiply(const Job *job, const Block *block, const Tensor *c, const 
                      Part part) {
     Tensor b = operand_of(job, block, part);
     if (!job->thin) {
-        /* A panel's width depends on the columns, so the last one is always taken whole. */
+        /* A panel's width depends on the columns, so the last one is always taken whole. Rows of
+         * scores have room for its padding too. */
+        int64_t packed = round_up(b.shape[1], part == KEYS ? job->kernel->lanes : 1);
         int64_t columns = round_up(c->shape[1], dot_panel_columns(job->kernel));
         job->kernel->multiply(&(DotBlock){.rows = block->rows,
-                                          .columns = minimum(columns, b.shape[1]),
+                                          .columns = minimum(columns, packed),
                                           .depth = a->shape[1],
                                           .a = a->data,
                                           .a_stride = a->strides[0],
@@ -168,20 +171,23 @@ static Range visible_keys(const Attention *attention, int64_t batch, int64_t que
     return (Range){attention->window > 0 ? maximum(end - attention->window, 0) : 0, end};
 }
 
-static const void *mask_row(const Job *job, const Block *block, int64_t query, DataType type) {
+/* The mask of `rows` queries, as `type` and with adjacent columns. Without one, its data is NULL.
+ */
+static Tensor mask_rows(const Job *job, const Block *block, int64_t query, int64_t rows,
+                        DataType type) {
     const Tensor *mask = &job->attention->mask;
     if (!mask->rank || mask->shape[3] == 0) {
-        return NULL;
+        return (Tensor){0};
     }
+    bool repeats = mask->strides[POSITION] == 0;
+    Tensor given = rows_of(mask, block->batch, block->head, query, repeats ? 1 : rows);
     if (mask->type == type && mask->strides[3] == 1) {
-        return tensor_at(mask, block->batch * mask->strides[BATCH] +
-                                   block->head * mask->strides[HEAD] +
-                                   query * mask->strides[POSITION]);
+        return given;
     }
-    Tensor row = rows_of(mask, block->batch, block->head, query, 1);
-    Tensor converted = tensor_of(type, 2, row.shape, part_of(job, block, MASK_ROW));
-    matrix_convert(job->kernels, &converted, &row);
-    return converted.data;
+    Tensor converted = tensor_of(type, 2, given.shape, part_of(job, block, MASK));
+    matrix_convert(job->kernels, &converted, &given);
+    converted.strides[0] *= !repeats;
+    return converted;
 }
 
 static bool is_zeroed(const Attention *attention, bool is_masked, bool is_nan) {
@@ -190,30 +196,33 @@ static bool is_zeroed(const Attention *attention, bool is_masked, bool is_nan) {
                : attention->zeroing == ZERO_MASKED_ROWS && is_masked;
 }
 
-/* Turns `count` scores into weights, and returns what their weighted values are to be divided by.
- */
-static float weigh_quickly(const Job *job, const Block *block, int64_t query, float *scores,
-                           int64_t count) {
+/* Turns the scores into weights, and gives what each row's weighted values are to be divided by. */
+static void weigh_quickly(const Job *job, const Block *block, const Tensor *scores, float *sums) {
     const Attention *attention = job->attention;
-    Range visible = visible_keys(attention, block->batch, query);
-    const float *mask = mask_row(job, block, query, ONNXRUN_FLOAT32);
-    Logits logits = {(float)attention->scale,
-                     (float)attention->softcap,
-                     mask ? mask + visible.begin : NULL,
-                     attention->mask.type == ONNXRUN_BOOL,
-                     attention->blocking,
-                     attention->fill};
-    float sum =
-        job->kernels->lines->weigh(scores + visible.begin, visible.end - visible.begin, &logits);
-    if (!(sum > 0) && is_zeroed(attention, sum == 0, true)) {
-        visible.end = 0;
-        sum = 1;
+    Tensor mask = mask_rows(job, block, block->first, block->rows, ONNXRUN_FLOAT32);
+    int64_t count = scores->shape[1];
+    ScoreRow rows[MAX_BLOCK_ROWS];
+    for (int64_t row = 0; row < block->rows; row++) {
+        Range visible = visible_keys(attention, block->batch, block->first + row);
+        float *line = (float *)scores->data + row * scores->strides[0];
+        rows[row] =
+            (ScoreRow){line + visible.begin,
+                       mask.data ? tensor_at(&mask, row * mask.strides[0] + visible.begin) : NULL,
+                       visible.end - visible.begin};
+        if (rows[row].length < count) {
+            memset(line, 0, visible.begin * sizeof *line);
+            memset(line + visible.end, 0, (count - visible.end) * sizeof *line);
+        }
     }
-    if (visible.begin > 0 || visible.end < count) {
-        memset(scores, 0, visible.begin * sizeof *scores);
-        memset(scores + visible.end, 0, (count - visible.end) * sizeof *scores);
+    Logits logits = {(float)attention->scale, (float)attention->softcap,
+                     attention->mask.type == ONNXRUN_BOOL, attention->blocking, attention->fill};
+    job->kernels->lines->weigh(rows, block->rows, &logits, sums);
+    for (int64_t row = 0; row < block->rows; row++) {
+        if (!(sums[row] > 0) && is_zeroed(attention, sums[row] == 0, true)) {
+            memset(rows[row].scores, 0, rows[row].length * sizeof(float));
+            sums[row] = 1;
+        }
     }
-    return sum;
 }
 
 static void record(const Job *job, const Block *block, int64_t query, ScoreStage stage) {
@@ -230,7 +239,7 @@ static void weigh_in_stages(const Job *job, const Block *block, int64_t query, v
     const Attention *attention = job->attention;
     int64_t count = attention->keys.shape[POSITION];
     Range visible = visible_keys(attention, block->batch, query);
-    const double *mask = mask_row(job, block, query, ONNXRUN_FLOAT64);
+    const double *mask = mask_rows(job, block, query, 1, ONNXRUN_FLOAT64).data;
     double *z = part_of(job, block, WIDE_ROW);
     convert_elements(job->kernels, z, ONNXRUN_FLOAT64, scores, job->kernel->sum_type, count);
     for (int64_t key = 0; key < count; key++) {
@@ -288,13 +297,12 @@ static void attend_block(const Job *job, const Block *block) {
         matrix_of(type, part_of(job, block, SCORES), block->rows, keys, job->score_stride, 1);
     multiply(job, block, &scores, &queries, KEYS);
     float divisors[MAX_BLOCK_ROWS];
-    for (int64_t row = 0; keys && row < block->rows; row++) {
-        void *line = tensor_at(&scores, row * job->score_stride);
-        if (in_stages) {
-            weigh_in_stages(job, block, block->first + row, line);
-        } else {
-            divisors[row] = weigh_quickly(job, block, block->first + row, line, keys);
-        }
+    for (int64_t row = 0; keys && in_stages && row < block->rows; row++) {
+        weigh_in_stages(job, block, block->first + row,
+                        tensor_at(&scores, row * job->score_stride));
+    }
+    if (keys && !in_stages) {
+        weigh_quickly(job, block, &scores, divisors);
     }
     Tensor output =
         rows_of(&attention->output, block->batch, block->head, block->first, block->rows);
