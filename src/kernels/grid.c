@@ -24,10 +24,6 @@ KERNEL_INLINE Doubles to_pixels(const GridAxis *axis, Doubles unit) {
     double size = (double)axis->size;
     Doubles x = axis->align_corners ? (unit + 1) * 0.5 * (size - 1) : ((unit + 1) * size - 1) * 0.5;
     x = bound(x, -farthest, farthest);
-    if (axis->padding == GRID_BORDER) {
-        double margin = axis->align_corners ? 0 : 0.5;
-        x = doubles_select((x < -margin) | (x > size - 1 + margin), bound(x, 0, size - 1), x);
-    }
     if (axis->mode == GRID_NEAREST && axis->single) {
         /* A coordinate that is half-way as far as float32 can tell counts as a tie. */
         x = __builtin_convertvector(__builtin_convertvector(x, Singles), Doubles);
@@ -62,7 +58,9 @@ KERNEL_INLINE void extend_points(const GridTaps *taps, const GridAxis *axis, int
     Doubles x = to_pixels(axis, unit);
     Doubles below = axis->mode == GRID_NEAREST ? doubles_round(x) : round_down(x);
     int64_t known = taps->tap_count > 0 ? taps->tap_count : 1;
-    /* Tap 0 comes last, because it overwrites what the others read. */
+    /* Padding applies to each tap, as in PyTorch; ONNX's reference also clamps the point, which
+     * makes the cubic filter jump at the border. Tap 0 comes last, because it overwrites what the
+     * others read. */
     for (int tap = grid_taps_per_axis(axis->mode) - 1; tap >= 0; tap--) {
         Doubles pixel = below + (double)(tap - (axis->mode == GRID_CUBIC));
         Doubles inside = bound(axis->padding == GRID_REFLECTION ? reflect(axis, pixel) : pixel, 0,

@@ -153,8 +153,6 @@ def test_resize_corners():
 def grid_weights(unit, size, mode, padding_mode, align_corners):
     """The weight of each pixel of one axis, for each point."""
     x = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
-    if padding_mode == "border":
-        x = np.where(np.abs(unit) > 1, x.clip(0, size - 1), x)
     reach = 2 * size + 4
     pixels = np.arange(-reach, size + reach)
     weights = (
