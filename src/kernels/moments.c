@@ -23,8 +23,6 @@ typedef struct Sums {
     Vector distances, squares;
 } Sums;
 
-KERNEL_INLINE int64_t size_of(DataType type) { return type == ONNXRUN_FLOAT32 ? 4 : 2; }
-
 KERNEL_INLINE void sums_add(Sums *sums, Vector distance) {
     sums->distances += distance;
     sums->squares = vector_multiply_add(distance, distance, sums->squares);
@@ -38,8 +36,8 @@ KERNEL_INLINE Sums sum_vectors(DataType type, const char *from, int64_t stride, 
     for (; index + CHAINS <= count; index += CHAINS) {
         UNROLLED
         for (int chain = 0; chain < CHAINS; chain++) {
-            if (chain * LANES * size_of(type) % 64 == 0) {
-                __builtin_prefetch((void *)(ahead + (index + chain) * LANES * size_of(type)), 0, 2);
+            if (chain * LANES * float_size(type) % CACHE_LINE == 0) {
+                __builtin_prefetch((void *)(ahead + (index + chain) * LANES * float_size(type)), 0, 2);
             }
             Vector values = vector_load_as(type, from + (index + chain) * stride, 0, lanes);
             sums_add(&chains[chain], values - pivot);
@@ -70,7 +68,7 @@ KERNEL_INLINE Moments centre(int64_t count, double pivot, double distances, doub
 }
 
 KERNEL_INLINE void add_run(DataType type, Moments *moments, const char *from, int64_t count) {
-    const int64_t size = size_of(type);
+    const int64_t size = float_size(type);
     Vector first = vector_load_as(type, from, 0, count < 4 ? 1 : 4);
     float pivot = count < 4 ? first[0] : ((first[0] + first[1]) + (first[2] + first[3])) / 4;
     int rest = (int)(count % LANES);
@@ -101,7 +99,7 @@ KERNEL_INLINE void add_rows_of(DataType type, Moments *moments, const Samples *s
     for (int64_t row = 0; row < samples->rows; row++) {
         for (int64_t column = 0; column < samples->columns; column += block) {
             int64_t offset = row * samples->row_stride + column;
-            add_run(type, &moments[row], (const char *)samples->data + offset * size_of(type),
+            add_run(type, &moments[row], (const char *)samples->data + offset * float_size(type),
                     minimum(block, samples->columns - column));
         }
     }
@@ -140,7 +138,7 @@ KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, 
             continue;
         }
         for (int64_t line = 0; line < lines; line++) {
-            add_singly(&moments[lane], type, from + line * line_stride + lane * size_of(type),
+            add_singly(&moments[lane], type, from + line * line_stride + lane * float_size(type),
                        stride, rows);
         }
     }
@@ -148,8 +146,8 @@ KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, 
 
 /* Strips walk down a block, which no prefetcher follows well, so they fetch the next in order. */
 KERNEL_INLINE void add_columns_of(DataType type, Moments *moments, const Samples *samples) {
-    int64_t line_stride = samples->line_stride * size_of(type);
-    const int64_t size = size_of(type);
+    int64_t line_stride = samples->line_stride * float_size(type);
+    const int64_t size = float_size(type);
     int64_t columns = samples->columns;
     int64_t stride = samples->row_stride * size;
     int64_t block =
@@ -180,7 +178,7 @@ static void add_columns(Moments *moments, const Samples *samples) {
     Samples part = *samples;
     int64_t lines = maximum(samples->lines, 1);
     for (int64_t line = 0; line < lines; line += BLOCK_LINES) {
-        part.data = (const char *)samples->data + line * part.line_stride * size_of(part.type);
+        part.data = (const char *)samples->data + line * part.line_stride * float_size(part.type);
         part.lines = minimum(lines - line, BLOCK_LINES);
         FOR_FLOAT_TYPE(part.type, add_columns_of, moments, &part);
     }
@@ -207,7 +205,7 @@ KERNEL_INLINE void normalize_row(DataType from_type, DataType to_type, bool peri
         how.mean = &only.mean, how.scale = &only.scale, how.shift = &only.shift;
     }
     /* A long row first steps to an aligned address, which streaming needs and other stores like. */
-    int64_t misaligned = (int64_t)(-(uintptr_t)to / size_of(to_type) % LANES);
+    int64_t misaligned = (int64_t)(-(uintptr_t)to / float_size(to_type) % LANES);
     int64_t done = count >= 8 * LANES ? misaligned : 0;
     bool streams = how.streams && count >= 8 * LANES;
     int64_t entry = 0;
@@ -238,9 +236,9 @@ KERNEL_INLINE void normalize_row(DataType from_type, DataType to_type, bool peri
 KERNEL_INLINE void normalize_rows(DataType from_type, DataType to_type, char *to,
                                   int64_t row_stride, const Samples *samples, Normalization how) {
     for (int64_t row = 0; row < samples->rows; row++) {
-        char *target = to + row * row_stride * size_of(to_type);
+        char *target = to + row * row_stride * float_size(to_type);
         const char *source =
-            (const char *)samples->data + row * samples->row_stride * size_of(from_type);
+            (const char *)samples->data + row * samples->row_stride * float_size(from_type);
         if (how.period > 1) {
             normalize_row(from_type, to_type, true, target, source, samples->columns, how);
         } else {

@@ -1,9 +1,9 @@
-/* One axis of a pool: the maximum or the weighted sum of a few evenly spaced taps. */
+/* One pass of a pool: the maximum or the weighted sum of a few taps. */
 #pragma once
 
 #include "base/types.h"
 
-/* Strides are in elements. */
+/* Strides and offsets are in elements. */
 typedef struct PoolLoop {
     int64_t count, to_stride, from_stride;
 } PoolLoop;
@@ -12,29 +12,34 @@ typedef struct PoolLoop {
 typedef struct PoolSweep {
     bool sums;
     float *to;
-    const void *from; /* the first tap of the first result */
-    DataType type;    /* of `from`: float32, float16 or bfloat16 */
+    const void *from;
+    DataType type; /* of `from`: float32, float16 or bfloat16 */
     PoolLoop outer, inner;
     int64_t columns;
-    int64_t taps, tap_stride;
-    float weight; /* multiplies a sum */
+    int64_t taps;
+    const int64_t *offsets; /* of the taps */
+    float weight;           /* multiplies a sum */
+    int64_t ahead;          /* how many bytes past each tap to prefetch, or 0 */
 } PoolSweep;
 
 enum { MAX_POOL_LANES = 16 };
 
-/* Where the windows of one vector of results lie, when they are not side by side. */
+/* A further window along the run, whose taps are picked from the lanes of one or two vectors.
+ * Places count elements from the start of a run of the input. */
 typedef struct PoolLanes {
-    int32_t offsets[MAX_POOL_LANES]; /* from the sweep's `from`; less than two vectors */
-    bool in_order;                   /* each offset is its lane's number */
-    /* A tap counts if 0 <= positions[lane] + start + tap * dilation < size. */
-    int32_t positions[MAX_POOL_LANES];
-    int32_t start, dilation, size;
-    float weights[MAX_POOL_LANES]; /* instead of the sweep's weight */
+    int32_t sources;                /* the vectors that hold all taps of a vector of results */
+    int32_t results, step;          /* of each vector; and the places from one to the next */
+    int32_t places[MAX_POOL_LANES]; /* of each lane's first tap, from the first lane's */
+    int32_t runs[MAX_POOL_LANES];   /* where whole runs fit side by side: which each lane is of */
+    int32_t taps, tap_step;         /* at least two taps */
+    int32_t start, size; /* the place of the first tap; places outside [0, size) are padding */
+    /* With `averages`, a sum is divided by the number of its taps in this range of places. */
+    bool averages;
+    int32_t counted_start, counted_size;
+    const void *end; /* of the memory that the runs lie in */
 } PoolLanes;
 
 typedef struct PoolKernels {
-    /* For runs of any length, whose taps are runs too. */
     void (*fold)(const PoolSweep *sweep);
-    /* For a run of at most one vector, from float32. It reads two whole vectors at every tap. */
     void (*gather)(const PoolSweep *sweep, const PoolLanes *lanes);
 } PoolKernels;

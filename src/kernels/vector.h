@@ -9,7 +9,6 @@
  *   words_load_first, words_store_first the first `count` 32-bit lanes; the rest load as zero
  *   vector_stream, vector_stream_fence  a store to an aligned address that bypasses the cache
  *   halves_stream                       the same for 16-bit lanes
- *   vector_gather_near(from, offsets)   from[offset] in each lane; it may read two whole vectors
  *   vector_from_float16, vector_to_float16
  *   mask_any(mask)
  */
@@ -38,7 +37,7 @@
 #define VECTOR_BYTES 16
 #endif
 
-enum { LANES = VECTOR_BYTES / 4 };
+enum { LANES = VECTOR_BYTES / 4, CACHE_LINE = 64 };
 
 typedef float Vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t IntVector __attribute__((vector_size(VECTOR_BYTES))); /* also what `<` gives */
@@ -96,6 +95,8 @@ KERNEL_INLINE HalfVector vector_to_bfloat16(Vector vector) {
     Vector kept = vector_select(vector != vector, (Vector)(bits | 0x400000), (Vector)rounded);
     return halves_narrow((BitsVector)kept >> 16);
 }
+
+KERNEL_INLINE int64_t float_size(onnxrun_type type) { return type == ONNXRUN_FLOAT32 ? 4 : 2; }
 
 /* Loads `count` lanes of float32, float16 or bfloat16, starting at element `offset`. With a
  * constant `type`, one always-inline body serves all three. */

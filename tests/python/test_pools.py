@@ -221,3 +221,55 @@ def test_max_pool_3d_reads_five_entries_in_layout_order():
 def test_max_pool_3d_refuses(message, attributes):
     defaults = {"ksize": [2], "strides": [1], "padding": "VALID"}
     fails_op(message, "npu.MaxPool3D", [random(1, 4, 4, 4, 2)], **defaults | attributes)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_lp_pool(seed):
+    _, x, window, last = random_case(seed, [*FLOATS, np.float64])
+    power, tolerance = 1 + seed % 4, 4 * TOLERANCES[x.dtype.type]
+    expected = (np.abs(taps(x, 0, **window)) ** power).sum(0) ** (1 / power)
+    model = laid_out([node("LpPool", p=power, **window)], x, last)
+    check(*model, expected.astype(x.dtype), tolerance)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "dtype", "size", "beta"),
+    [
+        ((2, 96, 13, 13), np.float32, 5, 0.75),
+        ((1, 7, 90, 90), np.float16, 4, 0.5),
+        ((3, 5), np.float64, 2, 0.625),
+        ((1, 3, 4, 2, 5), np.float32, 2**40, 2.0),
+    ],
+)
+def test_lrn(shape, dtype, size, beta, last):
+    x = random(*shape, dtype=dtype)
+    squares = x.astype(np.float64) ** 2
+    spans = [slice(max(0, c - (size - 1) // 2), c + size // 2 + 1) for c in range(shape[1])]
+    sums = np.stack([squares[:, span].sum(1) for span in spans], 1)
+    expected = (x / (2 + 0.5 / size * sums) ** beta).astype(dtype)
+    lrn = node("LRN", size=size, alpha=0.5, beta=beta, bias=2.0)
+    check(*laid_out([lrn], x, last), expected, TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(2, 3, 6, 8), (2, 3, 7, 9), (1, 1, 5, 5)])
+def test_unpool_undoes_max_pool(shape, dtype):
+    x = np.random.default_rng(0).permutation(np.prod(shape)).reshape(shape).astype(dtype)
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    given = "t i s" if shape[2] % 2 else "t i"
+    nodes = [node("MaxPool", "x", "t i", **window), node("MaxUnpool", given, **window)]
+    expected = np.where(np.isin(x, max_pool(x, **window)), x, 0).astype(dtype)
+    check(nodes, {"x": x}, expected, constants={"s": i64(shape)})
+
+
+def test_unpool_reads_other_indices_in_the_implied_shape():
+    expected = np.zeros((1, 1, 5, 5), np.float32)
+    expected[..., 1::2, 1::2] = x = random(1, 1, 2, 2)
+    inputs = [x, i64([[[[5, 7], [13, 15]]]]), i64(expected.shape)]
+    check_op("MaxUnpool", inputs, expected, kernel_shape=[2, 2], strides=[2, 2])
+
+
+@pytest.mark.parametrize("index", [-1, 2, 2**62])
+def test_unpool_refuses_an_index_out_of_range(index):
+    fails_op("out of range", "MaxUnpool", [f32([[[1]]]), i64([[[index]]])], kernel_shape=[2])

@@ -20,7 +20,6 @@ enum {
     NARROW_TILE_ROWS = 14,
     /* One pointer reaches this many rows of A through the processor's addressing modes. */
     ROWS_PER_POINTER = 4,
-    CACHE_LINE = 64,
     /* Rows this far apart compete for one set of the first-level cache, which may have 8 ways. */
     CACHE_WAY = 4096,
     CONFLICTING_TILE_ROWS = 7,

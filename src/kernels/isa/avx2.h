@@ -66,13 +66,6 @@ KERNEL_INLINE void halves_stream(void *to, HalfVector halves) {
     _mm_stream_si128(to, (__m128i)halves);
 }
 
-KERNEL_INLINE Vector vector_gather_near(const float *from, IntVector offsets) {
-    return _mm256_blendv_ps(
-        _mm256_permutevar8x32_ps(_mm256_loadu_ps(from), (__m256i)offsets),
-        _mm256_permutevar8x32_ps(_mm256_loadu_ps(from + LANES), (__m256i)offsets),
-        (__m256)(offsets >= LANES));
-}
-
 KERNEL_INLINE void vector_stream_fence(void) { _mm_sfence(); }
 
 KERNEL_INLINE Vector vector_from_float16(HalfVector halves) {

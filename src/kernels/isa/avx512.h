@@ -64,11 +64,6 @@ KERNEL_INLINE void halves_stream(void *to, HalfVector halves) {
     _mm256_stream_si256(to, (__m256i)halves);
 }
 
-KERNEL_INLINE Vector vector_gather_near(const float *from, IntVector offsets) {
-    return _mm512_permutex2var_ps(_mm512_loadu_ps(from), (__m512i)offsets,
-                                  _mm512_loadu_ps(from + LANES));
-}
-
 KERNEL_INLINE void vector_stream_fence(void) { _mm_sfence(); }
 
 KERNEL_INLINE Vector vector_from_float16(HalfVector halves) {

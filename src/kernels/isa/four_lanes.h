@@ -38,10 +38,6 @@ KERNEL_INLINE void halves_stream(void *to, HalfVector halves) {
     memcpy(to, &halves, sizeof halves);
 }
 
-KERNEL_INLINE Vector vector_gather_near(const float *from, IntVector offsets) {
-    return (Vector){from[offsets[0]], from[offsets[1]], from[offsets[2]], from[offsets[3]]};
-}
-
 KERNEL_INLINE void vector_stream_fence(void) {}
 
 KERNEL_INLINE bool mask_any(IntVector mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }

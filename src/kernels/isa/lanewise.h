@@ -6,6 +6,8 @@
  *   vector_scale(x, n)                                    x * 2^n for an integer |n| <= 252
  *   vector_permute(x, lanes)                              x[lanes[i] % LANES] in lane i
  *   mask_bits(mask)                                       lane i in bit i
+ *   vector_permute_two(x, y, lanes)                       the same, from x and then y
+ *   vector_where_below(places, size, yes, no)             yes where 0 <= place < size
  */
 #pragma once
 
@@ -85,4 +87,26 @@ KERNEL_INLINE Vector vector_scale(Vector x, Vector n) {
 
 KERNEL_INLINE Vector vector_at_least(Vector x, float bound) {
     return vector_larger(vector_splat(bound), x);
+}
+
+KERNEL_INLINE Vector vector_permute_two(Vector x, Vector y, IntVector lanes) {
+#if defined(KERNELS_AVX512)
+    return _mm512_permutex2var_ps(x, (__m512i)lanes, y);
+#elif defined(KERNELS_AVX2)
+    return _mm256_blendv_ps(vector_permute(x, lanes), vector_permute(y, lanes),
+                            (__m256)((BitsVector)lanes << 28));
+#else
+    const float both[] = {x[0], x[1], x[2], x[3], y[0], y[1], y[2], y[3]};
+    lanes &= 7;
+    return (Vector){both[lanes[0]], both[lanes[1]], both[lanes[2]], both[lanes[3]]};
+#endif
+}
+
+KERNEL_INLINE Vector vector_where_below(IntVector places, int32_t size, Vector yes, Vector no) {
+#if defined(KERNELS_AVX512)
+    return _mm512_mask_mov_ps(no, _mm512_cmplt_epu32_mask((__m512i)places, _mm512_set1_epi32(size)),
+                              yes);
+#else
+    return vector_select((BitsVector)places < (uint32_t)size, yes, no);
+#endif
 }

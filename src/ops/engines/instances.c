@@ -63,6 +63,7 @@ Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const
     if (window) {
         pool_plan(&plan->pool, kernels, POOL_MAX, window, input, output, true);
         plan->bundle = plan->pool.tile[0];
+        plan->pool.ahead = 0; /* measuring has just read the input */
     }
     choose_parts(plan, kernels->lanes);
     Normalization *settings = &plan->settings;

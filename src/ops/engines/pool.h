@@ -1,7 +1,8 @@
 /* The pooling engine: maxima, sums and means over a window, in either layout.
  *
- * All three are separable. A tile is pooled along one axis after another, in float32 and in cache,
- * so a result costs the sum of the kernel's sizes and not their product. */
+ * All three are separable. Where windows overlap much, a tile is pooled along one axis after
+ * another, in float32 and in cache, so a result costs the sum of the kernel's sizes and not their
+ * product. Where they overlap little, one pass takes several axes. */
 #pragma once
 
 #include "kernels/moments.h"
@@ -27,18 +28,17 @@ typedef struct Pool {
     WindowAxis axes[POOL_AXES]; /* that of the groups has a window of 1 */
     int64_t from_batch_stride, to_batch_stride;
     int64_t from_strides[POOL_AXES], to_strides[POOL_AXES];
+    int64_t from_end; /* one past the input's last element in memory */
+
+    unsigned pass_ends; /* a bit for each axis that is the last of a pass */
+    PoolLanes lanes;    /* if it has sources, the width is pooled within vectors */
+    int64_t ahead;      /* for the first pass: see PoolSweep */
 
     int64_t tile[POOL_AXES];        /* in outputs */
     int64_t tile_counts[POOL_AXES]; /* tiles are numbered in this order, within each batch */
-    int64_t tile_count;
-    int64_t buffer_floats; /* in each of the two buffers in scratch */
+    int64_t tile_count, grain;
+    int64_t buffer_floats; /* in each of the two buffers in scratch, which a list of taps follows */
     size_t scratch_size;
-    bool stages; /* the first pass cannot read the input where it lies */
-
-    /* With few inner elements, a vector spans several outputs along the width, or several rows. */
-    bool gathers;
-    int64_t lane_outputs, lane_rows;
-    PoolLanes lanes;
 } Pool;
 
 /* Whether the engine takes these. pool_directly takes the rest. */

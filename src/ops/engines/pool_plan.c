@@ -1,12 +1,28 @@
-/* Chooses how the pooling engine sees a tensor, its tiles, and what a vector of results holds. */
-#include "ops/engines/pool_tile.h"
+/* Chooses how the pooling engine sees a tensor, its passes and its tiles, by a rough count of the
+ * vectors that each choice would load. */
+#include "ops/engines/pool.h"
 
 enum {
-    /* The results of a tile's first pass stay in the first-level cache. */
-    TILE_FLOATS = 8192,
+    /* What a tile reads, in elements. It stays in the second-level cache, with what one pass hands
+     * to the next; within these bounds, there are enough tiles to share among threads. */
+    SMALLEST_TILE = 16 << 10,
+    LARGEST_STAGED_TILE = 32 << 10,
+    LARGEST_TILE = 128 << 10,
+    LARGEST_BETWEEN = 32 << 10,
+    WANTED_TILES = 16,
     /* Costs, in elements read: of starting on a tile, and on a separate run of the input. */
     TILE_COST = 4096,
     RUN_COST = 256,
+    /* Costs, in vectors read: of finishing a vector of outputs, and of picking one tap from the
+       lanes. */
+    FINISH_COST = 2,
+    PICK_COST = 2,
+    /* The gathering kernel counts in 32 bits. */
+    MOST_GATHERED_PADDING = 1 << 16,
+    /* Prefetching gains a quarter on an input that comes from memory, and costs one in cache. */
+    PREFETCHED_BYTES = 16 << 20,
+    NEAREST_PREFETCH = 4096,
+    FURTHEST_PREFETCH = 64 << 10,
 };
 
 bool pool_is_separable(DataType type, const Window *window) {
@@ -53,116 +69,215 @@ static void set_axes(Pool *pool, const Window *window, const Tensor *input, cons
         pool->batches = 1;
     }
     pool->axes[0].input = pool->axes[0].output = groups;
+    pool->from_end = 1;
+    for (int axis = 0; axis < input->rank; axis++) {
+        pool->from_end += maximum((input->shape[axis] - 1) * input->strides[axis], 0);
+    }
+}
+
+static double tap_count(const WindowAxis *axis) {
+    return (double)clamp(axis->input, 1, axis->kernel);
+}
+
+/* How many outputs along the width have all their taps within `sources` vectors. */
+static int64_t gathered_outputs(const Pool *pool, int64_t lanes, int sources) {
+    const WindowAxis *width = &pool->axes[POOL_WIDTH];
+    int64_t room = sources * lanes / pool->inner;
+    int64_t most = minimum(lanes / pool->inner, width->output);
+    if (pool->from_strides[POOL_WIDTH] != pool->inner ||
+        pool->to_strides[POOL_WIDTH] != pool->inner || width->stride > room || width->kernel == 1 ||
+        width->input == 0 || maximum(width->pad_begin, width->pad_end) > MOST_GATHERED_PADDING) {
+        return 0;
+    }
+    if (width->input <= room) {
+        return most;
+    }
+    int64_t slack = room - window_extent(width);
+    return slack < 0 ? 0 : minimum(most, slack / width->stride + 1);
+}
+
+/* For one row of outputs, each of which has `taps` along the other axes. */
+static double row_cost(const Pool *pool, int64_t lanes, int sources, double taps) {
+    const WindowAxis *width = &pool->axes[POOL_WIDTH];
+    if (sources) {
+        int64_t outputs = gathered_outputs(pool, lanes, sources);
+        return outputs == 0
+                   ? INFINITY
+                   : (double)divide_up(width->output, outputs) *
+                         (sources * taps + PICK_COST * (double)width->kernel + FINISH_COST);
+    }
+    Span interior = window_interior(width);
+    int64_t merged = width->stride == 1 ? interior.end - interior.begin : 0;
+    double vectors = (double)(width->output - merged) * (double)divide_up(pool->inner, lanes) +
+                     ceil((double)merged * (double)pool->inner / (double)lanes);
+    return vectors * (taps * tap_count(width) + FINISH_COST);
+}
+
+/* `ends` has a bit for each axis that is the last of a pass. */
+static double passes_cost(const Pool *pool, int64_t lanes, unsigned ends, int sources) {
+    const WindowAxis *height = &pool->axes[POOL_WIDTH - 1];
+    double row_vectors = (double)pool->axes[POOL_WIDTH].input * (double)pool->inner / (double)lanes;
+    double cost = 0;
+    double taps = 1;
+    for (int axis = 1; axis < POOL_WIDTH; axis++) {
+        taps *= tap_count(&pool->axes[axis]);
+        if (ends >> axis & 1) {
+            double rows = axis == 1 ? (double)height->input / (double)height->output : 1;
+            cost += (axis == 1 ? rows * row_vectors : ceil(row_vectors)) * taps;
+            taps = 1;
+        }
+    }
+    return cost + row_cost(pool, lanes, sources, taps);
+}
+
+static void set_lanes(Pool *pool, int64_t lanes, int sources) {
+    const WindowAxis *width = &pool->axes[POOL_WIDTH];
+    int64_t outputs = gathered_outputs(pool, lanes, sources);
+    int64_t results = outputs * pool->inner;
+    pool->lanes = (PoolLanes){.sources = sources,
+                              .results = (int32_t)results,
+                              .step = (int32_t)(results * width->stride),
+                              .taps = (int32_t)width->kernel,
+                              .tap_step = (int32_t)(width->dilation * pool->inner),
+                              .averages = pool->function != POOL_MAX && pool->function != POOL_SUM};
+    for (int64_t lane = 0; lane < lanes; lane++) {
+        int64_t output = lane % results / pool->inner;
+        pool->lanes.places[lane] =
+            (int32_t)(output * width->stride * pool->inner + lane % pool->inner);
+        pool->lanes.runs[lane] = (int32_t)(lane / results);
+    }
+}
+
+/* A pass for each axis loads least, but only the first pass overlaps with the wait for memory. */
+static void choose_passes(Pool *pool, int64_t lanes) {
+    double best = INFINITY;
+    int best_sources = 0;
+    for (unsigned ends = 1 << POOL_WIDTH; ends < 1 << POOL_AXES; ends += 2) {
+        for (int sources = 0; sources <= 2; sources++) {
+            double cost = passes_cost(pool, lanes, ends, sources);
+            if (cost < best) {
+                best = cost;
+                best_sources = sources;
+                pool->pass_ends = ends;
+            }
+        }
+    }
+    if (best_sources) {
+        set_lanes(pool, lanes, best_sources);
+    }
 }
 
 typedef struct Estimate {
-    double floats; /* in the largest buffer */
-    double cost;   /* for each output */
+    double input,
+        between; /* floats that a tile reads, and the most that a pass leaves in scratch */
+    double taps; /* the most in one pass */
+    double cost; /* for each output */
 } Estimate;
 
-static Estimate estimate(const Pool *pool, const int64_t *tile, bool staged) {
+static Estimate estimate(const Pool *pool) {
     double sizes[POOL_AXES];
-    double floats = (double)pool->inner;
     double runs = 1;
-    double outer = 1;
+    double floats = 1;
     for (int axis = 0; axis < POOL_AXES; axis++) {
         const WindowAxis *along = &pool->axes[axis];
-        bool whole = tile[axis] == along->output;
-        int64_t size =
-            whole ? along->input : minimum(window_reach(along, tile[axis]), along->input);
-        sizes[axis] = (double)maximum(size, 1);
-        runs = whole ? runs : outer;
-        outer *= sizes[axis];
+        bool whole = pool->tile[axis] == along->output;
+        int64_t reach = whole ? along->input : window_reach(along, pool->tile[axis]);
+        sizes[axis] = (double)maximum(minimum(reach, along->input), 1);
+        runs = whole ? runs : floats;
+        floats *= sizes[axis];
     }
-    floats *= outer;
-    Estimate result = {staged ? floats : 0,
-                       TILE_COST + RUN_COST * runs + (staged ? 2 * floats : 0)};
-    for (int axis = 0; axis < POOL_AXES; axis++) {
-        if (pool_has_pass(&pool->axes[axis])) {
-            floats = floats / sizes[axis] * (double)tile[axis];
-            result.floats = fmax(result.floats, floats);
-            result.cost += floats * (fmin((double)pool->axes[axis].kernel, sizes[axis]) + 1);
+    floats *= (double)pool->inner;
+    Estimate result = {.input = floats, .cost = TILE_COST + RUN_COST * runs + floats};
+    double taps = 1;
+    for (int axis = 1; axis < POOL_AXES; axis++) {
+        floats = floats / sizes[axis] * (double)pool->tile[axis];
+        taps *= tap_count(&pool->axes[axis]);
+        if (pool->pass_ends >> axis & 1) {
+            bool kept = axis < POOL_WIDTH || pool->type != ONNXRUN_FLOAT32;
+            result.between = fmax(result.between, kept ? floats : 0);
+            result.taps = fmax(result.taps, taps);
+            result.cost += floats * (taps + 1);
+            taps = 1;
         }
     }
     result.cost /= floats;
     return result;
 }
 
-/* Halves the tile until it fits, each time along the axis where that costs least for the room that
- * it gains. Ties go to the outermost, which keeps the input in one piece. */
-static void choose_tile(Pool *pool) {
+/* How many times too large a tile is. Padding can make its output larger than its input. */
+static double excess(const Pool *pool, Estimate estimate, int64_t limit) {
+    double output = (double)pool->inner;
+    for (int axis = 0; axis < POOL_AXES; axis++) {
+        output *= (double)pool->tile[axis];
+    }
+    return fmax(fmax(estimate.input, output) / (double)limit, estimate.between / LARGEST_BETWEEN);
+}
+
+/* The axis along which halving the tile costs least for the room that it gains, or -1. Ties go to
+ * the outermost, which keeps the input in one piece. */
+static int cheapest_split(Pool *pool, int64_t limit) {
+    Estimate now = estimate(pool);
+    double room = excess(pool, now, limit);
+    int best = -1;
+    double best_price = INFINITY;
+    for (int axis = 0; room > 1 && axis < POOL_AXES; axis++) {
+        int64_t size = pool->tile[axis];
+        pool->tile[axis] = divide_up(size, 2);
+        Estimate next = estimate(pool);
+        double gain = room / excess(pool, next, limit) - 1;
+        pool->tile[axis] = size;
+        double price = gain > 0 ? (next.cost - now.cost) / gain : INFINITY;
+        if (size > 1 && (best < 0 || price < best_price - 1e-9 * now.cost)) {
+            best = axis;
+            best_price = price;
+        }
+    }
+    return best;
+}
+
+static void choose_tile(Pool *pool, int64_t limit) {
     for (int axis = 0; axis < POOL_AXES; axis++) {
         pool->tile[axis] = pool->axes[axis].output;
     }
-    Estimate now = estimate(pool, pool->tile, pool->stages);
-    while (now.floats > TILE_FLOATS) {
-        int best = -1;
-        double best_price = INFINITY;
-        for (int axis = 0; axis < POOL_AXES; axis++) {
-            int64_t size = pool->tile[axis];
-            pool->tile[axis] = divide_up(size, 2);
-            Estimate next = estimate(pool, pool->tile, pool->stages);
-            pool->tile[axis] = size;
-            double price = next.floats < now.floats
-                               ? (next.cost - now.cost) / (now.floats / next.floats - 1)
-                               : HUGE_VALF;
-            if (size > 1 && (best < 0 || price < best_price - 1e-9 * now.cost)) {
-                best = axis;
-                best_price = price;
-            }
-        }
-        if (best < 0) {
-            return;
-        }
-        pool->tile[best] = divide_up(pool->tile[best], 2);
-        now = estimate(pool, pool->tile, pool->stages);
-    }
-}
-
-/* Fills a vector with as many outputs as start within two vectors of input. */
-static void choose_lanes(Pool *pool, int64_t lanes) {
-    const WindowAxis *width = &pool->axes[POOL_WIDTH];
-    int64_t inner = pool->inner;
-    int64_t room = 2 * lanes / inner - 1;
-    int64_t outputs = minimum(minimum(lanes / inner, room / width->stride + 1), width->output);
-    int64_t rows = 1;
-    if (outputs == width->output && pool->tile[POOL_WIDTH] == outputs) {
-        int64_t spare = room - (outputs - 1) * width->stride;
-        rows = minimum(lanes / inner / outputs, spare / maximum(width->input, 1) + 1);
-    }
-    pool->lane_outputs = outputs;
-    pool->lane_rows = rows;
-    pool->lanes.in_order = true;
-    for (int64_t lane = 0; lane < rows * outputs * inner; lane++) {
-        int64_t position = lane / inner % outputs * width->stride;
-        int64_t offset = (lane / inner / outputs * width->input + position) * inner + lane % inner;
-        pool->lanes.positions[lane] = (int32_t)position;
-        pool->lanes.offsets[lane] = (int32_t)offset;
-        pool->lanes.in_order &= offset == lane;
-    }
-}
-
-void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const Window *window,
-               const Tensor *input, const Tensor *output, bool may_stage) {
-    *pool = (Pool){.function = function, .type = input->type};
-    set_axes(pool, window, input, output);
-    int passes = 0;
-    for (int axis = 0; axis < POOL_AXES; axis++) {
-        passes += pool_has_pass(&pool->axes[axis]);
-    }
-    pool->gathers = pool_has_pass(&pool->axes[POOL_WIDTH]) && 2 * pool->inner <= kernels->lanes;
-    /* Gathering reads past the ends of its source, so that must lie in scratch. */
-    pool->stages = passes == pool->gathers || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
-    choose_tile(pool);
-    if (pool->gathers) {
-        choose_lanes(pool, kernels->lanes);
+    for (int axis = cheapest_split(pool, limit); axis >= 0; axis = cheapest_split(pool, limit)) {
+        pool->tile[axis] = divide_up(pool->tile[axis], 2);
     }
     pool->tile_count = pool->batches;
     for (int axis = 0; axis < POOL_AXES; axis++) {
         pool->tile_counts[axis] = divide_up(pool->axes[axis].output, pool->tile[axis]);
         pool->tile_count *= pool->tile_counts[axis];
     }
-    double floats = estimate(pool, pool->tile, pool->stages || may_stage).floats;
-    pool->buffer_floats = round_up((int64_t)fmin(floats + 1, MAX_TENSOR_BYTES), MAX_POOL_LANES);
-    pool->scratch_size = (2 * pool->buffer_floats + 3 * POOL_MARGIN) * sizeof(float);
+}
+
+/* From a tap to the same tap of a later output: in another plane if that is near, or another row.
+ */
+static int64_t prefetch_distance(const Pool *pool) {
+    for (int axis = 1; axis < POOL_WIDTH; axis++) {
+        int64_t step = saturating_multiply(pool->axes[axis].stride,
+                                           pool->from_strides[axis] * type_size(pool->type));
+        if (step > 0 && step <= FURTHEST_PREFETCH) {
+            return round_up(NEAREST_PREFETCH, step);
+        }
+    }
+    return NEAREST_PREFETCH;
+}
+
+static int64_t scratch_count(double count) {
+    return round_up((int64_t)fmin(count + 1, MAX_TENSOR_BYTES), MAX_POOL_LANES);
+}
+
+void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const Window *window,
+               const Tensor *input, const Tensor *output, bool may_stage) {
+    *pool = (Pool){.function = function, .type = input->type};
+    set_axes(pool, window, input, output);
+    choose_passes(pool, kernels->lanes);
+    bool stages = may_stage || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
+    choose_tile(pool, clamp(tensor_count(input) / WANTED_TILES, SMALLEST_TILE,
+                            stages ? LARGEST_STAGED_TILE : LARGEST_TILE));
+    pool->ahead = tensor_bytes(input) >= PREFETCHED_BYTES ? prefetch_distance(pool) : 0;
+    Estimate tile = estimate(pool);
+    pool->buffer_floats = scratch_count(fmax(tile.between, stages ? tile.input : 0));
+    pool->grain = parallel_grain(scratch_count(tile.input) / 4);
+    pool->scratch_size =
+        2 * pool->buffer_floats * sizeof(float) + scratch_count(tile.taps) * sizeof(int64_t);
 }

@@ -1,7 +1,8 @@
-/* Pools one tile after another: a pass for each axis, between two buffers in scratch. */
-#include "ops/engines/pool_tile.h"
+/* Pools one tile after another: in up to three passes, through two buffers in scratch. */
+#include <string.h>
 
 #include "ops/engines/copy.h"
+#include "ops/engines/pool.h"
 
 /* Part of a tensor or of scratch. Each point has pool->inner adjacent elements. */
 typedef struct Box {
@@ -69,11 +70,6 @@ static Box box_in_scratch(float *buffer, const int64_t *sizes, int64_t inner) {
     return box;
 }
 
-static bool box_is_dense(const Box *box, int64_t inner) {
-    Box dense = box_in_scratch(NULL, box->sizes, inner);
-    return nest_of(inner, box->sizes, box->strides, dense.strides).loops[0].count == 1;
-}
-
 static void convert_box(const PoolJob *job, const Box *to, const Box *from) {
     Nest nest = nest_of(job->pool->inner, to->sizes, to->strides, from->strides);
     int64_t target = 0;
@@ -111,110 +107,124 @@ double pool_weight(PoolFunction function, const WindowAxis *axis, int64_t output
     return 1 / (double)(taps.end - taps.begin);
 }
 
-/* One pass over a tile. The window is in the tile's own coordinates. */
+/* One pass over a tile, along some neighbouring axes. Windows are in the tile's own coordinates. */
 typedef struct Pass {
     const PoolJob *job;
-    int axis;
-    const WindowAxis *window;
-    const Box *to, *from;
+    const WindowAxis *windows;
+    int last_axis;
+    Box to, from;
+    const void *from_end;
+    int64_t ahead;
+    int64_t *offsets;
 } Pass;
 
-/* For `count` outputs from `first` on, which all have the same taps. */
-static void fold_outputs(const Pass *pass, int64_t first, int64_t count) {
+/* A block of a pass's outputs that all have the same taps. */
+typedef struct Segment {
+    int64_t to, from;
+    int64_t sizes[POOL_AXES], from_strides[POOL_AXES];
+    int64_t taps[POOL_AXES], tap_strides[POOL_AXES];
+    double weight;
+} Segment;
+
+static int64_t list_taps(const Segment *segment, int64_t *offsets) {
+    int64_t count = 0;
+    for (int64_t depth = 0; depth < segment->taps[1]; depth++) {
+        for (int64_t height = 0; height < segment->taps[2]; height++) {
+            int64_t row = depth * segment->tap_strides[1] + height * segment->tap_strides[2];
+            for (int64_t width = 0; width < segment->taps[3]; width++) {
+                offsets[count++] = row + width * segment->tap_strides[3];
+            }
+        }
+    }
+    return count;
+}
+
+static PoolLanes lanes_of(const Pass *pass) {
     const Pool *pool = pass->job->pool;
-    const WindowAxis *window = pass->window;
-    Span taps = window_taps_inside(window, first);
-    int64_t step = pass->from->strides[pass->axis];
-    int64_t start = taps.begin < taps.end ? window_position(window, first, taps.begin) : 0;
-    Box from = *pass->from;
-    from.sizes[pass->axis] = count;
-    from.strides[pass->axis] = count > 1 ? step * window->stride : 0;
-    Nest nest = nest_of(pool->inner, from.sizes, pass->to->strides, from.strides);
+    const WindowAxis *width = &pass->windows[POOL_WIDTH];
+    PoolLanes lanes = pool->lanes;
+    lanes.start = (int32_t)(-width->pad_begin * pool->inner);
+    lanes.size = lanes.counted_size = (int32_t)(width->input * pool->inner);
+    if (pool->function == POOL_MEAN_WITH_PADS) {
+        lanes.counted_start = lanes.start;
+        int64_t padded = width->pad_begin + width->input + width->pad_end;
+        lanes.counted_size =
+            (int32_t)(minimum(padded, window_reach(width, width->output)) * pool->inner);
+    }
+    lanes.end = pass->from_end;
+    return lanes;
+}
+
+/* With `lanes`, the kernel takes care of the width. */
+static void sweep_segment(const Pass *pass, const Segment *segment, const PoolLanes *lanes) {
+    const Pool *pool = pass->job->pool;
+    const PoolKernels *kernels = pass->job->kernels->pool;
+    const int64_t never_merged = -1;
+    Nest nest = nest_of(lanes ? never_merged : pool->inner, segment->sizes, pass->to.strides,
+                        segment->from_strides);
     PoolSweep sweep = {.sums = pool->function != POOL_MAX,
-                       .type = from.type,
+                       .type = pass->from.type,
                        .outer = nest.loops[1],
                        .inner = nest.loops[0],
-                       .columns = nest.columns,
-                       .taps = taps.end - taps.begin,
-                       .tap_stride = taps.end - taps.begin > 1 ? step * window->dilation : 0,
-                       .weight = (float)pool_weight(pool->function, window, first)};
+                       .columns = lanes ? pass->to.sizes[POOL_WIDTH] * pool->inner : nest.columns,
+                       .taps = list_taps(segment, pass->offsets),
+                       .offsets = pass->offsets,
+                       .weight = (float)segment->weight,
+                       .ahead = pass->ahead};
     int64_t target = 0;
     int64_t source = 0;
     for (int64_t index = 0; nest_offsets(&nest, 2, index, &target, &source); index++) {
-        sweep.to = (float *)pass->to->data + first * pass->to->strides[pass->axis] + target;
-        sweep.from = box_at(&from, start * step + source);
-        pass->job->kernels->pool->fold(&sweep);
-    }
-}
-
-static void fold_pass(const Pass *pass) {
-    Span interior = window_interior(pass->window);
-    for (int64_t output = 0, count = 0; output < pass->window->output; output += count) {
-        count = output == interior.begin ? maximum(interior.end - output, 1) : 1;
-        fold_outputs(pass, output, count);
-    }
-}
-
-static void weigh_lanes(const Pool *pool, const WindowAxis *window, int64_t first, int64_t outputs,
-                        PoolLanes *lanes) {
-    int64_t lane = 0;
-    for (int64_t output = 0; output < outputs; output++) {
-        float weight = (float)pool_weight(pool->function, window, first + output);
-        for (int64_t index = 0; index < pool->inner; index++) {
-            lanes->weights[lane++] = weight;
+        sweep.to = (float *)pass->to.data + segment->to + target;
+        sweep.from = box_at(&pass->from, segment->from + source);
+        if (lanes) {
+            kernels->gather(&sweep, lanes);
+        } else {
+            kernels->fold(&sweep);
         }
     }
-    for (int64_t row_lanes = lane; lane < MAX_POOL_LANES; lane++) {
-        lanes->weights[lane] = lanes->weights[lane - row_lanes];
+}
+
+/* Splits a segment along `axis` and those after it: into the interior, and each other output. */
+static void split_segment(const Pass *pass, int axis, Segment *segment) {
+    const Pool *pool = pass->job->pool;
+    if (axis > pass->last_axis) {
+        sweep_segment(pass, segment, NULL);
+        return;
+    }
+    if (axis == POOL_WIDTH && pool->lanes.sources && pass->windows[axis].input > 0) {
+        PoolLanes lanes = lanes_of(pass);
+        segment->sizes[axis] = 1;
+        sweep_segment(pass, segment, &lanes);
+        return;
+    }
+    const WindowAxis *window = &pass->windows[axis];
+    int64_t step = pass->from.strides[axis];
+    int64_t to = segment->to;
+    int64_t from = segment->from;
+    double weight = segment->weight;
+    Span interior = window_interior(window);
+    for (int64_t output = 0, count = 0; output < window->output; output += count) {
+        count = output == interior.begin ? maximum(interior.end - output, 1) : 1;
+        Span taps = window_taps_inside(window, output);
+        segment->sizes[axis] = count;
+        segment->from_strides[axis] = count > 1 ? step * window->stride : 0;
+        segment->taps[axis] = taps.end - taps.begin;
+        segment->tap_strides[axis] = segment->taps[axis] > 1 ? step * window->dilation : 0;
+        segment->to = to + output * pass->to.strides[axis];
+        segment->from = from;
+        segment->from +=
+            segment->taps[axis] ? window_position(window, output, taps.begin) * step : 0;
+        segment->weight = weight * pool_weight(pool->function, window, output);
+        split_segment(pass, axis + 1, segment);
     }
 }
 
-/* For `vectors` vectors in each row, from output `first` on, whose lanes all have the same taps. */
-static void gather_outputs(const Pass *pass, int64_t first, int64_t vectors, PoolLanes *lanes) {
-    const Pool *pool = pass->job->pool;
-    const WindowAxis *window = pass->window;
-    int64_t inner = pool->inner;
-    int64_t outputs = minimum(pool->lane_outputs, window->output - first);
-    /* The taps that any lane needs: those from the last lane's first to the first lane's last. */
-    int64_t spread = (outputs - 1) * window->stride;
-    Span taps = span_inside(window_position(window, first, 0) + spread, window->dilation,
-                            window->kernel, window->input + spread);
-    lanes->start = taps.begin < taps.end ? (int32_t)window_position(window, first, taps.begin) : 0;
-    if (pool->function != POOL_MAX) {
-        weigh_lanes(pool, window, first, outputs, lanes);
-    }
-    int64_t rows = box_points(pass->to) / window->output;
-    PoolLoop along = {vectors, outputs * inner, outputs * window->stride * inner};
-    for (int64_t row = 0; row < rows;) {
-        int64_t together = minimum(pool->lane_rows, rows - row);
-        PoolLoop down = {(rows - row) / together, together * window->output * inner,
-                         together * window->input * inner};
-        PoolSweep sweep = {.sums = pool->function != POOL_MAX,
-                           .to = (float *)pass->to->data + (row * window->output + first) * inner,
-                           .from = (float *)pass->from->data +
-                                   (row * window->input + lanes->start) * inner,
-                           .outer = vectors < down.count ? along : down,
-                           .inner = vectors < down.count ? down : along,
-                           .columns = together * outputs * inner,
-                           .taps = taps.end - taps.begin,
-                           .tap_stride = window->dilation * inner};
-        pass->job->kernels->pool->gather(&sweep, lanes);
-        row += down.count * together;
-    }
-}
-
-/* Along the width, between dense boxes. */
-static void gather_pass(const Pass *pass) {
-    const Pool *pool = pass->job->pool;
-    PoolLanes lanes = pool->lanes;
-    lanes.dilation = (int32_t)pass->window->dilation;
-    lanes.size = (int32_t)pass->window->input;
-    Span interior = window_interior(pass->window);
-    for (int64_t output = 0; output < pass->window->output;) {
-        bool inside = output >= interior.begin && output + pool->lane_outputs <= interior.end;
-        int64_t vectors = inside ? (interior.end - output) / pool->lane_outputs : 1;
-        gather_outputs(pass, output, vectors, &lanes);
-        output += vectors * pool->lane_outputs;
+static void run_pass(const Pass *pass, int first_axis) {
+    Segment segment = {.taps = {1, 1, 1, 1}, .weight = 1};
+    memcpy(segment.sizes, pass->to.sizes, sizeof segment.sizes);
+    memcpy(segment.from_strides, pass->from.strides, sizeof segment.from_strides);
+    if (box_points(&pass->to) > 0) {
+        split_segment(pass, first_axis, &segment);
     }
 }
 
@@ -256,49 +266,47 @@ static void locate_tile(const PoolJob *job, int64_t batch, const int64_t *place,
     tile->to.data = (char *)job->to + target * type_size(pool->type);
 }
 
-static void pool_tile(const PoolJob *job, const Tile *tile, float *const *buffers) {
+static void pool_tile(const PoolJob *job, const Tile *tile, float *scratch) {
     const Pool *pool = job->pool;
-    Box from = tile->from;
-    int next = 0;
-    if (pool->stages || job->stage) {
-        from = box_in_scratch(buffers[next++], from.sizes, pool->inner);
-        if (job->stage && box_points(&from) > 0) {
-            stage_box(job, tile->first_group, &from, &tile->from);
-        } else if (box_points(&from) > 0) {
-            convert_box(job, &from, &tile->from);
+    float *buffers[] = {scratch, scratch + pool->buffer_floats};
+    int used = 0;
+    Pass pass = {.job = job,
+                 .windows = tile->windows,
+                 .from = tile->from,
+                 .from_end = (const char *)job->from + pool->from_end * type_size(pool->type),
+                 .ahead = pool->ahead,
+                 .offsets = (int64_t *)(scratch + 2 * pool->buffer_floats)};
+    if (job->stage || !type_in(pool->type, TYPES_SINGLE_OR_HALF)) {
+        pass.from = box_in_scratch(buffers[used++], tile->from.sizes, pool->inner);
+        if (box_points(&pass.from) > 0) {
+            job->stage ? stage_box(job, tile->first_group, &pass.from, &tile->from)
+                       : convert_box(job, &pass.from, &tile->from);
         }
     }
-    int last = POOL_WIDTH;
-    while (last > 0 && !pool_has_pass(&pool->axes[last])) {
-        last--;
-    }
-    bool direct = last > 0 && pool->type == ONNXRUN_FLOAT32 &&
-                  (!pool->gathers || box_is_dense(&tile->to, pool->inner));
-    for (int axis = 1; axis <= last; axis++) {
-        if (!pool_has_pass(&pool->axes[axis])) {
+    int64_t sizes[POOL_AXES];
+    memcpy(sizes, tile->from.sizes, sizeof sizes);
+    for (int first = 1, axis = 1; axis < POOL_AXES; axis++) {
+        sizes[axis] = tile->to.sizes[axis];
+        if (!(pool->pass_ends >> axis & 1)) {
             continue;
         }
-        int64_t sizes[POOL_AXES] = {from.sizes[0], from.sizes[1], from.sizes[2], from.sizes[3]};
-        sizes[axis] = tile->to.sizes[axis];
-        Box to = axis == last && direct ? tile->to
-                                        : box_in_scratch(buffers[next++ % 2], sizes, pool->inner);
-        Pass pass = {job, axis, &tile->windows[axis], &to, &from};
-        if (axis == POOL_WIDTH && pool->gathers) {
-            gather_pass(&pass);
-        } else if (box_points(&to) > 0) {
-            fold_pass(&pass);
-        }
-        from = to;
+        pass.from_end = used ? pass.offsets : pass.from_end;
+        pass.ahead = used ? 0 : pass.ahead;
+        pass.last_axis = axis;
+        pass.to = axis == POOL_WIDTH && pool->type == ONNXRUN_FLOAT32
+                      ? tile->to
+                      : box_in_scratch(buffers[used++ % 2], sizes, pool->inner);
+        run_pass(&pass, first);
+        pass.from = pass.to;
+        first = axis + 1;
     }
-    if (!direct) {
-        convert_box(job, &tile->to, &from);
+    if (pool->type != ONNXRUN_FLOAT32) {
+        convert_box(job, &tile->to, &pass.from);
     }
 }
 
 void pool_run_tiles(const PoolJob *job, int64_t begin, int64_t end, void *scratch) {
     const Pool *pool = job->pool;
-    float *first = (float *)scratch + POOL_MARGIN;
-    float *buffers[] = {first, first + pool->buffer_floats + POOL_MARGIN};
     for (int64_t number = begin; number < end; number++) {
         int64_t place[POOL_AXES];
         int64_t rest = number;
@@ -308,7 +316,7 @@ void pool_run_tiles(const PoolJob *job, int64_t begin, int64_t end, void *scratc
         }
         Tile tile;
         locate_tile(job, rest, place, &tile);
-        pool_tile(job, &tile, buffers);
+        pool_tile(job, &tile, scratch);
     }
 }
 
@@ -324,6 +332,5 @@ static void pool_range(void *context, int64_t begin, int64_t end, int worker) {
 
 void pool_run(const Call *call, const Pool *pool, const void *from, void *to) {
     Work work = {call, {pool, call->runtime->kernels, from, to}};
-    call_parallel(call, pool->tile_count, parallel_grain(pool->buffer_floats / 2), pool_range,
-                  &work);
+    call_parallel(call, pool->tile_count, pool->grain, pool_range, &work);
 }

@@ -30,33 +30,40 @@ void pooling_arrange(Call *call, Layout *wanted) {
     }
 }
 
+void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor *output) {
+    call->flops = (double)tensor_count(output) * (double)window_tap_count(&state->window);
+    if (state->separable) {
+        pool_plan(&state->pool, call->runtime->kernels, state->function, &state->window, input,
+                  output, false);
+        call->kernel = state->pool.inner > 1 ? "separable pool, channels last" : "separable pool";
+        call->scratch_size = state->pool.scratch_size;
+    } else {
+        call->kernel = "direct pool";
+        call->scratch_size = pool_directly_scratch_size(&state->window);
+    }
+}
+
+void pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
+                   const Tensor *output) {
+    if (state->separable) {
+        pool_run(call, &state->pool, input->data, output->data);
+    } else {
+        bool column_major = attribute_int(call->node, "storage_order", 0) == 1;
+        pool_directly(call, &(DirectPool){state->function, &state->window, input, output,
+                                          indices_of(call), column_major});
+    }
+}
+
 Status pooling_prepare(Call *call) {
     Pooling *state = call->state;
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
-    call->flops = (double)tensor_count(&output) * (double)window_tap_count(&state->window);
-    if (!state->separable) {
-        call->kernel = "direct pool";
-        call->scratch_size = pool_directly_scratch_size(&state->window);
-        return ONNXRUN_OK;
-    }
-    pool_plan(&state->pool, call->runtime->kernels, state->function, &state->window, &input,
-              &output, false);
-    call->kernel = state->pool.inner > 1 ? "separable pool, channels last" : "separable pool";
-    call->scratch_size = state->pool.scratch_size;
+    pooling_plan(call, state, &input, &output);
     return ONNXRUN_OK;
 }
 
 Status pooling_run(Call *call) {
-    const Pooling *state = call->state;
-    if (state->separable) {
-        pool_run(call, &state->pool, call->inputs[0]->data, call->outputs[0]->data);
-    } else {
-        DirectPool pool = {state->function,  &state->window,
-                           call->inputs[0],  call->outputs[0],
-                           indices_of(call), attribute_int(call->node, "storage_order", 0) == 1};
-        pool_directly(call, &pool);
-    }
+    pooling_apply(call, call->state, call->inputs[0], call->outputs[0]);
     return ONNXRUN_OK;
 }
 

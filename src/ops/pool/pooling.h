@@ -22,5 +22,10 @@ void pooling_arrange(Call *call, Layout *wanted);
 Status pooling_prepare(Call *call);
 Status pooling_run(Call *call);
 
+/* The last two, for an operator that pools tensors of its own. They have channels on axis 1. */
+void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor *output);
+void pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
+                   const Tensor *output);
+
 /* Whether the call is a max-pool and nothing more, each of whose windows holds some input. */
 bool pooling_only_selects(const Call *call);
