@@ -37,7 +37,8 @@ KERNEL_INLINE Sums sum_vectors(DataType type, const char *from, int64_t stride, 
         UNROLLED
         for (int chain = 0; chain < CHAINS; chain++) {
             if (chain * LANES * float_size(type) % CACHE_LINE == 0) {
-                __builtin_prefetch((void *)(ahead + (index + chain) * LANES * float_size(type)), 0, 2);
+                __builtin_prefetch((void *)(ahead + (index + chain) * LANES * float_size(type)), 0,
+                                   2);
             }
             Vector values = vector_load_as(type, from + (index + chain) * stride, 0, lanes);
             sums_add(&chains[chain], values - pivot);
