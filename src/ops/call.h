@@ -97,7 +97,8 @@ void *call_temporary(const Call *call, int64_t count, size_t item_size);
 
 /* The worker's own scratch_size bytes, aligned and uninitialised. */
 static inline void *call_scratch(const Call *call, int worker) {
-    return call->runtime->scratch + worker * call->runtime->scratch_stride;
+    char *scratch = call->runtime->scratch;
+    return scratch ? scratch + worker * call->runtime->scratch_stride : NULL;
 }
 
 /* For a dynamic operator: gives an output that has its type and shape dense data. */

@@ -93,14 +93,14 @@ static uint32_t checksum(const uint8_t *bytes, size_t size) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     uint32_t choice = checksum(bytes, size);
-    onnxrun_model_options options = {
-        .size = sizeof options,
-        .no_optimize = choice % 5 == 0,
-        .describe_only = choice % 61 == 0,
-        .cann_strict = choice % 31 == 0,
-        .precision = choice % 11 == 0 ? ONNXRUN_PRECISION_BFLOAT16 : ONNXRUN_PRECISION_FLOAT32,
-        .instruction_set = choice % 3 == 0 ? "generic" : NULL,
-        .memory_limit = FUZZ_MEMORY_LIMIT};
+    onnxrun_model_options options = {.size = sizeof options,
+                                     .no_optimize = choice % 5 == 0,
+                                     .describe_only = choice % 61 == 0,
+                                     .cann_strict = choice % 31 == 0,
+                                     .precision = choice % 11 == 0 ? ONNXRUN_PRECISION_BFLOAT16
+                                                                   : ONNXRUN_PRECISION_FLOAT32,
+                                     .instruction_set = choice % 3 == 0 ? "generic" : NULL,
+                                     .memory_limit = FUZZ_MEMORY_LIMIT};
     onnxrun_session_options session_options = {.size = sizeof session_options,
                                                .threads = choice % 17 == 0 ? 2 : 1,
                                                .profile = choice % 13 == 0,

@@ -8,9 +8,8 @@ enum { FUZZ_MEMORY_LIMIT = 16 << 20 };
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
 static inline void touch_bytes(const void *bytes, size_t size) {
-    static volatile uint8_t sink;
     for (size_t index = 0; index < size; index++) {
-        sink ^= ((const uint8_t *)bytes)[index];
+        (void)((const volatile uint8_t *)bytes)[index];
     }
 }
 

@@ -1,4 +1,5 @@
-/* libFuzzer's mutator for models, and the mutations of nodes, which the operators' records guide. */
+/* libFuzzer's mutator for models, and the mutations of nodes, which the operators' records guide.
+ */
 #include <stdio.h>
 #include <string.h>
 
@@ -25,11 +26,14 @@ static void *create_message(Mutator *mutator, const ProtobufCMessageDescriptor *
 
 static void fill_attribute(Mutator *mutator, Onnx__AttributeProto *attribute, const char *kind) {
     static const char *const words[] = {
-        "SAME_UPPER", "SAME_LOWER", "VALID",      "SAME",          "CALCULATED", "NCDHW",
-        "NDHWC",      "NHWC",       "ND",         "constant",      "reflect",    "edge",
-        "wrap",       "linear",     "cubic",      "nearest",       "border",     "reflection",
-        "max",        "add",        "mul",        "align_corners", "asymmetric", "tf_crop_and_resize",
-        "ceil",       "not_larger", "not_smaller", "bidirectional", "reverse",    "circular"};
+        "SAME_UPPER", "SAME_LOWER",    "VALID",       "SAME",
+        "CALCULATED", "NCDHW",         "NDHWC",       "NHWC",
+        "ND",         "constant",      "reflect",     "edge",
+        "wrap",       "linear",        "cubic",       "nearest",
+        "border",     "reflection",    "max",         "add",
+        "mul",        "align_corners", "asymmetric",  "tf_crop_and_resize",
+        "ceil",       "not_larger",    "not_smaller", "bidirectional",
+        "reverse",    "circular"};
     if (strcmp(kind, "int") == 0) {
         attribute->type = PROTO_KIND(INT);
         attribute->has_i = true;
@@ -187,12 +191,13 @@ static void leave_in_region(void *region, void *memory) {
 /* The new size, or 0 if the bytes are left as they were. */
 static size_t mutate_model(Mutator *mutator, uint8_t *bytes, size_t size, size_t capacity) {
     static void (*const mutations[])(Mutator *) = {
-        mutate_sizes,    mutate_sizes,     mutate_sizes,     mutate_rank,     mutate_types,
-        mutate_elements, mutate_elements,  mutate_elements,  set_attribute,   set_attribute,
+        mutate_sizes,     mutate_sizes,     mutate_sizes,     mutate_rank,     mutate_types,
+        mutate_elements,  mutate_elements,  mutate_elements,  set_attribute,   set_attribute,
         change_attribute, change_attribute, change_structure, change_operator, change_opset,
-        insert_node,     add_operand,      freeze_input};
+        insert_node,      add_operand,      freeze_input};
     ProtobufCMessage *checked = NULL;
-    if (wire_decode(&mutator->region, &onnx__model_proto__descriptor, bytes, size, &checked, NULL)) {
+    if (wire_decode(&mutator->region, &onnx__model_proto__descriptor, bytes, size, &checked,
+                    NULL)) {
         return 0;
     }
     ProtobufCAllocator hooks = {allocate_in_region, leave_in_region, &mutator->region};

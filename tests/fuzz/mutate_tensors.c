@@ -1,5 +1,5 @@
-/* Mutations of shapes, types and elements. Most change all tensors that agree, so that an operator's
- * inputs still fit each other. */
+/* Mutations of shapes, types and elements. Most change all tensors that agree, so that an
+ * operator's inputs still fit each other. */
 #include <string.h>
 
 #include "base/types.h"
@@ -61,7 +61,8 @@ static void change_size(Mutator *mutator, void *message, void *context) {
 }
 
 void mutate_sizes(Mutator *mutator) {
-    static const int64_t sizes[] = {0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65, 130};
+    static const int64_t sizes[] = {0, 0,  1,  1,  2,  3,  4,  5,  7,  8,
+                                    9, 15, 16, 17, 31, 33, 64, 65, 130};
     Onnx__TensorProto *tensor = pick_tensor(mutator);
     if (!tensor || tensor->n_dims == 0) {
         return;

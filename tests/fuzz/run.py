@@ -115,7 +115,11 @@ def fuzz(build: Path, target: str, seconds: int, seed: int) -> bool:
     }
     print(f"fuzzing {target} for {seconds} s", flush=True)
     line = [build / "tests" / "fuzz" / f"fuzz_{target}", corpus]
-    return subprocess.run([*line, *(f"-{k}={v}" for k, v in options.items())]).returncode == 0
+    flags = [f"-{name}={value}" for name, value in options.items()]
+    result = subprocess.run([*line, *flags], stderr=subprocess.PIPE, text=True, errors="replace")
+    counts = [text for text in result.stderr.splitlines() if "number_of_executed_units" in text]
+    print(result.stderr if result.returncode else "\n".join(counts), flush=True)
+    return result.returncode == 0
 
 
 def main() -> int:
