@@ -16,6 +16,7 @@ typedef struct Kernels {
     const struct ConvolutionKernels *convolution;
     const struct CopyKernels *copy;
     const struct CumulateKernels *cumulate;
+    const struct DepthwiseKernels *depthwise;
     const struct DotKernel *dot_float32, *dot_float64;
     const struct LineKernels *lines;
     const struct FourierKernels *fourier;

@@ -217,6 +217,10 @@ KERNEL_INLINE void gather_any_taps(Taps taps, int sources, const PoolLanes *lane
                      *block);
     } else if (lane_taps == FEW_TAPS) {
         gather_loops(taps, sources, FEW_TAPS, *lanes, *block);
+    } else if (lane_taps == 4 && taps.type == ONNXRUN_FLOAT32 && sources == 2) {
+        gather_loops(taps, sources, 4, *lanes, *block);
+    } else if (lane_taps == 5 && taps.type == ONNXRUN_FLOAT32 && sources == 2) {
+        gather_loops(taps, sources, 5, *lanes, *block);
     } else {
         gather_loops(taps, sources, 1, *lanes, *block);
     }

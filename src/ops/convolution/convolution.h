@@ -28,6 +28,9 @@ typedef struct Filter {
     bool transposed;
     int64_t groups, inputs, outputs; /* channels are counted per group */
     int64_t taps, width;             /* in all, and along the last axis */
+    /* If not 0, the groups of a depthwise filter count as one, and each input has so many outputs.
+     */
+    int64_t multiplier;
     int64_t group_bytes;
     const char *packed; /* NULL if the weights are given at run time */
 } Filter;
@@ -42,7 +45,7 @@ typedef struct Method {
     Status (*prepare)(Call *call, Convolution *convolution);
 } Method;
 
-extern const Method dense_method, narrow_method, transposed_method;
+extern const Method dense_method, depthwise_method, narrow_method, transposed_method;
 
 struct Convolution {
     Filter filter;
@@ -107,10 +110,20 @@ int64_t filter_matrix_bytes(const Filter *filter);
 void filter_pack_matrix(const Kernels *kernels, const Filter *filter, void *packed,
                         const Tensor *weights);
 
+/* The input channels that reach one output channel. */
+static inline int64_t filter_fan_in(const Filter *filter) {
+    return filter->multiplier ? 1 : filter->inputs;
+}
+
 /* The rows that each tap has in that matrix. */
 static inline int64_t filter_depth(const Filter *filter) {
     return round_up(filter->inputs, filter->kernel->group);
 }
+
+/* depthwise.c */
+
+/* Makes one group of a filter that depthwise_method can take, and sets its multiplier. */
+void depthwise_join_groups(const Kernels *kernels, DataType type, Filter *filter);
 
 /* driver.c */
 

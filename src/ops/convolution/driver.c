@@ -101,7 +101,7 @@ Status convolution_prepare(Call *call) {
     const Filter *filter = &convolution->filter;
     const Tensor *dense_side = filter->transposed ? call->inputs[INPUT_X] : call->outputs[OUTPUT_Y];
     call->flops = 2.0 * (double)tensor_count(dense_side) * (double)filter->taps *
-                  (double)(filter->transposed ? filter->outputs : filter->inputs);
+                  (double)(filter->transposed ? filter->outputs : filter_fan_in(filter));
     read_strides(call, convolution);
     TRY(epilogue_prepare(call, 1, call->inputs[INPUT_BIAS], &convolution->epilogue));
     TRY(filter->method->prepare(call, convolution));

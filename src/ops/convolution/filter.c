@@ -2,7 +2,8 @@
 #include "ops/convolution/convolution.h"
 
 /* The first that suits is taken. */
-static const Method *const methods[] = {&transposed_method, &narrow_method, &dense_method};
+static const Method *const methods[] = {&depthwise_method, &transposed_method, &narrow_method,
+                                        &dense_method};
 
 Status filter_describe(const Node *node, const Tensor *weights, const Kernels *kernels,
                        onnxrun_precision precision, Filter *filter, Error *error) {
@@ -27,6 +28,7 @@ Status filter_describe(const Node *node, const Tensor *weights, const Kernels *k
                        .outputs = transposed ? weights->shape[1] : weights->shape[0] / groups,
                        .taps = tensor_count_between(weights, 2, weights->rank),
                        .width = weights->shape[weights->rank - 1]};
+    depthwise_join_groups(kernels, weights->type, filter);
     for (size_t index = 0; !filter->method; index++) {
         filter->method = methods[index]->suits(filter, node) ? methods[index] : NULL;
     }
@@ -36,11 +38,11 @@ Status filter_describe(const Node *node, const Tensor *weights, const Kernels *k
 
 void filter_pack(const Kernels *kernels, const Filter *filter, char *packed,
                  const Tensor *weights) {
-    int64_t shape[] = {filter->taps, filter->inputs, filter->outputs};
+    int64_t shape[] = {filter->taps, filter_fan_in(filter), filter->outputs};
     Tensor part = tensor_of(weights->type, 3, shape, NULL);
     part.strides[0] = 1;
     part.strides[1] = filter->taps * (filter->transposed ? filter->outputs : 1);
-    part.strides[2] = filter->taps * (filter->transposed ? 1 : filter->inputs);
+    part.strides[2] = filter->taps * (filter->transposed ? 1 : filter_fan_in(filter));
     for (int64_t group = 0; filter->group_bytes && group < filter->groups; group++) {
         part.data = tensor_at(weights, group * tensor_count(&part));
         filter->method->pack(kernels, filter, packed + group * filter->group_bytes, &part);

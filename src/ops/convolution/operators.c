@@ -39,8 +39,9 @@ static Status read_filter(const Call *call, Filter *filter) {
         return call_fail(call,
                          "the input %s has %" PRId64 " channels, but the weights %s take %" PRId64
                          " in each of %" PRId64 " groups",
-                         shape_text(x).text, x->shape[1], shape_text(weights).text, filter->inputs,
-                         filter->groups);
+                         shape_text(x).text, x->shape[1], shape_text(weights).text,
+                         filter_fan_in(filter),
+                         filter->multiplier ? filter->inputs : filter->groups);
     }
     int64_t channels = saturating_multiply(filter->groups, filter->outputs);
     return call_expect_shape(call, INPUT_BIAS, 1, &channels);

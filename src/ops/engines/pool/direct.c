@@ -13,35 +13,57 @@ typedef struct Work {
 typedef struct Row {
     double *inputs, *results;
     int64_t *positions;
+    Span *taps; /* where each window lies in a row of inputs, without its padding */
 } Row;
 
 size_t pool_directly_scratch_size(const Window *window) {
     const WindowAxis *width = &window->axes[window->rank - 1];
-    return (width->input + 2 * width->output) * sizeof(double);
+    return (width->input + 2 * width->output) * sizeof(double) + width->output * sizeof(Span);
 }
 
-/* Element k of the row of inputs has the index first_index + k * index_stride. */
-static void absorb_row(const DirectPool *pool, const Row *row, int64_t first_index,
-                       int64_t index_stride) {
-    const WindowAxis width = pool->window->axes[pool->window->rank - 1];
-    for (int64_t output = 0; output < width.output; output++) {
-        Span taps = window_taps_inside(&width, output);
-        double result = row->results[output];
-        int64_t found = row->positions[output];
-        for (int64_t tap = taps.begin; tap < taps.end; tap++) {
-            int64_t position = window_position(&width, output, tap);
-            double value = row->inputs[position];
-            if (pool->function != POOL_MAX) {
-                result += value;
-                continue;
-            }
-            /* Masks rather than branches, which random data would defeat. */
-            int64_t better = -(int64_t)((found < 0) | (!(value <= result) & !isnan(result)));
-            found ^= (found ^ (first_index + position * index_stride)) & better;
-            result = isnan(value) ? value : value > result ? value : result;
+/* A row of inputs, of float32 or of float64. Element k has the index first_index + k *
+ * index_stride. */
+typedef struct Line {
+    const void *inputs;
+    int64_t first_index, index_stride, dilation;
+} Line;
+
+static inline double line_at(const Line *line, bool single, int64_t position) {
+    return single ? ((const float *)line->inputs)[position]
+                  : ((const double *)line->inputs)[position];
+}
+
+/* The choices are written as masks, since random data would defeat a branch. */
+static inline void find_maximum(const Line *line, bool single, Span taps, double *result,
+                                int64_t *index) {
+    double best = *result;
+    int64_t found = *index < 0 ? taps.begin : -1;
+    for (int64_t position = taps.begin; position < taps.end; position += line->dilation) {
+        double value = line_at(line, single, position);
+        if (__builtin_expect(isunordered(value, best), 0)) {
+            found = isnan(best) ? found : position;
+            best = isnan(best) ? best : value;
         }
-        row->results[output] = result;
-        row->positions[output] = found;
+        found ^= (found ^ position) & -(int64_t)(value > best);
+        best = value > best ? value : best;
+    }
+    *result = best;
+    *index ^= (*index ^ (line->first_index + found * line->index_stride)) & ~(found >> 63);
+}
+
+static inline __attribute__((always_inline)) void absorb_row(const Work *work, Row row, Line line,
+                                                             bool single) {
+    const WindowAxis *width = &work->pool->window->axes[work->pool->window->rank - 1];
+    bool sums = work->pool->function != POOL_MAX;
+    for (int64_t output = 0, count = width->output; output < count; output++) {
+        Span taps = row.taps[output];
+        for (int64_t position = taps.begin; sums && position < taps.end;
+             position += line.dilation) {
+            row.results[output] += line_at(&line, single, position);
+        }
+        if (!sums && taps.begin < taps.end) {
+            find_maximum(&line, single, taps, &row.results[output], &row.positions[output]);
+        }
     }
 }
 
@@ -51,10 +73,16 @@ static void absorb_rows(const Work *work, const Row *row, const int64_t *place, 
     const DirectPool *pool = work->pool;
     const WindowAxis *along = &pool->window->axes[axis];
     if (axis == pool->window->rank - 1) {
-        convert_elements(work->call->runtime->kernels, row->inputs, ONNXRUN_FLOAT64,
-                         tensor_at(pool->input, offset * along->input), pool->input->type,
-                         along->input);
-        absorb_row(pool, row, index, work->index_strides[axis]);
+        Line line = {tensor_at(pool->input, offset * along->input), index,
+                     work->index_strides[axis], along->dilation};
+        if (pool->input->type == ONNXRUN_FLOAT32) {
+            absorb_row(work, *row, line, true);
+            return;
+        }
+        convert_elements(work->call->runtime->kernels, row->inputs, ONNXRUN_FLOAT64, line.inputs,
+                         pool->input->type, along->input);
+        line.inputs = row->inputs;
+        absorb_row(work, *row, line, false);
         return;
     }
     Span taps = window_taps_inside(along, place[axis]);
@@ -103,6 +131,12 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
     double *scratch = call_scratch(work->call, worker);
     Row row = {scratch, scratch + width->input,
                (int64_t *)(scratch + width->input + width->output)};
+    row.taps = (Span *)(row.positions + width->output);
+    for (int64_t output = 0; output < width->output; output++) {
+        Span taps = window_taps_inside(width, output);
+        row.taps[output] = (Span){window_position(width, output, taps.begin),
+                                  window_position(width, output, taps.end)};
+    }
     for (int64_t number = begin; number < end; number++) {
         pool_row(work, row, number);
     }

@@ -1,0 +1,85 @@
+"""Depthwise convolution against its definition, and with what can be fused around it."""
+
+import numpy as np
+import pytest
+from convolutions import convolve
+from pooling import instance_norm
+from support import bfloat16, check, f32, i64, node, random, steps
+from test_convolution import check_convolution
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_random_geometry(seed):
+    generator = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[generator.integers(len(choices))]
+
+    rank = pick(1, 2, 2, 2, 3, 4)
+    kernel = [pick(1, 2, 3, 3, 3, 5, 5, 7, 9) if rank < 3 else pick(1, 2, 3) for _ in range(rank)]
+    dilations = [pick(1, 1, 1, 1, 2, 9 if rank < 3 else 1) for _ in kernel]
+    pads = [pick(0, k // 2, k // 2, k + 1 if rank < 3 else 1) for k in 2 * kernel]
+    slack = {1: 200, 2: 24, 3: 9, 4: 3}[rank]
+    least = [
+        max(1, (k - 1) * d + 1 - b - e) for k, d, b, e in zip(kernel, dilations, pads, pads[rank:])
+    ]
+    sizes = [size + int(generator.integers(slack)) for size in least]
+    channels, multiplier = pick(2, 3, 16, 24, 37, 96), pick(1, 1, 1, 1, 2, 3, 20 if rank < 3 else 1)
+    dtype = pick(np.float32, np.float32, np.float32, np.float16, bfloat16)
+    x = random(pick(1, 1, 3), channels, *sizes, dtype=dtype)
+    x.flat[generator.integers(x.size)] = pick(0, np.nan, np.inf)
+    w = random(channels * multiplier, 1, *kernel, dtype=dtype)
+    bias = pick(None, random(len(w), dtype=dtype))
+    strides = [pick(1, 1, 2, 2, 3) for _ in kernel]
+    window = {"strides": strides, "dilations": dilations, "pads": pads, "group": channels}
+    assert check_convolution("Conv", x, w, bias, pick(True, False), **window).startswith(
+        "depthwise"
+    )
+
+
+X, W, B = random(2, 40, 37, 45), random(40, 1, 3, 3), random(40)
+SAME = {"group": 40, "pads": [1] * 4}
+CONSTANTS = {"w": W, "b": B, "low": f32(0), "high": f32(2), "p": i64([0, 0, 1, 1] * 2)}
+
+
+def check_fused(nodes, expected, fused):
+    check(nodes, {"x": X}, f32(expected), atol=5e-5, constants=CONSTANTS)
+    assert fused in [step.op for step in steps(nodes, {"x": X}, constants=CONSTANTS)]
+
+
+def test_bias_residual_and_clamp():
+    nodes = [
+        node("Conv", "x w b", "t", **SAME),
+        node("Add", "t x", "u"),
+        node("Clip", "u low high"),
+    ]
+    check_fused(nodes, np.clip(convolve(X, W, B, **SAME) + X, 0, 2), "Conv + Add + Clip")
+
+
+def test_a_chain_in_cache():
+    nodes = [node("Conv", "x w b", "t", **SAME), node("Sigmoid", "t", "u"), node("Mul", "t u")]
+    t = convolve(X, W, B, **SAME)
+    check_fused(nodes, t / (1 + np.exp(-t)), "Conv + Sigmoid + Mul")
+
+
+def test_reflected_padding():
+    nodes = [node("Pad", "x p", "t", mode="reflect"), node("Conv", "t w b", group=40)]
+    padded = np.pad(X, [(0, 0), (0, 0), (1, 1), (1, 1)], "reflect")
+    check_fused(nodes, convolve(padded, W, B, group=40), "Pad + Conv")
+
+
+def test_a_norm_between_two():
+    nodes = [
+        node("Conv", "x w", "t", **SAME),
+        node("InstanceNormalization", "t b b", "u"),
+        node("Conv", "u w", **SAME),
+    ]
+    inner = instance_norm(convolve(X, W, **SAME), B, B)[0]
+    check_fused(nodes, convolve(inner, W, **SAME), "InstanceNormalization + Conv")
+
+
+def test_a_batch_norm_is_folded():
+    nodes = [node("Conv", "x w", "t", **SAME), node("BatchNormalization", "t b b b v")]
+    b = B[:, None, None]
+    expected = (convolve(X, W, **SAME) - b) / np.sqrt(4 + 1e-5) * b + b
+    check(nodes, {"x": X}, f32(expected), atol=5e-5, constants=CONSTANTS | {"v": f32([4] * 40)})
