@@ -81,13 +81,19 @@ static bool borrow_plain_list(PyObject *list, const onnxrun_port *port, Loan **l
     return borrowed;
 }
 
-static bool borrow_string(PyObject *bytes, onnxrun_string *string) {
-    string->bytes = PyBytes_AsString(bytes);
-    string->length = string->bytes ? (size_t)PyBytes_Size(bytes) : 0;
+static bool borrow_string(PyObject *text, onnxrun_string *string) {
+    Py_ssize_t length = 0;
+    if (PyUnicode_Check(text)) {
+        string->bytes = PyUnicode_AsUTF8AndSize(text, &length);
+    } else {
+        string->bytes = PyBytes_AsString(text);
+        length = string->bytes ? PyBytes_Size(text) : 0;
+    }
+    string->length = (size_t)length;
     return string->bytes != NULL;
 }
 
-/* `encoded` is an array, or (kind, type, shape, items) with bytes or encoded values for items. */
+/* `encoded` is an array, or (kind, type, shape, items) with strings or encoded values for items. */
 static bool borrow_encoded(PyObject *encoded, Loan **loans, onnxrun_value *value) {
     if (!PyTuple_Check(encoded)) {
         return borrow_array(encoded, loans, value);

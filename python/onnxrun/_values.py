@@ -81,8 +81,7 @@ def _composite(kind: int, element_type: int, shape: tuple[int, ...], items: list
 def _tensor(value: Any, element_type: int) -> Encoded:
     array = np.asarray(value) if hasattr(value, "dtype") else _typed_array(value, element_type)
     if array.dtype.kind in "OSUT":
-        strings = [_utf8(text) for text in array.ravel().tolist()]
-        return _composite(TENSOR, STRING, array.shape, strings)
+        return _composite(TENSOR, STRING, array.shape, _all_utf8(array.ravel().tolist()))
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     if dtype not in TYPE_NUMBERS:
         raise TypeError(f"ONNX has no type for an array of {dtype}")
@@ -100,6 +99,14 @@ def _typed_array(value: Any, element_type: int) -> NDArray[Any]:
     if holds_whole_numbers and array.tolist() != np.asarray(value, object).tolist():
         raise ValueError(f"the values do not fit {dtype}")
     return array
+
+
+def _all_utf8(texts: list[Any]) -> list[Any]:
+    """Without Python code for each element, if they are ordinary text. ASCII is read in place."""
+    try:
+        return texts if "".join(texts).isascii() else list(map(str.encode, texts))
+    except (TypeError, UnicodeError):
+        return [_utf8(text) for text in texts]
 
 
 def _utf8(text: object) -> bytes:
