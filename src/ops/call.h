@@ -97,8 +97,9 @@ void *call_temporary(const Call *call, int64_t count, size_t item_size);
 
 /* The worker's own scratch_size bytes, aligned and uninitialised. */
 static inline void *call_scratch(const Call *call, int worker) {
+    static _Alignas(MEMORY_ALIGNMENT) char nothing[1]; /* C forbids adding even 0 to NULL */
     char *scratch = call->runtime->scratch;
-    return scratch ? scratch + worker * call->runtime->scratch_stride : NULL;
+    return scratch ? scratch + worker * call->runtime->scratch_stride : nothing;
 }
 
 /* For a dynamic operator: gives an output that has its type and shape dense data. */

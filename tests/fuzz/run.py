@@ -109,6 +109,7 @@ def fuzz(build: Path, target: str, seconds: int, seed: int) -> bool:
         "seed": seed,
         "max_len": LARGEST_INPUT,
         "timeout": 20,
+        "entropic": 0,  # with this many features, its bookkeeping takes most of the time
         "verbosity": 0,
         "print_final_stats": 1,
         "artifact_prefix": f"{faults}/{target}-",
