@@ -17,7 +17,8 @@ typedef struct Runtime {
     Error *error;
     onnxrun_precision precision;
     atomic_bool cancelled;
-    Region *strings;                 /* for the bytes of new strings; it outlives the run */
+    double deadline; /* by machine_seconds, after which it counts as cancelled; 0 for none */
+    Region *strings; /* for the bytes of new strings; it outlives the run */
     struct SeededNode *seeded_nodes; /* those that have drawn in this run; in the same region */
     Buffer *temporaries;
     char *scratch;
@@ -107,6 +108,9 @@ Status call_allocate_output(const Call *call, int index);
 
 /* For loops whose length the inputs' sizes do not bound: fails once the run is cancelled. */
 Status call_check_cancelled(const Call *call);
+
+/* The same question for such a loop inside a task, which then just stops. */
+bool call_is_cancelled(const Call *call);
 
 /* parallel_for on the session's threads. Ranges that have not begun are skipped once the run is
  * cancelled, so what follows must not rely on their results to stay within bounds. */

@@ -1,4 +1,5 @@
 /* The memory and threads that a session lends to a call. */
+#include "base/machine.h"
 #include "ops/call.h"
 
 static void *refuse_memory(const Call *call, int64_t count, size_t item_size) {
@@ -62,8 +63,11 @@ Status call_allocate_output(const Call *call, int index) {
 }
 
 static bool is_cancelled(Runtime *runtime) {
-    return atomic_load_explicit(&runtime->cancelled, memory_order_relaxed);
+    return atomic_load_explicit(&runtime->cancelled, memory_order_relaxed) ||
+           (runtime->deadline > 0 && machine_seconds() > runtime->deadline);
 }
+
+bool call_is_cancelled(const Call *call) { return is_cancelled(call->runtime); }
 
 Status call_check_cancelled(const Call *call) {
     if (is_cancelled(call->runtime)) {

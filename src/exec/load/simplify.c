@@ -1,4 +1,5 @@
 /* Load-time rewrites that need no shapes: dead nodes go, and constant ones are computed. */
+#include "base/machine.h"
 #include "exec/evaluate.h"
 #include "exec/load/model.h"
 #include "ops/signature.h"
@@ -104,6 +105,7 @@ static Status charge(Folder *folder, const Call *call) {
 static Status fold_node(Folder *folder, const Node *node) {
     Call call;
     TRY(open_call(folder, node, &call));
+    TRY(call_check_cancelled(&call));
     TRY(call_infer(&call));
     TRY(charge(folder, &call));
     Constant **results = call_allocate(&call, node->output_count, sizeof *results);
@@ -169,10 +171,13 @@ Status model_simplify(Model *model) {
                      .region = {.allocator = store->region.allocator},
                      .bytes = MAX_FOLDED_BYTES,
                      .flops = MAX_FOLDED_FLOPS};
+    double seconds = MAX_FOLDING_SECONDS;
     for (const Constant *constant = store->constants; constant; constant = constant->next) {
-        folder.bytes = saturating_add(folder.bytes, FOLDED_BYTES_PER_WEIGHT_BYTE *
-                                                        tensor_bytes(&constant->tensor));
+        int64_t bytes = tensor_bytes(&constant->tensor);
+        folder.bytes = saturating_add(folder.bytes, FOLDED_BYTES_PER_WEIGHT_BYTE * bytes);
+        seconds += MAX_FOLDING_SECONDS * (double)bytes / MAX_FOLDED_BYTES;
     }
+    folder.runtime.deadline = machine_seconds() + seconds;
     Status status = ONNXRUN_OK;
     for (int number = 0; status == ONNXRUN_OK && number < store->graph_count; number++) {
         if (model->graphs[number]) {

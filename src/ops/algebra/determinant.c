@@ -91,8 +91,7 @@ static void find_determinants(void *context, int64_t begin, int64_t end, int wor
         convert_elements(kernels, work.matrix, ONNXRUN_FLOAT64, tensor_at(x, index * order * order),
                          x->type, order * order);
         work.determinant = 1;
-        for (int64_t first = 0; first < order && !atomic_load(&call->runtime->cancelled);
-             first += BLOCK) {
+        for (int64_t first = 0; first < order && !call_is_cancelled(call); first += BLOCK) {
             int64_t last = minimum(first + BLOCK, order);
             eliminate_columns(&work, first, last);
             for (int64_t depth = 1; last < order && depth <= BLOCK; depth++) {

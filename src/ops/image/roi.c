@@ -145,7 +145,7 @@ static void roi_task(void *context, int64_t begin, int64_t end, int worker) {
             .width = output->shape[1],
             .largest = roi->largest};
         TapList rows = list_taps(job, region, 2, item % output->shape[2], room);
-        for (int64_t bin = 0; bin < output->shape[3]; bin++) {
+        for (int64_t bin = 0; bin < output->shape[3] && !call_is_cancelled(job->call); bin++) {
             blend.to = tensor_at(output, (item * output->shape[3] + bin) * blend.width);
             pool_bin(job, blend, rows, list_taps(job, region, 3, bin, room + roi->list_capacity));
         }

@@ -300,7 +300,7 @@ static void walk_through_time(Walk *walk) {
     load_state(walk, IN_HIDDEN, PLANE_HIDDEN);
     load_state(walk, IN_CELL, PLANE_CELL);
     store_ended_sequences(walk, 0);
-    while (walk->step < longest && !atomic_load(&walk->call->runtime->cancelled)) {
+    while (walk->step < longest && !call_is_cancelled(walk->call)) {
         int64_t steps = minimum(walk->shape->chunk_steps, longest - walk->step);
         load_chunk(walk, steps);
         compute(walk, NULL);

@@ -127,7 +127,7 @@ static void vectorize_rows(void *context, int64_t begin, int64_t end, int worker
         float *counts = tensor_at(call->outputs[0], row * trie->width);
         memset(counts, 0, trie->width * sizeof *counts);
         lookup_elements(call->runtime->kernels, &trie->tokens, input, row * count, count, tokens);
-        for (int64_t skips = 0; skips <= most_skips && !call->runtime->cancelled; skips++) {
+        for (int64_t skips = 0; skips <= most_skips && !call_is_cancelled(call); skips++) {
             count_ngrams(trie, tokens, count, skips + 1, counts);
         }
         for (int64_t column = 0; weighting != WEIGHT_COUNTS && column < trie->width; column++) {

@@ -1,0 +1,39 @@
+"""Small models that once crashed, hung or met undefined behaviour: one for each kind of fault that
+the fuzzers have found."""
+
+import threading
+
+import onnxrun
+import pytest
+from support import f32, i64, load, node, random
+
+
+def assert_cancellable(model, feed, **keywords):
+    """The model asks for hours of work, so only a cancellation that is obeyed ends the test."""
+    session = load(model, feed, threads=1, **keywords)
+    finished = threading.Event()
+
+    def cancel():
+        while not finished.wait(0.02):
+            session.cancel()
+
+    canceller = threading.Thread(target=cancel)
+    canceller.start()
+    try:
+        with pytest.raises(onnxrun.Cancelled):
+            session.run(None, feed)
+    finally:
+        finished.set()
+        canceller.join()
+
+
+DENSE_SAMPLING = node("RoiAlign", "x box image", mode="max", sampling_ratio=256, output_width=10**6)
+ONE_REGION = {"x": random(1, 1, 4, 4), "box": f32([[0, 0, 3, 3]]), "image": i64([0])}
+
+
+def test_one_long_task_can_be_cancelled():
+    assert_cancellable(DENSE_SAMPLING, ONE_REGION)
+
+
+def test_folding_gives_up_on_work_that_no_cost_announces():
+    assert_cancellable(DENSE_SAMPLING, {}, constants=ONE_REGION)
