@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,21 @@
 #include "base/arithmetic.h"
 #include "base/limits.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+/* Clang 14 cannot ask for it, and the instruction is too slow to repeat in a virtual machine. */
+static bool has_avx_vnni(void) {
+    static atomic_int known; /* 1 + the answer */
+    if (!atomic_load(&known)) {
+        unsigned words[4] = {0};
+        __get_cpuid_count(7, 1, &words[0], &words[1], &words[2], &words[3]);
+        atomic_store(&known, 1 + (words[0] >> 4 & 1));
+    }
+    return atomic_load(&known) > 1;
+}
+#endif
+
 bool machine_has(CpuFeature feature) {
 #if defined(__x86_64__)
     __builtin_cpu_init();
@@ -22,6 +38,7 @@ bool machine_has(CpuFeature feature) {
     bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     return (feature == CPU_AVX2 && avx2) || (feature == CPU_AVX512 && avx512) ||
+           (feature == CPU_AVX_VNNI && avx2 && has_avx_vnni()) ||
            (feature == CPU_AVX512_VNNI && avx512 && __builtin_cpu_supports("avx512vnni")) ||
            (feature == CPU_AVX512_BF16 && avx512 && __builtin_cpu_supports("avx512bf16"));
 #elif defined(__aarch64__)

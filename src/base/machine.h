@@ -5,7 +5,8 @@
 #include <stddef.h>
 
 typedef enum CpuFeature {
-    CPU_AVX2,   /* with FMA and F16C */
+    CPU_AVX2, /* with FMA and F16C */
+    CPU_AVX_VNNI,
     CPU_AVX512, /* F, BW, DQ and VL */
     CPU_AVX512_VNNI,
     CPU_AVX512_BF16,

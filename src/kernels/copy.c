@@ -63,23 +63,13 @@ static void repeat_pattern(char *to, int64_t bytes, const char *pattern, int64_t
     }
 }
 
-KERNEL_INLINE Vector repeat_element(const char *element, int size) {
-    typedef uint64_t Words __attribute__((vector_size(VECTOR_BYTES)));
-    uint64_t bits = 0;
-    memcpy(&bits, element, size);
-    for (int filled = size; filled < 8; filled *= 2) {
-        bits |= bits << 8 * filled;
-    }
-    return (Vector)(bits + (Words){0});
-}
-
 /* Each row is one element, repeated. In a dense plane a short row may spill into the rows after
  * it, which are written later. */
 KERNEL_INLINE void fill_rows(MapPlane to, MapPlane from, int64_t rows, int64_t columns, int size) {
     int64_t bytes = columns * size;
     for (int64_t row = 0; row < rows; row++) {
         char *target = plane_from(to, row, 0, size).data;
-        Vector repeated = repeat_element(plane_from(from, row, 0, size).data, size);
+        Vector repeated = element_repeated(size, plane_from(from, row, 0, size).data);
         if (bytes >= VECTOR_BYTES) {
             for (int64_t offset = 0; offset < bytes - VECTOR_BYTES; offset += VECTOR_BYTES) {
                 vector_store(target + offset, repeated);

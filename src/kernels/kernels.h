@@ -23,6 +23,7 @@ typedef struct Kernels {
     const struct GridKernels *grid;
     const struct IndexKernels *index;
     const struct MapKernels *map;
+    const struct IntegerKernels *integer;
     const struct MaskedReluKernels *masked_relu;
     const struct OrderKernels *order;
     const struct MomentKernels *moments;

@@ -41,9 +41,12 @@ typedef enum MapFunction {
     MAP_SHIFT_RIGHT,
 
     /* For floats. */
-    MAP_MULTIPLY_THEN_ADD, /* a * b + c, rounded twice */
-    MAP_PASS_BETWEEN,      /* 0 if a <= c or a >= d, else b */
-    MAP_QUANTIZE,          /* clip(round(a / b) + c, d, d + 255), where d is 0 or -128; 0 for NaN */
+    MAP_MULTIPLY_THEN_ADD,      /* a * b + c, rounded twice */
+    MAP_SUBTRACT_THEN_MULTIPLY, /* (a - b) * c */
+    MAP_NORMALIZE,              /* (a - b) * c + d, rounded three times */
+    MAP_QUANTIZE,               /* round(a / b) + c */
+    MAP_REQUANTIZE,             /* round(a * b) + c */
+    MAP_PASS_BETWEEN,           /* 0 if a <= c or a >= d, else b */
     MAP_FLOOR,
     MAP_CEILING,
     MAP_ROUND, /* ties to even */
@@ -75,13 +78,22 @@ typedef enum MapFunction {
 } MapFunction;
 
 /* planes[0] is the result, with adjacent columns. The operands follow, with a column stride of 0 or
- * 1. The result may be the very same plane as an operand. */
-typedef void MapKernel(const MapPlane *planes, int64_t rows, int64_t columns);
+ * 1. The result may be the very same plane as an operand. With `streams` it may bypass the
+ * cache, in rows that start on a cache line. */
+typedef void MapKernel(const MapPlane *planes, int64_t rows, int64_t columns, bool streams);
+
+/* A function of float32 with casts built in. It casts its first operand from
+ * `first`; and if `result` is a byte, it clips to that type's range and casts to it. A bool is only
+ * cast to. If `result` is a half, so are all operands. */
+typedef struct MixedKernel {
+    MapFunction function;
+    DataType first, result;
+    MapKernel *kernel;
+} MixedKernel;
 
 /* Indexed by type, then by function; either may be NULL. Besides the compute types, a few storage
  * types have kernels that give what casting up, computing and casting back would. */
 typedef struct MapKernels {
     MapKernel *const *functions[TYPE_COUNT];
-    /* By function: float32 operands, and a whole result that is stored as its low byte. */
-    MapKernel *const *to_bytes;
+    const MixedKernel *mixed; /* ends with {0} */
 } MapKernels;

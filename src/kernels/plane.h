@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+enum { CACHE_LINE_BYTES = 64 };
+
 /* A matrix of elements. Strides are in elements; 0 broadcasts. */
 typedef struct MapPlane {
     void *data;

@@ -14,6 +14,7 @@ extern const struct FourierKernels KERNEL_NAME(fourier_kernels);
 extern const struct GridKernels KERNEL_NAME(grid_kernels);
 extern const struct IndexKernels KERNEL_NAME(index_kernels);
 extern const struct MaskedReluKernels KERNEL_NAME(masked_relu_kernels);
+extern const struct IntegerKernels KERNEL_NAME(integer_kernels);
 extern const struct MapKernels KERNEL_NAME(map_kernels);
 extern const struct OrderKernels KERNEL_NAME(order_kernels);
 extern const struct MomentKernels KERNEL_NAME(moment_kernels);
@@ -38,6 +39,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .grid = &KERNEL_NAME(grid_kernels),
     .index = &KERNEL_NAME(index_kernels),
     .masked_relu = &KERNEL_NAME(masked_relu_kernels),
+    .integer = &KERNEL_NAME(integer_kernels),
     .map = &KERNEL_NAME(map_kernels),
     .order = &KERNEL_NAME(order_kernels),
     .moments = &KERNEL_NAME(moment_kernels),

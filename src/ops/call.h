@@ -47,7 +47,8 @@ struct Call {
 
     /* A chain that was fused behind output 0, or NULL. Its input 0 is the operator's own result,
      * and its input k is inputs[first_operand + k - 1]. Output 0 is then the chain's result, which
-     * has the same type and shape. For the map engine's own operator, input k is inputs[k]. */
+     * has the same shape and, without OPERATOR_FUSES_CASTS, type. For the map engine's own
+     * operator, input k is inputs[k]. */
     const Expression *expression;
     int first_operand;
 

@@ -8,6 +8,8 @@ typedef struct Expression Expression;
 typedef struct Packing Packing;
 
 enum {
+    /* The chain that it fuses may end in another type than its own result has. */
+    OPERATOR_FUSES_CASTS = 1 << 7,
     /* The outputs differ from run to run, so it is never folded. */
     OPERATOR_RANDOM = 1 << 0,
     /* `run` reads only the shapes of its inputs, so it is computed while planning. */

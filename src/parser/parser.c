@@ -77,7 +77,7 @@ static Status parse(Store *store, const char *path, const MappedFile *source,
         status = read_model(&files, source->bytes, source->size, options);
     }
     region_release(&scratch);
-    return status == ONNXRUN_OK ? lower_model(model->graph, options->cann_strict) : status;
+    return status == ONNXRUN_OK ? lower_model(model->graph, options) : status;
 }
 
 Status parse_model_file(Store *store, const char *path, const onnxrun_model_options *options,

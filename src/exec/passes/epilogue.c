@@ -20,7 +20,8 @@ static bool can_host(const Step *chain, const Operand *inner) {
     const Step *host = inner ? inner->producer : NULL;
     const Tensor *result = chain->call.outputs[0];
     if (!host || !host->call.op->fuses || host->call.expression || step_output(host, 0) != inner ||
-        operand_sole_consumer(inner) != chain || inner->tensor.type != result->type ||
+        operand_sole_consumer(inner) != chain ||
+        (inner->tensor.type != result->type && !(host->call.op->flags & OPERATOR_FUSES_CASTS)) ||
         !tensor_same_shape(&inner->tensor, result) || !has_one_live_output(host) ||
         chain->call.expression->count + chain->call.input_count > MAX_TERMS) {
         return false;

@@ -2,6 +2,7 @@
  *
  *   bytes_load_first(from, count)          zero-extends `count` bytes; the other lanes are zero
  *   bytes_store_first(to, lanes, count)    stores the low byte of the first `count` lanes
+ *   vector_load_bytes, vector_store_bytes  fewer bytes than a vector has, as they are
  */
 #pragma once
 
@@ -17,7 +18,25 @@ KERNEL_INLINE void bytes_store_first(void *to, IntVector lanes, int count) {
     _mm_mask_storeu_epi8(to, first_lanes(count), _mm512_cvtepi32_epi8((__m512i)lanes));
 }
 
+KERNEL_INLINE Vector vector_load_bytes(const void *from, int count) {
+    return (Vector)_mm512_maskz_loadu_epi8(((uint64_t)1 << count) - 1, from);
+}
+
+KERNEL_INLINE void vector_store_bytes(void *to, Vector vector, int count) {
+    _mm512_mask_storeu_epi8(to, ((uint64_t)1 << count) - 1, (__m512i)vector);
+}
+
 #else
+
+KERNEL_INLINE Vector vector_load_bytes(const void *from, int count) {
+    Vector vector = {0};
+    memcpy(&vector, from, count);
+    return vector;
+}
+
+KERNEL_INLINE void vector_store_bytes(void *to, Vector vector, int count) {
+    memcpy(to, &vector, count);
+}
 
 /* Both have the first lane in the low byte. */
 #if defined(KERNELS_AVX2)
@@ -82,4 +101,17 @@ KERNEL_INLINE void elements_store_first(int size, void *to, IntVector lanes, int
     } else {
         vector_store_first(to, (Vector)lanes, count);
     }
+}
+
+/* A vector full of one element of a constant `size`, from 1 to 8 bytes. */
+KERNEL_INLINE Vector element_repeated(int size, const void *element) {
+    typedef uint64_t LongVector __attribute__((vector_size(VECTOR_BYTES)));
+    if (size == 8) {
+        uint64_t bits = 0;
+        memcpy(&bits, element, sizeof bits);
+        return (Vector)(bits + (LongVector){0});
+    }
+    uint32_t bits = 0;
+    memcpy(&bits, element, size < 4 ? size : 4);
+    return (Vector)(bits * (size == 1 ? 0x01010101 : size == 2 ? 0x10001 : 1) + (BitsVector){0});
 }

@@ -1,9 +1,6 @@
-/* The cheapest functions of bfloat16, which separate casts would slow down several times. */
-typedef float Lane;
-typedef float WrappingLane;
-#define STORED_HALF ONNXRUN_BFLOAT16
+/* The element-wise kernels that select among bfloat16. */
+#define INFINITY_BITS 0x7f80
 
-#include "kernels/map/floats.h"
+#include "kernels/map/halves.h"
 
-MapKernel *const KERNEL_NAME(map_bfloat16)[MAP_FUNCTION_COUNT] = {
-    BASIC_KERNELS, [MAP_PASS_BETWEEN] = pass_between_kernel};
+MapKernel *const KERNEL_NAME(map_bfloat16)[MAP_FUNCTION_COUNT] = {HALF_KERNELS};

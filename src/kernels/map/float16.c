@@ -1,9 +1,6 @@
-/* The cheapest functions of float16, which separate casts would slow down several times. */
-typedef float Lane;
-typedef float WrappingLane;
-#define STORED_HALF ONNXRUN_FLOAT16
+/* The element-wise kernels that select among float16. */
+#define INFINITY_BITS 0x7c00
 
-#include "kernels/map/floats.h"
+#include "kernels/map/halves.h"
 
-MapKernel *const KERNEL_NAME(map_float16)[MAP_FUNCTION_COUNT] = {
-    BASIC_KERNELS, [MAP_PASS_BETWEEN] = pass_between_kernel};
+MapKernel *const KERNEL_NAME(map_float16)[MAP_FUNCTION_COUNT] = {HALF_KERNELS};

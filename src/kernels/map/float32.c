@@ -4,5 +4,4 @@ typedef float WrappingLane;
 
 #include "kernels/map/floats.h"
 
-MapKernel *const KERNEL_NAME(map_float32)[MAP_FUNCTION_COUNT] = {
-    FLOAT_KERNELS, [MAP_QUANTIZE] = quantize_kernel};
+MapKernel *const KERNEL_NAME(map_float32)[MAP_FUNCTION_COUNT] = {FLOAT_KERNELS};

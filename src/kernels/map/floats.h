@@ -13,6 +13,8 @@ KERNEL_INLINE Lanes hard_sigmoid(Lanes a, Lanes b, Lanes c) {
 }
 
 SHORT_KERNEL(multiply_then_add, 3, (a * b + c))
+SHORT_KERNEL(subtract_then_multiply, 3, ((a - b) * c))
+SHORT_KERNEL(normalize, 4, ((a - b) * c + d))
 SHORT_KERNEL(pass_between, 4, choose((a <= c) | (a >= d), ZEROS, b))
 SHORT_KERNEL(hard_swish, 3, (a * hard_sigmoid(a, b, c)))
 KERNEL(hard_sigmoid, 3, hard_sigmoid(a, b, c))
@@ -42,12 +44,6 @@ KERNEL_INLINE Vector vector_remainder(Vector a, Vector b) {
     return vector_flip_sign(__builtin_convertvector(rest, Vector), a);
 }
 
-KERNEL_INLINE Vector vector_quantize(Vector x, Vector scale, Vector zero_point, Vector lowest) {
-    Vector level = vector_round(x / scale) + zero_point;
-    return (Vector)((IntVector)vector_clamp_between(level, lowest, lowest + 255) &
-                    (level >= -INFINITY));
-}
-
 static inline double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
 static inline double gelu_tanh(double x) {
@@ -62,6 +58,13 @@ KERNEL(exp, 1, doubles_exp(a))
 KERNEL(tanh, 1, doubles_tanh(a))
 KERNEL(sigmoid, 1, doubles_sigmoid(a))
 KERNEL(silu, 1, (a * doubles_sigmoid(a)))
+
+KERNEL_INLINE Lanes nearest(Lanes a) {
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        a[lane] = rint(a[lane]);
+    }
+    return a;
+}
 #else
 #define MATHS_KERNEL(name, vector_formula, scalar_formula) KERNEL(name, 1, vector_formula)
 SCALAR_KERNEL(power, 2, powf(a, b))
@@ -70,12 +73,16 @@ KERNEL(exp, 1, vector_exp(a))
 KERNEL(tanh, 1, vector_tanh(a))
 KERNEL(sigmoid, 1, vector_sigmoid(a))
 KERNEL(silu, 1, (a * vector_sigmoid(a)))
-SHORT_KERNEL(quantize, 4, vector_quantize(a, b, c, d))
+
+KERNEL_INLINE Lanes nearest(Lanes a) { return vector_round(a); }
 #endif
+
+KERNEL(round, 1, nearest(a))
+KERNEL(quantize, 3, nearest(a / b) + c)
+KERNEL(requantize, 3, nearest(a *b) + c)
 
 MATHS_KERNEL(floor, vector_floor(a), floor(a))
 MATHS_KERNEL(ceiling, -vector_floor(-a), ceil(a))
-MATHS_KERNEL(round, vector_round(a), rint(a))
 MATHS_KERNEL(sqrt, vector_sqrt(a), sqrt(a))
 MATHS_KERNEL(expm1, vector_expm1(a), expm1(a))
 MATHS_KERNEL(log, vector_log(a), log(a))
@@ -98,14 +105,16 @@ MATHS_KERNEL(gelu_tanh, vector_gelu_tanh(a), gelu_tanh(a))
 #define FLOAT_KERNELS                                                                              \
     NUMBER_KERNELS,                                                                                \
         [MAP_MULTIPLY_THEN_ADD] = multiply_then_add_kernel,                                        \
-        [MAP_PASS_BETWEEN] = pass_between_kernel, [MAP_FLOOR] = floor_kernel,                      \
-        [MAP_CEILING] = ceiling_kernel, [MAP_ROUND] = round_kernel, [MAP_SQRT] = sqrt_kernel,      \
-        [MAP_EXP] = exp_kernel, [MAP_EXP_MINUS_ONE] = expm1_kernel, [MAP_LOG] = log_kernel,        \
-        [MAP_ERF] = erf_kernel, [MAP_SIN] = sin_kernel, [MAP_COS] = cos_kernel,                    \
-        [MAP_TAN] = tan_kernel, [MAP_ASIN] = asin_kernel, [MAP_ACOS] = acos_kernel,                \
-        [MAP_ATAN] = atan_kernel, [MAP_SINH] = sinh_kernel, [MAP_COSH] = cosh_kernel,              \
-        [MAP_TANH] = tanh_kernel, [MAP_ASINH] = asinh_kernel, [MAP_ACOSH] = acosh_kernel,          \
-        [MAP_ATANH] = atanh_kernel, [MAP_SIGMOID] = sigmoid_kernel,                                \
+        [MAP_SUBTRACT_THEN_MULTIPLY] = subtract_then_multiply_kernel,                              \
+        [MAP_QUANTIZE] = quantize_kernel, [MAP_REQUANTIZE] = requantize_kernel,                    \
+        [MAP_NORMALIZE] = normalize_kernel, [MAP_PASS_BETWEEN] = pass_between_kernel,              \
+        [MAP_FLOOR] = floor_kernel, [MAP_CEILING] = ceiling_kernel, [MAP_ROUND] = round_kernel,    \
+        [MAP_SQRT] = sqrt_kernel, [MAP_EXP] = exp_kernel, [MAP_EXP_MINUS_ONE] = expm1_kernel,      \
+        [MAP_LOG] = log_kernel, [MAP_ERF] = erf_kernel, [MAP_SIN] = sin_kernel,                    \
+        [MAP_COS] = cos_kernel, [MAP_TAN] = tan_kernel, [MAP_ASIN] = asin_kernel,                  \
+        [MAP_ACOS] = acos_kernel, [MAP_ATAN] = atan_kernel, [MAP_SINH] = sinh_kernel,              \
+        [MAP_COSH] = cosh_kernel, [MAP_TANH] = tanh_kernel, [MAP_ASINH] = asinh_kernel,            \
+        [MAP_ACOSH] = acosh_kernel, [MAP_ATANH] = atanh_kernel, [MAP_SIGMOID] = sigmoid_kernel,    \
         [MAP_SOFTPLUS] = softplus_kernel, [MAP_SILU] = silu_kernel,                                \
         [MAP_HARD_SIGMOID] = hard_sigmoid_kernel, [MAP_HARD_SWISH] = hard_swish_kernel,            \
         [MAP_GELU] = gelu_kernel, [MAP_GELU_TANH] = gelu_tanh_kernel

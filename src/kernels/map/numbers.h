@@ -53,7 +53,7 @@ KERNEL(less, 2, truth(a < b))
 KERNEL(less_or_equal, 2, truth(a <= b))
 KERNEL(select, 3, choose(a != ZEROS, b, c))
 
-/* The ones that are worth having for a storage type. */
+/* The ones that are worth having for bytes. */
 #define BASIC_KERNELS                                                                              \
     [MAP_ADD] = add_kernel, [MAP_SUBTRACT] = subtract_kernel, [MAP_MULTIPLY] = multiply_kernel,    \
     [MAP_MINIMUM] = minimum_kernel, [MAP_MAXIMUM] = maximum_kernel, [MAP_CLIP] = clip_kernel,      \

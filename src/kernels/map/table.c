@@ -12,9 +12,9 @@ extern MapKernel *const KERNEL_NAME(map_int64)[];
 extern MapKernel *const KERNEL_NAME(map_uint8)[];
 extern MapKernel *const KERNEL_NAME(map_uint64)[];
 extern MapKernel *const KERNEL_NAME(map_bool)[];
-extern MapKernel *const KERNEL_NAME(map_to_bytes)[];
+extern const MixedKernel KERNEL_NAME(map_mixed)[];
 
-const MapKernels KERNEL_NAME(map_kernels) = {.to_bytes = KERNEL_NAME(map_to_bytes),
+const MapKernels KERNEL_NAME(map_kernels) = {.mixed = KERNEL_NAME(map_mixed),
                                              .functions = {
                                                  [ONNXRUN_FLOAT32] = KERNEL_NAME(map_float32),
                                                  [ONNXRUN_FLOAT64] = KERNEL_NAME(map_float64),

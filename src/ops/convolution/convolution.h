@@ -63,6 +63,8 @@ struct Convolution {
     /* In elements, but for the last, which counts the epilogue's rows. */
     int64_t input_strides[MAX_RANK], output_strides[MAX_RANK], row_strides[MAX_RANK];
 
+    int padding; /* for an integer kernel: the input's zero point, in the kernel's type */
+
     int64_t box[MAX_RANK];
     void (*load)(Work *work);
     void (*compute)(const Work *work);

@@ -164,6 +164,10 @@ static void finish_block(const Work *work, char *output, Moments *moments) {
                 Tensor from = matrix_of(convolution->filter.kernel->sum_type, sums, pixels,
                                         work->columns, work->sum_strides[last], 1);
                 from.data = tensor_at(&from, line * work->sum_strides[last - 1]);
+                if (epilogue_from_integers(call, &convolution->epilogue, &run, &from,
+                                           row + line * work->row_strides[last - 1], channel)) {
+                    continue;
+                }
                 matrix_convert(kernels, &run, &from);
             }
             epilogue_in_cache(call, &convolution->epilogue, &run,

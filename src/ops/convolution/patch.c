@@ -2,6 +2,7 @@
  * where each line and pixel comes from, so they never reach the microkernel. */
 #include <string.h>
 
+#include "kernels/integer.h"
 #include "ops/convolution/convolution.h"
 
 static int64_t reach_size(const Reach *reach) {
@@ -116,7 +117,14 @@ void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char
     for (int64_t plane = 0; plane_bytes && plane < planes; plane++) {
         int64_t offset = locate_plane(convolution, patch, start, plane);
         staging.to = scratch + plane * plane_bytes;
-        if (offset == STAGE_ZERO) {
+        if (filter->kernel->sum_type == ONNXRUN_INT32) {
+            staging.from =
+                offset == STAGE_ZERO
+                    ? NULL
+                    : tensor_at(x, offset + work->group * filter->inputs * x->strides[1]);
+            work->call->runtime->kernels->integer->stage(&staging, filter->kernel->type,
+                                                         convolution->padding);
+        } else if (offset == STAGE_ZERO) {
             memset(staging.to, 0, plane_bytes);
         } else {
             staging.from = tensor_at(x, offset + work->group * filter->inputs * x->strides[1]);

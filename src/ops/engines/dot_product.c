@@ -203,6 +203,10 @@ void dot_product_task(const Call *call, const DotProduct *product, int64_t task,
         load_a(call, product, &block, &a, scratch);
         multiply_columns(call, product, block, k, column, staged_c + staged_c_bytes(product));
     }
+    if (epilogue_from_integers(call, product->epilogue, &c, &sums, product->first_row + row,
+                               column)) {
+        return;
+    }
     if (stages_c(product)) {
         matrix_convert(call->runtime->kernels, &c, &sums);
     }

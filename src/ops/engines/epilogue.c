@@ -201,17 +201,31 @@ void epilogue_in_registers(const Call *call, const Epilogue *epilogue, int64_t r
     finish->high = epilogue->high;
 }
 
-void epilogue_in_cache(const Call *call, const Epilogue *epilogue, const Tensor *block, int64_t row,
-                       int64_t row_step, int64_t column) {
-    if (!epilogue->program) {
-        return;
-    }
+static void run_chain(const Call *call, const Epilogue *epilogue, const Tensor *to,
+                      const Tensor *from, int64_t row, int64_t row_step, int64_t column) {
     MapPlane planes[MAX_EXPRESSION_INPUTS];
-    planes[0] = (MapPlane){block->data, block->strides[0], block->strides[1]};
+    planes[0] = (MapPlane){from->data, from->strides[0], from->strides[1]};
     for (int input = 1; input < epilogue->input_count; input++) {
         planes[input] = epilogue->strides[input];
         planes[input].data = locate(call, epilogue, input, row, column);
         planes[input].row_stride *= row_step;
     }
-    map_run_planes(epilogue->program, planes[0], planes, block->shape[0], block->shape[1]);
+    map_run_planes(epilogue->program, (MapPlane){to->data, to->strides[0], to->strides[1]}, planes,
+                   to->shape[0], to->shape[1]);
+}
+
+void epilogue_in_cache(const Call *call, const Epilogue *epilogue, const Tensor *block, int64_t row,
+                       int64_t row_step, int64_t column) {
+    if (epilogue->program) {
+        run_chain(call, epilogue, block, block, row, row_step, column);
+    }
+}
+
+bool epilogue_from_integers(const Call *call, const Epilogue *epilogue, const Tensor *block,
+                            const Tensor *sums, int64_t row, int64_t column) {
+    bool applies = sums->type == ONNXRUN_INT32 && epilogue && epilogue->program;
+    if (applies) {
+        run_chain(call, epilogue, block, sums, row, 1, column);
+    }
+    return applies;
 }

@@ -5,6 +5,9 @@
 
 enum {
     TILE_ELEMENTS = 16384,
+    /* A huge tensor has tiles up to this many times larger, while that leaves enough of them. */
+    LARGEST_TILE_FACTOR = 8,
+    ENOUGH_TILES = 64,
     /* An operand that is read across its rows keeps this many cache lines in use at a time. */
     TRANSPOSED_TILE_SIDE = 64,
     /* A smaller plane is mostly overhead, so a longer axis is sought for its rows. */
@@ -95,19 +98,21 @@ static int64_t even_tile(int64_t size, int64_t longest, int64_t multiple) {
     return minimum(size, round_up(divide_up(size, divide_up(size, longest)), multiple));
 }
 
-static void choose_tiles(Nest *nest, int cost) {
+static void choose_tiles(Nest *nest, int64_t count, int cost) {
     int transposed = find_transposed_axis(nest);
     /* Leaving the transposed axis means moving single elements, so a smaller plane will do. */
     nest->row_axis = transposed ? choose_row_axis(nest, transposed, SMALL_PLANE_ELEMENTS / 2)
                                 : choose_row_axis(nest, 1, SMALL_PLANE_ELEMENTS);
     NestAxis *columns = &nest->axes[0];
     NestAxis *rows = &nest->axes[nest->row_axis];
-    int64_t widest = TILE_ELEMENTS;
+    int64_t factor = clamp(count / (TILE_ELEMENTS * ENOUGH_TILES), 1, LARGEST_TILE_FACTOR);
+    int64_t largest = transposed ? TILE_ELEMENTS : TILE_ELEMENTS * factor;
+    int64_t widest = largest;
     if (transposed) {
         widest = rows->size < 16 ? TILE_ELEMENTS / 16 : TRANSPOSED_TILE_SIDE;
     }
     columns->tile = even_tile(columns->size, widest, 64);
-    int64_t elements = nest->row_axis == 1 ? TILE_ELEMENTS : TILE_ELEMENTS / 4;
+    int64_t elements = nest->row_axis == 1 ? largest : TILE_ELEMENTS / 4;
     int64_t tallest = maximum(elements / columns->tile, transposed ? 16 : 1);
     rows->tile = even_tile(rows->size, tallest, tallest >= 16 ? 16 : 1);
     nest->tile_count = 1;
@@ -129,7 +134,7 @@ void nest_plan(Nest *nest, NestAxis *axes, const Tensor *const *operands, int op
     }
     collect_axes(nest, operands);
     merge_axes(nest);
-    choose_tiles(nest, cost);
+    choose_tiles(nest, tensor_count(operands[0]), cost);
 }
 
 bool nest_streams(const Nest *nest, const Tensor *output) {

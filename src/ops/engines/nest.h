@@ -9,7 +9,7 @@
 enum { MAX_NEST_OPERANDS = 1 + MAX_EXPRESSION_INPUTS };
 
 /* A larger output would only push its own inputs out of the cache. */
-enum { STREAMED_OUTPUT_BYTES = 24 << 20 };
+enum { STREAMED_OUTPUT_BYTES = 16 << 20 };
 
 typedef struct NestAxis {
     int64_t size;

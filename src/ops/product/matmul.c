@@ -1,5 +1,7 @@
 /* MatMul and Gemm: a batch of products on the dot engine. Gemm's C is the kernel's bias where it
  * can be; any other alpha, beta or C takes an element-wise pass afterwards. */
+#include "ops/product/matmul.h"
+
 #include <math.h>
 
 #include "kernels/reduce.h"
@@ -14,15 +16,6 @@ enum { MATMUL, GEMM };
 enum { MIN_PACKED_COLUMNS = 3 };
 
 enum { MAX_TINY_SIDE = 12 };
-
-typedef struct Product {
-    int64_t rows, columns, depth, batches;
-    int batch_rank;
-    bool has_pass; /* for alpha, beta and C */
-    int64_t batch_strides[2][MAX_RANK];
-    DotProduct dot; /* of the first batch, without data */
-    Epilogue epilogue;
-} Product;
 
 static bool is_transposed(const Node *node, int input) {
     return attribute_int(node, input ? "transB" : "transA", 0) != 0;
@@ -93,7 +86,7 @@ static Status infer_addend(Call *call) {
     return ONNXRUN_OK;
 }
 
-static Status infer(Call *call) {
+Status product_infer(Call *call) {
     Product *product = call->state;
     Tensor *output = call->outputs[0];
     bool gemm = call->op->variant == GEMM;
@@ -177,13 +170,9 @@ static DataType result_type(const Call *call) {
     return product->has_pass ? type_compute(type) : type;
 }
 
-static Status prepare(Call *call) {
+void product_lay_out(Call *call, DataType type) {
     Product *product = call->state;
-    const Runtime *runtime = call->runtime;
     DotProduct *dot = &product->dot;
-    if (tensor_count(call->outputs[0]) == 0) {
-        return ONNXRUN_OK;
-    }
     dot->a = operand_matrix(call->node, call->inputs[0], 0);
     dot->b = operand_matrix(call->node, call->inputs[1], 1);
     find_batch_strides(call, 0);
@@ -192,8 +181,17 @@ static Status prepare(Call *call) {
         stack_rows(call, &dot->a);
         product->batches = 1;
     }
-    dot->c =
-        matrix_of(result_type(call), NULL, dot->a.shape[0], product->columns, product->columns, 1);
+    dot->c = matrix_of(type, NULL, dot->a.shape[0], product->columns, product->columns, 1);
+}
+
+static Status prepare(Call *call) {
+    Product *product = call->state;
+    const Runtime *runtime = call->runtime;
+    DotProduct *dot = &product->dot;
+    if (tensor_count(call->outputs[0]) == 0) {
+        return ONNXRUN_OK;
+    }
+    product_lay_out(call, result_type(call));
     if (!type_in(dot->a.type, TYPES_FLOAT)) {
         call->kernel = "integer rows";
         return ONNXRUN_OK;
@@ -218,16 +216,22 @@ typedef struct Job {
     const void *bias;
 } Job;
 
-static void select_batch(const Job *job, int64_t batch, DotProduct *dot) {
-    const Call *call = job->call;
+void product_batch_offsets(const Call *call, int64_t batch, int64_t *offsets) {
     const Product *product = call->state;
-    int64_t offsets[2] = {0, 0};
+    offsets[0] = offsets[1] = 0;
     for (int64_t axis = product->batch_rank - 1, rest = batch; rest; axis--) {
         int64_t size = call->outputs[0]->shape[axis];
         offsets[0] += rest % size * product->batch_strides[0][axis];
         offsets[1] += rest % size * product->batch_strides[1][axis];
         rest /= size;
     }
+}
+
+static void select_batch(const Job *job, int64_t batch, DotProduct *dot) {
+    const Call *call = job->call;
+    const Product *product = call->state;
+    int64_t offsets[2];
+    product_batch_offsets(call, batch, offsets);
     dot->a.data = product->depth ? tensor_at(call->inputs[0], offsets[0]) : job->result;
     dot->b.data =
         product->depth && !dot->packed ? tensor_at(call->inputs[1], offsets[1]) : job->result;
@@ -363,7 +367,7 @@ static Status run(Call *call) {
 
 #define PRODUCT_HOOKS                                                                              \
     .since = 1, .types = {TYPES_ACCUMULATED}, .state_size = sizeof(Product), .pack = pack,         \
-    .infer = infer, .fuses = fuses, .arrange = arrange, .prepare = prepare, .run = run
+    .infer = product_infer, .fuses = fuses, .arrange = arrange, .prepare = prepare, .run = run
 
 const Operator matmul_operators[] = {
     {.name = "MatMul", .signature = "T,T->T", .variant = MATMUL, PRODUCT_HOOKS},

@@ -91,6 +91,16 @@ static int shift(const Call *call, Expression *expression, MapFunction function,
     return expression_binary(expression, function, term, offset);
 }
 
+int expression_saturate(Expression *expression, int term, DataType type) {
+    bool is_signed = type_in(type, TYPES_SIGNED | TYPE_BIT(INT4) | TYPE_BIT(INT2));
+    int values = 1 << type_facts[type].bits;
+    int first = is_signed ? -values / 2 : 0;
+    int lowest = formula_number(expression, first, term);
+    int highest = formula_number(expression, first + values - 1, term);
+    return expression_cast(expression,
+                           expression_ternary(expression, MAP_CLIP, term, lowest, highest), type);
+}
+
 static void write_quantize(const Call *call, Expression *expression) {
     DataType precision = ((const Granularity *)call->state)->precision;
     DataType compute = type_compute(precision);
@@ -98,26 +108,22 @@ static void write_quantize(const Call *call, Expression *expression) {
     int x = expression_cast(expression, formula_input_as(call, expression, 0, precision), compute);
     int scale =
         expression_cast(expression, formula_input_as(call, expression, 1, precision), compute);
-    if (precision == ONNXRUN_FLOAT32 && type_in(type, TYPES_BYTE)) {
-        int zero_point = call->inputs[2] ? formula_input_as(call, expression, 2, compute)
-                                         : formula_number(expression, 0, x);
-        int operands[] = {x, scale, zero_point,
-                          formula_number(expression, quantized_lowest(type), x)};
-        formula_finish(call, expression, expression_apply(expression, MAP_QUANTIZE, 4, operands));
-        return;
+    bool to_floats = type_compute(type) == ONNXRUN_FLOAT32;
+    if (to_floats || precision != compute) {
+        x = expression_binary(expression, MAP_DIVIDE, x, scale);
+        x = expression_cast(expression, expression_cast(expression, x, precision), compute);
+        scale = formula_number(expression, 1, x);
     }
-    int y = expression_binary(expression, MAP_DIVIDE, x, scale);
-    y = expression_cast(expression, expression_cast(expression, y, precision), compute);
-    if (type_compute(type) == ONNXRUN_FLOAT32) {
-        y = expression_cast(expression, shift(call, expression, MAP_ADD, y), type);
+    if (to_floats) {
+        int y = expression_cast(expression, shift(call, expression, MAP_ADD, x), type);
         bool saturates = attribute_int(call->node, "saturate", 1);
         expression->terms[y].options = saturates ? 0 : CONVERT_NO_SATURATION;
         return;
     }
-    y = shift(call, expression, MAP_ADD, expression_unary(expression, MAP_ROUND, y));
-    int lowest = formula_number(expression, quantized_lowest(type), y);
-    int highest = formula_number(expression, quantized_highest(type), y);
-    formula_finish(call, expression, expression_ternary(expression, MAP_CLIP, y, lowest, highest));
+    int zero_point = call->inputs[2] ? formula_input_as(call, expression, 2, compute)
+                                     : formula_number(expression, 0, x);
+    expression_saturate(expression,
+                        expression_ternary(expression, MAP_QUANTIZE, x, scale, zero_point), type);
 }
 
 static void write_formula(const Call *call, Expression *expression) {
@@ -173,6 +179,16 @@ static Status run_linear(Call *call) {
     return size % block ? run_blocks(call, &expression, size / block, 1, size % block) : ONNXRUN_OK;
 }
 
+static bool express_requantize(const Call *call, Expression *expression) {
+    int operands[3];
+    for (int index = 0; index < 3; index++) {
+        operands[index] = formula_input_as(call, expression, index, ONNXRUN_FLOAT32);
+    }
+    int y = expression_apply(expression, MAP_REQUANTIZE, 3, operands);
+    expression_saturate(expression, y, call->outputs[0]->type);
+    return true;
+}
+
 const Operator linear_quantize_operators[] = {
     {.name = "QuantizeLinear",
      .since = 10,
@@ -195,5 +211,12 @@ const Operator linear_quantize_operators[] = {
      .infer = infer_dequantize,
      .express = express_linear,
      .run = run_linear},
+    /* saturate(round(sums * multiplier) + zero point), which ends the quantised products. */
+    {.name = "Requantize",
+     .signature = "T,F,U->U",
+     .types = {TYPE_BIT(INT32) | TYPE_BIT(FLOAT32), TYPES_BYTE},
+     .flags = OPERATOR_INTERNAL,
+     .infer = infer_broadcast,
+     .express = express_requantize},
     {0},
 };

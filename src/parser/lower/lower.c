@@ -7,14 +7,23 @@
 #include "parser/parser.h"
 #include "parser/table.h"
 
-static const Rule *const rule_lists[] = {
-    clip_rules,        learning_rules,           legacy_rules,         legacy_layer_rules,
-    legacy_scan_rules, composite_rules,          flex_attention_rules, training_rules,
-    microsoft_rules,   microsoft_attention_rules};
+static const Rule *const rule_lists[] = {clip_rules,
+                                         learning_rules,
+                                         legacy_rules,
+                                         legacy_layer_rules,
+                                         legacy_scan_rules,
+                                         composite_rules,
+                                         flex_attention_rules,
+                                         training_rules,
+                                         microsoft_rules,
+                                         microsoft_attention_rules,
+                                         quantized_rules,
+                                         dequantized_rules,
+                                         microsoft_quantized_rules};
 
 typedef struct Lowering {
     Store *store;
-    bool cann_strict;
+    bool cann_strict, optimize;
     Table names; /* of nodes -> the first node that has it */
     int names_made;
 } Lowering;
@@ -135,7 +144,11 @@ static Status lower_node(Lowering *lowering, Graph *graph, Node *node) {
     if (node->domain[0] == '\0' && node->origin.opset < 6) {
         node_remove_attribute(node, "consumed_inputs"); /* only ever a hint about memory */
     }
-    Rewrite rewrite = {graph, node, node->origin.opset, lowering->cann_strict,
+    Rewrite rewrite = {graph,
+                       node,
+                       node->origin.opset,
+                       lowering->cann_strict,
+                       .optimize = lowering->optimize,
                        .first_emitted = graph->node_count};
     apply_rules(&rewrite);
     TRY(rewrite.status);
@@ -169,9 +182,9 @@ static Status lower_graph(Lowering *lowering, Graph *graph) {
     return ONNXRUN_OK;
 }
 
-Status lower_model(Graph *graph, bool cann_strict) {
+Status lower_model(Graph *graph, const onnxrun_model_options *options) {
     Region scratch = {.allocator = graph->store->region.allocator};
-    Lowering lowering = {graph->store, cann_strict, {&scratch}};
+    Lowering lowering = {graph->store, options->cann_strict, !options->no_optimize, {&scratch}};
     Status status = collect_names(&lowering, graph);
     if (status == ONNXRUN_OK) {
         status = lower_graph(&lowering, graph);

@@ -4,7 +4,7 @@
 #include "graph/graph.h"
 
 /* Gives each node a unique name, sorts the graph and its subgraphs, and applies the rules. */
-Status lower_model(Graph *graph, bool cann_strict);
+Status lower_model(Graph *graph, const onnxrun_model_options *options);
 
 /* Appends a node that exists already. */
 Status graph_append_node(Graph *graph, Node *node);

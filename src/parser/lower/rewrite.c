@@ -56,22 +56,27 @@ bool rewrite_needs(const Rewrite *rewrite, int index) {
            node->outputs[index]->use_count > 0;
 }
 
-bool rewrite_expect(Rewrite *rewrite, int required, int inputs, int outputs) {
+bool rewrite_expect_arity(Rewrite *rewrite, int required, int inputs, int outputs) {
     const Node *node = rewrite->node;
     for (int index = 0; index < required; index++) {
         if (!rewrite_input(rewrite, index)) {
             rewrite_fail(rewrite, "input %d is missing", index);
         }
     }
-    if (node->attribute_count > 0) {
-        rewrite_fail(rewrite, "opset %d has no attribute '%.100s'", rewrite->opset,
-                     node->attributes[0].name);
-    }
     if (node->input_count > inputs || node->output_count > outputs) {
         rewrite_fail(rewrite, "it has %d inputs and %d outputs, but opset %d allows %d and %d",
                      node->input_count, node->output_count, rewrite->opset, inputs, outputs);
     }
     return is_working(rewrite);
+}
+
+bool rewrite_expect(Rewrite *rewrite, int required, int inputs, int outputs) {
+    const Node *node = rewrite->node;
+    if (node->attribute_count > 0) {
+        rewrite_fail(rewrite, "opset %d has no attribute '%.100s'", rewrite->opset,
+                     node->attributes[0].name);
+    }
+    return rewrite_expect_arity(rewrite, required, inputs, outputs);
 }
 
 Attribute rewrite_take(Rewrite *rewrite, const char *name, AttributeKind kind) {

@@ -17,6 +17,7 @@ typedef struct Rewrite {
     int opset;
     bool cann_strict;
     Status status;
+    bool optimize; /* rules may then change how results are rounded */
     Node *current; /* what the `set` functions edit: `node`, then the last one emitted */
     bool replaced;
     int first_emitted; /* among the graph's nodes */
@@ -42,6 +43,9 @@ extern const Rule learning_rules[];
 extern const Rule legacy_layer_rules[];
 extern const Rule legacy_scan_rules[];
 extern const Rule training_rules[];
+extern const Rule quantized_rules[];
+extern const Rule dequantized_rules[];
+extern const Rule microsoft_quantized_rules[];
 extern const Rule microsoft_rules[];
 extern const Rule microsoft_attention_rules[];
 
@@ -71,6 +75,9 @@ bool rewrite_needs(const Rewrite *rewrite, int index);
  * `required` inputs are present, there are at most `inputs` and `outputs`, and no attribute is left
  * that the rule has not taken. */
 bool rewrite_expect(Rewrite *rewrite, int required, int inputs, int outputs);
+
+/* The same, for a rule that passes the attributes on. */
+bool rewrite_expect_arity(Rewrite *rewrite, int required, int inputs, int outputs);
 
 /* These remove an attribute and return it. An absent one has a NULL pointer, or is the fallback;
  * one of another kind fails. */

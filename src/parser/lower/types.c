@@ -42,14 +42,19 @@ static DataType first_output_type(const Node *node) {
     if (is_among(type, " RandomNormal RandomUniform ")) {
         return named_type(node, "dtype", ONNXRUN_FLOAT32);
     }
-    if (is_among(type, " CastLike Where ")) {
+    if (is_among(type, " CastLike DequantizeBlocks Where ")) {
         return input_type(node, 1);
     }
     if (is_among(type, " DequantizeLinear ")) {
         return named_type(node, "output_dtype", input_type(node, 1));
     }
-    if (is_among(type, " OneHot ")) {
+    if (is_among(type, " OneHot Requantize ")) {
         return input_type(node, 2);
+    }
+    if (is_among(type, " QuantizeLinear ")) {
+        bool has_zero_point = node->input_count > 2 && node->inputs[2];
+        return has_zero_point ? input_type(node, 2)
+                              : named_type(node, "output_dtype", ONNXRUN_UINT8);
     }
     if (is_among(type, " ConstantOfShape ")) {
         Attribute value = attribute_get(node, "value", ATTRIBUTE_TENSOR);
@@ -58,7 +63,7 @@ static DataType first_output_type(const Node *node) {
     bool other = is_among(
         type, " BlackmanWindow ConvInteger DynamicQuantizeLinear HammingWindow HannWindow "
               "ImageDecoder MatMulInteger MelWeightMatrix Multinomial Optional QLinearConv "
-              "QLinearMatMul QuantizeLinear RMSNormalization SequenceConstruct "
+              "IntegerConv QLinearMatMul RMSNormalization SequenceConstruct "
               "SequenceEmpty SequenceMap SplitToSequence TfIdfVectorizer ");
     return other ? ONNXRUN_UNDEFINED : input_type(node, 0);
 }

@@ -15,9 +15,10 @@ static Status choose_kernel(const Call *call, const Expression *expression, cons
         DataType from = expression->terms[term->operands[0]].type;
         step->conversion = conversion_plan(kernels, term->type, from, term->options);
     } else if (term->function != MAP_INPUT) {
-        step->kernel = term->options == MAP_TO_BYTES
-                           ? kernels->map->to_bytes[term->function]
-                           : map_find_kernel(kernels, term->type, term->function);
+        DataType first = expression->terms[term->operands[0]].type;
+        step->kernel = first == term->type
+                           ? map_find_kernel(kernels, term->type, term->function)
+                           : map_find_mixed(kernels, term->function, first, term->type);
         if (!step->kernel) {
             return call_unsupported(call, "a formula has no kernel for %s", type_name(term->type));
         }

@@ -44,7 +44,8 @@ static MapPlane read_input(const Block *block, const MapStep *step) {
     return gathered;
 }
 
-static void apply(const MapStep *step, const MapPlane *planes, int64_t rows, int64_t columns) {
+static void apply(const MapStep *step, const MapPlane *planes, int64_t rows, int64_t columns,
+                  bool streams) {
     bool flat = rows > 1 && planes[0].row_stride == columns;
     for (int index = 1; flat && index <= step->operand_count; index++) {
         flat = is_flat(planes[index], columns);
@@ -54,7 +55,7 @@ static void apply(const MapStep *step, const MapPlane *planes, int64_t rows, int
         rows = 1;
     }
     if (step->function != MAP_CAST) {
-        step->kernel(planes, rows, columns);
+        step->kernel(planes, rows, columns, streams);
         return;
     }
     const Conversion *conversion = &step->conversion;
@@ -76,22 +77,8 @@ static MapPlane compute(const Block *block, const MapStep *step, const MapPlane 
     }
     bool fills = target && rows == block->rows && columns == block->columns;
     planes[0] = fills ? *target : register_plane(block, step, rows, columns);
-    apply(step, planes, rows, columns);
+    apply(step, planes, rows, columns, fills && block->streams);
     return planes[0];
-}
-
-static void write_result(const Block *block, MapPlane output, MapPlane result, int64_t size) {
-    const CopyKernels *copy = block->program->copy;
-    if (!block->streams || result.column_stride != 1) {
-        copy->plane(&output, &result, block->rows, block->columns, size);
-    } else if (is_flat(output, block->columns) && is_flat(result, block->columns)) {
-        copy->stream(output.data, result.data, block->rows * block->columns * size);
-    } else {
-        for (int64_t row = 0; row < block->rows; row++) {
-            copy->stream(plane_from(output, row, 0, size).data,
-                         plane_from(result, row, 0, size).data, block->columns * size);
-        }
-    }
 }
 
 static void evaluate_block(Block *block) {
@@ -99,7 +86,7 @@ static void evaluate_block(Block *block) {
     int last = program->step_count - 1;
     int64_t size = program->steps[last].size;
     MapPlane output = plane_from(*block->output, block->row, block->column, size);
-    bool direct = output.column_stride == 1 && !block->streams &&
+    bool direct = output.column_stride == 1 &&
                   (!is_narrow(block->rows, block->columns) || is_flat(output, block->columns));
     for (int index = 0; index <= last; index++) {
         const MapStep *step = &program->steps[index];
@@ -112,7 +99,7 @@ static void evaluate_block(Block *block) {
         }
     }
     if (block->values[last].data != output.data) {
-        write_result(block, output, block->values[last], size);
+        program->copy->plane(&output, &block->values[last], block->rows, block->columns, size);
     }
 }
 
@@ -151,14 +138,11 @@ static __attribute__((noinline)) void evaluate_blocks(const MapProgram *program,
             evaluate_block(&block);
         }
     }
-    if (streams) {
-        program->copy->end_streaming();
-    }
 }
 
 /* A lone kernel needs neither registers nor blocks, if it can read its operands as they are. */
 static bool evaluate_directly(const MapProgram *program, const MapPlane *output,
-                              const MapPlane *inputs, int64_t rows, int64_t columns) {
+                              const MapPlane *inputs, int64_t rows, int64_t columns, bool streams) {
     const MapStep *last = &program->steps[program->step_count - 1];
     MapPlane planes[1 + MAX_TERM_OPERANDS];
     planes[0] = *output;
@@ -170,7 +154,7 @@ static bool evaluate_directly(const MapProgram *program, const MapPlane *output,
             return false;
         }
     }
-    apply(last, planes, rows, columns);
+    apply(last, planes, rows, columns, streams);
     return true;
 }
 
@@ -179,9 +163,8 @@ void map_evaluate(const MapProgram *program, const MapPlane *output, const MapPl
     if (rows <= 0 || columns <= 0) {
         return;
     }
-    bool simple =
-        program->one_kernel && !streams && output->column_stride == 1 && !is_narrow(rows, columns);
-    if (!simple || !evaluate_directly(program, output, inputs, rows, columns)) {
+    bool simple = program->one_kernel && output->column_stride == 1 && !is_narrow(rows, columns);
+    if (!simple || !evaluate_directly(program, output, inputs, rows, columns, streams)) {
         evaluate_blocks(program, output, inputs, rows, columns, streams);
     }
 }

@@ -31,7 +31,23 @@ static void plan_nest(MapPlan *plan, NestAxis *axes, const Tensor *output,
 
 static void map_tile(const void *context, const MapPlane *planes, int64_t rows, int64_t columns) {
     const MapPlan *plan = context;
-    map_evaluate(plan->program, planes, planes + 1, rows, columns, plan->streams);
+    map_evaluate(plan->program, planes, planes + 1, rows, columns, false);
+}
+
+/* A long row that does not start on a cache line is split where the first one does. */
+static void stream_tile(const void *context, const MapPlane *planes, int64_t rows,
+                        int64_t columns) {
+    const MapPlan *plan = context;
+    const uint8_t *sizes = plan->nest.element_sizes;
+    int64_t misaligned = (int64_t)(-(uintptr_t)planes[0].data % CACHE_LINE_BYTES) / sizes[0];
+    int64_t head = rows == 1 ? minimum(misaligned, columns) : 0;
+    MapPlane rest[MAX_NEST_OPERANDS];
+    for (int index = 0; index < plan->nest.operand_count; index++) {
+        rest[index] = head ? plane_from(planes[index], 0, head, sizes[index]) : planes[index];
+    }
+    map_tile(plan, planes, rows, head);
+    map_evaluate(plan->program, rest, rest + 1, rows, columns - head, true);
+    plan->program->copy->end_streaming();
 }
 
 static void run_nest(const MapPlan *plan, ThreadPool *threads, const Tensor *output,
@@ -41,7 +57,7 @@ static void run_nest(const MapPlan *plan, ThreadPool *threads, const Tensor *out
     for (int index = 0; index < plan->program->input_count; index++) {
         data[index + 1] = inputs[index] ? inputs[index]->data : NULL;
     }
-    nest_run(&plan->nest, threads, data, map_tile, plan);
+    nest_run(&plan->nest, threads, data, plan->streams ? stream_tile : map_tile, plan);
 }
 
 Status map_tensors(const Call *call, const Expression *expression, const Tensor *output,

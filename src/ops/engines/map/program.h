@@ -8,9 +8,6 @@
 /* A register holds one term for a block of elements. Together they fit the first-level cache. */
 enum { REGISTER_FILE_BYTES = 32768 };
 
-/* In a simplified term's options: its kernel is one of MapKernels.to_bytes. */
-enum { MAP_TO_BYTES = 1 };
-
 typedef struct MapStep {
     MapFunction function;
     uint8_t size; /* of an element of the result */
@@ -43,12 +40,23 @@ void map_simplify(const Kernels *kernels, const Expression *source, Expression *
 Status map_assemble(const Call *call, const Expression *simplified, MapStep *steps,
                     MapProgram *program);
 
-/* As map_run_planes. With `streams`, the output bypasses the cache. */
+/* As map_run_planes. With `streams`, the output may bypass the cache. */
 void map_evaluate(const MapProgram *program, const MapPlane *output, const MapPlane *inputs,
                   int64_t rows, int64_t columns, bool streams);
+
+static inline MapKernel *map_find_mixed(const Kernels *kernels, MapFunction function,
+                                        DataType first, DataType result) {
+    const MixedKernel *mixed = kernels->map->mixed;
+    while (mixed->kernel &&
+           (mixed->function != function || mixed->first != first || mixed->result != result)) {
+        mixed++;
+    }
+    return mixed->kernel;
+}
 
 static inline MapKernel *map_find_kernel(const Kernels *kernels, DataType type,
                                          MapFunction function) {
     MapKernel *const *functions = kernels->map->functions[type];
-    return functions ? functions[function] : NULL;
+    return functions && functions[function] ? functions[function]
+                                            : map_find_mixed(kernels, function, type, type);
 }

@@ -63,6 +63,12 @@ static bool join(Term *term, const Term *terms, int side) {
     } else if (term->function == MAP_ADD && inner->function == MAP_MULTIPLY) {
         joined.function = MAP_MULTIPLY_THEN_ADD;
         joined.operands[joined.operand_count++] = other;
+    } else if (term->function == MAP_MULTIPLY && inner->function == MAP_SUBTRACT) {
+        joined.function = MAP_SUBTRACT_THEN_MULTIPLY;
+        joined.operands[joined.operand_count++] = other;
+    } else if (term->function == MAP_ADD && inner->function == MAP_SUBTRACT_THEN_MULTIPLY) {
+        joined.function = MAP_NORMALIZE;
+        joined.operands[joined.operand_count++] = other;
     } else {
         return false;
     }
@@ -101,16 +107,44 @@ static void skip_casts(const Kernels *kernels, Term *cast, Term *terms, const in
     *cast = inner;
 }
 
-/* Joins a function of float32 with the cast of its result to a byte. */
-static void store_as_byte(const Kernels *kernels, Term *cast, const Term *terms, const int *uses) {
-    Term inner = terms[cast->operands[0]];
-    bool keeps_low_byte = cast->type == ONNXRUN_INT8 || cast->type == ONNXRUN_UINT8 ||
-                          (cast->type == ONNXRUN_BOOL && inner.function != MAP_QUANTIZE);
-    if (keeps_low_byte && uses[cast->operands[0]] == 1 && inner.type == ONNXRUN_FLOAT32 &&
-        kernels->map->to_bytes[inner.function]) {
-        inner.type = cast->type;
-        inner.options = MAP_TO_BYTES;
+/* Lets a function read its first operand from before a cast to float32. */
+static void absorb_first_cast(const Kernels *kernels, Term *term, const Term *terms) {
+    const Term *cast = &terms[term->operands[0]];
+    if (cast->function == MAP_CAST && cast->type == ONNXRUN_FLOAT32 &&
+        map_find_mixed(kernels, term->function, terms[cast->operands[0]].type, term->type)) {
+        term->operands[0] = cast->operands[0];
+    }
+}
+
+static bool is_constant(const Term *term, double value) {
+    return term->function == MAP_CONSTANT && term->constant == value;
+}
+
+/* Lets the function before a saturating cast to bytes do that itself. */
+static void absorb_saturation(const Kernels *kernels, Term *cast, const Term *terms,
+                              const int *uses) {
+    const Term *clip = &terms[cast->operands[0]];
+    int lowest = cast->type == ONNXRUN_INT8 ? INT8_MIN : 0;
+    if (clip->function != MAP_CLIP || clip->type != ONNXRUN_FLOAT32 ||
+        uses[clip->operands[0]] > 1 || !is_constant(&terms[clip->operands[1]], lowest) ||
+        !is_constant(&terms[clip->operands[2]], lowest + UINT8_MAX)) {
+        return;
+    }
+    Term inner = terms[clip->operands[0]];
+    inner.type = cast->type;
+    if (type_size(inner.type) == 1 &&
+        map_find_mixed(kernels, inner.function, terms[inner.operands[0]].type, inner.type)) {
         *cast = inner;
+    }
+}
+
+/* Lets a comparison store its result as bool. */
+static void absorb_truth(const Kernels *kernels, Term *cast, const Term *terms, const int *uses) {
+    Term inner = terms[cast->operands[0]];
+    if (uses[cast->operands[0]] == 1 &&
+        map_find_mixed(kernels, inner.function, inner.type, ONNXRUN_BOOL)) {
+        *cast = inner;
+        cast->type = ONNXRUN_BOOL;
     }
 }
 
@@ -122,14 +156,19 @@ void map_simplify(const Kernels *kernels, const Expression *source, Expression *
         Term *term = &result->terms[index];
         if (term->function == MAP_CAST) {
             skip_casts(kernels, term, result->terms, uses);
-        }
-        if (term->function == MAP_CAST) {
-            store_as_byte(kernels, term, result->terms, uses);
         } else if (term->operand_count == 2 && type_in(term->type, TYPES_FLOAT)) {
             bool joined = uses[term->operands[0]] == 1 && join(term, result->terms, 0);
             if (!joined && uses[term->operands[1]] == 1) {
                 join(term, result->terms, 1);
             }
+        }
+    }
+    for (Term *term = result->terms; term < result->terms + result->count; term++) {
+        if (term->function == MAP_CAST) {
+            (term->type == ONNXRUN_BOOL ? absorb_truth : absorb_saturation)(kernels, term,
+                                                                            result->terms, uses);
+        } else if (term->function > MAP_CAST) {
+            absorb_first_cast(kernels, term, result->terms);
         }
     }
     compact(result, result);

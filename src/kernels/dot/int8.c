@@ -1,0 +1,20 @@
+/* The microkernel on bytes, for processors that have a dot product of them. B is always int8. */
+#include "kernels/isa/integer_products.h"
+
+#ifdef QUAD_FEATURE
+
+typedef uint8_t Element;
+typedef uint32_t Sum;
+typedef BitsVector Sums;
+
+KERNEL_INLINE Sums sums_step(Sums a, Sums b, Sums sums) { return quads_multiply_add(a, b, sums); }
+
+/* Only float chains are clamped in registers. */
+#define sums_clamp(sums, low, high) ((void)(low), (void)(high), (sums))
+
+#include "kernels/dot/tile.h"
+
+const DotKernel KERNEL_NAME(dot_int8) = {QUAD_INPUT_TYPE, ONNXRUN_INT32, GROUP,
+                                         SUM_LANES,       TILE_ROWS,     multiply_block};
+
+#endif

@@ -1,0 +1,62 @@
+/* Exact integer products, added to 32-bit lanes:
+ *
+ *   pairs_multiply_add(a, b, sums)   of two int16 from each operand
+ *   quads_multiply_add(a, b, sums)   of four bytes: QUAD_INPUT_TYPE in a, and int8 in b
+ *
+ * The second exists where QUAD_FEATURE is defined, and runs where the processor has that. It is
+ * written in assembly so that the rest of the file needs no further target. AVX2's own product of
+ * bytes is of no use, since it saturates. */
+#pragma once
+
+#include "base/machine.h"
+#include "kernels/vector.h"
+
+#if defined(KERNELS_AVX512) || defined(KERNELS_AVX2)
+
+#define QUAD_INPUT_TYPE ONNXRUN_UINT8
+
+/* In assembly too, or the compiler reorders the additions and runs out of registers. */
+KERNEL_INLINE BitsVector pairs_multiply_add(BitsVector a, BitsVector b, BitsVector sums) {
+    BitsVector products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+v"(sums), "=&v"(products)
+            : "v"(a), "v"(b));
+    return sums;
+}
+
+#if defined(KERNELS_AVX512)
+#define QUAD_FEATURE CPU_AVX512_VNNI
+#define QUAD_INSTRUCTION "vpdpbusd"
+#else
+#define QUAD_FEATURE CPU_AVX_VNNI
+#define QUAD_INSTRUCTION "%{vex%} vpdpbusd"
+#endif
+
+KERNEL_INLINE BitsVector quads_multiply_add(BitsVector a, BitsVector b, BitsVector sums) {
+    __asm__(QUAD_INSTRUCTION " %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+
+#elif defined(KERNELS_NEON)
+
+#define QUAD_INPUT_TYPE ONNXRUN_INT8
+#define QUAD_FEATURE CPU_ARM_DOT_PRODUCT
+
+KERNEL_INLINE BitsVector pairs_multiply_add(BitsVector a, BitsVector b, BitsVector sums) {
+    int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
+    return sums + (BitsVector)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b));
+}
+
+KERNEL_INLINE BitsVector quads_multiply_add(BitsVector a, BitsVector b, BitsVector sums) {
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
+}
+
+#else
+
+KERNEL_INLINE BitsVector pairs_multiply_add(BitsVector a, BitsVector b, BitsVector sums) {
+    IntVector low = ((IntVector)(a << 16) >> 16) * ((IntVector)(b << 16) >> 16);
+    return sums + (BitsVector)low + (BitsVector)(((IntVector)a >> 16) * ((IntVector)b >> 16));
+}
+
+#endif

@@ -1,0 +1,52 @@
+/* The functions that only select among 16-bit floats, done on their bits: no conversion, and twice
+ * the lanes. The including file defines INFINITY_BITS. */
+#pragma once
+
+#include <stdint.h>
+
+typedef int16_t Lane;
+typedef uint16_t WrappingLane;
+
+#include "kernels/map/loop.h"
+
+/* The sign is that of an integer, which is cheaper to spread than a comparison's result. */
+KERNEL_INLINE Mask is_nan(Lanes a) { return (INFINITY_BITS - (a & INT16_MAX)) >> 15; }
+
+/* Integers in the order of the floats, with -0 just below 0. It is its own inverse. */
+KERNEL_INLINE Lanes ranked(Lanes a) { return a ^ (a >> 15 & INT16_MAX); }
+
+/* The same with one rank for both zeros, and no inverse. */
+KERNEL_INLINE Lanes compared(Lanes a) { return ranked(a) - (a >> 15); }
+
+/* Compilers make one instruction of each. */
+KERNEL_INLINE Lanes higher(Lanes a, Lanes b) {
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
+    }
+    return a;
+}
+
+KERNEL_INLINE Lanes lower(Lanes a, Lanes b) {
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        a[lane] = a[lane] < b[lane] ? a[lane] : b[lane];
+    }
+    return a;
+}
+
+/* All ones is a NaN, so a mask of the NaN operands only has to be merged in. */
+SHORT_KERNEL(minimum, 2, ranked(lower(ranked(a), ranked(b))) | is_nan(a) | is_nan(b))
+SHORT_KERNEL(maximum, 2, ranked(higher(ranked(a), ranked(b))) | is_nan(a) | is_nan(b))
+SHORT_KERNEL(clip, 3,
+             ranked(lower(higher(ranked(a), ranked(b)), ranked(c))) | is_nan(a) |
+                 (is_nan(b) | is_nan(c)))
+SHORT_KERNEL(relu, 1, a &(~(a >> 15) | is_nan(a)))
+
+KERNEL_INLINE Mask is_at_most(Lanes a, Lanes b) {
+    return (compared(a) <= compared(b)) & ~(is_nan(a) | is_nan(b));
+}
+
+SHORT_KERNEL(pass_between, 4, b & ~(is_at_most(a, c) | is_at_most(d, a)))
+
+#define HALF_KERNELS                                                                               \
+    [MAP_MINIMUM] = minimum_kernel, [MAP_MAXIMUM] = maximum_kernel, [MAP_CLIP] = clip_kernel,      \
+    [MAP_RELU] = relu_kernel, [MAP_PASS_BETWEEN] = pass_between_kernel

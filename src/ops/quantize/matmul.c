@@ -1,0 +1,220 @@
+/* MatMulInteger: a batch of products on an integer kernel. */
+#include "ops/product/matmul.h"
+
+#include "ops/elementwise/formula.h"
+#include "ops/quantize/linear.h"
+#include "ops/quantize/weights.h"
+
+enum { INPUT_A, INPUT_B, INPUT_A_ZEROS, INPUT_B_ZEROS };
+
+typedef struct PackedMatrix {
+    const DotKernel *kernel;
+    void *data;
+    int32_t *sums;
+} PackedMatrix;
+
+static void pack_and_sum(const Kernels *kernels, const PackedMatrix *packed, const Tensor *b) {
+    dot_pack(kernels, packed->kernel, packed->data, b);
+    integer_sum_columns(packed->kernel, packed->data, b->shape[0], b->shape[1], packed->sums);
+}
+
+static Status pack_in(Packing *packing, Region *region) {
+    const Tensor *given = packing_constant(packing, INPUT_B);
+    Tensor b;
+    const DotKernel *kernel = NULL;
+    if (given && given->rank == 2) {
+        TRY(integer_weights_read(packing, INPUT_B_ZEROS, 1, region, &b, &kernel));
+    }
+    if (!kernel) {
+        return ONNXRUN_OK;
+    }
+    PackedMatrix *packed = packing_allocate(packing, 1, sizeof *packed);
+    void *data = packing_allocate(packing, dot_packed_bytes(kernel, b.shape[0], b.shape[1]), 1);
+    int32_t *sums = packing_allocate(packing, b.shape[1], sizeof *sums);
+    if (!packed || !data || !sums) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    *packed = (PackedMatrix){kernel, data, sums};
+    pack_and_sum(packing->kernels, packed, &b);
+    packing->node->packed = packed;
+    packing->node->packed_inputs = 1U << INPUT_B;
+    return ONNXRUN_OK;
+}
+
+static Status pack(Packing *packing) {
+    Region region = {.allocator = packing->store->region.allocator};
+    Status status = pack_in(packing, &region);
+    region_release(&region);
+    return status;
+}
+
+static bool has_many(const Tensor *zeros) { return zeros && tensor_count(zeros) != 1; }
+
+/* One zero point, or one for each row of A or column of B: in one matrix, or in all. */
+static Status check_zeros(const Call *call, int input, int64_t in_matrix) {
+    const Tensor *zeros = call->inputs[input + INPUT_A_ZEROS];
+    Tensor in_all = *call->inputs[input];
+    if (!has_many(zeros)) {
+        return ONNXRUN_OK;
+    }
+    if (zeros->rank == 1 || in_all.rank == 1) {
+        return call_expect_shape(call, input + INPUT_A_ZEROS, 1, &in_matrix);
+    }
+    in_all.shape[in_all.rank - 1 - input] = 1;
+    return call_expect_shape(call, input + INPUT_A_ZEROS, in_all.rank, in_all.shape);
+}
+
+static Status infer(Call *call) {
+    const Product *product = call->state;
+    call->outputs[0]->type = ONNXRUN_INT32;
+    TRY(product_infer(call));
+    TRY(check_zeros(call, INPUT_A, product->rows));
+    return check_zeros(call, INPUT_B, product->columns);
+}
+
+static bool fuses(const Call *call, const Tensor *operand) {
+    return !has_many(call->inputs[INPUT_A_ZEROS]) && call->inputs[INPUT_B]->rank > 1 &&
+           epilogue_accepts(call, operand, call->outputs[0]->rank - 1);
+}
+
+static void arrange(Call *call, Layout *wanted) {
+    if (call->expression) {
+        epilogue_arrange(call, call->outputs[0]->rank - 1, wanted);
+    }
+}
+
+static Status prepare(Call *call) {
+    Product *product = call->state;
+    DotProduct *dot = &product->dot;
+    const PackedMatrix *packed = call->node->packed;
+    if (tensor_count(call->outputs[0]) == 0) {
+        return ONNXRUN_OK;
+    }
+    product_lay_out(call, call->outputs[0]->type);
+    dot->kernel = packed ? packed->kernel
+                         : integer_kernel_for(call->runtime->kernels, dot->b.type,
+                                              call->inputs[INPUT_B_ZEROS] != NULL);
+    dot->a.type = type_size(dot->kernel->type) == 1 ? dot->kernel->type : dot->a.type;
+    TRY(epilogue_prepare(call, call->outputs[0]->rank - 1, true, &product->epilogue));
+    dot->epilogue = call->expression ? &product->epilogue : NULL;
+    dot->packed = packed ? packed->data : NULL;
+    dot_product_plan(dot, thread_pool_size(call->runtime->threads));
+    call->scratch_size = dot->scratch_size;
+    call->kernel = dot->kernel->type == ONNXRUN_INT16 ? "int16 product" : "int8 product";
+    return ONNXRUN_OK;
+}
+
+/* What one run works with. */
+typedef struct Job {
+    const Call *call;
+    Tensor a; /* all of it, moved by `shift` */
+    int shift;
+    PackedMatrix b;
+    int16_t *centred;
+    int32_t *bias;
+} Job;
+
+static Status shift_a(Job *job) {
+    const Tensor *given = job->call->inputs[INPUT_A];
+    job->a.data = call_temporary(job->call, tensor_count(given), 1);
+    Expression formula;
+    formula.count = 0;
+    int a = expression_cast(&formula, expression_input(&formula, 0, given->type), ONNXRUN_INT32);
+    int sign_bit = given->type == ONNXRUN_INT8 ? INT8_MIN : -INT8_MIN;
+    expression_cast(&formula, formula_with_number(&formula, MAP_XOR, a, sign_bit), given->type);
+    return job->a.data ? map_tensors(job->call, &formula, &job->a, &given) : ONNXRUN_OUT_OF_MEMORY;
+}
+
+/* The zero points of the matrix that starts at `offset`, as a vector of `count`. */
+static Tensor zeros_at(const Tensor *zeros, int64_t offset, int64_t depth, int64_t count) {
+    bool in_all = has_many(zeros) && zeros->rank > 1;
+    return tensor_of(zeros->type, 1, (int64_t[]){has_many(zeros) ? count : 1},
+                     tensor_at(zeros, in_all ? offset / maximum(depth, 1) : 0));
+}
+
+static void pack_now(const Job *job, Tensor b, int64_t offset) {
+    const Tensor *given = job->call->inputs[INPUT_B_ZEROS];
+    b.data = b.shape[0] ? tensor_at(job->call->inputs[INPUT_B], offset) : job->centred;
+    Tensor zeros = given ? zeros_at(given, offset, b.shape[0], b.shape[1]) : b;
+    IntegerWeights weights = {b, given ? &zeros : NULL, 1};
+    if (integer_weights_have_offset(&weights)) {
+        integer_weights_centre(&weights, job->centred);
+    }
+    pack_and_sum(job->call->runtime->kernels, &job->b, &weights.values);
+}
+
+/* The bias can only stand for a zero point that all rows share. */
+static void subtract_row_zeros(const Job *job, const DotProduct *dot, int64_t offset) {
+    const Product *product = job->call->state;
+    Tensor zeros = zeros_at(job->call->inputs[INPUT_A_ZEROS], offset, product->depth, 0);
+    bool in_all = job->call->inputs[INPUT_A_ZEROS]->rank > 1;
+    for (int64_t row = 0; row < dot->c.shape[0]; row++) {
+        int32_t *sums = tensor_at(&dot->c, row * product->columns);
+        int zero_point = byte_at(&zeros, in_all ? row : row % product->rows);
+        integer_fold_bias(sums, sums, job->b.sums, zero_point, product->columns);
+    }
+}
+
+static void multiply_batch(const Job *job, int64_t batch) {
+    const Call *call = job->call;
+    const Product *product = call->state;
+    const Tensor *zeros = call->inputs[INPUT_A_ZEROS];
+    DotProduct dot = product->dot;
+    int64_t offsets[2];
+    product_batch_offsets(call, batch, offsets);
+    if (!call->node->packed) {
+        pack_now(job, dot.b, offsets[INPUT_B]);
+    }
+    integer_fold_bias(job->bias, NULL, job->b.sums,
+                      job->shift + (has_many(zeros) ? 0 : byte_at(zeros, 0)), product->columns);
+    dot.a.data = product->depth ? tensor_at(&job->a, offsets[INPUT_A]) : job->bias;
+    dot.c.data = tensor_at(call->outputs[0], batch * tensor_count(&dot.c));
+    dot.packed = job->b.data;
+    dot.bias = job->bias;
+    dot.first_row = batch * dot.c.shape[0];
+    dot_product_run(call, &dot);
+    if (has_many(zeros)) {
+        subtract_row_zeros(job, &dot, offsets[INPUT_A]);
+    }
+}
+
+static Status run(Call *call) {
+    const Product *product = call->state;
+    const DotKernel *kernel = product->dot.kernel;
+    Job job = {call, *call->inputs[INPUT_A],
+               integer_input_shift(kernel, call->inputs[INPUT_A]->type),
+               .bias = call_temporary(call, product->columns, sizeof(int32_t))};
+    if (call->node->packed) {
+        job.b = *(const PackedMatrix *)call->node->packed;
+    } else {
+        int64_t bytes = dot_packed_bytes(kernel, product->depth, product->columns);
+        job.b = (PackedMatrix){kernel, call_temporary(call, bytes, 1),
+                               call_temporary(call, product->columns, sizeof(int32_t))};
+        job.centred = call_temporary(call, product->depth * product->columns, sizeof(int16_t));
+    }
+    if (!job.bias || !job.b.data || !job.b.sums || (!call->node->packed && !job.centred)) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    TRY(job.shift ? shift_a(&job) : ONNXRUN_OK);
+    for (int64_t batch = 0; batch < product->batches; batch++) {
+        TRY(call_check_cancelled(call));
+        multiply_batch(&job, batch);
+    }
+    return ONNXRUN_OK;
+}
+
+const Operator integer_matmul_operators[] = {
+    {.name = "MatMulInteger",
+     .since = 10,
+     .signature = "T,U,T?,U?->N",
+     .types = {TYPES_BYTE, TYPES_BYTE},
+     .flags = OPERATOR_FUSES_CASTS,
+     .state_size = sizeof(Product),
+     .pack = pack,
+     .infer = infer,
+     .fuses = fuses,
+     .arrange = arrange,
+     .prepare = prepare,
+     .run = run},
+    {0},
+};

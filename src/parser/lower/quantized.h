@@ -1,0 +1,29 @@
+/* What the rules for quantised operators share. */
+#pragma once
+
+#include "parser/lower/rewrite.h"
+
+/* Stands for (values - zero_point) * scale. The zero point may be NULL. */
+typedef struct Quantized {
+    Value *values, *scale, *zero_point;
+} Quantized;
+
+/* Inputs `first` to `first` + 2 of the node. */
+Quantized quantized_input(const Rewrite *rewrite, int first);
+
+/* The integer sums of a product, and the float32 scale that broadcasts against them. */
+typedef struct ScaledSums {
+    Value *sums, *scale;
+} ScaledSums;
+
+ScaledSums quantized_matmul(Rewrite *rewrite, Quantized a, Quantized b);
+
+/* Takes the node's attributes. `bias` is int32, or NULL. */
+ScaledSums quantized_conv(Rewrite *rewrite, Quantized x, Quantized weights, Value *bias);
+
+/* A vector with one number per output channel, shaped to broadcast against a convolution. */
+Value *quantized_per_channel(Rewrite *rewrite, Value *vector, Value *weights);
+
+/* These finish a product as float32, and as the quantised type of `zero_point`. */
+Value *quantized_to_float(Rewrite *rewrite, ScaledSums product);
+Value *quantized_rescale(Rewrite *rewrite, ScaledSums product, Value *scale, Value *zero_point);
