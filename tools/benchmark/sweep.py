@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import onnxrun
 import onnxruntime
-from sweep_cases import elementwise, layers, movement
+from sweep_cases import composite, elementwise, layers, movement
 from sweep_cases.case import SIZES, Case
 
 ROUNDS = 5
@@ -40,7 +40,7 @@ class Row:
 
 def all_cases() -> Iterator[tuple[str, Case]]:
     for size in SIZES:
-        for family in (elementwise, layers, movement):
+        for family in (composite, elementwise, layers, movement):
             for case in family.cases(size):
                 yield size.name, case
 

@@ -123,8 +123,8 @@ static Tensor features_of(const Tensor *heads, int64_t first, int64_t count, int
     return part;
 }
 
-/* Inputs 0 to 3 give cosine * own -+ sine * partner. */
-static Expression rotation(DataType type, MapFunction sign) {
+/* Inputs 0 to 3 give cosine * own + sine * partner. */
+static Expression rotation(DataType type) {
     Expression formula = {0};
     int terms[4];
     for (int input = 0; input < 4; input++) {
@@ -133,17 +133,31 @@ static Expression rotation(DataType type, MapFunction sign) {
     }
     int straight = expression_binary(&formula, MAP_MULTIPLY, terms[0], terms[1]);
     int crossed = expression_binary(&formula, MAP_MULTIPLY, terms[2], terms[3]);
-    expression_cast(&formula, expression_binary(&formula, sign, straight, crossed), type);
+    expression_cast(&formula, expression_binary(&formula, MAP_ADD, straight, crossed), type);
     return formula;
+}
+
+/* The first members take negated sines: the map engine joins a product with a sum, but not with a
+ * difference, and the table is much smaller than the input. */
+static Status negate(const Call *call, const Tensor *sines, Tensor *negated) {
+    *negated = *sines;
+    negated->data = call_temporary(call, tensor_bytes(sines), 1);
+    Expression formula = {0};
+    int sine =
+        expression_cast(&formula, expression_input(&formula, 0, sines->type), ONNXRUN_FLOAT32);
+    expression_cast(&formula, expression_unary(&formula, MAP_NEGATE, sine), sines->type);
+    return negated->data ? map_tensors(call, &formula, negated, &sines) : ONNXRUN_OUT_OF_MEMORY;
 }
 
 static Status run(Call *call) {
     Tensor x = heads_of(call, call->inputs[INPUT]);
     Tensor y = heads_of(call, call->outputs[0]);
     Tensor cosines;
-    Tensor sines;
+    Tensor sines[2];
     TRY(look_up(call, COSINES, x.shape[2], &cosines));
-    TRY(look_up(call, SINES, x.shape[2], &sines));
+    TRY(look_up(call, SINES, x.shape[2], &sines[1]));
+    TRY(negate(call, &sines[1], &sines[0]));
+    Expression formula = rotation(x.type);
     int64_t pairs = rotated_features(call, &x) / 2;
     int64_t step = attribute_int(call->node, "interleaved", 0) ? 2 : 1;
     int64_t second = step == 2 ? 1 : pairs;
@@ -151,9 +165,9 @@ static Status run(Call *call) {
         Tensor own = features_of(&x, member * second, pairs, step);
         Tensor partner = features_of(&x, (1 - member) * second, pairs, step);
         Tensor result = features_of(&y, member * second, pairs, step);
-        Expression formula = rotation(x.type, member ? MAP_ADD : MAP_SUBTRACT);
+
         TRY(map_tensors(call, &formula, &result,
-                        (const Tensor *[]){&cosines, &own, &sines, &partner}));
+                        (const Tensor *[]){&cosines, &own, &sines[member], &partner}));
     }
     if (2 * pairs < x.shape[3]) {
         Tensor from = features_of(&x, 2 * pairs, x.shape[3] - 2 * pairs, 1);

@@ -45,17 +45,18 @@ static void write_real(char *text, double number, bool is_double) {
 }
 
 /* snprintf takes several times as long. */
-static void write_whole(char *text, Number number, bool negative) {
+static size_t write_whole(char *text, Number number, bool negative) {
     uint64_t magnitude = negative ? -number.natural : number.natural;
     char *end = text + negative + 1;
     for (uint64_t rest = magnitude / 10; rest > 0; rest /= 10) {
         end++;
     }
+    size_t length = end - text;
     *text = '-';
-    *end = 0;
     for (; end > text + negative; magnitude /= 10) {
         *--end = (char)('0' + magnitude % 10);
     }
+    return length;
 }
 
 static Status write_numbers(const Call *call) {
@@ -65,18 +66,20 @@ static Status write_numbers(const Call *call) {
     if (!numbers) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
+    int64_t count = tensor_count(input);
+    char *text = region_allocate(call->runtime->strings, count, NUMBER_TEXT_BYTES);
+    if (!text) {
+        return error_out_of_memory(call->runtime->error);
+    }
     String *strings = call->outputs[0]->data;
-    for (int64_t index = 0, count = tensor_count(input); index < count; index++) {
+    for (int64_t index = 0; index < count; index++, text += NUMBER_TEXT_BYTES) {
         Number number = numbers[index];
-        char text[NUMBER_TEXT_BYTES];
         if (wide == ONNXRUN_FLOAT64) {
             write_real(text, number.real, input->type == ONNXRUN_FLOAT64);
+            strings[index] = (String){text, strlen(text)};
         } else {
-            write_whole(text, number, wide == ONNXRUN_INT64 && number.whole < 0);
-        }
-        strings[index] = (String){region_text(call->runtime->strings, text), strlen(text)};
-        if (!strings[index].bytes) {
-            return error_out_of_memory(call->runtime->error);
+            strings[index] = (String){
+                text, write_whole(text, number, wide == ONNXRUN_INT64 && number.whole < 0)};
         }
     }
     return ONNXRUN_OK;

@@ -1,10 +1,9 @@
 /* AffineGrid: each matrix applied to a regular grid over [-1, 1], for GridSample. */
-#include <string.h>
-
 #include "ops/engines/copy.h"
+#include "ops/engines/map.h"
 #include "ops/shape/lists.h"
 
-enum { MAX_AXES = 3, BLOCK_POINTS = 128, POINTS_PER_TASK = 16384 };
+enum { MAX_AXES = 3, BLOCK_POINTS = 512, POINTS_PER_TASK = 16384 };
 
 typedef struct Grid {
     const Call *call;
@@ -30,28 +29,37 @@ static Status infer_affine_grid(Call *call) {
     return ONNXRUN_OK;
 }
 
-/* Along a row only x changes, so each coordinate is first + position * step. */
-static void fill_row(const Grid *grid, int64_t row, const double *first, const double *step) {
-    const Tensor *output = grid->call->outputs[0];
-    typedef double Pair __attribute__((vector_size(2 * sizeof(double))));
-    const Pair first_pair = {first[0], first[1]};
-    const Pair step_pair = {step[0], step[1]};
-    int axes = grid->axes;
+static Status prepare_affine_grid(Call *call) {
+    Expression formula = {0};
+    int offset = expression_input(&formula, 0, ONNXRUN_FLOAT64);
+    int sum = expression_binary(&formula, MAP_ADD, offset,
+                                expression_input(&formula, 1, ONNXRUN_FLOAT64));
+    expression_cast(&formula, sum, call->outputs[0]->type);
+    return map_compile(call, &formula, call->state);
+}
+
+/* Along a row only x changes, so each coordinate is first + position * step. The second term is
+ * the same in all of a sample's rows. */
+static void tabulate_offsets(const Grid *grid, const double *step, double *offsets) {
+    for (int64_t point = 0; point < minimum(BLOCK_POINTS, grid->sizes[0]); point++) {
+        for (int axis = 0; axis < grid->axes; axis++) {
+            *offsets++ = (double)point * step[axis];
+        }
+    }
+}
+
+static void fill_row(const Grid *grid, int64_t row, double *first, const double *step,
+                     double *offsets) {
     int64_t width = grid->sizes[0];
     for (int64_t begin = 0; begin < width; begin += BLOCK_POINTS) {
-        double block[BLOCK_POINTS * MAX_AXES];
-        int64_t count = minimum(BLOCK_POINTS, width - begin);
-        for (int64_t point = 0; point < count; point++) {
-            double position = (double)(begin + point);
-            Pair both = first_pair + position * step_pair;
-            memcpy(block + point * axes, &both, sizeof both);
-            if (axes == 3) {
-                block[point * axes + 2] = first[2] + position * step[2];
-            }
+        MapPlane points = {tensor_at(grid->call->outputs[0], (row * width + begin) * grid->axes),
+                           grid->axes, 1};
+        map_run_planes(*(const MapProgram **)grid->call->state, points,
+                       (MapPlane[]){{offsets, grid->axes, 1}, {first, 0, 1}},
+                       minimum(BLOCK_POINTS, width - begin), grid->axes);
+        for (int axis = 0; axis < grid->axes; axis++) {
+            first[axis] += BLOCK_POINTS * step[axis];
         }
-        convert_elements(grid->call->runtime->kernels,
-                         tensor_at(output, (row * width + begin) * grid->axes), output->type, block,
-                         ONNXRUN_FLOAT64, count * grid->axes);
     }
 }
 
@@ -59,7 +67,8 @@ static void fill_rows(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const Grid *grid = context;
     int axes = grid->axes;
-    for (int64_t row = begin; row < end; row++) {
+    _Alignas(MEMORY_ALIGNMENT) double offsets[BLOCK_POINTS * MAX_AXES];
+    for (int64_t row = begin, tabulated = -1; row < end; row++) {
         double point[MAX_AXES + 1] = {grid->starts[0]};
         int64_t sample = row;
         for (int axis = 1; axis < axes; sample /= grid->sizes[axis++]) {
@@ -76,7 +85,11 @@ static void fill_rows(void *context, int64_t begin, int64_t end, int worker) {
             }
             step[axis] = weights[0] * grid->steps[0];
         }
-        fill_row(grid, row, first, step);
+        if (sample != tabulated) {
+            tabulate_offsets(grid, step, offsets);
+            tabulated = sample;
+        }
+        fill_row(grid, row, first, step, offsets);
     }
 }
 
@@ -104,7 +117,9 @@ const Operator affine_grid_operators[] = {
      .types = {TYPES_FLOAT},
      .attributes = "align_corners:int",
      .shape_inputs = 1 << 1,
+     .state_size = sizeof(const MapProgram *),
      .infer = infer_affine_grid,
+     .prepare = prepare_affine_grid,
      .run = run_affine_grid},
     {0},
 };

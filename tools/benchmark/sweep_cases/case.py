@@ -13,6 +13,7 @@ Array = NDArray[Any]
 
 # ONNX Runtime lacks some operators at later opsets.
 USUAL_OPSET = 21
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
 IR_VERSION = 11
 
 
@@ -63,16 +64,16 @@ class Case:
                 constants.append(numpy_helper.from_array(constant_array(value), name))
         outputs = [f"y{index}" for index in range(self.outputs)]
         op = self.name.split()[0]
+        domain = "" if defs.has(op) else ML_DOMAIN
+        opset = helper.make_opsetid(domain, ML_OPSET if domain else opset_of(op))
         graph = helper.make_graph(
-            [helper.make_node(op, names, outputs, **self.attributes)],
+            [helper.make_node(op, names, outputs, domain=domain, **self.attributes)],
             "case",
             [helper.make_value_info(name, type_of(value)) for name, value in feed.items()],
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             constants,
         )
-        model = helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", opset_of(op))], ir_version=IR_VERSION
-        )
+        model = helper.make_model(graph, opset_imports=[opset], ir_version=IR_VERSION)
         return model.SerializeToString(), feed
 
 

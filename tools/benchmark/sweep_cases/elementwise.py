@@ -73,6 +73,7 @@ def binary(size: Size) -> Iterator[Case]:
 def conversions(size: Size) -> Iterator[Case]:
     x, pixels = uniform(*size.image), indices(256, *size.image, dtype=np.uint8)
     yield Case("Cast f32 to f16", x, to=TensorProto.FLOAT16)
+    yield Case("BitCast", x, to=TensorProto.INT32)
     yield Case("Cast f32 to i64", x, to=TensorProto.INT64)
     yield Case("Cast f32 to bool", x, to=TensorProto.BOOL)
     yield Case("Cast f16 to f32", uniform(*size.image, dtype=np.float16), to=TensorProto.FLOAT)

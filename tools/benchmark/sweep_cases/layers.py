@@ -27,6 +27,7 @@ def reductions(size: Size) -> Iterator[Case]:
     yield Case("Softmax of five", uniform(tokens.size // 5, 5))
     yield Case("CumSum last", tokens, -1)
     yield Case("CumSum sequence", tokens, 1, reverse=1)
+    yield Case("CumProd", near_one, -1)
     yield Case("CumSum i64", indices(2, *size.tokens), -1)
 
 
