@@ -33,6 +33,12 @@ LENGTHS = range(20, 140, 10)
 # Rounding to 8 bits flips at the slightest difference in its input, and so does all that follows.
 INT8_TOLERANCE = 0.1
 BF16_TOLERANCE = 0.05
+# Piper's flow and vocoder magnify the rounding of its text encoder a few hundred times, so no two
+# runtimes agree to 1e-4: the last table shows OpenVINO's distance too.
+PIPER_TOLERANCE = 2e-3
+# Kokoro sums its pitch into a phase of thousands of radians, and feeds its vocoder arctangents that
+# jump by pi. The waveforms of any two runtimes differ entirely, so their spectra are compared.
+SPECTRUM_TOLERANCE = 0.1
 
 
 def exported(cache: Path, name: str) -> Path:
@@ -72,6 +78,14 @@ def decode(steps: int, run: Run, feed: Feed) -> list[Array]:
         logits.append(outputs["logits"])
         feed = inputs.next_step(feed, outputs)
     return logits
+
+
+def run_for_spectrum(run: Run, feed: Feed) -> list[Array]:
+    """The magnitudes in 32 bands, for each frame of 2,400 samples."""
+    speech = run(feed)["waveform"].ravel()
+    frames = speech[: speech.size // 2400 * 2400].reshape(-1, 2400) * np.hanning(2400)
+    powers = np.abs(np.fft.rfft(frames)[:, :1184]) ** 2
+    return [np.sqrt(powers.reshape(len(frames), 32, -1).mean(2))]
 
 
 def minilm(
@@ -126,9 +140,9 @@ def row_makers(cache: Path) -> dict[str, CaseMaker]:
         "DistilGPT2, per token": lambda: decoding(
             gpt2(), inputs.after_prompt(gpt2(), inputs.gpt2_prompt(gpt2())), 32
         ),
-        "Piper": lambda: (*inputs.piper(), {}),
-        "Piper, changing lengths": lambda: (*inputs.piper(), changing),
-        "Kokoro": lambda: (*inputs.kokoro(), {}),
+        "Piper": lambda: (*inputs.piper(), {"tolerance": PIPER_TOLERANCE}),
+        "Piper, changing lengths": lambda: (*inputs.piper(), {"tolerance": PIPER_TOLERANCE, **changing}),
+        "Kokoro": lambda: (*inputs.kokoro(), {"program": run_for_spectrum, "tolerance": SPECTRUM_TOLERANCE}),
     }
 
     def make(name: str, scratch: Path) -> Case:
@@ -140,13 +154,13 @@ def row_makers(cache: Path) -> dict[str, CaseMaker]:
 
 def print_start_up(rows: Sequence[Row]) -> None:
     names = list(dict.fromkeys(name for row in rows for name in row.results))
-    print(f"\n| Load and first run, ms | Threads | {' | '.join(TITLES[name] for name in names)} |")
-    print("| --- |" + " ---: |" * (len(names) + 1))
+    titles = " / ".join(TITLES[name] for name in names)
+    print(f"\n| {titles} | Threads | Load and first job, ms | Error |\n| --- | ---: | ---: | ---: |")
     for row in rows:
-        if not row.case.program:
-            times = [row.results.get(name) for name in names]
-            cells = [f"{1e3 * result.start_up_seconds:.0f}" if result else "" for result in times]
-            print(f"| {row.case.name} | {row.threads} | {' | '.join(cells)} |")
+        results = [row.results.get(name) for name in names]
+        times = " / ".join(f"{1e3 * r.start_up_seconds:.0f}" if r else "-" for r in results)
+        errors = " / ".join(f"{r.error:.1g}" if r else "-" for r in results)
+        print(f"| {row.case.name} | {row.threads} | {times} | {errors} |")
 
 
 def main() -> None:
