@@ -17,6 +17,7 @@ typedef struct Kernels {
     const struct CopyKernels *copy;
     const struct CumulateKernels *cumulate;
     const struct DepthwiseKernels *depthwise;
+    const struct DotKernel *dot_bfloat16; /* all zeros where there is none; see dot_select */
     const struct DotKernel *dot_float32, *dot_float64;
     const struct LineKernels *lines;
     const struct FourierKernels *fourier;

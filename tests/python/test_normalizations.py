@@ -116,3 +116,21 @@ def test_batch_norm_joins_a_chain():
     x, constants = random(2, 5, 7), dict(zip("abcd", abs(random(4, 5))))
     nodes = [node("Neg", "x", "t"), node("BatchNormalization", "t a b c d", "u"), node("Relu", "u")]
     assert len(steps(nodes, {"x": x}, constants=constants)) == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 1, 1), (4, 1, 1), (4,), (4, 1)])
+def test_a_frozen_batch_norm_is_folded_if_it_goes_by_channel(shape):
+    x = {"x": random(1, 3, 4, 4)}
+    constants = {"w": random(4, 3, 1, 1), "scale": random(*shape), "shift": random(*shape, seed=1)}
+    nodes = [node("Conv", "x w", "c"), node("Mul", "scale c", "m"), node("Add", "m shift")]
+    convolved = np.einsum("oi,nihw->nohw", constants["w"][:, :, 0, 0], x["x"])
+    check(
+        nodes,
+        x,
+        convolved * constants["scale"] + constants["shift"],
+        atol=1e-5,
+        constants=constants,
+    )
+    assert any("Mul" in step.op for step in steps(nodes, x, constants=constants)) == (
+        len(shape) < 3
+    )

@@ -1,10 +1,11 @@
 """MatMul and Gemm: shapes, strides, types, packed weights and fused chains."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import bfloat16, check, check_op, f32, fails_op, i64, node, random, steps
+from support import bfloat16, check, check_op, f32, fails_op, i64, node, random, run, steps
 
 
 def product(a, b):
@@ -112,3 +113,26 @@ def test_shapes_that_do_not_fit():
     fails_op("broadcast", "MatMul", [random(2, 2, 3), random(3, 3, 5)])
     fails_op("rank", "MatMul", [f32(1), random(1)])
     fails_op("broadcast", "Gemm", [random(1, 3), random(3, 5), random(2, 5)])
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "weights"),
+    [
+        ("MatMul", (1, 33), (33, 50)),
+        ("MatMul", (2, 31, 901), (901, 70)),
+        ("Conv", (1, 17, 9, 11), (40, 17, 3, 2)),
+        ("Conv", (2, 32, 50), (16, 32, 1)),
+        ("ConvTranspose", (1, 19, 5, 6), (19, 16, 2, 2)),
+    ],
+)
+def test_bf16_precision_rounds_the_operands_and_nothing_else(op, x, weights):
+    """Or does not round at all, on a processor that would gain nothing by it."""
+    x, weights = random(*x), random(*weights)
+
+    def compute(x, weights, **options):
+        return run(node(op, "x w"), {"x": x}, constants={"w": weights}, **options)[0]
+
+    actual = compute(x, weights, precision="bf16")
+    rounded = compute(f32(x.astype(bfloat16)), f32(weights.astype(bfloat16)))
+    is_native = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    np.testing.assert_allclose(actual, rounded if is_native else compute(x, weights), atol=3e-4)

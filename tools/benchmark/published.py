@@ -141,8 +141,14 @@ def row_makers(cache: Path) -> dict[str, CaseMaker]:
             gpt2(), inputs.after_prompt(gpt2(), inputs.gpt2_prompt(gpt2())), 32
         ),
         "Piper": lambda: (*inputs.piper(), {"tolerance": PIPER_TOLERANCE}),
-        "Piper, changing lengths": lambda: (*inputs.piper(), {"tolerance": PIPER_TOLERANCE, **changing}),
-        "Kokoro": lambda: (*inputs.kokoro(), {"program": run_for_spectrum, "tolerance": SPECTRUM_TOLERANCE}),
+        "Piper, changing lengths": lambda: (
+            *inputs.piper(),
+            {"tolerance": PIPER_TOLERANCE, **changing},
+        ),
+        "Kokoro": lambda: (
+            *inputs.kokoro(),
+            {"program": run_for_spectrum, "tolerance": SPECTRUM_TOLERANCE},
+        ),
     }
 
     def make(name: str, scratch: Path) -> Case:
@@ -155,7 +161,9 @@ def row_makers(cache: Path) -> dict[str, CaseMaker]:
 def print_start_up(rows: Sequence[Row]) -> None:
     names = list(dict.fromkeys(name for row in rows for name in row.results))
     titles = " / ".join(TITLES[name] for name in names)
-    print(f"\n| {titles} | Threads | Load and first job, ms | Error |\n| --- | ---: | ---: | ---: |")
+    print(
+        f"\n| {titles} | Threads | Load and first job, ms | Error |\n| --- | ---: | ---: | ---: |"
+    )
     for row in rows:
         results = [row.results.get(name) for name in names]
         times = " / ".join(f"{1e3 * r.start_up_seconds:.0f}" if r else "-" for r in results)

@@ -1,10 +1,12 @@
-/* Folds a BatchNormalization into the weights and the bias of the convolution before it. This has
- * to happen at load time, before those are packed. */
+/* Folds a BatchNormalization into the weights and the bias of the convolution before it; or the Mul
+ * and the Add by channel that a frozen one is exported as. This has to happen at load time, before
+ * those are packed. */
 #include <math.h>
 #include <string.h>
 
 #include "exec/load/model.h"
 #include "ops/convolution/convolution.h"
+#include "ops/norm/instance_norm.h"
 
 enum { SCALE = 1, SHIFT, MEAN, VARIANCE };
 
@@ -25,18 +27,57 @@ static bool is_list(const Tensor *tensor, int64_t count) {
     return tensor && tensor->rank == 1 && tensor->shape[0] == count;
 }
 
+static bool is_type(const Node *node, const char *type) {
+    return !*node->domain && strcmp(node->type, type) == 0;
+}
+
+/* Which input of the node may come from the convolution. */
+static int data_input(const Node *norm) {
+    return norm->input_count == 2 && norm->inputs[0]->constant;
+}
+
+static const Tensor *other_operand(const Node *norm) {
+    return float_constant(norm, !data_input(norm));
+}
+
 static double factor_of(const Node *norm, int64_t channel) {
+    if (norm->input_count == 2) {
+        return is_type(norm, "Mul") ? element(other_operand(norm), channel) : 1;
+    }
     double variance = element(float_constant(norm, VARIANCE), channel);
     return element(float_constant(norm, SCALE), channel) /
            sqrt(variance + attribute_float(norm, "epsilon", 1e-5F));
 }
 
+/* What the node makes of the value `x` in that channel. */
+static double apply(const Node *norm, int64_t channel, double x) {
+    if (norm->input_count == 2) {
+        double operand = element(other_operand(norm), channel);
+        return is_type(norm, "Mul") ? x * operand : x + operand;
+    }
+    return (x - element(float_constant(norm, MEAN), channel)) * factor_of(norm, channel) +
+           element(float_constant(norm, SHIFT), channel);
+}
+
+static bool has_channel_constants(const Node *norm, int rank, int64_t channels) {
+    if (norm->input_count == 2) {
+        Tensor output = {.rank = rank, .shape = {1, channels}};
+        return other_operand(norm) && is_per_channel(other_operand(norm), &output);
+    }
+    bool fits = true;
+    for (int index = SCALE; index <= VARIANCE; index++) {
+        fits = fits && is_list(float_constant(norm, index), channels);
+    }
+    return fits;
+}
+
 static bool can_fold(const Model *model, const Node *norm, Filter *filter) {
-    if (norm->op != operator_find("", "BatchNormalization") || norm->output_count != 1 ||
-        attribute_int(norm, "training_mode", 0) || norm->inputs[0]->use_count != 1) {
+    if (!(is_type(norm, "BatchNormalization") || is_type(norm, "Mul") || is_type(norm, "Add")) ||
+        norm->output_count != 1 || attribute_int(norm, "training_mode", 0) ||
+        norm->inputs[data_input(norm)]->use_count != 1) {
         return false;
     }
-    const Node *node = norm->inputs[0]->producer;
+    const Node *node = norm->inputs[data_input(norm)]->producer;
     const Tensor *weights =
         node && node->op->run == convolution_run ? float_constant(node, INPUT_WEIGHTS) : NULL;
     /* Shared weights would have to be copied for each reader. */
@@ -48,9 +89,7 @@ static bool can_fold(const Model *model, const Node *norm, Filter *filter) {
     int64_t channels = filter->groups * filter->outputs;
     bool has_bias = node->input_count > INPUT_BIAS && node->inputs[INPUT_BIAS];
     bool fits = !has_bias || is_list(float_constant(node, INPUT_BIAS), channels);
-    for (int index = SCALE; index <= VARIANCE; index++) {
-        fits = fits && is_list(float_constant(norm, index), channels);
-    }
+    fits = fits && has_channel_constants(norm, weights->rank, channels);
     for (int64_t channel = 0; fits && channel < channels; channel++) {
         fits = isfinite((float)factor_of(norm, channel));
     }
@@ -86,7 +125,7 @@ static void scale_weights(const Filter *filter, const Tensor *weights, int64_t c
 }
 
 static Status fold(Model *model, Graph *graph, const Node *norm, const Filter *filter) {
-    Node *node = norm->inputs[0]->producer;
+    Node *node = norm->inputs[data_input(norm)]->producer;
     const Tensor *weights = float_constant(node, INPUT_WEIGHTS);
     const Tensor *bias = float_constant(node, INPUT_BIAS);
     int64_t channels = filter->groups * filter->outputs;
@@ -96,12 +135,10 @@ static Status fold(Model *model, Graph *graph, const Node *norm, const Filter *f
                         &new_weights));
     TRY(constant_create(graph->store, weights->type, 1, &channels, NULL, &new_bias));
     for (int64_t channel = 0; channel < channels; channel++) {
-        double factor = factor_of(norm, channel);
-        double centred = (bias ? element(bias, channel) : 0.0) -
-                         (double)element(float_constant(norm, MEAN), channel);
         ((float *)new_bias->tensor.data)[channel] =
-            (float)(centred * factor + element(float_constant(norm, SHIFT), channel));
-        scale_weights(filter, weights, channel, (float)factor, new_weights->tensor.data);
+            (float)apply(norm, channel, bias ? element(bias, channel) : 0);
+        scale_weights(filter, weights, channel, (float)factor_of(norm, channel),
+                      new_weights->tensor.data);
     }
     TRY(replace_input(model, graph, node, INPUT_WEIGHTS, new_weights));
     TRY(replace_input(model, graph, node, INPUT_BIAS, new_bias));

@@ -1,5 +1,7 @@
 /* Moves weights out of the model's file one at a time, so that loading never holds two copies of
  * more than one of them. */
+#include <string.h>
+
 #include "exec/load/model.h"
 #include "ops/call.h"
 
@@ -54,11 +56,19 @@ void model_release_reader(Model *model, Constant *constant) {
 }
 
 Status model_own_constant(Model *model, Constant *constant) {
-    if (constant->borrowed) {
-        const void *source = constant->tensor.data;
-        TRY(constant_own(&model->store, constant));
-        parsed_model_drop_pages(&model->parsed, source, tensor_bytes(&constant->tensor));
+    /* Piece by piece, since an embedding table can be half of the model. */
+    const int64_t piece = 4 << 20;
+    if (!constant->borrowed) {
+        return ONNXRUN_OK;
     }
+    const char *source = constant->tensor.data;
+    int64_t size = tensor_bytes(&constant->tensor);
+    TRY(tensor_allocate(&constant->tensor, model->store.buffers, model->store.error));
+    for (int64_t done = 0; done < size; done += piece) {
+        memcpy((char *)constant->tensor.data + done, source + done, minimum(size - done, piece));
+        parsed_model_drop_pages(&model->parsed, source + done, minimum(size - done, piece));
+    }
+    constant->borrowed = false;
     return ONNXRUN_OK;
 }
 

@@ -5,6 +5,22 @@
 static const Method *const methods[] = {&depthwise_method, &transposed_method, &narrow_method,
                                         &dense_method};
 
+enum { FEWEST_NARROWED_CHANNELS = 16, MOST_WINOGRAD_CHANNELS = 128 };
+
+/* Thin layers have float32 methods of their own. Winograd's, which bfloat16 is too coarse for,
+ * saves more than narrowing does: in three dimensions, and in two until its larger weights tell. */
+static bool gains_by_narrowing(const Node *node, const Tensor *weights) {
+    int64_t channels = minimum(weights->shape[0], weights->shape[1]);
+    Attribute strides = attribute_get(node, "strides", ATTRIBUTE_INTS);
+    bool suits_winograd = weights->rank > 3 && !node->op->variant;
+    for (int axis = 2; axis < weights->rank; axis++) {
+        suits_winograd &=
+            weights->shape[axis] == 3 && (axis - 2 >= strides.count || strides.ints[axis - 2] == 1);
+    }
+    return channels >= FEWEST_NARROWED_CHANNELS &&
+           !(suits_winograd && (weights->rank > 4 || channels <= MOST_WINOGRAD_CHANNELS));
+}
+
 Status filter_describe(const Node *node, const Tensor *weights, const Kernels *kernels,
                        onnxrun_precision precision, Filter *filter, Error *error) {
     /* The parser says `depthwise` where it cannot know the number of channels. */
@@ -21,6 +37,7 @@ Status filter_describe(const Node *node, const Tensor *weights, const Kernels *k
                          shape_text(weights).text, groups);
     }
     bool transposed = node->op->variant;
+    precision = gains_by_narrowing(node, weights) ? precision : ONNXRUN_PRECISION_FLOAT32;
     *filter = (Filter){.kernel = dot_select(kernels, weights->type, precision),
                        .transposed = transposed,
                        .groups = groups,

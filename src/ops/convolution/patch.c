@@ -4,6 +4,10 @@
 
 #include "kernels/integer.h"
 #include "ops/convolution/convolution.h"
+#include "ops/engines/copy.h"
+
+/* For bfloat16 products, pixels are staged as about this many floats at a time and then rounded. */
+enum { NARROWED_FLOATS = 4096 };
 
 static int64_t reach_size(const Reach *reach) {
     return saturating_multiply(reach->count, reach->runs);
@@ -16,6 +20,12 @@ static int64_t tables_offset(const Convolution *convolution, const Patch *patch)
     return round_up(minimum(bytes, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT) + MEMORY_ALIGNMENT;
 }
 
+/* The room for those floats, which ends the patch. */
+static int64_t floats_bytes(const Patch *patch) {
+    int64_t bytes = maximum(patch->pitch, NARROWED_FLOATS) * (int64_t)sizeof(float);
+    return round_up(bytes, MEMORY_ALIGNMENT) + MEMORY_ALIGNMENT;
+}
+
 void patch_measure(const Convolution *convolution, Patch *patch) {
     int last = convolution->rank - 1;
     int64_t stride = patch->pitch;
@@ -26,6 +36,9 @@ void patch_measure(const Convolution *convolution, Patch *patch) {
     int64_t entries = reach_size(&patch->reaches[last]) + reach_size(&patch->reaches[last - 1]);
     patch->bytes = tables_offset(convolution, patch) +
                    round_up(entries * (int64_t)sizeof(int64_t), MEMORY_ALIGNMENT);
+    if (convolution->filter.kernel->type == ONNXRUN_BFLOAT16) {
+        patch->bytes += floats_bytes(patch);
+    }
 }
 
 /* The offset of the input at `position` along an axis, or STAGE_ZERO. */
@@ -90,6 +103,24 @@ static Prologue prologue_of(const Work *work) {
     return prologue;
 }
 
+static void stage_narrowed(const Kernels *kernels, const Staging *plane, void *floats) {
+    int64_t most = maximum(NARROWED_FLOATS / plane->pitch, 1);
+    Staging part = *plane;
+    part.to = floats;
+    part.line_count = 1;
+    uint16_t *to = plane->to;
+    for (part.lines = plane->lines; part.lines < plane->lines + plane->line_count; part.lines++) {
+        for (int64_t pixel = 0; pixel < plane->pixel_count; pixel += most) {
+            part.pixels = plane->pixels + pixel;
+            part.pixel_count = minimum(plane->pixel_count - pixel, most);
+            kernels->convolution->stage(&part);
+            convert_elements(kernels, to, ONNXRUN_BFLOAT16, floats, ONNXRUN_FLOAT32,
+                             part.pixel_count * part.pitch);
+            to += part.pixel_count * part.pitch;
+        }
+    }
+}
+
 void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char *scratch) {
     const Convolution *convolution = work->convolution;
     const Filter *filter = &convolution->filter;
@@ -128,7 +159,12 @@ void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char
             memset(staging.to, 0, plane_bytes);
         } else {
             staging.from = tensor_at(x, offset + work->group * filter->inputs * x->strides[1]);
-            work->call->runtime->kernels->convolution->stage(&staging);
+            const Kernels *kernels = work->call->runtime->kernels;
+            if (filter->kernel->type == ONNXRUN_BFLOAT16) {
+                stage_narrowed(kernels, &staging, scratch + patch->bytes - floats_bytes(patch));
+            } else {
+                kernels->convolution->stage(&staging);
+            }
         }
     }
 }

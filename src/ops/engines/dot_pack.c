@@ -1,6 +1,7 @@
 /* Brings operands of any type and strides into the forms that the microkernel reads. */
 #include <string.h>
 
+#include "base/machine.h"
 #include "ops/engines/copy.h"
 #include "ops/engines/dot.h"
 
@@ -8,7 +9,10 @@
 enum { PATCH = 32 };
 
 const DotKernel *dot_select(const Kernels *kernels, DataType type, onnxrun_precision precision) {
-    (void)precision;
+    if (precision == ONNXRUN_PRECISION_BFLOAT16 && type_in(type, TYPES_SINGLE_OR_HALF) &&
+        kernels->dot_bfloat16->multiply && machine_has(CPU_AVX512_BF16)) {
+        return kernels->dot_bfloat16;
+    }
     return type == ONNXRUN_FLOAT64 ? kernels->dot_float64 : kernels->dot_float32;
 }
 
