@@ -1,4 +1,6 @@
 /* The cheapest functions of int8, in four times as many lanes as int32 has. */
+#ifndef KERNELS_GENERIC
+
 #include <stdint.h>
 
 typedef int8_t Lane;
@@ -7,3 +9,5 @@ typedef uint8_t WrappingLane;
 #include "kernels/map/integers.h"
 
 MapKernel *const KERNEL_NAME(map_int8)[MAP_FUNCTION_COUNT] = {BASIC_KERNELS, BITWISE_KERNELS};
+
+#endif

@@ -196,7 +196,11 @@ KERNEL_INLINE void map_loop(const MapPlane *given, int64_t rows, int64_t columns
     }
 
 /* Only float32 and the halves are common enough to repay the size of an unrolled loop. */
+#ifdef KERNELS_GENERIC
+#define LANES_ARE_COMMON false
+#else
 #define LANES_ARE_COMMON (LANES_ARE_FLOAT32 || sizeof(Lane) == 2)
+#endif
 #define SHORT_KERNEL(name, arity, formula)                                                         \
     DEFINE_KERNEL(name, arity, LANES_ARE_COMMON ? 1 + ((arity) == 4) : 0, formula)
 #define KERNEL(name, arity, formula) DEFINE_KERNEL(name, arity, 0, formula)

@@ -1,5 +1,7 @@
 /* The cheap functions of halves and of quantised models, which would spend most of their time in
  * separate casts. */
+#ifndef KERNELS_GENERIC
+
 typedef float Lane;
 typedef float WrappingLane;
 
@@ -49,3 +51,5 @@ KERNEL_INLINE Form mixed_form(int arity, DataType first, DataType result) {
 EACH_MIXED_KERNEL(DEFINE_MIXED)
 
 const MixedKernel KERNEL_NAME(map_mixed)[] = {EACH_MIXED_KERNEL(LIST_MIXED){0}};
+
+#endif

@@ -14,16 +14,21 @@ extern MapKernel *const KERNEL_NAME(map_uint64)[];
 extern MapKernel *const KERNEL_NAME(map_bool)[];
 extern const MixedKernel KERNEL_NAME(map_mixed)[];
 
-const MapKernels KERNEL_NAME(map_kernels) = {.mixed = KERNEL_NAME(map_mixed),
-                                             .functions = {
-                                                 [ONNXRUN_FLOAT32] = KERNEL_NAME(map_float32),
-                                                 [ONNXRUN_FLOAT64] = KERNEL_NAME(map_float64),
-                                                 [ONNXRUN_FLOAT16] = KERNEL_NAME(map_float16),
-                                                 [ONNXRUN_BFLOAT16] = KERNEL_NAME(map_bfloat16),
-                                                 [ONNXRUN_INT8] = KERNEL_NAME(map_int8),
-                                                 [ONNXRUN_INT32] = KERNEL_NAME(map_int32),
-                                                 [ONNXRUN_INT64] = KERNEL_NAME(map_int64),
-                                                 [ONNXRUN_UINT8] = KERNEL_NAME(map_uint8),
-                                                 [ONNXRUN_UINT64] = KERNEL_NAME(map_uint64),
-                                                 [ONNXRUN_BOOL] = KERNEL_NAME(map_bool),
-                                             }};
+/* The kernels for storage types are only shortcuts, which the generic table does without. */
+const MapKernels KERNEL_NAME(map_kernels) = {
+    .functions[ONNXRUN_FLOAT32] = KERNEL_NAME(map_float32),
+    .functions[ONNXRUN_FLOAT64] = KERNEL_NAME(map_float64),
+    .functions[ONNXRUN_INT32] = KERNEL_NAME(map_int32),
+    .functions[ONNXRUN_INT64] = KERNEL_NAME(map_int64),
+    .functions[ONNXRUN_UINT64] = KERNEL_NAME(map_uint64),
+#ifdef KERNELS_GENERIC
+    .mixed = (const MixedKernel[]){{0}},
+#else
+    .functions[ONNXRUN_FLOAT16] = KERNEL_NAME(map_float16),
+    .functions[ONNXRUN_BFLOAT16] = KERNEL_NAME(map_bfloat16),
+    .functions[ONNXRUN_INT8] = KERNEL_NAME(map_int8),
+    .functions[ONNXRUN_UINT8] = KERNEL_NAME(map_uint8),
+    .functions[ONNXRUN_BOOL] = KERNEL_NAME(map_bool),
+    .mixed = KERNEL_NAME(map_mixed),
+#endif
+};

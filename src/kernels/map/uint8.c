@@ -1,4 +1,6 @@
 /* The cheapest functions of uint8 and bool, in four times as many lanes as int32 has. */
+#ifndef KERNELS_GENERIC
+
 #include <stdint.h>
 
 typedef uint8_t Lane;
@@ -9,3 +11,5 @@ typedef uint8_t WrappingLane;
 MapKernel *const KERNEL_NAME(map_uint8)[MAP_FUNCTION_COUNT] = {BASIC_KERNELS, BITWISE_KERNELS};
 
 MapKernel *const KERNEL_NAME(map_bool)[MAP_FUNCTION_COUNT] = {BITWISE_KERNELS};
+
+#endif
