@@ -2,6 +2,7 @@
 
 import pytest
 from differential.choices import RULES
+from differential.hostile import try_hostile_seed
 from differential.trial import try_seed
 
 SEEDS_PER_CASE = 50
@@ -16,3 +17,7 @@ def test_random_graphs(first):
 @pytest.mark.parametrize("op", sorted(RULES))
 def test_a_peer_confirms_every_operator(op):
     assert any(try_seed(seed, [op]) for seed in range(60))
+
+
+def test_damaged_nodes_end_in_a_result_or_an_error():
+    assert len({op for seed in range(1000) for op in try_hostile_seed(seed)}) > 100

@@ -4,6 +4,7 @@ import argparse
 import collections
 import sys
 
+from differential.hostile import try_hostile_seed
 from differential.trial import Fault, try_seed
 
 parser = argparse.ArgumentParser(prog="python -m differential", description=__doc__)
@@ -11,19 +12,21 @@ parser.add_argument("first", type=int)
 parser.add_argument("last", type=int)
 parser.add_argument("operators", nargs="*", help="use only these")
 parser.add_argument("--verbose", action="store_true", help="name each seed before trying it")
+parser.add_argument("--hostile", action="store_true", help="damage the nodes, and only run them")
 arguments = parser.parse_args()
 
+attempt = try_hostile_seed if arguments.hostile else try_seed
 confirmed = collections.Counter()
 fault_count = 0
 for seed in range(arguments.first, arguments.last + 1):
     if arguments.verbose:
         print("seed", seed, flush=True)
     try:
-        confirmed.update(try_seed(seed, arguments.operators))
+        confirmed.update(attempt(seed, arguments.operators))
     except Fault as fault:
         fault_count += 1
         print(f"seed {seed}: {fault}", flush=True)
 print(
-    f"{fault_count} faults; peers confirmed {confirmed.total()} nodes of {len(confirmed)} operators"
+    f"{fault_count} faults; {confirmed.total()} nodes of {len(confirmed)} operators passed"
 )
 sys.exit(fault_count > 0)

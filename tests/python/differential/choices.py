@@ -20,7 +20,7 @@ DTYPES = {
 def rule(operators, sharp=False, sums=False):
     """Registers a function that makes a node of any of the operators.
 
-    `sums`: the order of additions is free, so optimising may change the last bits.
+    `sums`: the order of the arithmetic is free, so optimising may change the last bits.
     `sharp`: such a change in an operand could become a large one, so it gets no such operands.
     """
 

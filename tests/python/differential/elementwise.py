@@ -82,7 +82,7 @@ def division(c):
     return c.node(x, divisor, fmod=1 if is_float(x.dtype) else c.flag())
 
 
-@rule("Pow", sharp=True)
+@rule("Pow", sharp=True, sums=True)
 def power(c):
     x = c.operand(empty=True)
     dtype = c.dtype(1) if c.opset >= 12 and c.chance(0.3) else x.dtype

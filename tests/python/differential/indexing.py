@@ -315,11 +315,13 @@ def grid_sample(c):
         return None
     shape = [x.shape[0], *c.integers(1, 6, x.ndim - 2), x.ndim - 2]
     modes = ["linear", "nearest", "cubic"] if c.opset >= 20 else ["bilinear", "nearest", "bicubic"]
+    mode = c.pick(*modes[: 7 - x.ndim])
     return c.node(
         x,
         c.uniform(-1.4, 1.4, shape, x.dtype),
-        mode=c.pick(*modes[: 7 - x.ndim]),
-        padding_mode=c.pick(None, "border", "reflection"),
+        mode=mode,
+        # ONNX Runtime pads the position instead of each tap, and the reference lacks this name.
+        padding_mode=None if mode == "bicubic" else c.pick(None, "border", "reflection"),
         align_corners=c.flag() if min(x.shape[2:]) > 1 else 0,
     )
 

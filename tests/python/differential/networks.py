@@ -41,6 +41,36 @@ def integer_matrix_product(c):
     return c.node(x, w, c.maybe(c.array([], x.dtype)), c.maybe(c.array([], w.dtype)))
 
 
+def scale_and_zero_point(c, dtype, exponent, shape=()):
+    """With powers of two for scales, every implementation sees the same ties."""
+    scale = np.asarray(2.0 ** c.uniform(exponent - 1, exponent, shape, np.int64), np.float32)
+    return scale, np.full(shape, c.array([], dtype))
+
+
+@rule("QLinearMatMul QLinearConv")
+def quantised_product(c):
+    x = c.image() if c.op == "QLinearConv" else c.operand(2, 4)
+    if x.dtype.kind not in "iu":
+        return None
+    attributes, bias, per_channel = {}, None, ()
+    if c.op == "QLinearConv":
+        attributes, (groups, width) = window(c, x.shape[2:]), grouping(c, x)
+        w = c.array([groups * width, x.shape[1] // groups, *attributes["kernel_shape"]], c.dtype(3))
+        attributes["group"], bias = groups, c.maybe(c.array(w.shape[:1], np.int32))
+        per_channel = c.pick((), w.shape[:1])
+    else:
+        w = operands_of_product(c, x, c.dtype(3))
+    return c.node(
+        x,
+        *scale_and_zero_point(c, x.dtype, -1),
+        w,
+        *scale_and_zero_point(c, w.dtype, -1, per_channel),
+        *scale_and_zero_point(c, x.dtype, 1),
+        bias,
+        **attributes,
+    )
+
+
 @rule("Einsum", sums=True)
 def einsum(c):
     x = c.operand(1, 4)
@@ -128,6 +158,8 @@ def transposed_convolution(c):
     shape = [x.shape[1], width, *attributes["kernel_shape"]]
     if x.size > MAX_ELEMENTS // 3 or product(shape) > 4 * MAX_ELEMENTS:
         return None
+    if min(x.shape[2:]) < 3:
+        attributes["pads"] = None  # which might crop the whole output
     extra = [c.integer(0, stride - 1) for stride in attributes["strides"]]
     return c.node(
         x,
@@ -164,7 +196,20 @@ def deformable_convolution(c):
 @rule("MaxPool")
 def max_pool(c):
     x = c.image()
-    return c.node(x, **pool_window(c, x))
+    # Which of several equal elements gives the index is not specified.
+    with_indices = c.chance(0.2) and np.unique(x).size == x.size and x.dtype.kind == "f"
+    is_new = not any(x is value for value in c.candidates)
+    return c.node(x, **pool_window(c, x), outputs=1 + (with_indices and is_new))
+
+
+@rule("MaxUnpool")
+def max_unpool(c):
+    x = c.image()
+    if x.size > MAX_ELEMENTS // 8:
+        return None
+    kernel = c.integers(1, 2, x.ndim - 2)
+    indices = c.generator.permutation(x.size * product(kernel))[: x.size].reshape(x.shape)
+    return c.node(x, indices, kernel_shape=kernel, strides=kernel)
 
 
 def pool_window(c, x):

@@ -20,6 +20,15 @@ THEMES = (
     Tanh Relu Reshape Reshape Transpose Transpose Split Concat Slice Gather Expand Unsqueeze Squeeze
     Where ReduceMean ReduceSum Einsum NonZero Compress Tile Identity Erf""",
 )
+# Runs of operators that passes look for. A themed graph is made of these and of single operators.
+MOTIFS = (
+    """Conv BatchNormalization Relu, Conv Add Relu, Conv Sigmoid Mul, Pad Conv, Resize Conv,
+    Conv InstanceNormalization Relu Conv, InstanceNormalization Clip MaxPool, Conv Relu MaxPool,
+    InstanceNormalization LeakyRelu Pad Conv, ConvTranspose Concat Conv, Conv Conv Concat,
+    Conv Clip Conv Clip Conv Add, GlobalAveragePool Conv Sigmoid Mul, Conv Split Conv Concat""",
+    """MatMul Add Gelu, MatMul Add Add LayerNormalization, MatMul Mul Add Softmax MatMul,
+    MatMul Reshape Transpose MatMul, ReduceMean Sub Mul ReduceMean, Transpose Reshape MatMul""",
+)
 OPSETS = (7, 8, 9, 10, 11, 12, 13, 13, 15, 16, 17, 17, 18, 18, 19, 20, 21, 22, 23, 24, 25)
 LARGEST_OPERAND = 1e3  # beyond it, half types and integers soon overflow
 
@@ -111,9 +120,10 @@ class Trial:
         read = {name for node in self.nodes for name in node.input}
         made = [name for node in self.nodes for name in node.output]
         outputs = [name for name in made if name not in read or self.generator.random() < 0.1]
-        dynamic = self.generator.random() < 0.3
+        dynamic, nested = self.generator.random(2) < (0.3, 0.1)
+        nodes, results = as_branch(self.nodes, outputs) if nested else (self.nodes, outputs)
         model = support.make_model(
-            self.nodes, self.fed, outputs, self.constants, dynamic, self.opset
+            nodes, self.fed, results, self.constants, dynamic, self.opset
         )
         # Rounding to a half type between two nodes can turn a last bit into a whole unit.
         coarsest = max((TOLERANCES[self.values[n].dtype.name] for n in self.inexact), default=0)
@@ -159,15 +169,35 @@ def wrong_type(node, outputs, declared):
     return None
 
 
+def choose_operators(generator, theme):
+    chosen, count = [], generator.integers(1, 9)
+    while len(chosen) < count:
+        if theme is None:
+            chosen.append(generator.choice(list(RULES)))
+        elif generator.random() < 0.4:
+            chosen += generator.choice(MOTIFS[theme].split(",")).split()
+        else:
+            chosen.append(generator.choice(THEMES[theme].split()))
+    return chosen
+
+
 def try_seed(seed, operators=()):
     """Raises Fault, or returns the operators of the nodes that a peer confirmed."""
     trial = Trial(seed)
-    theme = None if operators or seed % 4 >= len(THEMES) else THEMES[seed % 4].split()
+    theme = None if operators or seed % 4 >= len(THEMES) else seed % 4
+    if operators:
+        operators = trial.generator.choice(operators, trial.generator.integers(1, 9))
     with np.errstate(all="ignore"):
-        for op in trial.generator.choice(
-            operators or theme or list(RULES), trial.generator.integers(1, 9)
-        ):
+        for op in list(operators) or choose_operators(trial.generator, theme):
             trial.grow(str(op), prefers_float32=theme is not None and seed % 32 >= 4)
         if trial.nodes:
             trial.check_graph()
     return trial.confirmed
+
+
+def as_branch(nodes, outputs):
+    """The nodes inside an If, which reads all their operands from outside."""
+    branch = support.make_graph(nodes, outputs=outputs)
+    results = [f"chosen_{name}" for name in outputs]
+    choice = support.node("If", "which", results, then_branch=branch, else_branch=branch)
+    return [support.node("Constant", "", "which", value=np.array(True)), choice], results
