@@ -285,7 +285,8 @@ def resize(c):
     factors = (1, 1.5, 2, 2, 3) + ((0.5, 0.75) if c.op == "Resize" else ())
     scales = np.array([1, 1, *(c.pick(*factors) for _ in x.shape[2:])], np.float32)
     sizes = (scales * x.shape).astype(np.int64)
-    if not sizes.all():
+    # Only the reference has all integer types, and it treats an axis that shrinks to 1 as longer.
+    if sizes[2:].min() < (1 if is_float(x.dtype) else 2):
         return None
     if not c.has("sizes"):
         return c.node(x, scales=scales, mode=mode)
