@@ -94,7 +94,7 @@ def test_directions_layouts_and_lengths(op, direction, layout):
 @pytest.mark.parametrize(
     "sizes",
     [(130, 1, 40, 64), (3, 70, 8, 16), (4, 2, 33, 250), (3, 1, 2, 400), (0, 2, 3, 4), (2, 2, 0, 4)],
-    ids=["chunks", "walks", "slices", "shared units", "no steps", "no features"],
+    ids=["chunks", "walks", "slices", "shared steps", "no steps", "no features"],
 )
 def test_sizes(op, sizes):
     check_recurrent(op, operands(op, sizes))
@@ -161,10 +161,10 @@ def test_only_the_last_state_is_wanted():
     check(lstm, {"x": x}, f32(cell), atol=1e-5, constants={"w": w, "r": r})
 
 
-def test_threads_share_the_units_of_a_large_cell():
+def test_threads_share_the_steps_of_a_large_cell():
     x, w, r = operands("LSTM", (2, 1, 4, 256))[:3]
     (step,) = steps(node("LSTM", "x w r"), {"x": x}, constants={"w": w, "r": r}, threads=2)
-    assert step.kernel == "shared units"
+    assert step.kernel == "shared steps"
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,8 @@ enum {
     /* Rows this far apart compete for one set of the first-level cache, which may have 8 ways. */
     CACHE_WAY = 4096,
     CONFLICTING_TILE_ROWS = 7,
+    /* With fewer pairs of sums than this, each step would wait for the result of the last. */
+    FLAT_TILE_PAIRS = 4,
 };
 
 /* Keeps the compiler from giving each row a pointer of its own, which would spill. */
@@ -242,6 +244,44 @@ KERNEL_INLINE void multiply_panel(const DotBlock *block, Tile *tile, int64_t col
     }
 }
 
+/* One or two rows take several whole panels at once. Returns the number of columns done. */
+KERNEL_INLINE int64_t multiply_flat(const DotBlock *block, const Tile *tile, int64_t panel_bytes,
+                                    const int rows) {
+    const int panels = FLAT_TILE_PAIRS / rows;
+    int64_t column = 0;
+    const char *first = (const char *)block->b + block->b_first / GROUP * 2 * VECTOR_BYTES;
+    for (; column + panels * 2 * SUM_LANES <= block->columns; column += panels * 2 * SUM_LANES) {
+        Sums sums[FLAT_TILE_PAIRS][2] = {0};
+        Sum *c = (Sum *)block->c + column;
+        UNROLLED
+        for (int panel = 0; panel < panels; panel++) {
+            if (block->accumulates) {
+                add_rows(&sums[panel * rows], c + panel * 2 * SUM_LANES, tile->c_stride, rows, 2, SUM_LANES);
+            }
+        }
+        const char *a = block->a;
+        const char *b = first + column / (2 * SUM_LANES) * panel_bytes;
+        for (int64_t step = 0; step < tile->steps; step++, a += sizeof(Sum), b += 2 * VECTOR_BYTES) {
+            UNROLLED
+            for (int index = 0; index < 2 * FLAT_TILE_PAIRS; index++) {
+                Sum lane;
+                memcpy(&lane, a + index / 2 % rows * tile->a_stride, sizeof lane);
+                Sums weights = sums_load(b + index / 2 / rows * panel_bytes + index % 2 * VECTOR_BYTES, SUM_LANES);
+                sums[index / 2][index % 2] = sums_step(sums_splat(lane), weights, sums[index / 2][index % 2]);
+            }
+        }
+        UNROLLED
+        for (int panel = 0; panel < panels; panel++) {
+            int64_t at = column + panel * 2 * SUM_LANES;
+            DotFinish finish = block->finish;
+            finish.bias = finish.bias ? (const Sum *)finish.bias + at : NULL;
+            finish.addend = finish.addend ? (const Sum *)finish.addend + at : NULL;
+            finish_rows(&sums[panel * rows], &finish, (Sum *)block->c + at, tile->c_stride, rows, 2, SUM_LANES);
+        }
+    }
+    return column;
+}
+
 static void multiply_block(const DotBlock *block) {
     static const int64_t single_tap[] = {0};
     Tile tile;
@@ -254,8 +294,14 @@ static void multiply_block(const DotBlock *block) {
     tile.finish = block->finish;
     int64_t steps = block->b_depth ? block->b_depth / GROUP : tile.steps * tile.tap_count;
     int64_t panel_bytes = (block->b_stride ? 1 : steps) * 2 * VECTOR_BYTES;
-    const char *panel = block->b;
-    for (int64_t column = 0; block->rows && column < block->columns; column += 2 * SUM_LANES) {
+    int64_t column = 0;
+    if (!block->offsets && !block->b_stride && block->line_count <= 1) {
+        column = block->rows == 1   ? multiply_flat(block, &tile, panel_bytes, 1)
+                 : block->rows == 2 ? multiply_flat(block, &tile, panel_bytes, 2)
+                                    : 0;
+    }
+    const char *panel = (const char *)block->b + column / (2 * SUM_LANES) * panel_bytes;
+    for (; block->rows && column < block->columns; column += 2 * SUM_LANES) {
         int columns = (int)minimum(block->columns - column, 2 * SUM_LANES);
         tile.b_stride = block->b_stride       ? block->b_stride * (int64_t)sizeof(Sum)
                         : columns > SUM_LANES ? 2 * VECTOR_BYTES

@@ -127,8 +127,9 @@ static Status prepare(Call *call) {
     for (int64_t tap = 0; tap < shape->taps; tap++) {
         shape->tap_offsets[tap] = tap * shape->channels;
     }
-    call->scratch_size =
-        samples_bytes(shape, shape->block_rows) + (sizeof(BlendTap) << shape->window.rank);
+    int64_t corners = saturating_multiply(shape->taps * shape->offset_groups,
+                                          (int64_t)sizeof(BlendTap) << shape->window.rank);
+    call->scratch_size = saturating_add(samples_bytes(shape, shape->block_rows), corners);
     return ONNXRUN_OK;
 }
 
@@ -137,33 +138,28 @@ static double number_at(const Job *job, const char *numbers, int64_t index) {
                                               : ((const double *)numbers)[index];
 }
 
-/* Splits each of the corners found so far between the two neighbours of `coordinate`, as far as
- * those are inside the input. Returns how many there are then. */
-static int64_t split_corners(BlendTap *corners, int64_t count, double coordinate, int64_t size,
-                             int64_t stride) {
-    if (!(coordinate > -1 && coordinate < (double)size) || size == 0) {
-        return 0;
-    }
+/* Splits each of `count` corners between the two neighbours of `coordinate`. One that is outside
+ * the input gets weight zero, and so is never read. */
+static inline void split_corners(BlendTap *corners, int count, double coordinate, int64_t size,
+                                 int64_t stride) {
+    coordinate = coordinate > -1 && coordinate < (double)size ? coordinate : -2;
     int64_t below = floor_to_integer(coordinate);
     double fraction = coordinate - (double)below;
-    bool both = below >= 0 && below + 1 < size;
-    for (int64_t index = 0; index < count; index++) {
+    double weight_below = below >= 0 ? 1 - fraction : 0;
+    double weight_above = below + 1 < size ? fraction : 0;
+    for (int index = 0; index < count; index++) {
         BlendTap corner = corners[index];
-        corners[index + (both ? count : 0)] =
-            (BlendTap){corner.offset + (below + 1) * stride, corner.weight * fraction};
-        if (below >= 0) {
-            corners[index] =
-                (BlendTap){corner.offset + below * stride, corner.weight * (1 - fraction)};
-        }
+        int64_t offset = corner.offset + below * stride;
+        corners[index] = (BlendTap){offset, corner.weight * weight_below};
+        corners[count + index] = (BlendTap){offset + stride, corner.weight * weight_above};
     }
-    return both ? 2 * count : count;
 }
 
 /* Fills `samples`, as [tap][channel], for one output position. */
-static void sample_taps(const Job *job, int64_t row, char *samples, BlendTap *corners) {
+static inline __attribute__((always_inline)) void
+sample_taps(const Job *job, int64_t row, char *samples, BlendTap *corners, const int rank) {
     const Deformation *shape = job->call->state;
     const WindowAxis *axes = shape->window.axes;
-    int rank = shape->window.rank;
     int64_t image = row / shape->positions;
     int64_t position = row % shape->positions;
     int64_t outputs[MAX_WINDOW_RANK];
@@ -171,33 +167,35 @@ static void sample_taps(const Job *job, int64_t row, char *samples, BlendTap *co
     for (int64_t axis = rank - 1, rest = position; axis >= 0; rest /= axes[axis--].output) {
         outputs[axis] = rest % axes[axis].output;
     }
-    RowBlend blend = {.from = job->input.data,
+    RowBlend blend = {.to = samples,
+                      .from = job->input.data,
                       .taps = corners,
-                      .outputs = 1,
+                      .tap_count = 1 << rank,
+                      .outputs = shape->taps * shape->offset_groups,
                       .width = shape->channels / shape->offset_groups};
     for (int64_t tap = 0; tap < shape->taps; tap++) {
-        for (int64_t group = 0; group < shape->offset_groups; group++) {
+        for (int64_t group = 0; group < shape->offset_groups; group++, corners += 1 << rank) {
             int64_t plane = (image * shape->offset_groups + group) * shape->taps + tap;
-            corners[0] = (BlendTap){
-                image * job->input.strides[0] + group * blend.width,
-                job->mask ? number_at(job, job->mask, plane * shape->positions + position) : 1};
-            blend.tap_count = 1;
+            double mask =
+                job->mask ? number_at(job, job->mask, plane * shape->positions + position) : 1;
+            corners[0] = (BlendTap){image * job->input.strides[0] + group * blend.width, 1};
+#pragma GCC unroll 2
             for (int axis = 0; axis < rank; axis++) {
-                double coordinate =
-                    (double)window_position(&axes[axis], outputs[axis], taps[axis]) +
-                    number_at(job, job->offsets,
-                              (plane * rank + axis) * shape->positions + position);
-                blend.tap_count = split_corners(corners, blend.tap_count, coordinate,
-                                                axes[axis].input, job->input.strides[2 + axis]);
+                int64_t at = (plane * rank + axis) * shape->positions + position;
+                double coordinate = (double)window_position(&axes[axis], outputs[axis], taps[axis]) +
+                                    number_at(job, job->offsets, at);
+                split_corners(corners, 1 << axis, coordinate, axes[axis].input,
+                              job->input.strides[2 + axis]);
             }
-            blend.to = samples;
-            blend_rows(job->call->runtime->kernels, job->input.type, &blend);
-            samples += blend.width * type_size(job->input.type);
+            for (int index = 0; job->mask && index < 1 << rank; index++) {
+                corners[index].weight *= corners[index].weight != 0 ? mask : 0;
+            }
         }
         for (int axis = rank - 1; axis >= 0 && ++taps[axis] == axes[axis].kernel; axis--) {
             taps[axis] = 0;
         }
     }
+    blend_rows(job->call->runtime->kernels, job->input.type, &blend);
 }
 
 static void convolve_block(void *context, int64_t begin, int64_t end, int worker) {
@@ -209,7 +207,13 @@ static void convolve_block(void *context, int64_t begin, int64_t end, int worker
     char *samples = call_scratch(job->call, worker);
     BlendTap *corners = (BlendTap *)(samples + samples_bytes(shape, shape->block_rows));
     for (int64_t row = begin; row_length && row < end; row++) {
-        sample_taps(job, row, samples + (row - begin) * row_length * size, corners);
+        char *to = samples + (row - begin) * row_length * size;
+        /* With a constant rank, the loops over the corners unroll. */
+        if (shape->window.rank == 2) {
+            sample_taps(job, row, to, corners, 2);
+        } else {
+            sample_taps(job, row, to, corners, shape->window.rank);
+        }
     }
     int64_t columns = weights->shape[0] / shape->groups;
     for (int64_t group = 0; group < shape->groups; group++) {

@@ -160,9 +160,9 @@ static Status finish_formula(Builder *builder, Phase *phase, int target) {
     return ONNXRUN_OK;
 }
 
-static Phase *add_phase(Cell *cell, int first_gate, int gate_count, int source) {
+static Phase *add_phase(Cell *cell, int first_part, int part_count, int source) {
     Phase *phase = &cell->phases[cell->phase_count++];
-    *phase = (Phase){.first_gate = first_gate, .gate_count = gate_count, .source = source};
+    *phase = (Phase){.first_part = first_part, .part_count = part_count, .source = source};
     return phase;
 }
 
@@ -176,15 +176,15 @@ static Status build_gru(Builder *builder, Cell *cell) {
     int candidate = 0;
     Phase *last = NULL;
     if (attribute_int(builder->call->node, "linear_before_reset", 0)) {
-        last = add_phase(cell, 0, 3, PLANE_HIDDEN);
-        last->last_gate_apart = true;
+        last = add_phase(cell, 0, 2, PLANE_HIDDEN);
+        last->keeps_apart = true;
         int recurrence = plane(builder, PLANE_GATES + GRU_CANDIDATE_RECURRENCE);
         int sum = plane(builder, PLANE_GATES + GRU_CANDIDATE);
         candidate = activate_sum(builder, PROPOSING, multiply_add(builder, reset, recurrence, sum));
     } else {
         binary(builder, MAP_MULTIPLY, reset, plane(builder, PLANE_HIDDEN));
-        TRY(finish_formula(builder, add_phase(cell, 0, 2, PLANE_HIDDEN), PLANE_CELL));
-        last = add_phase(cell, GRU_CANDIDATE, 1, PLANE_CELL);
+        TRY(finish_formula(builder, add_phase(cell, 0, 1, PLANE_HIDDEN), PLANE_CELL));
+        last = add_phase(cell, 1, 1, PLANE_CELL);
         candidate = gate(builder, PROPOSING, GRU_CANDIDATE);
     }
     int update = gate(builder, GATING, GRU_UPDATE);
@@ -203,7 +203,7 @@ static int lstm_gate(Builder *builder, int index, int state) {
 }
 
 static Status build_lstm(Builder *builder, Cell *cell) {
-    Phase *phase = add_phase(cell, 0, 4, PLANE_HIDDEN);
+    Phase *phase = add_phase(cell, 0, 1, PLANE_HIDDEN);
     int state = plane(builder, PLANE_CELL);
     int input = lstm_gate(builder, LSTM_INPUT, state);
     int forget = attribute_int(builder->call->node, "input_forget", 0)

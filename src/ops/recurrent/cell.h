@@ -18,12 +18,16 @@ enum {
     PLANE_COUNT,
 };
 
-/* Adds the recurrent products of some gates to their sums, and then applies formulas. Units are
- * independent within a phase, but the next one needs all of them. */
+/* The weights of adjacent gates are multiplied as one matrix. Only GRU has a second such part, for
+ * its candidate, whose recurrent product meets the reset gate. */
+enum { MAX_PARTS = 2 };
+
+/* Multiplies a plane by some parts of the recurrent weights, and then applies formulas. */
 typedef struct Phase {
-    int first_gate, gate_count;
-    int source;           /* the plane that is multiplied */
-    bool last_gate_apart; /* its product is not added, but goes to the plane of the gate after it */
+    int first_part, part_count;
+    int source;
+    /* The second part's product is not added to its gate, but goes to the plane after that. */
+    bool keeps_apart;
     int formula_count;
     const MapProgram *formulas[2];
     int targets[2];
@@ -36,6 +40,13 @@ typedef struct Cell {
 
 static inline int cell_gate_count(CellKind kind) {
     return kind == CELL_LSTM ? 4 : kind == CELL_GRU ? 3 : 1;
+}
+
+static inline int cell_part_count(CellKind kind) { return kind == CELL_GRU ? 2 : 1; }
+
+/* The first gate of a part, or for the part past the last, the number of gates. */
+static inline int cell_part_start(CellKind kind, int part) {
+    return part == cell_part_count(kind) ? cell_gate_count(kind) : 2 * part;
 }
 
 /* Validates the attributes that concern activations, and builds the cell of each direction. */

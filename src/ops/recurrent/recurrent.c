@@ -1,7 +1,5 @@
 /* RNN, GRU and LSTM: their shapes and weights. cell.c has the formulas, and walk.c the time loop.
  */
-#include <string.h>
-
 #include "ops/engines/copy.h"
 #include "ops/recurrent/walk.h"
 
@@ -10,57 +8,55 @@ static const DotKernel *select_kernel(const Kernels *kernels, DataType type) {
     return dot_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
 }
 
-/* W or R, which is [directions, gates * units, depth], as a matrix for each direction and gate. */
-typedef struct GateMatrices {
-    const Kernels *kernels;
-    const DotKernel *kernel;
-    const Tensor *weights;
-    int64_t count, units, bytes_each;
-    char *packed;
-} GateMatrices;
+/* One part of W or R, which is [directions, gates * units, depth], as the matrix B of a product. */
+static Tensor part_matrix(const Tensor *weights, CellKind kind, int64_t index) {
+    int part = (int)(index % cell_part_count(kind));
+    int64_t units = weights->shape[1] / cell_gate_count(kind);
+    int64_t depth = weights->shape[2];
+    int64_t first = cell_part_start(kind, part) * units;
+    int64_t before = index / cell_part_count(kind) * weights->shape[1] + first;
+    return matrix_of(weights->type, tensor_at(weights, before * depth), depth,
+                     cell_part_start(kind, part + 1) * units - first, 1, depth);
+}
 
-static GateMatrices gate_matrices(const Kernels *kernels, const Tensor *weights, int gate_count) {
+/* Returns the size that the packed weights need, and packs them unless `memory` is NULL. */
+static int64_t pack_parts(const Kernels *kernels, const Tensor *weights, CellKind kind,
+                          char *memory, GateWeights *packed) {
     const DotKernel *kernel = select_kernel(kernels, weights->type);
-    int64_t units = weights->shape[1] / gate_count;
-    return (GateMatrices){kernels, kernel,
-                          weights, weights->shape[0] * gate_count,
-                          units,   dot_packed_bytes(kernel, weights->shape[2], units)};
-}
-
-static void pack_matrices(void *context, int64_t begin, int64_t end, int worker) {
-    (void)worker;
-    const GateMatrices *matrices = context;
-    int64_t depth = matrices->weights->shape[2];
-    for (int64_t index = begin; depth && index < end; index++) {
-        Tensor matrix = matrix_of(matrices->weights->type,
-                                  tensor_at(matrices->weights, index * matrices->units * depth),
-                                  depth, matrices->units, 1, depth);
-        dot_pack(matrices->kernels, matrices->kernel,
-                 matrices->packed + index * matrices->bytes_each, &matrix);
+    int parts = cell_part_count(kind);
+    int64_t size = 0;
+    for (int64_t index = 0; index < weights->shape[0] * parts; index++) {
+        Tensor matrix = part_matrix(weights, kind, index);
+        if (memory) {
+            packed->parts[index / parts][index % parts] = memory + size;
+            dot_pack(kernels, kernel, memory + size, &matrix);
+        }
+        size = saturating_add(size, dot_packed_bytes(kernel, matrix.shape[0], matrix.shape[1]));
     }
+    return size;
 }
 
-/* node->packed is two pointers, to W and R, each NULL unless that input is a constant. */
+/* node->packed is the GateWeights of W and R, as far as those are constants. */
 static Status pack(Packing *packing) {
-    const char **packed = store_allocate(packing->store, 2, sizeof *packed);
+    GateWeights *packed = store_allocate(packing->store, 2, sizeof *packed);
     if (!packed) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     packing->node->packed = packed;
-    int gate_count = cell_gate_count(packing->node->op->variant);
+    CellKind kind = packing->node->op->variant;
     for (int index = 0; index < 2; index++) {
         const Tensor *weights = packing_constant(packing, IN_WEIGHTS + index);
         if (!weights || weights->rank != 3 || !type_in(weights->type, TYPES_FLOAT) ||
-            tensor_count(weights) == 0 || weights->shape[0] > 2 || weights->shape[1] % gate_count) {
+            tensor_count(weights) == 0 || weights->shape[0] > 2 ||
+            weights->shape[1] % cell_gate_count(kind)) {
             continue;
         }
-        GateMatrices matrices = gate_matrices(packing->kernels, weights, gate_count);
-        matrices.packed = packing_allocate(packing, matrices.count, matrices.bytes_each);
-        if (!matrices.packed) {
+        int64_t size = pack_parts(packing->kernels, weights, kind, NULL, NULL);
+        char *memory = packing_allocate(packing, size, 1);
+        if (!memory) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
-        pack_matrices(&matrices, 0, matrices.count, 0);
-        packed[index] = matrices.packed;
+        pack_parts(packing->kernels, weights, kind, memory, &packed[index]);
         packing->node->packed_inputs |= 1U << (IN_WEIGHTS + index);
     }
     return ONNXRUN_OK;
@@ -146,52 +142,34 @@ static Status check_lengths(const Call *call) {
     return ONNXRUN_OK;
 }
 
-static const char *packed_weights(const Call *call, int index) {
-    const Recurrence *shape = call->state;
-    const char *const *packed = call->node->packed;
-    if (packed && packed[index]) {
-        return packed[index];
+static Status find_weights(const Call *call, int index, GateWeights *packed) {
+    if (call->node->packed_inputs >> (IN_WEIGHTS + index) & 1) {
+        *packed = ((const GateWeights *)call->node->packed)[index];
+        return ONNXRUN_OK;
     }
-    GateMatrices matrices =
-        gate_matrices(call->runtime->kernels, call->inputs[IN_WEIGHTS + index], shape->gate_count);
-    matrices.packed = call_temporary(call, matrices.count, matrices.bytes_each);
-    if (matrices.packed) {
-        call_parallel(call, matrices.count, parallel_grain(matrices.bytes_each / 16), pack_matrices,
-                      &matrices);
+    const Kernels *kernels = call->runtime->kernels;
+    const Tensor *weights = call->inputs[IN_WEIGHTS + index];
+    CellKind kind = call->op->variant;
+    char *memory = call_temporary(call, pack_parts(kernels, weights, kind, NULL, NULL), 1);
+    if (!memory) {
+        return ONNXRUN_OUT_OF_MEMORY;
     }
-    return matrices.packed;
-}
-
-static const char *padded_biases(const Call *call) {
-    const Recurrence *shape = call->state;
-    const Tensor *biases = call->inputs[IN_BIAS];
-    DataType type = shape->kernel->type;
-    if (shape->padded_units == shape->units) {
-        return call_read_as(call, biases, type);
-    }
-    int64_t count = 2 * shape->direction_count * shape->gate_count;
-    int64_t row_bytes = shape->padded_units * type_size(type);
-    char *padded = call_temporary(call, count, row_bytes);
-    for (int64_t row = 0; padded && row < count; row++) {
-        memset(padded + row * row_bytes, 0, row_bytes);
-        convert_elements(call->runtime->kernels, padded + row * row_bytes, type,
-                         tensor_at(biases, row * shape->units), biases->type, shape->units);
-    }
-    return padded;
+    pack_parts(kernels, weights, kind, memory, packed);
+    return ONNXRUN_OK;
 }
 
 static Status run(Call *call) {
-    const Recurrence *shape = call->state;
+    DataType type = ((const Recurrence *)call->state)->kernel->type;
     TRY(check_lengths(call));
+    const Tensor *biases = call->inputs[IN_BIAS];
     const Tensor *peepholes = call->op->variant == CELL_LSTM ? call->inputs[IN_PEEPHOLES] : NULL;
-    WalkOperands operands = {
-        .packed = {packed_weights(call, 0), packed_weights(call, 1)},
-        .biases = call->inputs[IN_BIAS] ? padded_biases(call) : NULL,
-        .peepholes = peepholes ? call_read_as(call, peepholes, shape->kernel->type) : NULL};
-    if (!operands.packed[0] || !operands.packed[1] || (call->inputs[IN_BIAS] && !operands.biases) ||
-        (peepholes && !operands.peepholes)) {
+    WalkOperands operands = {.biases = biases ? call_read_as(call, biases, type) : NULL,
+                             .peepholes = peepholes ? call_read_as(call, peepholes, type) : NULL};
+    if ((biases && !operands.biases) || (peepholes && !operands.peepholes)) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
+    TRY(find_weights(call, 0, &operands.weights[0]));
+    TRY(find_weights(call, 1, &operands.weights[1]));
     walks_run(call, &operands);
     return call_check_cancelled(call);
 }

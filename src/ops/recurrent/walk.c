@@ -3,7 +3,7 @@
  * The products with the input do not depend on the state, so they are done for a chunk of steps at
  * once. A step is then bound by reading the recurrent weights. Those are read in alternating order,
  * so that each step begins with what the last one left in cache; and when they are large, each
- * thread keeps its share of the units, and thus of the weights, in its own cache. */
+ * thread keeps its share of them in its own cache. */
 #include "ops/recurrent/walk.h"
 
 #include <string.h>
@@ -12,14 +12,15 @@
 
 enum {
     MAX_WALK_TILES = 4,
+    MIN_WALK_ROWS = 3, /* with fewer, a walk mostly waits for the weights */
     CHUNK_BYTES = 256 * 1024,
     MIN_CHUNK_ROWS = 112, /* fewer would not repay reading the input weights */
-    /* The weights of a slice of units, as far as whole panels and MIN_SLICE_UNITS allow. */
-    SLICE_BYTES = 128 * 1024,
-    MIN_SLICE_UNITS = 64,
+    /* The order is reversed by slices of this many panels, which is what the kernel takes at once. */
+    SLICE_PANELS = 4,
     /* Below these, a thread's share of a step or of a call takes less time than handing it over. */
     MIN_SHARE_BYTES = 256 * 1024,
     MIN_WALK_PRODUCTS = 1 << 18,
+    MIN_SHARE_ELEMENTS = 512,
 };
 
 typedef struct Walk {
@@ -32,18 +33,21 @@ typedef struct Walk {
     char *inputs, *gates; /* a row for each step of the chunk and each sequence */
     MapPlane planes[PLANE_COUNT];
     int64_t chunk_rows, step;
-    const Phase *phase; /* NULL while the input is multiplied */
+    const Phase *phase;
+    /* The products in hand, one per part. */
+    int block_count;
+    DotBlock blocks[MAX_PARTS];
 } Walk;
 
 /* ---- Planning -------------------------------------------------------------------------------- */
 
-/* The extra vector keeps rows out of each other's cache sets. */
+/* Whole vectors, and one more for a power of two, which would put all rows in one cache set. */
 static int64_t row_stride(const Recurrence *shape, int64_t columns) {
-    return round_up(columns, shape->kernel->lanes) + shape->kernel->lanes;
+    return (columns | (shape->kernel->lanes - 1)) + 1;
 }
 
 static int64_t gates_stride(const Recurrence *shape) {
-    return row_stride(shape, minimum(shape->gate_count + 1, MAX_GATES) * shape->padded_units);
+    return row_stride(shape, minimum(shape->gate_count + 1, MAX_GATES) * shape->units);
 }
 
 static void share_work(Recurrence *shape, int threads) {
@@ -55,7 +59,7 @@ static void share_work(Recurrence *shape, int threads) {
     int64_t groups = maximum(divide_up(shape->batch, MAX_WALK_TILES * shape->kernel->tile_rows), 1);
     int64_t sharers = minimum(weights * type_size(shape->kernel->type) / MIN_SHARE_BYTES, threads);
     shape->sharers = 1;
-    if (sharers > groups * shape->direction_count) {
+    if (sharers > divide_up(shape->batch, MIN_WALK_ROWS) * shape->direction_count) {
         shape->sharers = (int)sharers;
     } else {
         groups = round_up(groups, divide_up(useful, shape->direction_count));
@@ -67,101 +71,112 @@ static void share_work(Recurrence *shape, int threads) {
 void walks_plan(Call *call) {
     Recurrence *shape = call->state;
     int64_t size = type_size(shape->kernel->type);
-    shape->padded_units = round_up(shape->units, shape->kernel->lanes);
     share_work(shape, thread_pool_size(call->runtime->threads));
     int64_t row_bytes = (gates_stride(shape) + row_stride(shape, shape->features)) * size;
     int64_t chunk_rows = maximum(CHUNK_BYTES / row_bytes, MIN_CHUNK_ROWS);
     shape->chunk_steps = clamp(chunk_rows / shape->walk_rows, 1, maximum(shape->length, 1));
     int64_t state_bytes = (PLANE_COUNT - PLANE_HIDDEN) * row_stride(shape, shape->units) * size;
     call->scratch_size = shape->walk_rows * (shape->chunk_steps * row_bytes + state_bytes);
-    call->kernel = shape->sharers > 1 ? "shared units" : "separate walks";
+    call->kernel = shape->sharers > 1 ? "shared steps" : "separate walks";
 }
 
 /* ---- One step -------------------------------------------------------------------------------- */
 
-/* The part of W's (0) or R's (1) product that gives one gate's units from `unit` on. */
-static DotBlock gate_block(const Walk *walk, int matrix, int gate, int64_t unit, int64_t units) {
+/* The product of `a` with a part of W (0) or R (1), into the gates' sums that start at `sums`. */
+static DotBlock part_block(const Walk *walk, int matrix, int part, MapPlane a, char *sums) {
     const Recurrence *shape = walk->shape;
-    const WalkOperands *operands = walk->operands;
-    int64_t depth = matrix ? shape->units : shape->features;
-    int64_t before = walk->direction * shape->gate_count + gate;
-    int64_t bias = (before + (walk->direction + matrix) * shape->gate_count) * shape->padded_units;
-    return (DotBlock){.columns = round_up(units, shape->kernel->lanes),
-                      .depth = depth,
-                      .b = operands->packed[matrix] +
-                           before * dot_packed_bytes(shape->kernel, depth, shape->units) +
-                           dot_packed_bytes(shape->kernel, depth, unit),
-                      .c_stride = gates_stride(shape),
-                      .finish.bias =
-                          operands->biases ? operands->biases + (bias + unit) * walk->size : NULL};
+    const char *biases = walk->operands->biases;
+    CellKind kind = walk->call->op->variant;
+    int64_t first = cell_part_start(kind, part) * shape->units;
+    int64_t bias = (2 * walk->direction + matrix) * shape->gate_count * shape->units + first;
+    return (DotBlock){.rows = matrix ? walk->rows : walk->chunk_rows,
+                      .columns = cell_part_start(kind, part + 1) * shape->units - first,
+                      .depth = matrix ? shape->units : shape->features,
+                      .a = a.data,
+                      .a_stride = a.row_stride,
+                      .b = walk->operands->weights[matrix].parts[walk->direction][part],
+                      .c = sums + first * walk->size,
+                      .c_stride = walk->planes[PLANE_GATES].row_stride,
+                      .accumulates = matrix,
+                      .finish.bias = biases ? biases + bias * walk->size : NULL};
 }
 
-static void multiply_inputs(const Walk *walk, int64_t unit, int64_t units) {
-    const Recurrence *shape = walk->shape;
-    for (int gate = 0; gate < shape->gate_count; gate++) {
-        DotBlock block = gate_block(walk, 0, gate, unit, units);
-        block.rows = walk->chunk_rows;
-        block.a = walk->inputs;
-        block.a_stride = row_stride(shape, shape->features);
-        block.c = walk->gates + (gate * shape->padded_units + unit) * walk->size;
-        shape->kernel->multiply(&block);
-    }
-}
-
-static void advance_units(const Walk *walk, int64_t unit, int64_t units) {
-    const Phase *phase = walk->phase;
-    MapPlane planes[PLANE_COUNT];
-    for (int index = 0; index < PLANE_COUNT; index++) {
-        planes[index] = plane_from(walk->planes[index], 0, unit, walk->size);
-    }
-    for (int turn = 0; turn < phase->gate_count; turn++) {
-        int index = walk->step % 2 ? phase->gate_count - 1 - turn : turn;
-        bool apart = phase->last_gate_apart && index == phase->gate_count - 1;
-        DotBlock block = gate_block(walk, 1, phase->first_gate + index, unit, units);
-        block.rows = walk->rows;
-        block.a = walk->planes[phase->source].data;
-        block.a_stride = walk->planes[phase->source].row_stride;
-        block.c = planes[PLANE_GATES + phase->first_gate + index + apart].data;
-        block.accumulates = !apart;
-        walk->shape->kernel->multiply(&block);
-    }
-    for (int index = 0; index < phase->formula_count; index++) {
-        map_run_planes(phase->formulas[index], planes[phase->targets[index]], planes, walk->rows,
-                       units);
+static void multiply_slices(const Walk *walk, const DotBlock *whole, int64_t share) {
+    const DotKernel *kernel = walk->shape->kernel;
+    int64_t width = SLICE_PANELS * dot_panel_columns(kernel);
+    int64_t count = divide_up(whole->columns, width);
+    int64_t begin = count * share / walk->shape->sharers;
+    int64_t end = count * (share + 1) / walk->shape->sharers;
+    int64_t slice_bytes = whole->depth * width * walk->size;
+    DotBlock block = *whole;
+    for (int64_t turn = begin; turn < end; turn++) {
+        int64_t slice = walk->step % 2 ? begin + end - 1 - turn : turn;
+        int64_t offset = slice * width * walk->size;
+        block.columns = minimum(width, whole->columns - slice * width);
+        block.b = (const char *)whole->b + slice * slice_bytes;
+        block.c = (char *)whole->c + offset;
+        block.finish.bias = whole->finish.bias ? (const char *)whole->finish.bias + offset : NULL;
+        kernel->multiply(&block);
     }
 }
 
-static void compute_share(void *context, int64_t share, int64_t share_end, int worker) {
+static void multiply_share(void *context, int64_t share, int64_t end, int worker) {
+    (void)end;
     (void)worker;
     const Walk *walk = context;
-    const Recurrence *shape = walk->shape;
-    int64_t panel = dot_panel_columns(shape->kernel);
-    int64_t panels = divide_up(shape->units, panel);
-    int64_t begin = panels * share / shape->sharers * panel;
-    int64_t end = minimum(panels * share_end / shape->sharers * panel, shape->units);
-    if (begin >= end) {
-        return;
-    }
-    if (!walk->phase) {
-        multiply_inputs(walk, begin, end - begin);
-        return;
-    }
-    int64_t unit_bytes = shape->gate_count * shape->units * walk->size;
-    int64_t width = round_up(maximum(SLICE_BYTES / unit_bytes, MIN_SLICE_UNITS), panel);
-    int64_t slices = divide_up(end - begin, width);
-    for (int64_t turn = 0; turn < slices; turn++) {
-        int64_t unit = begin + (walk->step % 2 ? slices - 1 - turn : turn) * width;
-        advance_units(walk, unit, minimum(width, end - unit));
+    for (int turn = 0; turn < walk->block_count; turn++) {
+        int index = walk->step % 2 ? walk->block_count - 1 - turn : turn;
+        multiply_slices(walk, &walk->blocks[index], share);
     }
 }
 
-static void compute(Walk *walk, const Phase *phase) {
-    walk->phase = phase;
-    if (walk->shape->sharers > 1) {
-        call_parallel(walk->call, walk->shape->sharers, 1, compute_share, walk);
-    } else {
-        compute_share(walk, 0, 1, 0);
+static void apply_formulas(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const Walk *walk = context;
+    const Phase *phase = walk->phase;
+    MapPlane shifted[PLANE_COUNT];
+    for (int index = 0; begin && index < PLANE_COUNT; index++) {
+        shifted[index] = plane_from(walk->planes[index], 0, begin, walk->size);
     }
+    const MapPlane *planes = begin ? shifted : walk->planes;
+    for (int index = 0; index < phase->formula_count; index++) {
+        map_run_planes(phase->formulas[index], planes[phase->targets[index]], planes, walk->rows,
+                       end - begin);
+    }
+}
+
+/* A walk that is itself a task cannot spread its work further. */
+static void spread(Walk *walk, int64_t count, int64_t grain, ParallelTask *task) {
+    if (walk->shape->sharers > 1) {
+        call_parallel(walk->call, count, grain, task, walk);
+    } else {
+        task(walk, 0, count, 0);
+    }
+}
+
+static void multiply_chunk(Walk *walk) {
+    MapPlane inputs = {walk->inputs, row_stride(walk->shape, walk->shape->features), 1};
+    walk->block_count = cell_part_count(walk->call->op->variant);
+    for (int part = 0; part < walk->block_count; part++) {
+        walk->blocks[part] = part_block(walk, 0, part, inputs, walk->gates);
+    }
+    spread(walk, walk->shape->sharers, 1, multiply_share);
+}
+
+static void run_phase(Walk *walk, const Phase *phase) {
+    const Recurrence *shape = walk->shape;
+    walk->phase = phase;
+    walk->block_count = phase->part_count;
+    for (int index = 0; index < phase->part_count; index++) {
+        bool apart = phase->keeps_apart && index == 1;
+        walk->blocks[index] = part_block(walk, 1, phase->first_part + index,
+                                         walk->planes[phase->source],
+                                         walk->planes[PLANE_GATES + apart].data);
+        walk->blocks[index].accumulates = !apart;
+    }
+    spread(walk, shape->sharers, 1, multiply_share);
+    int64_t units = maximum(shape->units / shape->sharers, MIN_SHARE_ELEMENTS / walk->rows);
+    spread(walk, shape->units, round_up(maximum(units, 1), shape->kernel->lanes), apply_formulas);
 }
 
 /* ---- Moving rows in and out ------------------------------------------------------------------ */
@@ -190,7 +205,9 @@ static void *row_of(const Walk *walk, const Tensor *tensor, int64_t row, int64_t
 /* `from` may be NULL, for zeros. */
 static void move_row(const Walk *walk, void *to, DataType to_type, const void *from,
                      DataType from_type, int64_t count) {
-    if (from) {
+    if (from && from_type == to_type) {
+        memcpy(to, from, count * type_size(to_type));
+    } else if (from) {
         convert_elements(walk->call->runtime->kernels, to, to_type, from, from_type, count);
     } else {
         memset(to, 0, count * type_size(to_type));
@@ -265,6 +282,7 @@ static void lay_out(Walk *walk, char *scratch) {
         scratch += walk->rows * stride * walk->size;
     }
     walk->gates = scratch;
+    walk->planes[PLANE_GATES].row_stride = gates_stride(shape);
     walk->inputs = scratch + shape->chunk_steps * walk->rows * gates_stride(shape) * walk->size;
     const char *peepholes = walk->operands->peepholes;
     for (int gate = 0; gate < PEEPHOLE_COUNT; gate++) {
@@ -277,14 +295,14 @@ static void lay_out(Walk *walk, char *scratch) {
 static void take_step(Walk *walk, int64_t step_in_chunk) {
     const Recurrence *shape = walk->shape;
     const Cell *cell = &shape->cells[walk->direction];
-    MapPlane gates = {walk->gates, gates_stride(shape), 1};
+    MapPlane gates = {walk->gates, walk->planes[PLANE_GATES].row_stride, 1};
     for (int gate = 0; gate < MAX_GATES; gate++) {
         walk->planes[PLANE_GATES + gate] =
             plane_from(gates, step_in_chunk * walk->rows,
-                       minimum(gate, shape->gate_count) * shape->padded_units, walk->size);
+                       minimum(gate, shape->gate_count) * shape->units, walk->size);
     }
     for (int index = 0; index < cell->phase_count; index++) {
-        compute(walk, &cell->phases[index]);
+        run_phase(walk, &cell->phases[index]);
     }
     MapPlane previous = walk->planes[PLANE_HIDDEN];
     walk->planes[PLANE_HIDDEN] = walk->planes[PLANE_NEXT_HIDDEN];
@@ -303,7 +321,7 @@ static void walk_through_time(Walk *walk) {
     while (walk->step < longest && !call_is_cancelled(walk->call)) {
         int64_t steps = minimum(walk->shape->chunk_steps, longest - walk->step);
         load_chunk(walk, steps);
-        compute(walk, NULL);
+        multiply_chunk(walk);
         for (int64_t index = 0; index < steps; index++) {
             take_step(walk, index);
             store_step(walk);

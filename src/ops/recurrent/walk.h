@@ -22,17 +22,20 @@ typedef struct Recurrence {
     const DotKernel *kernel;
 
     /* Set by walks_plan. */
-    int64_t padded_units; /* whole vectors */
     int64_t walk_rows, walk_count;
     int64_t chunk_steps; /* for how many steps the input is multiplied at once */
-    int sharers;         /* the threads that share the units of each walk; 1 if they share walks */
+    int sharers;         /* the threads that share the columns of each walk; 1 if they share walks */
 } Recurrence;
+
+/* W or R, packed for each direction and part. */
+typedef struct GateWeights {
+    const char *parts[2][MAX_PARTS];
+} GateWeights;
 
 /* A run's operands, in the compute type. */
 typedef struct WalkOperands {
-    const char *packed[2]; /* W and R: a packed matrix for each direction and gate */
-    const char *biases;    /* [direction][W or R][gate][padded unit], or NULL */
-    const char *peepholes; /* as in ONNX, or NULL */
+    GateWeights weights[2];        /* W and R */
+    const char *biases, *peepholes; /* as in ONNX, or NULL */
 } WalkOperands;
 
 void walks_plan(Call *call);
