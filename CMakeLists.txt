@@ -5,6 +5,7 @@ string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
 option(ONNXRUN_BUILD_COMMAND "Build the command (needs libyaml, libzip and jansson)" ${is_top_level})
 option(ONNXRUN_BUILD_TESTS "Build the tests (needs cmocka)" OFF)
 option(ONNXRUN_BUILD_PYTHON "Build the Python package" ${ONNXRUN_BUILD_TESTS})
+option(ONNXRUN_INSTALL "Provide the install and package targets" ${is_top_level})
 option(ONNXRUN_FUZZ "Build the fuzz targets (needs Clang and ONNXRUN_SANITIZE)" OFF)
 option(ONNXRUN_WERROR "Treat warnings as errors" OFF)
 set(ONNXRUN_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
@@ -22,6 +23,10 @@ endif()
 
 if(ONNXRUN_BUILD_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(ONNXRUN_INSTALL)
+  include(cmake/install.cmake)
 endif()
 
 if(ONNXRUN_BUILD_TESTS)

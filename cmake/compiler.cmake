@@ -7,6 +7,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # The hot loops are unrolled by hand, so -O3 would only add size.
 string(REPLACE "-O3" "-O2" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+# A host project that chose no kind of build would otherwise get kernels that are many times slower.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  add_compile_options(-O2)
+endif()
 
 add_compile_definitions(_GNU_SOURCE)
 # Multiplies and adds fuse only where the code says so: results must not depend on inlining.

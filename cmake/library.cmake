@@ -20,6 +20,7 @@ target_include_directories(onnxrun_settings INTERFACE include src)
 target_include_directories(onnxrun_settings SYSTEM INTERFACE ${generated_folder})
 target_compile_options(onnxrun_settings INTERFACE -ffunction-sections -fdata-sections)
 set(library_dependencies PkgConfig::PROTOBUF_C Threads::Threads m)
+set(dependency_prefixes PROTOBUF_C) # of the variables that pkg_check_modules sets
 
 # Two libraries serve one text operator each, and are left out if they are missing.
 function(use_if_found name module purpose)
@@ -31,7 +32,7 @@ function(use_if_found name module purpose)
     set_property(SOURCE src/ops/text/regex.c src/ops/text/normalize.c APPEND
                  PROPERTY COMPILE_DEFINITIONS ONNXRUN_WITH_${name})
     set(library_dependencies ${library_dependencies} PkgConfig::${name} PARENT_SCOPE)
-    set(optional_modules ${optional_modules} ${module} PARENT_SCOPE)
+    set(dependency_prefixes ${dependency_prefixes} ${name} PARENT_SCOPE)
   else()
     message(STATUS "Building without ${module}, and so without ${purpose}")
   endif()
@@ -67,15 +68,39 @@ foreach(name IN LISTS instruction_sets)
 endforeach()
 
 add_library(onnxrun_shared SHARED ${library_objects})
-add_library(onnxrun_static STATIC ${library_objects})
+set_target_properties(onnxrun_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_link_libraries(onnxrun_shared PRIVATE ${library_dependencies})
+target_link_options(onnxrun_shared PRIVATE LINKER:--gc-sections)
+
+# Hidden visibility means nothing in an archive. So it holds a single object, in which every name but
+# the public ones is local, and none can clash with one of the host's.
+set(whole_object ${PROJECT_BINARY_DIR}/onnxrun.o)
+list(TRANSFORM instruction_sets PREPEND onnxrun_ OUTPUT_VARIABLE kernel_targets)
+add_custom_command(
+  OUTPUT ${whole_object}
+  COMMAND ${CMAKE_LINKER} -r -o ${whole_object} ${library_objects}
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${whole_object}
+  DEPENDS onnxrun_core ${kernel_targets} ${library_objects}
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_library(onnxrun_static STATIC ${whole_object})
+set_target_properties(onnxrun_static PROPERTIES LINKER_LANGUAGE C)
+
+# What the archive needs is named plainly, so that a host need not look for it with pkg-config.
+foreach(prefix IN LISTS dependency_prefixes)
+  list(APPEND archive_flags ${${prefix}_LDFLAGS})
+  foreach(file IN LISTS ${prefix}_LINK_LIBRARIES)
+    target_link_libraries(onnxrun_static INTERFACE $<BUILD_INTERFACE:${file}>)
+  endforeach()
+endforeach()
+list(TRANSFORM archive_flags REPLACE ".+" "$<INSTALL_INTERFACE:\\0>" OUTPUT_VARIABLE installed_flags)
+target_link_libraries(onnxrun_static INTERFACE ${installed_flags} m pthread)
+
 foreach(linkage shared static)
   add_library(onnxrun::${linkage} ALIAS onnxrun_${linkage})
-  set_target_properties(onnxrun_${linkage} PROPERTIES OUTPUT_NAME onnxrun)
-  target_include_directories(onnxrun_${linkage} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_libraries(onnxrun_${linkage} PRIVATE ${library_dependencies})
+  set_target_properties(onnxrun_${linkage} PROPERTIES OUTPUT_NAME onnxrun EXPORT_NAME ${linkage})
+  target_include_directories(onnxrun_${linkage} INTERFACE
+                             $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 endforeach()
-set_target_properties(onnxrun_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-target_link_options(onnxrun_shared PRIVATE LINKER:--gc-sections)
 
 add_library(onnxrun_internal STATIC EXCLUDE_FROM_ALL ${library_objects})
 target_link_libraries(onnxrun_internal PUBLIC onnxrun_settings ${library_dependencies})

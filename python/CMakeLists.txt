@@ -16,3 +16,10 @@ target_link_libraries(onnxrun_python PRIVATE onnxrun::static Python::Module)
 target_link_options(onnxrun_python PRIVATE LINKER:--gc-sections LINKER:--exclude-libs,ALL)
 set_target_properties(onnxrun_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                                                 LIBRARY_OUTPUT_DIRECTORY ${package_folder})
+
+# What goes into a wheel; see pyproject.toml.
+if(SKBUILD)
+  install(TARGETS onnxrun_python DESTINATION onnxrun)
+  install(FILES ${package_files} DESTINATION onnxrun)
+  install(TARGETS onnxrun DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()

@@ -8,13 +8,16 @@ static void blend_double_row(const RowBlend *blend, const BlendTap *taps, double
         to[column] = blend->largest ? -INFINITY : 0;
     }
     for (int64_t tap = 0; tap < blend->tap_count; tap++) {
-        const double *from = (const double *)blend->from + taps[tap].offset;
         double weight = taps[tap].weight;
+        if (weight == 0 && !blend->largest) {
+            continue;
+        }
+        const double *from = (const double *)blend->from + taps[tap].offset;
         for (int64_t column = 0; column < blend->width; column++) {
             double term = weight * from[column];
             if (blend->largest) {
                 to[column] = term > to[column] || isnan(term) ? term : to[column];
-            } else if (weight != 0) {
+            } else {
                 to[column] += term;
             }
         }
