@@ -33,7 +33,7 @@ def main() -> None:
 
     # Dask's threads share each worker's session, so the session needs none of its own.
     session = onnxrun.InferenceSession(arguments.model, threads=1)
-    local = {} if arguments.scheduler else {"dashboard_address": None}
+    local = {} if arguments.scheduler else {"host": "127.0.0.1", "dashboard_address": None}
     with Client(arguments.scheduler, **local) as client:
         remote = client.scatter(session, broadcast=True, hash=False)
         folder = arguments.outputs.resolve()

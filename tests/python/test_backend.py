@@ -10,8 +10,13 @@ import pytest
 from support import ROOT
 
 
+def known_failures():
+    suites = "".join(path.read_text() for path in (ROOT / "tests" / "suites").glob("*.yaml"))
+    return sorted(re.findall(r"^  (test_\w+):", suites, re.M))
+
+
 @pytest.mark.filterwarnings("ignore")
-def test_only_the_known_failures_fail(tmp_path, monkeypatch, record_property):
+def test_only_the_known_failures_fail(tmp_path, monkeypatch):
     # The runner writes inputs for the light networks under this folder.
     monkeypatch.setenv("ONNX_HOME", str(tmp_path))
     with warnings.catch_warnings(action="ignore"):
