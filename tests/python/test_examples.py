@@ -11,7 +11,9 @@ from support import BUILD, ROOT, assert_same, f32, make_model, node, random
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S
+    )
 
 
 def test_scoring_a_folder_with_dask(tmp_path):

@@ -256,18 +256,22 @@ KERNEL_INLINE int64_t multiply_flat(const DotBlock *block, const Tile *tile, int
         UNROLLED
         for (int panel = 0; panel < panels; panel++) {
             if (block->accumulates) {
-                add_rows(&sums[panel * rows], c + panel * 2 * SUM_LANES, tile->c_stride, rows, 2, SUM_LANES);
+                add_rows(&sums[panel * rows], c + panel * 2 * SUM_LANES, tile->c_stride, rows, 2,
+                         SUM_LANES);
             }
         }
         const char *a = block->a;
         const char *b = first + column / (2 * SUM_LANES) * panel_bytes;
-        for (int64_t step = 0; step < tile->steps; step++, a += sizeof(Sum), b += 2 * VECTOR_BYTES) {
+        for (int64_t step = 0; step < tile->steps;
+             step++, a += sizeof(Sum), b += 2 * VECTOR_BYTES) {
             UNROLLED
             for (int index = 0; index < 2 * FLAT_TILE_PAIRS; index++) {
                 Sum lane;
                 memcpy(&lane, a + index / 2 % rows * tile->a_stride, sizeof lane);
-                Sums weights = sums_load(b + index / 2 / rows * panel_bytes + index % 2 * VECTOR_BYTES, SUM_LANES);
-                sums[index / 2][index % 2] = sums_step(sums_splat(lane), weights, sums[index / 2][index % 2]);
+                Sums weights = sums_load(
+                    b + index / 2 / rows * panel_bytes + index % 2 * VECTOR_BYTES, SUM_LANES);
+                sums[index / 2][index % 2] =
+                    sums_step(sums_splat(lane), weights, sums[index / 2][index % 2]);
             }
         }
         UNROLLED
@@ -276,7 +280,8 @@ KERNEL_INLINE int64_t multiply_flat(const DotBlock *block, const Tile *tile, int
             DotFinish finish = block->finish;
             finish.bias = finish.bias ? (const Sum *)finish.bias + at : NULL;
             finish.addend = finish.addend ? (const Sum *)finish.addend + at : NULL;
-            finish_rows(&sums[panel * rows], &finish, (Sum *)block->c + at, tile->c_stride, rows, 2, SUM_LANES);
+            finish_rows(&sums[panel * rows], &finish, (Sum *)block->c + at, tile->c_stride, rows, 2,
+                        SUM_LANES);
         }
     }
     return column;

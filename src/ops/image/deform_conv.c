@@ -182,8 +182,9 @@ sample_taps(const Job *job, int64_t row, char *samples, BlendTap *corners, const
 #pragma GCC unroll 2
             for (int axis = 0; axis < rank; axis++) {
                 int64_t at = (plane * rank + axis) * shape->positions + position;
-                double coordinate = (double)window_position(&axes[axis], outputs[axis], taps[axis]) +
-                                    number_at(job, job->offsets, at);
+                double coordinate =
+                    (double)window_position(&axes[axis], outputs[axis], taps[axis]) +
+                    number_at(job, job->offsets, at);
                 split_corners(corners, 1 << axis, coordinate, axes[axis].input,
                               job->input.strides[2 + axis]);
             }

@@ -15,7 +15,8 @@ enum {
     MIN_WALK_ROWS = 3, /* with fewer, a walk mostly waits for the weights */
     CHUNK_BYTES = 256 * 1024,
     MIN_CHUNK_ROWS = 112, /* fewer would not repay reading the input weights */
-    /* The order is reversed by slices of this many panels, which is what the kernel takes at once. */
+    /* The order is reversed by slices of this many panels, which is what the kernel takes at once.
+     */
     SLICE_PANELS = 4,
     /* Below these, a thread's share of a step or of a call takes less time than handing it over. */
     MIN_SHARE_BYTES = 256 * 1024,
@@ -169,9 +170,9 @@ static void run_phase(Walk *walk, const Phase *phase) {
     walk->block_count = phase->part_count;
     for (int index = 0; index < phase->part_count; index++) {
         bool apart = phase->keeps_apart && index == 1;
-        walk->blocks[index] = part_block(walk, 1, phase->first_part + index,
-                                         walk->planes[phase->source],
-                                         walk->planes[PLANE_GATES + apart].data);
+        walk->blocks[index] =
+            part_block(walk, 1, phase->first_part + index, walk->planes[phase->source],
+                       walk->planes[PLANE_GATES + apart].data);
         walk->blocks[index].accumulates = !apart;
     }
     spread(walk, shape->sharers, 1, multiply_share);

@@ -24,7 +24,7 @@ typedef struct Recurrence {
     /* Set by walks_plan. */
     int64_t walk_rows, walk_count;
     int64_t chunk_steps; /* for how many steps the input is multiplied at once */
-    int sharers;         /* the threads that share the columns of each walk; 1 if they share walks */
+    int sharers; /* the threads that share the columns of each walk; 1 if they share walks */
 } Recurrence;
 
 /* W or R, packed for each direction and part. */
@@ -34,7 +34,7 @@ typedef struct GateWeights {
 
 /* A run's operands, in the compute type. */
 typedef struct WalkOperands {
-    GateWeights weights[2];        /* W and R */
+    GateWeights weights[2];         /* W and R */
     const char *biases, *peepholes; /* as in ONNX, or NULL */
 } WalkOperands;
 

@@ -26,7 +26,5 @@ for seed in range(arguments.first, arguments.last + 1):
     except Fault as fault:
         fault_count += 1
         print(f"seed {seed}: {fault}", flush=True)
-print(
-    f"{fault_count} faults; {confirmed.total()} nodes of {len(confirmed)} operators passed"
-)
+print(f"{fault_count} faults; {confirmed.total()} nodes of {len(confirmed)} operators passed")
 sys.exit(fault_count > 0)

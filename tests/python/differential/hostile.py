@@ -4,9 +4,9 @@ import contextlib
 
 import numpy as np
 import onnx
+import onnxrun
 import support
 
-import onnxrun
 from differential.choices import RULES, Choices, is_float
 from differential.trial import OPSETS
 
@@ -17,7 +17,9 @@ MEMORY_LIMIT = 32 << 20
 
 
 def damage_attribute(c, attributes):
-    numeric = [n for n, a in sorted(c.schema.attributes.items()) if a.type.name[:3] in ("INT", "FLO")]
+    numeric = [
+        n for n, a in sorted(c.schema.attributes.items()) if a.type.name[:3] in ("INT", "FLO")
+    ]
     if not numeric:
         return
     name = c.pick(*numeric)

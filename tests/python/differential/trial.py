@@ -122,9 +122,7 @@ class Trial:
         outputs = [name for name in made if name not in read or self.generator.random() < 0.1]
         dynamic, nested = self.generator.random(2) < (0.3, 0.1)
         nodes, results = as_branch(self.nodes, outputs) if nested else (self.nodes, outputs)
-        model = support.make_model(
-            nodes, self.fed, results, self.constants, dynamic, self.opset
-        )
+        model = support.make_model(nodes, self.fed, results, self.constants, dynamic, self.opset)
         # Rounding to a half type between two nodes can turn a last bit into a whole unit.
         coarsest = max((TOLERANCES[self.values[n].dtype.name] for n in self.inexact), default=0)
         try:
