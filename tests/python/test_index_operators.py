@@ -50,6 +50,7 @@ def test_gathers_over_several_threads():
     x = random(7, 301, 33)
     indices = np.random.default_rng(0).integers(-301, 301, (7, 299, 33))
     check_op("Gather", [x, indices[0]], x[:, indices[0]], axis=1)
+    check_op("Gather", [x, [3, -1, 3]], x[..., [3, -1, 3]], axis=2)
     check_op("GatherElements", [x, indices], np.take_along_axis(x, indices, 1), axis=1)
     check_op(
         "GatherND", [x, indices[..., :1]], x[np.arange(7)[:, None], indices[..., 0]], batch_dims=1

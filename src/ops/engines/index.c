@@ -92,9 +92,22 @@ void gather_along(const Call *call, void *to, const Tensor *from, int axis,
     Gathering gathering = {{to, from->data, positions, count, item_bytes},
                            from->shape[axis] * item_bytes};
     int64_t total = tensor_count_between(from, 0, axis) * count;
-    if (total > 0 && item_bytes > 0) {
-        call_parallel(call, total, parallel_grain(1 + item_bytes / 8), gather_task, &gathering);
+    if (total == 0 || item_bytes == 0) {
+        return;
     }
+    /* Slabs that give only a few items each are taken together, as one. */
+    int64_t joined[POSITION_BLOCK];
+    int64_t slabs = minimum(POSITION_BLOCK, total / 8) / count;
+    if (slabs > 1) {
+        for (int64_t slab = 0; slab < slabs; slab++) {
+            for (int64_t index = 0; index < count; index++) {
+                joined[slab * count + index] = slab * from->shape[axis] + positions[index];
+            }
+        }
+        gathering = (Gathering){{to, from->data, joined, slabs * count, item_bytes},
+                                slabs * gathering.slab_bytes};
+    }
+    call_parallel(call, total, parallel_grain(1 + item_bytes / 8), gather_task, &gathering);
 }
 
 Status along_axis_or_flat(const Call *call, Tensor *input, int *axis) {

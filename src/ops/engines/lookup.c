@@ -8,6 +8,9 @@
 
 enum { BLOCK = 256 };
 
+/* Up to this size a table is kept emptier, since each collision is a mispredicted branch. */
+enum { SPARSE_SLOTS = 2048 };
+
 typedef struct LookupSlot {
     Key key;
     int64_t successor; /* the position plus one, so that zeroed slots are empty */
@@ -48,7 +51,8 @@ static inline LookupSlot *find_slot(const Lookup *lookup, Key key) {
 Status lookup_create(Store *store, DataType type, int64_t capacity, Lookup *lookup) {
     DataType number_type = type_in(type, TYPES_FLOAT) ? ONNXRUN_FLOAT64 : ONNXRUN_INT64;
     lookup->type = type == ONNXRUN_STRING ? type : number_type;
-    lookup->shift = __builtin_clzll(maximum(2 * capacity - 1, 63));
+    lookup->shift =
+        __builtin_clzll(maximum(clamp(8 * capacity, 64, SPARSE_SLOTS), 2 * capacity) - 1);
     lookup->slots = store_allocate(store, (UINT64_MAX >> lookup->shift) + 1, sizeof(LookupSlot));
     /* A model cannot know this address, and so cannot choose keys that collide. */
     lookup->seed = mix((uintptr_t)lookup->slots);

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/map.h"
 #include "ops/engines/copy.h"
 #include "ops/learning/learning.h"
 
@@ -20,15 +21,26 @@ static double probit(double chance) {
     return copysign(x, chance - 0.5);
 }
 
-static void softmax(double *scores, int64_t count, bool keeps_zeros) {
+static void apply(const Call *call, MapFunction function, double *scores, int64_t count) {
+    MapPlane all = {scores, 0, 1};
+    call->runtime->kernels->map->functions[ONNXRUN_FLOAT64][function]((MapPlane[]){all, all}, 1,
+                                                                      count, false);
+}
+
+static void subtract_highest(double *scores, int64_t count, bool keeps_zeros) {
     double highest = -INFINITY;
     for (int64_t index = 0; index < count; index++) {
-        bool counts = !keeps_zeros || scores[index] != 0;
-        highest = counts && scores[index] > highest ? scores[index] : highest;
+        double score = keeps_zeros && scores[index] == 0 ? -INFINITY : scores[index];
+        highest = score > highest ? score : highest;
     }
+    for (int64_t index = 0; index < count; index++) {
+        scores[index] = keeps_zeros && scores[index] == 0 ? -INFINITY : scores[index] - highest;
+    }
+}
+
+static void divide_by_sum(double *scores, int64_t count) {
     double sum = 0;
     for (int64_t index = 0; index < count; index++) {
-        scores[index] = keeps_zeros && scores[index] == 0 ? 0 : exp(scores[index] - highest);
         sum += scores[index];
     }
     double scale = sum == 0 ? 0 : 1 / sum;
@@ -37,15 +49,23 @@ static void softmax(double *scores, int64_t count, bool keeps_zeros) {
     }
 }
 
-static void transform(const Scoring *scoring, double *scores) {
+/* Rows are short, so the exponentials of all of them are taken together. */
+static void transform(const Call *call, const Scoring *scoring, double *scores, int64_t count) {
     int kind = scoring->transform;
     if (kind == TRANSFORM_SOFTMAX || kind == TRANSFORM_SOFTMAX_ZERO) {
-        softmax(scores, scoring->width, kind == TRANSFORM_SOFTMAX_ZERO);
-    } else if (kind != TRANSFORM_NONE) {
-        for (int64_t index = 0; index < scoring->width; index++) {
-            scores[index] =
-                kind == TRANSFORM_PROBIT ? probit(scores[index]) : 1 / (1 + exp(-scores[index]));
+        for (int64_t at = 0; at < count; at += scoring->width) {
+            subtract_highest(scores + at, scoring->width, kind == TRANSFORM_SOFTMAX_ZERO);
         }
+        apply(call, MAP_EXP, scores, count);
+        for (int64_t at = 0; at < count; at += scoring->width) {
+            divide_by_sum(scores + at, scoring->width);
+        }
+    } else if (kind == TRANSFORM_PROBIT) {
+        for (int64_t at = 0; at < count; at++) {
+            scores[at] = probit(scores[at]);
+        }
+    } else if (kind != TRANSFORM_NONE) {
+        apply(call, MAP_SIGMOID, scores, count);
     }
 }
 
@@ -71,8 +91,8 @@ void scoring_finish(const Call *call, const Scoring *scoring, double *scores, in
             memcpy(tensor_at(call->outputs[0], first + row),
                    tensor_at(labels, best_class(own, scoring->width)), type_size(labels->type));
         }
-        transform(scoring, own);
     }
+    transform(call, scoring, scores, rows * scoring->width);
     const Tensor *output = call->outputs[classifies];
     convert_elements(call->runtime->kernels, tensor_at(output, first * scoring->width),
                      output->type, scores, ONNXRUN_FLOAT64, rows * scoring->width);

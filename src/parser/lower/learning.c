@@ -1,7 +1,9 @@
 /* The operators of ai.onnx.ml that ordinary ones can compute. */
+#include <string.h>
+
 #include "parser/lower/rewrite.h"
 
-/* A Gemm, after which the node only finishes the scores. */
+/* A Gemm, after which the node only finishes the scores, if there is a `finisher`. */
 static void lower_linear(Rewrite *rewrite, int64_t targets, const char *finisher) {
     Attribute weights = rewrite_take(rewrite, "coefficients", ATTRIBUTE_FLOATS);
     Attribute intercepts = rewrite_take(rewrite, "intercepts", ATTRIBUTE_FLOATS);
@@ -23,6 +25,10 @@ static void lower_linear(Rewrite *rewrite, int64_t targets, const char *finisher
     rewrite_set_int(rewrite, "to", ONNXRUN_FLOAT32);
     Value *scores = EMIT(rewrite, "Gemm", rows, matrix, bias);
     rewrite_set_int(rewrite, "transB", 1);
+    if (!finisher) {
+        rewrite_result(rewrite, 0, scores);
+        return;
+    }
     rewrite_set_input(rewrite, 0, scores);
     rewrite->node->type = finisher;
 }
@@ -38,7 +44,13 @@ static void lower_classifier(Rewrite *rewrite) {
 }
 
 static void lower_regressor(Rewrite *rewrite) {
-    lower_linear(rewrite, rewrite_take_int(rewrite, "targets", 1), "RegressionScores");
+    bool is_raw = strcmp(attribute_text(rewrite->node, "post_transform", "NONE"), "NONE") == 0;
+    if (is_raw) {
+        rewrite_take(rewrite, "post_transform", ATTRIBUTE_STRING);
+        rewrite_expect(rewrite, 1, 1, 1);
+    }
+    lower_linear(rewrite, rewrite_take_int(rewrite, "targets", 1),
+                 is_raw ? NULL : "RegressionScores");
 }
 
 /* A vector gives a matrix of one row, which exporters rely on. */
