@@ -45,13 +45,16 @@ KERNEL_INLINE Vector exp_series(Vector r) {
     return POLYNOMIAL(r, 0.49999997F, 0.166665465F, 0.0416674353F, 0.00836625881F, 0.00138706458F);
 }
 
-KERNEL_INLINE Vector vector_exp(Vector x) {
+/* For x within [-110, 89]. */
+KERNEL_INLINE Vector exp_in_range(Vector x) {
     Vector n;
-    Vector r = exp_reduce(vector_at_most(vector_at_least(x, -110), 89), &n);
+    Vector r = exp_reduce(x, &n);
     Vector one = vector_splat(1);
     Vector series = vector_multiply_add(vector_multiply_add(exp_series(r), r, one), r, one);
     return vector_scale(series, n);
 }
+
+KERNEL_INLINE Vector vector_exp(Vector x) { return exp_in_range(vector_at_most(vector_at_least(x, -110), 89)); }
 
 /* For x within [-250, 250]. */
 KERNEL_INLINE Vector vector_exp2(Vector x) {
@@ -76,7 +79,7 @@ KERNEL_INLINE Vector vector_expm1(Vector x) {
 
 KERNEL_INLINE Vector vector_sigmoid(Vector x) {
     /* From 20 on the result is 1; stopping there avoids subnormals, which some processors trap. */
-    return 1 / (1 + vector_exp(-vector_at_most(x, 20)));
+    return 1 / (1 + exp_in_range(-vector_at_least(vector_at_most(x, 20), -89)));
 }
 
 KERNEL_INLINE Vector vector_tanh(Vector x) {

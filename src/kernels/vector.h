@@ -29,6 +29,9 @@
 #define UNROLLED _Pragma("GCC unroll 64")
 #endif
 
+/* Keeps the compiler from giving each unrolled step a value of its own, which would spill. */
+#define KEEP_IN_REGISTER(value) __asm__("" : "+r"(value))
+
 #if defined(KERNELS_AVX512)
 #define VECTOR_BYTES 64
 #elif defined(KERNELS_AVX2)

@@ -27,9 +27,6 @@ enum {
     FLAT_TILE_PAIRS = 4,
 };
 
-/* Keeps the compiler from giving each row a pointer of its own, which would spill. */
-#define KEEP_IN_REGISTER(value) __asm__("" : "+r"(value))
-
 /* The part of a block that fits the registers. Strides of A and B are in bytes. */
 typedef struct Tile {
     const char *a, *b;

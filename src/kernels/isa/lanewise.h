@@ -8,6 +8,7 @@
  *   mask_bits(mask)                                       lane i in bit i
  *   vector_permute_two(x, y, lanes)                       the same, from x and then y
  *   vector_where_below(places, size, yes, no)             yes where 0 <= place < size
+ *   vector_in_register(x)                                 x, which GCC then cannot load per use
  */
 #pragma once
 
@@ -109,4 +110,11 @@ KERNEL_INLINE Vector vector_where_below(IntVector places, int32_t size, Vector y
 #else
     return vector_select((BitsVector)places < (uint32_t)size, yes, no);
 #endif
+}
+
+KERNEL_INLINE Vector vector_in_register(Vector x) {
+#if defined(KERNELS_AVX512) || defined(KERNELS_AVX2)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
 }
