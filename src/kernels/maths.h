@@ -54,7 +54,9 @@ KERNEL_INLINE Vector exp_in_range(Vector x) {
     return vector_scale(series, n);
 }
 
-KERNEL_INLINE Vector vector_exp(Vector x) { return exp_in_range(vector_at_most(vector_at_least(x, -110), 89)); }
+KERNEL_INLINE Vector vector_exp(Vector x) {
+    return exp_in_range(vector_at_most(vector_at_least(x, -110), 89));
+}
 
 /* For x within [-250, 250]. */
 KERNEL_INLINE Vector vector_exp2(Vector x) {

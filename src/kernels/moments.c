@@ -186,18 +186,23 @@ static void add_columns(Moments *moments, const Samples *samples) {
 }
 
 /* `entry` is that of the first lane. Clamping between infinities costs less than a branch. */
-KERNEL_INLINE Vector normalized(Vector values, const Normalization *how, int64_t entry, bool periodic) {
+KERNEL_INLINE Vector normalized(Vector values, const Normalization *how, int64_t entry,
+                                bool periodic) {
     Vector mean = periodic ? vector_load(how->mean + entry) : vector_splat(how->mean[entry]);
     Vector scale = periodic ? vector_load(how->scale + entry) : vector_splat(how->scale[entry]);
     Vector shift = periodic ? vector_load(how->shift + entry) : vector_splat(how->shift[entry]);
-    return vector_clamp_between(vector_multiply_add(values - mean, scale, shift), vector_splat(how->low), vector_splat(how->high));
+    return vector_clamp_between(vector_multiply_add(values - mean, scale, shift),
+                                vector_splat(how->low), vector_splat(how->high));
 }
 
 /* Whole vectors from `begin` to `end`. Returns the entry that comes next. */
-KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bool periodic, bool streams, char *to, const char *from, int64_t begin, int64_t end, int64_t entry, const Normalization *how) {
+KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bool periodic,
+                                        bool streams, char *to, const char *from, int64_t begin,
+                                        int64_t end, int64_t entry, const Normalization *how) {
     int64_t step = !periodic ? 0 : how->period > LANES ? LANES : LANES % how->period;
     for (int64_t done = begin; done < end; done += LANES) {
-        Vector values = normalized(vector_load_as(from_type, from, done, LANES), how, entry, periodic);
+        Vector values =
+            normalized(vector_load_as(from_type, from, done, LANES), how, entry, periodic);
         if (streams) {
             vector_stream_as(to_type, to, done, values);
         } else {
@@ -227,8 +232,10 @@ KERNEL_INLINE void normalize_row(DataType from_type, DataType to_type, bool peri
         entry = periodic ? done % how.period : 0;
     }
     int64_t end = count - (count - done) % LANES;
-    entry = streams ? normalize_vectors(from_type, to_type, periodic, true, to, from, done, end, entry, &how)
-                    : normalize_vectors(from_type, to_type, periodic, false, to, from, done, end, entry, &how);
+    entry = streams ? normalize_vectors(from_type, to_type, periodic, true, to, from, done, end,
+                                        entry, &how)
+                    : normalize_vectors(from_type, to_type, periodic, false, to, from, done, end,
+                                        entry, &how);
     done = end;
     if (done < count) {
         int rest = (int)(count - done);

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from convolutions import convolve
 from pooling import instance_norm
-from support import bfloat16, check, f32, i64, node, random, steps
+from support import bfloat16, check, check_op, f32, i64, node, random, steps
 from test_convolution import check_convolution
 
 
@@ -83,3 +83,26 @@ def test_a_batch_norm_is_folded():
     b = B[:, None, None]
     expected = (convolve(X, W, **SAME) - b) / np.sqrt(4 + 1e-5) * b + b
     check(nodes, {"x": X}, f32(expected), atol=5e-5, constants=CONSTANTS | {"v": f32([4] * 40)})
+
+
+@pytest.mark.parametrize("constant", [(), (1, 3)])
+@pytest.mark.parametrize(
+    ("types", "channels", "multiplier", "kernel", "stride"),
+    [
+        ((np.uint8, np.int8), 40, 1, 3, 1),
+        ((np.uint8, np.uint8), 19, 1, 5, 2),
+        ((np.int8, np.int8), 3, 2, 2, 1),
+        ((np.uint8, np.uint8), 2, 1, 16, 1),
+        ((np.uint8, np.uint8), 2, 1, 17, 1),
+    ],
+)
+def test_quantised_sums_are_exact(types, channels, multiplier, kernel, stride, constant):
+    generator = np.random.default_rng(0)
+    shapes = (2, channels, 21, 23), (channels * multiplier, 1, kernel, kernel)
+    x, w = (generator.integers(0, 256, shape).astype(kind) for shape, kind in zip(shapes, types))
+    x[0, 0], w[0] = np.iinfo(x.dtype).max, np.iinfo(w.dtype).max
+    x_zero, w_zeros = x.dtype.type(7), np.arange(len(w)).astype(w.dtype)
+    window = {"strides": [stride] * 2, "pads": [1, 2, 0, 1], "group": channels}
+    expected = convolve(x - 7.0, w - f32(w_zeros)[:, None, None, None], **window)
+    inputs = [x, w, x_zero, w_zeros]
+    check_op("ConvInteger", inputs, expected.astype(np.int32), constant=constant, **window)

@@ -104,7 +104,9 @@ class Problem:
         expected = named["x"]
         for formula in self.formulas:
             expected = formula.numpy(expected, named)
-        fed = {name: self.stored(named[name]) for name in ("x", "grad") if name in named}
+        fed: dict[str, Array] = {
+            name: self.stored(named[name]) for name in ("x", "grad") if name in named
+        }
         constants = {name: array for name, array in named.items() if name not in fed}
         self.save_model(
             folder / "model.onnx", fed, {n: self.stored(a) for n, a in constants.items()}

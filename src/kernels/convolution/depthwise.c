@@ -33,9 +33,10 @@ typedef struct Stack {
     const float *addends;
 } Stack;
 
-/* Addresses are numbers here, since those of padding lie outside any array. With a kernel size and a
- * stride that are constants, `present` has a bit for each input of the line. */
-KERNEL_INLINE void slide_line(int kernel, int stride, uintptr_t address, int64_t step, uint32_t present, const float *weights, Vector *sums) {
+/* Addresses are numbers here, since those of padding lie outside any array. With a kernel size and
+ * a stride that are constants, `present` has a bit for each input of the line. */
+KERNEL_INLINE void slide_line(int kernel, int stride, uintptr_t address, int64_t step,
+                              uint32_t present, const float *weights, Vector *sums) {
     Vector taps[MAX_UNROLLED_KERNEL];
     KEEP_IN_REGISTER(present);
     UNROLLED
@@ -67,7 +68,8 @@ typedef struct Columns {
     IntVector picks;
 } Columns;
 
-KERNEL_INLINE void add_line(const Stack *stack, const Columns *columns, uintptr_t address, int64_t step, const float *weights, Vector *sums) {
+KERNEL_INLINE void add_line(const Stack *stack, const Columns *columns, uintptr_t address,
+                            int64_t step, const float *weights, Vector *sums) {
     const DepthwiseAxis *width = &stack->depthwise->width;
     for (int64_t tap = 0; tap < width->kernel; tap++) {
         Vector weight = vector_load(weights + tap * LANES);
@@ -98,31 +100,50 @@ typedef struct Finish {
 KERNEL_INLINE Finish finish_of(const Stack *stack, const Columns *columns) {
     const DotFinish *finish = &stack->block->finish;
     const float *bias = finish->bias;
-    return (Finish){bias ? vector_load_first(bias + columns->column, columns->lanes) : vector_splat(-0.0F),
+    return (Finish){bias ? vector_load_first(bias + columns->column, columns->lanes)
+                         : vector_splat(-0.0F),
                     vector_splat(finish->clamps ? finish->low : -INFINITY),
                     vector_splat(finish->clamps ? finish->high : INFINITY),
-                    stack->outputs + columns->column, stack->block->c_stride, stack->pixels};
+                    stack->outputs + columns->column,
+                    stack->block->c_stride,
+                    stack->pixels};
 }
 
-KERNEL_INLINE void finish_tile(const Stack *stack, const Columns *columns, const Finish *finish, int line, Vector *sums) {
+KERNEL_INLINE void finish_tile(const Stack *stack, const Columns *columns, const Finish *finish,
+                               int line, Vector *sums) {
     const DotBlock *block = stack->block;
+    uintptr_t output = (uintptr_t)(finish->outputs + line * block->c_line_stride);
+    if (__builtin_expect(stack->depthwise->integers, 0)) {
+        BitsVector bias = block->finish.bias ? (BitsVector)finish->bias : (BitsVector){0};
+        UNROLLED
+        for (int pixel = 0; pixel < PIXELS; pixel++) {
+            BitsVector sum = (BitsVector) __builtin_convertvector(sums[pixel], IntVector) + bias;
+            if (pixel < finish->pixels) {
+                vector_store_first((float *)output + pixel * finish->stride, (Vector)sum,
+                                   columns->lanes);
+            }
+        }
+        return;
+    }
     UNROLLED
     for (int pixel = 0; pixel < PIXELS; pixel++) {
         sums[pixel] += finish->bias;
     }
     if (__builtin_expect(stack->addends != NULL, 0)) {
-        const float *addends = stack->addends + line * block->finish.addend_line_stride + columns->column;
+        const float *addends =
+            stack->addends + line * block->finish.addend_line_stride + columns->column;
         UNROLLED
         for (int pixel = 0; pixel < PIXELS; pixel++) {
             int64_t offset = minimum(pixel, finish->pixels - 1) * block->finish.addend_stride;
             sums[pixel] += vector_load_first(addends + offset, columns->lanes);
         }
     }
-    uintptr_t output = (uintptr_t)(finish->outputs + line * block->c_line_stride);
     UNROLLED
     for (int pixel = 0; pixel < PIXELS; pixel++) {
         if (__builtin_expect(pixel < finish->pixels, 1)) {
-            vector_store_first((void *)output, vector_clamp_between(sums[pixel], finish->low, finish->high), columns->lanes);
+            vector_store_first((void *)output,
+                               vector_clamp_between(sums[pixel], finish->low, finish->high),
+                               columns->lanes);
         }
         output += finish->stride * sizeof(float);
         KEEP_IN_REGISTER(output);
@@ -134,11 +155,15 @@ KERNEL_INLINE void convolve_stack(int kernel, int stride, const Stack *stack, Co
     const Depthwise *depthwise = stack->depthwise;
     const DepthwiseAxis *width = &depthwise->width;
     int64_t reach = (stack->pixels - 1) * stride + kernel;
-    uint32_t present = ((1U << clamp(width->size - stack->first, 0, reach)) - 1) & ~0U << clamp(-stack->first, 0, reach);
+    uint32_t present = ((1U << clamp(width->size - stack->first, 0, reach)) - 1) &
+                       ~0U << clamp(-stack->first, 0, reach);
     int64_t step = width->input_stride * (int64_t)sizeof(float);
-    uintptr_t row_step = (uintptr_t)depthwise->height.dilation * depthwise->height.input_stride * sizeof(float);
-    uintptr_t inputs = (uintptr_t)(depthwise->inputs + columns.channel) + (uintptr_t)stack->first * step;
-    const float *weights = depthwise->weights + (depthwise->first_column + columns.column) * depthwise->taps;
+    uintptr_t row_step =
+        (uintptr_t)depthwise->height.dilation * depthwise->height.input_stride * sizeof(float);
+    uintptr_t inputs =
+        (uintptr_t)(depthwise->inputs + columns.channel) + (uintptr_t)stack->first * step;
+    const float *weights =
+        depthwise->weights + (depthwise->first_column + columns.column) * depthwise->taps;
     Finish finish = finish_of(stack, &columns);
     for (int line = 0; line < stack->line_count; line++) {
         Vector sums[PIXELS];
@@ -147,8 +172,11 @@ KERNEL_INLINE void convolve_stack(int kernel, int stride, const Stack *stack, Co
             sums[pixel] = (Vector){0};
         }
         for (int64_t layer = 0; layer < depthwise->layer_count; layer++) {
-            uintptr_t address = inputs + (stack->lines[line].input + depthwise->layers[layer].offset) * sizeof(float);
-            const float *taps = weights + (depthwise->layers[layer].tap + stack->lines[line].tap) * LANES;
+            uintptr_t address =
+                inputs +
+                (stack->lines[line].input + depthwise->layers[layer].offset) * sizeof(float);
+            const float *taps =
+                weights + (depthwise->layers[layer].tap + stack->lines[line].tap) * LANES;
             for (int64_t rows = stack->lines[line].rows; rows > 0; rows--) {
                 if (kernel) {
                     slide_line(kernel, stride, address, step, present, taps, sums);
@@ -166,9 +194,10 @@ KERNEL_INLINE void convolve_stack(int kernel, int stride, const Stack *stack, Co
 /* These take one whole vector of columns, without a multiplier. */
 typedef void StackKernel(const Stack *stack, int64_t column);
 
-#define STACK_KERNEL(name, kernel, stride) \
-    static void name(const Stack *stack, int64_t column) { \
-        convolve_stack(kernel, stride, stack, (Columns){column, stack->depthwise->first_column + column, LANES, LANES}); \
+#define STACK_KERNEL(name, kernel, stride)                                                         \
+    static void name(const Stack *stack, int64_t column) {                                         \
+        convolve_stack(kernel, stride, stack,                                                      \
+                       (Columns){column, stack->depthwise->first_column + column, LANES, LANES});  \
     }
 
 STACK_KERNEL(any_window, 0, 0)
@@ -180,9 +209,13 @@ STACK_KERNEL(seven_by_one, 7, 1)
 
 static StackKernel *stack_kernel(const DepthwiseAxis *width) {
     static StackKernel *const unrolled[MAX_UNROLLED_KERNEL + 1][3] = {
-        [3] = {NULL, three_by_one, three_by_two}, [5] = {NULL, five_by_one, five_by_two}, [7] = {NULL, seven_by_one}};
-    bool listed = width->dilation == 1 && width->kernel <= MAX_UNROLLED_KERNEL && width->stride <= 2;
-    return listed && unrolled[width->kernel][width->stride] ? unrolled[width->kernel][width->stride] : any_window;
+        [3] = {NULL, three_by_one, three_by_two},
+        [5] = {NULL, five_by_one, five_by_two},
+        [7] = {NULL, seven_by_one}};
+    bool listed =
+        width->dilation == 1 && width->kernel <= MAX_UNROLLED_KERNEL && width->stride <= 2;
+    return listed && unrolled[width->kernel][width->stride] ? unrolled[width->kernel][width->stride]
+                                                            : any_window;
 }
 
 /* For a partial vector, and for a multiplier. */
@@ -191,9 +224,11 @@ static void any_columns(const Stack *stack, int64_t column) {
     int64_t first = stack->depthwise->first_column + column;
     int lanes = (int)minimum(LANES, stack->block->columns - column);
     /* Halfway between two whole numbers, so that rounding cannot cross either. */
-    Vector places = __builtin_convertvector(vector_lane_numbers(), Vector) + ((float)(first % multiplier) + 0.5F);
-    Columns columns = {column, first / multiplier, lanes, (int)((first % multiplier + lanes - 1) / multiplier + 1),
-                       true, __builtin_convertvector(places / (float)multiplier, IntVector)};
+    Vector places = __builtin_convertvector(vector_lane_numbers(), Vector) +
+                    ((float)(first % multiplier) + 0.5F);
+    Columns columns = {column, first / multiplier,
+                       lanes,  (int)((first % multiplier + lanes - 1) / multiplier + 1),
+                       true,   __builtin_convertvector(places / (float)multiplier, IntVector)};
     convolve_stack(0, 0, stack, columns);
 }
 
@@ -201,8 +236,12 @@ static Line line_at(const Depthwise *depthwise, int64_t line) {
     const DepthwiseAxis *height = &depthwise->height;
     int64_t top = height->start + line * height->stride;
     int64_t begin = top >= 0 ? 0 : divide_up(-top, height->dilation);
-    int64_t end = minimum(divide_up(maximum(height->size - top, 0), height->dilation), height->kernel);
-    return begin < end ? (Line){end - begin, (top + begin * height->dilation) * height->input_stride, begin * depthwise->width.kernel} : (Line){0};
+    int64_t end =
+        minimum(divide_up(maximum(height->size - top, 0), height->dilation), height->kernel);
+    return begin < end
+               ? (Line){end - begin, (top + begin * height->dilation) * height->input_stride,
+                        begin * depthwise->width.kernel}
+               : (Line){0};
 }
 
 static void convolve(const Depthwise *depthwise, const DotBlock *block) {
@@ -217,8 +256,12 @@ static void convolve(const Depthwise *depthwise, const DotBlock *block) {
         for (int64_t pixel = 0; pixel < block->rows; pixel += PIXELS) {
             stack.first = depthwise->width.start + pixel * depthwise->width.stride;
             stack.pixels = (int)minimum(PIXELS, block->rows - pixel);
-            stack.outputs = (float *)block->c + line * block->c_line_stride + pixel * block->c_stride;
-            stack.addends = finish->addend ? (const float *)finish->addend + line * finish->addend_line_stride + pixel * finish->addend_stride : NULL;
+            stack.outputs =
+                (float *)block->c + line * block->c_line_stride + pixel * block->c_stride;
+            stack.addends = finish->addend ? (const float *)finish->addend +
+                                                 line * finish->addend_line_stride +
+                                                 pixel * finish->addend_stride
+                                           : NULL;
             for (int64_t column = 0; column < block->columns; column += LANES) {
                 (column + LANES <= block->columns ? whole : any_columns)(&stack, column);
             }

@@ -15,6 +15,9 @@ typedef struct IntegerFilter {
 } IntegerFilter;
 
 static void use_kernel(Filter *filter, const DotKernel *kernel) {
+    if (filter->multiplier) {
+        return;
+    }
     filter->kernel = kernel;
     filter->method = &dense_method;
     filter->group_bytes = filter_matrix_bytes(filter);
@@ -25,6 +28,10 @@ static void pack_and_sum(const Kernels *kernels, IntegerFilter *integer, char *p
     Filter *filter = &integer->filter;
     filter_pack(kernels, filter, packed, weights);
     filter->packed = packed;
+    if (filter->multiplier) {
+        depthwise_sum_weights(filter, integer->sums);
+        return;
+    }
     for (int64_t group = 0; group < filter->groups; group++) {
         integer_sum_columns(filter->kernel, packed + group * filter->group_bytes,
                             filter->taps * filter_depth(filter), filter->outputs,
