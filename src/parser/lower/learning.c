@@ -26,6 +26,7 @@ static void lower_linear(Rewrite *rewrite, int64_t targets, const char *finisher
     Value *scores = EMIT(rewrite, "Gemm", rows, matrix, bias);
     rewrite_set_int(rewrite, "transB", 1);
     if (!finisher) {
+        rewrite_expect(rewrite, 1, 1, 1);
         rewrite_result(rewrite, 0, scores);
         return;
     }
@@ -47,7 +48,6 @@ static void lower_regressor(Rewrite *rewrite) {
     bool is_raw = strcmp(attribute_text(rewrite->node, "post_transform", "NONE"), "NONE") == 0;
     if (is_raw) {
         rewrite_take(rewrite, "post_transform", ATTRIBUTE_STRING);
-        rewrite_expect(rewrite, 1, 1, 1);
     }
     lower_linear(rewrite, rewrite_take_int(rewrite, "targets", 1),
                  is_raw ? NULL : "RegressionScores");
