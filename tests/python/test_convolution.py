@@ -18,7 +18,7 @@ def check_convolution(op, x, w, bias, constant=True, **attributes):
     atol = TOLERANCES[x.dtype.type] * np.abs(expected[np.isfinite(expected)]).max(initial=0)
     check(model, inputs, expected.astype(x.dtype), atol=atol, constants=constants)
     return next(
-        (s.kernel for s in steps(model, inputs, constants=constants) if s.op == op and s.flops),
+        (s.kernel.split(", box")[0] for s in steps(model, inputs, constants=constants) if s.op == op and s.flops),
         None,
     )
 

@@ -118,6 +118,9 @@ Status convolution_prepare(Call *call) {
         int64_t most = maximum(FINISHED_BLOCK_BYTES / column_bytes / panel, 1) * panel;
         convolution->block_columns = minimum(convolution->block_columns, most);
     }
+    const int64_t *box = convolution->box + convolution->rank - 3;
+    call->kernel = region_format(call->region, "%s, box %" PRId64 "x%" PRId64 "x%" PRId64, call->kernel, box[0], box[1], box[2]);
+    TRY(call->kernel ? ONNXRUN_OK : error_out_of_memory(call->runtime->error));
     convolution->sums_offset =
         round_up(minimum((int64_t)call->scratch_size, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT);
     call->scratch_size = convolution->sums_offset +
