@@ -22,9 +22,10 @@ typedef struct Staging {
     const int64_t *lines, *pixels;
     int64_t line_count, pixel_count;
     Prologue prologue;
-    /* Pixels are `pitch` apart, and written in order and in whole vectors. */
+    /* Pixels are `pitch` apart, and up to a vector past the last is overwritten. */
     void *to;
     int64_t pitch;
+    bool to_bfloat16; /* rather than float32; an odd channel is followed by a zero */
 } Staging;
 
 /* A grid of tiles. In the transformed domain it is one matrix for each position in a tile, with a
@@ -38,6 +39,13 @@ typedef struct TileGrid {
     int64_t position_stride, row_stride;
 } TileGrid;
 
+/* The products of all positions. `first` is that of the first, with whole vectors of columns, one
+ * tap and no finish; but its B is the first of nine original taps, which are `tap_stride` apart. */
+typedef struct PositionProducts {
+    DotBlock first;
+    int64_t a_position_stride, c_position_stride, tap_stride;
+} PositionProducts;
+
 /* Winograd's minimal filtering for kernels of size 3, with `height` x `width` outputs per tile. A
  * height of 1 leaves that axis alone. */
 typedef struct WinogradKernel {
@@ -48,11 +56,16 @@ typedef struct WinogradKernel {
     /* Turns `count` adjacent floats of each tap into as many for each position. */
     void (*transform_weights)(float *to, int64_t position_stride, const float *from,
                               int64_t tap_stride, int64_t count);
-    /* False if a sum was not finite before `finish`; the transforms may then have spread it. */
+    /* False if a sum was not finite before `finish`; the transforms may then have spread it.
+     * WINOGRAD_1X4 also takes a NULL finish, for one whole tile of whole vectors, even in place. */
     bool (*transform_outputs)(const TileGrid *grid, const DotFinish *finish);
+    /* For very few tiles: transforms the weights in registers, once for each FEW_TILES rows. It may
+     * be NULL. The bits are those of transform_weights followed by the microkernel. */
+    void (*multiply_few_tiles)(const PositionProducts *products);
 } WinogradKernel;
 
-enum { WINOGRAD_KERNEL_COUNT = 3 };
+enum { WINOGRAD_4X4, WINOGRAD_2X2, WINOGRAD_1X4, WINOGRAD_KERNEL_COUNT };
+enum { FEW_TILES = 4 };
 
 /* Rows of products, of which each result adds `count` that lie `step` apart. */
 typedef struct Diagonals {
@@ -66,4 +79,6 @@ typedef struct ConvolutionKernels {
     void (*add_diagonals)(const Diagonals *diagonals, const DotBlock *block, int64_t line);
     void (*stage)(const Staging *staging);
     const WinogradKernel *winograd;
+    /* What transform_weights of WINOGRAD_1X4 gives for just one position, from 1 to 4. */
+    void (*mix_taps)(float *to, const float *from, int64_t tap_stride, int64_t count, int position);
 } ConvolutionKernels;

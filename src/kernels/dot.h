@@ -14,6 +14,7 @@
 #include <stdint.h>
 
 #include "base/types.h"
+#include "kernels/lookahead.h"
 
 /* What happens to the sums before they leave the registers, in this order. */
 typedef struct DotFinish {
@@ -42,6 +43,7 @@ typedef struct DotBlock {
     int64_t b_stride;
     /* The panel that the caller will use next, which is fetched while this block's last one is. */
     const void *b_upcoming;
+    Lookahead *lookahead; /* anything else to fetch, or NULL */
 
     void *c;
     int64_t c_stride;

@@ -18,7 +18,11 @@ def check_convolution(op, x, w, bias, constant=True, **attributes):
     atol = TOLERANCES[x.dtype.type] * np.abs(expected[np.isfinite(expected)]).max(initial=0)
     check(model, inputs, expected.astype(x.dtype), atol=atol, constants=constants)
     return next(
-        (s.kernel.split(", box")[0] for s in steps(model, inputs, constants=constants) if s.op == op and s.flops),
+        (
+            s.kernel.split(", box")[0]
+            for s in steps(model, inputs, constants=constants)
+            if s.op == op and s.flops
+        ),
         None,
     )
 
@@ -82,6 +86,9 @@ ALGORITHMS = [
         {"pads": [1] * 6, "dilations": [3, 1, 1]},
     ),
     ("winograd 4x4", (1, 200, 2, 12, 12), (80, 200, 3, 3, 3), {"pads": [1] * 6}),
+    ("winograd 4x4", (1, 300, 7, 8), (80, 300, 3, 3), {"pads": [1] * 4}),
+    ("winograd 4x4x4", (1, 40, 11, 15, 19), (64, 40, 3, 3, 3), {"pads": [1] * 6}),
+    ("winograd 4x4x4", (1, 100, 8, 16, 16), (96, 100, 3, 3, 3), {"pads": [1] * 6}),
     ("winograd 2x2", (12, 96, 2, 2), (64, 96, 3, 3), {"pads": [1] * 4}),
     ("winograd 1x4", (2, 64, 201), (64, 64, 3), {"pads": [1, 1]}),
 ]

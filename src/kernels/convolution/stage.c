@@ -1,48 +1,53 @@
 /* Staging: the one copy that pads, reflects, upsamples, converts, normalises and activates. */
 #include "base/arithmetic.h"
-#include "kernels/convolution.h"
-#include "kernels/vector.h"
+#include "kernels/convolution/winograd.h"
 
-KERNEL_INLINE void stage_vector(const Staging *staging, float *to, int64_t offset, int64_t channel,
-                                int count, const DataType type, const bool transforms) {
-    Vector value = vector_load_as(type, staging->from, offset + channel, count);
-    if (transforms) {
-        const Prologue *prologue = &staging->prologue;
-        value = vector_multiply_add(value - vector_load_first(prologue->mean + channel, count),
-                                    vector_load_first(prologue->scale + channel, count),
-                                    vector_load_first(prologue->shift + channel, count));
-        value = vector_select(value < 0, value * prologue->slope, value);
-        value =
-            vector_clamp_between(value, vector_splat(prologue->low), vector_splat(prologue->high));
+/* One vector of channels for each pixel of a line. */
+KERNEL_INLINE void stage_strip(const Staging *staging, float *to, int64_t start, int64_t channel,
+                               int count, const DataType type, const bool transforms) {
+    const Prologue *prologue = &staging->prologue;
+    const Vector zero = {0};
+    const Vector mean = transforms ? vector_load_first(prologue->mean + channel, count) : zero;
+    const Vector scale = transforms ? vector_load_first(prologue->scale + channel, count) : zero;
+    const Vector shift = transforms ? vector_load_first(prologue->shift + channel, count) : zero;
+    const Vector slope = vector_splat(prologue->slope);
+    const Vector low = vector_splat(prologue->low);
+    const Vector high = vector_splat(prologue->high);
+    const char *from =
+        (const char *)staging->from + (start + channel) * (type == ONNXRUN_FLOAT32 ? 4 : 2);
+    const int64_t pitch = staging->pitch;
+    const int64_t *end = staging->pixels + staging->pixel_count;
+    for (const int64_t *pixel = staging->pixels; pixel < end; pixel++, to += pitch) {
+        Vector value = zero;
+        if (__builtin_expect(*pixel != STAGE_ZERO, true)) {
+            value = vector_load_as(type, from, *pixel, count);
+            if (transforms) {
+                value = vector_multiply_add(value - mean, scale, shift);
+                value = vector_select(value < 0, value * slope, value);
+                value = vector_clamp_between(value, low, high);
+            }
+        }
+        vector_store(to + channel, value);
     }
-    vector_store(to + channel, value);
 }
 
-KERNEL_INLINE void stage_plane(const Staging *original, const DataType type,
-                               const bool transforms) {
-    /* The stores cannot alias a copy, so its fields stay in registers. */
-    const Staging staging = *original;
-    int64_t whole = staging.channels / LANES * LANES;
-    float *to = staging.to;
-    for (int64_t line = 0; line < staging.line_count; line++) {
-        int64_t start = staging.lines[line];
-        for (int64_t pixel = 0; pixel < staging.pixel_count; pixel++, to += staging.pitch) {
-            if (start == STAGE_ZERO || staging.pixels[pixel] == STAGE_ZERO) {
-                for (int64_t channel = 0; channel < staging.channels; channel += LANES) {
-                    Vector zero = {0};
-                    __asm__("" : "+r"(channel)); /* a call to memset would cost more */
-                    vector_store(to + channel, zero);
-                }
-                continue;
-            }
-            int64_t offset = start + staging.pixels[pixel];
-            for (int64_t channel = 0; channel < whole; channel += LANES) {
-                stage_vector(&staging, to, offset, channel, LANES, type, transforms);
-            }
-            if (whole < staging.channels) {
-                stage_vector(&staging, to, offset, whole, (int)(staging.channels - whole), type,
-                             transforms);
-            }
+KERNEL_INLINE void stage_plane(const Staging *staging, const DataType type, const bool transforms) {
+    int64_t whole = staging->channels / LANES * LANES;
+    int64_t line_size = staging->pixel_count * staging->pitch;
+    for (int64_t line = 0; line < staging->line_count; line++) {
+        float *to = (float *)staging->to + line * line_size;
+        int64_t start = staging->lines[line];
+        if (start == STAGE_ZERO) {
+            memset(to, 0, line_size * sizeof *to);
+            continue;
+        }
+        /* The last channels go first, since their vector may run into the next pixel. */
+        if (whole < staging->channels) {
+            stage_strip(staging, to, start, whole, (int)(staging->channels - whole), type,
+                        transforms);
+        }
+        for (int64_t channel = 0; channel < whole; channel += LANES) {
+            stage_strip(staging, to, start, channel, LANES, type, transforms);
         }
     }
 }
@@ -105,7 +110,5 @@ static void add_diagonals(const Diagonals *diagonals, const DotBlock *block, int
     }
 }
 
-extern const WinogradKernel KERNEL_NAME(winograd_kernels)[];
-
-const ConvolutionKernels KERNEL_NAME(convolution_kernels) = {add_diagonals, stage,
-                                                             KERNEL_NAME(winograd_kernels)};
+const ConvolutionKernels KERNEL_NAME(convolution_kernels) = {
+    add_diagonals, stage, KERNEL_NAME(winograd_kernels), KERNEL_NAME(winograd_mix_taps)};

@@ -3,9 +3,8 @@
  * A tile of 2 interpolates at 0, 1, -1 and infinity. A tile of 4 uses 0, 2/3, -2/3, 3/2, -3/2 and
  * infinity, which loses a tenth as much to rounding as 1 and 2 would. The Lagrange denominators
  * belong to the output transform, where they are free, since weights may be transformed often. */
+#include "kernels/convolution/winograd.h"
 #include "base/arithmetic.h"
-#include "kernels/convolution.h"
-#include "kernels/vector.h"
 
 enum { MAX_SPAN = 6 };
 
@@ -40,6 +39,12 @@ KERNEL_INLINE void input_axis(Vector *to, const Vector *d, const int tile) {
     }
 }
 
+/* The taps' polynomial at `point`. With the outer taps swapped, it is near^2 times that at 1 /
+ * point, so the far points need no constants of their own. */
+KERNEL_INLINE Vector mix(Vector first, Vector middle, Vector last, float point) {
+    return add_times(first, near * near, last) + middle * point;
+}
+
 KERNEL_INLINE void weight_axis(Vector *to, const Vector *g, const int tile) {
     to[0] = g[0];
     if (tile == 2) {
@@ -47,13 +52,39 @@ KERNEL_INLINE void weight_axis(Vector *to, const Vector *g, const int tile) {
         to[2] = g[0] + g[2] - g[1];
         to[3] = g[2];
     } else if (tile == 4) {
+        Vector odd = g[1] * (float)near;
         Vector near_even = add_times(g[0], near * near, g[2]);
-        Vector far_even = add_times(g[0], far * far, g[2]);
-        to[1] = add_times(near_even, near, g[1]);
-        to[2] = add_times(near_even, -near, g[1]);
-        to[3] = add_times(far_even, far, g[1]);
-        to[4] = add_times(far_even, -far, g[1]);
+        Vector far_even = add_times(g[2], near * near, g[0]);
+        to[1] = near_even + odd;
+        to[2] = near_even - odd;
+        to[3] = far_even + odd;
+        to[4] = far_even - odd;
         to[5] = g[2];
+    }
+}
+
+/* Where `mix` finds its taps for a position of a tile of 4. */
+typedef struct Mixture {
+    int64_t first, middle, last;
+    float point;
+} Mixture;
+
+KERNEL_INLINE Mixture mixture_at(int position, int64_t tap_stride) {
+    int64_t first = position > 2 ? 2 * tap_stride : 0;
+    return (Mixture){first, tap_stride, 2 * tap_stride - first,
+                     (float)(position % 2 ? near : -near)};
+}
+
+KERNEL_INLINE Vector load_mixture(const float *from, Mixture mixture) {
+    return mix(vector_load(from + mixture.first), vector_load(from + mixture.middle),
+               vector_load(from + mixture.last), mixture.point);
+}
+
+void KERNEL_NAME(winograd_mix_taps)(float *to, const float *from, int64_t tap_stride, int64_t count,
+                                    int position) {
+    const Mixture mixture = mixture_at(position, tap_stride);
+    for (int64_t done = 0; done < count; done += LANES) {
+        vector_store(to + done, load_mixture(from + done, mixture));
     }
 }
 
@@ -65,7 +96,7 @@ KERNEL_INLINE void output_axis(Vector *to, const Vector *m, const int tile) {
         to[1] = add_times(m[3], 0.5, m[1] - m[2]);
     } else {
         const double a = 1 / (2 * near * near * (near * near - far * far));
-        const double b = 1 / (2 * far * far * (far * far - near * near));
+        const double b = 1 / (2 * (far * far - near * near));
         Vector near_sum = m[1] + m[2];
         Vector near_gap = m[1] - m[2];
         Vector far_sum = m[3] + m[4];
@@ -222,6 +253,101 @@ KERNEL_INLINE bool transform_outputs(const TileGrid *original, const DotFinish *
     return !mask_any(poison != poison);
 }
 
+static bool join_tile(const TileGrid *original) {
+    const TileGrid grid = *original;
+    for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
+        Vector outputs[MAX_SPAN][MAX_SPAN];
+        gather_tile(outputs, grid.matrices + channel, grid.position_stride, 1, 4);
+        UNROLLED
+        for (int x = 0; x < 4; x++) {
+            vector_store(grid.pixels + x * grid.pixel_stride + channel, outputs[x][0]);
+        }
+    }
+    return true;
+}
+
+/* One line of positions, for one vector of columns. Only an inner line mixes the lines of taps. */
+KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *a, const float *b,
+                                 float *c, Mixture mixture, const bool inner) {
+    const int rows = FEW_TILES;
+    const DotBlock *block = &products->first;
+    const int64_t a_stride = block->a_stride;
+    const int64_t b_stride = block->columns;
+    const int64_t tap_stride = products->tap_stride;
+    const float *inputs[MAX_SPAN];
+    Vector sums[MAX_SPAN][FEW_TILES];
+    UNROLLED
+    for (int x = 0; x < MAX_SPAN; x++) {
+        const float *from = c + x * products->c_position_stride;
+        inputs[x] = a + x * products->a_position_stride;
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            sums[x][row] = block->accumulates ? load_and_step(&from, block->c_stride) : (Vector){0};
+        }
+    }
+    for (int64_t steps = block->depth; steps > 0; steps--, b += b_stride) {
+        Vector taps[3];
+        Vector weights[MAX_SPAN];
+        const float *from = b;
+        UNROLLED
+        for (int tap = 0; tap < 3; tap++) {
+            taps[tap] = inner ? load_mixture(from, mixture) : vector_load(from);
+            from += tap_stride;
+            __asm__("" : "+r"(from));
+        }
+        weight_axis(weights, taps, 4);
+        UNROLLED
+        for (int x = 0; x < MAX_SPAN; x++) {
+            UNROLLED
+            for (int row = 0; row < rows; row++) {
+                Vector input = vector_splat(inputs[x][row * a_stride]);
+                sums[x][row] = vector_multiply_add(input, weights[x], sums[x][row]);
+            }
+            inputs[x]++;
+            __asm__("" : "+r"(inputs[x]));
+        }
+    }
+    UNROLLED
+    for (int x = 0; x < MAX_SPAN; x++) {
+        float *to = c + x * products->c_position_stride;
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            store_and_step(&to, block->c_stride, sums[x][row]);
+        }
+    }
+}
+
+static __attribute__((noinline)) void multiply_tiles(const PositionProducts *products, int64_t row,
+                                                     int64_t column, int line) {
+    const DotBlock *block = &products->first;
+    const float *a = block->a;
+    const float *b = block->b;
+    float *c = block->c;
+    a += line * MAX_SPAN * products->a_position_stride + row * block->a_stride;
+    Mixture mixture = mixture_at(line, 3 * products->tap_stride);
+    b += mixture.first + column;
+    mixture =
+        (Mixture){0, mixture.middle - mixture.first, mixture.last - mixture.first, mixture.point};
+    c += line * MAX_SPAN * products->c_position_stride + row * block->c_stride + column;
+    if (line == 0 || line == MAX_SPAN - 1) {
+        multiply_line(products, a, b, c, mixture, false);
+    } else {
+        multiply_line(products, a, b, c, mixture, true);
+    }
+}
+
+static void multiply_few_tiles(const PositionProducts *products) {
+    const DotBlock *block = &products->first;
+    for (int line = 0; line < MAX_SPAN; line++) {
+        for (int64_t column = 0; column < block->columns; column += LANES) {
+            for (int64_t row = 0; row < block->rows; row += FEW_TILES) {
+                lookahead_advance(block->lookahead, MAX_SPAN * FEW_TILES / 2 * block->depth);
+                multiply_tiles(products, row, column, line);
+            }
+        }
+    }
+}
+
 #define DEFINE_TRANSFORMS(height, width)                                                           \
     static void inputs_##height##width(const TileGrid *grid) {                                     \
         transform_inputs(grid, height, width);                                                     \
@@ -234,7 +360,8 @@ KERNEL_INLINE bool transform_outputs(const TileGrid *original, const DotFinish *
         }                                                                                          \
     }                                                                                              \
     static bool outputs_##height##width(const TileGrid *grid, const DotFinish *finish) {           \
-        return transform_outputs(grid, finish, height, width);                                     \
+        return (height) == 1 && !finish ? join_tile(grid)                                          \
+                                        : transform_outputs(grid, finish, height, width);          \
     }
 
 DEFINE_TRANSFORMS(4, 4)
@@ -242,7 +369,8 @@ DEFINE_TRANSFORMS(2, 2)
 DEFINE_TRANSFORMS(1, 4)
 
 const WinogradKernel KERNEL_NAME(winograd_kernels)[WINOGRAD_KERNEL_COUNT] = {
-    {"winograd 4x4", 4, 4, 36, inputs_44, weights_44, outputs_44},
+    {"winograd 4x4", 4, 4, 36, inputs_44, weights_44, outputs_44,
+     VECTOR_REGISTERS >= 32 ? multiply_few_tiles : NULL},
     {"winograd 2x2", 2, 2, 16, inputs_22, weights_22, outputs_22},
     {"winograd 1x4", 1, 4, 6, inputs_14, weights_14, outputs_14},
 };

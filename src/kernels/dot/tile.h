@@ -227,6 +227,9 @@ KERNEL_INLINE void multiply_panel(const DotBlock *block, Tile *tile, int64_t col
                                       row * finish->addend_stride;
                 prefetch_rows(tile->finish.addend, finish->addend_stride, rows);
             }
+            if (block->lookahead) {
+                lookahead_advance(block->lookahead, rows * tile->steps * tile->tap_count);
+            }
             if (block->c_is_cold) {
                 prefetch_rows(tile->c, tile->c_stride, rows);
             }

@@ -16,7 +16,7 @@ enum {
     BOX_COST = 1000,
     /* Per multiply-add, from the second-level cache and from beyond. */
     NEAR_BYTES = 32,
-    FAR_BYTES = 10,
+    FAR_BYTES = 8,
 };
 
 double multiply_cost(const DotKernel *kernel, int64_t rows, int64_t columns, double steps) {

@@ -18,6 +18,12 @@
 enum { INPUT_X, INPUT_WEIGHTS, INPUT_BIAS, INPUT_MEAN, INPUT_SCALE, INPUT_SHIFT };
 enum { OUTPUT_Y, OUTPUT_MOMENTS };
 
+/* The streams of a Work's lookahead. The driver runs the first; algorithms may use the others. */
+enum { AHEAD_INPUTS, AHEAD_OUTPUTS, AHEAD_ADDENDS, AHEAD_WEIGHTS };
+
+/* More than this would push out what is in use. */
+enum { MAX_LOOKAHEAD_BYTES = 384 * 1024 };
+
 typedef struct Convolution Convolution;
 typedef struct Work Work;
 
@@ -87,6 +93,7 @@ struct Work {
     int64_t sum_strides[MAX_RANK];
     int64_t row, row_strides[MAX_RANK];
     char *scratch;
+    Lookahead *lookahead;
     const char *inputs; /* for `load` to leave something to `compute` */
 };
 
@@ -191,6 +198,9 @@ void patch_measure(const Convolution *convolution, Patch *patch);
 /* Stages the work's group in `scratch`, starting at input `start`, which may lie in the padding. */
 void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char *scratch);
 
+/* Has the inputs under the work's box fetched in the course of `pace_work`. */
+void patch_look_ahead(const Work *work, double pace_work);
+
 /* Whether the kernel can read the input where it lies, as long as it stays within it. */
 bool input_is_ready(const Call *call, const Convolution *convolution);
 const char *input_at(const Work *work, const int64_t *position);
@@ -218,7 +228,7 @@ void direct_use_inputs(const Work *work, const Direct *direct, int64_t plane, Do
 void direct_compute(const Work *work, const Direct *direct);
 BoxCost direct_cost(const BoxSearch *search, const int64_t *box);
 
-/* winograd.c */
+/* winograd/ */
 
 /* Takes over the convolution if it can, and if it would take less than `direct_time`. */
 Status winograd_prepare(Call *call, Convolution *convolution, double direct_time);

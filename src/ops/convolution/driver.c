@@ -49,6 +49,7 @@ DotBlock work_plane(const Work *work, int64_t plane) {
                       .c = work->sums + offset * type_size(filter->kernel->sum_type),
                       .c_stride = work->sum_strides[rank - 1],
                       .c_line_stride = work->sum_strides[rank - 2],
+                      .lookahead = work->lookahead,
                       .finish.bias = work->bias};
     epilogue_in_registers(work->call, &convolution->epilogue,
                           work->row + plane_offset(rank, work->size, plane, work->row_strides),
@@ -119,7 +120,8 @@ Status convolution_prepare(Call *call) {
         convolution->block_columns = minimum(convolution->block_columns, most);
     }
     const int64_t *box = convolution->box + convolution->rank - 3;
-    call->kernel = region_format(call->region, "%s, box %" PRId64 "x%" PRId64 "x%" PRId64, call->kernel, box[0], box[1], box[2]);
+    call->kernel = region_format(call->region, "%s, box %" PRId64 "x%" PRId64 "x%" PRId64,
+                                 call->kernel, box[0], box[1], box[2]);
     TRY(call->kernel ? ONNXRUN_OK : error_out_of_memory(call->runtime->error));
     convolution->sums_offset =
         round_up(minimum((int64_t)call->scratch_size, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT);
@@ -157,7 +159,7 @@ static void finish_block(const Work *work, char *output, Moments *moments) {
     int64_t lines = joins ? 1 : work->size[last - 1];
     int64_t pixels = work->size[last] * (joins ? work->size[last - 1] : 1);
     for (int64_t plane = 0; plane < plane_count(last + 1, work->size); plane++) {
-        char *sums = work_plane(work, plane).c;
+        char *sums = has_pass ? work_plane(work, plane).c : NULL;
         int64_t offset = plane_offset(last + 1, work->size, plane, strides);
         int64_t row = work->row + plane_offset(last + 1, work->size, plane, work->row_strides);
         for (int64_t line = 0; has_pass && line < lines; line++) {
@@ -210,19 +212,41 @@ static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
     }
 }
 
+static void select_load(const ConvolutionRun *run, Work *work, int64_t load) {
+    const Filter *filter = &work->convolution->filter;
+    select_box(work, load / filter->groups);
+    work->group = load % filter->groups;
+    work->weights = run->weights + work->group * filter->group_bytes;
+}
+
+/* A box is taken to last as long as the one before it did. */
+static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next_load) {
+    const Convolution *convolution = work->convolution;
+    double last_work = (double)work->lookahead->work;
+    work->lookahead->work = 0;
+    work->lookahead->streams[AHEAD_INPUTS].remaining = 0;
+    if (last_work > 0 && next_load < convolution->box_count * convolution->filter.groups &&
+        convolution->filter.groups == 1) {
+        Work next = *work;
+        select_load(run, &next, next_load);
+        patch_look_ahead(&next, last_work);
+    }
+}
+
 static void run_units(void *context, int64_t begin, int64_t end, int worker) {
     const ConvolutionRun *run = context;
     const Convolution *convolution = run->call->state;
     const Filter *filter = &convolution->filter;
     int64_t panel = dot_panel_columns(filter->kernel);
     int64_t panels = divide_up(filter->outputs, panel);
-    Work work = {run->call, convolution, .scratch = call_scratch(run->call, worker)};
+    Lookahead lookahead = {0};
+    Work work = {run->call, convolution, .lookahead = &lookahead,
+                 .scratch = call_scratch(run->call, worker)};
     for (int64_t load = begin / panels; load * panels < end; load++) {
         int64_t box = load / filter->groups;
-        select_box(&work, box);
-        work.group = load % filter->groups;
-        work.weights = run->weights + work.group * filter->group_bytes;
+        select_load(run, &work, load);
         convolution->load(&work);
+        look_ahead(run, &work, load + 1);
         int64_t last_column = minimum((end - load * panels) * panel, filter->outputs);
         for (work.column = maximum(begin - load * panels, 0) * panel; work.column < last_column;
              work.column += work.columns) {
@@ -251,7 +275,7 @@ static int64_t choose_grain(const Call *call, int64_t loads, int64_t panels) {
     int64_t threads = thread_pool_size(call->runtime->threads);
     int64_t units = loads * panels;
     int64_t grain = loads >= threads * BOXES_PER_THREAD
-                        ? divide_up(loads, threads * BOXES_PER_THREAD * 4) * panels
+                        ? divide_up(loads, threads == 1 ? 1 : threads * BOXES_PER_THREAD) * panels
                         : divide_up(units, threads);
     return maximum(grain,
                    (int64_t)((double)units * MIN_TASK_FLOPS / (call->flops + MIN_TASK_FLOPS)));

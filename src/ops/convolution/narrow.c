@@ -75,6 +75,7 @@ static void compute(const Work *work) {
         DotBlock block = {.rows = window_reach(axis, sums.rows),
                           .columns = narrow->pitch,
                           .b = work->weights,
+                          .lookahead = work->lookahead,
                           .c = products,
                           .c_stride = narrow->pitch};
         direct_use_inputs(work, &narrow->lines, plane, &block);

@@ -169,6 +169,45 @@ void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char
     }
 }
 
+/* The inputs, without padding and before they are repeated, under `count` outputs from `begin`. */
+static Span inputs_under(const Convolution *convolution, int axis, int64_t begin, int64_t count) {
+    const WindowAxis *window = &convolution->axes[axis];
+    Span span = {window_position(window, begin, 0)};
+    span.end = span.begin + window_reach(window, count);
+    if (convolution->filter.transposed) {
+        span.begin =
+            (begin + window->pad_begin - window_extent(window) + window->stride) / window->stride;
+        span.end = divide_up(begin + count + window->pad_begin, window->stride);
+    }
+    return (Span){clamp(span.begin, 0, window->input) / convolution->repeats[axis],
+                  divide_up(clamp(span.end, 0, window->input), convolution->repeats[axis])};
+}
+
+void patch_look_ahead(const Work *work, double pace_work) {
+    const Convolution *convolution = work->convolution;
+    const Tensor *x = work->call->inputs[INPUT_X];
+    int64_t start[MAX_RANK];
+    int64_t counts[3];
+    int64_t strides[3];
+    int64_t bytes = convolution->filter.inputs * type_size(x->type);
+    int64_t total = bytes;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        Span span = inputs_under(convolution, axis, work->begin[axis], work->size[axis]);
+        int level = (int)maximum(axis - (convolution->rank - 3), 0);
+        const WindowAxis *window = &convolution->axes[axis];
+        int64_t step = window->kernel == 1 && !convolution->filter.transposed ? window->stride : 1;
+        start[axis] = span.begin;
+        counts[level] = divide_up(maximum(span.end - span.begin, 0), step);
+        strides[level] =
+            counts[level] > 1 ? step * convolution->input_strides[axis] * type_size(x->type) : 0;
+        total *= counts[level];
+    }
+    if (total > 0 && total <= MAX_LOOKAHEAD_BYTES && (x->strides[1] == 1 || x->shape[1] == 1)) {
+        lookahead_start(&work->lookahead->streams[AHEAD_INPUTS], input_at(work, start), bytes,
+                        counts, strides, pace_work);
+    }
+}
+
 bool input_is_ready(const Call *call, const Convolution *convolution) {
     const Filter *filter = &convolution->filter;
     const Tensor *x = call->inputs[INPUT_X];

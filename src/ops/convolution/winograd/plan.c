@@ -1,0 +1,206 @@
+/* Decides whether a convolution is worth Winograd's transforms, with which tiles, and in which
+ * boxes. */
+#include <math.h>
+
+#include "ops/convolution/winograd/winograd.h"
+
+enum {
+    MAX_KEPT_WEIGHT_BYTES = 5 << 19,
+    /* A box's transformed inputs: the price of transforming large weights less often. */
+    MAX_INPUT_BYTES = 12 << 20,
+    /* In multiply-adds: for each plane, and for each vector that a stage writes or reads. */
+    PLANE_COST = 600,
+    STAGING_COST = 14,
+    INPUT_TRANSFORM_COST = 5,
+    OUTPUT_TRANSFORM_COST = 7,
+    WEIGHT_TRANSFORM_COST = 8,
+    SLAB_COST = 9,
+    /* For each weight, in all, when few tiles transform it in registers. */
+    FEW_TILES_COST = 7,
+    /* Matrices this many floats longer than their rows do not compete for sets of the cache. */
+    SKEW = MEMORY_ALIGNMENT / sizeof(float),
+};
+
+/* The planes of tiles that each matrix of inputs has. */
+static int64_t input_planes(const Convolution *convolution, const Winograd *winograd,
+                            const int64_t *size) {
+    return winograd->across ? sum_planes(winograd, size)
+                            : window_reach(plane_axis(convolution), size[0]);
+}
+
+static double products_cost(const Filter *filter, const Winograd *winograd, int64_t rows,
+                            double weights, double chunks) {
+    double matrices = (double)(winograd->slabs * winograd->kernel->positions);
+    double steps = (double)(winograd->taps * filter->inputs);
+    double mixing = winograd->across ? weights * SLAB_COST / 2 : 0;
+    if (!winograd->keeps && has_few_tiles(winograd, rows)) {
+        return mixing + weights * FEW_TILES_COST * (double)rows / FEW_TILES;
+    }
+    return matrices * chunks *
+               multiply_cost(filter->kernel, rows, filter->outputs, steps / chunks) +
+           (winograd->keeps ? 0 : mixing + weights * WEIGHT_TRANSFORM_COST);
+}
+
+static BoxCost cost(const BoxSearch *search, const int64_t *box) {
+    const Convolution *convolution = search->convolution;
+    const Filter *filter = &convolution->filter;
+    const Winograd *winograd = search->context;
+    const WindowAxis *axes = plane_axis(convolution);
+    const int64_t *size = box + convolution->rank - 3;
+    const double matrices = (double)(winograd->slabs * winograd->kernel->positions);
+    const double vector_bytes = filter->kernel->lanes * sizeof(float);
+    int64_t tiles = tiles_per_plane(winograd, size);
+    int64_t rows = tiles * sum_planes(winograd, size);
+    double planes = (double)input_planes(convolution, winograd, size);
+    double input_vectors = (double)divide_up(filter->inputs, filter->kernel->lanes);
+    double output_vectors = (double)divide_up(filter->outputs, filter->kernel->lanes);
+    double panels = ceil(output_vectors / 2);
+    double plane =
+        input_vectors * (double)(window_reach(&axes[1], size[1]) * window_reach(&axes[2], size[2]));
+    double inputs = matrices * planes * (double)tiles * input_vectors;
+    double sums = matrices * (double)rows * output_vectors;
+    double weights = matrices * (double)(winograd->taps * filter->inputs) * output_vectors;
+    double chunks =
+        winograd->keeps ? 1 : (double)(winograd->taps * divide_up(filter->inputs, WEIGHT_CHUNK));
+    double footprint = (inputs + (sums + weights / chunks) / panels) * vector_bytes;
+    /* What the microkernel reads and writes partly arrives while it works. */
+    double overlapped = traffic_cost((inputs * panels + sums * chunks) * vector_bytes, footprint) +
+                        traffic_cost(weights * vector_bytes, footprint + weights * vector_bytes);
+    BoxCost cost = {.load = plane * (double)window_reach(&axes[0], size[0]) * STAGING_COST +
+                            inputs * INPUT_TRANSFORM_COST + planes * PLANE_COST +
+                            traffic_cost(inputs * vector_bytes, footprint),
+                    .compute = products_cost(filter, winograd, rows, weights, chunks) +
+                               overlapped / 3 + sums * OUTPUT_TRANSFORM_COST};
+    cost.load += winograd->across ? plane * planes * (double)winograd->slabs * SLAB_COST : 0;
+    cost.compute += winograd->across ? traffic_cost(sums * vector_bytes, footprint) : 0;
+    cost.load = inputs * vector_bytes > MAX_INPUT_BYTES ? INFINITY : cost.load;
+    return cost;
+}
+
+static bool can_transform(const WindowAxis *axis, int tile) {
+    int size = tile == 1 ? 1 : 3;
+    return axis->kernel == size && window_extent(axis) == size && axis->stride == 1;
+}
+
+static bool applies(const Convolution *convolution, const Winograd *winograd) {
+    const WindowAxis *axes = plane_axis(convolution);
+    bool fits = convolution->filter.kernel->type == ONNXRUN_FLOAT32 && axes[0].stride == 1 &&
+                window_extent(&axes[0]) <= MAX_PLANE_TAPS && convolution->filter.inputs > 0 &&
+                (!winograd->across || can_transform(&axes[0], winograd->across->width)) &&
+                can_transform(&axes[1], winograd->kernel->height) &&
+                can_transform(&axes[2], winograd->kernel->width);
+    for (int axis = 0; axis < convolution->rank - 3; axis++) {
+        fits = fits && convolution->axes[axis].kernel == 1;
+    }
+    return fits;
+}
+
+static int64_t skewed(int64_t floats) { return round_up(floats, 2 * SKEW) + SKEW; }
+
+static Status plan_staging(const Call *call, const Convolution *convolution, Winograd *winograd) {
+    const Filter *filter = &convolution->filter;
+    const WinogradKernel *kernel = winograd->kernel;
+    int rank = convolution->rank;
+    int first_whole = winograd->across ? rank - 3 : rank - 2;
+    int64_t tile[MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) {
+        tile[axis] = axis == rank - 1 ? kernel->width : axis == rank - 2 ? kernel->height : 1;
+        int64_t reach = window_reach(&convolution->axes[axis], convolution->box[axis]);
+        winograd->patch.reaches[axis] = (Reach){axis < first_whole ? 1 : reach, 1, 1};
+    }
+    int64_t channels = round_up(filter->inputs, filter->kernel->lanes);
+    winograd->input_pitch = channels + (channels % (8 * SKEW) == 0 ? SKEW : 0);
+    winograd->patch.pitch = winograd->input_pitch;
+    patch_measure(convolution, &winograd->patch);
+    return direct_plan(call, convolution, convolution->axes, tile, &winograd->one_tile);
+}
+
+/* Returns the size of scratch. */
+static int64_t lay_out(const Convolution *convolution, Winograd *winograd) {
+    const Filter *filter = &convolution->filter;
+    const int64_t *size = convolution->box + convolution->rank - 3;
+    const int64_t float_size = sizeof(float);
+    int64_t tiles = tiles_per_plane(winograd, size);
+    int64_t width = round_up(minimum(filter->outputs, dot_panel_columns(filter->kernel)),
+                             filter->kernel->lanes);
+    int64_t matrices = winograd->slabs * winograd->kernel->positions;
+    int64_t slabs =
+        winograd->across ? winograd->slabs * winograd->patch.strides[convolution->rank - 3] : 0;
+    int64_t weight_matrices = filter->taps + (winograd->keeps ? 0 : winograd->kernel->positions);
+    winograd->input_matrix =
+        skewed(input_planes(convolution, winograd, size) * tiles * winograd->input_pitch);
+    winograd->sum_matrix = skewed(sum_planes(winograd, size) * tiles * width);
+    winograd->weight_matrix = skewed(WEIGHT_CHUNK * width);
+    winograd->slabs_offset = maximum(winograd->patch.bytes, winograd->one_tile.patch.bytes);
+    winograd->inputs_offset = winograd->slabs_offset + round_up(slabs, SKEW) * float_size;
+    winograd->sums_offset =
+        winograd->inputs_offset + matrices * winograd->input_matrix * float_size;
+    winograd->weights_offset = winograd->sums_offset + matrices * winograd->sum_matrix * float_size;
+    return winograd->weights_offset + weight_matrices * winograd->weight_matrix * float_size;
+}
+
+static double choose_tiles(const Convolution *convolution, const Winograd *winograd, int threads,
+                           int64_t *box) {
+    BoxSearch search = {convolution,
+                        {winograd->across ? winograd->across->width : 1, winograd->kernel->height,
+                         winograd->kernel->width},
+                        cost,
+                        winograd};
+    return choose_box(&search, threads, box);
+}
+
+static int64_t kept_bytes(const Convolution *convolution, const Winograd *winograd) {
+    const Filter *filter = &convolution->filter;
+    return saturating_multiply(filter->groups,
+                               winograd_weight_bytes(convolution, winograd, filter->outputs));
+}
+
+/* The variants are each kernel on its own, and then the largest with the planes transformed too. */
+static Winograd variant_at(const Call *call, const Convolution *convolution, int index) {
+    const WinogradKernel *kernels = call->runtime->kernels->convolution->winograd;
+    Winograd variant = {&kernels[WINOGRAD_4X4], &kernels[WINOGRAD_1X4],
+                        kernels[WINOGRAD_1X4].positions, 1};
+    return index < WINOGRAD_KERNEL_COUNT
+               ? (Winograd){&kernels[index], NULL, 1, plane_axis(convolution)->kernel}
+               : variant;
+}
+
+Status winograd_prepare(Call *call, Convolution *convolution, double direct_time) {
+    Winograd best = {0};
+    int best_index = 0;
+    double best_time = direct_time;
+    for (int index = 0; index <= WINOGRAD_KERNEL_COUNT; index++) {
+        Winograd variant = variant_at(call, convolution, index);
+        if (!applies(convolution, &variant)) {
+            continue;
+        }
+        variant.keeps = convolution->filter.packed &&
+                        kept_bytes(convolution, &variant) <= MAX_KEPT_WEIGHT_BYTES;
+        int64_t box[MAX_RANK];
+        double time = choose_tiles(convolution, &variant, 1, box);
+        if (time < best_time) {
+            best = variant;
+            best_index = index;
+            best_time = time;
+        }
+    }
+    if (!best.kernel) {
+        return ONNXRUN_OK;
+    }
+    Winograd *winograd = call_allocate(call, 1, sizeof *winograd);
+    if (!winograd) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    *winograd = best;
+    choose_tiles(convolution, winograd, thread_pool_size(call->runtime->threads), convolution->box);
+    TRY(plan_staging(call, convolution, winograd));
+    convolution->plan = winograd;
+    convolution->load = winograd_load;
+    convolution->compute = winograd_compute;
+    call->kernel = best.across ? "winograd 4x4x4" : best.kernel->name;
+    call->scratch_size = lay_out(convolution, winograd);
+    return best.keeps
+               ? call_derive_weights(call, best_index, kept_bytes(convolution, winograd),
+                                     winograd_transform_weights, (const void **)&winograd->kept)
+               : ONNXRUN_OK;
+}

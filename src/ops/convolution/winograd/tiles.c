@@ -1,0 +1,173 @@
+/* The two ends of a Winograd convolution: from pixels to matrices of tiles, and back. */
+#include "ops/convolution/winograd/winograd.h"
+
+/* A grid of one tile whose "pixels" are whole planes, or whole matrices. */
+static TileGrid grid_across(float *planes, int64_t plane_stride, float *slabs, int64_t slab_stride,
+                            int64_t count, int width) {
+    return (TileGrid){.pixels = planes,
+                      .pixel_stride = plane_stride,
+                      .height = 1,
+                      .width = width,
+                      .channels = count,
+                      .matrices = slabs,
+                      .position_stride = slab_stride};
+}
+
+static void load_slabs(const Work *work, const int64_t *start, TileGrid grid) {
+    const Winograd *winograd = work->convolution->plan;
+    const WinogradKernel *across = winograd->across;
+    const int64_t *size = work->size + work->convolution->rank - 3;
+    int64_t plane = winograd->patch.strides[work->convolution->rank - 3];
+    float *slabs = (float *)(work->scratch + winograd->slabs_offset);
+    float *matrices = grid.matrices;
+    patch_fill(work, &winograd->patch, start, work->scratch);
+    for (int64_t index = 0; index < sum_planes(winograd, size); index++) {
+        TileGrid planes = grid_across((float *)work->scratch + index * across->width * plane, plane,
+                                      slabs, plane, plane, across->width);
+        across->transform_inputs(&planes);
+        for (int64_t slab = 0; slab < winograd->slabs; slab++) {
+            grid.pixels = slabs + slab * plane;
+            grid.matrices = matrices + slab * winograd->kernel->positions * winograd->input_matrix;
+            winograd->kernel->transform_inputs(&grid);
+        }
+        matrices += tiles_per_plane(winograd, size) * grid.row_stride;
+    }
+}
+
+void winograd_load(Work *work) {
+    const Convolution *convolution = work->convolution;
+    const Winograd *winograd = convolution->plan;
+    const int first = convolution->rank - 3;
+    const int64_t *size = work->size + first;
+    int64_t start[MAX_RANK];
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        start[axis] = window_position(&convolution->axes[axis], work->begin[axis], 0);
+    }
+    TileGrid grid = {.pixels = (float *)work->scratch,
+                     .line_stride = winograd->patch.strides[first + 1],
+                     .pixel_stride = winograd->patch.pitch,
+                     .height = size[1],
+                     .width = size[2],
+                     .channels = convolution->filter.inputs,
+                     .matrices = (float *)(work->scratch + winograd->inputs_offset),
+                     .position_stride = winograd->input_matrix,
+                     .row_stride = winograd->input_pitch};
+    if (winograd->across) {
+        load_slabs(work, start, grid);
+        return;
+    }
+    for (int64_t plane = 0; plane < window_reach(plane_axis(convolution), size[0]); plane++) {
+        patch_fill(work, &winograd->patch, start, work->scratch);
+        winograd->kernel->transform_inputs(&grid);
+        grid.matrices += tiles_per_plane(winograd, size) * grid.row_stride;
+        start[first]++;
+    }
+}
+
+static bool transform_outputs(const Work *work, int64_t plane, const float *sums) {
+    const Winograd *winograd = work->convolution->plan;
+    DotBlock block = work_plane(work, plane);
+    TileGrid grid = {.pixels = block.c,
+                     .line_stride = block.c_line_stride,
+                     .pixel_stride = block.c_stride,
+                     .height = block.line_count,
+                     .width = block.rows,
+                     .channels = block.columns,
+                     .matrices = (float *)sums,
+                     .position_stride = winograd->sum_matrix,
+                     .row_stride =
+                         round_up(block.columns, work->convolution->filter.kernel->lanes)};
+    return winograd->kernel->transform_outputs(&grid, &block.finish);
+}
+
+/* The transforms spread a NaN or an infinity over its whole tile, so such tiles are done again. */
+static void repair_plane(const Work *work, int64_t plane, const float *sums, int64_t row_stride) {
+    const Winograd *winograd = work->convolution->plan;
+    const WinogradKernel *kernel = winograd->kernel;
+    int last = work->convolution->rank - 1;
+    for (int64_t y = 0; y < work->size[last - 1]; y += kernel->height) {
+        for (int64_t x = 0; x < work->size[last]; x += kernel->width, sums += row_stride) {
+            Work tile = *work;
+            work_narrow(&tile, last - 2, plane, 1, 1);
+            work_narrow(&tile, last - 1, y, minimum(work->size[last - 1] - y, kernel->height), 1);
+            work_narrow(&tile, last, x, minimum(work->size[last] - x, kernel->width), 1);
+            if (!transform_outputs(&tile, 0, sums)) {
+                tile.inputs = direct_load(&tile, &winograd->one_tile, work->scratch);
+                direct_compute(&tile, &winograd->one_tile);
+            }
+        }
+    }
+}
+
+static void look_ahead_to_outputs(const Work *work) {
+    const Convolution *convolution = work->convolution;
+    const Winograd *winograd = convolution->plan;
+    const int first = convolution->rank - 3;
+    const int64_t *size = work->size + first;
+    const DotBlock block = work_plane(work, 0);
+    int64_t bytes = work->columns * (int64_t)sizeof(float);
+    if (size[0] * size[1] * size[2] * bytes > MAX_LOOKAHEAD_BYTES) {
+        return;
+    }
+    int64_t steps =
+        winograd->slabs * winograd->kernel->positions * winograd->taps * convolution->filter.inputs;
+    double products =
+        (double)(steps * sum_planes(winograd, size) * tiles_per_plane(winograd, size));
+    int64_t strides[3];
+    int64_t addend_strides[3];
+    for (int axis = 0; axis < 3; axis++) {
+        strides[axis] = work->sum_strides[first + axis] * (int64_t)sizeof(float);
+        addend_strides[axis] =
+            work->row_strides[first + axis] * block.finish.addend_stride * (int64_t)sizeof(float);
+    }
+    LookaheadStream *streams = work->lookahead->streams;
+    lookahead_start(&streams[AHEAD_OUTPUTS], block.c, bytes, size, strides, products);
+    if (block.finish.addend) {
+        lookahead_start(&streams[AHEAD_ADDENDS], block.finish.addend, bytes, size, addend_strides,
+                        products);
+    }
+}
+
+/* Turns the six slabs of sums into four planes, in the places of the first four. */
+static void join_slabs(const Winograd *winograd, float *sums, int64_t count) {
+    int64_t slab = winograd->kernel->positions * winograd->sum_matrix;
+    for (int position = 0; position < winograd->kernel->positions; position++) {
+        float *first = sums + position * winograd->sum_matrix;
+        TileGrid grid = grid_across(first, slab, first, slab, count, winograd->across->width);
+        winograd->across->transform_outputs(&grid, NULL);
+    }
+}
+
+static void store_panel(const Work *work) {
+    const Convolution *convolution = work->convolution;
+    const Winograd *winograd = convolution->plan;
+    const int64_t *size = work->size + convolution->rank - 3;
+    int64_t row_stride = round_up(work->columns, convolution->filter.kernel->lanes);
+    int64_t plane_size = tiles_per_plane(winograd, size) * row_stride;
+    int64_t slab = winograd->kernel->positions * winograd->sum_matrix;
+    int64_t together = winograd->across ? winograd->across->width : 1;
+    float *sums = (float *)(work->scratch + winograd->sums_offset);
+    if (winograd->across) {
+        join_slabs(winograd, sums, sum_planes(winograd, size) * plane_size);
+    }
+    for (int64_t plane = 0; plane < size[0]; plane++) {
+        const float *own = sums + plane % together * slab + plane / together * plane_size;
+        if (!transform_outputs(work, plane, own)) {
+            repair_plane(work, plane, own, row_stride);
+        }
+    }
+}
+
+void winograd_compute(const Work *work) {
+    int64_t width = dot_panel_columns(work->convolution->filter.kernel);
+    for (int64_t done = 0; done < work->columns; done += width) {
+        Work panel = *work;
+        panel.column += done;
+        panel.columns = minimum(work->columns - done, width);
+        panel.sums += done * sizeof(float);
+        panel.bias = work->bias ? work->bias + done * sizeof(float) : NULL;
+        look_ahead_to_outputs(&panel);
+        winograd_multiply(&panel);
+        store_panel(&panel);
+    }
+}

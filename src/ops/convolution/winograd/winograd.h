@@ -1,0 +1,68 @@
+/* Winograd convolution. The last two axes are transformed tile by tile, after which each position
+ * in a tile is a matrix product of its own.
+ *
+ * Along the axis before those, the planes, there are two ways. Either its taps stay taps of the
+ * products; or every four planes are transformed too, into six "slabs", each of which is then a
+ * two-dimensional problem without such taps. That halves the products once more, but doubles the
+ * weights, so it pays only in wide layers. */
+#pragma once
+
+#include "ops/convolution/convolution.h"
+
+enum {
+    MAX_PLANE_TAPS = 16,
+    /* How many input channels of a panel are transformed at a time when they are not kept. */
+    WEIGHT_CHUNK = 64,
+    /* Up to this many rows, transforming weights in registers beats doing it in the cache. */
+    MAX_FEW_TILES = 8,
+};
+
+typedef struct Winograd {
+    const WinogradKernel *kernel;
+    const WinogradKernel *across; /* the transform of the planes, or NULL */
+    int64_t slabs, taps;          /* 6 and 1 with `across`; otherwise 1 and the plane taps */
+    bool keeps;                   /* its transformed weights */
+    const float *kept;            /* [group][panel][slab][position][tap][input] */
+    Patch patch;                  /* one plane; with `across`, those of a box */
+    Direct one_tile;              /* for tiles that are not finite */
+    /* In floats. There is a matrix for each slab and position; for weights, each position. */
+    int64_t input_pitch, input_matrix, sum_matrix, weight_matrix;
+    /* Of the parts of scratch, in bytes. The patch comes first. */
+    int64_t slabs_offset, inputs_offset, sums_offset, weights_offset;
+} Winograd;
+
+static inline const WindowAxis *plane_axis(const Convolution *convolution) {
+    return &convolution->axes[convolution->rank - 3];
+}
+
+/* `size` is that of a box's last three axes, here and below. */
+static inline int64_t tiles_per_plane(const Winograd *winograd, const int64_t *size) {
+    return divide_up(size[1], winograd->kernel->height) *
+           divide_up(size[2], winograd->kernel->width);
+}
+
+/* The planes of tiles that each matrix of sums has. */
+static inline int64_t sum_planes(const Winograd *winograd, const int64_t *size) {
+    return winograd->across ? divide_up(size[0], winograd->across->width) : size[0];
+}
+
+static inline bool has_few_tiles(const Winograd *winograd, int64_t rows) {
+    return winograd->kernel->multiply_few_tiles && rows % FEW_TILES == 0 && rows <= MAX_FEW_TILES;
+}
+
+/* tiles.c */
+
+void winograd_load(Work *work);
+void winograd_compute(const Work *work);
+
+/* products.c */
+
+/* The size of one group's transformed weights, up to that column. */
+int64_t winograd_weight_bytes(const Convolution *convolution, const Winograd *winograd,
+                              int64_t columns);
+
+/* For call_derive_weights. */
+void winograd_transform_weights(Call *call, void *kept);
+
+/* Fills the matrices of sums for one panel. */
+void winograd_multiply(const Work *work);
