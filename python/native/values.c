@@ -223,6 +223,45 @@ static PyObject *tensor_to_python(Result result) {
     return array;
 }
 
+static PyObject *scalar_at(const onnxrun_value *tensor, size_t index) {
+    const char *element = (const char *)tensor->data + index * onnxrun_type_size(tensor->type);
+    switch (tensor->type) {
+    case ONNXRUN_STRING:
+        return string_at(tensor->data, index);
+    case ONNXRUN_INT64:
+        return dimension_at(tensor->data, index);
+    default:
+        return PyFloat_FromDouble(*(const float *)element);
+    }
+}
+
+static bool has_plain_scalars(const onnxrun_value *tensor) {
+    return tensor->kind == ONNXRUN_TENSOR &&
+           (tensor->type == ONNXRUN_STRING || tensor->type == ONNXRUN_INT64 ||
+            tensor->type == ONNXRUN_FLOAT32);
+}
+
+/* A classifier gives a small map for each example, so its types take a path without arrays. */
+static PyObject *map_to_python(Result result) {
+    const onnxrun_value *keys = result.value->data;
+    const onnxrun_value *values = keys + 1;
+    if (!has_plain_scalars(keys) || !has_plain_scalars(values) ||
+        element_count(keys) != element_count(values)) {
+        return PyObject_CallFunction(globals.make_map, "(N)", build_list(2, item_at, &result));
+    }
+    PyObject *map = PyDict_New();
+    for (size_t index = 0; map && index < element_count(keys); index++) {
+        PyObject *key = scalar_at(keys, index);
+        PyObject *value = key ? scalar_at(values, index) : NULL;
+        if (!value || PyDict_SetItem(map, key, value) < 0) {
+            Py_CLEAR(map);
+        }
+        Py_XDECREF(key);
+        Py_XDECREF(value);
+    }
+    return map;
+}
+
 PyObject *value_to_python(Result result) {
     switch (result.value->kind) {
     case ONNXRUN_TENSOR:
@@ -230,7 +269,7 @@ PyObject *value_to_python(Result result) {
     case ONNXRUN_SEQUENCE:
         return build_list(result.value->shape[0], item_at, &result);
     case ONNXRUN_MAP:
-        return PyObject_CallFunction(globals.make_map, "(N)", build_list(2, item_at, &result));
+        return map_to_python(result);
     default:
         Py_RETURN_NONE;
     }

@@ -51,24 +51,37 @@ static onnxrun_value describe(const Tensor *tensor, const void *data) {
 
 static Status deliver(Session *session, Tensor *tensor, onnxrun_value *value);
 
-/* Other values may share the list of items, so the output gets a list of its own. */
-static Status deliver_items(Session *session, Tensor *tensor, onnxrun_value *value) {
-    Runtime *runtime = &session->runtime;
-    int64_t count = tensor->shape[0];
-    onnxrun_value *described = region_allocate(&session->run_region, count, sizeof *described);
-    if (!described) {
-        return error_out_of_memory(runtime->error);
+/* Delivering edits the items, so a list that other values share is copied first. */
+static Status own_list(Runtime *runtime, Tensor *tensor) {
+    if (tensor->buffer && tensor->buffer->references == 1) {
+        return ONNXRUN_OK;
     }
     Tensor own = {.type = tensor->type};
-    TRY(sequence_allocate(&own, count, runtime->buffers, runtime->error));
+    TRY(sequence_allocate(&own, tensor->shape[0], runtime->buffers, runtime->error));
     own.kind = tensor->kind;
-    for (int64_t index = 0; index < count; index++) {
+    for (int64_t index = 0; index < tensor->shape[0]; index++) {
         sequence_append(&own, (const Tensor *)tensor->data + index);
     }
     tensor_release(tensor);
     *tensor = own;
+    return ONNXRUN_OK;
+}
+
+static Status deliver_items(Session *session, Tensor *tensor, onnxrun_value *value) {
+    int64_t count = tensor->shape[0];
+    onnxrun_value *described = region_allocate(&session->run_region, count, sizeof *described);
+    if (!described) {
+        return error_out_of_memory(session->runtime.error);
+    }
+    TRY(own_list(&session->runtime, tensor));
     for (int64_t index = 0; index < count; index++) {
-        TRY(deliver(session, (Tensor *)tensor->data + index, &described[index]));
+        Tensor *item = (Tensor *)tensor->data + index;
+        /* Nobody writes to an item, so numbers may stay in a buffer that others share. */
+        if (item->kind == ONNXRUN_TENSOR && item->type != ONNXRUN_STRING && item->buffer) {
+            described[index] = describe(item, item->data);
+        } else {
+            TRY(deliver(session, item, &described[index]));
+        }
     }
     *value = describe(tensor, described);
     return ONNXRUN_OK;

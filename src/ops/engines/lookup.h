@@ -21,8 +21,9 @@ typedef struct Lookup {
     struct LookupSlot *slots;
 } Lookup;
 
-/* An empty table, in the model's memory, for up to `capacity` keys that are elements of `type`. */
-Status lookup_create(Store *store, DataType type, int64_t capacity, Lookup *lookup);
+/* An empty table, in `region`, for up to `capacity` keys that are elements of `type`. */
+Status lookup_create(const Store *store, Region *region, DataType type, int64_t capacity,
+                     Lookup *lookup);
 
 /* The key's bytes must live as long as the model. The position is not negative. */
 void lookup_set(Lookup *lookup, Key key, int64_t position);

@@ -38,6 +38,10 @@ static bool are_ids(int64_t tree, int64_t node) { return (uint64_t)(tree | node)
 /* No node has this id, so under it the table keeps the place of a tree's root. */
 static Key root_key(int64_t tree) { return key_of_pair(tree, UINT32_MAX); }
 
+static bool starts_run(const Reader *reader, int64_t place) {
+    return place == 0 || reader->trees[place] != reader->trees[place - 1];
+}
+
 static Status number_nodes(Reader *reader, Forest *sizes) {
     for (int64_t place = 0; place < reader->count; place++) {
         int64_t tree = reader->trees[place];
@@ -48,7 +52,7 @@ static Status number_nodes(Reader *reader, Forest *sizes) {
                                 node, tree);
         }
         lookup_set(&reader->places, key_of_pair(tree, node), place);
-        if (lookup_find(&reader->places, root_key(tree)) < 0) {
+        if (starts_run(reader, place) && lookup_find(&reader->places, root_key(tree)) < 0) {
             lookup_set(&reader->places, root_key(tree), place);
             sizes->tree_count++;
         }
@@ -150,7 +154,7 @@ static Status read_base_values(const Packing *packing, Forest *forest) {
     return ONNXRUN_OK;
 }
 
-Status forest_pack_by_ids(Packing *packing) {
+static Status read_forest(Packing *packing, Region *scratch) {
     const Node *node = packing->node;
     Reader reader = {packing, .classifies = strcmp(node->type, "TreeEnsembleClassifier") == 0};
     Forest sizes = {.target_count = reader.classifies ? attribute_list(node, LABEL_NAMES).shape[0]
@@ -158,13 +162,18 @@ Status forest_pack_by_ids(Packing *packing) {
     int64_t vote_count = attribute_list(node, "class_ids target_ids").shape[0];
     TRY(packing_own_attributes(packing));
     TRY(read_lists(&reader));
-    Status status = lookup_create(packing->store, ONNXRUN_INT64, 2 * reader.count, &reader.places);
-    reader.links = packing_zeros(packing, reader.count, sizeof(Link), &status);
-    TRY(status);
+    int64_t runs = 0; /* of nodes of one tree: there are no more trees than that */
+    for (int64_t place = 0; place < reader.count; place++) {
+        runs += starts_run(&reader, place);
+    }
+    TRY(lookup_create(packing->store, scratch, ONNXRUN_INT64, reader.count + runs, &reader.places));
+    reader.links = region_allocate(scratch, reader.count, sizeof(Link));
+    TRY(reader.links ? ONNXRUN_OK : error_out_of_memory(packing->store->error));
     TRY(number_nodes(&reader, &sizes));
     TRY(forest_create(packing, sizes, vote_count, &reader.forest));
     for (int64_t place = 0, tree = 0; place < reader.count; place++) {
-        if (lookup_find(&reader.places, root_key(reader.trees[place])) == place) {
+        if (starts_run(&reader, place) &&
+            lookup_find(&reader.places, root_key(reader.trees[place])) == place) {
             reader.forest->roots[tree++] = reader.links[place];
         }
         TRY(reader.links[place] >= 0 ? add_branch(&reader, place) : ONNXRUN_OK);
@@ -175,4 +184,11 @@ Status forest_pack_by_ids(Packing *packing) {
         detect_binary(reader.forest);
     }
     return read_base_values(packing, reader.forest);
+}
+
+Status forest_pack_by_ids(Packing *packing) {
+    Region scratch = {.allocator = packing->store->region.allocator};
+    Status status = read_forest(packing, &scratch);
+    region_release(&scratch);
+    return status;
 }

@@ -9,19 +9,19 @@ typedef enum Weighting { WEIGHT_COUNTS, WEIGHT_PRESENCE, WEIGHT_BOTH } Weighting
 
 typedef struct Trie {
     Lookup tokens;
-    Lookup edges;     /* (node, token) -> node; node 0 is the root */
+    Lookup edges;     /* (node, token) -> node; a first token's node has its number */
     int64_t *columns; /* by node: the output column plus one, if an n-gram ends there */
     int64_t node_count, width;
     int64_t shortest, longest, most_skips;
 } Trie;
 
 static void insert(Trie *trie, const int64_t *tokens, int64_t length, int64_t column) {
-    int64_t node = 0;
-    for (int64_t index = 0; index < length; index++) {
+    int64_t node = tokens[0];
+    for (int64_t index = 1; index < length; index++) {
         Key edge = key_of_pair(node, tokens[index]);
         node = lookup_find(&trie->edges, edge);
         if (node < 0) {
-            node = ++trie->node_count;
+            node = trie->node_count++;
             lookup_set(&trie->edges, edge, node);
         }
     }
@@ -60,9 +60,10 @@ static Status pack_trie(Packing *packing) {
     Status status = ONNXRUN_OK;
     Trie *trie = packing_zeros(packing, 1, sizeof *trie, &status);
     int64_t *tokens = packing_zeros(packing, size, sizeof *tokens, &status);
-    int64_t *columns = packing_zeros(packing, size + 1, sizeof *columns, &status);
+    int64_t *columns = packing_zeros(packing, 2 * size, sizeof *columns, &status);
     TRY(status);
     *trie = (Trie){.columns = columns,
+                   .node_count = size,
                    .shortest = attribute_int(node, "min_gram_length", 0),
                    .longest = attribute_int(node, "max_gram_length", 0),
                    .most_skips = attribute_int(node, "max_skip_count", 0)};
@@ -71,7 +72,7 @@ static Status pack_trie(Packing *packing) {
                                      "max_skip_count >= 0");
     }
     TRY(lookup_of_elements(packing, &pool, &trie->tokens));
-    TRY(lookup_create(packing->store, ONNXRUN_INT64, size, &trie->edges));
+    TRY(lookup_create(packing->store, &packing->store->region, ONNXRUN_INT64, size, &trie->edges));
     lookup_elements(packing->kernels, &trie->tokens, &pool, 0, size, tokens);
     TRY(insert_pool(packing, trie, tokens, size));
     packing->node->packed = trie;
@@ -100,16 +101,29 @@ static void count_ngrams(const Trie *trie, const int64_t *tokens, int64_t count,
                          float *counts) {
     int64_t shortest = maximum(trie->shortest, step > 1 ? 2 : 1);
     for (int64_t start = 0; start < count; start++) {
-        int64_t node = 0;
-        for (int64_t length = 1, at = start; length <= trie->longest && at < count;
-             length++, at += step) {
-            node = tokens[at] < 0 ? -1 : lookup_find(&trie->edges, key_of_pair(node, tokens[at]));
-            if (node < 0) {
-                break;
-            }
+        int64_t node = tokens[start];
+        for (int64_t length = 1, next = start + step; node >= 0; length++, next += step) {
             if (length >= shortest && trie->columns[node]) {
                 counts[trie->columns[node] - 1]++;
             }
+            bool goes_on = length < trie->longest && next < count && tokens[next] >= 0;
+            node = goes_on ? lookup_find(&trie->edges, key_of_pair(node, tokens[next])) : -1;
+        }
+    }
+}
+
+/* Most counts are zero, so they are passed over a cache line at a time. */
+static void weigh(float *counts, int64_t width, Weighting weighting, const float *weights) {
+    static const float zeros[16];
+    for (int64_t start = 0; start < width; start += COUNT_OF(zeros)) {
+        int64_t end = start + (int64_t)COUNT_OF(zeros);
+        if (end <= width &&
+            memcmp((const void *)(counts + start), (const void *)zeros, sizeof zeros) == 0) {
+            continue;
+        }
+        for (int64_t column = start; column < minimum(end, width); column++) {
+            float amount = weighting == WEIGHT_BOTH ? counts[column] : 1;
+            counts[column] = counts[column] == 0 ? 0 : amount * (weights ? weights[column] : 1);
         }
     }
 }
@@ -130,11 +144,8 @@ static void vectorize_rows(void *context, int64_t begin, int64_t end, int worker
         for (int64_t skips = 0; skips <= most_skips && !call_is_cancelled(call); skips++) {
             count_ngrams(trie, tokens, count, skips + 1, counts);
         }
-        for (int64_t column = 0; weighting != WEIGHT_COUNTS && column < trie->width; column++) {
-            if (counts[column] > 0) {
-                counts[column] = (weighting == WEIGHT_BOTH ? counts[column] : 1) *
-                                 (weights.count ? weights.floats[column] : 1);
-            }
+        if (weighting != WEIGHT_COUNTS) {
+            weigh(counts, trie->width, weighting, weights.count ? weights.floats : NULL);
         }
     }
 }

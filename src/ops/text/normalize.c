@@ -65,7 +65,8 @@ static Status pack_stopwords(Packing *packing) {
     Attribute words = attribute_get(packing->node, "stopwords", ATTRIBUTE_STRINGS);
     Store *store = packing->store;
     Lookup *lookup = store_allocate(store, 1, sizeof *lookup);
-    TRY(lookup ? lookup_create(store, ONNXRUN_STRING, words.count, lookup) : ONNXRUN_OUT_OF_MEMORY);
+    TRY(lookup ? lookup_create(store, &store->region, ONNXRUN_STRING, words.count, lookup)
+               : ONNXRUN_OUT_OF_MEMORY);
     for (int64_t index = 0; index < words.count; index++) {
         String word = words.strings[index];
         TRY(change_case(&store->region, case_for_comparing(packing->node), &word, store->error));
