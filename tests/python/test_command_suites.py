@@ -140,6 +140,11 @@ def test_faulty_suites(text, message):
     assert message in errors and "suite.yaml" in errors
 
 
+def test_a_pasted_no_break_space_is_named():
+    Path("suite.yaml").write_text("rtol:\N{NO-BREAK SPACE}1\ncases: [case]", "utf-8")
+    assert "line 1 has a no-break space" in command("test", "suite.yaml", status=1).stderr
+
+
 def test_progress_appears_only_on_a_terminal():
     assert command("test", identity_case("case", f32(1), f32(1))).stderr == ""
     screen, terminal = pty.openpty()

@@ -184,10 +184,7 @@ static bool check_limits(Scope *scope, yaml_parser_t *parser) {
     return true;
 }
 
-bool suite_read(Scope *scope, Stream *stream, Suite *suite) {
-    *suite = (Suite){.tolerance = TOLERANCE_UNSET};
-    onnxrun_string text;
-    REQUIRE(stream_take_rest(scope, stream, MAX_SUITE_BYTES, &text));
+static bool parse_suite(Scope *scope, onnxrun_string text, Suite *suite) {
     yaml_parser_t *checker = create_parser(scope, text);
     yaml_parser_t *loader = create_parser(scope, text);
     REQUIRE(checker && loader && check_limits(scope, checker));
@@ -197,4 +194,29 @@ bool suite_read(Scope *scope, Stream *stream, Suite *suite) {
     const yaml_node_t *root = yaml_document_get_root_node(reader.document);
     REQUIRE(!root || read_mapping(&reader, root, "'cases:'", read_suite_pair));
     return suite->entry_count > 0 || scope_fail(scope, "the suite lists no cases");
+}
+
+/* Text pasted from a page brings along what YAML then trips over, often a line later. */
+static bool blame_pasting(Scope *scope, onnxrun_string text) {
+    static const struct {
+        const char *bytes, *name;
+    } suspects[] = {{"\xC2\xA0", "a no-break space"}, {"```", "a Markdown fence"}};
+    for (size_t index = 0; index < sizeof suspects / sizeof *suspects; index++) {
+        const char *found = memmem(text.bytes, text.length, suspects[index].bytes, strlen(suspects[index].bytes));
+        size_t line = 1;
+        for (const char *byte = text.bytes; found && byte < found; byte++) {
+            line += *byte == '\n';
+        }
+        if (found) {
+            return scope_fail(scope, "%s (line %zu has %s)", scope_format(scope, "%s", scope->error.message), line, suspects[index].name);
+        }
+    }
+    return false;
+}
+
+bool suite_read(Scope *scope, Stream *stream, Suite *suite) {
+    *suite = (Suite){.tolerance = TOLERANCE_UNSET};
+    onnxrun_string text;
+    REQUIRE(stream_take_rest(scope, stream, MAX_SUITE_BYTES, &text));
+    return parse_suite(scope, text, suite) || blame_pasting(scope, text);
 }
