@@ -112,13 +112,15 @@ def test_a_known_failure_that_passes_fails_the_suite():
     identity_case("case", f32(1), f32(1))
     Path("suite.yaml").write_text("cases: [case]\nknown_failures: {case: once wrong}")
     assert "FAIL case: it passes now" in command("test", "suite.yaml", status=1).stdout
+    Path("suite.yaml").write_text("cases: [case]\nskip: {case: a matter of chance}")
+    assert summary("suite.yaml") == "0 passed, 0 failed, 1 skipped"
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "lists no cases"),
-        ("cases: [case]\nrtoll: 1", "line 2: expected cases, known_failures, root, rtol or atol"),
+        ("cases: [case]\nrtoll: 1", "line 2: expected cases, known_failures, skip, root"),
         ("cases: [case]\ncases: [case]", "line 2: 'cases' is given twice"),
         ("cases: [case]\nrtol: 0,001", "line 2: expected a number"),
         ("cases: [case]\nknown_failures:\n  case:", "line 3: expected the reason"),

@@ -2,12 +2,13 @@
 root: ../../build/onnx-data
 cases:
   - node
+skip:
+  test_bernoulli: &chance It has no seed, and now and then draws the ten expected bits by chance.
+  test_bernoulli_double: *chance
+  test_bernoulli_double_expanded: *chance
+  test_bernoulli_expanded: *chance
 known_failures:
-  test_bernoulli: &stream The expected output is one draw from NumPy's random stream.
-  test_bernoulli_double: *stream
-  test_bernoulli_double_expanded: *stream
-  test_bernoulli_expanded: *stream
-  test_bernoulli_seed: *stream
+  test_bernoulli_seed: &stream The expected output is one draw from NumPy's random stream.
   test_bernoulli_seed_expanded: *stream
   test_training_dropout: *stream
   test_training_dropout_default: *stream

@@ -54,7 +54,7 @@ static bool mark_known_failures(Scope *scope, const Suite *suite, Case *cases, s
     }
     for (size_t index = 0; index < count; index++) {
         int64_t place = name_table_get(known, cases[index].name);
-        cases[index].known_failure = place < 0 ? NULL : suite->known_failures[place].reason;
+        cases[index].known_failure = place < 0 ? NULL : &suite->known_failures[place];
         name_table_set(present, cases[index].name, index);
     }
     for (size_t index = 0; index < suite->known_failure_count; index++) {

@@ -7,7 +7,7 @@ typedef struct Case {
     const char *name, *path;
     const char *group;         /* the folder or suite that it was found through */
     Tolerance tolerance;       /* as far as a suite sets it */
-    const char *known_failure; /* the reason, or NULL */
+    const KnownFailure *known_failure; /* or NULL */
 } Case;
 
 typedef struct Cases {

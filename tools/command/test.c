@@ -62,7 +62,8 @@ static void run_next_case(Scope *scope, const Tester *tester) {
     }
     double start = clock_seconds();
     interrupt_after(tester->options->timeout);
-    bool passed = case_check(scope, tester->options, test);
+    bool is_run = !test->known_failure || !test->known_failure->is_not_run;
+    bool passed = is_run && case_check(scope, tester->options, test);
     interrupt_after(0);
     progress->outcomes[progress->done].seconds = clock_seconds() - start;
     if (!test->known_failure) {
@@ -71,7 +72,7 @@ static void run_next_case(Scope *scope, const Tester *tester) {
     } else if (passed) {
         record(scope, tester, VERDICT_FAILED, "it passes now: take it off the known failures");
     } else {
-        record(scope, tester, VERDICT_SKIPPED, test->known_failure);
+        record(scope, tester, VERDICT_SKIPPED, test->known_failure->reason);
     }
 }
 

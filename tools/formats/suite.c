@@ -114,18 +114,25 @@ static bool read_known_failure(Reader *reader, const yaml_node_t *key, const yam
     return read_text(reader, value, "the reason why the case fails", &failure->reason);
 }
 
+static bool read_skipped(Reader *reader, const yaml_node_t *key, const yaml_node_t *value) {
+    REQUIRE(read_known_failure(reader, key, value));
+    reader->suite->known_failures[reader->suite->known_failure_count - 1].is_not_run = true;
+    return true;
+}
+
 static bool read_suite_pair(Reader *reader, const yaml_node_t *key, const yaml_node_t *value) {
     if (is_key(key, "cases")) {
         return read_entries(reader, value);
     }
-    if (is_key(key, "known_failures")) {
+    if (is_key(key, "known_failures") || is_key(key, "skip")) {
+        PairReader *read_pair = is_key(key, "skip") ? read_skipped : read_known_failure;
         return is_blank(value) ||
-               read_mapping(reader, value, "lines of 'case: reason'", read_known_failure);
+               read_mapping(reader, value, "lines of 'case: reason'", read_pair);
     }
     if (is_key(key, "root")) {
         return read_text(reader, value, "a path", &reader->suite->root);
     }
-    return read_tolerance(reader, key, value, "cases, known_failures, root, rtol or atol",
+    return read_tolerance(reader, key, value, "cases, known_failures, skip, root, rtol or atol",
                           &reader->suite->tolerance);
 }
 

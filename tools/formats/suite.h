@@ -25,6 +25,7 @@ typedef struct SuiteEntry {
 typedef struct KnownFailure {
     const char *name, *reason;
     size_t line;
+    bool is_not_run; /* listed under `skip`, since its verdict would be chance */
 } KnownFailure;
 
 typedef struct Suite {
