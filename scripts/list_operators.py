@@ -17,8 +17,8 @@ HEADING = f"""\
 Made by `python3 scripts/list_operators.py build/onnxrun > docs/operator-list.md`.
 
 The types are those of an operator's main operand. "Floats" are {", ".join(FLOATS)};
-"integers" have 8 to 64 bits, with or without a sign. A "lowered" operator is rewritten by the parser
-into others, and takes their types. [operators.md](operators.md) has the details.
+"integers" have 8 to 64 bits, with or without a sign. A "lowered" operator is rewritten by the
+parser into others, and takes their types. [operators.md](operators.md) has the details.
 """
 
 

@@ -25,11 +25,16 @@ def test_examples(in_empty_folder):
 def test_every_option_is_described():
     page = (ROOT / "docs/onnxrun.1").read_text("utf-8").replace("\\-", "-")
     options, in_manual, in_page = (
-        set(re.findall(r"--[a-z][a-z-]*", text)) for text in (command("--help").stdout, MANUAL, page)
+        set(re.findall(r"--[a-z][a-z-]*", text))
+        for text in (command("--help").stdout, MANUAL, page)
     )
     assert options == in_manual | {"--help", "--version"} == in_page
 
 
 def test_operator_list_is_current():
-    made = subprocess.check_output([sys.executable, ROOT / "scripts/list_operators.py", BUILD / "onnxrun"])
-    assert made == (ROOT / "docs/operator-list.md").read_bytes(), "its first line says how to remake it"
+    made = subprocess.check_output(
+        [sys.executable, ROOT / "scripts/list_operators.py", BUILD / "onnxrun"]
+    )
+    assert made == (ROOT / "docs/operator-list.md").read_bytes(), (
+        "its first line says how to remake it"
+    )

@@ -66,9 +66,9 @@ bool case_check(Scope *scope, const Options *options, const Case *test) {
     Runner runner;
     const char *model_path = scope_format(scope, "%s/model.onnx", test->path);
     if (!runner_load(scope, model_path, &options->model, &runner)) {
-        /* The report names the case already. */
-        return scope_fail(scope, "%s",
-                          scope_format(scope, "%s", scope->error.message + strlen(test->path) + 1));
+        const char *reason = scope_format(scope, "%s", scope->error.message);
+        size_t folder = strlen(test->path) + 1; /* left out, as the report names the case */
+        return scope_fail(scope, "%s", reason + (strncmp(reason, model_path, folder) ? 0 : folder));
     }
     runner.path = "model.onnx";
     Words data_sets;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "command/folders.h"
+#include "formats/text.h"
 
 static bool holds(Scope *scope, const char *folder, const char *name) {
     return access(scope_format(scope, "%s/%s", folder, name), F_OK) == 0;
@@ -90,6 +91,9 @@ static void merge_repeats(Scope *scope, Cases *cases, size_t first) {
 static bool add_suite(Scope *scope, const Options *options, const char *path, Cases *cases) {
     Stream stream;
     Suite suite;
+    if (text_ends_with(path, ".onnx")) {
+        return scope_fail(scope, "name the case's folder, or compare one model by --expect");
+    }
     REQUIRE(stream_open(scope, path, &stream) && suite_read(scope, &stream, &suite));
     const char *root = dirname(scope_format(scope, "%s", path));
     root = suite.root ? resolve(scope, root, suite.root) : root;

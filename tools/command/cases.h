@@ -5,8 +5,8 @@
 
 typedef struct Case {
     const char *name, *path;
-    const char *group;         /* the folder or suite that it was found through */
-    Tolerance tolerance;       /* as far as a suite sets it */
+    const char *group;                 /* the folder or suite that it was found through */
+    Tolerance tolerance;               /* as far as a suite sets it */
     const KnownFailure *known_failure; /* or NULL */
 } Case;
 

@@ -24,7 +24,7 @@ void print_notice(Scope *scope, const char *format, ...) {
 
 bool print_json(Scope *scope, json_t *json) {
     REQUIRE(scope_adopt_json(scope, json) || scope_fail(scope, "out of memory"));
-    json_dumpf(json, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
+    json_dumpf(json, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(10));
     putchar('\n');
     return true;
 }

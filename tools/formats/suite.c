@@ -126,8 +126,7 @@ static bool read_suite_pair(Reader *reader, const yaml_node_t *key, const yaml_n
     }
     if (is_key(key, "known_failures") || is_key(key, "skip")) {
         PairReader *read_pair = is_key(key, "skip") ? read_skipped : read_known_failure;
-        return is_blank(value) ||
-               read_mapping(reader, value, "lines of 'case: reason'", read_pair);
+        return is_blank(value) || read_mapping(reader, value, "lines of 'case: reason'", read_pair);
     }
     if (is_key(key, "root")) {
         return read_text(reader, value, "a path", &reader->suite->root);
@@ -209,13 +208,16 @@ static bool blame_pasting(Scope *scope, onnxrun_string text) {
         const char *bytes, *name;
     } suspects[] = {{"\xC2\xA0", "a no-break space"}, {"```", "a Markdown fence"}};
     for (size_t index = 0; index < sizeof suspects / sizeof *suspects; index++) {
-        const char *found = memmem(text.bytes, text.length, suspects[index].bytes, strlen(suspects[index].bytes));
+        const char *found =
+            memmem(text.bytes, text.length, suspects[index].bytes, strlen(suspects[index].bytes));
         size_t line = 1;
         for (const char *byte = text.bytes; found && byte < found; byte++) {
             line += *byte == '\n';
         }
         if (found) {
-            return scope_fail(scope, "%s (line %zu has %s)", scope_format(scope, "%s", scope->error.message), line, suspects[index].name);
+            return scope_fail(scope, "%s (line %zu has %s)",
+                              scope_format(scope, "%s", scope->error.message), line,
+                              suspects[index].name);
         }
     }
     return false;

@@ -71,11 +71,13 @@ static void add_votes(const Forest *forest, int aggregate, const Link *leaves, i
     }
 }
 
-static void walk_trees(const Forest *forest, const ForestPlan *plan, const double *block,
-                       int64_t rows, double *scores) {
+static void walk_trees(const Call *call, const double *block, int64_t rows, double *scores) {
+    const Forest *forest = call->node->packed;
+    const ForestPlan *plan = call->state;
     Walk walks[WALKS];
     Link leaves[WALKS];
-    for (int64_t first = 0; first < forest->tree_count; first += WALKS / rows) {
+    for (int64_t first = 0; first < forest->tree_count && !call->runtime->cancelled;
+         first += WALKS / rows) {
         int64_t trees = minimum(WALKS / rows, forest->tree_count - first);
         int count = 0;
         for (int64_t tree = 0, number = 0; tree < trees; tree++) {
@@ -107,7 +109,7 @@ static void score_rows(void *context, int64_t begin, int64_t end, int worker) {
     for (int64_t index = 0; index < rows * forest->target_count; index++) {
         scores[index] = selects ? NAN : 0;
     }
-    walk_trees(forest, plan, block, rows, scores);
+    walk_trees(call, block, rows, scores);
     double divisor =
         plan->aggregate == AGGREGATE_AVERAGE ? (double)maximum(forest->tree_count, 1) : 1;
     for (double *score = scores; score < scores + rows * forest->target_count;) {
