@@ -13,7 +13,7 @@ SCALAR_TYPES = {"i": TensorProto.INT64, "go": TensorProto.BOOL, "again": TensorP
 
 
 def subgraph(nodes: list[NodeProto], inputs: str, outputs: str) -> GraphProto:
-    ports = (
+    taken, given = (
         [
             helper.make_tensor_value_info(
                 name,
@@ -24,7 +24,7 @@ def subgraph(nodes: list[NodeProto], inputs: str, outputs: str) -> GraphProto:
         ]
         for names in (inputs, outputs)
     )
-    return helper.make_graph(nodes, "body", *ports)
+    return helper.make_graph(nodes, "body", taken, given)
 
 
 def control(size: Size) -> Iterator[Case]:
