@@ -146,6 +146,9 @@ class Choices:
         channels = self.pick(1, 2, 3, 4, 6, 8, 12, 16, 16, 20, 32, 40, 64)
         longest = self.pick(6, {3: 70, 4: 26}.get(rank, 11))
         shape = [self.pick(1, 1, 2), channels, *self.integers(1, longest, rank - 2)]
+        if self.chance(0.3):  # large enough for Winograd's method
+            sizes = self.integers(*{3: (60, 300), 4: (12, 34)}.get(rank, (7, 12)), rank - 2)
+            shape = [1, self.pick(16, 24, 32, 50, 64), *sizes]
         return self.operand(lowest, highest, fresh_shape=shape)
 
     def broadcastable(self, shape):
@@ -160,7 +163,7 @@ class Choices:
         found = self.earlier(lambda v: v.dtype == dtype and v.shape == x.shape and v is not x)
         if found is not None and self.chance(0.7):
             return found
-        shape = self.broadcastable(x.shape)
+        shape = [] if self.chance(0.2) else self.broadcastable(x.shape)
         if x.size < 500 and self.chance(0.3):
             padded = [1] * (x.ndim - len(shape)) + shape
             shape = [2] + [3 if size == 1 else own for size, own in zip(x.shape, padded)]

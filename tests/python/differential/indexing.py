@@ -259,7 +259,9 @@ def top(c):
 @rule("Unique", sharp=True)
 def unique(c):
     x = c.operand(1, 3)
-    return c.node(x, axis=c.maybe(c.axis(x.ndim)), sorted=c.flag(), outputs=c.integer(1, 4))
+    # The reference mishandles sorted = 0, and ONNX Runtime has only some types.
+    order = c.flag() if is_float(x.dtype) or x.dtype in (np.int8, np.int64) else None
+    return c.node(x, axis=c.maybe(c.axis(x.ndim)), sorted=order, outputs=c.integer(1, 4))
 
 
 @rule("ReverseSequence")

@@ -13,7 +13,8 @@ def operands_of_product(c, x, dtype):
     depth, width = x.shape[-1], c.pick(*SIZES)
     if x.size // max(depth, 1) * width > 4 * MAX_ELEMENTS:
         width = 2
-    batch = c.broadcastable(x.shape[:-2]) if c.chance(0.4) and x.size < 5000 else []
+    batch = c.pick(x.shape[:-2], c.broadcastable(x.shape[:-2]))
+    batch = batch if c.chance() and product(batch) * depth * width < MAX_ELEMENTS else []
     return weights(c, [*batch, depth, width] if c.chance(0.9) else [depth], dtype, depth)
 
 
@@ -41,10 +42,10 @@ def integer_matrix_product(c):
     return c.node(x, w, c.maybe(c.array([], x.dtype)), c.maybe(c.array([], w.dtype)))
 
 
-def scale_and_zero_point(c, dtype, exponent, shape=()):
+def scale_and_zero_point(c, dtype, exponent, shape=(), multiple=1):
     """With powers of two for scales, every implementation sees the same ties."""
     scale = np.asarray(2.0 ** c.uniform(exponent - 1, exponent, shape, np.int64), np.float32)
-    return scale, np.full(shape, c.array([], dtype))
+    return scale, np.full(shape, c.array([], dtype) // multiple * multiple)
 
 
 @rule("QLinearMatMul QLinearConv")
@@ -54,10 +55,11 @@ def quantised_product(c):
         return None
     attributes, bias, per_channel = {}, None, ()
     if c.op == "QLinearConv":
-        attributes, (groups, width) = window(c, x.shape[2:]), grouping(c, x)
+        attributes, (groups, width) = window(c, x.shape[2:], x.dtype == np.uint8), grouping(c, x)
         w = c.array([groups * width, x.shape[1] // groups, *attributes["kernel_shape"]], c.dtype(3))
         attributes["group"], bias = groups, c.maybe(c.array(w.shape[:1], np.int32))
-        per_channel = c.pick((), w.shape[:1])
+        # The reference broadcasts such scales only in two dimensions.
+        per_channel = c.pick((), w.shape[:1]) if x.ndim == 4 or x.dtype == np.uint8 else ()
     else:
         w = operands_of_product(c, x, c.dtype(3))
     return c.node(
@@ -65,7 +67,8 @@ def quantised_product(c):
         *scale_and_zero_point(c, x.dtype, -1),
         w,
         *scale_and_zero_point(c, w.dtype, -1, per_channel),
-        *scale_and_zero_point(c, x.dtype, 1),
+        # The reference adds this zero point before it rounds, so an odd one would flip the ties.
+        *scale_and_zero_point(c, x.dtype, 1, multiple=2 if x.dtype == np.int8 else 1),
         bias,
         **attributes,
     )
@@ -138,7 +141,8 @@ def grouping(c, x):
 @rule("Conv ConvInteger", sums=True)
 def convolution(c):
     x = c.image()
-    attributes, (groups, width) = window(c, x.shape[2:]), grouping(c, x)
+    # ONNX Runtime lacks some forms in int8, and the reference takes VALID for SAME.
+    attributes, (groups, width) = window(c, x.shape[2:], x.dtype != np.int8), grouping(c, x)
     shape = [groups * width, x.shape[1] // groups, *attributes["kernel_shape"]]
     if product(shape) > 4 * MAX_ELEMENTS:
         return None

@@ -13,6 +13,8 @@ from differential.choices import is_float
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
 IR_VERSION = 10  # one that ONNX Runtime accepts
 
+onnxruntime.set_default_logger_severity(4)
+
 
 def difference(actual, expected, tolerance=None):
     """Describes how two lists of outputs differ, or gives None."""

@@ -123,24 +123,44 @@ class Trial:
         dynamic, nested = self.generator.random(2) < (0.3, 0.1)
         nodes, results = as_branch(self.nodes, outputs) if nested else (self.nodes, outputs)
         model = support.make_model(nodes, self.fed, results, self.constants, dynamic, self.opset)
+        try:
+            self.compare(model, self.fed, {name: self.values[name] for name in outputs})
+            self.compare_with_nan(model, outputs)
+        except (onnxrun.Error, Fault) as error:
+            raise Fault(self.report(self.nodes, self.values, [str(error)])) from None
+
+    def compare(self, model, feed, expected):
         # Rounding to a half type between two nodes can turn a last bit into a whole unit.
         coarsest = max((TOLERANCES[self.values[n].dtype.name] for n in self.inexact), default=0)
-        try:
-            runs = [
-                support.load(model, threads=threads, instruction_set=self.instruction_set)
-                for threads in (1, support.SEVERAL_THREADS)
-            ]
-            first, *others = (session.run(None, self.fed) for session in runs + runs[:1])
-        except onnxrun.Error as error:
-            raise Fault(self.report(self.nodes, self.values, [str(error)])) from None
-        for index, name in enumerate(outputs):
+        sessions = [
+            support.load(model, threads=threads, instruction_set=self.instruction_set)
+            for threads in (1, support.SEVERAL_THREADS)
+        ]
+        first, *others = (session.run(None, feed) for session in sessions + sessions[:1])
+        for index, (name, value) in enumerate(expected.items()):
             tolerance = 4 * coarsest if name in self.inexact else 0
-            if complaint := difference([first[index]], [self.values[name]], tolerance):
-                raise Fault(
-                    self.report(self.nodes, self.values, [f"optimised {name}: {complaint}"])
-                )
-            if any(other[index].tobytes() != first[index].tobytes() for other in others):
-                raise Fault(self.report(self.nodes, self.values, [f"{name} differs between runs"]))
+            if complaint := difference([first[index]], [value], tolerance):
+                raise Fault(f"optimised {name}: {complaint}")
+            if any(difference([other[index]], [first[index]], 0) for other in others):
+                raise Fault(f"{name} differs between runs")
+
+    def compare_with_nan(self, model, outputs):
+        """Optimising must neither swallow a NaN nor spread it."""
+        floats = [name for name, value in self.fed.items() if is_float(value.dtype) and value.size]
+        if not floats or self.generator.random() < 0.6:
+            return
+        name = floats[0]
+        feed = self.fed | {name: self.fed[name].copy()}
+        feed[name].flat[self.generator.integers(feed[name].size)] = np.nan
+        options = {"threads": 1, "optimize": False, "instruction_set": self.instruction_set}
+        try:
+            expected = support.run(model, feed, **options)
+        except onnxrun.Error:
+            return  # the NaN has changed a shape, or is not a valid parameter
+        try:
+            self.compare(model, feed, dict(zip(outputs, expected)))
+        except Fault as fault:
+            raise Fault(f"with a NaN in {name}, {fault}") from None
 
     def report(self, nodes, values, complaints):
         def describe(name):
