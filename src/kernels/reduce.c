@@ -37,6 +37,8 @@ KERNEL_INLINE Vector splat_element(DataType type, const void *elements, int64_t 
     return (Vector)(bits + (Naturals){0});
 }
 
+KERNEL_INLINE Integers reals_are_nan(Vector x) { return ~((Reals)x >= -INFINITY); }
+
 KERNEL_INLINE bool keeps_larger(Fold fold) {
     return fold == FOLD_MAXIMUM || fold == FOLD_LAST_MATCH;
 }
@@ -76,7 +78,7 @@ KERNEL_INLINE Vector combine(Fold fold, DataType type, Vector a, Vector b) {
     }
     Vector high = keeps_larger(fold) ? a : b;
     Vector low = keeps_larger(fold) ? b : a;
-    Integers wins = type == ONNXRUN_FLOAT64 ? ((Reals)high > (Reals)low) | ((Reals)a != (Reals)a)
+    Integers wins = type == ONNXRUN_FLOAT64 ? ((Reals)high > (Reals)low) | reals_are_nan(a)
                     : type == ONNXRUN_INT64 ? (Integers)high > (Integers)low
                                             : (Naturals)high > (Naturals)low;
     return vector_select((IntVector)wins, a, b);
@@ -105,9 +107,9 @@ static Vector wide_term(const FoldBlock *block, Vector x, Vector centre) {
 KERNEL_INLINE Vector term(const FoldBlock *block, Fold fold, DataType type, Vector x, Vector centre,
                           Vector positions) {
     if (fold >= FOLD_FIRST_MATCH) {
-        IntVector match = type == ONNXRUN_FLOAT32 ? (x == centre) | (x != x)
+        IntVector match = type == ONNXRUN_FLOAT32 ? (x == centre) | ~(x >= -INFINITY)
                           : type == ONNXRUN_FLOAT64
-                              ? (IntVector)(((Reals)x == (Reals)centre) | ((Reals)x != (Reals)x))
+                              ? (IntVector)(((Reals)x == (Reals)centre) | reals_are_nan(x))
                               : (IntVector)((Naturals)x == (Naturals)centre);
         return vector_select(match, positions, identity(fold, term_type(fold, type)));
     }

@@ -61,7 +61,7 @@ def make_case(name: str, folder: Path, model: Path, feed: Feed, **settings: Any)
 
 
 def run_prefixes(run: Run, feed: Feed) -> list[Array]:
-    outputs = []
+    outputs: list[Array] = []
     for length in LENGTHS:
         prefix = {name: x[:, :length] if x.ndim == 2 else x for name, x in feed.items()}
         if "input_lengths" in prefix:
@@ -100,7 +100,7 @@ def decoding(model: Path, feed: Feed, steps: int) -> tuple[Path, Feed, dict[str,
 
 def row_makers(cache: Path) -> dict[str, CaseMaker]:
     folder = partial(exported, cache)
-    changing = {"program": run_prefixes, "runs": len(LENGTHS)}
+    changing: dict[str, Any] = {"program": run_prefixes, "runs": len(LENGTHS)}
 
     def gpt2() -> Path:
         return folder("distilgpt2") / "model.onnx"
