@@ -172,8 +172,13 @@ KERNEL_INLINE Vector fold_run(const FoldBlock *block, Fold fold, DataType type,
             positions += step;
         }
     }
-    Vector result = combine(fold, terms, combine(fold, terms, chains[0], chains[1]),
-                            combine(fold, terms, chains[2], chains[3]));
+    Vector result = word == 0 ? nothing
+                              : combine(fold, terms, combine(fold, terms, chains[0], chains[1]),
+                                        combine(fold, terms, chains[2], chains[3]));
+    for (; words == 1 && word + LANES <= end; word += LANES, positions += step) {
+        Vector x = vector_load(elements + word);
+        result = combine(fold, terms, term(block, fold, type, x, centre, positions), result);
+    }
     for (; word < end; word += LANES) {
         int count = (int)minimum(end - word, LANES);
         Vector x = vector_load_first(elements + word, count);
