@@ -7,7 +7,7 @@
 #include "base/arithmetic.h"
 #include "fuzzing.h"
 
-enum { MAX_PORTS = 64, MAX_FED_RANK = 8, MAX_FED_ELEMENTS = 4096, RUN_MICROSECONDS = 20000 };
+enum { MAX_PORTS = 64, MAX_FED_RANK = 8, MAX_FED_ELEMENTS = 4096, RUN_MICROSECONDS = 8000 };
 
 static onnxrun_session *volatile running;
 

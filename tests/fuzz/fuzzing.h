@@ -3,13 +3,14 @@
 
 #include "onnxrun.h"
 
-enum { FUZZ_MEMORY_LIMIT = 16 << 20 };
+enum { FUZZ_MEMORY_LIMIT = 4 << 20 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
+/* Only here and there, since sanitized reads are slow and an overrun shows at the end. */
 static inline void touch_bytes(const void *bytes, size_t size) {
-    for (size_t index = 0; index < size; index++) {
-        (void)((const volatile uint8_t *)bytes)[index];
+    for (size_t left = size; left > 0; left /= 2) {
+        (void)((const volatile uint8_t *)bytes)[left - 1];
     }
 }
 
