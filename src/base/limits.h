@@ -54,6 +54,8 @@ enum {
 
 /* The size of function bodies, without their weights, counted once for each call. */
 #define MAX_INLINED_BYTES ((int64_t)128 << 20)
+/* The memory that inlining takes, which can be many times more. */
+#define MAX_INLINING_MEMORY ((int64_t)512 << 20)
 
 /* Sparse tensors together may expand to this much, plus so many bytes for each byte of values. */
 #define MAX_SPARSE_BYTES ((int64_t)64 << 20)

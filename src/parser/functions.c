@@ -127,6 +127,10 @@ static Status measure(Reader *reader, Function *function, Nesting nesting) {
     return ONNXRUN_OK;
 }
 
+static int64_t memory_in_use(const Reader *reader) {
+    return (int64_t)atomic_load(&reader->scratch->allocator->used);
+}
+
 static Status check_size(const Reader *reader, int64_t node_count, int64_t bytes) {
     if (node_count > MAX_NODES - maximum(reader->store->node_count, reader->call_count)) {
         return error_set(reader->error, ONNXRUN_LIMIT_EXCEEDED,
@@ -142,6 +146,12 @@ static Status check_size(const Reader *reader, int64_t node_count, int64_t bytes
 
 Status charge_inlining(Reader *reader, size_t bytes) {
     reader->inlined_bytes += (int64_t)bytes;
+    if (reader->inlining_memory + memory_in_use(reader) - reader->memory_before >
+        MAX_INLINING_MEMORY) {
+        return error_set(reader->error, ONNXRUN_LIMIT_EXCEEDED,
+                         "inlining the model's functions takes more than %" PRId64 " MiB of memory",
+                         MAX_INLINING_MEMORY >> 20);
+    }
     return check_size(reader, 0, 0);
 }
 
@@ -209,6 +219,9 @@ Status inline_function(Reader *reader, const Scope *caller, const Onnx__NodeProt
         return reader_invalid(reader, "the function", call->op_type,
                               "has fewer inputs or outputs than this call");
     }
+    if (reader->function_depth == 0) {
+        reader->memory_before = memory_in_use(reader);
+    }
     TRY(check_depth(reader, function, reader->function_depth));
     TRY(measure(reader, function, (Nesting){reader->function_depth, reader->graph_depth}));
     TRY(check_size(reader, function->node_count, function->bytes));
@@ -226,6 +239,8 @@ Status inline_function(Reader *reader, const Scope *caller, const Onnx__NodeProt
     TRY(promise_outputs(reader, &scope, &promised));
     reader->function_depth++;
     TRY(read_nodes(reader, &scope, proto->node, proto->n_node, &promised));
-    reader->function_depth--;
+    if (--reader->function_depth == 0) {
+        reader->inlining_memory += memory_in_use(reader) - reader->memory_before;
+    }
     return copy_other_outputs(reader, &scope);
 }

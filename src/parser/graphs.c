@@ -94,7 +94,13 @@ static Status read_operator_node(Reader *reader, const Scope *scope, const Onnx_
         const char *output = proto->output[index];
         TRY(node_add_output(store, node, output[0] ? table_find(&scope->names, output) : NULL));
     }
-    return read_attributes(reader, scope, proto, node);
+    TRY(read_attributes(reader, scope, proto, node));
+    /* Absent inputs at the end mean nothing, except that Loop counts its places. */
+    while (node->input_count > 0 && !node->inputs[node->input_count - 1] &&
+           strcmp(type, "Loop") != 0) {
+        node->input_count--;
+    }
+    return ONNXRUN_OK;
 }
 
 static Status read_node(Reader *reader, const Scope *scope, const Onnx__NodeProto *proto) {

@@ -16,6 +16,8 @@ typedef struct Reader {
     int graph_depth, function_depth;
     int call_count;
     int64_t inlined_bytes;
+    int64_t inlining_memory; /* taken by the calls that have ended */
+    int64_t memory_before;   /* in use when the outermost open call began */
 } Reader;
 
 /* The outer values that the subgraphs of one node read. They are appended to its inputs. */

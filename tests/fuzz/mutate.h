@@ -40,6 +40,7 @@ void mutate_field(Mutator *mutator, ProtobufCMessage *message);
 /* ---- mutate_tensors.c: these keep a tensor's data as long as its shape says ---- */
 
 void mutate_sizes(Mutator *mutator);
+void mutate_to_empty(Mutator *mutator);
 void mutate_rank(Mutator *mutator);
 void mutate_types(Mutator *mutator);
 void mutate_elements(Mutator *mutator);

@@ -191,10 +191,10 @@ static void leave_in_region(void *region, void *memory) {
 /* The new size, or 0 if the bytes are left as they were. */
 static size_t mutate_model(Mutator *mutator, uint8_t *bytes, size_t size, size_t capacity) {
     static void (*const mutations[])(Mutator *) = {
-        mutate_sizes,     mutate_sizes,     mutate_sizes,     mutate_rank,     mutate_types,
-        mutate_elements,  mutate_elements,  mutate_elements,  set_attribute,   set_attribute,
-        change_attribute, change_attribute, change_structure, change_operator, change_opset,
-        insert_node,      add_operand,      freeze_input};
+        mutate_sizes,  mutate_sizes,     mutate_sizes,     mutate_to_empty,  mutate_rank,
+        mutate_types,  mutate_elements,  mutate_elements,  mutate_elements,  set_attribute,
+        set_attribute, change_attribute, change_attribute, change_structure, change_operator,
+        change_opset,  insert_node,      add_operand,      freeze_input};
     ProtobufCMessage *checked = NULL;
     if (wire_decode(&mutator->region, &onnx__model_proto__descriptor, bytes, size, &checked,
                     NULL)) {

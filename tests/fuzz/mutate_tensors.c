@@ -77,6 +77,20 @@ void mutate_sizes(Mutator *mutator) {
     }
 }
 
+/* An empty tensor needs no data, however vast its other axes are. */
+void mutate_to_empty(Mutator *mutator) {
+    Onnx__TensorProto *tensor = pick_tensor(mutator);
+    if (tensor && tensor->n_dims > 1) {
+        Change changes[] = {{tensor->dims[pick(mutator, tensor->n_dims)], 0},
+                            {0, (int64_t)1 << (10 + pick(mutator, 34))}};
+        changes[1].from = tensor->dims[pick(mutator, tensor->n_dims)];
+        for (size_t index = 0; index < COUNT_OF(changes); index++) {
+            for_each_message(mutator, &onnx__tensor_proto__descriptor, change_size,
+                             &changes[index]);
+        }
+    }
+}
+
 static void change_rank(Mutator *mutator, void *message, void *context) {
     Onnx__TensorProto *tensor = message;
     const Change *change = context;

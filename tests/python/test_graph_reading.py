@@ -178,6 +178,12 @@ def test_what_functions_expand_to_is_capped_before_it_is_built():
     fails("MiB after inlining", **doubling_functions(wide, 15), **limited)
 
 
+def test_the_memory_of_inlining_is_capped():
+    body = [node("Neg"), node("Constant", "", "c", value_ints=[0] * 100_000)]
+    with pytest.raises(onnxrun.LimitExceeded, match="512 MiB of memory"):
+        run(**doubling_functions(body, 9))
+
+
 def test_calls_share_a_function_s_weights():
     body = [node("Constant", "", "w", value=np.ones(1 << 18, np.float32))]
     body += [node("Gather", "w i", "g"), node("Add", "x g"), node("Constant", "", "i", value_int=0)]

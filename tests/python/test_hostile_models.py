@@ -5,7 +5,7 @@ import threading
 
 import onnxrun
 import pytest
-from support import f32, i64, load, node, random
+from support import check, f32, i64, load, node, random
 
 
 def assert_cancellable(model, feed, **keywords):
@@ -37,3 +37,7 @@ def test_one_long_task_can_be_cancelled():
 
 def test_folding_gives_up_on_work_that_no_cost_announces():
     assert_cancellable(DENSE_SAMPLING, {}, constants=ONE_REGION)
+
+
+def test_absent_operands_past_the_last_one():
+    check(node("Neg", "x _ _ _ _ _", "y _ _"), {"x": f32([1])}, f32([-1]))

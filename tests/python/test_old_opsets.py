@@ -63,6 +63,7 @@ def test_broadcasting_along_an_axis(shape, attributes, aligned):
 def test_prelu_had_a_slope_for_each_channel():
     x, slope = random(2, 3, 3), random(3)
     check_op("PRelu", [x, slope], np.where(x > 0, x, x * slope[:, None]), opset=6, constant=[1])
+    check_op("PRelu", [f32([-1, -1, -1]), slope], -slope, opset=6, constant=[1])
 
 
 @pytest.mark.parametrize("axis", [None, 0, 2, -1, -2])

@@ -111,7 +111,7 @@ static void align_second_input(Rewrite *rewrite, int64_t axis) {
     }
     Value *ones = emit_ones(rewrite, rewrite_dimensions(rewrite, first, axis, INT64_MAX));
     Value *longer = rewrite_join(rewrite, EMIT(rewrite, "Shape", second), ones);
-    Value *rank = EMIT(rewrite, "Shape", ones);
+    Value *rank = EMIT(rewrite, "npu.Maximum", EMIT(rewrite, "Shape", ones), INTS(rewrite, 1));
     Value *shape = EMIT(rewrite, "Slice", longer, INTS(rewrite, 0), rank);
     rewrite_set_input(rewrite, 1, EMIT(rewrite, "Reshape", second, shape));
     rewrite_set_int(rewrite, "allowzero", 1);
