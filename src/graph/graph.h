@@ -17,7 +17,8 @@ typedef struct Store {
     pthread_mutex_t lock; /* for weights that sessions derive after loading */
     int graph_count;
     int node_count;
-    Error *error; /* where the functions below report, while the model is loading */
+    size_t derived_bytes; /* of weights made by call_derive_weights; guarded by the lock */
+    Error *error;         /* where the functions below report, while the model is loading */
 } Store;
 
 /* A weight. Values in several graphs may share one. */

@@ -25,7 +25,6 @@ typedef struct Staging {
     /* Pixels are `pitch` apart, and up to a vector past the last is overwritten. */
     void *to;
     int64_t pitch;
-    bool to_bfloat16; /* rather than float32; an odd channel is followed by a zero */
 } Staging;
 
 /* A grid of tiles. In the transformed domain it is one matrix for each position in a tile, with a
@@ -40,7 +39,8 @@ typedef struct TileGrid {
 } TileGrid;
 
 /* The products of all positions. `first` is that of the first, with whole vectors of columns, one
- * tap and no finish; but its B is the first of nine original taps, which are `tap_stride` apart. */
+ * tap and no finish; but its B is the first of nine original taps, which are `tap_stride` apart.
+ * Taps that lie alike from b_upcoming on are fetched meanwhile. */
 typedef struct PositionProducts {
     DotBlock first;
     int64_t a_position_stride, c_position_stride, tap_stride;

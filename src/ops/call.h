@@ -127,6 +127,9 @@ bool call_input_is_constant(const Call *call, int index);
 Status call_derive_weights(Call *call, uint64_t key, size_t size,
                            void (*fill)(Call *call, void *weights), const void **weights);
 
+/* Whether such weights exist already, or all of the model's would stay within `budget` bytes. */
+bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget);
+
 /* What `pack` works with. The constants' data may be misaligned, and their shapes have not been
  * validated: leave alone what looks wrong, and `infer` will explain it. */
 struct Packing {

@@ -45,6 +45,17 @@ static DerivedWeights *find_or_add(Store *store, Node *node, uint64_t key, size_
     return entry;
 }
 
+bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget) {
+    Store *store = call->runtime->store;
+    pthread_mutex_lock(&store->lock);
+    bool possible = store->derived_bytes + size <= budget;
+    for (const DerivedWeights *entry = call->node->derived; entry; entry = entry->next) {
+        possible = possible || entry->key == key;
+    }
+    pthread_mutex_unlock(&store->lock);
+    return possible;
+}
+
 Status call_derive_weights(Call *call, uint64_t key, size_t size,
                            void (*fill)(Call *call, void *weights), const void **weights) {
     TRY(runtime_reserve_scratch(call->runtime, call->scratch_size));
@@ -57,6 +68,7 @@ Status call_derive_weights(Call *call, uint64_t key, size_t size,
         fill(call, entry->data);
         status = call_check_cancelled(call);
         entry->filled = status == ONNXRUN_OK;
+        store->derived_bytes += entry->filled ? size : 0;
     }
     *weights = entry ? entry->data : NULL;
     pthread_mutex_unlock(&store->lock);

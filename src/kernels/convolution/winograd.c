@@ -268,7 +268,7 @@ static bool join_tile(const TileGrid *original) {
 
 /* One line of positions, for one vector of columns. Only an inner line mixes the lines of taps. */
 KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *a, const float *b,
-                                 float *c, Mixture mixture, const bool inner) {
+                                 float *c, Mixture mixture, int64_t ahead, const bool inner) {
     const int rows = FEW_TILES;
     const DotBlock *block = &products->first;
     const int64_t a_stride = block->a_stride;
@@ -291,6 +291,9 @@ KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *
         const float *from = b;
         UNROLLED
         for (int tap = 0; tap < 3; tap++) {
+            if (inner) {
+                __builtin_prefetch((const char *)from + ahead, 0, 2);
+            }
             taps[tap] = inner ? load_mixture(from, mixture) : vector_load(from);
             from += tap_stride;
             __asm__("" : "+r"(from));
@@ -330,9 +333,12 @@ static __attribute__((noinline)) void multiply_tiles(const PositionProducts *pro
         (Mixture){0, mixture.middle - mixture.first, mixture.last - mixture.first, mixture.point};
     c += line * MAX_SPAN * products->c_position_stride + row * block->c_stride + column;
     if (line == 0 || line == MAX_SPAN - 1) {
-        multiply_line(products, a, b, c, mixture, false);
+        multiply_line(products, a, b, c, mixture, 0, false);
     } else {
-        multiply_line(products, a, b, c, mixture, true);
+        /* Three of the inner lines each fetch one line of the upcoming taps. */
+        const float *upcoming = block->b_upcoming;
+        upcoming += (line > 3 ? 2 : line - 1) * 3 * products->tap_stride + column;
+        multiply_line(products, a, b, c, mixture, (const char *)upcoming - (const char *)b, true);
     }
 }
 
@@ -341,7 +347,6 @@ static void multiply_few_tiles(const PositionProducts *products) {
     for (int line = 0; line < MAX_SPAN; line++) {
         for (int64_t column = 0; column < block->columns; column += LANES) {
             for (int64_t row = 0; row < block->rows; row += FEW_TILES) {
-                lookahead_advance(block->lookahead, MAX_SPAN * FEW_TILES / 2 * block->depth);
                 multiply_tiles(products, row, column, line);
             }
         }

@@ -92,22 +92,22 @@ KERNEL_INLINE void add_tap(const Tile *tile, const char *a, const char **b, cons
 }
 
 KERNEL_INLINE void add_rows(Sums sums[][2], const Sum *from, int64_t stride, const int rows,
-                            const int vectors, int count) {
+                            const int vectors) {
     UNROLLED
     for (int index = 0; index < rows * vectors; index++) {
         const Sum *row = from + index / vectors * stride;
         sums[index / vectors][index % vectors] +=
-            sums_load(row + index % vectors * SUM_LANES, count);
+            sums_load(row + index % vectors * SUM_LANES, SUM_LANES);
     }
 }
 
 KERNEL_INLINE void finish_rows(Sums sums[][2], const DotFinish *finish, Sum *c, int64_t c_stride,
-                               const int rows, const int vectors, int count) {
+                               const int rows, const int vectors) {
     if (finish->bias) {
-        add_rows(sums, finish->bias, 0, rows, vectors, count);
+        add_rows(sums, finish->bias, 0, rows, vectors);
     }
     if (finish->addend) {
-        add_rows(sums, finish->addend, finish->addend_stride, rows, vectors, count);
+        add_rows(sums, finish->addend, finish->addend_stride, rows, vectors);
     }
     if (finish->clamps) {
         Sums low = sums_splat((Sum)finish->low);
@@ -121,7 +121,7 @@ KERNEL_INLINE void finish_rows(Sums sums[][2], const DotFinish *finish, Sum *c, 
     UNROLLED
     for (int index = 0; index < rows * vectors; index++) {
         sums_store(c + index / vectors * c_stride + index % vectors * SUM_LANES,
-                   sums[index / vectors][index % vectors], count);
+                   sums[index / vectors][index % vectors], SUM_LANES);
     }
 }
 
@@ -132,7 +132,7 @@ KERNEL_INLINE void multiply_tile(const Tile *tile, const int rows, const int vec
         sums[index / vectors][index % vectors] = (Sums){0};
     }
     if (tile->accumulates) {
-        add_rows(sums, tile->c, tile->c_stride, rows, vectors, SUM_LANES);
+        add_rows(sums, tile->c, tile->c_stride, rows, vectors);
     }
     const char *b = tile->b;
     const char *prefetch = tile->prefetch;
@@ -142,7 +142,7 @@ KERNEL_INLINE void multiply_tile(const Tile *tile, const int rows, const int vec
     }
     /* Without this, the addresses of all rows of C are computed early and kept on the stack. */
     KEEP_IN_REGISTER(tile);
-    finish_rows(sums, &tile->finish, tile->c, tile->c_stride, rows, vectors, SUM_LANES);
+    finish_rows(sums, &tile->finish, tile->c, tile->c_stride, rows, vectors);
 }
 
 #define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14)
@@ -180,13 +180,21 @@ static void multiply_ragged_tile(const Tile *tile, int rows, int columns) {
     for (int vector = 0; vector < vectors; vector++) {
         int column = vector * SUM_LANES;
         int count = (int)minimum(columns - column, SUM_LANES);
-        DotFinish finish = tile->finish;
+        const DotFinish finish = tile->finish;
         const Sum *addend = finish.addend;
-        finish.bias = finish.bias ? (const Sum *)finish.bias + column : NULL;
+        const Sums bias =
+            finish.bias ? sums_load((const Sum *)finish.bias + column, count) : (Sums){0};
+        const int64_t c_stride = tile->c_stride;
+        Sum *c = tile->c + column;
         for (int row = 0; row < rows; row++) {
-            Sums sums[1][2] = {{buffer[row][vector]}};
-            finish.addend = addend ? addend + row * finish.addend_stride + column : NULL;
-            finish_rows(sums, &finish, tile->c + row * tile->c_stride + column, 0, 1, 1, count);
+            Sums sums = buffer[row][vector] + bias;
+            if (addend) {
+                sums += sums_load(addend + row * finish.addend_stride + column, count);
+            }
+            if (finish.clamps) {
+                sums = sums_clamp(sums, sums_splat((Sum)finish.low), sums_splat((Sum)finish.high));
+            }
+            sums_store(c + row * c_stride, sums, count);
         }
     }
 }
@@ -256,8 +264,7 @@ KERNEL_INLINE int64_t multiply_flat(const DotBlock *block, const Tile *tile, int
         UNROLLED
         for (int panel = 0; panel < panels; panel++) {
             if (block->accumulates) {
-                add_rows(&sums[panel * rows], c + panel * 2 * SUM_LANES, tile->c_stride, rows, 2,
-                         SUM_LANES);
+                add_rows(&sums[panel * rows], c + panel * 2 * SUM_LANES, tile->c_stride, rows, 2);
             }
         }
         const char *a = block->a;
@@ -280,8 +287,8 @@ KERNEL_INLINE int64_t multiply_flat(const DotBlock *block, const Tile *tile, int
             DotFinish finish = block->finish;
             finish.bias = finish.bias ? (const Sum *)finish.bias + at : NULL;
             finish.addend = finish.addend ? (const Sum *)finish.addend + at : NULL;
-            finish_rows(&sums[panel * rows], &finish, (Sum *)block->c + at, tile->c_stride, rows, 2,
-                        SUM_LANES);
+            finish_rows(&sums[panel * rows], &finish, (Sum *)block->c + at, tile->c_stride, rows,
+                        2);
         }
     }
     return column;

@@ -18,7 +18,7 @@
 enum { INPUT_X, INPUT_WEIGHTS, INPUT_BIAS, INPUT_MEAN, INPUT_SCALE, INPUT_SHIFT };
 enum { OUTPUT_Y, OUTPUT_MOMENTS };
 
-/* The streams of a Work's lookahead. The driver runs the first; algorithms may use the others. */
+/* The streams of a Work's lookahead. The driver runs the first, and by default the second. */
 enum { AHEAD_INPUTS, AHEAD_OUTPUTS, AHEAD_ADDENDS, AHEAD_WEIGHTS };
 
 /* More than this would push out what is in use. */
@@ -74,7 +74,8 @@ struct Convolution {
     int64_t box[MAX_RANK];
     void (*load)(Work *work);
     void (*compute)(const Work *work);
-    const void *plan; /* the algorithm's own */
+    const void *plan;     /* the algorithm's own */
+    bool fetches_outputs; /* itself; otherwise the driver fetches those of the next box */
 
     /* The driver's own. */
     int64_t box_count, block_columns;

@@ -99,7 +99,7 @@ void direct_compute(const Work *work, const Direct *direct) {
         DotBlock block = work_plane(work, plane);
         direct_use_inputs(work, direct, plane, &block);
         work_use_weights(work, &block);
-        block.c_is_cold = true;
+        block.c_is_cold = work->lookahead->streams[AHEAD_OUTPUTS].pace == 0;
         work->convolution->filter.kernel->multiply(&block);
     }
 }

@@ -219,6 +219,25 @@ static void select_load(const ConvolutionRun *run, Work *work, int64_t load) {
     work->weights = run->weights + work->group * filter->group_bytes;
 }
 
+static void look_ahead_to_outputs(const Work *work, double pace_work) {
+    const Convolution *convolution = work->convolution;
+    const Tensor *y = work->call->outputs[OUTPUT_Y];
+    const int first = convolution->rank - 3;
+    const int64_t *size = work->size + first;
+    int64_t bytes = convolution->filter.outputs * type_size(y->type);
+    int64_t offset = 0;
+    int64_t strides[MAX_RANK];
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        offset += work->begin[axis] * convolution->output_strides[axis];
+        strides[axis] = convolution->output_strides[axis] * type_size(y->type);
+    }
+    if (!convolution->fetches_outputs &&
+        size[0] * size[1] * size[2] * bytes <= MAX_LOOKAHEAD_BYTES) {
+        lookahead_start(&work->lookahead->streams[AHEAD_OUTPUTS], tensor_at(y, offset), bytes, size,
+                        strides + first, pace_work);
+    }
+}
+
 /* A box is taken to last as long as the one before it did. */
 static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next_load) {
     const Convolution *convolution = work->convolution;
@@ -230,6 +249,7 @@ static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next
         Work next = *work;
         select_load(run, &next, next_load);
         patch_look_ahead(&next, last_work);
+        look_ahead_to_outputs(&next, last_work);
     }
 }
 

@@ -6,6 +6,11 @@
 
 enum {
     MAX_KEPT_WEIGHT_BYTES = 5 << 19,
+    /* Between "few" tiles and this many, transforming takes a third of the time, so larger weights
+     * are kept too while the model's budget for them lasts. */
+    MAX_SCARCE_TILES = 32,
+    MAX_SCARCE_WEIGHT_BYTES = 10 << 20,
+    MODEL_BUDGET_BYTES = 64 << 20,
     /* A box's transformed inputs: the price of transforming large weights less often. */
     MAX_INPUT_BYTES = 12 << 20,
     /* In multiply-adds: for each plane, and for each vector that a stage writes or reads. */
@@ -155,6 +160,16 @@ static int64_t kept_bytes(const Convolution *convolution, const Winograd *winogr
                                winograd_weight_bytes(convolution, winograd, filter->outputs));
 }
 
+static bool is_worth_keeping(const Convolution *convolution, const Winograd *winograd) {
+    const WindowAxis *axes = plane_axis(convolution);
+    const int64_t size[] = {axes[0].output, axes[1].output, axes[2].output};
+    int64_t tiles = size[0] * tiles_per_plane(winograd, size);
+    bool scarce = axes[0].kernel == 1 && tiles > MAX_FEW_TILES && tiles <= MAX_SCARCE_TILES;
+    return convolution->filter.packed &&
+           kept_bytes(convolution, winograd) <=
+               (scarce ? MAX_SCARCE_WEIGHT_BYTES : MAX_KEPT_WEIGHT_BYTES);
+}
+
 /* The variants are each kernel on its own, and then the largest with the planes transformed too. */
 static Winograd variant_at(const Call *call, const Convolution *convolution, int index) {
     const WinogradKernel *kernels = call->runtime->kernels->convolution->winograd;
@@ -174,8 +189,7 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
         if (!applies(convolution, &variant)) {
             continue;
         }
-        variant.keeps = convolution->filter.packed &&
-                        kept_bytes(convolution, &variant) <= MAX_KEPT_WEIGHT_BYTES;
+        variant.keeps = is_worth_keeping(convolution, &variant);
         int64_t box[MAX_RANK];
         double time = choose_tiles(convolution, &variant, 1, box);
         if (time < best_time) {
@@ -191,10 +205,16 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
     if (!winograd) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
+    /* Without plane taps, keeping changes no bit, so it may depend on what else has been kept. */
+    if (best.keeps && kept_bytes(convolution, &best) > MAX_KEPT_WEIGHT_BYTES) {
+        best.keeps =
+            call_can_derive(call, best_index, kept_bytes(convolution, &best), MODEL_BUDGET_BYTES);
+    }
     *winograd = best;
     choose_tiles(convolution, winograd, thread_pool_size(call->runtime->threads), convolution->box);
     TRY(plan_staging(call, convolution, winograd));
     convolution->plan = winograd;
+    convolution->fetches_outputs = true;
     convolution->load = winograd_load;
     convolution->compute = winograd_compute;
     call->kernel = best.across ? "winograd 4x4x4" : best.kernel->name;

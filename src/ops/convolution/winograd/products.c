@@ -146,12 +146,16 @@ static void multiply_chunk(const Work *work, Chunk chunk, DotBlock block) {
     int64_t tap_stride = 0;
     block.b = plane_weights(work->call, work->weights, chunk,
                             weights + kernel->positions * winograd->weight_matrix, &tap_stride);
-    look_ahead(work, chunk, &block);
     if (has_few_tiles(winograd, block.rows)) {
+        Chunk next = chunk;
+        bool follows = !winograd->across && next_chunk(work->convolution, &next) &&
+                       next.width == chunk.width && next.depth == chunk.depth;
+        block.b_upcoming = follows ? originals_of(work->convolution, work->weights, next) : block.b;
         kernel->multiply_few_tiles(
             &(PositionProducts){block, winograd->input_matrix, winograd->sum_matrix, tap_stride});
         return;
     }
+    look_ahead(work, chunk, &block);
     kernel->transform_weights(weights, winograd->weight_matrix, block.b, tap_stride,
                               chunk.depth * chunk.width);
     block.b = weights;
