@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import published_inputs as inputs
 from contenders import Array, Case, Feed, Run
 from harness import TITLES, CaseMaker, Row, argument_parser, run_benchmark
@@ -36,9 +37,10 @@ BF16_TOLERANCE = 0.05
 # Piper's flow and vocoder magnify the rounding of its text encoder a few hundred times, so no two
 # runtimes agree to 1e-4: the last table shows OpenVINO's distance too.
 PIPER_TOLERANCE = 2e-3
-# Kokoro sums its pitch into a phase of thousands of radians, and feeds its vocoder arctangents that
-# jump by pi. The waveforms of any two runtimes differ entirely, so their spectra are compared.
-SPECTRUM_TOLERANCE = 0.1
+# Kokoro's vocoder reads the phases of a spectrum. In the first and last bins, whose imaginary parts
+# are zero, rounding noise decides between pi and -pi, and so any two runtimes give different
+# waveforms. Its row checks the length alone; a second feeds this value, and checks the waveform.
+KOKORO_SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"
 
 
 def exported(cache: Path, name: str) -> Path:
@@ -80,12 +82,25 @@ def decode(steps: int, run: Run, feed: Feed) -> list[Array]:
     return logits
 
 
-def run_for_spectrum(run: Run, feed: Feed) -> list[Array]:
-    """The magnitudes in 32 bands, for each frame of 2,400 samples."""
-    speech = run(feed)["waveform"].ravel()
-    frames = speech[: speech.size // 2400 * 2400].reshape(-1, 2400) * np.hanning(2400)
-    powers = np.abs(np.fft.rfft(frames)[:, :1184]) ** 2
-    return [np.sqrt(powers.reshape(len(frames), 32, -1).mean(2))]
+def run_for_length(run: Run, feed: Feed) -> list[Array]:
+    return [np.array(run(feed)["waveform"].shape)]
+
+
+def kokoro_given_spectrum(cache: Path) -> tuple[Path, Feed, dict[str, Any]]:
+    path, feed = inputs.kokoro()
+    model, edited = onnx.load(path), cache / "kokoro-given-spectrum.onnx"
+    cache.mkdir(parents=True, exist_ok=True)
+    spectrum = onnx.helper.make_tensor_value_info(
+        KOKORO_SPECTRUM, onnx.TensorProto.FLOAT, [1, 22, None]
+    )
+    model.graph.output.append(spectrum)
+    onnx.save(model, edited)
+    feed[KOKORO_SPECTRUM] = inputs.run_reference(edited, feed)[KOKORO_SPECTRUM]
+    model.graph.output.pop()
+    model.graph.input.append(spectrum)
+    model.graph.node.remove(next(n for n in model.graph.node if KOKORO_SPECTRUM in n.output))
+    onnx.save(model, edited)
+    return edited, feed, {}
 
 
 def minilm(
@@ -145,10 +160,11 @@ def row_makers(cache: Path) -> dict[str, CaseMaker]:
             *inputs.piper(),
             {"tolerance": PIPER_TOLERANCE, **changing},
         ),
-        "Kokoro": lambda: (
+        "Kokoro, length checked": lambda: (
             *inputs.kokoro(),
-            {"program": run_for_spectrum, "tolerance": SPECTRUM_TOLERANCE},
+            {"program": run_for_length, "tolerance": 0},
         ),
+        "Kokoro, given its spectrum": partial(kokoro_given_spectrum, cache),
     }
 
     def make(name: str, scratch: Path) -> Case:

@@ -68,7 +68,8 @@ void dot_product_plan(DotProduct *product, int threads) {
 
     int64_t products = saturating_multiply((rows + WEIGHT_READ_COST) * columns, depth);
     /* Each task stages its own copy of A. */
-    int64_t wanted = threads == 1 || stages_a(product) ? threads : (int64_t)threads * TASKS_PER_THREAD;
+    int64_t wanted =
+        threads == 1 || stages_a(product) ? threads : (int64_t)threads * TASKS_PER_THREAD;
     wanted = clamp(products / MIN_TASK_PRODUCTS, 1, wanted);
     int64_t most_columns = BLOCK_BYTES / (product->block_rows * type_size(kernel->sum_type));
     int64_t share = divide_up(columns, divide_up(wanted, maximum(row_blocks, 1)));
