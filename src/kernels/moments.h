@@ -17,6 +17,10 @@ static inline void moments_merge(Moments *total, Moments part) {
     if (part.count == 0) {
         return;
     }
+    if (total->count == 0 && isfinite(part.mean)) {
+        *total = part;
+        return;
+    }
     double gap = part.mean - total->mean;
     double share = part.count / (total->count + part.count);
     if (isfinite(gap)) {

@@ -41,5 +41,6 @@ typedef struct PoolLanes {
 
 typedef struct PoolKernels {
     void (*fold)(const PoolSweep *sweep);
+    /* There is at least one tap. */
     void (*gather)(const PoolSweep *sweep, const PoolLanes *lanes);
 } PoolKernels;

@@ -28,8 +28,8 @@ typedef struct Instances {
  * `window` is that of the pool, or NULL; a pool needs a `sharing` of 1. The operands of
  * call->expression have one element each, or the output's shape and strides; with a batch of one,
  * they may also have one element for each channel. */
-Status instances_prepare(Call *call, Instances *instances, const Tensor *input,
-                         const Tensor *output, const Window *window, int64_t sharing);
+Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const Tensor *output,
+                         const Window *window, int64_t sharing);
 
 typedef struct InstanceArguments {
     double epsilon;
@@ -38,5 +38,4 @@ typedef struct InstanceArguments {
 } InstanceArguments;
 
 /* From input 0 to output 0. */
-void instances_run(const Call *call, const Instances *instances,
-                   const InstanceArguments *arguments);
+void instances_run(const Call *call, const Instances *plan, const InstanceArguments *arguments);

@@ -176,7 +176,7 @@ static void sweep_segment(const Pass *pass, const Segment *segment, const PoolLa
     for (int64_t index = 0; nest_offsets(&nest, 2, index, &target, &source); index++) {
         sweep.to = (float *)pass->to.data + segment->to + target;
         sweep.from = box_at(&pass->from, segment->from + source);
-        if (lanes) {
+        if (lanes && sweep.taps > 0) {
             kernels->gather(&sweep, lanes);
         } else {
             kernels->fold(&sweep);

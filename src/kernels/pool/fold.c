@@ -1,0 +1,77 @@
+/* Pooling of runs whose taps are runs too: along any axis but the innermost. */
+#include "kernels/pool/taps.h"
+
+KERNEL_INLINE void fold_vectors(Taps *taps, float *to, const char *from, int64_t column,
+                                int vectors, int lanes, float weight) {
+    Folded folded;
+    fold_taps(taps, from + column * float_size(taps->type), vectors, lanes, &folded);
+    UNROLLED
+    for (int index = 0; index < vectors; index++) {
+        Vector result = folded.results[index];
+        vector_store_first(to + column + index * LANES,
+                           taps->mode == SUM ? result * weight : result, lanes);
+    }
+}
+
+/* The last vector overlaps its neighbour instead of being partial. */
+KERNEL_INLINE void fold_run(Taps *taps, float *to, const char *from, int64_t columns,
+                            float weight) {
+    int64_t last = columns - LANES;
+    if (last < 0) {
+        fold_vectors(taps, to, from, 0, 1, (int)columns, weight);
+        return;
+    }
+    int64_t column = 0;
+    for (; !taps->unrolled && taps->mode != CAREFUL_MAX && column + LANES <= last;
+         column += 2 * LANES) {
+        fold_vectors(taps, to, from, column, 2, LANES, weight);
+    }
+    for (; column < columns; column += LANES) {
+        fold_vectors(taps, to, from, minimum(column, last), 1, LANES, weight);
+    }
+}
+
+KERNEL_INLINE bool fold_runs(Taps taps, PoolSweep sweep) {
+    for (int64_t outer = 0; outer < sweep.outer.count; outer++) {
+        int64_t to = outer * sweep.outer.to_stride;
+        int64_t from = outer * sweep.outer.from_stride;
+        for (int64_t inner = 0; inner < sweep.inner.count; inner++) {
+            fold_run(&taps, sweep.to + to, (const char *)sweep.from + from * float_size(taps.type),
+                     sweep.columns, sweep.weight);
+            to += sweep.inner.to_stride;
+            from += sweep.inner.from_stride;
+        }
+    }
+    return met_nan(&taps);
+}
+
+KERNEL_INLINE bool fold_any_taps(DataType type, Mode mode, const PoolSweep *sweep) {
+    int64_t taps = sweep->ahead ? 0 : sweep->taps;
+    return taps == 2 && unrolls(type, mode, 2)   ? fold_runs(taps_of(type, mode, 2, sweep), *sweep)
+           : taps == 3 && unrolls(type, mode, 3) ? fold_runs(taps_of(type, mode, 3, sweep), *sweep)
+           : taps == 5 && unrolls(type, mode, 5) ? fold_runs(taps_of(type, mode, 5, sweep), *sweep)
+                                                 : fold_runs(taps_of(type, mode, 0, sweep), *sweep);
+}
+
+static void fill_runs(const PoolSweep *sweep) {
+    Vector value = sweep->sums ? nothing(SUM) * sweep->weight : nothing(CAREFUL_MAX);
+    for (int64_t outer = 0; outer < sweep->outer.count; outer++) {
+        for (int64_t inner = 0; inner < sweep->inner.count; inner++) {
+            float *to = sweep->to + outer * sweep->outer.to_stride + inner * sweep->inner.to_stride;
+            for (int64_t column = 0; column < sweep->columns; column += LANES) {
+                vector_store_first(to + column, value,
+                                   (int)minimum(LANES, sweep->columns - column));
+            }
+        }
+    }
+}
+
+static void fold(const PoolSweep *sweep) {
+    if (sweep->taps == 0) {
+        fill_runs(sweep);
+    } else {
+        (void)FOR_TYPE_AND_MODE(sweep, fold_any_taps, sweep);
+    }
+}
+
+const PoolKernels KERNEL_NAME(pool_kernels) = {fold, KERNEL_NAME(pool_gather)};
