@@ -20,12 +20,17 @@
 
 #include "onnxrun.h"
 
+/* UNROLLED is for loops with a constant trip count. */
+#if defined(ONNXRUN_SANITIZE)
+/* Instrumenting every specialised copy of a loop would take minutes, and check nothing more. */
+#define KERNEL_INLINE static inline
+#define UNROLLED
+#elif defined(__clang__)
 #define KERNEL_INLINE static inline __attribute__((always_inline))
-
-/* For loops with a constant trip count. Clang accepts GCC's pragma, but then spills the tile. */
-#ifdef __clang__
+/* Clang accepts GCC's pragma, but then spills the tile. */
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
+#define KERNEL_INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 64")
 #endif
 
