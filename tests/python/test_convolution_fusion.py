@@ -168,3 +168,12 @@ def test_a_skip_connection_needs_no_copies():
     assert "Concat" not in working_steps(
         nodes, convolve(both, merge, pads=PADS), x=x, up=up, merge=merge
     )
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "wrap"])
+def test_the_planes_of_an_image_are_interleaved(mode):
+    x, w = random(2, 3, 9, 75), random(20, 3, 3, 3)
+    nodes = [node("Pad", "x p", "t", mode=mode), node("Conv", "t w")]
+    expected = convolve(np.pad(x, [(0, 0), (0, 0), (1, 1), (20, 3)], mode), w)
+    constants = {"w": w, "p": i64([0, 0, 1, 20, 0, 0, 1, 3])}
+    check(nodes, {"x": x}, f32(expected), atol=2e-5, constants=constants)

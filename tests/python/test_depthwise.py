@@ -106,3 +106,14 @@ def test_quantised_sums_are_exact(types, channels, multiplier, kernel, stride, c
     expected = convolve(x - 7.0, w - f32(w_zeros)[:, None, None, None], **window)
     inputs = [x, w, x_zero, w_zeros]
     check_op("ConvInteger", inputs, expected.astype(np.int32), constant=constant, **window)
+
+
+@pytest.mark.parametrize(("batch", "outputs"), [(1, "y"), (2, "y"), (1, "y t")])
+def test_the_gate_of_one_image_goes_into_the_weights_unless_its_result_is_needed(batch, outputs):
+    x, gate, w = random(batch, 40, 12, 13), random(batch, 40, 1, 1), random(40, 40, 1, 1)
+    nodes = [node("Mul", "gate x", "t"), node("Conv", "t w", "u"), node("Add", "u x")]
+    feed, options = {"x": x, "gate": gate}, {"constants": {"w": w}, "outputs": outputs}
+    expected = (f32(convolve(x * gate, w) + x), x * gate)[: len(outputs.split())]
+    check(nodes, feed, expected, atol=5e-5, **options)
+    fused = "Mul + Conv + Add" in [step.op for step in steps(nodes, feed, **options)]
+    assert fused == (batch == 1 and outputs == "y")

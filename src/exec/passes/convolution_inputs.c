@@ -1,5 +1,5 @@
 /* Lets a convolution's staging do the work of the Pad and the nearest-neighbour Resize before it,
- * so that neither takes a pass over memory. */
+ * and its weights that of a gate on its channels, so that none takes a pass over memory. */
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
 #include "ops/convolution/convolution.h"
@@ -65,12 +65,52 @@ static Status absorb_resize(Plan *plan, Step *step, Convolution *convolution) {
     return bypass(plan, step, resize);
 }
 
+/* If the step only multiplies float32 by [N, C, 1...], which of its inputs that is; otherwise -1.
+ */
+static int find_gate(const Step *step) {
+    const Expression *formula = step->call.expression;
+    if (step->call.op != &map_operator || step->call.input_count != 2 || formula->count != 3) {
+        return -1;
+    }
+    const Term *terms = formula->terms;
+    if (terms[0].function != MAP_INPUT || terms[1].function != MAP_INPUT ||
+        terms[0].input == terms[1].input || terms[2].function != MAP_MULTIPLY ||
+        terms[2].type != ONNXRUN_FLOAT32 || terms[2].operands[0] == terms[2].operands[1]) {
+        return -1;
+    }
+    const Tensor *result = step->call.outputs[0];
+    for (int index = 0; index < 2; index++) {
+        const Tensor *gate = step->call.inputs[index];
+        if (gate->rank == result->rank && gate->shape[1] == result->shape[1] &&
+            tensor_count_between(gate, 2, gate->rank) == 1 &&
+            tensor_same_shape(step->call.inputs[1 - index], result)) {
+            return index;
+        }
+    }
+    return -1;
+}
+
+static Status absorb_gate(Plan *plan, Step *step, Convolution *convolution) {
+    Step *product = private_producer(step);
+    int gate = product && gate_suits(&step->call) ? find_gate(product) : -1;
+    if (gate < 0) {
+        return ONNXRUN_OK;
+    }
+    convolution->gated = true;
+    TRY(step_make_room(plan, step, 1));
+    TRY(step_set_input(plan, step, INPUT_GATE, step_input(product, gate)));
+    TRY(step_set_input(plan, step, INPUT_X, step_input(product, 1 - gate)));
+    plan_absorb_step(plan, step, product);
+    return ONNXRUN_OK;
+}
+
 Status fuse_convolution_inputs(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
         Convolution *convolution = as_convolution(&step->call);
         if (convolution && !convolution->filter.transposed) {
             TRY(absorb_pad(plan, step, convolution));
             TRY(absorb_resize(plan, step, convolution));
+            TRY(absorb_gate(plan, step, convolution));
         }
     }
     return ONNXRUN_OK;

@@ -50,7 +50,8 @@ static Status add_scalings(Plan *plan, Step *norm, Step **result) {
 static Step *find_consumer(const Step *norm, Prologue *activation) {
     const Operand *result = step_output(norm, 0);
     Step *consumer = operand_sole_consumer(result);
-    bool fits = consumer && as_convolution(&consumer->call) && !result->uses->next &&
+    bool fits = consumer && as_convolution(&consumer->call) &&
+                !as_convolution(&consumer->call)->gated && !result->uses->next &&
                 step_input(consumer, INPUT_X) == result &&
                 epilogue_is_activation(&norm->call, &activation->slope, &activation->low,
                                        &activation->high);
@@ -59,12 +60,7 @@ static Step *find_consumer(const Step *norm, Prologue *activation) {
 
 static Status normalize_in_consumer(Plan *plan, Step *norm, const Step *scalings, Step *consumer) {
     Call *call = &consumer->call;
-    /* The operands of its own chain stay last. */
-    for (int index = call->input_count - 1; call->expression && index >= call->first_operand;
-         index--) {
-        TRY(step_set_input(plan, consumer, index + SCALING_ARRAYS, step_input(consumer, index)));
-    }
-    call->first_operand += call->expression ? SCALING_ARRAYS : 0;
+    TRY(step_make_room(plan, consumer, SCALING_ARRAYS));
     for (int index = 0; index < SCALING_ARRAYS; index++) {
         TRY(step_set_input(plan, consumer, INPUT_MEAN + index, step_output(scalings, index)));
     }

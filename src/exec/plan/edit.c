@@ -174,6 +174,16 @@ Status step_set_output(Plan *plan, Step *step, int index, Operand *operand) {
     return ONNXRUN_OK;
 }
 
+Status step_make_room(Plan *plan, Step *step, int count) {
+    Call *call = &step->call;
+    for (int index = call->input_count - 1; call->expression && index >= call->first_operand;
+         index--) {
+        TRY(step_set_input(plan, step, index + count, step_input(step, index)));
+    }
+    call->first_operand += call->expression ? count : 0;
+    return ONNXRUN_OK;
+}
+
 void plan_move_step(Plan *plan, Step *step, Step *before) {
     if (step != before) {
         unlink_step(plan, step);

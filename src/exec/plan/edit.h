@@ -39,6 +39,10 @@ Status plan_append_step(Plan *plan, Step *step);
 Status step_set_input(Plan *plan, Step *step, int index, Operand *operand);
 Status step_set_output(Plan *plan, Step *step, int index, Operand *operand);
 
+/* Moves the operands of a fused chain, which stay last, behind `count` more inputs of the step's
+ * own. The caller then sets those. */
+Status step_make_room(Plan *plan, Step *step, int count);
+
 void plan_move_step(Plan *plan, Step *step, Step *before);
 
 /* The step keeps its `next`, so a loop over the steps can go on from it. */

@@ -1,6 +1,7 @@
 /* Staging: the one copy that pads, reflects, upsamples, converts, normalises and activates. */
 #include "base/arithmetic.h"
 #include "kernels/convolution/winograd.h"
+#include "kernels/isa/lanewise.h"
 
 /* One vector of channels for each pixel of a line. */
 KERNEL_INLINE void stage_strip(const Staging *staging, float *to, int64_t start, int64_t channel,
@@ -52,22 +53,58 @@ KERNEL_INLINE void stage_plane(const Staging *staging, const DataType type, cons
     }
 }
 
-/* For images, which arrive as a few separate planes. */
+/* Whole vectors of pixels that are neighbours in each plane, without gaps between them in `to`. */
+KERNEL_INLINE void interleave_vectors(float *to, const float *from, int64_t channel_stride,
+                                      int64_t count, const int channels) {
+    for (int64_t pixel = 0; pixel < count; pixel += LANES) {
+        UNROLLED
+        for (int part = 0; part < channels; part++) {
+            IntVector places = vector_lane_numbers() + part * LANES;
+            Vector mixed = {0};
+            UNROLLED
+            for (int channel = 0; channel < channels; channel++) {
+                Vector plane = vector_load(from + channel * channel_stride + pixel);
+                mixed = vector_select(places % channels == channel,
+                                      vector_permute(plane, places / channels), mixed);
+            }
+            vector_store(to + pixel * channels + part * LANES, mixed);
+        }
+    }
+}
+
+/* For images, which arrive as a few separate planes. Three are by far the commonest. */
 static void interleave_plane(const Staging *original) {
     const Staging staging = *original;
+    const int64_t *pixels = staging.pixels;
+    int64_t begin = 0;
+    int64_t count = 0;
+    for (int64_t first = 0, pixel = 1;
+         staging.channels == 3 && staging.pitch == 3 && pixel < staging.pixel_count; pixel++) {
+        first = pixels[pixel - 1] != STAGE_ZERO && pixels[pixel] == pixels[pixel - 1] + 1 ? first
+                                                                                          : pixel;
+        if (pixel + 1 - first >= count + LANES) {
+            begin = first;
+            count += LANES;
+        }
+    }
     for (int64_t line = 0; line < staging.line_count; line++) {
         float *to = (float *)staging.to + line * staging.pixel_count * staging.pitch;
         memset(to, 0, staging.pixel_count * staging.pitch * sizeof *to);
         if (staging.lines[line] == STAGE_ZERO) {
             continue;
         }
-        for (int64_t channel = 0; channel < staging.channels; channel++) {
-            const float *from = staging.from;
-            from += staging.lines[line] + channel * staging.channel_stride;
-            for (int64_t pixel = 0; pixel < staging.pixel_count; pixel++) {
-                if (staging.pixels[pixel] != STAGE_ZERO) {
-                    to[pixel * staging.pitch + channel] = from[staging.pixels[pixel]];
-                }
+        const float *from = (const float *)staging.from + staging.lines[line];
+        for (int64_t pixel = 0; pixel < staging.pixel_count; pixel++) {
+            if (count > 0 && pixel == begin) {
+                interleave_vectors(to + pixel * 3, from + pixels[pixel], staging.channel_stride,
+                                   count, 3);
+                pixel += count - 1;
+                continue;
+            }
+            for (int64_t channel = 0; pixels[pixel] != STAGE_ZERO && channel < staging.channels;
+                 channel++) {
+                to[pixel * staging.pitch + channel] =
+                    from[pixels[pixel] + channel * staging.channel_stride];
             }
         }
     }

@@ -16,6 +16,8 @@
 /* Only a convolution that `normalizes` has the last three inputs, each [N, C, 1...], and only one
  * that `measures` has the second output: Moments for each image and channel. */
 enum { INPUT_X, INPUT_WEIGHTS, INPUT_BIAS, INPUT_MEAN, INPUT_SCALE, INPUT_SHIFT };
+/* One that is `gated` has this instead, of the same shape. */
+enum { INPUT_GATE = INPUT_MEAN };
 enum { OUTPUT_Y, OUTPUT_MOMENTS };
 
 /* The streams of a Work's lookahead. The driver runs the first, and by default the second. */
@@ -61,6 +63,7 @@ struct Convolution {
     /* What passes have fused in. The input is normalised and activated, then each of its pixels is
      * repeated, and then it is padded; `axes` count the repeated pixels. */
     bool normalizes, measures;
+    bool gated; /* instead of being normalised, the input is multiplied by a number per channel */
     Prologue activation; /* without its arrays */
     int64_t repeats[MAX_RANK];
     PadMode border;
@@ -137,6 +140,14 @@ void depthwise_join_groups(const Kernels *kernels, DataType type, Filter *filter
 
 /* For such a filter of integers, once it is packed: the sum of each output's weights. */
 void depthwise_sum_weights(const Filter *filter, int32_t *sums);
+
+/* gate.c */
+
+/* Whether an inferred Conv should be `gated` where it can be. */
+bool gate_suits(const Call *call);
+
+/* For `run`: replaces the packed weights with a temporary that has the gate in it. */
+Status gate_weights(const Call *call, const char **weights);
 
 /* driver.c */
 

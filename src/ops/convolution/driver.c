@@ -314,6 +314,7 @@ Status convolution_run(Call *call) {
         filter_pack(call->runtime->kernels, filter, packed, call->inputs[INPUT_WEIGHTS]);
         run.weights = packed;
     }
+    TRY(convolution->gated ? gate_weights(call, &run.weights) : ONNXRUN_OK);
     if (call->inputs[INPUT_BIAS]) {
         run.bias = call_read_as(call, call->inputs[INPUT_BIAS], filter->kernel->sum_type);
         if (!run.bias) {
