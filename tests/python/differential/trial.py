@@ -146,7 +146,10 @@ class Trial:
 
     def compare_with_nan(self, model, outputs):
         """Optimising must neither swallow a NaN nor spread it."""
-        floats = [name for name, value in self.fed.items() if is_float(value.dtype) and value.size]
+        # Not in weights: whether padding meets those at all is left open.
+        floats = [
+            n for n, v in self.fed.items() if n.endswith("_0") and is_float(v.dtype) and v.size
+        ]
         if not floats or self.generator.random() < 0.6:
             return
         name = floats[0]
