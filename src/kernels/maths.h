@@ -111,13 +111,19 @@ KERNEL_INLINE Vector vector_cosh(Vector x) {
 
 /* ---- Logarithms ------------------------------------------------------------------------------ */
 
-KERNEL_INLINE Vector vector_log(Vector x) {
+/* Splits a positive normal x into 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). */
+KERNEL_INLINE Vector log_reduce(Vector x, Vector *n) {
     const uint32_t root_half = 0x3f3504f3;
+    BitsVector bits = (BitsVector)x - root_half;
+    *n = __builtin_convertvector((IntVector)bits >> 23, Vector);
+    return (Vector)((bits & 0x7fffff) + root_half) - 1;
+}
+
+KERNEL_INLINE Vector vector_log(Vector x) {
     IntVector subnormal = x < 0x1p-126F;
-    BitsVector bits = (BitsVector)vector_select(subnormal, x * 0x1p23F, x) - root_half;
-    /* x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). */
-    Vector n = __builtin_convertvector(((IntVector)bits >> 23) - (subnormal & 23), Vector);
-    Vector f = (Vector)((bits & 0x7fffff) + root_half) - 1;
+    Vector n;
+    Vector f = log_reduce(vector_select(subnormal, x * 0x1p23F, x), &n);
+    n = vector_select(subnormal, n - 23, n);
     Vector series =
         POLYNOMIAL(f, -0.499999881F, 0.333333254F, -0.250016004F, 0.200020015F, -0.166087642F,
                    0.141811773F, -0.132446274F, 0.129087865F, -0.0762339756F);

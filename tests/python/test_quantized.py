@@ -237,6 +237,39 @@ def test_qdq_products_run_on_integers(dtype, op, x_shape, w_shape, axis, attribu
     assert not any("DequantizeLinear" in step.op for step in taken)
 
 
+def qdq(source, name, scale="s"):
+    return [
+        node("QuantizeLinear", f"{source} {scale} z", f"{name}_codes"),
+        node("DequantizeLinear", f"{name}_codes {scale} z", name),
+    ]
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+def test_a_qdq_residual_block_stays_in_bytes(dtype):
+    nodes = [
+        node("DequantizeLinear", "x s z", "real"),
+        node("MaxPool", "real", "pooled", kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]),
+        *qdq("pooled", "a"),
+        node("DequantizeLinear", "w scale", "weights", axis=0),
+        node("Conv", "a weights bias", "left", pads=[1] * 4),
+        node("Conv", "a weights", "right", pads=[2, 2, 0, 0]),
+        *qdq("left", "l", "t"),
+        *qdq("right", "r", "t"),
+        node("Add", "l r", "sum"),
+        node("QuantizeLinear", "sum t z"),
+    ]
+    constants = {"w": codes(20, 8, 3, 3, dtype=np.int8), "scale": scales(20), "bias": random(20)}
+    constants |= {"s": f32(0.03), "t": f32(2.5), "z": np.array(100, dtype)}
+    feed = {"x": codes(1, 8, 15, 15, dtype=dtype)}
+    expected = run(nodes, feed, constants=constants, optimize=False)[0]
+    # Either side of the sum may lie between two codes.
+    (actual,) = check(nodes, feed, expected, atol=1, constants=constants)
+    assert np.mean(actual != expected) < 0.01
+    taken = [step.op for step in steps(nodes, feed, constants=constants)]
+    assert not any(op.startswith("DequantizeLinear + MaxPool") for op in taken)
+    assert [op.count("Add") for op in taken if "Conv" in op and "Quantize" in op] == [0, 1]
+
+
 def test_qdq_scales_along_the_summed_axis_stay_float():
     nodes = [
         node("DequantizeLinear", "x s", "a"),

@@ -103,7 +103,7 @@ static const struct {
 } functions[] = {{MAP_ADD, 2},      {MAP_ADD, 2},        {MAP_SUBTRACT, 2},    {MAP_MULTIPLY, 2},
                  {MAP_MULTIPLY, 2}, {MAP_MINIMUM, 2},    {MAP_MAXIMUM, 2},     {MAP_CLIP, 3},
                  {MAP_RELU, 1},     {MAP_LEAKY_RELU, 2}, {MAP_LESS, 2},        {MAP_EQUAL, 2},
-                 {MAP_SELECT, 3},   {MAP_REQUANTIZE, 3}, {MAP_PASS_BETWEEN, 4}};
+                 {MAP_SELECT, 3},   {MAP_QUANTIZE, 3},   {MAP_PASS_BETWEEN, 4}};
 
 static float larger(float a, float b) { return isnan(a) || a > b ? a : b; }
 static float smaller(float a, float b) { return isnan(a) || a < b ? a : b; }
@@ -121,7 +121,7 @@ static float apply(MapFunction function, float a, float b, float c, float d) {
         [MAP_LESS] = a < b,
         [MAP_EQUAL] = a == b,
         [MAP_SELECT] = a != 0 ? b : c,
-        [MAP_REQUANTIZE] = rintf(a * b) + c,
+        [MAP_QUANTIZE] = rintf(a / b) + c,
         [MAP_PASS_BETWEEN] = a <= c || a >= d ? 0 : b,
     };
     return results[function];

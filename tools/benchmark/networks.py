@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import multiprocessing
 import re
+import types
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +62,37 @@ def export_missing(names: list[str], cache: Path) -> None:
         export_random(*NETWORKS[name], cache / name)
 
 
+def quantize(case: Case, precision: str) -> Path:
+    """By ONNX Runtime's quantiser, calibrated on the one input, with its defaults for the form."""
+    import numpy as np
+    from onnxruntime import quantization
+
+    path = case.model.with_name(f"{precision}.onnx")
+    if not path.exists():
+        feeds = iter([{"x": np.load(case.inputs["x"])}])
+        is_qdq = precision == "int8-qdq"
+        quantization.quantize_static(
+            case.model,
+            path,
+            types.SimpleNamespace(get_next=lambda: next(feeds, None)),
+            quantization.QuantFormat.QDQ if is_qdq else quantization.QuantFormat.QOperator,
+            per_channel=True,
+            activation_type=quantization.QuantType.QInt8
+            if is_qdq
+            else quantization.QuantType.QUInt8,
+        )
+    return path
+
+
 def case_of(name: str, cache: Path, precision: str, _: Path) -> Case:
     folder = cache / name
     case = Case(name, folder / "model.onnx", {"x": folder / "input.npy"}, [folder / "output.npy"])
     if precision == "bf16":
         return dataclasses.replace(case, precision=precision, tolerance=0.1, peers=["openvino"])
+    if precision != "f32":
+        return dataclasses.replace(
+            case, model=quantize(case, precision), expected=(), tolerance=0.2
+        )
     return case
 
 
@@ -75,7 +102,9 @@ def main() -> None:
         "--cache", type=Path, default=Path("build/networks"), help="for the exports"
     )
     parser.add_argument("--export-only", action="store_true", help="time nothing")
-    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
+    parser.add_argument(
+        "--precision", choices=["f32", "bf16", "int8-qdq", "int8-qoperator"], default="f32"
+    )
     parser.set_defaults(seconds=0.2)
     options = parser.parse_args()
     names = [name for name in NETWORKS if re.search(options.rows, name)]

@@ -43,10 +43,34 @@ static int chain_append(Chain *chain, const Step *step, const Operand *inner, in
     return expression_inline(&chain->expression, expression, terms);
 }
 
+static bool is_integer_product(const Step *step) {
+    return step && step->call.op->flags & OPERATOR_FUSES_CASTS;
+}
+
+/* Whether `inner` is the quantised result of an integer product, and another product comes before
+ * the rest of the chain. The chain can follow only one, so the first had better store its bytes. */
+static bool ends_earlier_product(const Step *step, const Operand *inner) {
+    const Step *product = NULL;
+    for (int index = 0; index < inner->producer->call.input_count; index++) {
+        const Operand *input = step_input(inner->producer, index);
+        product = input && is_integer_product(input->producer) ? input->producer : product;
+    }
+    if (!product || type_size(inner->tensor.type) > 1) {
+        return false;
+    }
+    const Step *rest = operand_sole_consumer(step_output(step, 0));
+    rest = rest ? rest : step;
+    const Step *between = product->next;
+    while (between != rest && !is_integer_product(between)) {
+        between = between->next;
+    }
+    return between != rest;
+}
+
 static bool can_join(const Step *step, const Operand *inner) {
     /* A smaller operand is better computed once than for each element that it is broadcast to. */
     return inner && inner->producer && inner->producer->call.op == &map_operator &&
-           operand_sole_consumer(inner) == step &&
+           operand_sole_consumer(inner) == step && !ends_earlier_product(step, inner) &&
            tensor_count(&inner->tensor) == tensor_count(step->call.outputs[0]) &&
            inner->producer->call.expression->count + step->call.expression->count <= MAX_TERMS;
 }

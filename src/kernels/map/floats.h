@@ -44,6 +44,39 @@ KERNEL_INLINE Vector vector_remainder(Vector a, Vector b) {
     return vector_flip_sign(__builtin_convertvector(rest, Vector), a);
 }
 
+/* log2 x for a positive normal float, to 40 bits, by the series of 2 atanh(f / (f + 2)). */
+KERNEL_INLINE WideVector wide_log2(Vector x) {
+    Vector n;
+    WideVector f = __builtin_convertvector(log_reduce(x, &n), WideVector);
+    WideVector s = f / (f + 2);
+    WideVector series = {0};
+    UNROLLED
+    for (int power = 15; power > 0; power -= 2) {
+        series = series * (s * s) + 2 * M_LOG2E / power;
+    }
+    return __builtin_convertvector(n, WideVector) + series * s;
+}
+
+/* The exponent of the result needs float64, or its error would grow with it. libm takes zeros,
+ * infinities, NaN and the roots of negative numbers. */
+KERNEL_INLINE Vector vector_power(Vector x, Vector y) {
+    IntVector ordinary = (vector_abs(x) >= 0x1p-126F) & (vector_abs(x) < INFINITY) &
+                         (vector_abs(y) < 0x1p22F) & ((x > 0) | (vector_round(y) == y));
+    WideVector exponent = wide_log2(vector_abs(x)) * __builtin_convertvector(y, WideVector);
+    Vector rough = vector_round(__builtin_convertvector(exponent, Vector));
+    Vector n = vector_at_most(vector_at_least(rough, -200), 200);
+    WideVector rest = (exponent - __builtin_convertvector(rough, WideVector)) * M_LN2;
+    Vector r = vector_select(n == rough, __builtin_convertvector(rest, Vector), (Vector){0});
+    Vector result = vector_scale(vector_multiply_add(exp_series(r), r * r, r) + 1, n);
+    Vector odd = (Vector)((BitsVector)(y + 0x1.8p23F) << 31 & (BitsVector)x);
+    result = vector_flip_sign(result, odd);
+    for (uint32_t left = mask_bits(~ordinary); left; left &= left - 1) {
+        int lane = __builtin_ctz(left);
+        result[lane] = powf(x[lane], y[lane]);
+    }
+    return result;
+}
+
 static inline double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
 static inline double gelu_tanh(double x) {
@@ -67,7 +100,7 @@ KERNEL_INLINE Lanes nearest(Lanes a) {
 }
 #else
 #define MATHS_KERNEL(name, vector_formula, scalar_formula) KERNEL(name, 1, vector_formula)
-SCALAR_KERNEL(power, 2, powf(a, b))
+KERNEL(power, 2, vector_power(a, b))
 KERNEL(remainder, 2, vector_remainder(a, b))
 KERNEL(exp, 1, vector_exp(a))
 KERNEL(tanh, 1, vector_tanh(a))
@@ -79,7 +112,7 @@ KERNEL_INLINE Lanes nearest(Lanes a) { return vector_round(a); }
 
 KERNEL(round, 1, nearest(a))
 KERNEL(quantize, 3, nearest(a / b) + c)
-KERNEL(requantize, 3, nearest(a *b) + c)
+KERNEL(requantize, 4, nearest(product_and_sum(a, b, d)) + c)
 
 MATHS_KERNEL(floor, vector_floor(a), floor(a))
 MATHS_KERNEL(ceiling, -vector_floor(-a), ceil(a))

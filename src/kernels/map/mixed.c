@@ -27,11 +27,11 @@ typedef float WrappingLane;
     X(MAP_NORMALIZE, normalize, 4, UINT8, FLOAT32)                                                 \
     X(MAP_QUANTIZE, quantize, 3, FLOAT32, INT8)                                                    \
     X(MAP_QUANTIZE, quantize, 3, FLOAT32, UINT8)                                                   \
-    X(MAP_REQUANTIZE, requantize, 3, FLOAT32, INT8)                                                \
-    X(MAP_REQUANTIZE, requantize, 3, FLOAT32, UINT8)                                               \
-    X(MAP_REQUANTIZE, requantize, 3, INT32, FLOAT32)                                               \
-    X(MAP_REQUANTIZE, requantize, 3, INT32, INT8)                                                  \
-    X(MAP_REQUANTIZE, requantize, 3, INT32, UINT8)
+    X(MAP_REQUANTIZE, requantize, 4, FLOAT32, INT8)                                                \
+    X(MAP_REQUANTIZE, requantize, 4, FLOAT32, UINT8)                                               \
+    X(MAP_REQUANTIZE, requantize, 4, INT32, FLOAT32)                                               \
+    X(MAP_REQUANTIZE, requantize, 4, INT32, INT8)                                                  \
+    X(MAP_REQUANTIZE, requantize, 4, INT32, UINT8)
 
 KERNEL_INLINE Form mixed_form(int arity, DataType first, DataType result) {
     return (Form){arity, 1, first == ONNXRUN_FLOAT32 ? AS_LANES : first,

@@ -6,6 +6,7 @@
 
 enum {
     MAX_BOX_PIXELS = 8192,
+    MAX_WAITING_SUMS = 64 * 1024,
     /* Of the second-level cache, which has this or more on the processors that matter. */
     CACHE_BYTES = 768 * 1024,
     /* Independent sums that keep the multipliers busy. */
@@ -64,6 +65,13 @@ static bool keeps_images_apart(const Convolution *convolution) {
     return convolution->normalizes || convolution->measures;
 }
 
+/* Integer sums wait in cache for their chain, which is slow on short rows. */
+static double most_pixels(const Filter *filter) {
+    bool waits = filter->kernel->sum_type == ONNXRUN_INT32;
+    return waits ? (double)MAX_WAITING_SUMS / (double)clamp(filter->outputs, 32, 256)
+                 : MAX_BOX_PIXELS;
+}
+
 double choose_box(const BoxSearch *search, int threads, int64_t *box) {
     const Convolution *convolution = search->convolution;
     int first = convolution->rank - 3;
@@ -87,7 +95,7 @@ double choose_box(const BoxSearch *search, int threads, int64_t *box) {
             double pixels =
                 (double)trial[first] * (double)trial[first + 1] * (double)trial[first + 2];
             bool fixed = axis == convolution->batch_axis && keeps_images_apart(convolution);
-            if (trial[axis] && pixels <= MAX_BOX_PIXELS && !fixed) {
+            if (trial[axis] && pixels <= most_pixels(&convolution->filter) && !fixed) {
                 break;
             }
             trial[axis] = unit;

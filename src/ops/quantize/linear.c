@@ -180,11 +180,13 @@ static Status run_linear(Call *call) {
 }
 
 static bool express_requantize(const Call *call, Expression *expression) {
-    int operands[3];
-    for (int index = 0; index < 3; index++) {
-        operands[index] = formula_input_as(call, expression, index, ONNXRUN_FLOAT32);
+    int operands[4];
+    for (int index = 0; index < 4; index++) {
+        operands[index] = call->inputs[index]
+                              ? formula_input_as(call, expression, index, ONNXRUN_FLOAT32)
+                              : expression_constant(expression, 0, ONNXRUN_FLOAT32);
     }
-    int y = expression_apply(expression, MAP_REQUANTIZE, 3, operands);
+    int y = expression_apply(expression, MAP_REQUANTIZE, 4, operands);
     expression_saturate(expression, y, call->outputs[0]->type);
     return true;
 }
@@ -211,9 +213,10 @@ const Operator linear_quantize_operators[] = {
      .infer = infer_dequantize,
      .express = express_linear,
      .run = run_linear},
-    /* saturate(round(sums * multiplier) + zero point), which ends the quantised products. */
+    /* Of (sums, multiplier, zero point, offset): saturate(round(sums * multiplier + offset) + zero
+     * point), which ends the quantised products. */
     {.name = "Requantize",
-     .signature = "T,F,U->U",
+     .signature = "T,F,U,F?->U",
      .types = {TYPE_BIT(INT32) | TYPE_BIT(FLOAT32), TYPES_BYTE},
      .flags = OPERATOR_INTERNAL,
      .infer = infer_broadcast,

@@ -1,6 +1,7 @@
 /* Models in QDQ form spell a quantised product as a float one between DequantizeLinear nodes. When
  * optimising, these rules make it an integer product, before folding would turn the weights into
  * floats. The sums are then exact, so results differ from the float ones only by their rounding. */
+#include <math.h>
 #include <string.h>
 
 #include "parser/lower/quantized.h"
@@ -73,9 +74,9 @@ static void lower_conv(Rewrite *rewrite) {
         return;
     }
     Value *bias = rewrite_input(rewrite, 2);
-    bias = bias ? quantized_per_channel(rewrite, bias, weights.values) : NULL;
-    Value *y = quantized_to_float(rewrite, quantized_conv(rewrite, x, weights, NULL));
-    rewrite_result(rewrite, 0, bias ? EMIT(rewrite, "Add", y, bias) : y);
+    ScaledSums product = quantized_conv(rewrite, x, weights, NULL);
+    product.bias = bias ? quantized_per_channel(rewrite, bias, weights.values) : NULL;
+    rewrite_result(rewrite, 0, quantized_to_float(rewrite, product));
 }
 
 static void lower_product(Rewrite *rewrite) {
@@ -91,13 +92,84 @@ static void lower_product(Rewrite *rewrite) {
         return;
     }
     b.values = transposed ? EMIT(rewrite, "Transpose", b.values) : b.values;
-    Value *y = quantized_to_float(rewrite, quantized_matmul(rewrite, a, b));
-    rewrite_result(rewrite, 0, bias ? EMIT(rewrite, "Add", y, bias) : y);
+    ScaledSums product = quantized_matmul(rewrite, a, b);
+    product.bias = bias;
+    rewrite_result(rewrite, 0, quantized_to_float(rewrite, product));
+}
+
+/* The producer, if it has that type and a rule made it of another operator. */
+static const Node *emitted_producer(const Value *value, const char *type) {
+    const Node *node = producer_of_type(value, type);
+    return node && strcmp(node->origin.type, type) != 0 ? node : NULL;
+}
+
+/* Finds the parts of what the two rules above made. */
+static bool match_product(const Value *value, ScaledSums *product) {
+    const Node *sum = emitted_producer(value, "Add");
+    const Node *scaling = emitted_producer(sum ? sum->inputs[0] : value, "Mul");
+    const Node *cast = scaling ? emitted_producer(scaling->inputs[0], "Cast") : NULL;
+    Value *sums = cast ? cast->inputs[0] : NULL;
+    if ((!emitted_producer(sums, "IntegerConv") && !emitted_producer(sums, "MatMulInteger")) ||
+        value->producer->origin.name != sums->producer->origin.name) {
+        return false;
+    }
+    *product = (ScaledSums){sums, scaling->inputs[1], sum ? sum->inputs[1] : NULL};
+    return true;
+}
+
+static bool is_positive_number(const Tensor *tensor) {
+    return tensor && tensor->type == ONNXRUN_FLOAT32 && tensor_count(tensor) == 1 &&
+           isnormal(*(const float *)tensor->data) && *(const float *)tensor->data > 0;
+}
+
+/* The output's scale joins the product's, which saves a division for each element. */
+static void lower_quantize(Rewrite *rewrite) {
+    const Node *node = rewrite->node;
+    Quantized y = quantized_input(rewrite, 0);
+    const Tensor *zero_point = constant_of(y.zero_point);
+    ScaledSums product;
+    if (rewrite->optimize && node->input_count == 3 && node->output_count == 1 &&
+        match_product(y.values, &product) && y.values->use_count == 1 &&
+        is_positive_number(constant_of(y.scale)) && zero_point && tensor_count(zero_point) == 1 &&
+        (zero_point->type == ONNXRUN_INT8 || zero_point->type == ONNXRUN_UINT8) &&
+        !attribute_int(node, "precision", 0) &&
+        attribute_int(node, "output_dtype", zero_point->type) == zero_point->type) {
+        rewrite_result(rewrite, 0, quantized_rescale(rewrite, product, y.scale, y.zero_point));
+    }
+}
+
+/* A window of padding alone gives -inf, which no byte stands for. */
+static bool windows_meet_input(const Node *node) {
+    Attribute kernel = attribute_get(node, "kernel_shape", ATTRIBUTE_INTS);
+    Attribute pads = attribute_get(node, "pads", ATTRIBUTE_INTS);
+    Attribute dilations = attribute_get(node, "dilations", ATTRIBUTE_INTS);
+    bool meet = kernel.count > 0;
+    for (int64_t index = 0; meet && index < pads.count; index++) {
+        meet = pads.ints[index] < kernel.ints[index % kernel.count];
+    }
+    for (int64_t index = 0; meet && index < dilations.count; index++) {
+        meet = dilations.ints[index] == 1;
+    }
+    return meet;
+}
+
+/* A positive scale keeps the order, so the bytes can be pooled. */
+static void lower_max_pool(Rewrite *rewrite) {
+    Quantized x;
+    if (!match_input(rewrite, &x) || rewrite->node->input_count != 1 ||
+        !windows_meet_input(rewrite->node) || !is_positive_number(constant_of(x.scale))) {
+        return;
+    }
+    Value *pooled = EMIT(rewrite, "MaxPool", x.values);
+    rewrite_pass_attributes(rewrite);
+    rewrite_result(rewrite, 0, EMIT(rewrite, "DequantizeLinear", pooled, x.scale, x.zero_point));
 }
 
 const Rule dequantized_rules[] = {
     {"Conv", 10, NEWEST, lower_conv},
     {"MatMul", 10, NEWEST, lower_product},
     {"Gemm", 10, NEWEST, lower_product},
+    {"MaxPool", 10, NEWEST, lower_max_pool},
+    {"QuantizeLinear", 10, NEWEST, lower_quantize},
     {0},
 };

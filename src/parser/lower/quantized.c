@@ -77,14 +77,17 @@ ScaledSums quantized_conv(Rewrite *rewrite, Quantized x, Quantized weights, Valu
 }
 
 Value *quantized_to_float(Rewrite *rewrite, ScaledSums product) {
-    return EMIT(rewrite, "Mul", rewrite_cast(rewrite, product.sums, ONNXRUN_FLOAT32),
-                product.scale);
+    Value *sums = rewrite_cast(rewrite, product.sums, ONNXRUN_FLOAT32);
+    Value *scaled = EMIT(rewrite, "Mul", sums, product.scale);
+    return product.bias ? EMIT(rewrite, "Add", scaled, product.bias) : scaled;
 }
 
 Value *quantized_rescale(Rewrite *rewrite, ScaledSums product, Value *scale, Value *zero_point) {
-    Value *multiplier = EMIT(rewrite, "Div", product.scale, aligned_scale(rewrite, scale, -1));
-    return EMIT(rewrite, "Requantize", product.sums, multiplier,
-                align(rewrite, zero_point, NULL, -1));
+    scale = aligned_scale(rewrite, scale, -1);
+    Value *multiplier = EMIT(rewrite, "Div", product.scale, scale);
+    Value *offset = product.bias ? EMIT(rewrite, "Div", product.bias, scale) : NULL;
+    zero_point = align(rewrite, zero_point, NULL, -1);
+    return EMIT(rewrite, "Requantize", product.sums, multiplier, zero_point, offset);
 }
 
 static void lower_conv_integer(Rewrite *rewrite) {

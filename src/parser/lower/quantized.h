@@ -11,9 +11,10 @@ typedef struct Quantized {
 /* Inputs `first` to `first` + 2 of the node. */
 Quantized quantized_input(const Rewrite *rewrite, int first);
 
-/* The integer sums of a product, and the float32 scale that broadcasts against them. */
+/* The integer sums of a product, and the float32 scale that broadcasts against them. The bias, or
+ * NULL, is added after scaling. */
 typedef struct ScaledSums {
-    Value *sums, *scale;
+    Value *sums, *scale, *bias;
 } ScaledSums;
 
 ScaledSums quantized_matmul(Rewrite *rewrite, Quantized a, Quantized b);
