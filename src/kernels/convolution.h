@@ -67,6 +67,16 @@ typedef struct WinogradKernel {
 enum { WINOGRAD_4X4, WINOGRAD_2X2, WINOGRAD_1X4, WINOGRAD_KERNEL_COUNT };
 enum { FEW_TILES = 4 };
 
+enum { PIECE = 4, PIECE_POSITIONS = 2 * PIECE - 1 };
+
+/* The same for grids of one line, with four outputs per tile and four taps. Those from `taps` on
+ * count as zero. */
+typedef struct PieceKernel {
+    void (*transform_inputs)(const TileGrid *grid);
+    void (*transform_weights)(float *to, int64_t position_stride, const float *from, int64_t tap_stride, int64_t taps, int64_t count);
+    bool (*transform_outputs)(const TileGrid *grid, const DotFinish *finish);
+} PieceKernel;
+
 /* Rows of products, of which each result adds `count` that lie `step` apart. */
 typedef struct Diagonals {
     const float *products;
@@ -81,4 +91,5 @@ typedef struct ConvolutionKernels {
     const WinogradKernel *winograd;
     /* What transform_weights of WINOGRAD_1X4 gives for just one position, from 1 to 4. */
     void (*mix_taps)(float *to, const float *from, int64_t tap_stride, int64_t count, int position);
+    const PieceKernel *pieces;
 } ConvolutionKernels;

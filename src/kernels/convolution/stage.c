@@ -148,4 +148,4 @@ static void add_diagonals(const Diagonals *diagonals, const DotBlock *block, int
 }
 
 const ConvolutionKernels KERNEL_NAME(convolution_kernels) = {
-    add_diagonals, stage, KERNEL_NAME(winograd_kernels), KERNEL_NAME(winograd_mix_taps)};
+    add_diagonals, stage, KERNEL_NAME(winograd_kernels), KERNEL_NAME(winograd_mix_taps), &KERNEL_NAME(piece_kernel)};

@@ -4,18 +4,11 @@
  * infinity, which loses a tenth as much to rounding as 1 and 2 would. The Lagrange denominators
  * belong to the output transform, where they are free, since weights may be transformed often. */
 #include "kernels/convolution/winograd.h"
-#include "base/arithmetic.h"
-
-enum { MAX_SPAN = 6 };
 
 static const double near = 2.0 / 3;
 static const double far = 3.0 / 2;
 
 KERNEL_INLINE int span_of(const int tile) { return tile == 1 ? 1 : tile + 2; }
-
-KERNEL_INLINE Vector add_times(Vector sum, double factor, Vector value) {
-    return vector_multiply_add(vector_splat((float)factor), value, sum);
-}
 
 KERNEL_INLINE void input_axis(Vector *to, const Vector *d, const int tile) {
     if (tile == 1) {
@@ -109,20 +102,6 @@ KERNEL_INLINE void output_axis(Vector *to, const Vector *m, const int tile) {
     }
 }
 
-/* Walking a pointer keeps the compiler from holding an offset for each of 36 places. */
-KERNEL_INLINE Vector load_and_step(const float **from, int64_t stride) {
-    Vector value = vector_load(*from);
-    *from += stride;
-    __asm__("" : "+r"(*from));
-    return value;
-}
-
-KERNEL_INLINE void store_and_step(float **to, int64_t stride, Vector value) {
-    vector_store(*to, value);
-    *to += stride;
-    __asm__("" : "+r"(*to));
-}
-
 typedef enum Transform { INPUTS, WEIGHTS } Transform;
 
 /* One vector of one tile, from pixels or taps to positions. */
@@ -194,44 +173,6 @@ KERNEL_INLINE void gather_tile(Vector outputs[][MAX_SPAN], const float *from,
         }
         output_axis(outputs[x], before, height);
     }
-}
-
-/* Stores the outputs that exist, and returns their sum before the finish. */
-KERNEL_INLINE Vector store_tile(const TileGrid *grid, const DotFinish *finish,
-                                Vector outputs[][MAX_SPAN], int64_t top, int64_t left,
-                                int64_t channel, const int height, const int width) {
-    int count = (int)minimum(grid->channels - channel, LANES);
-    const float *biases = finish->bias;
-    const float *addends = finish->addend;
-    Vector bias = biases ? vector_load_first(biases + channel, count) : (Vector){0};
-    Vector low = vector_splat(finish->clamps ? finish->low : -__builtin_inff());
-    Vector high = vector_splat(finish->clamps ? finish->high : __builtin_inff());
-    Vector total = {0};
-    UNROLLED
-    for (int y = 0; y < height; y++) {
-        if (top + y >= grid->height) {
-            break;
-        }
-        float *to = grid->pixels + (top + y) * grid->line_stride + channel;
-        int64_t addend = (top + y) * finish->addend_line_stride + channel;
-        Vector line = {0};
-        UNROLLED
-        for (int x = 0; x < width; x++) {
-            if (left + x >= grid->width) {
-                break;
-            }
-            line += outputs[x][y];
-            Vector value = outputs[x][y] + bias;
-            if (addends) {
-                value +=
-                    vector_load_first(addends + addend + (left + x) * finish->addend_stride, count);
-            }
-            vector_store_first(to + (left + x) * grid->pixel_stride,
-                               vector_clamp_between(value, low, high), count);
-        }
-        total += line;
-    }
-    return total;
 }
 
 KERNEL_INLINE bool transform_outputs(const TileGrid *original, const DotFinish *original_finish,

@@ -1,9 +1,69 @@
-/* What winograd.c contributes to an instruction set's ConvolutionKernels. */
+/* What the files with Winograd's transforms share, and contribute to ConvolutionKernels. */
 #pragma once
 
+#include "base/arithmetic.h"
 #include "kernels/convolution.h"
 #include "kernels/vector.h"
 
+enum { MAX_SPAN = 6 };
+
+KERNEL_INLINE Vector add_times(Vector sum, double factor, Vector value) {
+    return vector_multiply_add(vector_splat((float)factor), value, sum);
+}
+
+/* Walking a pointer keeps the compiler from holding an offset for each of 36 places. */
+KERNEL_INLINE Vector load_and_step(const float **from, int64_t stride) {
+    Vector value = vector_load(*from);
+    *from += stride;
+    __asm__("" : "+r"(*from));
+    return value;
+}
+
+KERNEL_INLINE void store_and_step(float **to, int64_t stride, Vector value) {
+    vector_store(*to, value);
+    *to += stride;
+    __asm__("" : "+r"(*to));
+}
+
+/* Stores the outputs that exist, and returns their sum before the finish. */
+KERNEL_INLINE Vector store_tile(const TileGrid *grid, const DotFinish *finish,
+                                Vector outputs[][MAX_SPAN], int64_t top, int64_t left,
+                                int64_t channel, const int height, const int width) {
+    int count = (int)minimum(grid->channels - channel, LANES);
+    const float *biases = finish->bias;
+    const float *addends = finish->addend;
+    Vector bias = biases ? vector_load_first(biases + channel, count) : (Vector){0};
+    Vector low = vector_splat(finish->clamps ? finish->low : -__builtin_inff());
+    Vector high = vector_splat(finish->clamps ? finish->high : __builtin_inff());
+    Vector total = {0};
+    UNROLLED
+    for (int y = 0; y < height; y++) {
+        if (top + y >= grid->height) {
+            break;
+        }
+        float *to = grid->pixels + (top + y) * grid->line_stride + channel;
+        int64_t addend = (top + y) * finish->addend_line_stride + channel;
+        Vector line = {0};
+        UNROLLED
+        for (int x = 0; x < width; x++) {
+            if (left + x >= grid->width) {
+                break;
+            }
+            line += outputs[x][y];
+            Vector value = outputs[x][y] + bias;
+            if (addends) {
+                value +=
+                    vector_load_first(addends + addend + (left + x) * finish->addend_stride, count);
+            }
+            vector_store_first(to + (left + x) * grid->pixel_stride,
+                               vector_clamp_between(value, low, high), count);
+        }
+        total += line;
+    }
+    return total;
+}
+
+extern const PieceKernel KERNEL_NAME(piece_kernel);
 extern const WinogradKernel KERNEL_NAME(winograd_kernels)[WINOGRAD_KERNEL_COUNT];
 
 void KERNEL_NAME(winograd_mix_taps)(float *to, const float *from, int64_t tap_stride, int64_t count,

@@ -164,6 +164,9 @@ DotBlock work_plane(const Work *work, int64_t plane);
 /* Points the block at the work's columns of a plain matrix of weights. */
 void work_use_weights(const Work *work, DotBlock *block);
 
+/* Where the window of the work's first output starts, which may be in the padding. */
+void work_first_inputs(const Work *work, int64_t *start);
+
 /* Along one axis, keeps `count` outputs that are `step` apart, starting with its own `first`. */
 void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t step);
 

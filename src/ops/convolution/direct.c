@@ -73,9 +73,7 @@ Status direct_plan(const Call *call, const Convolution *convolution, const Windo
 
 const char *direct_load(const Work *work, const Direct *direct, char *scratch) {
     int64_t start[MAX_RANK];
-    for (int axis = 0; axis < work->convolution->rank; axis++) {
-        start[axis] = window_position(&work->convolution->axes[axis], work->begin[axis], 0);
-    }
+    work_first_inputs(work, start);
     if (direct->in_place) {
         return input_at(work, start);
     }

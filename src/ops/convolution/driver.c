@@ -69,6 +69,12 @@ void work_use_weights(const Work *work, DotBlock *block) {
     }
 }
 
+void work_first_inputs(const Work *work, int64_t *start) {
+    for (int axis = 0; axis < work->convolution->rank; axis++) {
+        start[axis] = window_position(&work->convolution->axes[axis], work->begin[axis], 0);
+    }
+}
+
 void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t step) {
     int64_t size = type_size(work->convolution->filter.kernel->sum_type);
     work->begin[axis] += first;

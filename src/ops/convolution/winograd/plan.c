@@ -13,17 +13,6 @@ enum {
     MODEL_BUDGET_BYTES = 64 << 20,
     /* A box's transformed inputs: the price of transforming large weights less often. */
     MAX_INPUT_BYTES = 12 << 20,
-    /* In multiply-adds: for each plane, and for each vector that a stage writes or reads. */
-    PLANE_COST = 600,
-    STAGING_COST = 14,
-    INPUT_TRANSFORM_COST = 5,
-    OUTPUT_TRANSFORM_COST = 7,
-    WEIGHT_TRANSFORM_COST = 8,
-    SLAB_COST = 9,
-    /* For each weight, in all, when few tiles transform it in registers. */
-    FEW_TILES_COST = 7,
-    /* Matrices this many floats longer than their rows do not compete for sets of the cache. */
-    SKEW = MEMORY_ALIGNMENT / sizeof(float),
 };
 
 /* The planes of tiles that each matrix of inputs has. */
@@ -100,10 +89,7 @@ static bool applies(const Convolution *convolution, const Winograd *winograd) {
     return fits;
 }
 
-static int64_t skewed(int64_t floats) { return round_up(floats, 2 * SKEW) + SKEW; }
-
 static Status plan_staging(const Call *call, const Convolution *convolution, Winograd *winograd) {
-    const Filter *filter = &convolution->filter;
     const WinogradKernel *kernel = winograd->kernel;
     int rank = convolution->rank;
     int first_whole = winograd->across ? rank - 3 : rank - 2;
@@ -113,8 +99,7 @@ static Status plan_staging(const Call *call, const Convolution *convolution, Win
         int64_t reach = window_reach(&convolution->axes[axis], convolution->box[axis]);
         winograd->patch.reaches[axis] = (Reach){axis < first_whole ? 1 : reach, 1, 1};
     }
-    int64_t channels = round_up(filter->inputs, filter->kernel->lanes);
-    winograd->input_pitch = channels + (channels % (8 * SKEW) == 0 ? SKEW : 0);
+    winograd->input_pitch = input_pitch(&convolution->filter);
     winograd->patch.pitch = winograd->input_pitch;
     patch_measure(convolution, &winograd->patch);
     return direct_plan(call, convolution, convolution->axes, tile, &winograd->one_tile);
@@ -199,7 +184,7 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
         }
     }
     if (!best.kernel) {
-        return ONNXRUN_OK;
+        return winograd_prepare_pieces(call, convolution, direct_time);
     }
     Winograd *winograd = call_allocate(call, 1, sizeof *winograd);
     if (!winograd) {

@@ -40,9 +40,7 @@ void winograd_load(Work *work) {
     const int first = convolution->rank - 3;
     const int64_t *size = work->size + first;
     int64_t start[MAX_RANK];
-    for (int axis = 0; axis < convolution->rank; axis++) {
-        start[axis] = window_position(&convolution->axes[axis], work->begin[axis], 0);
-    }
+    work_first_inputs(work, start);
     TileGrid grid = {.pixels = (float *)work->scratch,
                      .line_stride = winograd->patch.strides[first + 1],
                      .pixel_stride = winograd->patch.pitch,
@@ -67,16 +65,7 @@ void winograd_load(Work *work) {
 static bool transform_outputs(const Work *work, int64_t plane, const float *sums) {
     const Winograd *winograd = work->convolution->plan;
     DotBlock block = work_plane(work, plane);
-    TileGrid grid = {.pixels = block.c,
-                     .line_stride = block.c_line_stride,
-                     .pixel_stride = block.c_stride,
-                     .height = block.line_count,
-                     .width = block.rows,
-                     .channels = block.columns,
-                     .matrices = (float *)sums,
-                     .position_stride = winograd->sum_matrix,
-                     .row_stride =
-                         round_up(block.columns, work->convolution->filter.kernel->lanes)};
+    TileGrid grid = grid_of_outputs(&block, sums, winograd->sum_matrix, round_up(block.columns, work->convolution->filter.kernel->lanes));
     return winograd->kernel->transform_outputs(&grid, &block.finish);
 }
 
@@ -158,7 +147,7 @@ static void store_panel(const Work *work) {
     }
 }
 
-void winograd_compute(const Work *work) {
+void for_each_panel(const Work *work, void (*compute)(const Work *panel)) {
     int64_t width = dot_panel_columns(work->convolution->filter.kernel);
     for (int64_t done = 0; done < work->columns; done += width) {
         Work panel = *work;
@@ -166,8 +155,14 @@ void winograd_compute(const Work *work) {
         panel.columns = minimum(work->columns - done, width);
         panel.sums += done * sizeof(float);
         panel.bias = work->bias ? work->bias + done * sizeof(float) : NULL;
-        look_ahead_to_outputs(&panel);
-        winograd_multiply(&panel);
-        store_panel(&panel);
+        compute(&panel);
     }
 }
+
+static void compute_panel(const Work *work) {
+    look_ahead_to_outputs(work);
+    winograd_multiply(work);
+    store_panel(work);
+}
+
+void winograd_compute(const Work *work) { for_each_panel(work, compute_panel); }

@@ -15,6 +15,17 @@ enum {
     WEIGHT_CHUNK = 64,
     /* Up to this many rows, transforming weights in registers beats doing it in the cache. */
     MAX_FEW_TILES = 8,
+    /* In multiply-adds: for each plane, and for each vector that a stage writes or reads. */
+    PLANE_COST = 600,
+    STAGING_COST = 14,
+    INPUT_TRANSFORM_COST = 5,
+    OUTPUT_TRANSFORM_COST = 7,
+    WEIGHT_TRANSFORM_COST = 8,
+    SLAB_COST = 9,
+    /* For each weight, in all, when few tiles transform it in registers. */
+    FEW_TILES_COST = 7,
+    /* Matrices this many floats longer than their rows do not compete for sets of the cache. */
+    SKEW = MEMORY_ALIGNMENT / sizeof(float),
 };
 
 typedef struct Winograd {
@@ -50,8 +61,27 @@ static inline bool has_few_tiles(const Winograd *winograd, int64_t rows) {
     return winograd->kernel->multiply_few_tiles && rows % FEW_TILES == 0 && rows <= MAX_FEW_TILES;
 }
 
+static inline int64_t skewed(int64_t floats) { return round_up(floats, 2 * SKEW) + SKEW; }
+
+/* Of staged pixels and of the rows of transformed inputs. */
+static inline int64_t input_pitch(const Filter *filter) {
+    int64_t channels = round_up(filter->inputs, filter->kernel->lanes);
+    return channels + (channels % (8 * SKEW) == 0 ? SKEW : 0);
+}
+
+/* The block's C, as the outputs of these matrices of sums. */
+static inline TileGrid grid_of_outputs(const DotBlock *block, const float *sums, int64_t position_stride, int64_t row_stride) {
+    return (TileGrid){block->c, block->c_line_stride, block->c_stride, block->line_count, block->rows, block->columns, (float *)sums, position_stride, row_stride};
+}
+
+/* pieces.c */
+
+/* Like winograd_prepare, for long or dilated kernels along the last axis alone. */
+Status winograd_prepare_pieces(Call *call, Convolution *convolution, double direct_time);
+
 /* tiles.c */
 
+void for_each_panel(const Work *work, void (*compute)(const Work *panel));
 void winograd_load(Work *work);
 void winograd_compute(const Work *work);
 
