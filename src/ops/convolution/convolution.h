@@ -20,7 +20,7 @@ enum { INPUT_X, INPUT_WEIGHTS, INPUT_BIAS, INPUT_MEAN, INPUT_SCALE, INPUT_SHIFT 
 enum { INPUT_GATE = INPUT_MEAN };
 enum { OUTPUT_Y, OUTPUT_MOMENTS };
 
-/* The streams of a Work's lookahead. The driver runs the first, and by default the second. */
+/* The streams of a Work's lookahead. The driver runs the first, and by default the next two. */
 enum { AHEAD_INPUTS, AHEAD_OUTPUTS, AHEAD_ADDENDS, AHEAD_WEIGHTS };
 
 /* More than this would push out what is in use. */
@@ -154,6 +154,11 @@ Status gate_weights(const Call *call, const char **weights);
 Status convolution_prepare(Call *call);
 Status convolution_run(Call *call);
 
+/* work.c */
+
+/* The work's first element in the output. */
+char *work_output(const Work *work);
+
 /* The planes of a box are its positions along all axes but the last two. */
 int64_t plane_count(int rank, const int64_t *size);
 int64_t plane_offset(int rank, const int64_t *size, int64_t plane, const int64_t *strides);
@@ -166,6 +171,9 @@ void work_use_weights(const Work *work, DotBlock *block);
 
 /* Where the window of the work's first output starts, which may be in the padding. */
 void work_first_inputs(const Work *work, int64_t *start);
+
+/* Has the work's outputs and addends fetched in the course of `pace_work`. */
+void work_look_ahead(const Work *work, double pace_work);
 
 /* Along one axis, keeps `count` outputs that are `step` apart, starting with its own `first`. */
 void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t step);

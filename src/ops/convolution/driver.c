@@ -22,69 +22,6 @@ typedef struct ConvolutionRun {
     Moments *moments; /* by box and channel, or NULL */
 } ConvolutionRun;
 
-int64_t plane_count(int rank, const int64_t *size) {
-    int64_t count = 1;
-    for (int axis = 0; axis < rank - 2; axis++) {
-        count = saturating_multiply(count, size[axis]);
-    }
-    return count;
-}
-
-int64_t plane_offset(int rank, const int64_t *size, int64_t plane, const int64_t *strides) {
-    int64_t offset = 0;
-    for (int axis = rank - 3; plane > 0; plane /= size[axis--]) {
-        offset += plane % size[axis] * strides[axis];
-    }
-    return offset;
-}
-
-DotBlock work_plane(const Work *work, int64_t plane) {
-    const Convolution *convolution = work->convolution;
-    const Filter *filter = &convolution->filter;
-    int rank = convolution->rank;
-    int64_t offset = plane_offset(rank, work->size, plane, work->sum_strides);
-    DotBlock block = {.rows = work->size[rank - 1],
-                      .line_count = work->size[rank - 2],
-                      .columns = work->columns,
-                      .c = work->sums + offset * type_size(filter->kernel->sum_type),
-                      .c_stride = work->sum_strides[rank - 1],
-                      .c_line_stride = work->sum_strides[rank - 2],
-                      .lookahead = work->lookahead,
-                      .finish.bias = work->bias};
-    epilogue_in_registers(work->call, &convolution->epilogue,
-                          work->row + plane_offset(rank, work->size, plane, work->row_strides),
-                          work->group * filter->outputs + work->column, &block.finish);
-    block.finish.addend_line_stride = block.finish.addend_stride * work->row_strides[rank - 2];
-    block.finish.addend_stride *= work->row_strides[rank - 1];
-    return block;
-}
-
-void work_use_weights(const Work *work, DotBlock *block) {
-    const Filter *filter = &work->convolution->filter;
-    block->b_depth = filter->taps * filter_depth(filter);
-    block->b = work->weights + dot_packed_bytes(filter->kernel, block->b_depth, work->column);
-    if (work->column + work->columns < filter->outputs) {
-        block->b_upcoming = (const char *)block->b +
-                            dot_packed_bytes(filter->kernel, block->b_depth, work->columns);
-    }
-}
-
-void work_first_inputs(const Work *work, int64_t *start) {
-    for (int axis = 0; axis < work->convolution->rank; axis++) {
-        start[axis] = window_position(&work->convolution->axes[axis], work->begin[axis], 0);
-    }
-}
-
-void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t step) {
-    int64_t size = type_size(work->convolution->filter.kernel->sum_type);
-    work->begin[axis] += first;
-    work->size[axis] = count;
-    work->sums += first * work->sum_strides[axis] * size;
-    work->row += first * work->row_strides[axis];
-    work->sum_strides[axis] *= step;
-    work->row_strides[axis] *= step;
-}
-
 /* Whether sums cannot be left where the output's elements are. */
 static bool stages_sums(const Call *call) {
     const Convolution *convolution = call->state;
@@ -201,14 +138,12 @@ static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
     const Convolution *convolution = work->convolution;
     int64_t channel = work->group * convolution->filter.outputs + work->column;
     bool staged = stages_sums(run->call);
-    int64_t offset = channel;
     int64_t stride = work->columns;
     for (int axis = convolution->rank - 1; axis >= 0; axis--) {
-        offset += work->begin[axis] * convolution->output_strides[axis];
         work->sum_strides[axis] = staged ? stride : convolution->output_strides[axis];
         stride *= work->size[axis];
     }
-    char *output = tensor_at(run->call->outputs[OUTPUT_Y], offset);
+    char *output = work_output(work);
     work->sums = staged ? work->scratch + convolution->sums_offset : output;
     work->bias =
         run->bias ? run->bias + channel * type_size(convolution->filter.kernel->sum_type) : NULL;
@@ -225,25 +160,6 @@ static void select_load(const ConvolutionRun *run, Work *work, int64_t load) {
     work->weights = run->weights + work->group * filter->group_bytes;
 }
 
-static void look_ahead_to_outputs(const Work *work, double pace_work) {
-    const Convolution *convolution = work->convolution;
-    const Tensor *y = work->call->outputs[OUTPUT_Y];
-    const int first = convolution->rank - 3;
-    const int64_t *size = work->size + first;
-    int64_t bytes = convolution->filter.outputs * type_size(y->type);
-    int64_t offset = 0;
-    int64_t strides[MAX_RANK];
-    for (int axis = 0; axis < convolution->rank; axis++) {
-        offset += work->begin[axis] * convolution->output_strides[axis];
-        strides[axis] = convolution->output_strides[axis] * type_size(y->type);
-    }
-    if (!convolution->fetches_outputs &&
-        size[0] * size[1] * size[2] * bytes <= MAX_LOOKAHEAD_BYTES) {
-        lookahead_start(&work->lookahead->streams[AHEAD_OUTPUTS], tensor_at(y, offset), bytes, size,
-                        strides + first, pace_work);
-    }
-}
-
 /* A box is taken to last as long as the one before it did. */
 static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next_load) {
     const Convolution *convolution = work->convolution;
@@ -255,7 +171,11 @@ static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next
         Work next = *work;
         select_load(run, &next, next_load);
         patch_look_ahead(&next, last_work);
-        look_ahead_to_outputs(&next, last_work);
+        if (!convolution->fetches_outputs) {
+            next.column = 0;
+            next.columns = convolution->filter.outputs;
+            work_look_ahead(&next, last_work);
+        }
     }
 }
 

@@ -128,7 +128,7 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
                       output_vectors * (steps * WEIGHT_TRANSFORM_COST + (double)rows * OUTPUT_TRANSFORM_COST) +
                       traffic_cost(inputs * output_vectors / 2 * vector_bytes, footprint) / 3;
     return (BoxCost){.load = size[0] * size[1] > 1 ? INFINITY : inputs * (PIECE * STAGING_COST / 2.0 + PIECE_POSITIONS * INPUT_TRANSFORM_COST),
-                     .compute = PIECE_POSITIONS * position};
+                     .compute = PIECE_POSITIONS * position + traffic_cost(2 * footprint, footprint)};
 }
 
 static Status lay_out(Call *call, const Convolution *convolution, Pieces *pieces) {

@@ -91,30 +91,9 @@ static void repair_plane(const Work *work, int64_t plane, const float *sums, int
 static void look_ahead_to_outputs(const Work *work) {
     const Convolution *convolution = work->convolution;
     const Winograd *winograd = convolution->plan;
-    const int first = convolution->rank - 3;
-    const int64_t *size = work->size + first;
-    const DotBlock block = work_plane(work, 0);
-    int64_t bytes = work->columns * (int64_t)sizeof(float);
-    if (size[0] * size[1] * size[2] * bytes > MAX_LOOKAHEAD_BYTES) {
-        return;
-    }
-    int64_t steps =
-        winograd->slabs * winograd->kernel->positions * winograd->taps * convolution->filter.inputs;
-    double products =
-        (double)(steps * sum_planes(winograd, size) * tiles_per_plane(winograd, size));
-    int64_t strides[3];
-    int64_t addend_strides[3];
-    for (int axis = 0; axis < 3; axis++) {
-        strides[axis] = work->sum_strides[first + axis] * (int64_t)sizeof(float);
-        addend_strides[axis] =
-            work->row_strides[first + axis] * block.finish.addend_stride * (int64_t)sizeof(float);
-    }
-    LookaheadStream *streams = work->lookahead->streams;
-    lookahead_start(&streams[AHEAD_OUTPUTS], block.c, bytes, size, strides, products);
-    if (block.finish.addend) {
-        lookahead_start(&streams[AHEAD_ADDENDS], block.finish.addend, bytes, size, addend_strides,
-                        products);
-    }
+    const int64_t *size = work->size + convolution->rank - 3;
+    int64_t steps = winograd->slabs * winograd->kernel->positions * winograd->taps * convolution->filter.inputs;
+    work_look_ahead(work, (double)(steps * sum_planes(winograd, size) * tiles_per_plane(winograd, size)));
 }
 
 /* Turns the six slabs of sums into four planes, in the places of the first four. */
