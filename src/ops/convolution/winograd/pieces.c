@@ -8,7 +8,7 @@
 
 #include "ops/convolution/winograd/winograd.h"
 
-enum { MAX_PIECES = 16, MAX_PIECE_DILATION = 64 };
+enum { MAX_PIECES = 16, MAX_PIECE_DILATION = 64, MAX_PIECES_BYTES = 3 << 19 };
 
 typedef struct Pieces {
     int64_t count, dilation;
@@ -127,7 +127,7 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     double position = chunks * multiply_cost(filter->kernel, rows, filter->outputs, steps / chunks) +
                       output_vectors * (steps * WEIGHT_TRANSFORM_COST + (double)rows * OUTPUT_TRANSFORM_COST) +
                       traffic_cost(inputs * output_vectors / 2 * vector_bytes, footprint) / 3;
-    return (BoxCost){.load = size[0] * size[1] > 1 ? INFINITY : inputs * (PIECE * STAGING_COST / 2.0 + PIECE_POSITIONS * INPUT_TRANSFORM_COST),
+    return (BoxCost){.load = size[0] * size[1] > 1 || footprint > MAX_PIECES_BYTES ? INFINITY : inputs * (PIECE * STAGING_COST / 2.0 + PIECE_POSITIONS * INPUT_TRANSFORM_COST),
                      .compute = PIECE_POSITIONS * position + traffic_cost(2 * footprint, footprint)};
 }
 

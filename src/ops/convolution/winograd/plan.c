@@ -11,7 +11,9 @@ enum {
     MAX_SCARCE_TILES = 32,
     MAX_SCARCE_WEIGHT_BYTES = 10 << 20,
     MODEL_BUDGET_BYTES = 64 << 20,
-    /* A box's transformed inputs: the price of transforming large weights less often. */
+    /* A box's transformed inputs may be half as large as the transformed weights, which larger boxes
+     * make less often, within these bounds. Each thread has its own. */
+    SMALL_INPUT_BYTES = 3 << 19,
     MAX_INPUT_BYTES = 12 << 20,
 };
 
@@ -67,7 +69,8 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
                                overlapped / 3 + sums * OUTPUT_TRANSFORM_COST};
     cost.load += winograd->across ? plane * planes * (double)winograd->slabs * SLAB_COST : 0;
     cost.compute += winograd->across ? traffic_cost(sums * vector_bytes, footprint) : 0;
-    cost.load = inputs * vector_bytes > MAX_INPUT_BYTES ? INFINITY : cost.load;
+    double most = fmin(fmax(weights * vector_bytes / 2, SMALL_INPUT_BYTES), MAX_INPUT_BYTES);
+    cost.load = inputs * vector_bytes > most ? INFINITY : cost.load;
     return cost;
 }
 
