@@ -73,7 +73,8 @@ enum { PIECE = 4, PIECE_POSITIONS = 2 * PIECE - 1 };
  * count as zero. */
 typedef struct PieceKernel {
     void (*transform_inputs)(const TileGrid *grid);
-    void (*transform_weights)(float *to, int64_t position_stride, const float *from, int64_t tap_stride, int64_t taps, int64_t count);
+    void (*transform_weights)(float *to, int64_t position_stride, const float *from,
+                              int64_t tap_stride, int64_t taps, int64_t count);
     bool (*transform_outputs)(const TileGrid *grid, const DotFinish *finish);
 } PieceKernel;
 

@@ -5,58 +5,66 @@
  * leave the memory idle. */
 #pragma once
 
-#include <stdint.h>
+#include "base/arithmetic.h"
 
-enum { LOOKAHEAD_LINE = 64, LOOKAHEAD_LEVELS = 4, LOOKAHEAD_STREAMS = 4 };
+enum {
+    LOOKAHEAD_LINE = 64,
+    LOOKAHEAD_LEVELS = 4,
+    LOOKAHEAD_STREAMS = 4,
+    /* Runs up to this long are fetched whole, so that their loop's end is predictable. */
+    LOOKAHEAD_BURST = 40,
+};
 
 /* Nested loops over cache lines, the innermost first. */
 typedef struct LookaheadStream {
-    uintptr_t next;
+    int64_t due;  /* the count of work at which the next burst goes */
+    int64_t pace; /* work for each line; 0 until the stream is first started */
     int64_t remaining;
+    uintptr_t next;
     int64_t counts[LOOKAHEAD_LEVELS], strides[LOOKAHEAD_LEVELS], done[LOOKAHEAD_LEVELS];
-    float pace; /* lines for each unit of work */
 } LookaheadStream;
 
 typedef struct Lookahead {
-    LookaheadStream streams[LOOKAHEAD_STREAMS];
     int64_t work; /* done so far: a unit is one step for one row of one panel */
+    LookaheadStream streams[LOOKAHEAD_STREAMS];
 } Lookahead;
 
 /* Describes runs of `bytes` in three nested loops, to be fetched during that much `work`. Strides
  * are in bytes, the outermost first. */
-static inline void lookahead_start(LookaheadStream *stream, const void *first, int64_t bytes,
-                                   const int64_t counts[3], const int64_t strides[3], double work) {
+static inline void lookahead_start(Lookahead *lookahead, int index, const void *first,
+                                   int64_t bytes, const int64_t counts[3], const int64_t strides[3],
+                                   int64_t work) {
+    LookaheadStream *stream = &lookahead->streams[index];
     int axis = 2;
     for (; axis >= 0 && (strides[axis] == bytes || counts[axis] == 1); axis--) {
         bytes *= counts[axis];
     }
-    int64_t lines = ((int64_t)((uintptr_t)first % LOOKAHEAD_LINE) + bytes + LOOKAHEAD_LINE - 1) /
-                    LOOKAHEAD_LINE;
-    *stream = (LookaheadStream){(uintptr_t)first, lines, {lines}, {LOOKAHEAD_LINE}};
-    for (int level = 1; axis >= 0; axis--, level++) {
+    int64_t lines = divide_up((int64_t)((uintptr_t)first % LOOKAHEAD_LINE) + bytes, LOOKAHEAD_LINE);
+    *stream =
+        (LookaheadStream){lookahead->work, 0, lines, (uintptr_t)first, {lines}, {LOOKAHEAD_LINE}};
+    /* Runs of one line need no loop of their own. */
+    for (int level = lines > 1; axis >= 0; axis--, level++) {
         stream->counts[level] = counts[axis];
         stream->strides[level] = strides[axis];
         stream->remaining *= counts[axis];
     }
-    stream->pace = work > 0 ? (float)((double)stream->remaining / work) : 0;
+    stream->pace = maximum(work / maximum(stream->remaining, 1), 1);
 }
 
-static inline void lookahead_fetch(LookaheadStream *stream, int64_t lines) {
-    while (lines > 0 && stream->remaining > 0) {
-        int64_t left = stream->counts[0] - stream->done[0];
-        int64_t count = lines < left ? lines : left;
-        for (int64_t line = stream->done[0]; line < stream->done[0] + count; line++) {
-            __builtin_prefetch((const void *)(stream->next + line * LOOKAHEAD_LINE), 0, 2);
-        }
-        lines -= count;
-        stream->remaining -= count;
-        stream->done[0] += count;
-        for (int level = 0; stream->remaining && stream->done[level] == stream->counts[level];) {
-            stream->next -= level ? stream->counts[level] * stream->strides[level] : 0;
-            stream->done[level++] = 0;
-            stream->done[level]++;
-            stream->next += stream->strides[level];
-        }
+static inline void lookahead_burst(LookaheadStream *stream) {
+    int64_t count = minimum(stream->counts[0] - stream->done[0], LOOKAHEAD_BURST);
+    for (int64_t line = 0; line < count; line++) {
+        __builtin_prefetch((const void *)(stream->next + line * stream->strides[0]), 0, 2);
+    }
+    stream->next += count * stream->strides[0];
+    stream->due += count * stream->pace;
+    stream->remaining -= count;
+    stream->done[0] += count;
+    for (int level = 0; stream->remaining && stream->done[level] == stream->counts[level];
+         level++) {
+        stream->next += stream->strides[level + 1] - stream->counts[level] * stream->strides[level];
+        stream->done[level] = 0;
+        stream->done[level + 1]++;
     }
 }
 
@@ -64,8 +72,8 @@ static inline void lookahead_advance(Lookahead *lookahead, int64_t work) {
     lookahead->work += work;
     for (int index = 0; index < LOOKAHEAD_STREAMS; index++) {
         LookaheadStream *stream = &lookahead->streams[index];
-        if (stream->remaining > 0 && stream->pace > 0) {
-            lookahead_fetch(stream, 1 + (int64_t)(stream->pace * (float)work));
+        while (stream->remaining > 0 && stream->due < lookahead->work) {
+            lookahead_burst(stream);
         }
     }
 }

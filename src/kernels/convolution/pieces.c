@@ -72,7 +72,8 @@ KERNEL_INLINE void gather_outputs(Vector outputs[][MAX_SPAN], const float *from,
         Vector plus = load_and_step(&from, stride);
         Vector minus = load_and_step(&from, stride);
         double square = square_of(pair);
-        double factor = 1 / (2 * square * (square - square_of(pair + 1)) * (square - square_of(pair + 2)));
+        double factor =
+            1 / (2 * square * (square - square_of(pair + 1)) * (square - square_of(pair + 2)));
         UNROLLED
         for (int x = 0; x < PIECE; x++) {
             outputs[x][0] = add_times(outputs[x][0], factor, x % 2 ? plus - minus : plus + minus);
@@ -90,10 +91,12 @@ static bool transform_outputs(const TileGrid *original, const DotFinish *origina
         for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
             Vector outputs[MAX_SPAN][MAX_SPAN];
             gather_outputs(outputs, row + channel, grid.position_stride);
-            poison = add_times(poison, 0, store_tile(&grid, &finish, outputs, 0, x, channel, 1, PIECE));
+            poison =
+                add_times(poison, 0, store_tile(&grid, &finish, outputs, 0, x, channel, 1, PIECE));
         }
     }
     return !mask_any(poison != poison);
 }
 
-const PieceKernel KERNEL_NAME(piece_kernel) = {transform_inputs, transform_weights, transform_outputs};
+const PieceKernel KERNEL_NAME(piece_kernel) = {transform_inputs, transform_weights,
+                                               transform_outputs};

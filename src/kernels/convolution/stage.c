@@ -148,4 +148,5 @@ static void add_diagonals(const Diagonals *diagonals, const DotBlock *block, int
 }
 
 const ConvolutionKernels KERNEL_NAME(convolution_kernels) = {
-    add_diagonals, stage, KERNEL_NAME(winograd_kernels), KERNEL_NAME(winograd_mix_taps), &KERNEL_NAME(piece_kernel)};
+    add_diagonals, stage, KERNEL_NAME(winograd_kernels), KERNEL_NAME(winograd_mix_taps),
+    &KERNEL_NAME(piece_kernel)};

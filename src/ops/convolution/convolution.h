@@ -173,7 +173,7 @@ void work_use_weights(const Work *work, DotBlock *block);
 void work_first_inputs(const Work *work, int64_t *start);
 
 /* Has the work's outputs and addends fetched in the course of `pace_work`. */
-void work_look_ahead(const Work *work, double pace_work);
+void work_look_ahead(const Work *work, int64_t pace_work);
 
 /* Along one axis, keeps `count` outputs that are `step` apart, starting with its own `first`. */
 void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t step);
@@ -222,7 +222,7 @@ void patch_measure(const Convolution *convolution, Patch *patch);
 void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char *scratch);
 
 /* Has the inputs under the work's box fetched in the course of `pace_work`. */
-void patch_look_ahead(const Work *work, double pace_work);
+void patch_look_ahead(const Work *work, int64_t pace_work);
 
 /* Whether the kernel can read the input where it lies, as long as it stays within it. */
 bool input_is_ready(const Call *call, const Convolution *convolution);

@@ -163,9 +163,8 @@ static void select_load(const ConvolutionRun *run, Work *work, int64_t load) {
 /* A box is taken to last as long as the one before it did. */
 static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next_load) {
     const Convolution *convolution = work->convolution;
-    double last_work = (double)work->lookahead->work;
-    work->lookahead->work = 0;
-    work->lookahead->streams[AHEAD_INPUTS].remaining = 0;
+    int64_t last_work = work->lookahead->work;
+    *work->lookahead = (Lookahead){0};
     if (last_work > 0 && next_load < convolution->box_count * convolution->filter.groups &&
         convolution->filter.groups == 1) {
         Work next = *work;

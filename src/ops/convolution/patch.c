@@ -183,7 +183,7 @@ static Span inputs_under(const Convolution *convolution, int axis, int64_t begin
                   divide_up(clamp(span.end, 0, window->input), convolution->repeats[axis])};
 }
 
-void patch_look_ahead(const Work *work, double pace_work) {
+void patch_look_ahead(const Work *work, int64_t pace_work) {
     const Convolution *convolution = work->convolution;
     const Tensor *x = work->call->inputs[INPUT_X];
     int64_t start[MAX_RANK];
@@ -203,8 +203,8 @@ void patch_look_ahead(const Work *work, double pace_work) {
         total *= counts[level];
     }
     if (total > 0 && total <= MAX_LOOKAHEAD_BYTES && (x->strides[1] == 1 || x->shape[1] == 1)) {
-        lookahead_start(&work->lookahead->streams[AHEAD_INPUTS], input_at(work, start), bytes,
-                        counts, strides, pace_work);
+        lookahead_start(work->lookahead, AHEAD_INPUTS, input_at(work, start), bytes, counts,
+                        strides, pace_work);
     }
 }
 

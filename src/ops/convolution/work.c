@@ -73,7 +73,7 @@ char *work_output(const Work *work) {
     return tensor_at(work->call->outputs[OUTPUT_Y], offset);
 }
 
-void work_look_ahead(const Work *work, double pace_work) {
+void work_look_ahead(const Work *work, int64_t pace_work) {
     const Convolution *convolution = work->convolution;
     const int first = convolution->rank - 3;
     const int64_t *size = work->size + first;
@@ -91,10 +91,10 @@ void work_look_ahead(const Work *work, double pace_work) {
         strides[axis] = convolution->output_strides[first + axis] * element;
         addend_strides[axis] = work->row_strides[first + axis] * finish.addend_stride * element;
     }
-    LookaheadStream *streams = work->lookahead->streams;
-    lookahead_start(&streams[AHEAD_OUTPUTS], work_output(work), bytes, size, strides, pace_work);
+    lookahead_start(work->lookahead, AHEAD_OUTPUTS, work_output(work), bytes, size, strides,
+                    pace_work);
     if (finish.addend) {
-        lookahead_start(&streams[AHEAD_ADDENDS], finish.addend, bytes, size, addend_strides, pace_work);
+        lookahead_start(work->lookahead, AHEAD_ADDENDS, finish.addend, bytes, size, addend_strides,
+                        pace_work);
     }
 }
-

@@ -36,7 +36,8 @@ static void load(Work *work) {
                          .pixel_stride = pieces->dilation * pitch,
                          .width = blocks * PIECE,
                          .channels = convolution->filter.inputs,
-                         .matrices = (float *)(work->scratch + pieces->inputs_offset) + phase * pitch,
+                         .matrices =
+                             (float *)(work->scratch + pieces->inputs_offset) + phase * pitch,
                          .position_stride = pieces->input_matrix,
                          .row_stride = pieces->dilation * pitch};
         work->call->runtime->kernels->convolution->pieces->transform_inputs(&grid);
@@ -47,7 +48,8 @@ static void multiply_chunk(const Work *work, int64_t first, int64_t width) {
     const Convolution *convolution = work->convolution;
     const Filter *filter = &convolution->filter;
     const Pieces *pieces = convolution->plan;
-    const float *originals = (const float *)work->weights + work->column * filter->taps * filter->inputs;
+    const float *originals =
+        (const float *)work->weights + work->column * filter->taps * filter->inputs;
     float *weights = (float *)(work->scratch + pieces->weights_offset);
     int64_t depth = minimum(filter->inputs - first, WEIGHT_CHUNK);
     for (int64_t piece = 0; piece < pieces->count; piece++) {
@@ -61,7 +63,8 @@ static void multiply_chunk(const Work *work, int64_t first, int64_t width) {
             .rows = count_blocks(pieces, work->size[convolution->rank - 1]) * pieces->dilation,
             .columns = width,
             .depth = depth,
-            .a = (float *)(work->scratch + pieces->inputs_offset) + position * pieces->input_matrix + first,
+            .a = (float *)(work->scratch + pieces->inputs_offset) +
+                 position * pieces->input_matrix + first,
             .a_stride = pieces->patch.pitch,
             .offsets = pieces->offsets,
             .tap_count = pieces->count,
@@ -80,10 +83,13 @@ static bool transform_outputs(const Work *work, float *sums, int64_t width) {
     bool finite = true;
     for (int64_t phase = 0; phase < minimum(pieces->dilation, work->size[last]); phase++) {
         Work part = *work;
-        work_narrow(&part, last, phase, divide_up(work->size[last] - phase, pieces->dilation), pieces->dilation);
+        work_narrow(&part, last, phase, divide_up(work->size[last] - phase, pieces->dilation),
+                    pieces->dilation);
         DotBlock block = work_plane(&part, 0);
-        TileGrid grid = grid_of_outputs(&block, sums + phase * width, pieces->sum_matrix, pieces->dilation * width);
-        finite &= work->call->runtime->kernels->convolution->pieces->transform_outputs(&grid, &block.finish);
+        TileGrid grid = grid_of_outputs(&block, sums + phase * width, pieces->sum_matrix,
+                                        pieces->dilation * width);
+        finite &= work->call->runtime->kernels->convolution->pieces->transform_outputs(
+            &grid, &block.finish);
     }
     return finite;
 }
@@ -123,12 +129,19 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     double output_vectors = (double)divide_up(filter->outputs, filter->kernel->lanes);
     double steps = (double)(pieces->count * filter->inputs);
     double chunks = (double)divide_up(filter->inputs, WEIGHT_CHUNK);
-    double footprint = (inputs * (PIECE + PIECE_POSITIONS) + ((double)rows + steps / chunks) * 2 * PIECE_POSITIONS) * vector_bytes;
-    double position = chunks * multiply_cost(filter->kernel, rows, filter->outputs, steps / chunks) +
-                      output_vectors * (steps * WEIGHT_TRANSFORM_COST + (double)rows * OUTPUT_TRANSFORM_COST) +
-                      traffic_cost(inputs * output_vectors / 2 * vector_bytes, footprint) / 3;
-    return (BoxCost){.load = size[0] * size[1] > 1 || footprint > MAX_PIECES_BYTES ? INFINITY : inputs * (PIECE * STAGING_COST / 2.0 + PIECE_POSITIONS * INPUT_TRANSFORM_COST),
-                     .compute = PIECE_POSITIONS * position + traffic_cost(2 * footprint, footprint)};
+    double footprint = (inputs * (PIECE + PIECE_POSITIONS) +
+                        ((double)rows + steps / chunks) * 2 * PIECE_POSITIONS) *
+                       vector_bytes;
+    double position =
+        chunks * multiply_cost(filter->kernel, rows, filter->outputs, steps / chunks) +
+        output_vectors * (steps * WEIGHT_TRANSFORM_COST + (double)rows * OUTPUT_TRANSFORM_COST) +
+        traffic_cost(inputs * output_vectors / 2 * vector_bytes, footprint) / 3;
+    return (BoxCost){
+        .load =
+            size[0] * size[1] > 1 || footprint > MAX_PIECES_BYTES
+                ? INFINITY
+                : inputs * (PIECE * STAGING_COST / 2.0 + PIECE_POSITIONS * INPUT_TRANSFORM_COST),
+        .compute = PIECE_POSITIONS * position + traffic_cost(2 * footprint, footprint)};
 }
 
 static Status lay_out(Call *call, const Convolution *convolution, Pieces *pieces) {
@@ -151,7 +164,8 @@ static Status lay_out(Call *call, const Convolution *convolution, Pieces *pieces
     }
     pieces->input_matrix = skewed(input_rows * pieces->patch.pitch);
     pieces->sum_matrix = skewed(rows * dot_panel_columns(filter->kernel));
-    pieces->weight_matrix = skewed(pieces->count * WEIGHT_CHUNK * dot_panel_columns(filter->kernel));
+    pieces->weight_matrix =
+        skewed(pieces->count * WEIGHT_CHUNK * dot_panel_columns(filter->kernel));
     pieces->inputs_offset = maximum(pieces->patch.bytes, pieces->one_block.patch.bytes);
     pieces->sums_offset = pieces->inputs_offset + pieces->input_matrix * matrix_bytes;
     pieces->weights_offset = pieces->sums_offset + pieces->sum_matrix * matrix_bytes;

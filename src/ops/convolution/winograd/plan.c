@@ -11,8 +11,8 @@ enum {
     MAX_SCARCE_TILES = 32,
     MAX_SCARCE_WEIGHT_BYTES = 10 << 20,
     MODEL_BUDGET_BYTES = 64 << 20,
-    /* A box's transformed inputs may be half as large as the transformed weights, which larger boxes
-     * make less often, within these bounds. Each thread has its own. */
+    /* A box's transformed inputs may be half as large as the transformed weights, which larger
+     * boxes make less often, within these bounds. Each thread has its own. */
     SMALL_INPUT_BYTES = 3 << 19,
     MAX_INPUT_BYTES = 12 << 20,
 };

@@ -131,11 +131,11 @@ static void look_ahead(const Work *work, Chunk chunk, const DotBlock *block) {
     if (next_chunk(convolution, &chunk)) {
         int64_t row_bytes = chunk.width * (int64_t)sizeof(float);
         int64_t taps = winograd->across ? convolution->filter.taps : taps_per_plane(convolution);
-        lookahead_start(&work->lookahead->streams[AHEAD_WEIGHTS],
+        lookahead_start(work->lookahead, AHEAD_WEIGHTS,
                         originals_of(convolution, work->weights, chunk), chunk.depth * row_bytes,
                         (int64_t[]){1, 1, taps},
                         (int64_t[]){0, 0, convolution->filter.inputs * row_bytes},
-                        (double)(winograd->kernel->positions * block->rows * block->depth));
+                        winograd->kernel->positions * block->rows * block->depth);
     }
 }
 

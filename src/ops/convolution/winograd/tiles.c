@@ -65,7 +65,9 @@ void winograd_load(Work *work) {
 static bool transform_outputs(const Work *work, int64_t plane, const float *sums) {
     const Winograd *winograd = work->convolution->plan;
     DotBlock block = work_plane(work, plane);
-    TileGrid grid = grid_of_outputs(&block, sums, winograd->sum_matrix, round_up(block.columns, work->convolution->filter.kernel->lanes));
+    TileGrid grid =
+        grid_of_outputs(&block, sums, winograd->sum_matrix,
+                        round_up(block.columns, work->convolution->filter.kernel->lanes));
     return winograd->kernel->transform_outputs(&grid, &block.finish);
 }
 
@@ -92,8 +94,9 @@ static void look_ahead_to_outputs(const Work *work) {
     const Convolution *convolution = work->convolution;
     const Winograd *winograd = convolution->plan;
     const int64_t *size = work->size + convolution->rank - 3;
-    int64_t steps = winograd->slabs * winograd->kernel->positions * winograd->taps * convolution->filter.inputs;
-    work_look_ahead(work, (double)(steps * sum_planes(winograd, size) * tiles_per_plane(winograd, size)));
+    int64_t steps =
+        winograd->slabs * winograd->kernel->positions * winograd->taps * convolution->filter.inputs;
+    work_look_ahead(work, steps * sum_planes(winograd, size) * tiles_per_plane(winograd, size));
 }
 
 /* Turns the six slabs of sums into four planes, in the places of the first four. */

@@ -70,8 +70,11 @@ static inline int64_t input_pitch(const Filter *filter) {
 }
 
 /* The block's C, as the outputs of these matrices of sums. */
-static inline TileGrid grid_of_outputs(const DotBlock *block, const float *sums, int64_t position_stride, int64_t row_stride) {
-    return (TileGrid){block->c, block->c_line_stride, block->c_stride, block->line_count, block->rows, block->columns, (float *)sums, position_stride, row_stride};
+static inline TileGrid grid_of_outputs(const DotBlock *block, const float *sums,
+                                       int64_t position_stride, int64_t row_stride) {
+    return (TileGrid){block->c,          block->c_line_stride, block->c_stride,
+                      block->line_count, block->rows,          block->columns,
+                      (float *)sums,     position_stride,      row_stride};
 }
 
 /* pieces.c */
