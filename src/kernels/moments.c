@@ -14,6 +14,7 @@ enum {
     BLOCK_LINES = 64,
     BLOCK_BYTES = 128 << 10,
     FEWEST_BLOCK_ROWS = 32,
+    PREFETCH_BYTES = 16 << 10,
 };
 
 /* The share of the squares that centring may take away: two bits. */
@@ -75,7 +76,7 @@ KERNEL_INLINE void add_run(DataType type, Moments *moments, const char *from, in
     int rest = (int)(count % LANES);
     for (bool again = false;; again = true) {
         Sums sums = sum_vectors(type, from, LANES * size, count / LANES, LANES, vector_splat(pivot),
-                                (uintptr_t)from + 4096);
+                                (uintptr_t)from + PREFETCH_BYTES);
         if (rest) {
             Vector last = vector_load_as(type, from, count - rest, rest);
             sums_add(&sums, vector_keep_first(last - pivot, rest, (Vector){0}));
@@ -203,7 +204,13 @@ KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bo
     for (int64_t done = begin; done < end; done += LANES) {
         Vector values =
             normalized(vector_load_as(from_type, from, done, LANES), how, entry, periodic);
-        if (streams) {
+        if (to_type == ONNXRUN_BFLOAT16) {
+            /* No NaN here has low bits that rounding could carry out of, so none needs care. */
+            BitsVector bits = (BitsVector)values;
+            HalfVector halves = halves_narrow((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+            streams ? halves_stream(to + 2 * done, halves)
+                    : halves_store_first(to + 2 * done, halves, LANES);
+        } else if (streams) {
             vector_stream_as(to_type, to, done, values);
         } else {
             vector_store_as(to_type, to, done, values, LANES);

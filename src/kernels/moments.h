@@ -44,7 +44,10 @@ static inline Scaling moments_scaling(Moments moments, double epsilon, double ga
     float mean = (float)moments.mean;
     /* What rounding took from the mean goes into the shift. */
     double lost = isinf(scale) ? 0 : (moments.mean - mean) * scale;
-    return (Scaling){mean, (float)scale, (float)(beta - lost)};
+    double shift = beta - lost;
+    /* A NaN becomes the plain one, as Normalization asks. */
+    return isnan(scale) || isnan(shift) ? (Scaling){0, NAN, NAN}
+                                        : (Scaling){mean, (float)scale, (float)shift};
 }
 
 /* A matrix of float32, float16 or bfloat16 whose columns are adjacent. */
@@ -61,7 +64,7 @@ enum { SCALING_OVERHANG = 16 };
 
 /* Scalings as three arrays, and bounds for the result. */
 typedef struct Normalization {
-    float *mean, *scale, *shift;
+    float *mean, *scale, *shift; /* any NaN has 16 low bits of zero */
     /* Row r, column c takes entry r * row_step + c % period. With a period above 1, each row's
      * entries go on repeating for SCALING_OVERHANG more. */
     int64_t period, row_step;

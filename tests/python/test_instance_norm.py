@@ -225,3 +225,9 @@ def test_the_npu_pipeline_is_one_step_and_keeps_its_statistics():
 def test_a_pool_stays_apart(middle, pads, outputs):
     nodes = [NORM, node(middle, "y", "t"), node("MaxPool", "t", "z", kernel_shape=[2], pads=pads)]
     check_fusion(nodes, {"x": random(1, 3, 20)}, "MaxPool", constants=weights(3), outputs=outputs)
+
+
+def test_a_nan_of_all_ones_is_not_rounded_into_a_number():
+    x, nan = random(1, 2, 100, dtype=bfloat16), np.array([2**31 - 1], np.int32).view(np.float32)
+    inputs = [x, np.append(nan, f32(1)), np.append(f32(0), nan)]
+    check_op("npu.InstanceNorm", inputs, np.full_like(x, np.nan))

@@ -7,7 +7,7 @@
 #include "ops/engines/epilogue.h"
 
 enum {
-    BUNDLE_ELEMENTS = 4096, /* and the block that a chain works on: for the first-level cache */
+    BUNDLE_ELEMENTS = 8192, /* and the block that a chain works on: for the first-level cache */
     PART_ELEMENTS = 32768,
     FEWEST_PART_ROWS = 512,
     MOST_PARTIAL_MOMENTS = 65536,
