@@ -11,8 +11,8 @@ enum {
     PART_ELEMENTS = 32768,
     FEWEST_PART_ROWS = 512,
     MOST_PARTIAL_MOMENTS = 65536,
-    WIDE_COLUMNS = 64, /* from here on, one partial vector in each row costs little */
-    STREAMING_BYTES = 8 << 20,
+    WIDE_COLUMNS = 64,          /* from here on, one partial vector in each row costs little */
+    STREAMING_BYTES = 12 << 20, /* below this, the output is better left in the last cache */
 };
 
 /* Offsets in a worker's scratch, which begins with the pool's. */
