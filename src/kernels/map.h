@@ -46,6 +46,7 @@ typedef enum MapFunction {
     MAP_NORMALIZE,              /* (a - b) * c + d, rounded three times */
     MAP_QUANTIZE,               /* round(a / b) + c */
     MAP_REQUANTIZE,   /* round(a * b + d) + c, the first two steps as in MAP_MULTIPLY_ADD */
+    MAP_PASS_ABOVE,   /* a > b ? a : 0 */
     MAP_PASS_BETWEEN, /* 0 if a <= c or a >= d, else b */
     MAP_FLOOR,
     MAP_CEILING,

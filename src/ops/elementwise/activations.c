@@ -25,10 +25,8 @@ static Status infer_prelu(Call *call) {
 static bool express_thresholded_relu(const Call *call, Expression *expression) {
     int x = formula_input(call, expression, 0);
     int threshold = attribute_term(call, expression, "alpha", 1, x);
-    int passes = expression_binary(expression, MAP_LESS, threshold, x);
-    int zero = formula_number(expression, 0, x);
     return formula_finish(call, expression,
-                          expression_ternary(expression, MAP_SELECT, passes, x, zero));
+                          expression_binary(expression, MAP_PASS_ABOVE, x, threshold));
 }
 
 /* x where it is positive, and alpha (e^exponent - 1) elsewhere. */
