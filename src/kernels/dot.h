@@ -44,6 +44,7 @@ typedef struct DotBlock {
     /* The panel that the caller will use next, which is fetched while this block's last one is. */
     const void *b_upcoming;
     Lookahead *lookahead; /* anything else to fetch, or NULL */
+    bool b_is_cached;     /* so the fetches between steps can serve the lookahead instead */
 
     void *c;
     int64_t c_stride;

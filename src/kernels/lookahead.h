@@ -5,12 +5,14 @@
  * leave the memory idle. */
 #pragma once
 
+#include <stddef.h>
+
 #include "base/arithmetic.h"
 
 enum {
     LOOKAHEAD_LINE = 64,
     LOOKAHEAD_LEVELS = 4,
-    LOOKAHEAD_STREAMS = 4,
+    LOOKAHEAD_STREAMS = 5,
     /* Runs up to this long are fetched whole, so that their loop's end is predictable. */
     LOOKAHEAD_BURST = 40,
 };
@@ -51,11 +53,7 @@ static inline void lookahead_start(Lookahead *lookahead, int index, const void *
     stream->pace = maximum(work / maximum(stream->remaining, 1), 1);
 }
 
-static inline void lookahead_burst(LookaheadStream *stream) {
-    int64_t count = minimum(stream->counts[0] - stream->done[0], LOOKAHEAD_BURST);
-    for (int64_t line = 0; line < count; line++) {
-        __builtin_prefetch((const void *)(stream->next + line * stream->strides[0]), 0, 2);
-    }
+static inline void lookahead_skip(LookaheadStream *stream, int64_t count) {
     stream->next += count * stream->strides[0];
     stream->due += count * stream->pace;
     stream->remaining -= count;
@@ -66,6 +64,35 @@ static inline void lookahead_burst(LookaheadStream *stream) {
         stream->done[level] = 0;
         stream->done[level + 1]++;
     }
+}
+
+static inline void lookahead_burst(LookaheadStream *stream) {
+    int64_t count = minimum(stream->counts[0] - stream->done[0], LOOKAHEAD_BURST);
+    for (int64_t line = 0; line < count; line++) {
+        __builtin_prefetch((const void *)(stream->next + line * stream->strides[0]), 0, 2);
+    }
+    lookahead_skip(stream, count);
+}
+
+/* Hands the caller, which can spread them over its steps, up to `most` adjacent lines that fall due
+ * within `work`. Returns how many. */
+static inline int64_t lookahead_take(Lookahead *lookahead, int64_t work, int64_t most,
+                                     const char **first) {
+    LookaheadStream *best = NULL;
+    for (int index = 0; index < LOOKAHEAD_STREAMS; index++) {
+        LookaheadStream *stream = &lookahead->streams[index];
+        if (stream->remaining > 0 && stream->due < lookahead->work + 2 * work &&
+            stream->strides[0] == LOOKAHEAD_LINE && (!best || stream->due < best->due)) {
+            best = stream;
+        }
+    }
+    if (!best) {
+        return 0;
+    }
+    int64_t count = minimum(best->counts[0] - best->done[0], most);
+    *first = (const char *)best->next;
+    lookahead_skip(best, count);
+    return count;
 }
 
 static inline void lookahead_advance(Lookahead *lookahead, int64_t work) {

@@ -208,6 +208,17 @@ KERNEL_INLINE void prefetch_rows(const Sum *first, int64_t stride, int rows) {
     }
 }
 
+KERNEL_INLINE void look_ahead(const DotBlock *block, Tile *tile, int rows, int vectors) {
+    int64_t steps = tile->steps * tile->tap_count;
+    if (block->b_is_cached && vectors == 2 && steps > 0) {
+        int64_t lines = lookahead_take(block->lookahead, rows * steps, steps, &tile->prefetch);
+        tile->prefetch_stride = lines == steps ? CACHE_LINE
+                                : lines        ? divide_up(lines * CACHE_LINE, steps)
+                                               : 0;
+    }
+    lookahead_advance(block->lookahead, rows * steps);
+}
+
 /* Splits each line into tiles of nearly equal heights, since a low one would waste its loads. */
 KERNEL_INLINE void multiply_panel(const DotBlock *block, Tile *tile, int64_t column, int columns) {
     int vectors = columns > SUM_LANES ? 2 : 1;
@@ -236,7 +247,7 @@ KERNEL_INLINE void multiply_panel(const DotBlock *block, Tile *tile, int64_t col
                 prefetch_rows(tile->finish.addend, finish->addend_stride, rows);
             }
             if (block->lookahead) {
-                lookahead_advance(block->lookahead, rows * tile->steps * tile->tap_count);
+                look_ahead(block, tile, rows, vectors);
             }
             if (block->c_is_cold) {
                 prefetch_rows(tile->c, tile->c_stride, rows);

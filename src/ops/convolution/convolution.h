@@ -21,7 +21,7 @@ enum { INPUT_GATE = INPUT_MEAN };
 enum { OUTPUT_Y, OUTPUT_MOMENTS };
 
 /* The streams of a Work's lookahead. The driver runs the first, and by default the next two. */
-enum { AHEAD_INPUTS, AHEAD_OUTPUTS, AHEAD_ADDENDS, AHEAD_WEIGHTS };
+enum { AHEAD_INPUTS, AHEAD_OUTPUTS, AHEAD_ADDENDS, AHEAD_WEIGHTS, AHEAD_MATRICES };
 
 /* More than this would push out what is in use. */
 enum { MAX_LOOKAHEAD_BYTES = 384 * 1024 };

@@ -4,6 +4,12 @@
 /* Pixels whose size is a multiple of this would crowd into a few sets of the cache. */
 enum { CROWDING_BYTES = 1024 };
 
+/* Weights this small stay in the cache from one box to the next. */
+enum { CACHED_WEIGHT_BYTES = 256 * 1024 };
+
+/* Outputs this large go to memory, and wait for it unless boxes are small enough to fetch ahead. */
+enum { FAR_OUTPUT_BYTES = 3 << 20 };
+
 /* All that lies under the windows; or, if that is mostly gaps, a run for each tap. */
 static Reach reach_of(const WindowAxis *axis, int64_t outputs) {
     int64_t span = window_reach(axis, outputs);
@@ -97,6 +103,8 @@ void direct_compute(const Work *work, const Direct *direct) {
         DotBlock block = work_plane(work, plane);
         direct_use_inputs(work, direct, plane, &block);
         work_use_weights(work, &block);
+        block.b_is_cached =
+            work->row > 0 && work->convolution->filter.group_bytes <= CACHED_WEIGHT_BYTES;
         block.c_is_cold = work->lookahead->streams[AHEAD_OUTPUTS].pace == 0;
         work->convolution->filter.kernel->multiply(&block);
     }
@@ -108,9 +116,11 @@ BoxCost direct_cost(const BoxSearch *search, const int64_t *box) {
     const DotKernel *kernel = filter->kernel;
     int last = convolution->rank - 1;
     double inputs = 1;
+    double all_outputs = (double)filter->outputs;
     for (int axis = 0; axis <= last; axis++) {
         Reach reach = reach_of(&convolution->axes[axis], box[axis]);
         inputs *= (double)(reach.count * reach.runs);
+        all_outputs *= (double)convolution->axes[axis].output;
     }
     double planes = (double)plane_count(last + 1, box);
     double lines = planes * (double)box[last - 1];
@@ -123,6 +133,9 @@ BoxCost direct_cost(const BoxSearch *search, const int64_t *box) {
     double fetch = traffic_cost(weight_bytes, weight_bytes + input_bytes + output_bytes);
     double revisits = traffic_cost(input_bytes * panels + output_bytes,
                                    input_bytes + (2 * weight_bytes + output_bytes) / panels);
+    bool waits = all_outputs * sizeof(float) > FAR_OUTPUT_BYTES &&
+                 weight_bytes <= CACHED_WEIGHT_BYTES && output_bytes > MAX_LOOKAHEAD_BYTES / 3.0;
+    revisits += waits ? traffic_cost(output_bytes, FAR_OUTPUT_BYTES) : 0;
     return (BoxCost){.load = 2 * inputs + traffic_cost(input_bytes, input_bytes),
                      .compute = lines * multiply_cost(kernel, box[last], filter->outputs, steps) +
                                 planes * fetch / 2 + revisits};

@@ -6,8 +6,8 @@
 
 enum {
     MAX_KEPT_WEIGHT_BYTES = 5 << 19,
-    /* Between "few" tiles and this many, transforming takes a third of the time, so larger weights
-     * are kept too while the model's budget for them lasts. */
+    /* Between "few" tiles and this many in a plane, transforming takes a third of the time, so
+     * larger weights are kept too while the model's budget for them lasts. */
     MAX_SCARCE_TILES = 32,
     MAX_SCARCE_WEIGHT_BYTES = 10 << 20,
     MODEL_BUDGET_BYTES = 64 << 20,
@@ -151,7 +151,7 @@ static int64_t kept_bytes(const Convolution *convolution, const Winograd *winogr
 static bool is_worth_keeping(const Convolution *convolution, const Winograd *winograd) {
     const WindowAxis *axes = plane_axis(convolution);
     const int64_t size[] = {axes[0].output, axes[1].output, axes[2].output};
-    int64_t tiles = size[0] * tiles_per_plane(winograd, size);
+    int64_t tiles = tiles_per_plane(winograd, size);
     bool scarce = axes[0].kernel == 1 && tiles > MAX_FEW_TILES && tiles <= MAX_SCARCE_TILES;
     return convolution->filter.packed &&
            kept_bytes(convolution, winograd) <=

@@ -5,6 +5,9 @@
  * for each box, a chunk at a time. */
 #include "ops/convolution/winograd/winograd.h"
 
+/* Transformed inputs this large do not stay in the last-level cache. */
+enum { FAR_INPUT_BYTES = 10 << 20 };
+
 /* Some input channels of one panel, for one slab or plane tap. */
 typedef struct Chunk {
     int64_t column, width;
@@ -98,7 +101,17 @@ void winograd_transform_weights(Call *call, void *kept) {
 static void multiply_matrices(const Work *work, DotBlock block, int64_t count,
                               int64_t weight_matrix) {
     const Winograd *winograd = work->convolution->plan;
+    const int64_t size = sizeof(float);
+    /* A chunk's short runs of inputs come from far, where nothing else would fetch them in time. */
+    bool fetches = !winograd->keeps && block.depth < work->convolution->filter.inputs &&
+                   winograd->sums_offset > FAR_INPUT_BYTES;
     for (int64_t matrix = 0; matrix < count; matrix++) {
+        if (fetches) {
+            lookahead_start(work->lookahead, AHEAD_MATRICES,
+                            (const float *)block.a + winograd->input_matrix, block.depth * size,
+                            (int64_t[]){1, 1, block.rows}, (int64_t[]){0, 0, block.a_stride * size},
+                            block.rows * block.depth);
+        }
         const float *next = (const float *)block.b + weight_matrix;
         block.b_upcoming = winograd->keeps ? next : NULL;
         work->convolution->filter.kernel->multiply(&block);
