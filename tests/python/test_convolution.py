@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from convolutions import convolve, convolve_transposed
-from support import bfloat16, check, check_op, f32, fails_op, node, random, steps
+from support import bfloat16, check, check_op, f32, fails_op, node, random, run, steps
 
 TOLERANCES = {np.float32: 2e-5, np.float64: 1e-13, np.float16: 1e-3, bfloat16: 8e-3}
 
@@ -128,6 +128,14 @@ def test_same_padding_counts_dilation():
 def test_transposed_crops_the_right_side(mode, expected):
     inputs = [f32([[[1, 2, 3]]]), f32([[[1, 1, 1]]])]
     check_op("ConvTranspose", inputs, f32([[expected]]), strides=[2], auto_pad=mode)
+
+
+@pytest.mark.parametrize("attributes", [{}, {"dilations": [9, 9]}, {"strides": [2, 2]}])
+def test_scratch_does_not_grow_with_the_image(attributes):
+    x, weights = random(1, 64, 300, 300), {"w": random(32, 64, 3, 3)}
+    model = node("Conv", "x w", pads=[1] * 4, **attributes)
+    # Two copies of the output and one of the input, as layouts change, and a fixed allowance.
+    run(model, {"x": x}, constants=weights, threads=1, memory_limit=2 * x.nbytes + (5 << 20))
 
 
 def test_empty_tensors():

@@ -6,6 +6,10 @@
 
 enum {
     MAX_BOX_PIXELS = 8192,
+    /* A patch may pass this size only to give the microkernel a few tiles. */
+    MAX_PATCH_BYTES = 2 << 20,
+    FEW_PIXELS = 56,
+    NOMINAL_THREADS = 4,
     MAX_WAITING_SUMS = 64 * 1024,
     /* Of the second-level cache, which has this or more on the processors that matter. */
     CACHE_BYTES = 768 * 1024,
@@ -31,6 +35,10 @@ double multiply_cost(const DotKernel *kernel, int64_t rows, int64_t columns, dou
 double traffic_cost(double bytes, double footprint) {
     double far_share = fmin(fmax(2 * footprint / CACHE_BYTES - 1, 0) / 2, 1);
     return bytes * (far_share / FAR_BYTES + (1 - far_share) / NEAR_BYTES);
+}
+
+double patch_cost(double bytes, double pixels) {
+    return bytes > MAX_PATCH_BYTES && pixels > FEW_PIXELS ? INFINITY : traffic_cost(bytes, bytes);
 }
 
 static double estimate(const BoxSearch *search, const int64_t *box, int threads) {
@@ -76,7 +84,7 @@ double choose_box(const BoxSearch *search, int threads, int64_t *box) {
     const Convolution *convolution = search->convolution;
     int first = convolution->rank - 3;
     /* The boxes decide the order in which moments are merged, so the threads must not. */
-    threads = convolution->measures ? 1 : threads;
+    threads = convolution->measures ? NOMINAL_THREADS : threads;
     int64_t trial[MAX_RANK];
     for (int axis = 0; axis < convolution->rank; axis++) {
         box[axis] = trial[axis] = axis < first ? 1 : search->units[axis - first];

@@ -201,6 +201,10 @@ double multiply_cost(const DotKernel *kernel, int64_t rows, int64_t columns, dou
 /* The time that `bytes` take to arrive when they are part of a working set of `footprint`. */
 double traffic_cost(double bytes, double footprint);
 
+/* The time to read the inputs of that many outputs; infinite if they would need too much scratch.
+ */
+double patch_cost(double bytes, double pixels);
+
 /* patch.c */
 
 /* The inputs that a patch holds along one axis: `runs` runs of `count` each. */

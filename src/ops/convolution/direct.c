@@ -136,7 +136,7 @@ BoxCost direct_cost(const BoxSearch *search, const int64_t *box) {
     bool waits = all_outputs * sizeof(float) > FAR_OUTPUT_BYTES &&
                  weight_bytes <= CACHED_WEIGHT_BYTES && output_bytes > MAX_LOOKAHEAD_BYTES / 3.0;
     revisits += waits ? traffic_cost(output_bytes, FAR_OUTPUT_BYTES) : 0;
-    return (BoxCost){.load = 2 * inputs + traffic_cost(input_bytes, input_bytes),
+    return (BoxCost){.load = 2 * inputs + patch_cost(input_bytes, lines * (double)box[last]),
                      .compute = lines * multiply_cost(kernel, box[last], filter->outputs, steps) +
                                 planes * fetch / 2 + revisits};
 }

@@ -116,7 +116,7 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     double line =
         multiply_cost(filter->kernel, divide_up(box[last], convolution->axes[last].stride),
                       filter->outputs, (double)filter->inputs);
-    return (BoxCost){.load = traffic_cost(input_bytes, input_bytes),
+    return (BoxCost){.load = patch_cost(input_bytes, outputs),
                      .compute = (double)filter->taps * (lines * line + tap_cost) +
                                 traffic_cost(weight_bytes + 2 * output_bytes,
                                              weight_bytes + input_bytes + output_bytes)};

@@ -134,7 +134,8 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
                        vector_bytes;
     double position =
         chunks * multiply_cost(filter->kernel, rows, filter->outputs, steps / chunks) +
-        output_vectors * (steps * WEIGHT_TRANSFORM_COST + (double)rows * OUTPUT_TRANSFORM_COST) +
+        output_vectors *
+            (steps * weight_transform_cost(filter) + (double)rows * OUTPUT_TRANSFORM_COST) +
         traffic_cost(inputs * output_vectors / 2 * vector_bytes, footprint) / 3;
     return (BoxCost){
         .load =

@@ -34,7 +34,7 @@ static double products_cost(const Filter *filter, const Winograd *winograd, int6
     }
     return matrices * chunks *
                multiply_cost(filter->kernel, rows, filter->outputs, steps / chunks) +
-           (winograd->keeps ? 0 : mixing + weights * WEIGHT_TRANSFORM_COST);
+           (winograd->keeps ? 0 : mixing + weights * weight_transform_cost(filter));
 }
 
 static BoxCost cost(const BoxSearch *search, const int64_t *box) {

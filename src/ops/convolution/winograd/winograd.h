@@ -20,7 +20,6 @@ enum {
     STAGING_COST = 14,
     INPUT_TRANSFORM_COST = 5,
     OUTPUT_TRANSFORM_COST = 7,
-    WEIGHT_TRANSFORM_COST = 8,
     SLAB_COST = 9,
     /* For each weight, in all, when few tiles transform it in registers. */
     FEW_TILES_COST = 7,
@@ -59,6 +58,11 @@ static inline int64_t sum_planes(const Winograd *winograd, const int64_t *size) 
 
 static inline bool has_few_tiles(const Winograd *winograd, int64_t rows) {
     return winograd->kernel->multiply_few_tiles && rows % FEW_TILES == 0 && rows <= MAX_FEW_TILES;
+}
+
+/* For each vector. Writing to the second-level cache sets the pace, so it goes by bytes. */
+static inline double weight_transform_cost(const Filter *filter) {
+    return filter->kernel->lanes / 2.0;
 }
 
 static inline int64_t skewed(int64_t floats) { return round_up(floats, 2 * SKEW) + SKEW; }
