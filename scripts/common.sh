@@ -5,6 +5,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$(realpath --canonicalize-missing "${ONNXRUN_BUILD:-$root/build}")
 
+# shellcheck disable=SC2034 # the scripts read it
 build_packages=(build-essential cmake pkg-config protobuf-c-compiler libprotobuf-c-dev
     libjansson-dev libyaml-dev libzip-dev libpcre2-dev libutf8proc-dev)
 
