@@ -56,7 +56,10 @@ def test_clip_by_value_broadcasts_and_spreads_nan(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("low", "high"), [(-1.0, 1.0), (0.0, 2.5), (1.0001, 2.5001), (1.0, -1.0)])
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(-1.0, 1.0), (0.0, 2.5), (1.0001, 2.5001), (1.0, -1.0), (NAN, 1.0), (0.0, NAN)],
+)
 def test_hardtanh_grad_selects(dtype, low, high):
     result, grad = (np.array(side, dtype) for side in zip(*itertools.product(SPECIAL, repeat=2)))
     passes = (f32(result) > low) & (f32(result) < high) | np.isnan(result)
@@ -72,7 +75,10 @@ def test_hardtanh_grad_example_and_limits():
     fails_op("rank", "npu.HardtanhGrad", [random(*[1] * 9)] * 2)
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, np.int8, np.uint8, np.int32, np.int64])
+@pytest.mark.parametrize(
+    "dtype",
+    [*FLOATS, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64],
+)
 @pytest.mark.parametrize("shape", [(8,), (3, 24), (0, 16), (9, 8008)])
 def test_relu_with_a_mask(dtype, shape):
     x = random(*shape, dtype=dtype)

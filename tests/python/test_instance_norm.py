@@ -129,9 +129,22 @@ def test_npu_formats_and_statistics(dtype, weight_type, data_format, shape, last
     check(only, {"x": inputs[0]}, expected[::2], tolerance, tolerance, constants=constants)
 
 
+@pytest.mark.parametrize("small", [np.float32, np.float64])
+@pytest.mark.parametrize(("data_format", "order"), [("NCHW", np.asarray), ("NHWC", channels_last)])
+def test_npu_in_float64(data_format, order, small):
+    x = random(2, 3, 4, 5, dtype=np.float64) + 100
+    gamma, beta = random(2, 3, dtype=small)
+    mean, variance = x.mean((2, 3), keepdims=True), x.var((2, 3), keepdims=True)
+    y = (x - mean) / np.sqrt(variance + 0.5) * gamma[:, None, None] + beta[:, None, None]
+    expected = tuple(map(order, (y, small(mean), small(variance))))
+    attributes = {"data_format": data_format, "epsilon": 0.5}
+    check_op("npu.InstanceNorm", [order(x), gamma, beta], expected, 0, 1e-12, **attributes)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
-def test_npu_statistics_of_nothing_are_nan(data_format):
-    x, nan = random(2, 3, 0, 3), np.full((2, 3, 1, 1), np.nan, np.float32)
+def test_npu_statistics_of_nothing_are_nan(data_format, dtype):
+    x, nan = random(2, 3, 0, 3, dtype=dtype), np.full((2, 3, 1, 1), np.nan, np.float32)
     nan = nan if data_format == "NCHW" else channels_last(nan)
     check_op("npu.InstanceNorm", [x, *weights(3).values()], (x, nan, nan), data_format=data_format)
 

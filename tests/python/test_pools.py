@@ -195,6 +195,17 @@ def test_max_pool_3d(dtype, data_format, shape, ksize, strides, dilation, paddin
     check_op("npu.MaxPool3D", [x], expected, **attributes)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.int8, np.uint8])
+def test_max_pool_3d_takes_the_types_of_max_pool(dtype):
+    x = random(2, 3, 4, 5, 6, dtype=dtype)
+    expected = max_pool(x, kernel_shape=[3] * 3, pads=[1] * 6)
+    window = {"ksize": [3], "strides": [1], "padding": "SAME"}
+    check_op("npu.MaxPool3D", [x], expected, data_format="NCDHW", **window)
+    nodes = [node("npu.MaxPool3D", "x", "t", **window), node("Concat", "t x", axis=3)]
+    joined = channels_last(np.concatenate([expected, x], axis=4))
+    check(nodes, {"x": channels_last(x)}, joined)
+
+
 def test_max_pool_3d_reads_five_entries_in_layout_order():
     x = random(1, 3, 6, 7, 8)
     expected = max_pool(x, kernel_shape=[1, 2, 3], strides=[3, 2, 1], dilations=[1, 2, 1])

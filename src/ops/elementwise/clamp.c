@@ -1,4 +1,6 @@
 /* The operators that Clip, Min and Max are lowered to, and the gradient of a clamp. */
+#include <math.h>
+
 #include "ops/elementwise/formula.h"
 
 enum { LARGEST_GRADIENT_RANK = 8 };
@@ -29,8 +31,12 @@ static Status infer_hardtanh_grad(Call *call) {
 static bool express_hardtanh_grad(const Call *call, Expression *expression) {
     int result = formula_input(call, expression, 0);
     int gradient = formula_input(call, expression, 1);
-    int low = formula_number(expression, attribute_float(call->node, "min_val", -1), result);
-    int high = formula_number(expression, attribute_float(call->node, "max_val", 1), result);
+    float min_val = attribute_float(call->node, "min_val", -1);
+    float max_val = attribute_float(call->node, "max_val", 1);
+    /* No number lies beside a NaN bound, but the kernel lets any comparison with NaN pass. */
+    bool is_empty = isunordered(min_val, max_val);
+    int low = formula_number(expression, is_empty ? INFINITY : min_val, result);
+    int high = formula_number(expression, is_empty ? -INFINITY : max_val, result);
     int y = expression_apply(expression, MAP_PASS_BETWEEN, 4, (int[]){result, gradient, low, high});
     return formula_finish(call, expression, y);
 }

@@ -62,14 +62,12 @@ static Status run_masked_relu(Call *call) {
     return ONNXRUN_OK;
 }
 
-enum { RELU_TYPES = TYPES_SINGLE_OR_HALF | TYPE_BIT(INT8) | TYPE_BIT(UINT8) | TYPES_INDEX };
-
 const Operator masked_relu_operators[] = {
     {.name = "ReluV2",
      .domain = "npu",
      .since = 1,
      .signature = "T->T,U?",
-     .types = {RELU_TYPES | TYPE_BIT(FLOAT64), TYPE_BIT(UINT8)},
+     .types = {TYPES_NUMERIC, TYPE_BIT(UINT8)},
      .variant = FORWARD,
      .infer = infer_masked_relu,
      .run = run_masked_relu},
@@ -77,7 +75,7 @@ const Operator masked_relu_operators[] = {
      .domain = "npu",
      .since = 1,
      .signature = "T,U->T",
-     .types = {RELU_TYPES | TYPE_BIT(FLOAT64), TYPE_BIT(UINT8)},
+     .types = {TYPES_NUMERIC, TYPE_BIT(UINT8)},
      .variant = BACKWARD,
      .infer = infer_masked_relu,
      .run = run_masked_relu},

@@ -144,64 +144,88 @@ static Status prepare_norm(Call *call) {
     return ONNXRUN_OK;
 }
 
+/* The small operands of a call, in the type that it computes in. */
+typedef struct Job {
+    const Call *call;
+    const void *gamma, *beta;
+    void *statistics[VARIANCE + 1];
+} Job;
+
 static int64_t sharing_of(const Call *call) {
     return maximum(((const InstanceNorm *)call->state)->sharing, 1);
 }
 
+static void note_double(const Job *job, int statistic, int64_t instance, double number) {
+    if (job->statistics[statistic]) {
+        ((double *)job->statistics[statistic])[instance] = number;
+    }
+}
+
 static void normalize_doubles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    const Call *call = context;
-    const Tensor *input = call->inputs[0];
-    int64_t sharing = sharing_of(call);
-    int64_t count = tensor_count_between(input, 2, input->rank);
+    const Job *job = context;
+    const InstanceNorm *state = job->call->state;
+    Tensor input = channels_first(job->call->inputs[0], state->channel_axis);
+    int64_t sharing = sharing_of(job->call);
+    int64_t channels = input.shape[1];
+    int64_t count = tensor_count_between(&input, 2, input.rank);
+    int64_t step = state->channel_axis == 1 ? 1 : channels;
+    const double *from = input.data;
+    double *to = job->call->outputs[0]->data;
     for (int64_t first = begin * sharing; first < end * sharing; first += sharing) {
-        const double *from = tensor_at(input, first * count);
-        double *to = tensor_at(call->outputs[0], first * count);
+        int64_t start = (first - first % step) * count + first % step;
+        double shift = count ? from[start] : NAN;
         Moments moments = {0};
         for (int64_t index = 0; index < sharing * count; index++) {
-            moments_merge(&moments, (Moments){1, from[index] - from[0]});
+            moments_merge(&moments, (Moments){1, from[start + index * step] - shift});
         }
-        double epsilon = ((const InstanceNorm *)call->state)->epsilon;
+        double variance = count ? moments.squares / moments.count : NAN;
+        note_double(job, MEAN, first, shift + moments.mean);
+        note_double(job, VARIANCE, first, variance);
         for (int64_t plane = 0; plane < sharing; plane++) {
-            int64_t channel = (first + plane) % input->shape[1];
-            double gamma = *(const double *)tensor_at(call->inputs[1], channel);
-            double beta = *(const double *)tensor_at(call->inputs[2], channel);
-            double scale = gamma / sqrt(moments.squares / moments.count + epsilon);
+            int64_t channel = (first + plane) % channels;
+            double scale = ((const double *)job->gamma)[channel] / sqrt(variance + state->epsilon);
+            double beta = ((const double *)job->beta)[channel];
             for (int64_t index = plane * count; index < (plane + 1) * count; index++) {
-                to[index] = (from[index] - from[0] - moments.mean) * scale + beta;
+                int64_t at = start + index * step;
+                to[at] = (from[at] - shift - moments.mean) * scale + beta;
             }
         }
     }
 }
 
-static Status run_norm(Call *call) {
-    const InstanceNorm *state = vectorized(call);
-    const Tensor *input = call->inputs[0];
-    if (!state) {
-        call_parallel(call, input->shape[0] * input->shape[1] / sharing_of(call),
-                      parallel_grain(tensor_count_between(input, 2, input->rank)),
-                      normalize_doubles, call);
-        return ONNXRUN_OK;
+static void normalize(Call *call, Job *job) {
+    const InstanceNorm *state = call->state;
+    if (vectorized(call)) {
+        InstanceArguments arguments = {state->epsilon, job->gamma, job->beta, job->statistics[MEAN],
+                                       job->statistics[VARIANCE]};
+        instances_run(call, &state->instances, &arguments);
+        return;
     }
-    float *statistics[VARIANCE + 1] = {0};
+    const Tensor *input = call->inputs[0];
+    int64_t groups = input->shape[0] * input->shape[state->channel_axis] / sharing_of(call);
+    call_parallel(call, groups, parallel_grain(tensor_count(input) / groups), normalize_doubles,
+                  job);
+}
+
+static Status run_norm(Call *call) {
+    DataType type = type_compute(call->inputs[0]->type);
+    Job job = {call, call_read_as(call, call->inputs[1], type),
+               call_read_as(call, call->inputs[2], type)};
+    if (!job.gamma || !job.beta) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
     for (int index = MEAN; index <= VARIANCE; index++) {
         const Tensor *output = statistic(call, index);
-        statistics[index] = output ? call_write_as(call, output, ONNXRUN_FLOAT32) : NULL;
-        if (output && !statistics[index]) {
+        job.statistics[index] = output ? call_write_as(call, output, type) : NULL;
+        if (output && !job.statistics[index]) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
     }
-    InstanceArguments arguments = {state->epsilon,
-                                   call_read_as(call, call->inputs[1], ONNXRUN_FLOAT32),
-                                   call_read_as(call, call->inputs[2], ONNXRUN_FLOAT32),
-                                   statistics[MEAN], statistics[VARIANCE]};
-    if (!arguments.gamma || !arguments.beta) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
-    instances_run(call, &state->instances, &arguments);
+    normalize(call, &job);
     for (int index = MEAN; index <= VARIANCE; index++) {
-        if (statistics[index]) {
-            call_write_back(call, call->outputs[index], ONNXRUN_FLOAT32, statistics[index]);
+        if (job.statistics[index]) {
+            call_write_back(call, call->outputs[index], type, job.statistics[index]);
         }
     }
     return ONNXRUN_OK;
@@ -238,7 +262,7 @@ const Operator instance_norm_operators[] = {
      .domain = "npu",
      .since = 1,
      .signature = "T,U,U->T,U?,U?",
-     .types = {TYPES_SINGLE_OR_HALF, TYPES_SINGLE_OR_HALF},
+     .types = {TYPES_FLOAT, TYPES_FLOAT},
      .attributes = "data_format:string epsilon:float",
      .state_size = sizeof(InstanceNorm),
      .infer = infer_npu,

@@ -88,7 +88,7 @@ const Operator max_pool_3d_operators[] = {
      .domain = "npu",
      .since = 1,
      .signature = "T->T",
-     .types = {TYPES_SINGLE_OR_HALF},
+     .types = {TYPES_FLOAT | TYPE_BIT(INT8) | TYPE_BIT(UINT8)},
      .attributes = "ksize:ints! strides:ints! padding:string! pads:ints dilation:ints "
                    "ceil_mode:int data_format:string",
      .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,

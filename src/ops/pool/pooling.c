@@ -1,6 +1,7 @@
 /* Leads a pooling operator to the separable engine, or to the direct one. */
 #include "ops/pool/pooling.h"
 
+#include "ops/engines/copy.h"
 #include "ops/pool/channels.h"
 
 static Tensor *indices_of(const Call *call) {
@@ -24,7 +25,10 @@ void pooling_arrange(Call *call, Layout *wanted) {
     const Pooling *state = call->state;
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
-    if (state->separable && pool_keep_layout(&input, &output)) {
+    if (!state->separable) {
+        tensor_set_layout(&output, LAYOUT_DENSE);
+        channels_restore(call->outputs[0], &output, state->channel_axis);
+    } else if (pool_keep_layout(&input, &output)) {
         wanted[0] = LAYOUT_ANY;
         channels_restore(call->outputs[0], &output, state->channel_axis);
     }
@@ -63,7 +67,20 @@ Status pooling_prepare(Call *call) {
 }
 
 Status pooling_run(Call *call) {
-    pooling_apply(call, call->state, call->inputs[0], call->outputs[0]);
+    const Pooling *state = call->state;
+    Tensor input = channels_first(call->inputs[0], state->channel_axis);
+    Tensor output = channels_first(call->outputs[0], state->channel_axis);
+    /* The direct engine reads whole planes. */
+    if (!state->separable && state->channel_axis != 1) {
+        Tensor given = input;
+        tensor_set_layout(&input, LAYOUT_DENSE);
+        input.data = call_temporary(call, tensor_count(&input), type_size(input.type));
+        if (!input.data) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+        copy_tensor(call->runtime->kernels, call->runtime->threads, &input, &given);
+    }
+    pooling_apply(call, state, &input, &output);
     return ONNXRUN_OK;
 }
 
