@@ -165,6 +165,10 @@ def test_graphs_longer_than_a_segment(shape):
     assert_same(run(nodes, {"t0": x}, outputs="y"), [expected])
 
 
+def test_a_file_cannot_name_an_internal_operator():
+    fails("unsupported operator: AlignVector", node("AlignVector"), {"x": f32([1, 2])})
+
+
 def test_all_unsupported_operators_are_listed():
     inner = make_graph(node("Frobnicate", "x", "a"))
     nodes = [

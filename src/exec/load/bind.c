@@ -39,6 +39,12 @@ static Status refuse_missing(const Missing *missing, Error *error) {
     return ONNXRUN_UNSUPPORTED;
 }
 
+const Operator *model_find_built_in_operator(const Node *node) {
+    const Operator *op = operator_find(node->domain, node->type);
+    bool is_from_file = strcmp(node->type, node->origin.type) == 0;
+    return op && op->flags & OPERATOR_INTERNAL && is_from_file ? NULL : op;
+}
+
 Status model_bind_operators(Model *model) {
     Error *error = model->store.error;
     Missing missing = {0};
@@ -48,7 +54,7 @@ Status model_bind_operators(Model *model) {
         for (int index = 0; graph && index < graph->node_count; index++) {
             Node *node = graph->nodes[index];
             const Operator *custom = model_find_custom_operator(model, node);
-            node->op = custom ? custom : operator_find(node->domain, node->type);
+            node->op = custom ? custom : model_find_built_in_operator(node);
             if (!node->op) {
                 note_missing(&missing, node);
             } else if (!custom && status == ONNXRUN_OK) {

@@ -1,6 +1,5 @@
 /* Turns a lowered graph into the plain structs of the public header. */
 #include "exec/load/model.h"
-#include "ops/operator.h"
 
 static const char *const *value_names(Store *store, Value *const *values, int count) {
     const char **names = store_allocate(store, count, sizeof *names);
@@ -27,7 +26,7 @@ static Status describe_node(Model *model, const Node *node, onnxrun_node *descri
     *description = (onnxrun_node){.name = node->name,
                                   .op = node->type,
                                   .domain = node->domain,
-                                  .supported = operator_find(node->domain, node->type) ||
+                                  .supported = model_find_built_in_operator(node) ||
                                                model_find_custom_operator(model, node),
                                   .input_count = node->input_count - node->capture_count,
                                   .output_count = node->output_count,

@@ -52,3 +52,6 @@ Status model_describe(Model *model);
 
 /* Copies as much of a caller's option struct as both sides know; the rest is zero. */
 Status options_copy(void *to, size_t size, const void *given, Error *error);
+
+/* NULL if there is none, or if the file names one that only the parser may make. */
+const struct Operator *model_find_built_in_operator(const Node *node);
