@@ -108,6 +108,7 @@ def test_batch_normalization_trained_when_it_had_more_outputs():
     layer = node("BatchNormalization", "x one zero zero one", "y m v s t", momentum=0.5)
     feed = {"x": X, "one": f32([1, 1, 1]), "zero": f32([0, 0, 0])}
     check(layer, feed, (y, mean / 2, (variance + 1) / 2), opset=9, outputs="y m v", **CLOSE)
+    check(layer, feed, (y, mean / 2, mean, variance), opset=9, outputs="y m s t", **CLOSE)
 
 
 def test_group_normalization_had_a_scale_for_each_group():

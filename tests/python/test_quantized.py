@@ -337,3 +337,21 @@ def test_microsoft_operators_agree_with_their_makers(op, inputs, attributes):
     for optimize in (True, False):
         actual = run(model, feed, constants=constants, optimize=optimize, threads=1)[0]
         assert_same(actual, expected, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "types",
+    [
+        (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fnuz),
+        (np.int8, ml_dtypes.float8_e5m2fnuz, np.int8),
+        (np.int8, np.int8, ml_dtypes.float8_e5m2),
+    ],
+)
+def test_linear_matmul_of_float8(types):
+    first, second, result = types
+    a, b = random(2, 3, 5, dtype=np.int8).astype(first), random(5, 4, dtype=np.int8).astype(second)
+    rows, columns = f32([1, 2, 0.5]), f32([1, 0.5, 0.25, 2])
+    y = (f32(a) - 1) * rows[:, None] @ (f32(b) * columns) / 16
+    expected = (np.rint(y) if result == np.int8 else y).astype(result)
+    inputs = [a, rows, np.ones(3, first), b, columns, np.zeros(4, second)]
+    check_op("QLinearMatMul", [*inputs, f32(16), np.zeros((), result)], expected)

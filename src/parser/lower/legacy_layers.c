@@ -133,6 +133,28 @@ static void normalize_each_activation(Rewrite *rewrite) {
     rewrite_result(rewrite, 0, EMIT(rewrite, "Reshape", y, EMIT(rewrite, "Shape", x)));
 }
 
+/* The saved statistics are those of the batch, which the running ones become without momentum. */
+static void train_with_saved_statistics(Rewrite *rewrite) {
+    enum { INPUT_COUNT = 5, OUTPUT_COUNT = 5 };
+    if (!rewrite_expect_arity(rewrite, INPUT_COUNT, INPUT_COUNT, OUTPUT_COUNT)) {
+        return;
+    }
+    Value *results[OUTPUT_COUNT];
+    results[0] = rewrite_emit(rewrite, "BatchNormalization", INPUT_COUNT, rewrite->node->inputs);
+    results[1] = rewrite_next_output(rewrite);
+    results[2] = rewrite_next_output(rewrite);
+    rewrite_pass_attributes(rewrite);
+    rewrite_set_int(rewrite, "training_mode", 1);
+    rewrite_emit(rewrite, "BatchNormalization", INPUT_COUNT, rewrite->node->inputs);
+    results[3] = rewrite_next_output(rewrite);
+    results[4] = rewrite_next_output(rewrite);
+    rewrite_set_float(rewrite, "momentum", 0);
+    rewrite_set_int(rewrite, "training_mode", 1);
+    for (int index = 0; index < OUTPUT_COUNT; index++) {
+        rewrite_result(rewrite, index, results[index]);
+    }
+}
+
 /* More outputs than one meant training. The last two, the saved statistics, no longer exist. */
 static void lower_batch_normalization(Rewrite *rewrite) {
     Node *node = rewrite->node;
@@ -141,6 +163,10 @@ static void lower_batch_normalization(Rewrite *rewrite) {
     bool training = false;
     for (int index = 1; index < node->output_count; index++) {
         training |= node->outputs[index] && !is_test;
+    }
+    if (training && is_spatial && (rewrite_needs(rewrite, 3) || rewrite_needs(rewrite, 4))) {
+        train_with_saved_statistics(rewrite);
+        return;
     }
     int kept = training && is_spatial ? 3 : 1;
     for (; node->output_count > kept; node->output_count--) {

@@ -115,8 +115,36 @@ static void lower_linear_conv(Rewrite *rewrite) {
     }
 }
 
+static bool is_float8(const Rewrite *rewrite, int index) {
+    return type_in(rewrite_input(rewrite, index)->type, TYPES_FLOAT8);
+}
+
+static Value *real_matrix(Rewrite *rewrite, Quantized matrix, int axis) {
+    Value *values = rewrite_cast(rewrite, matrix.values, ONNXRUN_FLOAT32);
+    values = EMIT(rewrite, "Sub", values, aligned_scale(rewrite, matrix.zero_point, axis));
+    return EMIT(rewrite, "Mul", values, aligned_scale(rewrite, matrix.scale, axis));
+}
+
+/* float8 has no integer product, so it is multiplied as float32. */
+static void lower_float8_matmul(Rewrite *rewrite) {
+    Value *a = real_matrix(rewrite, quantized_input(rewrite, 0), -2);
+    Value *b = real_matrix(rewrite, quantized_input(rewrite, INPUT_SECOND), -1);
+    Value *scale =
+        rewrite_cast(rewrite, rewrite_input(rewrite, INPUT_OUTPUT_SCALE), ONNXRUN_FLOAT32);
+    Value *y = EMIT(rewrite, "QuantizeLinear", EMIT(rewrite, "MatMul", a, b), scale,
+                    rewrite_input(rewrite, INPUT_OUTPUT_ZERO));
+    rewrite_set_int(rewrite, "axis", -1);
+    rewrite_result(rewrite, 0, y);
+}
+
 static void lower_linear_matmul(Rewrite *rewrite) {
-    if (rewrite_expect(rewrite, INPUT_BIAS, INPUT_BIAS, 1)) {
+    if (!rewrite_expect(rewrite, INPUT_BIAS, INPUT_BIAS, 1)) {
+        return;
+    }
+    if (is_float8(rewrite, 2) || is_float8(rewrite, INPUT_SECOND + 2) ||
+        is_float8(rewrite, INPUT_OUTPUT_ZERO)) {
+        lower_float8_matmul(rewrite);
+    } else {
         finish_linear(rewrite, quantized_matmul(rewrite, quantized_input(rewrite, 0),
                                                 quantized_input(rewrite, INPUT_SECOND)));
     }
