@@ -27,6 +27,9 @@ static const char *describe_impostor(const uint8_t *bytes, size_t size) {
     if (size >= 4 && memcmp(bytes, "PK\3\4", 4) == 0) {
         return "this is a zip archive, such as a PyTorch checkpoint, not an ONNX model";
     }
+    if (size >= 6 && memcmp(bytes, "\x93NUMPY", 6) == 0) {
+        return "this is a NumPy array, not a model: name the model first";
+    }
     return NULL;
 }
 
@@ -65,6 +68,16 @@ static Status read_model(Files *files, const void *bytes, size_t size,
     return read_ports(&reader, &scope, proto->graph, options, files->model);
 }
 
+/* CANN's old Clip makes float32 of any type, whatever the file declares of what follows it. */
+static void retype_outputs(ParsedModel *model) {
+    for (int index = 0; index < model->graph->output_count; index++) {
+        onnxrun_port *port = &model->outputs[index];
+        if (port->kind == ONNXRUN_TENSOR && model->graph->outputs[index]->type == ONNXRUN_FLOAT32) {
+            port->type = ONNXRUN_FLOAT32;
+        }
+    }
+}
+
 /* Reads the file at `path`, or without one, `source`. */
 static Status parse(Store *store, const char *path, const MappedFile *source,
                     const onnxrun_model_options *options, ParsedModel *model) {
@@ -77,7 +90,12 @@ static Status parse(Store *store, const char *path, const MappedFile *source,
         status = read_model(&files, source->bytes, source->size, options);
     }
     region_release(&scratch);
-    return status == ONNXRUN_OK ? lower_model(model->graph, options) : status;
+    TRY(status);
+    TRY(lower_model(model->graph, options));
+    if (options->cann_strict) {
+        retype_outputs(model);
+    }
+    return ONNXRUN_OK;
 }
 
 Status parse_model_file(Store *store, const char *path, const onnxrun_model_options *options,

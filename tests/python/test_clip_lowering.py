@@ -5,7 +5,20 @@ import json
 import numpy as np
 import onnxrun
 import pytest
-from support import bf16, check, check_op, command, f16, f32, f64, fails, make_model, node, run
+from support import (
+    bf16,
+    check,
+    check_op,
+    command,
+    f16,
+    f32,
+    f64,
+    fails,
+    load,
+    make_model,
+    node,
+    run,
+)
 
 X = f32([-3, 0.5, 9])
 
@@ -103,6 +116,13 @@ def test_cann_strict():
     for array in (f16, f64):
         (y,) = run(node("Clip", min=0.0), {"x": array(X)}, opset=9, cann_strict=True)
         assert (y.dtype, y.tolist()) == (np.float32, [0, 0.5, 9])
+
+
+def test_cann_strict_reports_the_type_that_it_gives():
+    model = make_model(node("Clip", min=0.0), {"x": f16(X)}, opset=9)
+    model.graph.output[0].type.CopyFrom(model.graph.input[0].type)
+    assert load(model).get_outputs()[0].type == "tensor(float16)"
+    assert load(model, cann_strict=True).get_outputs()[0].type == "tensor(float)"
 
 
 def test_forms_of_other_opsets_are_refused():

@@ -42,6 +42,7 @@ RELU = make_model(node("Relu"), {"x": WEIGHT}).SerializeToString()
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS"),
         (b"\n\n<!DOCTYPE html>\n<html></html>", "HTML"),
         (b"PK\x03\x04" + bytes(40), "zip"),
+        (b"\x93NUMPY\x01\x00", "NumPy array"),
         (RELU[:30], r"at byte \d+.*truncated"),
         (RELU + field(7, b""), "graph occurs twice"),
         (RELU.replace(b"Relu", b"Re\0u"), "op_type holds a NUL"),
