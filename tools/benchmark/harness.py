@@ -39,12 +39,15 @@ TITLES = {
 class Result:
     peak_bytes: int  # above the process with only the library imported
     start_up_seconds: float  # to load the model and run it
-    error: float = 0.0
+    error: float | None = None  # if there was nothing to compare with
     samples: list[float] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
         return statistics.median(self.samples)
+
+    def is_wrong(self, case: Case) -> bool:
+        return self.error is not None and self.error > case.tolerance
 
 
 @dataclass
@@ -118,7 +121,7 @@ class Bench:
         for name, result in results.items():
             if expected and name != COPY:
                 result.error = self.workers[name].call("error", expected)
-        if OURS in results and results[OURS].error > case.tolerance:
+        if OURS in results and results[OURS].is_wrong(case):
             self.failures.append(f"{case.name}: the output is off by {results[OURS].error:.2g}")
 
     def measure(self, case: Case, threads: int, folder: Path) -> Row:
@@ -148,12 +151,13 @@ def print_row(row: Row, names: Sequence[str]) -> None:
     for name in names:
         if result := row.results.get(name):
             digits = f"{1e3 * result.seconds:.{3 if result.seconds < 0.999 else 5}g}"
-            cells.append(digits + (" (wrong)" if result.error > row.case.tolerance else ""))
+            cells.append(digits + (" (wrong)" if result.is_wrong(row.case) else ""))
         else:
             cells.append("refused" if name in (OURS, *row.case.peers) else "")
     ratios = [row.speedup] + [row.copies] * (COPY in names)
     cells += [f"{ratio:.2f}" if ratio else "" for ratio in ratios]
-    cells.append(f"{row.results[OURS].error:.1g}" if OURS in row.results else "")
+    error = row.results[OURS].error if OURS in row.results else None
+    cells.append("" if error is None else f"{error:.1g}")
     peaks = [row.results[n].peak_bytes / 2**20 for n in names if n != COPY and n in row.results]
     print_cells([*cells, " / ".join(f"{peak:.0f}" for peak in peaks)])
 

@@ -183,7 +183,7 @@ def print_start_up(rows: Sequence[Row]) -> None:
     for row in rows:
         results = [row.results.get(name) for name in names]
         times = " / ".join(f"{1e3 * r.start_up_seconds:.0f}" if r else "-" for r in results)
-        errors = " / ".join(f"{r.error:.1g}" if r else "-" for r in results)
+        errors = " / ".join(f"{r.error:.1g}" if r and r.error is not None else "-" for r in results)
         print(f"| {row.case.name} | {row.threads} | {times} | {errors} |")
 
 
