@@ -148,3 +148,10 @@ def test_cast_like_and_bit_cast():
     check_op("BitCast", [np.uint8([0, 2])], np.array([False, True]), to=9)
     fails_op("differ in width", "BitCast", [f32([1])], to=7)
     fails_op("to", "Cast", [f32([1])], to=99)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, ml_dtypes.float8_e5m2, ml_dtypes.float8_e8m0fnu])
+def test_bits_cast_to_bool_become_zero_or_one(dtype):
+    x = np.array([0, 1, 2, 255], np.uint8).view(dtype)
+    (y,) = run(node("BitCast", to=9), {"x": x})
+    assert y.view(np.uint8).tolist() == [0, 1, 1, 1]

@@ -56,9 +56,14 @@ static Status infer_bit_cast(Call *call) {
 
 /* A bool must be 0 or 1, whatever byte it came from. */
 static bool express_bit_cast(const Call *call, Expression *expression) {
-    return call->outputs[0]->type == ONNXRUN_BOOL &&
-           type_in(call->inputs[0]->type, TYPES_INTEGER) &&
-           formula_finish(call, expression, expression_input(expression, 0, call->inputs[0]->type));
+    if (call->outputs[0]->type != ONNXRUN_BOOL) {
+        return false;
+    }
+    int x = formula_input(call, expression, 0);
+    if (call->inputs[0]->type == ONNXRUN_FLOAT8_E8M0) {
+        x = formula_with_number(expression, MAP_SUBTRACT, x, 0x1p-127); /* what a zero byte means */
+    }
+    return formula_finish(call, expression, x);
 }
 
 const Operator cast_operators[] = {
