@@ -51,7 +51,7 @@ typedef struct PositionProducts {
 typedef struct WinogradKernel {
     const char *name;
     int height, width, positions;
-    /* Reads whole tiles and whole vectors. */
+    /* Reads whole tiles and whole vectors. A single tile may be transformed in place. */
     void (*transform_inputs)(const TileGrid *grid);
     /* Turns `count` adjacent floats of each tap into as many for each position. */
     void (*transform_weights)(float *to, int64_t position_stride, const float *from,

@@ -11,10 +11,10 @@ enum {
     MAX_SCARCE_TILES = 32,
     MAX_SCARCE_WEIGHT_BYTES = 10 << 20,
     MODEL_BUDGET_BYTES = 64 << 20,
-    /* A box's transformed inputs may be half as large as the transformed weights, which larger
+    /* A box's matrices may be a third as large as the transformed weights, which larger
      * boxes make less often, within these bounds. Each thread has its own. */
-    SMALL_INPUT_BYTES = 3 << 19,
-    MAX_INPUT_BYTES = 12 << 20,
+    SMALL_BOX_BYTES = 11 << 18,
+    MAX_BOX_BYTES = 13 << 20,
 };
 
 /* The planes of tiles that each matrix of inputs has. */
@@ -62,15 +62,15 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     /* What the microkernel reads and writes partly arrives while it works. */
     double overlapped = traffic_cost((inputs * panels + sums * chunks) * vector_bytes, footprint) +
                         traffic_cost(weights * vector_bytes, footprint + weights * vector_bytes);
-    BoxCost cost = {.load = plane * (double)window_reach(&axes[0], size[0]) * STAGING_COST +
+    BoxCost cost = {.load = plane * planes * (double)winograd->slabs * STAGING_COST +
                             inputs * INPUT_TRANSFORM_COST + planes * PLANE_COST +
                             traffic_cost(inputs * vector_bytes, footprint),
                     .compute = products_cost(filter, winograd, rows, weights, chunks) +
                                overlapped / 3 + sums * OUTPUT_TRANSFORM_COST};
     cost.load += winograd->across ? plane * planes * (double)winograd->slabs * SLAB_COST : 0;
     cost.compute += winograd->across ? traffic_cost(sums * vector_bytes, footprint) : 0;
-    double most = fmin(fmax(weights * vector_bytes / 2, SMALL_INPUT_BYTES), MAX_INPUT_BYTES);
-    cost.load = inputs * vector_bytes > most ? INFINITY : cost.load;
+    double most = fmin(fmax(weights * vector_bytes / 3, SMALL_BOX_BYTES), MAX_BOX_BYTES);
+    cost.load = (inputs + sums / panels) * vector_bytes > most ? INFINITY : cost.load;
     return cost;
 }
 
@@ -95,13 +95,13 @@ static bool applies(const Convolution *convolution, const Winograd *winograd) {
 static Status plan_staging(const Call *call, const Convolution *convolution, Winograd *winograd) {
     const WinogradKernel *kernel = winograd->kernel;
     int rank = convolution->rank;
-    int first_whole = winograd->across ? rank - 3 : rank - 2;
     int64_t tile[MAX_RANK];
     for (int axis = 0; axis < rank; axis++) {
         tile[axis] = axis == rank - 1 ? kernel->width : axis == rank - 2 ? kernel->height : 1;
         int64_t reach = window_reach(&convolution->axes[axis], convolution->box[axis]);
-        winograd->patch.reaches[axis] = (Reach){axis < first_whole ? 1 : reach, 1, 1};
+        winograd->patch.reaches[axis] = (Reach){axis < rank - 2 ? 1 : reach, 1, 1};
     }
+    winograd->patch.reaches[rank - 3].count = winograd->slabs;
     winograd->input_pitch = input_pitch(&convolution->filter);
     winograd->patch.pitch = winograd->input_pitch;
     patch_measure(convolution, &winograd->patch);
@@ -117,15 +117,12 @@ static int64_t lay_out(const Convolution *convolution, Winograd *winograd) {
     int64_t width = round_up(minimum(filter->outputs, dot_panel_columns(filter->kernel)),
                              filter->kernel->lanes);
     int64_t matrices = winograd->slabs * winograd->kernel->positions;
-    int64_t slabs =
-        winograd->across ? winograd->slabs * winograd->patch.strides[convolution->rank - 3] : 0;
     int64_t weight_matrices = filter->taps + (winograd->keeps ? 0 : winograd->kernel->positions);
     winograd->input_matrix =
         skewed(input_planes(convolution, winograd, size) * tiles * winograd->input_pitch);
     winograd->sum_matrix = skewed(sum_planes(winograd, size) * tiles * width);
     winograd->weight_matrix = skewed(WEIGHT_CHUNK * width);
-    winograd->slabs_offset = maximum(winograd->patch.bytes, winograd->one_tile.patch.bytes);
-    winograd->inputs_offset = winograd->slabs_offset + round_up(slabs, SKEW) * float_size;
+    winograd->inputs_offset = maximum(winograd->patch.bytes, winograd->one_tile.patch.bytes);
     winograd->sums_offset =
         winograd->inputs_offset + matrices * winograd->input_matrix * float_size;
     winograd->weights_offset = winograd->sums_offset + matrices * winograd->sum_matrix * float_size;

@@ -1,36 +1,36 @@
 /* The two ends of a Winograd convolution: from pixels to matrices of tiles, and back. */
 #include "ops/convolution/winograd/winograd.h"
 
-/* A grid of one tile whose "pixels" are whole planes, or whole matrices. */
-static TileGrid grid_across(float *planes, int64_t plane_stride, float *slabs, int64_t slab_stride,
-                            int64_t count, int width) {
-    return (TileGrid){.pixels = planes,
-                      .pixel_stride = plane_stride,
+/* A grid of one tile, to be transformed in place, whose "pixels" are whole planes or matrices. */
+static TileGrid grid_across(float *first, int64_t stride, int64_t count, int width) {
+    return (TileGrid){.pixels = first,
+                      .pixel_stride = stride,
                       .height = 1,
                       .width = width,
                       .channels = count,
-                      .matrices = slabs,
-                      .position_stride = slab_stride};
+                      .matrices = first,
+                      .position_stride = stride};
 }
 
-static void load_slabs(const Work *work, const int64_t *start, TileGrid grid) {
+/* Each six staged planes become the slabs in place. */
+static void load_slabs(const Work *work, int64_t *start, TileGrid grid) {
     const Winograd *winograd = work->convolution->plan;
     const WinogradKernel *across = winograd->across;
-    const int64_t *size = work->size + work->convolution->rank - 3;
-    int64_t plane = winograd->patch.strides[work->convolution->rank - 3];
-    float *slabs = (float *)(work->scratch + winograd->slabs_offset);
+    const int first = work->convolution->rank - 3;
+    const int64_t plane = winograd->patch.strides[first];
+    float *slabs = grid.pixels;
     float *matrices = grid.matrices;
-    patch_fill(work, &winograd->patch, start, work->scratch);
-    for (int64_t index = 0; index < sum_planes(winograd, size); index++) {
-        TileGrid planes = grid_across((float *)work->scratch + index * across->width * plane, plane,
-                                      slabs, plane, plane, across->width);
+    for (int64_t index = 0; index < sum_planes(winograd, work->size + first); index++) {
+        patch_fill(work, &winograd->patch, start, work->scratch);
+        TileGrid planes = grid_across(slabs, plane, plane, across->width);
         across->transform_inputs(&planes);
         for (int64_t slab = 0; slab < winograd->slabs; slab++) {
             grid.pixels = slabs + slab * plane;
             grid.matrices = matrices + slab * winograd->kernel->positions * winograd->input_matrix;
             winograd->kernel->transform_inputs(&grid);
         }
-        matrices += tiles_per_plane(winograd, size) * grid.row_stride;
+        matrices += tiles_per_plane(winograd, work->size + first) * grid.row_stride;
+        start[first] += across->width;
     }
 }
 
@@ -104,7 +104,7 @@ static void join_slabs(const Winograd *winograd, float *sums, int64_t count) {
     int64_t slab = winograd->kernel->positions * winograd->sum_matrix;
     for (int position = 0; position < winograd->kernel->positions; position++) {
         float *first = sums + position * winograd->sum_matrix;
-        TileGrid grid = grid_across(first, slab, first, slab, count, winograd->across->width);
+        TileGrid grid = grid_across(first, slab, count, winograd->across->width);
         winograd->across->transform_outputs(&grid, NULL);
     }
 }

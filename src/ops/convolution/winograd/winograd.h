@@ -33,12 +33,12 @@ typedef struct Winograd {
     int64_t slabs, taps;          /* 6 and 1 with `across`; otherwise 1 and the plane taps */
     bool keeps;                   /* its transformed weights */
     const float *kept;            /* [group][panel][slab][position][tap][input] */
-    Patch patch;                  /* one plane; with `across`, those of a box */
+    Patch patch;                  /* of one plane for each slab */
     Direct one_tile;              /* for tiles that are not finite */
     /* In floats. There is a matrix for each slab and position; for weights, each position. */
     int64_t input_pitch, input_matrix, sum_matrix, weight_matrix;
     /* Of the parts of scratch, in bytes. The patch comes first. */
-    int64_t slabs_offset, inputs_offset, sums_offset, weights_offset;
+    int64_t inputs_offset, sums_offset, weights_offset;
 } Winograd;
 
 static inline const WindowAxis *plane_axis(const Convolution *convolution) {
