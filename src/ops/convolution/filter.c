@@ -5,7 +5,7 @@
 static const Method *const methods[] = {&depthwise_method, &transposed_method, &narrow_method,
                                         &dense_method};
 
-enum { FEWEST_NARROWED_CHANNELS = 16, MOST_WINOGRAD_CHANNELS = 128 };
+enum { FEWEST_NARROWED_CHANNELS = 16, MOST_WINOGRAD_CHANNELS = 256 };
 
 /* Thin layers have float32 methods of their own. Winograd's, which bfloat16 is too coarse for,
  * saves more than narrowing does: in three dimensions, and in two until its larger weights tell. */
