@@ -39,8 +39,34 @@ typedef struct PoolLanes {
     const void *end; /* of the memory that the runs lie in */
 } PoolLanes;
 
+/* Indices within a plane are kept in 32-bit lanes. */
+enum { MAX_SEARCHED_PLANE = 1 << 30 };
+
+/* A row of inputs: where it begins in its plane, and the index of its first element there. */
+typedef struct PoolRow {
+    int64_t offset, index;
+} PoolRow;
+
+/* The same row of maxima in several planes, and the index of each: that of the first maximum or the
+ * first NaN, or -1 for a window of padding. */
+typedef struct PoolSearch {
+    DataType type; /* of `from` and `to`: float32, float16 or bfloat16 */
+    const void *from;
+    void *to;
+    int64_t *indices;
+    PoolLoop planes;
+    int64_t indices_stride; /* from one plane to the next */
+    int64_t first_index;    /* of the first plane; the others' grow as their addresses do */
+    const PoolRow *rows;    /* that the windows cover */
+    int64_t row_count;
+    int64_t size, columns;                   /* of a row of inputs, and of results */
+    int64_t start, stride, dilation, extent; /* of the windows along a row */
+    int64_t index_stride;                    /* along a row */
+} PoolSearch;
+
 typedef struct PoolKernels {
     void (*fold)(const PoolSweep *sweep);
     /* There is at least one tap. */
     void (*gather)(const PoolSweep *sweep, const PoolLanes *lanes);
+    void (*search)(const PoolSearch *search);
 } PoolKernels;

@@ -80,10 +80,12 @@ def test_a_pool_keeps_channels_last():
     assert steps(nodes, feed)[0].kernel == "separable pool, channels last"
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(48))
 def test_indices_name_the_first_maximum(seed):
-    generator, x, window, last = random_case(seed, [np.float32, np.uint8])
-    x = np.round(x)
+    generator, x, window, last = random_case(seed, [*FLOATS, np.uint8, np.float32, np.float64])
+    x = np.round(x).astype(x.dtype)
+    if x.dtype != np.uint8:
+        x.flat[generator.integers(0, x.size, x.size // 20)] = np.nan
     order = int(generator.integers(0, 2))
     numbers = np.arange(x.size).reshape(*x.shape[:2], *x.shape[2:][:: -1 if order else 1])
     numbers = numbers.transpose(0, 1, *range(2, x.ndim)[:: -1 if order else 1])
@@ -92,6 +94,32 @@ def test_indices_name_the_first_maximum(seed):
     maxima = values.max(0).clip(0 if x.dtype == np.uint8 else None).astype(x.dtype)
     model = laid_out([node("MaxPool", "x", "y i", storage_order=order, **window)], x, last)
     check(*model, (maxima, indices.astype(np.int64)))
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3, 7, 8, 15, 16, 31, 32, 40])
+def test_indices_at_any_stride(stride):
+    x = random(2, 19, 150)
+    window = {"kernel_shape": [9], "strides": [stride], "dilations": [5], "pads": [60, 70]}
+    values = taps(x, -np.inf, **window)
+    numbers = taps(np.arange(x.size).reshape(x.shape), -1, **window)
+    indices = np.take_along_axis(numbers, values.argmax(0)[None], 0)[0]
+    check_op("MaxPool", [x], (values.max(0).astype(x.dtype), indices.astype(np.int64)), **window)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_window_over_the_whole_plane(batch, last):
+    x = random(batch, 24, 7, 9)
+    x[0, 3, 2, 2] = np.nan
+    window = {"kernel_shape": [7, 9]}
+    largest, mean = max_pool(x, **window), average_pool(x, **window)
+    check(*laid_out([node("MaxPool", **window)], x, last), largest)
+    nodes = [
+        node("MaxPool", "x", "a", **window),
+        node("AveragePool", "x", "b", **window),
+        node("Concat", "a b", axis=1),
+    ]
+    check(*laid_out(nodes, x, last), np.concatenate([largest, mean], 1), atol=1e-6)
 
 
 FIVE = f32([[[1, 2, 3, 4, 5]]])

@@ -74,4 +74,4 @@ static void fold(const PoolSweep *sweep) {
     }
 }
 
-const PoolKernels KERNEL_NAME(pool_kernels) = {fold, KERNEL_NAME(pool_gather)};
+const PoolKernels KERNEL_NAME(pool_kernels) = {fold, KERNEL_NAME(pool_gather), KERNEL_NAME(pool_search)};

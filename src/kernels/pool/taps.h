@@ -116,3 +116,4 @@ KERNEL_INLINE void fold_taps(Taps *taps, const char *from, int vectors, int lane
                          FOR_FLOAT_TYPE((sweep)->type, function, CAREFUL_MAX, __VA_ARGS__))
 
 void KERNEL_NAME(pool_gather)(const PoolSweep *sweep, const PoolLanes *lanes);
+void KERNEL_NAME(pool_search)(const PoolSearch *given);

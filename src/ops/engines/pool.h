@@ -84,3 +84,11 @@ typedef struct DirectPool {
 
 size_t pool_directly_scratch_size(const Window *window);
 void pool_directly(const Call *call, const DirectPool *pool);
+
+/* How far an index moves with a step along each axis of the window. */
+void pool_index_strides(const DirectPool *pool, int64_t *strides);
+
+/* The same as pool_directly for maxima with indices, but in vectors, where the input allows. */
+bool pool_can_search(const Tensor *input);
+size_t pool_search_scratch_size(const Window *window);
+void pool_search(const Call *call, const DirectPool *pool);

@@ -1,7 +1,8 @@
-/* Leads a pooling operator to the separable engine, or to the direct one. */
+/* Leads a pooling operator to the engine that suits its window and its type. */
 #include "ops/pool/pooling.h"
 
 #include "ops/engines/copy.h"
+#include "ops/engines/reduce.h"
 #include "ops/pool/channels.h"
 
 static Tensor *indices_of(const Call *call) {
@@ -41,6 +42,9 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
                   output, false);
         call->kernel = state->pool.inner > 1 ? "separable pool, channels last" : "separable pool";
         call->scratch_size = state->pool.scratch_size;
+    } else if (indices_of(call) && pool_can_search(input)) {
+        call->kernel = "searching pool";
+        call->scratch_size = pool_search_scratch_size(&state->window);
     } else {
         call->kernel = "direct pool";
         call->scratch_size = pool_directly_scratch_size(&state->window);
@@ -53,9 +57,34 @@ void pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
         pool_run(call, &state->pool, input->data, output->data);
     } else {
         bool column_major = attribute_int(call->node, "storage_order", 0) == 1;
-        pool_directly(call, &(DirectPool){state->function, &state->window, input, output,
-                                          indices_of(call), column_major});
+        DirectPool pool = {state->function, &state->window, input, output,
+                           indices_of(call), column_major};
+        (pool.indices && pool_can_search(input) ? pool_search : pool_directly)(call, &pool);
     }
+}
+
+/* Whether one window covers each plane exactly, and the output lies as a reduction leaves it. */
+static bool is_reduction(const Pooling *state, const Tensor *input, const Tensor *output) {
+    bool whole = state->separable && type_in(input->type, TYPES_FLOAT);
+    for (int index = 0; index < state->window.rank; index++) {
+        const WindowAxis *axis = &state->window.axes[index];
+        whole &= axis->output == 1 && axis->kernel == axis->input && axis->dilation == 1 &&
+                 axis->pad_begin == 0;
+    }
+    Tensor result = reduce_result(input, axes_between(2, input->rank), output->type);
+    for (int axis = 0; axis < 2; axis++) {
+        whole &= output->shape[axis] == 1 || output->strides[axis] == result.strides[axis];
+    }
+    return whole;
+}
+
+static Status reduce_planes(const Call *call, bool largest, const Tensor *input, void *to) {
+    Reduction reduction = {largest ? FOLD_MAXIMUM : FOLD_SUM,
+                           largest ? FINISH_NOTHING : FINISH_MEAN, axes_between(2, input->rank),
+                           ONNXRUN_FLOAT32};
+    Tensor result = reduce_result(input, reduction.axes, input->type);
+    result.data = to;
+    return reduce_into(call, &reduction, input, &result);
 }
 
 Status pooling_prepare(Call *call) {
@@ -63,6 +92,8 @@ Status pooling_prepare(Call *call) {
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
     pooling_plan(call, state, &input, &output);
+    state->reduces = is_reduction(state, &input, &output);
+    call->kernel = state->reduces ? "reduction" : call->kernel;
     return ONNXRUN_OK;
 }
 
@@ -70,6 +101,9 @@ Status pooling_run(Call *call) {
     const Pooling *state = call->state;
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
+    if (state->reduces) {
+        return reduce_planes(call, state->function == POOL_MAX, &input, output.data);
+    }
     /* The direct engine reads whole planes. */
     if (!state->separable && state->channel_axis != 1) {
         Tensor given = input;

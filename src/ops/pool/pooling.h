@@ -12,6 +12,7 @@ typedef struct Pooling {
     int channel_axis;
     Window window;
     bool separable;
+    bool reduces; /* each plane has one window, so the reduce engine takes it */
     Pool pool;
 } Pooling;
 

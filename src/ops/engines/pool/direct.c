@@ -1,5 +1,5 @@
-/* Pooling window by window, for what separable passes in float32 cannot give: the positions of the
- * maxima, float64, and more than three spatial axes. */
+/* Pooling window by window, for what vectors of float32 cannot give: float64, integers, more than
+ * three spatial axes, and the positions of the maxima in huge planes. */
 #include "ops/engines/copy.h"
 #include "ops/engines/pool.h"
 
@@ -142,15 +142,20 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
     }
 }
 
-void pool_directly(const Call *call, const DirectPool *pool) {
+void pool_index_strides(const DirectPool *pool, int64_t *strides) {
     const Window *window = pool->window;
-    Work work = {call, pool};
     int64_t stride = 1;
     for (int step = 0; step < window->rank; step++) {
         int axis = pool->column_major ? step : window->rank - 1 - step;
-        work.index_strides[axis] = stride;
+        strides[axis] = stride;
         stride *= window->axes[axis].input;
     }
+}
+
+void pool_directly(const Call *call, const DirectPool *pool) {
+    const Window *window = pool->window;
+    Work work = {call, pool};
+    pool_index_strides(pool, work.index_strides);
     int64_t cost =
         saturating_multiply(window_tap_count(window), window->axes[window->rank - 1].output);
     call_parallel(call, tensor_count_between(pool->output, 0, pool->output->rank - 1),
