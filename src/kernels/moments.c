@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/lanes.h"
+#include "kernels/transpose.h"
 
 enum {
     CHAINS = 4,          /* independent sums, to hide the latency of an addition */
@@ -14,6 +15,7 @@ enum {
     BLOCK_LINES = 64,
     BLOCK_BYTES = 128 << 10,
     FEWEST_BLOCK_ROWS = 32,
+    SHORT_ROW = 64,
     PREFETCH_BYTES = 16 << 10,
 };
 
@@ -172,10 +174,6 @@ KERNEL_INLINE void add_columns_of(DataType type, Moments *moments, const Samples
     }
 }
 
-static void add_rows(Moments *moments, const Samples *samples) {
-    FOR_FLOAT_TYPE(samples->type, add_rows_of, moments, samples);
-}
-
 static void add_columns(Moments *moments, const Samples *samples) {
     Samples part = *samples;
     int64_t lines = maximum(samples->lines, 1);
@@ -183,6 +181,40 @@ static void add_columns(Moments *moments, const Samples *samples) {
         part.data = (const char *)samples->data + line * part.line_stride * float_size(part.type);
         part.lines = minimum(lines - line, BLOCK_LINES);
         FOR_FLOAT_TYPE(part.type, add_columns_of, moments, &part);
+    }
+}
+
+/* Turns up to LANES rows into the columns of `turned`. */
+KERNEL_INLINE void turn_rows(DataType type, Vector *turned, const Samples *samples, int64_t first,
+                             int64_t rows) {
+    for (int64_t column = 0; column < samples->columns; column += LANES) {
+        int count = (int)minimum(samples->columns - column, LANES);
+        Vector square[LANES];
+        UNROLLED
+        for (int row = 0; row < LANES; row++) {
+            int64_t offset = (first + minimum(row, rows - 1)) * samples->row_stride + column;
+            square[row] = vector_load_as(type, samples->data, offset, count);
+        }
+        vectors_transpose(square);
+        UNROLLED
+        for (int row = 0; row < LANES; row++) {
+            turned[column + row] = square[row];
+        }
+    }
+}
+
+/* Summing across the lanes would be most of a short row's work, so each gets a lane instead. */
+static void add_rows(Moments *moments, const Samples *samples) {
+    if (samples->columns > SHORT_ROW) {
+        FOR_FLOAT_TYPE(samples->type, add_rows_of, moments, samples);
+        return;
+    }
+    for (int64_t row = 0; row < samples->rows; row += LANES) {
+        Vector turned[SHORT_ROW];
+        int64_t rows = minimum(samples->rows - row, LANES);
+        FOR_FLOAT_TYPE(samples->type, turn_rows, turned, samples, row, rows);
+        add_columns(moments + row,
+                    &(Samples){turned, ONNXRUN_FLOAT32, samples->columns, rows, LANES});
     }
 }
 

@@ -74,4 +74,5 @@ static void fold(const PoolSweep *sweep) {
     }
 }
 
-const PoolKernels KERNEL_NAME(pool_kernels) = {fold, KERNEL_NAME(pool_gather), KERNEL_NAME(pool_search)};
+const PoolKernels KERNEL_NAME(pool_kernels) = {fold, KERNEL_NAME(pool_gather),
+                                               KERNEL_NAME(pool_search)};

@@ -118,13 +118,13 @@ static Normalization scalings_of(const Bundle *bundle, int64_t group) {
     return how;
 }
 
-static void set_scaling(Bundle *bundle, int64_t group, int64_t column, Scaling scaling) {
-    const Instances *plan = bundle->work->plan;
-    Normalization how = scalings_of(bundle, group);
-    for (int64_t entry = column; entry < group_entries(plan); entry += plan->columns) {
-        how.mean[entry] = scaling.mean;
-        how.scale[entry] = scaling.scale;
-        how.shift[entry] = scaling.shift;
+static inline void set_scaling(Bundle *bundle, int64_t group, int64_t column, Scaling scaling) {
+    const Normalization *how = &bundle->how;
+    int64_t end = (group + 1) * how->row_step;
+    for (int64_t entry = end - how->row_step + column; entry < end; entry += how->period) {
+        how->mean[entry] = scaling.mean;
+        how->scale[entry] = scaling.scale;
+        how->shift[entry] = scaling.shift;
     }
 }
 

@@ -57,8 +57,8 @@ void pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
         pool_run(call, &state->pool, input->data, output->data);
     } else {
         bool column_major = attribute_int(call->node, "storage_order", 0) == 1;
-        DirectPool pool = {state->function, &state->window, input, output,
-                           indices_of(call), column_major};
+        DirectPool pool = {state->function, &state->window,   input,
+                           output,          indices_of(call), column_major};
         (pool.indices && pool_can_search(input) ? pool_search : pool_directly)(call, &pool);
     }
 }
