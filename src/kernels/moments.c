@@ -13,7 +13,7 @@ enum {
     CHAINS = 4,          /* independent sums, to hide the latency of an addition */
     BLOCK_VECTORS = 256, /* so no float32 sum has more than 64 terms */
     BLOCK_LINES = 64,
-    BLOCK_BYTES = 128 << 10,
+    BLOCK_BYTES = 256 << 10,
     FEWEST_BLOCK_ROWS = 32,
     SHORT_ROW = 64,
     PREFETCH_BYTES = 16 << 10,
@@ -233,6 +233,7 @@ KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bo
                                         bool streams, char *to, const char *from, int64_t begin,
                                         int64_t end, int64_t entry, const Normalization *how) {
     int64_t step = !periodic ? 0 : how->period > LANES ? LANES : LANES % how->period;
+    int64_t last = how->period - step; /* from here, a step wraps around */
     for (int64_t done = begin; done < end; done += LANES) {
         Vector values =
             normalized(vector_load_as(from_type, from, done, LANES), how, entry, periodic);
@@ -247,8 +248,7 @@ KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bo
         } else {
             vector_store_as(to_type, to, done, values, LANES);
         }
-        entry += step;
-        entry -= periodic && entry >= how->period ? how->period : 0;
+        entry += periodic && entry >= last ? -last : step;
     }
     return entry;
 }

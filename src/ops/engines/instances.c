@@ -12,6 +12,7 @@ enum {
     FEWEST_PART_ROWS = 512,
     MOST_PARTIAL_MOMENTS = 65536,
     WIDE_COLUMNS = 64,          /* from here on, one partial vector in each row costs little */
+    LONGEST_PERIOD = 1024,      /* whose three arrays leave room in the first-level cache */
     STREAMING_BYTES = 12 << 20, /* below this, the output is better left in the last cache */
 };
 
@@ -22,14 +23,14 @@ typedef struct Places {
 
 /* The entries that each group has in the arrays of a Normalization. */
 static int64_t group_entries(const Instances *plan) {
-    return plan->columns == 1 ? 1 : plan->columns + SCALING_OVERHANG;
+    return plan->columns == 1 ? 1 : plan->settings.period + SCALING_OVERHANG;
 }
 
 static Places places_of(const Instances *plan) {
     Places places = {.wide = plan->pool.scratch_size};
     places.partials = places.wide + plan->repeats * plan->columns * sizeof(Moments);
-    places.scalings =
-        places.partials + plan->parts * plan->bundle * plan->columns * sizeof(Moments);
+    size_t partials = plan->parts * plan->bundle * plan->columns * sizeof(Moments);
+    places.scalings = round_up((int64_t)(places.partials + partials), MEMORY_ALIGNMENT);
     places.end = places.scalings + 3 * plan->bundle * group_entries(plan) * sizeof(float);
     return places;
 }
@@ -45,6 +46,18 @@ static void choose_parts(Instances *plan, int64_t lanes) {
            plan->rows >= 2 * plan->repeats * WIDE_COLUMNS) {
         plan->repeats *= 2;
     }
+}
+
+/* Scalings that repeat after whole vectors are loaded from one cache line each, not two. That is
+ * worth listing them several times, if there are many rows. */
+static int64_t choose_period(const Instances *plan) {
+    int64_t period = plan->columns;
+    while (period > 1 && period % SCALING_OVERHANG != 0) {
+        period *= 2;
+    }
+    bool repays =
+        period <= LONGEST_PERIOD && plan->output_rows * plan->columns >= period * WIDE_COLUMNS;
+    return repays ? period : plan->columns;
 }
 
 Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const Tensor *output,
@@ -67,7 +80,7 @@ Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const
     }
     choose_parts(plan, kernels->lanes);
     Normalization *settings = &plan->settings;
-    settings->period = plan->columns;
+    settings->period = choose_period(plan);
     settings->row_step = group_entries(plan);
     settings->clamps = epilogue_is_clamp(call, &settings->low, &settings->high);
     if (call->expression && !settings->clamps) {
@@ -120,8 +133,9 @@ static Normalization scalings_of(const Bundle *bundle, int64_t group) {
 
 static inline void set_scaling(Bundle *bundle, int64_t group, int64_t column, Scaling scaling) {
     const Normalization *how = &bundle->how;
+    int64_t columns = bundle->work->plan->columns;
     int64_t end = (group + 1) * how->row_step;
-    for (int64_t entry = end - how->row_step + column; entry < end; entry += how->period) {
+    for (int64_t entry = end - how->row_step + column; entry < end; entry += columns) {
         how->mean[entry] = scaling.mean;
         how->scale[entry] = scaling.scale;
         how->shift[entry] = scaling.shift;
