@@ -3,7 +3,7 @@
 
 KERNEL_INLINE HalfVector halves_load_first(const void *from, int count) {
     HalfVector halves = {0};
-    if (count == LANES) {
+    if (count >= LANES) {
         memcpy(&halves, from, sizeof halves);
     } else {
         memcpy(&halves, from, count * sizeof halves[0]);
@@ -12,7 +12,7 @@ KERNEL_INLINE HalfVector halves_load_first(const void *from, int count) {
 }
 
 KERNEL_INLINE void halves_store_first(void *to, HalfVector halves, int count) {
-    if (count == LANES) {
+    if (count >= LANES) {
         memcpy(to, &halves, sizeof halves);
     } else {
         memcpy(to, &halves, count * sizeof halves[0]);
