@@ -1,13 +1,15 @@
-"""The Dask example, and the examples in the manual's pages on Python and C."""
+"""The Dask example, and the examples in the README and the manual's pages on Python and C."""
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 
 import numpy as np
 import onnx
-from support import BUILD, ROOT, assert_same, f32, make_model, node, random
+import pytest
+from support import BUILD, ROOT, assert_same, command, f32, make_model, node, random
 
 
 def blocks(page, language):
@@ -29,9 +31,17 @@ def test_scoring_a_folder_with_dask(tmp_path):
         assert_same(np.load(tmp_path / "scores" / f"{name}.npz")["y"], x.clip(0, 6))
 
 
-def test_the_python_page(monkeypatch):
+def test_the_commands_of_the_readme():
+    lines = blocks("../README.md", "sh")[1].splitlines()
+    assert lines
+    for line in lines:
+        assert command(*shlex.split(line, comments=True)[1:], cwd=ROOT).stdout
+
+
+@pytest.mark.parametrize("page", ["../README.md", "python.md"])
+def test_the_python_examples(page, monkeypatch):
     monkeypatch.chdir(ROOT)
-    examples, names = blocks("python.md", "python"), {}
+    examples, names = blocks(page, "python"), {}
     assert examples
     for example in examples:
         exec(example, names)
