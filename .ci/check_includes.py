@@ -32,7 +32,7 @@ def complaint(folder: str, path: str, header: str) -> str | None:
         return "only the parser knows protobuf"
     if re.search(r"intrin\.h|arm_neon\.h", header) and not path.startswith("src/kernels/isa/"):
         return "intrinsics belong in src/kernels/isa"
-    if header == "kernels/vector.h" and folder != "src/kernels":
+    if header.startswith(("kernels/vector", "kernels/isa")) and folder != "src/kernels":
         return "only kernels use vectors"
     if folder == "src/kernels" and re.match(r"base/(thread_pool|allocator|region|buffer)", header):
         return "kernels neither allocate nor start threads"

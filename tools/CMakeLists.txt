@@ -8,7 +8,7 @@ add_library(onnxrun_formats STATIC ${format_sources})
 target_include_directories(onnxrun_formats PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(onnxrun_formats PUBLIC PkgConfig::FORMAT_LIBRARIES m)
 
-file(GLOB command_sources CONFIGURE_DEPENDS command/*.c)
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS command/*.c)
 add_executable(onnxrun ${command_sources})
 target_link_libraries(onnxrun PRIVATE onnxrun_formats onnxrun::static)
 set_target_properties(onnxrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 static Tensor list_of(const Attribute *attribute) {
     static const DataType types[] = {

@@ -1,8 +1,8 @@
 /* The interpolation kernels of every instruction set, against loops in float64. */
 #include <math.h>
 
-#include "kernels/blend.h"
 #include "kernels/kernels.h"
+#include "kernels/sampling/blend.h"
 #include "support/testing.h"
 
 enum { TRIALS = 300, MAX_TAPS = 5, MAX_WIDTH = 150, MAX_ROWS = 9 };

@@ -2,7 +2,7 @@
  * instruction set, in memory that ends where the operands do. */
 #include <math.h>
 
-#include "ops/engines/dot.h"
+#include "ops/engines/dot/dot.h"
 #include "support/testing.h"
 
 enum { MOST_TAPS = 3, MOST_ROWS = 31, C_GAP = 2 };

@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/kernels.h"
-#include "kernels/map.h"
+#include "kernels/map/map.h"
 #include "support/testing.h"
 
 enum { SAMPLES = 60001 };

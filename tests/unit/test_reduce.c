@@ -1,10 +1,10 @@
 /* The fold, line and thin product kernels of every instruction set, against loops in float64. */
 #include <math.h>
 
+#include "kernels/dot/thin_product.h"
 #include "kernels/kernels.h"
-#include "kernels/lines.h"
-#include "kernels/reduce.h"
-#include "kernels/thin_product.h"
+#include "kernels/reduce/lines.h"
+#include "kernels/reduce/reduce.h"
 #include "support/testing.h"
 
 enum { TRIALS = 150 };

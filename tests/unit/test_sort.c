@@ -1,7 +1,7 @@
 /* The sort engine: its keys on every instruction set, its stability, and its selection. */
 #include <math.h>
 
-#include "kernels/order.h"
+#include "kernels/reduce/order.h"
 #include "ops/engines/sort.h"
 #include "support/testing.h"
 

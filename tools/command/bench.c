@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "command/actions.h"
-#include "command/inputs.h"
+#include "command/inputs/inputs.h"
 #include "command/print.h"
 #include "command/profile.h"
 

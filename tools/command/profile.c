@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "command/files/staging.h"
 #include "command/print.h"
-#include "command/staging.h"
 #include "formats/text.h"
 
 enum { MOST_RUNS = 201, MOST_SAMPLES = 1 << 22 };

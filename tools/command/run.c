@@ -1,10 +1,10 @@
 /* onnxrun MODEL: runs once, then prints, saves or compares the outputs and any fetched values. */
 #include "command/actions.h"
-#include "command/bind.h"
 #include "command/compare.h"
-#include "command/inputs.h"
+#include "command/files/save.h"
+#include "command/inputs/bind.h"
+#include "command/inputs/inputs.h"
 #include "command/print.h"
-#include "command/save.h"
 #include "formats/text.h"
 
 /* Every value that can be asked for: the outputs, then the results of the lowered nodes. */

@@ -4,8 +4,8 @@
 
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
-#include "ops/engines/copy.h"
-#include "ops/engines/map.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/map/map.h"
 
 /* The operator's inputs. In the formula, the factor takes the place of the scale. */
 enum { INPUT, SCALE, BIAS, MEAN, VARIANCE };

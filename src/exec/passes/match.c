@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "exec/evaluate.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 bool step_is_plain(const Step *step, const char *type) {
     const Node *node = step ? step->call.node : NULL;

@@ -7,8 +7,8 @@
  * The scale and the bias may be missing. */
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
-#include "ops/engines/copy.h"
-#include "ops/engines/reduce.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/reduce/reduce.h"
 #include "ops/norm/instance_norm.h"
 
 enum { INPUT, SCALE, BIAS };

@@ -2,8 +2,8 @@
  * reads a result after the segment, needs another layout than it would get. */
 #include "exec/evaluate.h"
 #include "exec/plan/edit.h"
-#include "ops/engines/copy.h"
-#include "ops/engines/map.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/map/map.h"
 
 static Status copy_in_layout(Plan *plan, Step *before, const Node *node, Operand *source,
                              Layout layout, Operand **copy) {

@@ -4,7 +4,7 @@
 
 #include "exec/evaluate.h"
 #include "exec/plan/edit.h"
-#include "ops/engines/map.h"
+#include "ops/engines/map/map.h"
 
 /* Bounds the recursion in make_known. A longer chain just ends the segment. */
 enum { MAX_KNOWABLE_DEPTH = 48 };

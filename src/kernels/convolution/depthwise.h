@@ -1,7 +1,7 @@
 /* Depthwise convolution of one plane of channels-last float32. */
 #pragma once
 
-#include "kernels/dot.h"
+#include "kernels/dot/dot.h"
 
 /* Tap t of output o is input start + o * stride + t * dilation. Inputs outside [0, size) are zero.
  */

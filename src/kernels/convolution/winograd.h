@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arithmetic.h"
-#include "kernels/convolution.h"
+#include "kernels/convolution/convolution.h"
 #include "kernels/vector.h"
 
 enum { MAX_SPAN = 6 };

@@ -1,6 +1,6 @@
 /* The microkernel on bfloat16 with float32 sums, for AVX-512 processors that have its instruction.
  * Elsewhere narrowing would gain nothing, and products stay in float32. */
-#include "kernels/dot.h"
+#include "kernels/dot/dot.h"
 #include "kernels/vector.h"
 
 #ifdef KERNELS_AVX512

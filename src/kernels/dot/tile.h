@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/arithmetic.h"
-#include "kernels/dot.h"
+#include "kernels/dot/dot.h"
 #include "kernels/vector.h"
 
 enum {

@@ -2,9 +2,9 @@
  */
 #pragma once
 
-#include "kernels/double_maths.h"
 #include "kernels/map/numbers.h"
-#include "kernels/maths.h"
+#include "kernels/vector/double_maths.h"
+#include "kernels/vector/maths.h"
 
 KERNEL_INLINE Lanes hard_sigmoid(Lanes a, Lanes b, Lanes c) {
     Lanes line = product_and_sum(a, b, c);

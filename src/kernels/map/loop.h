@@ -8,7 +8,7 @@
 
 #include "kernels/isa/bytes.h"
 #include "kernels/isa/lanewise.h"
-#include "kernels/map.h"
+#include "kernels/map/map.h"
 
 typedef Lane Lanes __attribute__((vector_size(VECTOR_BYTES)));
 typedef WrappingLane WrappingLanes __attribute__((vector_size(VECTOR_BYTES)));

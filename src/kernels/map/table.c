@@ -1,5 +1,5 @@
 /* Gathers the element-wise kernels of each type. */
-#include "kernels/map.h"
+#include "kernels/map/map.h"
 #include "kernels/vector.h"
 
 extern MapKernel *const KERNEL_NAME(map_float32)[];

@@ -10,7 +10,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/isa/lanewise.h"
-#include "kernels/pool.h"
+#include "kernels/pool/pool.h"
 
 enum { MOST_UNROLLED_TAPS = 5 };
 

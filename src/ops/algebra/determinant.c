@@ -1,8 +1,8 @@
 /* Det: Gaussian elimination with partial pivoting, in float64 whatever the type. */
 #include <math.h>
 
-#include "ops/engines/copy.h"
-#include "ops/engines/dot.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/dot/dot.h"
 
 /* Pivots are eliminated this many at a time, so that most of the work is a matrix product. */
 enum { BLOCK = 8 };

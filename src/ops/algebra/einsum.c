@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "ops/algebra/equation.h"
-#include "ops/engines/copy.h"
-#include "ops/engines/map.h"
-#include "ops/engines/reduce.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/map/map.h"
+#include "ops/engines/reduce/reduce.h"
 #include "ops/shape/reshape.h"
 
 /* The cheapest pair is sought among this many factors, so that planning stays linear. */

@@ -5,9 +5,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/thin_product.h"
-#include "ops/engines/copy.h"
-#include "ops/engines/dot.h"
+#include "kernels/dot/thin_product.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/dot/dot.h"
 #include "ops/reduce/softmax.h"
 
 enum { BATCH, HEAD, POSITION, FEATURE };

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "ops/attention/attend.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
 enum { OUTPUT, PRESENT_KEY, PRESENT_VALUE, SCORES };

@@ -5,8 +5,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/thin_product.h"
-#include "ops/engines/copy.h"
+#include "kernels/dot/thin_product.h"
+#include "ops/engines/copy/copy.h"
 
 enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA, INPUT_COUNT };
 

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "ops/attention/attend.h"
-#include "ops/engines/copy.h"
-#include "ops/engines/map.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/map/map.h"
 
 enum { INPUT, COSINES, SINES, POSITIONS };
 

@@ -1,7 +1,7 @@
 /* Runs subgraphs for the control-flow operators. */
 #include "ops/control/body.h"
 
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 void tensor_replace(Tensor *to, const Tensor *from) {
     if (to) {

@@ -1,7 +1,7 @@
 /* Scan. Its inputs are the states and then the tensors to scan; its outputs, the states and then
  * the stacked results, each of which is allocated once and written in place. */
 #include "ops/control/body.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 typedef struct Scan {
     int state_count, scanned_count, stacked_count;

@@ -8,8 +8,8 @@
  * small images. A 1-D window gets a unit axis before that: there are always planes of lines. */
 #pragma once
 
-#include "kernels/convolution.h"
-#include "ops/engines/dot.h"
+#include "kernels/convolution/convolution.h"
+#include "ops/engines/dot/dot.h"
 #include "ops/engines/window.h"
 #include "ops/shape/pad.h"
 

@@ -5,9 +5,9 @@
 
 #include <string.h>
 
-#include "kernels/integer.h"
+#include "kernels/dot/integer.h"
 #include "ops/convolution/convolution.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 enum {
     /* In vector multiply-adds: finishing a vector of results, and starting on a line. */

@@ -4,9 +4,9 @@
  * units loads their inputs once. */
 #include <string.h>
 
-#include "kernels/moments.h"
+#include "kernels/reduce/moments.h"
 #include "ops/convolution/convolution.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 enum {
     /* The most results that wait for a pass in cache. */

@@ -2,7 +2,7 @@
  * sound generator. The taps along a line become columns: each input pixel is multiplied by all of
  * them at once, and an output is the sum of a diagonal of those products. */
 #include "ops/convolution/convolution.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 enum {
     MAX_NARROW_OUTPUTS = 4,

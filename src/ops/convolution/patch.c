@@ -2,9 +2,9 @@
  * where each line and pixel comes from, so they never reach the microkernel. */
 #include <string.h>
 
-#include "kernels/integer.h"
+#include "kernels/dot/integer.h"
 #include "ops/convolution/convolution.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 /* For bfloat16 products, pixels are staged as about this many floats at a time and then rounded. */
 enum { NARROWED_FLOATS = 4096 };

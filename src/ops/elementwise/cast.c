@@ -1,7 +1,7 @@
 /* Cast, CastLike and BitCast. */
 #include <string.h>
 
-#include "kernels/convert.h"
+#include "kernels/copy/convert.h"
 #include "ops/elementwise/formula.h"
 #include "ops/elementwise/text.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/call.h"
-#include "ops/engines/expression.h"
+#include "ops/engines/map/expression.h"
 
 /* Input `index` as `type`, or as its own compute type. A constant float becomes a constant term. */
 int formula_input_as(const Call *call, Expression *expression, int index, DataType type);

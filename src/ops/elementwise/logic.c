@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ops/elementwise/formula.h"
-#include "ops/engines/nest.h"
+#include "ops/engines/copy/nest.h"
 
 static bool express_reversed(const Call *call, Expression *expression) {
     int a = formula_input(call, expression, 0);

@@ -1,7 +1,7 @@
 /* Sends weighted sums to the vector kernel, or for float64 to its plain definition. */
 #include "ops/engines/blend.h"
 
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 static void blend_double_row(const RowBlend *blend, const BlendTap *taps, double *to) {
     for (int64_t column = 0; !blend->resume && column < blend->width; column++) {

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "kernels/blend.h"
+#include "kernels/sampling/blend.h"
 #include "ops/call.h"
 
 /* Narrower rows are better served by the column kernel. */

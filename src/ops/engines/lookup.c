@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 /* Up to this size a table is kept emptier, since each collision is a mispredicted branch. */
 enum { SPARSE_SLOTS = 2048 };

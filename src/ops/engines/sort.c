@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "kernels/order.h"
-#include "ops/engines/copy.h"
+#include "kernels/reduce/order.h"
+#include "ops/engines/copy/copy.h"
 
 enum { MIN_RADIX_ITEMS = 128, DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
 

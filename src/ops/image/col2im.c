@@ -2,9 +2,9 @@
  * in scratch with each row split by phase (column % stride), so that the additions are dense. */
 #include <string.h>
 
-#include "kernels/copy.h"
-#include "ops/engines/copy.h"
-#include "ops/engines/map.h"
+#include "kernels/copy/copy.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/map/map.h"
 #include "ops/engines/window.h"
 #include "ops/shape/lists.h"
 

@@ -2,8 +2,8 @@
  * position, and those rows are multiplied by the weights. Input and output have their channels
  * last. */
 #include "ops/engines/blend.h"
-#include "ops/engines/copy.h"
-#include "ops/engines/dot.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/dot/dot.h"
 #include "ops/engines/window.h"
 
 enum { IN_X, IN_WEIGHTS, IN_OFFSETS, IN_BIAS, IN_MASK };

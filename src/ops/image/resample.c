@@ -3,7 +3,7 @@
 #include "ops/image/resample.h"
 
 #include "ops/engines/blend.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 /* The elements in each of a tile's buffers, unless one slab is more. The column kernel studies its
  * table on each call, so it gets several rows however long they are. */

@@ -2,7 +2,7 @@
 #include "ops/image/resize_geometry.h"
 
 #include "ops/engines/blend.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 #include "ops/shape/lists.h"
 
 enum { CROP_INPUT = 1, SCALES_INPUT, SIZES_INPUT };

@@ -1,7 +1,7 @@
 /* What a Resize means: its output shape, and where in the input each output comes from. */
 #pragma once
 
-#include "kernels/blend.h"
+#include "kernels/sampling/blend.h"
 #include "ops/call.h"
 
 /* Each is in the order of its attribute's words. */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ops/engines/blend.h"
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 enum { ROI_ALIGN, ROI_POOL };
 enum { TAP_BATCH = 128 };

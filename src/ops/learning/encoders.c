@@ -1,7 +1,7 @@
 /* Operators that look categories up: LabelEncoder, CategoryMapper and OneHotEncoder. */
 #include <string.h>
 
-#include "ops/engines/index.h"
+#include "ops/engines/copy/index.h"
 #include "ops/engines/lookup.h"
 #include "ops/learning/learning.h"
 

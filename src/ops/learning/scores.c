@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/map.h"
-#include "ops/engines/copy.h"
+#include "kernels/map/map.h"
+#include "ops/engines/copy/copy.h"
 #include "ops/learning/learning.h"
 
 /* The inverse of the normal distribution function, by Newton's method on log(P(x)). That is

@@ -1,7 +1,7 @@
 /* Turns the moments that a convolution has gathered into the scalings that normalise its output. */
 #include "ops/norm/scalings.h"
 
-#include "kernels/moments.h"
+#include "kernels/reduce/moments.h"
 
 static Status run(Call *call) {
     const InstanceNorm *norm = call->state;

@@ -6,7 +6,7 @@
  * by each lying in its own window; only others are read the second way, and only if they fit. */
 #include <string.h>
 
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 #include "ops/engines/window.h"
 
 static Status infer_unpool(Call *call) {

@@ -4,10 +4,10 @@
 
 #include <math.h>
 
-#include "kernels/reduce.h"
-#include "kernels/thin_product.h"
-#include "ops/engines/copy.h"
-#include "ops/engines/dot.h"
+#include "kernels/dot/thin_product.h"
+#include "kernels/reduce/reduce.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/dot/dot.h"
 #include "ops/shape/reshape.h"
 
 enum { MATMUL, GEMM };

@@ -1,7 +1,7 @@
 /* The shapes of a batch of matrix products, for MatMul and its integer form. */
 #pragma once
 
-#include "ops/engines/dot.h"
+#include "ops/engines/dot/dot.h"
 
 /* The state of the call, whose inputs 0 and 1 are A and B. */
 typedef struct Product {

@@ -1,7 +1,7 @@
 /* DequantizeBlocks(codes, scales, zero points): the [N, K] weights of com.microsoft's MatMulNBits.
  * Each row has whole blocks of codes, packed with the low bits first. Its zero points are packed in
  * the same way or are floats; without them, they lie in the middle of the range. */
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 enum { INPUT_CODES, INPUT_SCALES, INPUT_ZEROS };
 

@@ -1,7 +1,7 @@
 /* What the quantised operators share. */
 #pragma once
 
-#include "ops/engines/expression.h"
+#include "ops/engines/map/expression.h"
 
 enum { TYPES_BYTE = TYPE_BIT(INT8) | TYPE_BIT(UINT8) };
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "kernels/integer.h"
+#include "kernels/dot/integer.h"
 #include "ops/quantize/linear.h"
 
 static const DotKernel *select_kernel(const Kernels *kernels, bool fits_bytes) {

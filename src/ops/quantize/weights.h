@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "ops/engines/dot.h"
+#include "ops/engines/dot/dot.h"
 
 /* Dense weights of bytes, whose `axis` has the output channels. */
 typedef struct IntegerWeights {

@@ -1,6 +1,6 @@
 /* RNN, GRU and LSTM: their shapes and weights. cell.c has the formulas, and walk.c the time loop.
  */
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 #include "ops/recurrent/walk.h"
 
 /* Errors would build up over the steps, so a lower precision does not apply. */

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 
 enum {
     MAX_WALK_TILES = 4,

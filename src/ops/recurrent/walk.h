@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "ops/engines/dot.h"
+#include "ops/engines/dot/dot.h"
 #include "ops/recurrent/cell.h"
 
 /* The inputs and outputs, in ONNX's order. */

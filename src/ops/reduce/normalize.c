@@ -3,10 +3,10 @@
  */
 #include <math.h>
 
-#include "ops/engines/copy.h"
-#include "ops/engines/lines.h"
-#include "ops/engines/map.h"
-#include "ops/engines/reduce.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/map/map.h"
+#include "ops/engines/reduce/lines.h"
+#include "ops/engines/reduce/reduce.h"
 
 enum { INPUT, SCALE, BIAS, GIVEN_MEAN, GIVEN_VARIANCE };
 enum { ROOT_MEAN_SQUARE, CENTRED };

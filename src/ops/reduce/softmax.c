@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "ops/engines/lines.h"
+#include "ops/engines/reduce/lines.h"
 
 enum { SOFTMAX, LOG_SOFTMAX };
 

@@ -1,6 +1,6 @@
 /* Softmax in float64, which attention shares. */
 #pragma once
 
-#include "kernels/lines.h"
+#include "kernels/reduce/lines.h"
 
 void softmax_doubles(const Lines *lines, bool logarithm);

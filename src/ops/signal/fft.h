@@ -2,7 +2,7 @@
  * bins then keep their accuracy next to loud ones, which matters once a logarithm is taken. */
 #pragma once
 
-#include "kernels/fourier.h"
+#include "kernels/sampling/fourier.h"
 #include "ops/call.h"
 
 typedef struct Fft {

@@ -2,9 +2,9 @@
  * are too frequent for a branch, so for a small k many lines are ranked side by side. */
 #include <string.h>
 
-#include "kernels/copy.h"
-#include "kernels/order.h"
-#include "ops/engines/index.h"
+#include "kernels/copy/copy.h"
+#include "kernels/reduce/order.h"
+#include "ops/engines/copy/index.h"
 #include "ops/engines/sort.h"
 
 /* Up to this k, the best are kept in order all along. A larger one collects candidates, a stretch

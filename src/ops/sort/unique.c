@@ -1,7 +1,7 @@
 /* Unique: sorts the slices along an axis, and groups equal neighbours. All NaNs are one value. */
 #include <string.h>
 
-#include "ops/engines/index.h"
+#include "ops/engines/copy/index.h"
 #include "ops/engines/sort.h"
 
 enum { UNIQUE_VALUES, UNIQUE_FIRSTS, UNIQUE_INVERSE, UNIQUE_COUNTS };

@@ -1,7 +1,7 @@
 /* Turns the terms of an expression into steps, and gives each a kernel and a register. */
 #include <string.h>
 
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 #include "ops/engines/map/program.h"
 
 enum { LARGEST_BLOCK = 2048, MATHS_COST = 4 };

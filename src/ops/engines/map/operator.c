@@ -1,6 +1,6 @@
 /* Applies a program to whole tensors: a loop nest whose planes it evaluates. */
+#include "ops/engines/copy/nest.h"
 #include "ops/engines/map/program.h"
-#include "ops/engines/nest.h"
 
 typedef struct MapPlan {
     const MapProgram *program;

@@ -1,9 +1,9 @@
 /* What the parts of the map engine share: an expression compiled into steps over registers. */
 #pragma once
 
-#include "kernels/copy.h"
-#include "ops/engines/convert.h"
-#include "ops/engines/map.h"
+#include "kernels/copy/copy.h"
+#include "ops/engines/copy/convert.h"
+#include "ops/engines/map/map.h"
 
 /* A register holds one term for a block of elements. Together they fit the first-level cache. */
 enum { REGISTER_FILE_BYTES = 32768 };

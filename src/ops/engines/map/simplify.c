@@ -1,7 +1,7 @@
 /* Shortens expressions before they are compiled. No rewrite changes a bit of the result. */
 #include <string.h>
 
-#include "ops/engines/copy.h"
+#include "ops/engines/copy/copy.h"
 #include "ops/engines/map/program.h"
 
 static bool same_term(const Term *a, const Term *b) {

@@ -1,7 +1,7 @@
 /* Pooling window by window, for what vectors of float32 cannot give: float64, integers, more than
  * three spatial axes, and the positions of the maxima in huge planes. */
-#include "ops/engines/copy.h"
-#include "ops/engines/pool.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/pool/pool.h"
 
 typedef struct Work {
     const Call *call;

@@ -1,6 +1,6 @@
 /* Chooses how the pooling engine sees a tensor, its passes and its tiles, by a rough count of the
  * vectors that each choice would load. */
-#include "ops/engines/pool.h"
+#include "ops/engines/pool/pool.h"
 
 enum {
     /* What a tile reads, in elements. It stays in the second-level cache, with what one pass hands

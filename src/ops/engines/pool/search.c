@@ -1,6 +1,6 @@
 /* Max-pooling with the positions of the maxima, in vectors. The rows that lie under one row of
  * outputs are listed once, and serve a block of planes. */
-#include "ops/engines/pool.h"
+#include "ops/engines/pool/pool.h"
 
 enum { BLOCK_PLANES = 16, BLOCK_ELEMENTS = 1 << 17 };
 

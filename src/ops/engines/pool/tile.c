@@ -1,8 +1,8 @@
 /* Pools one tile after another: in up to three passes, through two buffers in scratch. */
 #include <string.h>
 
-#include "ops/engines/copy.h"
-#include "ops/engines/pool.h"
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/pool/pool.h"
 
 /* Part of a tensor or of scratch. Each point has pool->inner adjacent elements. */
 typedef struct Box {

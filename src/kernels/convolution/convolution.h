@@ -1,0 +1,96 @@
+/* The loops that surround the microkernel in a convolution: staging and Winograd's transforms. */
+#pragma once
+
+#include "kernels/dot/dot.h"
+
+/* An offset that stands for padding. */
+#define STAGE_ZERO INT64_MIN
+
+/* What staging does to each real input: (x - mean) * scale + shift by channel, then `slope` times
+ * that where it is negative, then the clamp. */
+typedef struct Prologue {
+    const float *mean, *scale, *shift; /* all NULL to copy the inputs as they are */
+    float slope, low, high;
+} Prologue;
+
+/* Gathers a plane of pixels into scratch, as float32. Offsets are in elements. */
+typedef struct Staging {
+    const void *from;
+    DataType type; /* float32, float16 or bfloat16 */
+    int64_t channels;
+    int64_t channel_stride; /* other than 1 only for float32 without a prologue */
+    const int64_t *lines, *pixels;
+    int64_t line_count, pixel_count;
+    Prologue prologue;
+    /* Pixels are `pitch` apart, and up to a vector past the last is overwritten. */
+    void *to;
+    int64_t pitch;
+} Staging;
+
+/* A grid of tiles. In the transformed domain it is one matrix for each position in a tile, with a
+ * row for each tile and a column for each channel, padded to whole vectors. */
+typedef struct TileGrid {
+    float *pixels;
+    int64_t line_stride, pixel_stride;
+    int64_t height, width; /* in outputs; the last tiles may be cut short */
+    int64_t channels;
+    float *matrices;
+    int64_t position_stride, row_stride;
+} TileGrid;
+
+/* The products of all positions. `first` is that of the first, with whole vectors of columns, one
+ * tap and no finish; but its B is the first of nine original taps, which are `tap_stride` apart.
+ * Taps that lie alike from b_upcoming on are fetched meanwhile. */
+typedef struct PositionProducts {
+    DotBlock first;
+    int64_t a_position_stride, c_position_stride, tap_stride;
+} PositionProducts;
+
+/* Winograd's minimal filtering for kernels of size 3, with `height` x `width` outputs per tile. A
+ * height of 1 leaves that axis alone. */
+typedef struct WinogradKernel {
+    const char *name;
+    int height, width, positions;
+    /* Reads whole tiles and whole vectors. A single tile may be transformed in place. */
+    void (*transform_inputs)(const TileGrid *grid);
+    /* Turns `count` adjacent floats of each tap into as many for each position. */
+    void (*transform_weights)(float *to, int64_t position_stride, const float *from,
+                              int64_t tap_stride, int64_t count);
+    /* False if a sum was not finite before `finish`; the transforms may then have spread it.
+     * WINOGRAD_1X4 also takes a NULL finish, for one whole tile of whole vectors, even in place. */
+    bool (*transform_outputs)(const TileGrid *grid, const DotFinish *finish);
+    /* For very few tiles: transforms the weights in registers, once for each FEW_TILES rows. It may
+     * be NULL. The bits are those of transform_weights followed by the microkernel. */
+    void (*multiply_few_tiles)(const PositionProducts *products);
+} WinogradKernel;
+
+enum { WINOGRAD_4X4, WINOGRAD_2X2, WINOGRAD_1X4, WINOGRAD_KERNEL_COUNT };
+enum { FEW_TILES = 4 };
+
+enum { PIECE = 4, PIECE_POSITIONS = 2 * PIECE - 1 };
+
+/* The same for grids of one line, with four outputs per tile and four taps. Those from `taps` on
+ * count as zero. */
+typedef struct PieceKernel {
+    void (*transform_inputs)(const TileGrid *grid);
+    void (*transform_weights)(float *to, int64_t position_stride, const float *from,
+                              int64_t tap_stride, int64_t taps, int64_t count);
+    bool (*transform_outputs)(const TileGrid *grid, const DotFinish *finish);
+} PieceKernel;
+
+/* Rows of products, of which each result adds `count` that lie `step` apart. */
+typedef struct Diagonals {
+    const float *products;
+    int64_t row_stride, step, count;
+} Diagonals;
+
+typedef struct ConvolutionKernels {
+    /* Makes and finishes one line of the block's C, which has at most a vector of columns. Products
+     * are read in whole vectors. */
+    void (*add_diagonals)(const Diagonals *diagonals, const DotBlock *block, int64_t line);
+    void (*stage)(const Staging *staging);
+    const WinogradKernel *winograd;
+    /* What transform_weights of WINOGRAD_1X4 gives for just one position, from 1 to 4. */
+    void (*mix_taps)(float *to, const float *from, int64_t tap_stride, int64_t count, int position);
+    const PieceKernel *pieces;
+} ConvolutionKernels;

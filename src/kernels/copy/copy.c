@@ -1,0 +1,255 @@
+/* Copies planes: by rows where they are adjacent, through registers where they are transposed. */
+#include "kernels/copy/copy.h"
+
+#include "base/arithmetic.h"
+#include "kernels/isa/bytes.h"
+#include "kernels/isa/lanewise.h"
+#include "kernels/vector/transpose.h"
+
+enum {
+    /* From here on the C library's memcpy repays the call. */
+    LONG_ROW_BYTES = 1024,
+    /* Repeating a pattern reads back no more than this, which stays in the first-level cache. */
+    PATTERN_BYTES = 4096,
+    /* Up to this many channels are interleaved by permutations instead of a square transposition.
+     */
+    FEW_CHANNELS = 4,
+};
+
+/* From `piece` to twice as many bytes, as two pieces that may overlap. */
+KERNEL_INLINE void move_ends(char *to, const char *from, int64_t bytes, int piece) {
+    memcpy(to, from, piece);
+    memcpy(to + bytes - piece, from + bytes - piece, piece);
+}
+
+KERNEL_INLINE void move_bytes(char *to, const char *from, int64_t bytes) {
+    if (bytes >= LONG_ROW_BYTES) {
+        memcpy(to, from, bytes);
+    } else if (bytes >= VECTOR_BYTES) {
+        for (int64_t offset = 0; offset < bytes - VECTOR_BYTES; offset += VECTOR_BYTES) {
+            vector_store(to + offset, vector_load(from + offset));
+        }
+        vector_store(to + bytes - VECTOR_BYTES, vector_load(from + bytes - VECTOR_BYTES));
+    } else if (bytes >= 32) {
+        move_ends(to, from, bytes, 32);
+    } else if (bytes >= 16) {
+        move_ends(to, from, bytes, 16);
+    } else if (bytes >= 8) {
+        move_ends(to, from, bytes, 8);
+    } else if (bytes >= 4) {
+        move_ends(to, from, bytes, 4);
+    } else if (bytes >= 2) {
+        move_ends(to, from, bytes, 2);
+    } else if (bytes == 1) {
+        *to = *from;
+    }
+}
+
+static void move_rows(MapPlane to, MapPlane from, int64_t rows, int64_t columns, int64_t size) {
+    for (int64_t row = 0; row < rows; row++) {
+        move_bytes(plane_from(to, row, 0, size).data, plane_from(from, row, 0, size).data,
+                   columns * size);
+    }
+}
+
+/* Fills `bytes` with copies of a pattern, by doubling what is there already. */
+static void repeat_pattern(char *to, int64_t bytes, const char *pattern, int64_t period) {
+    move_bytes(to, pattern, period);
+    for (int64_t done = period; done < bytes;) {
+        int64_t piece = minimum(period, bytes - done);
+        move_bytes(to + done, to, piece);
+        done += piece;
+        period = done <= PATTERN_BYTES ? done : period;
+    }
+}
+
+/* Each row is one element, repeated. In a dense plane a short row may spill into the rows after
+ * it, which are written later. */
+KERNEL_INLINE void fill_rows(MapPlane to, MapPlane from, int64_t rows, int64_t columns, int size) {
+    int64_t bytes = columns * size;
+    for (int64_t row = 0; row < rows; row++) {
+        char *target = plane_from(to, row, 0, size).data;
+        Vector repeated = element_repeated(size, plane_from(from, row, 0, size).data);
+        if (bytes >= VECTOR_BYTES) {
+            for (int64_t offset = 0; offset < bytes - VECTOR_BYTES; offset += VECTOR_BYTES) {
+                vector_store(target + offset, repeated);
+            }
+            vector_store(target + bytes - VECTOR_BYTES, repeated);
+        } else if (to.row_stride == columns && (rows - row) * bytes >= VECTOR_BYTES) {
+            vector_store(target, repeated);
+        } else {
+            for (int64_t offset = 0; offset < bytes; offset += size) {
+                memcpy(target + offset, &repeated, minimum(size, 8));
+            }
+        }
+    }
+}
+
+KERNEL_INLINE void move_each(MapPlane to, MapPlane from, int64_t rows, int64_t columns, int size) {
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column++) {
+            memcpy(plane_from(to, row, column, size).data, plane_from(from, row, column, size).data,
+                   size);
+        }
+    }
+}
+
+KERNEL_INLINE void transpose_square(MapPlane to, MapPlane from, int rows, int columns, int size) {
+    Vector square[LANES];
+    UNROLLED
+    for (int column = 0; column < LANES; column++) {
+        /* Lanes past the last column repeat it, and are not stored. */
+        const void *source = plane_from(from, 0, minimum(column, columns - 1), size).data;
+        square[column] = (Vector)elements_load_first(size, source, rows);
+    }
+    vectors_transpose(square);
+    UNROLLED
+    for (int row = 0; row < LANES; row++) {
+        if (row < rows) {
+            elements_store_first(size, plane_from(to, row, 0, size).data, (IntVector)square[row],
+                                 columns);
+        }
+    }
+}
+
+/* For a plane with at least LANES rows and columns. The last squares overlap their neighbours. */
+KERNEL_INLINE void transpose_large(MapPlane to, MapPlane from, int64_t rows, int64_t columns,
+                                   int size) {
+    for (int64_t next_row = 0; next_row < rows; next_row += LANES) {
+        int64_t row = minimum(next_row, rows - LANES);
+        for (int64_t next_column = 0; next_column < columns; next_column += LANES) {
+            int64_t column = minimum(next_column, columns - LANES);
+            transpose_square(plane_from(to, row, column, size), plane_from(from, row, column, size),
+                             LANES, LANES, size);
+        }
+    }
+}
+
+static void transpose_thin_words(MapPlane to, MapPlane from, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row += LANES) {
+        for (int64_t column = 0; column < columns; column += LANES) {
+            transpose_square(plane_from(to, row, column, 4), plane_from(from, row, column, 4),
+                             (int)minimum(LANES, rows - row), (int)minimum(LANES, columns - column),
+                             4);
+        }
+    }
+}
+
+/* Moves LANES pixels at a time between a few separate channels and their interleaved form: each
+ * vector that is stored takes some lanes from each that was loaded. The last step may overlap. */
+KERNEL_INLINE void reshuffle_channels(MapPlane to, MapPlane from, int64_t pixels, int channels,
+                                      bool interleave, int size) {
+    for (int64_t next = 0; next < pixels; next += LANES) {
+        int64_t pixel = minimum(next, pixels - LANES);
+        Vector loaded[FEW_CHANNELS];
+        UNROLLED
+        for (int index = 0; index < channels; index++) {
+            int64_t offset =
+                interleave ? pixel + index * from.column_stride : pixel * channels + index * LANES;
+            loaded[index] =
+                (Vector)elements_load_first(size, (char *)from.data + offset * size, LANES);
+        }
+        UNROLLED
+        for (int stored = 0; stored < channels; stored++) {
+            IntVector position = vector_lane_numbers() + stored * LANES;
+            IntVector sources = interleave ? position % channels * LANES + position / channels
+                                           : vector_lane_numbers() * channels + stored;
+            Vector result = vector_permute(loaded[0], sources);
+            UNROLLED
+            for (int index = 1; index < channels; index++) {
+                result = vector_select(sources >= index * LANES,
+                                       vector_permute(loaded[index], sources), result);
+            }
+            int64_t offset =
+                interleave ? pixel * channels + stored * LANES : pixel + stored * to.row_stride;
+            elements_store_first(size, (char *)to.data + offset * size, (IntVector)result, LANES);
+        }
+    }
+}
+
+/* With a constant count, the permutations are constants too. */
+KERNEL_INLINE void reshuffle(MapPlane to, MapPlane from, int64_t pixels, int64_t channels,
+                             bool interleave, int size) {
+    UNROLLED
+    for (int count = 2; count <= FEW_CHANNELS; count++) {
+        if (channels == count) {
+            reshuffle_channels(to, from, pixels, count, interleave, size);
+        }
+    }
+}
+
+static MapPlane transposed(MapPlane plane) {
+    return (MapPlane){plane.data, plane.column_stride, plane.row_stride};
+}
+
+/* For planes whose rows are not adjacent in both. */
+KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int64_t columns,
+                                  int size) {
+    if (size <= 8 && to.column_stride == 1 && from.column_stride == 0) {
+        fill_rows(to, from, rows, columns, size);
+        return;
+    }
+    bool transposes = size <= 4 && to.column_stride == 1 && from.row_stride == 1;
+    if (transposes && rows >= LANES && columns >= LANES) {
+        transpose_large(to, from, rows, columns, size);
+        return;
+    }
+    bool permutes = VECTOR_BYTES > 16 && transposes && minimum(rows, columns) > 1 &&
+                    maximum(rows, columns) >= LANES;
+    if (permutes && columns <= FEW_CHANNELS && to.row_stride == columns) {
+        reshuffle(to, from, rows, columns, true, size);
+        return;
+    }
+    if (permutes && rows <= FEW_CHANNELS && from.column_stride == rows) {
+        reshuffle(to, from, columns, rows, false, size);
+        return;
+    }
+    if (transposes && size == 4 && minimum(rows, columns) > FEW_CHANNELS) {
+        transpose_thin_words(to, from, rows, columns);
+        return;
+    }
+    bool turn = columns < 8 && rows > columns;
+    move_each(turn ? transposed(to) : to, turn ? transposed(from) : from, turn ? columns : rows,
+              turn ? rows : columns, size);
+}
+
+static void copy_plane(const MapPlane *to, const MapPlane *from, int64_t rows, int64_t columns,
+                       int64_t size) {
+    if (to->column_stride != 1 && to->row_stride == 1 && rows > 1) {
+        MapPlane turned[] = {transposed(*to), transposed(*from)};
+        copy_plane(&turned[0], &turned[1], columns, rows, size);
+    } else if (to->column_stride == 1 && from->column_stride == 1) {
+        if (rows > 1 && to->row_stride == columns && from->row_stride == 0) {
+            repeat_pattern(to->data, rows * columns * size, from->data, columns * size);
+        } else {
+            move_rows(*to, *from, rows, columns, size);
+        }
+    } else if (size == 4) {
+        move_scattered(*to, *from, rows, columns, 4);
+    } else if (size == 2) {
+        move_scattered(*to, *from, rows, columns, 2);
+    } else if (size == 1) {
+        move_scattered(*to, *from, rows, columns, 1);
+    } else if (size == 8) {
+        move_scattered(*to, *from, rows, columns, 8);
+    } else {
+        move_scattered(*to, *from, rows, columns, 16);
+    }
+}
+
+static void stream_bytes(void *to, const void *from, int64_t bytes) {
+    int64_t offset = minimum(bytes, (int64_t)(-(uintptr_t)to % VECTOR_BYTES));
+    move_bytes(to, from, offset);
+    for (; offset + VECTOR_BYTES <= bytes; offset += VECTOR_BYTES) {
+        vector_stream((char *)to + offset, vector_load((const char *)from + offset));
+    }
+    move_bytes((char *)to + offset, (const char *)from + offset, bytes - offset);
+}
+
+static void end_streaming(void) { vector_stream_fence(); }
+
+const CopyKernels KERNEL_NAME(copy_kernels) = {
+    .plane = copy_plane,
+    .stream = stream_bytes,
+    .end_streaming = end_streaming,
+};

@@ -1,0 +1,94 @@
+/* Prepares the inputs of integer products. */
+#include "kernels/dot/integer.h"
+
+#include <math.h>
+
+#include "base/arithmetic.h"
+#include "kernels/isa/bytes.h"
+#include "kernels/isa/integer_products.h"
+#include "kernels/isa/lanewise.h"
+
+extern const DotKernel KERNEL_NAME(dot_int8), KERNEL_NAME(dot_int16);
+
+static const DotKernel *dot_bytes(void) {
+#ifdef QUAD_FEATURE
+    return machine_has(QUAD_FEATURE) ? &KERNEL_NAME(dot_int8) : NULL;
+#else
+    return NULL;
+#endif
+}
+
+/* `flip` is 0x80 to change the sign of bytes, or to extend it. */
+KERNEL_INLINE void stage_pixel(char *to, const char *from, int64_t channels, int flip, int size) {
+    int64_t channel = 0;
+    for (; size == 1 && channel + VECTOR_BYTES <= channels; channel += VECTOR_BYTES) {
+        BitsVector bytes = (BitsVector)vector_load(from + channel);
+        vector_store(to + channel, (Vector)(bytes ^ flip * 0x01010101U));
+    }
+    for (; channel < channels; channel += LANES) {
+        IntVector lanes = bytes_load_first(from + channel, (int)minimum(channels - channel, LANES));
+        elements_store_first(size, to + channel * size, (lanes ^ flip) - (size == 2 ? flip : 0),
+                             LANES);
+    }
+}
+
+/* Channels that only fill up a group are left as they are: their weights are zero. */
+KERNEL_INLINE void stage_as(Staging staging, int flip, int padding, int size) {
+    Vector padded = element_repeated(size, &padding);
+    char *to = staging.to;
+    for (int64_t line = 0; line < staging.line_count; line++) {
+        for (int64_t pixel = 0; pixel < staging.pixel_count; pixel++, to += staging.pitch * size) {
+            if (staging.from && staging.lines[line] != STAGE_ZERO &&
+                staging.pixels[pixel] != STAGE_ZERO) {
+                const char *from = staging.from;
+                stage_pixel(to, from + staging.lines[line] + staging.pixels[pixel],
+                            staging.channels, flip, size);
+                continue;
+            }
+            for (int64_t byte = 0; byte < staging.channels * size; byte += VECTOR_BYTES) {
+                vector_store(to + byte, padded);
+            }
+        }
+    }
+}
+
+static void stage(const Staging *staging, DataType type, int padding) {
+    if (type == ONNXRUN_INT16) {
+        stage_as(*staging, staging->type == ONNXRUN_INT8 ? 0x80 : 0, padding, 2);
+    } else {
+        stage_as(*staging, staging->type == type ? 0 : 0x80, padding, 1);
+    }
+}
+
+static void widen_range(const float *numbers, int64_t count, float *low, float *high) {
+    enum { CHAINS = 4 };
+    Vector lows[CHAINS];
+    Vector highs[CHAINS];
+    UNROLLED
+    for (int chain = 0; chain < CHAINS; chain++) {
+        lows[chain] = vector_splat(*low);
+        highs[chain] = vector_splat(*high);
+    }
+    int64_t index = 0;
+    for (; index + CHAINS * LANES <= count; index += CHAINS * LANES) {
+        UNROLLED
+        for (int chain = 0; chain < CHAINS; chain++) {
+            Vector x = vector_load(numbers + index + chain * LANES);
+            lows[chain] = vector_select(x < lows[chain], x, lows[chain]);
+            highs[chain] = vector_select(x > highs[chain], x, highs[chain]);
+        }
+    }
+    Vector lowest = vector_min(vector_min(lows[0], lows[1]), vector_min(lows[2], lows[3]));
+    Vector highest = vector_max(vector_max(highs[0], highs[1]), vector_max(highs[2], highs[3]));
+    for (int lane = 0; lane < LANES; lane++) {
+        *low = lowest[lane] < *low ? lowest[lane] : *low;
+        *high = highest[lane] > *high ? highest[lane] : *high;
+    }
+    for (; index < count; index++) {
+        *low = numbers[index] < *low ? numbers[index] : *low;
+        *high = numbers[index] > *high ? numbers[index] : *high;
+    }
+}
+
+const IntegerKernels KERNEL_NAME(integer_kernels) = {dot_bytes, &KERNEL_NAME(dot_int16), stage,
+                                                     widen_range};

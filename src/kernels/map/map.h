@@ -1,0 +1,100 @@
+/* The element-wise functions that expressions are made of. */
+#pragma once
+
+#include "base/types.h"
+#include "kernels/copy/plane.h"
+
+/* All operands of a function, called a, b, c and d here, have the type of its result. Truth is 1,
+ * and falsehood 0. Integers wrap. */
+typedef enum MapFunction {
+    MAP_INPUT,
+    MAP_CONSTANT,
+    MAP_CAST,
+
+    /* For every compute type. */
+    MAP_ADD,
+    MAP_SUBTRACT,
+    MAP_MULTIPLY,
+    MAP_DIVIDE,       /* integers truncate, and give 0 for a divisor of 0 */
+    MAP_REMAINDER,    /* with the sign of a */
+    MAP_MULTIPLY_ADD, /* a * b + c, rounded once in float32 where the processor can */
+    MAP_POWER,
+    MAP_NEGATE,
+    MAP_ABSOLUTE,
+    MAP_SIGN,
+    MAP_MINIMUM,
+    MAP_MAXIMUM,
+    MAP_CLIP, /* minimum(maximum(a, b), c) */
+    MAP_RELU,
+    MAP_LEAKY_RELU, /* a < 0 ? a * b : a */
+    MAP_EQUAL,
+    MAP_LESS,
+    MAP_LESS_OR_EQUAL,
+    MAP_SELECT, /* a != 0 ? b : c */
+
+    /* For integers. */
+    MAP_MODULO, /* with the sign of b */
+    MAP_AND,
+    MAP_OR,
+    MAP_XOR,
+    MAP_SHIFT_LEFT, /* both shift in zeros, and give 0 from the width on */
+    MAP_SHIFT_RIGHT,
+
+    /* For floats. */
+    MAP_MULTIPLY_THEN_ADD,      /* a * b + c, rounded twice */
+    MAP_SUBTRACT_THEN_MULTIPLY, /* (a - b) * c */
+    MAP_NORMALIZE,              /* (a - b) * c + d, rounded three times */
+    MAP_QUANTIZE,               /* round(a / b) + c */
+    MAP_REQUANTIZE,   /* round(a * b + d) + c, the first two steps as in MAP_MULTIPLY_ADD */
+    MAP_PASS_ABOVE,   /* a > b ? a : 0 */
+    MAP_PASS_BETWEEN, /* 0 if a <= c or a >= d, else b */
+    MAP_FLOOR,
+    MAP_CEILING,
+    MAP_ROUND, /* ties to even */
+    MAP_SQRT,
+    MAP_EXP,
+    MAP_EXP_MINUS_ONE,
+    MAP_LOG,
+    MAP_ERF,
+    MAP_SIN,
+    MAP_COS,
+    MAP_TAN,
+    MAP_ASIN,
+    MAP_ACOS,
+    MAP_ATAN,
+    MAP_SINH,
+    MAP_COSH,
+    MAP_TANH,
+    MAP_ASINH,
+    MAP_ACOSH,
+    MAP_ATANH,
+    MAP_SIGMOID,
+    MAP_SOFTPLUS,
+    MAP_SILU,         /* a * sigmoid(a), with the bits of those two steps */
+    MAP_HARD_SIGMOID, /* clip(a * b + c, 0, 1) */
+    MAP_HARD_SWISH,   /* a * hard_sigmoid(a, b, c), with the bits of those two steps */
+    MAP_GELU,
+    MAP_GELU_TANH,
+    MAP_FUNCTION_COUNT,
+} MapFunction;
+
+/* planes[0] is the result, with adjacent columns. The operands follow, with a column stride of 0 or
+ * 1. The result may be the very same plane as an operand. With `streams` it may bypass the
+ * cache, in rows that start on a cache line. */
+typedef void MapKernel(const MapPlane *planes, int64_t rows, int64_t columns, bool streams);
+
+/* A function of float32 with casts built in. It casts its first operand from
+ * `first`; and if `result` is a byte, it clips to that type's range and casts to it. A bool is only
+ * cast to. If `result` is a half, so are all operands. */
+typedef struct MixedKernel {
+    MapFunction function;
+    DataType first, result;
+    MapKernel *kernel;
+} MixedKernel;
+
+/* Indexed by type, then by function; either may be NULL. Besides the compute types, a few storage
+ * types have kernels that give what casting up, computing and casting back would. */
+typedef struct MapKernels {
+    MapKernel *const *functions[TYPE_COUNT];
+    const MixedKernel *mixed; /* ends with {0} */
+} MapKernels;

@@ -1,0 +1,83 @@
+/* Running sums and products. The compiler vectorises the loop across neighbouring lines. */
+#include "kernels/reduce/cumulate.h"
+
+#include "base/arithmetic.h"
+#include "kernels/vector.h"
+
+enum { STRIP_LINES = 1024 };
+
+/* Only the member that suits the type is used. */
+typedef struct Totals {
+    double *real;
+    uint64_t *natural;
+} Totals;
+
+KERNEL_INLINE void advance(Cumulation how, Lines lines, int64_t at, Totals totals) {
+    if (how.type == ONNXRUN_UINT64) {
+        uint64_t before = *totals.natural;
+        uint64_t x = ((const uint64_t *)lines.from)[at];
+        *totals.natural = how.product ? before * x : before + x;
+        ((uint64_t *)lines.to)[at] = how.exclusive ? before : *totals.natural;
+        return;
+    }
+    double before = *totals.real;
+    double x = how.type == ONNXRUN_FLOAT32 ? ((const float *)lines.from)[at]
+                                           : ((const double *)lines.from)[at];
+    *totals.real = how.product ? before * x : before + x;
+    double result = how.exclusive ? before : *totals.real;
+    if (how.type == ONNXRUN_FLOAT32) {
+        ((float *)lines.to)[at] = (float)result;
+    } else {
+        ((double *)lines.to)[at] = result;
+    }
+}
+
+KERNEL_INLINE void cumulate(Cumulation how, Lines lines, double *restrict reals,
+                            uint64_t *restrict naturals) {
+    int64_t step = how.reverse ? -lines.step : lines.step;
+    int64_t start = how.reverse ? (lines.length - 1) * lines.step : 0;
+    for (int64_t line = 0; lines.line_stride != 1 && line < lines.count; line++) {
+        double real = how.product;
+        uint64_t natural = how.product;
+        for (int64_t index = 0; index < lines.length; index++) {
+            advance(how, lines, line * lines.line_stride + start + index * step,
+                    (Totals){&real, &natural});
+        }
+    }
+    for (int64_t first = 0; lines.line_stride == 1 && first < lines.count; first += STRIP_LINES) {
+        int64_t count = minimum(STRIP_LINES, lines.count - first);
+        for (int64_t line = 0; line < count; line++) {
+            reals[line] = how.product;
+            naturals[line] = how.product;
+        }
+        for (int64_t index = 0, at = first + start; index < lines.length; index++, at += step) {
+            for (int64_t line = 0; line < count; line++) {
+                advance(how, lines, at + line, (Totals){reals + line, naturals + line});
+            }
+        }
+    }
+}
+
+/* Plain sums get loops of their own; the other forms test their flags as they go. */
+KERNEL_INLINE void cumulate_as(DataType type, Cumulation how, const Lines *lines) {
+    double reals[STRIP_LINES];
+    uint64_t naturals[STRIP_LINES];
+    how.type = type;
+    if (how.product || how.exclusive) {
+        cumulate(how, *lines, reals, naturals);
+    } else {
+        cumulate((Cumulation){type, .reverse = how.reverse}, *lines, reals, naturals);
+    }
+}
+
+static void cumulate_lines(const Lines *lines, const Cumulation *how) {
+    if (how->type == ONNXRUN_FLOAT32) {
+        cumulate_as(ONNXRUN_FLOAT32, *how, lines);
+    } else if (how->type == ONNXRUN_FLOAT64) {
+        cumulate_as(ONNXRUN_FLOAT64, *how, lines);
+    } else {
+        cumulate_as(ONNXRUN_UINT64, *how, lines);
+    }
+}
+
+const CumulateKernels KERNEL_NAME(cumulate_kernels) = {cumulate_lines};

@@ -1,0 +1,222 @@
+/* A vector holds either adjacent elements of one line, or one element each of adjacent lines. The
+ * passes are the same both ways; only the first needs the lanes to be joined in between. */
+#include "kernels/reduce/lines.h"
+
+#include <math.h>
+
+#include "base/arithmetic.h"
+#include "kernels/vector/lanes.h"
+#include "kernels/vector/maths.h"
+
+/* One line, or up to LANES of them side by side, as a series of vectors. */
+typedef struct Strip {
+    const float *from;
+    float *to;
+    bool along;
+    int64_t stride;
+    int64_t whole, vectors; /* those after the whole ones have only `rest` lanes */
+    int rest;
+} Strip;
+
+/* Runs the statement for each vector, with `index`, `at` and `lanes`. Writing it out twice makes
+ * `lanes` a constant for the whole vectors. */
+#define FOR_EACH_VECTOR(strip, ...)                                                                \
+    for (int64_t index = 0, at = 0; index < (strip).whole; index++, at += (strip).stride) {        \
+        const int lanes = LANES;                                                                   \
+        __VA_ARGS__                                                                                \
+    }                                                                                              \
+    for (int64_t index = (strip).whole; index < (strip).vectors; index++) {                        \
+        const int64_t at = index * (strip).stride;                                                 \
+        const int lanes = (strip).rest;                                                            \
+        __VA_ARGS__                                                                                \
+    }
+
+KERNEL_INLINE Strip strip_along(const float *from, float *to, int64_t length) {
+    return (Strip){from, to, true, LANES, length / LANES, divide_up(length, LANES), length % LANES};
+}
+
+KERNEL_INLINE Strip strip_at(const Lines *lines, int64_t line) {
+    const float *from = (const float *)lines->from + line * lines->line_stride;
+    float *to = (float *)lines->to + line * lines->line_stride;
+    if (lines->step == 1) {
+        return strip_along(from, to, lines->length);
+    }
+    int lanes = (int)minimum(lines->count - line, LANES);
+    int64_t whole = lanes == LANES ? lines->length : 0;
+    return (Strip){from, to, false, lines->step, whole, lines->length, lanes};
+}
+
+/* A sum that does not drift: short runs join the total by Kahan's method. */
+typedef struct Sum {
+    Vector run, total;
+} Sum;
+
+enum { RUN = 64 };
+
+KERNEL_INLINE void sum_add(Sum *sum, int64_t index, Vector term, int lanes) {
+    sum->run += vector_keep_first(term, lanes, (Vector){0});
+    if (__builtin_expect((index & (RUN - 1)) == RUN - 1, 0)) {
+        Vector total = sum->total + sum->run;
+        Vector lost = sum->run - (total - sum->total);
+        sum->run = vector_select(total < INFINITY, lost, (Vector){0});
+        sum->total = total;
+    }
+}
+
+KERNEL_INLINE Vector sum_end(Sum sum, Strip strip) {
+    return strip.along ? vector_sum_lanes(sum.total + sum.run) : sum.total + sum.run;
+}
+
+/* A NaN is passed over here, and still spoils the sum of the powers. */
+KERNEL_INLINE Vector raise_peak(Vector peak, Vector x, int lanes) {
+    return vector_larger(vector_keep_first(x, lanes, peak), peak);
+}
+
+KERNEL_INLINE Vector find_peak(Strip strip) {
+    Vector peak = vector_splat(-INFINITY);
+    FOR_EACH_VECTOR(strip,
+                    peak = raise_peak(peak, vector_load_first(strip.from + at, lanes), lanes);)
+    return peak;
+}
+
+KERNEL_INLINE void softmax_strip(Strip strip, bool logarithm) {
+    Vector peak = find_peak(strip);
+    peak = strip.along ? vector_max_lanes(peak) : peak;
+    Sum sum = {0};
+    FOR_EACH_VECTOR(strip, {
+        Vector shifted = vector_load_first(strip.from + at, lanes) - peak;
+        Vector power = vector_exp(shifted);
+        sum_add(&sum, index, power, lanes);
+        vector_store_first(strip.to + at, logarithm ? shifted : power, lanes);
+    })
+    Vector total = sum_end(sum, strip);
+    Vector factor = logarithm ? vector_splat(1) : 1 / total;
+    Vector shift = logarithm ? -vector_log(total) : (Vector){0};
+    FOR_EACH_VECTOR(strip, {
+        Vector x = vector_load_first(strip.to + at, lanes);
+        vector_store_first(strip.to + at, vector_multiply_add(x, factor, shift), lanes);
+    })
+}
+
+static void softmax(const Lines *lines, bool logarithm) {
+    for (int64_t line = 0; line < lines->count; line += lines->step == 1 ? 1 : LANES) {
+        softmax_strip(strip_at(lines, line), logarithm);
+    }
+}
+
+/* 2^x for x <= 0. Tiny weights become zero: subnormals would slow the product that follows. */
+KERNEL_INLINE Vector weight_of(Vector x) {
+    const float smallest_exponent = -110;
+    return vector_select(x < smallest_exponent, (Vector){0},
+                         vector_exp2(vector_at_least(x, smallest_exponent)));
+}
+
+/* Replaces the scores with their logits, and returns the largest in each lane. */
+KERNEL_INLINE Vector make_logits(ScoreRow row, Logits logits) {
+    Strip strip = strip_along(row.scores, row.scores, row.length);
+    for (int64_t at = 0; logits.softcap > 0 && at < row.length; at += LANES) {
+        int lanes = (int)minimum(row.length - at, LANES);
+        Vector x = vector_load_first(row.scores + at, lanes) * (logits.scale / logits.softcap);
+        vector_store_first(row.scores + at, vector_tanh(x), lanes);
+    }
+    float scale = logits.softcap > 0 ? logits.softcap : logits.scale;
+    Vector peak = vector_splat(-INFINITY);
+    FOR_EACH_VECTOR(strip, {
+        Vector z = vector_load_first(row.scores + at, lanes) * scale;
+        if (row.mask) {
+            Vector mask = vector_load_first(row.mask + at, lanes);
+            z = logits.mask_selects
+                    ? vector_select(mask == logits.blocking, vector_splat(logits.fill), z)
+                    : z + mask;
+        }
+        vector_store_first(row.scores + at, z, lanes);
+        peak = raise_peak(peak, z, lanes);
+    })
+    return peak;
+}
+
+KERNEL_INLINE float weigh_row(ScoreRow row, float peak, float factor) {
+    Strip strip = strip_along(row.scores, row.scores, row.length);
+    Sum sum = {0};
+    FOR_EACH_VECTOR(strip, {
+        Vector power = weight_of((vector_load_first(row.scores + at, lanes) - peak) * factor);
+        sum_add(&sum, index, power, lanes);
+        vector_store_first(row.scores + at, power, lanes);
+    })
+    return sum_end(sum, strip)[0];
+}
+
+/* A few rows go through each pass together, which hides the wait for a row's peak. */
+static void weigh(const ScoreRow *rows, int64_t count, const Logits *logits, float *sums) {
+    enum { TOGETHER = 4 };
+    /* A positive scale alone keeps the order of the scores, so it can wait for the second pass. */
+    bool only_scaled = !rows->mask && !(logits->softcap > 0) && logits->scale > 0;
+    float factor = (float)(M_LOG2E * (only_scaled ? logits->scale : 1));
+    for (int64_t first = 0; first < count; first += TOGETHER) {
+        int64_t end = minimum(first + TOGETHER, count);
+        for (int64_t row = first; row < end; row++) {
+            Strip strip = strip_along(rows[row].scores, NULL, rows[row].length);
+            float peak = vector_max_lanes(only_scaled ? find_peak(strip)
+                                                      : make_logits(rows[row], *logits))[0];
+            sums[row] = peak == -INFINITY ? 0 : peak;
+        }
+        for (int64_t row = first; row < end; row++) {
+            sums[row] = weigh_row(rows[row], sums[row], factor);
+        }
+    }
+}
+
+static void divide(float *sums, int64_t rows, int64_t columns, int64_t row_stride,
+                   const float *divisors) {
+    for (int64_t row = 0; row < rows; row++) {
+        Strip strip = strip_along(sums + row * row_stride, sums + row * row_stride, columns);
+        float factor = 1 / divisors[row];
+        FOR_EACH_VECTOR(strip, {
+            vector_store_first(strip.to + at, vector_load_first(strip.from + at, lanes) * factor,
+                               lanes);
+        })
+    }
+}
+
+KERNEL_INLINE Vector parameter_at(Strip strip, const float *parameters, int64_t index, int lanes) {
+    return strip.along ? vector_load_first(parameters + index * LANES, lanes)
+                       : vector_splat(parameters[index]);
+}
+
+/* Two passes for the statistics. The second also measures what rounding left in the first mean. */
+KERNEL_INLINE void standardize_strip(Strip strip, float share, Standardization settings) {
+    Sum sum = {0};
+    if (settings.centred) {
+        FOR_EACH_VECTOR(strip,
+                        sum_add(&sum, index, vector_load_first(strip.from + at, lanes), lanes);)
+    }
+    Vector mean = sum_end(sum, strip) * share;
+    Sum deviations = {0};
+    Sum squares = {0};
+    FOR_EACH_VECTOR(strip, {
+        Vector deviation = vector_load_first(strip.from + at, lanes) - mean;
+        sum_add(&deviations, index, deviation, lanes);
+        sum_add(&squares, index, deviation * deviation, lanes);
+    })
+    Vector excess = settings.centred ? sum_end(deviations, strip) * share : (Vector){0};
+    Vector variance = vector_max(sum_end(squares, strip) * share - excess * excess, (Vector){0});
+    Vector factor = 1 / vector_sqrt(variance + settings.epsilon);
+    FOR_EACH_VECTOR(strip, {
+        Vector unit = (vector_load_first(strip.from + at, lanes) - mean - excess) * factor;
+        Vector scale = parameter_at(strip, settings.scale, index, lanes);
+        Vector y =
+            settings.bias
+                ? vector_multiply_add(unit, scale, parameter_at(strip, settings.bias, index, lanes))
+                : unit * scale;
+        vector_store_first(strip.to + at, y, lanes);
+    })
+}
+
+static void standardize(const Lines *lines, const Standardization *standardization) {
+    float share = 1 / (float)lines->length;
+    for (int64_t line = 0; line < lines->count; line += lines->step == 1 ? 1 : LANES) {
+        standardize_strip(strip_at(lines, line), share, *standardization);
+    }
+}
+
+const LineKernels KERNEL_NAME(line_kernels) = {softmax, standardize, weigh, divide};

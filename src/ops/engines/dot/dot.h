@@ -1,0 +1,57 @@
+/* The dot engine: packs operands for the microkernel (kernels/dot/dot.h) and tiles products over
+ * it.
+ *
+ * To multiply a block on the calling thread, fill a DotBlock and call kernel->multiply. For a whole
+ * product of any types and strides, with threads and a fused chain, use a DotProduct. */
+#pragma once
+
+#include "kernels/dot/dot.h"
+#include "ops/engines/dot/epilogue.h"
+
+/* The kernel for operands that are stored as `type`, one of TYPES_FLOAT. */
+const DotKernel *dot_select(const Kernels *kernels, DataType type, onnxrun_precision precision);
+
+static inline int64_t dot_panel_columns(const DotKernel *kernel) { return 2 * kernel->lanes; }
+
+/* A tensor of rank 2 over memory that it does not own. */
+Tensor matrix_of(DataType type, const void *data, int64_t rows, int64_t columns, int64_t row_stride,
+                 int64_t column_stride);
+
+Tensor matrix_part(const Tensor *matrix, int64_t row, int64_t column, int64_t rows,
+                   int64_t columns);
+
+/* Copies between matrices of one shape and any real types and strides, on the calling thread. */
+void matrix_convert(const Kernels *kernels, const Tensor *to, const Tensor *from);
+
+/* The size of a packed matrix; it saturates. If `columns` is a multiple of dot_panel_columns, it is
+ * also where that column's panel starts in a wider matrix. */
+int64_t dot_packed_bytes(const DotKernel *kernel, int64_t depth, int64_t columns);
+
+/* Packs B, of any real type, strides and alignment, on the calling thread. Its last two axes are
+ * the depth, which is padded with zeros to the kernel's group, and the columns. Any axes before
+ * them are taps. */
+void dot_pack(const Kernels *kernels, const DotKernel *kernel, void *packed, const Tensor *b);
+
+/* C = A B + bias, and then the chain. */
+typedef struct DotProduct {
+    const DotKernel *kernel;
+    Tensor a, b, c;           /* matrices; planning does not look at their data */
+    const void *packed;       /* B as dot_pack left it, or NULL to pack `b` block by block */
+    const void *bias;         /* of the kernel's sum_type, one per column, or NULL */
+    const Epilogue *epilogue; /* or NULL */
+    int64_t first_row;        /* which of the epilogue's rows is the first of C */
+
+    /* Set by dot_product_plan. */
+    int64_t block_rows, block_columns, block_depth;
+    int64_t task_count;
+    size_t scratch_size;
+} DotProduct;
+
+/* Splits the product into tasks: enough for `threads` if it is large. The split changes no bit. */
+void dot_product_plan(DotProduct *product, int threads);
+
+/* One task, on the calling thread: for callers that spread several products over the threads. */
+void dot_product_task(const Call *call, const DotProduct *product, int64_t task, void *scratch);
+
+/* All tasks, on the session's threads. call->scratch_size must cover product->scratch_size. */
+void dot_product_run(const Call *call, const DotProduct *product);

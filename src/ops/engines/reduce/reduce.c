@@ -1,0 +1,300 @@
+/* Cuts a reduction into blocks of two axes: the innermost kept one and the innermost folded one.
+ * A task owns a tile of adjacent results. Where there are few tiles, the folded axes are also cut
+ * into parts, whose totals are merged in order. */
+#include "ops/engines/reduce/reduce.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "ops/engines/copy/copy.h"
+
+enum {
+    MAX_TILE = 1024,        /* results */
+    BLOCK_ELEMENTS = 32768, /* for a block that is read in place */
+    STAGE_BYTES = 16384,    /* for one that is first gathered or converted */
+    SHORT_ROW = 8,          /* up to here, transposing beats folding along a row */
+    ENOUGH_TASKS = 32,
+};
+
+/* Loops from the innermost outwards, with adjacent axes joined. There is at least one. */
+typedef struct Nest {
+    int depth;
+    int64_t sizes[MAX_RANK], strides[MAX_RANK];
+    int64_t count;  /* the product of the sizes */
+    int64_t piece;  /* what a block takes of the innermost loop */
+    int64_t pieces; /* in the whole nest */
+} Nest;
+
+typedef struct Job {
+    const Kernels *kernels;
+    const Reduction *reduction;
+    const Tensor *input, *result;
+    Nest kept, folded;
+    bool along;  /* a block's rows, not its columns, become results */
+    bool gather; /* its columns are not adjacent */
+    int64_t parts, pieces_per_part;
+    Total *partial_totals; /* [part][result], if there are several parts */
+} Job;
+
+/* One piece of a nest. */
+typedef struct Piece {
+    int64_t first; /* counting the whole nest in order */
+    int64_t length;
+    int64_t offset; /* in the input */
+} Piece;
+
+DataType reduce_exact_type(DataType type) {
+    if (type_size(type) <= 2 || type == ONNXRUN_FLOAT32) {
+        return ONNXRUN_FLOAT32;
+    }
+    return type_size(type) == 4 ? ONNXRUN_INT64 : type;
+}
+
+/* Broadcast axes go outermost. */
+static uint64_t distance_of(int64_t stride) { return (uint64_t)llabs(stride) - 1; }
+
+static void order_from_innermost(const Tensor *tensor, int *order) {
+    for (int count = 0; count < tensor->rank; count++) {
+        int axis = tensor->rank - 1 - count;
+        int slot = count;
+        for (; slot > 0 &&
+               distance_of(tensor->strides[order[slot - 1]]) > distance_of(tensor->strides[axis]);
+             slot--) {
+            order[slot] = order[slot - 1];
+        }
+        order[slot] = axis;
+    }
+}
+
+Tensor reduce_result(const Tensor *input, AxisSet axes, DataType type) {
+    Tensor result = {.type = type, .rank = input->rank};
+    int order[MAX_RANK];
+    order_from_innermost(input, order);
+    int64_t stride = 1;
+    for (int depth = 0; depth < input->rank; depth++) {
+        int axis = order[depth];
+        result.shape[axis] = axes >> axis & 1 ? 1 : input->shape[axis];
+        result.strides[axis] = stride;
+        stride *= result.shape[axis];
+    }
+    return result;
+}
+
+static void nest_add(Nest *nest, int64_t size, int64_t stride) {
+    int last = nest->depth - 1;
+    nest->count *= size;
+    if (nest->sizes[last] == 1) {
+        nest->sizes[last] = size;
+        nest->strides[last] = stride;
+    } else if (nest->sizes[last] * nest->strides[last] == stride) {
+        nest->sizes[last] *= size;
+    } else {
+        nest->sizes[nest->depth] = size;
+        nest->strides[nest->depth++] = stride;
+    }
+}
+
+static void nest_cut(Nest *nest, int64_t piece) {
+    nest->piece = clamp(piece, 1, maximum(nest->sizes[0], 1));
+    nest->pieces =
+        nest->count ? nest->count / nest->sizes[0] * divide_up(nest->sizes[0], nest->piece) : 0;
+}
+
+static Piece nest_piece(const Nest *nest, int64_t index) {
+    int64_t per_line = divide_up(nest->sizes[0], nest->piece);
+    int64_t start = index % per_line * nest->piece;
+    int64_t line = index / per_line;
+    Piece piece = {.first = line * nest->sizes[0] + start,
+                   .length = minimum(nest->sizes[0] - start, nest->piece),
+                   .offset = start * nest->strides[0]};
+    for (int depth = 1; depth < nest->depth; depth++) {
+        piece.offset += line % nest->sizes[depth] * nest->strides[depth];
+        line /= nest->sizes[depth];
+    }
+    return piece;
+}
+
+static void plan_blocks(Job *job) {
+    const Tensor *input = job->input;
+    Nest *kept = &job->kept;
+    Nest *folded = &job->folded;
+    *kept = *folded = (Nest){.depth = 1, .sizes = {1}, .count = 1};
+    int order[MAX_RANK];
+    order_from_innermost(input, order);
+    for (int depth = 0; depth < input->rank; depth++) {
+        int axis = order[depth];
+        if (input->shape[axis] != 1) {
+            nest_add(job->reduction->axes >> axis & 1 ? folded : kept, input->shape[axis],
+                     input->strides[axis]);
+        }
+    }
+    bool short_rows = folded->sizes[0] <= SHORT_ROW && kept->sizes[0] > SHORT_ROW;
+    job->along = distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
+    const Nest *columns = job->along ? folded : kept;
+    job->gather = columns->strides[0] != 1 && columns->sizes[0] > 1;
+    bool staged = job->gather || input->type != job->reduction->type;
+    int64_t room = staged ? STAGE_BYTES / type_size(job->reduction->type) : BLOCK_ELEMENTS;
+    if (job->along) {
+        nest_cut(folded, room);
+        nest_cut(kept, minimum(room / folded->piece, MAX_TILE));
+    } else {
+        nest_cut(kept, staged && folded->sizes[0] > SHORT_ROW ? MAX_TILE / 8 : MAX_TILE);
+        nest_cut(folded, room / kept->piece);
+    }
+    int64_t wanted = ENOUGH_TASKS / maximum(kept->pieces, 1);
+    int64_t parts = maximum(minimum(wanted, kept->piece * folded->count / BLOCK_ELEMENTS), 1);
+    job->pieces_per_part = maximum(divide_up(folded->pieces, parts), 1);
+    job->parts = maximum(divide_up(folded->pieces, job->pieces_per_part), 1);
+}
+
+/* Makes the block's columns adjacent and of the type that is computed in. */
+static void stage_block(const Job *job, FoldBlock *block, Total *gathered, Total *converted) {
+    DataType stored = job->input->type;
+    if (job->gather || (stored != block->type && block->columns != block->row_stride)) {
+        int64_t shape[] = {block->rows, block->columns};
+        Tensor from = tensor_of(stored, 2, shape, (void *)block->elements);
+        Tensor to = tensor_of(stored, 2, shape, gathered);
+        from.strides[0] = block->row_stride;
+        from.strides[1] = (job->along ? &job->folded : &job->kept)->strides[0];
+        copy_tensor(job->kernels, NULL, &to, &from);
+        block->elements = gathered;
+        block->row_stride = block->columns;
+    }
+    if (stored != block->type) {
+        convert_elements(job->kernels, converted, block->type, block->elements, stored,
+                         block->rows * block->columns);
+        block->elements = converted;
+    }
+}
+
+static const void *centres_at(const Reduction *reduction, int64_t first) {
+    const char *centres = reduction->centres;
+    return centres ? centres + first * type_size(reduction->type) : NULL;
+}
+
+static void fold_part(const Job *job, Piece tile, int64_t part, Total *totals) {
+    const Reduction *reduction = job->reduction;
+    const ReduceKernels *kernels = job->kernels->reduce;
+    _Alignas(MEMORY_ALIGNMENT) Total stages[2][STAGE_BYTES / sizeof(Total)];
+    kernels->start(reduction->fold, reduction->type, totals, tile.length);
+    int64_t end = minimum((part + 1) * job->pieces_per_part, job->folded.pieces);
+    for (int64_t index = part * job->pieces_per_part; index < end; index++) {
+        Piece span = nest_piece(&job->folded, index);
+        FoldBlock block = {.fold = reduction->fold,
+                           .type = reduction->type,
+                           .elements = tensor_at(job->input, tile.offset + span.offset),
+                           .rows = job->along ? tile.length : span.length,
+                           .columns = job->along ? span.length : tile.length,
+                           .row_stride = (job->along ? &job->kept : &job->folded)->strides[0],
+                           .centres = centres_at(reduction, tile.first),
+                           .power = reduction->power,
+                           .position = span.first,
+                           .totals = totals};
+        stage_block(job, &block, stages[0], stages[1]);
+        (job->along ? kernels->along : kernels->across)(&block);
+    }
+}
+
+static void take_means(Total *totals, int64_t length, DataType type, int64_t count) {
+    for (int64_t index = 0; index < length; index++) {
+        if (type == ONNXRUN_FLOAT64) {
+            totals[index].real /= (double)count;
+        } else if (type == ONNXRUN_INT64) {
+            totals[index].integer /= maximum(count, 1);
+        } else {
+            totals[index].natural /= (uint64_t)maximum(count, 1);
+        }
+    }
+}
+
+static void take_logarithms(const Reduction *reduction, Piece tile, Total *totals) {
+    const void *centres = centres_at(reduction, tile.first);
+    for (int64_t index = 0; index < tile.length; index++) {
+        double centre = !centres                             ? 0
+                        : reduction->type == ONNXRUN_FLOAT32 ? ((const float *)centres)[index]
+                                                             : ((const double *)centres)[index];
+        totals[index].real = isinf(centre) ? centre : log(totals[index].real) + centre;
+    }
+}
+
+/* The extreme of no integers is the far end of their own type, not of the one computed in. */
+static int64_t integer_bound(DataType type, bool lowest) {
+    int bits = type == ONNXRUN_BOOL ? 1 : type_facts[type].bits;
+    uint64_t highest = UINT64_MAX >> (64 - bits + type_in(type, TYPES_SIGNED));
+    return (int64_t)(!lowest ? highest : type_in(type, TYPES_SIGNED) ? ~highest : 0);
+}
+
+static void finish_tile(const Job *job, Piece tile, Total *totals) {
+    const Reduction *reduction = job->reduction;
+    DataType type = fold_total_type(reduction->fold, reduction->type);
+    DataType stored = job->result->type;
+    if (reduction->finish == FINISH_MEAN) {
+        take_means(totals, tile.length, type, job->folded.count);
+    } else if (reduction->finish == FINISH_LOGARITHM) {
+        take_logarithms(reduction, tile, totals);
+    } else if (reduction->finish == FINISH_ROOT) {
+        for (Total *total = totals; total < totals + tile.length; total++) {
+            total->real = reduction->fold == FOLD_SQUARES ? sqrt(total->real)
+                                                          : pow(total->real, 1 / reduction->power);
+        }
+    } else if (!job->folded.count && reduction->fold >= FOLD_MAXIMUM &&
+               !type_in(stored, TYPES_FLOAT)) {
+        type = ONNXRUN_INT64;
+        for (Total *total = totals; total < totals + tile.length; total++) {
+            total->integer = integer_bound(stored, reduction->fold == FOLD_MAXIMUM);
+        }
+    }
+    convert_elements(job->kernels, tensor_at(job->result, tile.first), stored, totals, type,
+                     tile.length);
+}
+
+static void fold_tiles(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const Job *job = context;
+    for (int64_t task = begin; task < end; task++) {
+        Piece tile = nest_piece(&job->kept, task % job->kept.pieces);
+        int64_t part = task / job->kept.pieces;
+        if (job->parts > 1) {
+            fold_part(job, tile, part, job->partial_totals + part * job->kept.count + tile.first);
+        } else {
+            _Alignas(MEMORY_ALIGNMENT) Total totals[MAX_TILE];
+            fold_part(job, tile, part, totals);
+            finish_tile(job, tile, totals);
+        }
+    }
+}
+
+Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *input,
+                   const Tensor *result) {
+    Job job = {.kernels = call->runtime->kernels,
+               .reduction = reduction,
+               .input = input,
+               .result = result};
+    plan_blocks(&job);
+    if (job.kept.count == 0) {
+        return ONNXRUN_OK;
+    }
+    if (job.parts > 1) {
+        job.partial_totals = call_temporary(call, job.parts * job.kept.count, sizeof(Total));
+        if (!job.partial_totals) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+    }
+    int64_t cost = job.kept.piece * divide_up(job.folded.count, job.parts);
+    call_parallel(call, job.kept.pieces * job.parts, parallel_grain(cost / 2), fold_tiles, &job);
+    if (job.parts > 1) {
+        for (int64_t part = 1; part < job.parts; part++) {
+            job.kernels->reduce->merge(reduction->fold, reduction->type, job.partial_totals,
+                                       job.partial_totals + part * job.kept.count, job.kept.count);
+        }
+        finish_tile(&job, (Piece){.length = job.kept.count}, job.partial_totals);
+    }
+    return ONNXRUN_OK;
+}
+
+Status reduce_to_temporary(const Call *call, const Reduction *reduction, const Tensor *input,
+                           Tensor *result) {
+    *result = reduce_result(input, reduction->axes, reduction->type);
+    result->data = call_temporary(call, tensor_count(result), type_size(result->type));
+    return result->data ? reduce_into(call, reduction, input, result) : ONNXRUN_OUT_OF_MEMORY;
+}
