@@ -1,11 +1,11 @@
 """Published models of text, speech and vision, unedited and on real inputs.
 
 Each is downloaded from Hugging Face, or exported from there by Optimum, on first use. The error is
-against ONNX Runtime. The MiniLM rows need only huggingface_hub and tokenizers:
+against ONNX Runtime. The MiniLM rows need only huggingface_hub and tokenizers 0.22:
 
     published.py --rows MiniLM --only onnxrun onnxruntime --quick
 
-The other rows also need optimum-onnx, timm and scikit-image.
+The other rows need all of requirements.txt.
 """
 
 import os
