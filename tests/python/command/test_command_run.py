@@ -139,7 +139,9 @@ def test_a_signal_while_writing_leaves_earlier_files_whole(number):
     model = save_model([node("Neg", "x", "first"), node("Neg")], {"x": f32(1)}, outputs="first y")
     Path("first.npy").write_text("earlier")
     os.mkfifo("y.npy")
-    process = subprocess.Popen([BUILD / "onnxrun", model, save_array(f32(1)), "-o", "."])
+    # A shell's background jobs inherit an ignored SIGINT, which the command would respect.
+    line = ["env", "--default-signal=INT", BUILD / "onnxrun", model, save_array(f32(1)), "-o", "."]
+    process = subprocess.Popen(line)
     while not list(Path().glob(".onnxrun-*")):
         assert process.poll() is None
         time.sleep(0.001)
