@@ -1,4 +1,4 @@
-/* Every limit on the files that the command reads. docs/command.md explains them to users. */
+/* Every limit on the files that the command reads. docs/limits.md explains them to users. */
 #pragma once
 
 enum {
