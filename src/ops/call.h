@@ -137,6 +137,7 @@ struct Packing {
     Store *store;
     const Kernels *kernels;
     onnxrun_precision precision;
+    Region scratch; /* released when `pack` returns */
 };
 
 /* The node's input if it is a constant, or NULL. */

@@ -73,8 +73,14 @@ Status model_own_constant(Model *model, Constant *constant) {
 }
 
 static Status pack_node(Model *model, Node *node) {
-    Packing packing = {node, &model->store, model->kernels, model->precision};
-    TRY(node_blame(node, node->op->pack(&packing), model->store.error));
+    Packing packing = {node,
+                       &model->store,
+                       model->kernels,
+                       model->precision,
+                       {.allocator = model->store.region.allocator}};
+    Status status = node->op->pack(&packing);
+    region_release(&packing.scratch);
+    TRY(node_blame(node, status, model->store.error));
     for (int index = 0; index < minimum(node->input_count, 32); index++) {
         if (node->packed_inputs >> index & 1) {
             model_release_reader(model, node->inputs[index]->constant);

@@ -39,11 +39,11 @@ static void pack_and_sum(const Kernels *kernels, IntegerFilter *integer, char *p
     }
 }
 
-static Status pack_in(Packing *packing, Region *region) {
+static Status pack(Packing *packing) {
     Tensor weights;
     Filter filter;
     const DotKernel *kernel = NULL;
-    TRY(integer_weights_read(packing, INPUT_WEIGHT_ZEROS, 0, region, &weights, &kernel));
+    TRY(integer_weights_read(packing, INPUT_WEIGHT_ZEROS, 0, &packing->scratch, &weights, &kernel));
     if (!kernel || filter_describe(packing->node, &weights, packing->kernels,
                                    ONNXRUN_PRECISION_FLOAT32, &filter, NULL) != ONNXRUN_OK) {
         return ONNXRUN_OK;
@@ -60,13 +60,6 @@ static Status pack_in(Packing *packing, Region *region) {
     packing->node->packed = integer;
     packing->node->packed_inputs = 1U << INPUT_WEIGHTS;
     return ONNXRUN_OK;
-}
-
-static Status pack(Packing *packing) {
-    Region region = {.allocator = packing->store->region.allocator};
-    Status status = pack_in(packing, &region);
-    region_release(&region);
-    return status;
 }
 
 static Status infer(Call *call) {

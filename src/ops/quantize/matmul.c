@@ -18,12 +18,12 @@ static void pack_and_sum(const Kernels *kernels, const PackedMatrix *packed, con
     integer_sum_columns(packed->kernel, packed->data, b->shape[0], b->shape[1], packed->sums);
 }
 
-static Status pack_in(Packing *packing, Region *region) {
+static Status pack(Packing *packing) {
     const Tensor *given = packing_constant(packing, INPUT_B);
     Tensor b;
     const DotKernel *kernel = NULL;
     if (given && given->rank == 2) {
-        TRY(integer_weights_read(packing, INPUT_B_ZEROS, 1, region, &b, &kernel));
+        TRY(integer_weights_read(packing, INPUT_B_ZEROS, 1, &packing->scratch, &b, &kernel));
     }
     if (!kernel) {
         return ONNXRUN_OK;
@@ -39,13 +39,6 @@ static Status pack_in(Packing *packing, Region *region) {
     packing->node->packed = packed;
     packing->node->packed_inputs = 1U << INPUT_B;
     return ONNXRUN_OK;
-}
-
-static Status pack(Packing *packing) {
-    Region region = {.allocator = packing->store->region.allocator};
-    Status status = pack_in(packing, &region);
-    region_release(&region);
-    return status;
 }
 
 static bool has_many(const Tensor *zeros) { return zeros && tensor_count(zeros) != 1; }
