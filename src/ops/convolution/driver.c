@@ -187,7 +187,9 @@ static void run_units(void *context, int64_t begin, int64_t end, int worker) {
     Lookahead lookahead = {0};
     Work work = {run->call, convolution, .lookahead = &lookahead,
                  .scratch = call_scratch(run->call, worker)};
-    for (int64_t load = begin / panels; load * panels < end; load++) {
+    /* A lone thread gets all boxes as one task. */
+    for (int64_t load = begin / panels; load * panels < end && !call_is_cancelled(run->call);
+         load++) {
         int64_t box = load / filter->groups;
         select_load(run, &work, load);
         convolution->load(&work);

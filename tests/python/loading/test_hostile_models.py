@@ -35,6 +35,13 @@ def test_one_long_task_can_be_cancelled():
     assert_cancellable(DENSE_SAMPLING, ONE_REGION)
 
 
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_a_vast_convolution_can_be_cancelled_on_one_thread(op):
+    volume = random(1, 1, 128, 128, 128)
+    pads = [127 if op == "Conv" else 0] * 6
+    assert_cancellable(node(op, "x w", pads=pads), {"x": volume, "w": volume})
+
+
 def test_folding_gives_up_on_work_that_no_cost_announces():
     assert_cancellable(DENSE_SAMPLING, {}, constants=ONE_REGION)
 
