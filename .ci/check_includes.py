@@ -23,6 +23,8 @@ MODULES = ALLOWED["src/exec"] | {"onnx"}
 
 
 def complaint(folder: str, path: str, header: str) -> str | None:
+    if folder == "tools" and header == "base/limits.h":
+        return None
     module = header.split("/")[0]
     if module in MODULES and "/" in header and module not in ALLOWED[folder]:
         return f"{folder} may not include {module}"

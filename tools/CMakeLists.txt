@@ -5,7 +5,8 @@ pkg_check_modules(FORMAT_LIBRARIES REQUIRED IMPORTED_TARGET jansson libzip yaml-
 # also links one form of the library.
 file(GLOB format_sources CONFIGURE_DEPENDS formats/*.c)
 add_library(onnxrun_formats STATIC ${format_sources})
-target_include_directories(onnxrun_formats PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(onnxrun_formats PUBLIC . ${PROJECT_SOURCE_DIR}/include
+                           ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(onnxrun_formats PUBLIC PkgConfig::FORMAT_LIBRARIES m)
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS command/*.c)

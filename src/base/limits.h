@@ -1,4 +1,5 @@
-/* Every limit on what a model or an input may ask for. docs/limits.md explains them to users. */
+/* Every limit on what a model, an input or a file may ask for. docs/limits.md explains them to
+ * users. It holds only numbers, so the command may include it too. */
 #pragma once
 
 #include <stdint.h>
@@ -60,3 +61,14 @@ enum {
 /* Sparse tensors together may expand to this much, plus so many bytes for each byte of values. */
 #define MAX_SPARSE_BYTES ((int64_t)64 << 20)
 #define MAX_SPARSE_RATIO 256
+
+/* The files that the command reads. */
+enum {
+    MAX_ARRAY_RANK = 64, /* NumPy's own */
+    MAX_NPY_HEADER_BYTES = 1 << 16,
+    MAX_NPZ_MEMBERS = 1 << 20,
+    MAX_SUITE_BYTES = 4 << 20,
+    /* libyaml takes quadratic time in both of these. */
+    MAX_SUITE_DEPTH = 8,
+    MAX_SUITE_ANCHORS = 256,
+};

@@ -1,8 +1,8 @@
 /* NumPy's .npy format: a magic string, a header that is a Python dictionary, and the data. */
 #pragma once
 
+#include "base/limits.h"
 #include "formats/array.h"
-#include "formats/file_limits.h"
 #include "formats/stream.h"
 
 #define NPY_MAGIC "\x93NUMPY"

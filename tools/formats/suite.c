@@ -5,7 +5,7 @@
 #include <string.h>
 #include <yaml.h>
 
-#include "formats/file_limits.h"
+#include "base/limits.h"
 #include "formats/text.h"
 
 typedef struct Reader {
