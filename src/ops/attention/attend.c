@@ -322,7 +322,7 @@ static void attend_blocks(void *context, int64_t begin, int64_t end, int worker)
     const Attention *attention = job->attention;
     int64_t heads = attention->queries.shape[HEAD];
     Block block = {.batch = -1, .scratch = call_scratch(job->call, worker)};
-    for (int64_t index = begin; index < end; index++) {
+    for (int64_t index = begin; index < end && !call_is_cancelled(job->call); index++) {
         Block last = block;
         block.first = index % job->blocks_per_head * job->block_rows;
         block.rows = minimum(attention->queries.shape[POSITION] - block.first, job->block_rows);

@@ -135,7 +135,7 @@ static void run_heads(void *context, int64_t begin, int64_t end, int worker) {
         } else {
             memset(state, 0, size * sizeof *state);
         }
-        for (int64_t token = 0; token < sizes->tokens; token++) {
+        for (int64_t token = 0; token < sizes->tokens && !call_is_cancelled(job->call); token++) {
             advance(job, index / sizes->heads * sizes->tokens + token, index % sizes->heads, state,
                     call_scratch(job->call, worker));
         }

@@ -28,14 +28,14 @@ static bool has_small_factors(int64_t length) {
 }
 
 /* Leaves the result in `signals`, which may have traded places with `spare`. */
-static void run_passes(const Kernels *kernels, const Fft *fft, ComplexArray *signals,
-                       ComplexArray *spare, int64_t width) {
-    for (int64_t length = fft->padded, root_step = 1; length > 1;) {
+static void run_passes(const Call *call, const Fft *fft, ComplexArray *signals, ComplexArray *spare,
+                       int64_t width) {
+    for (int64_t length = fft->padded, root_step = 1; length > 1 && !call_is_cancelled(call);) {
         int64_t radix = next_radix(length);
         length /= radix;
         FourierPass pass = {*spare, *signals,          fft->roots, radix,
                             length, width * root_step, root_step};
-        kernels->fourier->pass(&pass);
+        call->runtime->kernels->fourier->pass(&pass);
         root_step *= radix;
         *signals = pass.to;
         *spare = pass.from;
@@ -68,6 +68,7 @@ static Status plan_chirp(const Call *call, Fft *fft) {
     TRY(allocate_array(call, fft->padded, &spare));
     ComplexArray filter = fft->chirp_spectrum;
     for (int64_t n = 0, square = 0; n < fft->length; n++) {
+        TRY(call_check_cancelled(call));
         set_root(fft->chirp, n, square, 2 * fft->length);
         square = (square + 2 * n + 1) % (2 * fft->length);
         int64_t mirror = n > 0 ? fft->padded - n : 0;
@@ -75,8 +76,8 @@ static Status plan_chirp(const Call *call, Fft *fft) {
         filter.imaginary[n] = filter.imaginary[mirror] =
             -fft->chirp.imaginary[n] / (double)fft->padded;
     }
-    run_passes(call->runtime->kernels, fft, &fft->chirp_spectrum, &spare, 1);
-    return ONNXRUN_OK;
+    run_passes(call, fft, &fft->chirp_spectrum, &spare, 1);
+    return call_check_cancelled(call);
 }
 
 Status fft_plan(const Call *call, int64_t length, Fft *fft) {
@@ -88,25 +89,27 @@ Status fft_plan(const Call *call, int64_t length, Fft *fft) {
     }
     TRY(allocate_array(call, fft->padded, &fft->roots));
     for (int64_t k = 0; k < fft->padded; k++) {
+        TRY(call_check_cancelled(call));
         set_root(fft->roots, k, k, fft->padded);
     }
     return fft->padded == length ? ONNXRUN_OK : plan_chirp(call, fft);
 }
 
-ComplexArray fft_forward(const Kernels *kernels, const Fft *fft, ComplexArray signals,
-                         ComplexArray spare, int64_t width) {
+ComplexArray fft_forward(const Call *call, const Fft *fft, ComplexArray signals, ComplexArray spare,
+                         int64_t width) {
+    const Kernels *kernels = call->runtime->kernels;
     if (fft->padded == fft->length) {
-        run_passes(kernels, fft, &signals, &spare, width);
+        run_passes(call, fft, &signals, &spare, width);
         return signals;
     }
     kernels->fourier->multiply(signals, fft->chirp, fft->length, width);
     size_t padding = (fft->padded - fft->length) * width * sizeof(double);
     memset(signals.real + fft->length * width, 0, padding);
     memset(signals.imaginary + fft->length * width, 0, padding);
-    run_passes(kernels, fft, &signals, &spare, width);
+    run_passes(call, fft, &signals, &spare, width);
     kernels->fourier->multiply(signals, fft->chirp_spectrum, fft->padded, width);
     signals = swap_parts(signals);
-    run_passes(kernels, fft, &signals, &spare, width);
+    run_passes(call, fft, &signals, &spare, width);
     signals = swap_parts(signals);
     kernels->fourier->multiply(signals, fft->chirp, fft->length, width);
     return signals;

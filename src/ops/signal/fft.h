@@ -17,8 +17,8 @@ Status fft_plan(const Call *call, int64_t length, Fft *fft);
 
 /* Transforms `width` signals. Both arrays have room for `padded` samples of each, and both are
  * overwritten; returns the one that holds the result. */
-ComplexArray fft_forward(const Kernels *kernels, const Fft *fft, ComplexArray signals,
-                         ComplexArray spare, int64_t width);
+ComplexArray fft_forward(const Call *call, const Fft *fft, ComplexArray signals, ComplexArray spare,
+                         int64_t width);
 
 /* Swapping the parts before and after a transform inverts it, but for the factor 1 / length. */
 static inline ComplexArray swap_parts(ComplexArray array) {

@@ -97,7 +97,7 @@ static void spectrum_task(void *context, int64_t begin, int64_t end, int worker)
             mirror(signals, spectrum->length, width);
         }
         ComplexArray result =
-            fft_forward(job->call->runtime->kernels, &spectrum->fft,
+            fft_forward(job->call, &spectrum->fft,
                         spectrum->inverse ? swap_parts(signals) : signals, spare, width);
         result = spectrum->inverse ? swap_parts(result) : result;
         locate(spectrum, &spectrum->to, first, width, starts);

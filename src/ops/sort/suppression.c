@@ -62,7 +62,8 @@ static void suppress_task(void *context, int64_t begin, int64_t end, int worker)
             tensor_at(job->call->inputs[BOXES], list / job->class_count * job->box_count * 4);
         int64_t *kept = job->kept + list * (1 + job->most_kept);
         int64_t count = 0;
-        for (int64_t at = 0; at < found && count < job->most_kept; at++) {
+        for (int64_t at = 0; at < found && count < job->most_kept && !call_is_cancelled(job->call);
+             at++) {
             float box[BOX_FIELDS];
             read_box(job, boxes + items[at].index * 4, box);
             if (!kernels->overlaps(box, others, job->most_kept, count, job->overlap_limit)) {

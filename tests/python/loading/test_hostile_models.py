@@ -3,13 +3,14 @@ the fuzzers have found."""
 
 import threading
 
+import numpy as np
 import onnxrun
 import pytest
 from support import check, f32, i64, load, node, random
 
 
 def assert_cancellable(model, feed, **keywords):
-    """The model asks for hours of work, so only a cancellation that is obeyed ends the test."""
+    """The model asks for so much work that a cancellation which is not obeyed stalls the test."""
     session = load(model, feed, threads=1, **keywords)
     finished = threading.Event()
 
@@ -40,6 +41,26 @@ def test_a_vast_convolution_can_be_cancelled_on_one_thread(op):
     volume = random(1, 1, 128, 128, 128)
     pads = [127 if op == "Conv" else 0] * 6
     assert_cancellable(node(op, "x w", pads=pads), {"x": volume, "w": volume})
+
+
+def test_attention_over_a_vast_sequence_can_be_cancelled():
+    assert_cancellable(node("Attention", "x x x"), {"x": random(1, 1, 2_000_000, 2)})
+
+
+def test_a_vast_recurrence_can_be_cancelled():
+    attributes = {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": "linear"}
+    model = node("LinearAttention", "x x x", "y state", **attributes)
+    assert_cancellable(model, {"x": random(1, 4000, 3000)})
+
+
+def test_suppression_of_a_million_boxes_can_be_cancelled():
+    apart = np.arange(4_000_000, dtype=np.float32).reshape(1, -1, 4)
+    feed = {"boxes": apart, "scores": random(1, 1, 10**6), "most": i64([10**6])}
+    assert_cancellable(node("NonMaxSuppression", "boxes scores most"), feed)
+
+
+def test_planning_a_vast_transform_can_be_cancelled():
+    assert_cancellable(node("DFT", "x length"), {"x": random(1, 4, 1), "length": i64(30_000_001)})
 
 
 def test_folding_gives_up_on_work_that_no_cost_announces():
