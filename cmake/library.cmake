@@ -19,6 +19,10 @@ add_library(onnxrun_settings INTERFACE)
 target_include_directories(onnxrun_settings INTERFACE include src)
 target_include_directories(onnxrun_settings SYSTEM INTERFACE ${generated_folder})
 target_compile_options(onnxrun_settings INTERFACE -ffunction-sections -fdata-sections)
+# Unwind tables would be a tenth of the library. The other kinds of build keep them, for profilers.
+target_compile_options(onnxrun_settings INTERFACE
+  "$<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${ONNXRUN_SANITIZE}>>>:-fno-asynchronous-unwind-tables;-fno-unwind-tables>"
+  "$<$<C_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps>")
 set(library_dependencies PkgConfig::PROTOBUF_C Threads::Threads m)
 set(dependency_prefixes PROTOBUF_C) # of the variables that pkg_check_modules sets
 
@@ -46,6 +50,10 @@ add_library(onnxrun_core OBJECT ${core_sources} src/kernels/select.c ${generated
 target_link_libraries(onnxrun_core PRIVATE onnxrun_settings ${library_dependencies})
 set(library_objects $<TARGET_OBJECTS:onnxrun_core>)
 
+# Rules run once for each node, and spend their time in what they call.
+file(GLOB_RECURSE rule_sources src/parser/lower/*.c)
+set_source_files_properties(${rule_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 # The kernels are written once, and compiled for each instruction set.
 set(instruction_sets generic)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -71,6 +79,16 @@ add_library(onnxrun_shared SHARED ${library_objects})
 set_target_properties(onnxrun_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 target_link_libraries(onnxrun_shared PRIVATE ${library_dependencies})
 target_link_options(onnxrun_shared PRIVATE LINKER:--gc-sections)
+
+# Packed relocations take a fiftieth of the room, where the system's loader reads them.
+include(CheckCSourceCompiles)
+set(CMAKE_REQUIRED_LINK_OPTIONS LINKER:--fatal-warnings,-z,pack-relative-relocs)
+check_c_source_compiles("#include <features.h>
+  int main(void) { _Static_assert(__GLIBC_PREREQ(2, 36), \"\"); return 0; }" ONNXRUN_PACKS_RELOCATIONS)
+unset(CMAKE_REQUIRED_LINK_OPTIONS)
+if(ONNXRUN_PACKS_RELOCATIONS)
+  target_link_options(onnxrun_shared PRIVATE LINKER:-z,pack-relative-relocs)
+endif()
 
 # Hidden visibility means nothing in an archive. So it holds a single object, in which every name but
 # the public ones is local, and none can clash with one of the host's.

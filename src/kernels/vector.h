@@ -34,6 +34,10 @@
 #define UNROLLED _Pragma("GCC unroll 64")
 #endif
 
+/* For a primitive that takes many instructions, on a path too rare or too slow to repay a copy of
+ * it in each loop. */
+#define KERNEL_OUTLINED static __attribute__((noinline, unused))
+
 /* Keeps the compiler from giving each unrolled step a value of its own, which would spill. */
 #define KEEP_IN_REGISTER(value) __asm__("" : "+r"(value))
 
@@ -106,6 +110,21 @@ KERNEL_INLINE HalfVector vector_to_bfloat16(Vector vector) {
 
 KERNEL_INLINE int64_t float_size(onnxrun_type type) { return type == ONNXRUN_FLOAT32 ? 4 : 2; }
 
+#if defined(KERNELS_GENERIC)
+#define HALVES_INLINE KERNEL_OUTLINED
+#else
+#define HALVES_INLINE KERNEL_INLINE
+#endif
+
+HALVES_INLINE Vector vector_load_halves(onnxrun_type type, const void *from, int count) {
+    HalfVector halves = halves_load_first(from, count);
+    return type == ONNXRUN_FLOAT16 ? vector_from_float16(halves) : vector_from_bfloat16(halves);
+}
+
+HALVES_INLINE HalfVector vector_to_halves(onnxrun_type type, Vector vector) {
+    return type == ONNXRUN_FLOAT16 ? vector_to_float16(vector) : vector_to_bfloat16(vector);
+}
+
 /* Loads `count` lanes of float32, float16 or bfloat16, starting at element `offset`. With a
  * constant `type`, one always-inline body serves all three. */
 KERNEL_INLINE Vector vector_load_as(onnxrun_type type, const void *from, int64_t offset,
@@ -113,8 +132,7 @@ KERNEL_INLINE Vector vector_load_as(onnxrun_type type, const void *from, int64_t
     if (type == ONNXRUN_FLOAT32) {
         return vector_load_first((const char *)from + offset * 4, count);
     }
-    HalfVector halves = halves_load_first((const char *)from + offset * 2, count);
-    return type == ONNXRUN_FLOAT16 ? vector_from_float16(halves) : vector_from_bfloat16(halves);
+    return vector_load_halves(type, (const char *)from + offset * 2, count);
 }
 
 KERNEL_INLINE void vector_store_as(onnxrun_type type, void *to, int64_t offset, Vector vector,
@@ -122,10 +140,7 @@ KERNEL_INLINE void vector_store_as(onnxrun_type type, void *to, int64_t offset, 
     if (type == ONNXRUN_FLOAT32) {
         vector_store_first((char *)to + offset * 4, vector, count);
     } else {
-        halves_store_first((char *)to + offset * 2,
-                           type == ONNXRUN_FLOAT16 ? vector_to_float16(vector)
-                                                   : vector_to_bfloat16(vector),
-                           count);
+        halves_store_first((char *)to + offset * 2, vector_to_halves(type, vector), count);
     }
 }
 
@@ -134,18 +149,23 @@ KERNEL_INLINE void vector_stream_as(onnxrun_type type, void *to, int64_t offset,
     if (type == ONNXRUN_FLOAT32) {
         vector_stream((char *)to + offset * 4, vector);
     } else {
-        halves_stream((char *)to + offset * 2, type == ONNXRUN_FLOAT16
-                                                   ? vector_to_float16(vector)
-                                                   : vector_to_bfloat16(vector));
+        halves_stream((char *)to + offset * 2, vector_to_halves(type, vector));
     }
 }
 
 /* Calls an always-inline function whose first argument is one of those three types, as a constant.
- */
+ * Where converting a half is a call anyway, the two halves share their code. */
+#if defined(KERNELS_GENERIC)
+#define FOR_FLOAT_TYPE(type, function, ...)                                                        \
+    ((type) == ONNXRUN_FLOAT32                                                                     \
+         ? function(ONNXRUN_FLOAT32, __VA_ARGS__)                                                  \
+         : function((type) == ONNXRUN_FLOAT16 ? ONNXRUN_FLOAT16 : ONNXRUN_BFLOAT16, __VA_ARGS__))
+#else
 #define FOR_FLOAT_TYPE(type, function, ...)                                                        \
     ((type) == ONNXRUN_FLOAT32   ? function(ONNXRUN_FLOAT32, __VA_ARGS__)                          \
      : (type) == ONNXRUN_FLOAT16 ? function(ONNXRUN_FLOAT16, __VA_ARGS__)                          \
                                  : function(ONNXRUN_BFLOAT16, __VA_ARGS__))
+#endif
 
 KERNEL_INLINE IntVector vector_lane_numbers(void) {
     IntVector numbers = {0};

@@ -14,6 +14,7 @@ KERNEL_INLINE Sums sums_clamp(Sums sums, Sums low, Sums high) {
     return (Sums)vector_select((IntVector)(sums > high), (Vector)high, (Vector)sums);
 }
 
+#define LOW_TILES
 #include "kernels/dot/tile.h"
 
 const DotKernel KERNEL_NAME(dot_float64) = {ONNXRUN_FLOAT64, ONNXRUN_FLOAT64, GROUP,

@@ -10,6 +10,7 @@ KERNEL_INLINE Sums sums_step(Sums a, Sums b, Sums sums) { return pairs_multiply_
 /* Only float chains are clamped in registers. */
 #define sums_clamp(sums, low, high) ((void)(low), (void)(high), (sums))
 
+#define LOW_TILES
 #include "kernels/dot/tile.h"
 
 const DotKernel KERNEL_NAME(dot_int16) = {ONNXRUN_INT16, ONNXRUN_INT32, GROUP,

@@ -4,7 +4,9 @@
  *   sums_step(a, b, sums)           adds to each lane the products of that lane's elements
  *   sums_clamp(sums, low, high)     for vectors of bounds that are not NaN
  *
- * and gets multiply_block, SUM_LANES and TILE_ROWS for its DotKernel. */
+ * and gets multiply_block, SUM_LANES and TILE_ROWS for its DotKernel. The code grows with the
+ * square of the tallest tile's height, so a kernel that gains little from tall ones defines
+ * LOW_TILES. */
 #pragma once
 
 #include "base/arithmetic.h"
@@ -12,12 +14,17 @@
 #include "kernels/vector.h"
 
 enum {
+#if defined(LOW_TILES) || defined(KERNELS_GENERIC)
+    NARROW_TILE_ROWS = 8,
+#else
+    NARROW_TILE_ROWS = 14,
+#endif
     SUM_LANES = VECTOR_BYTES / sizeof(Sum),
     GROUP = sizeof(Sum) / sizeof(Element),
     /* Two vectors of sums for each row leave four registers for A and B. A tile this tall reads B
      * slowly enough for it to stream from any level of cache. */
-    TILE_ROWS = (VECTOR_REGISTERS - 4) / 2,
-    NARROW_TILE_ROWS = 14,
+    TILE_ROWS =
+        VECTOR_REGISTERS < 2 * NARROW_TILE_ROWS + 4 ? (VECTOR_REGISTERS - 4) / 2 : NARROW_TILE_ROWS,
     /* One pointer reaches this many rows of A through the processor's addressing modes. */
     ROWS_PER_POINTER = 4,
     /* Rows this far apart compete for one set of the first-level cache, which may have 8 ways. */
@@ -147,7 +154,11 @@ KERNEL_INLINE void multiply_tile(const Tile *tile, const int rows, const int vec
 
 #define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14)
 #define DEFINE_TILES(rows)                                                                         \
-    static void narrow_##rows(const Tile *tile) { multiply_tile(tile, rows, 1); }                  \
+    static void narrow_##rows(const Tile *tile) {                                                  \
+        if ((rows) <= NARROW_TILE_ROWS) {                                                          \
+            multiply_tile(tile, rows, 1);                                                          \
+        }                                                                                          \
+    }                                                                                              \
     static void wide_##rows(const Tile *tile) {                                                    \
         if ((rows) <= TILE_ROWS) {                                                                 \
             multiply_tile(tile, rows, 2);                                                          \
@@ -159,7 +170,7 @@ EACH_HEIGHT(DEFINE_TILES)
 
 typedef void TileFunction(const Tile *tile);
 
-static TileFunction *const tile_functions[NARROW_TILE_ROWS][2] = {EACH_HEIGHT(LIST_TILES)};
+static TileFunction *const tile_functions[][2] = {EACH_HEIGHT(LIST_TILES)};
 
 /* Columns that do not fill their vectors pass through a buffer, so that tiles need no masks. */
 static void multiply_ragged_tile(const Tile *tile, int rows, int columns) {

@@ -3,7 +3,7 @@
 
 #include "kernels/isa/partial_halves.h"
 
-KERNEL_INLINE Vector words_load_first(const void *from, int count) {
+KERNEL_OUTLINED Vector words_load_some(const void *from, int count) {
     uint32_t words[LANES] = {0};
     UNROLLED
     for (int lane = 0; lane < LANES; lane++) {
@@ -14,13 +14,30 @@ KERNEL_INLINE Vector words_load_first(const void *from, int count) {
     return (Vector)(BitsVector){words[0], words[1], words[2], words[3]};
 }
 
-KERNEL_INLINE void words_store_first(void *to, Vector vector, int count) {
+KERNEL_OUTLINED void words_store_some(void *to, Vector vector, int count) {
     UNROLLED
     for (int lane = 0; lane < LANES; lane++) {
         uint32_t word = ((BitsVector)vector)[lane];
         if (lane < count) {
             memcpy((char *)to + lane * sizeof word, &word, sizeof word);
         }
+    }
+}
+
+KERNEL_INLINE Vector words_load_first(const void *from, int count) {
+    if (count < LANES) {
+        return words_load_some(from, count);
+    }
+    Vector vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+KERNEL_INLINE void words_store_first(void *to, Vector vector, int count) {
+    if (count < LANES) {
+        words_store_some(to, vector, count);
+    } else {
+        memcpy(to, &vector, sizeof vector);
     }
 }
 

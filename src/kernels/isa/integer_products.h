@@ -52,6 +52,13 @@ KERNEL_INLINE BitsVector quads_multiply_add(BitsVector a, BitsVector b, BitsVect
     return sums;
 }
 
+#elif defined(__SSE2__)
+
+KERNEL_INLINE BitsVector pairs_multiply_add(BitsVector a, BitsVector b, BitsVector sums) {
+    __asm__("pmaddwd %2, %1\n\tpaddd %1, %0" : "+x"(sums), "+x"(a) : "x"(b));
+    return sums;
+}
+
 #else
 
 KERNEL_INLINE BitsVector pairs_multiply_add(BitsVector a, BitsVector b, BitsVector sums) {
