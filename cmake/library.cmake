@@ -51,7 +51,7 @@ target_link_libraries(onnxrun_core PRIVATE onnxrun_settings ${library_dependenci
 set(library_objects $<TARGET_OBJECTS:onnxrun_core>)
 
 # Rules run once for each node, and spend their time in what they call.
-file(GLOB_RECURSE rule_sources src/parser/lower/*.c)
+file(GLOB_RECURSE rule_sources src/parser/rules/*.c)
 set_source_files_properties(${rule_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # The kernels are written once, and compiled for each instruction set.

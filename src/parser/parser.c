@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "parser/lower/lower.h"
-#include "parser/reader.h"
+#include "parser/read/reader.h"
 
 /* Names the commonest results of a failed download, none of which decodes as a model. */
 static const char *describe_impostor(const uint8_t *bytes, size_t size) {

@@ -1,7 +1,7 @@
 /* Decodes the tensors, sequences, maps and optionals of test data sets, for the public API. */
 #include <string.h>
 
-#include "parser/tensors.h"
+#include "parser/decode/tensors.h"
 
 /* The public value comes first, so that its address leads back to the store, in which this lives.
  */

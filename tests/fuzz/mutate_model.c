@@ -5,8 +5,8 @@
 
 #include "mutate.h"
 #include "ops/operator.h"
+#include "parser/decode/wire.h"
 #include "parser/parser.h"
-#include "parser/wire.h"
 
 #define PROTO_KIND(name) ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##name
 

@@ -38,7 +38,7 @@ typedef struct Rule {
 extern const Rule clip_rules[];
 extern const Rule composite_rules[];
 extern const Rule flex_attention_rules[];
-extern const Rule legacy_rules[];
+extern const Rule legacy_tensor_rules[];
 extern const Rule learning_rules[];
 extern const Rule legacy_layer_rules[];
 extern const Rule legacy_scan_rules[];
@@ -46,7 +46,7 @@ extern const Rule training_rules[];
 extern const Rule quantized_rules[];
 extern const Rule dequantized_rules[];
 extern const Rule microsoft_quantized_rules[];
-extern const Rule microsoft_rules[];
+extern const Rule microsoft_layer_rules[];
 extern const Rule microsoft_attention_rules[];
 
 #define MICROSOFT_RULE(name, apply)                                                                \

@@ -1,5 +1,5 @@
 /* Resolves names, and closes subgraphs over the outer values that they read. */
-#include "parser/reader.h"
+#include "parser/read/reader.h"
 
 const char *scope_qualify(const Reader *reader, const Scope *scope, const char *name) {
     Region *region = &reader->store->region;

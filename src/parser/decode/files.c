@@ -1,5 +1,5 @@
 /* Maps files, and keeps external data inside the model's folder. */
-#include "parser/files.h"
+#include "parser/decode/files.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* The inputs and outputs as the model declares them. Nothing is ever sized from these shapes. */
-#include "parser/reader.h"
+#include "parser/read/reader.h"
 
 #define TYPE_CASE(name) ONNX__TYPE_PROTO__VALUE_##name##_TYPE
 

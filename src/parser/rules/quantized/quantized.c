@@ -1,6 +1,6 @@
 /* ONNX's quantised products become an integer product and an element-wise chain, which is then
  * fused into it. */
-#include "parser/lower/quantized.h"
+#include "parser/rules/quantized/quantized.h"
 
 Quantized quantized_input(const Rewrite *rewrite, int first) {
     return (Quantized){rewrite_input(rewrite, first), rewrite_input(rewrite, first + 1),

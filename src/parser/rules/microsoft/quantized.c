@@ -1,7 +1,7 @@
 /* The operators that ONNX Runtime's quantiser and optimiser leave in files. */
 #include <string.h>
 
-#include "parser/lower/quantized.h"
+#include "parser/rules/quantized/quantized.h"
 
 static Value *dequantize(Rewrite *rewrite, int first) {
     Quantized input = quantized_input(rewrite, first);

@@ -1,7 +1,7 @@
 /* Reads attributes, and through them subgraphs and Constant nodes. */
 #include <string.h>
 
-#include "parser/reader.h"
+#include "parser/read/reader.h"
 
 #define PROTO_KIND(name) ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##name
 

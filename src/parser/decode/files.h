@@ -1,9 +1,9 @@
 /* The files of a model: its own, and those that hold its external data. */
 #pragma once
 
+#include "parser/decode/wire.h"
 #include "parser/parser.h"
 #include "parser/table.h"
-#include "parser/wire.h"
 
 typedef struct MappedFile {
     const uint8_t *bytes;

@@ -1,7 +1,7 @@
 /* Turns ONNX's dense and sparse tensors into constants. */
 #pragma once
 
-#include "parser/files.h"
+#include "parser/decode/files.h"
 
 typedef struct TensorReader {
     Store *store;

@@ -2,7 +2,7 @@
  * functions inlined and subgraphs closed; lower/ then takes it to the canonical form. */
 #pragma once
 
-#include "parser/tensors.h"
+#include "parser/decode/tensors.h"
 
 typedef struct Reader {
     Store *store;

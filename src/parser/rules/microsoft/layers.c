@@ -165,7 +165,7 @@ static void lower_with_activation(Rewrite *rewrite) {
                    emit_activation(rewrite, activation, plus_input(rewrite, result, 3)));
 }
 
-const Rule microsoft_rules[] = {
+const Rule microsoft_layer_rules[] = {
     MICROSOFT_RULE("Gelu", lower_gelu),
     MICROSOFT_RULE("BiasGelu", lower_gelu),
     MICROSOFT_RULE("FastGelu", lower_gelu),

@@ -3,7 +3,7 @@
  *
  * Steered by protobuf-c's own descriptors, it checks the bytes and makes a compact copy, in which a
  * Payload stands for each tensor's data. It runs twice: to measure that copy, and to write it. */
-#include "parser/wire.h"
+#include "parser/decode/wire.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* The many ways in which ONNX stores a tensor. Sizes are checked before anything is allocated. */
-#include "parser/tensors.h"
+#include "parser/decode/tensors.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "parser/lower/quantized.h"
+#include "parser/rules/quantized/quantized.h"
 
 /* Longer sums of 8-bit products could overflow int32. */
 enum { LONGEST_SUM = 32768 };

@@ -2,7 +2,7 @@
  * names are defined before any is resolved. */
 #include <string.h>
 
-#include "parser/reader.h"
+#include "parser/read/reader.h"
 
 /* Up to this version of the format, every initializer had to be listed as an input. */
 enum { LAST_IR_WITHOUT_DEFAULTS = 3 };

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "parser/reader.h"
+#include "parser/read/reader.h"
 
 struct Function {
     const Onnx__FunctionProto *proto;

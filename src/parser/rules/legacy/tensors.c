@@ -134,7 +134,7 @@ static void lower_prelu(Rewrite *rewrite) {
     }
 }
 
-const Rule legacy_rules[] = {
+const Rule legacy_tensor_rules[] = {
     {"Add", 1, 6, lower_broadcast},
     {"And", 1, 6, lower_broadcast},
     {"Div", 1, 6, lower_broadcast},
