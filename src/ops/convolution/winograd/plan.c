@@ -15,6 +15,7 @@ enum {
      * boxes make less often, within these bounds. Each thread has its own. */
     SMALL_BOX_BYTES = 11 << 18,
     MAX_BOX_BYTES = 13 << 20,
+    MAX_LINE_INPUTS = 128,
 };
 
 /* The planes of tiles that each matrix of inputs has. */
@@ -165,7 +166,19 @@ static Winograd variant_at(const Call *call, const Convolution *convolution, int
                : variant;
 }
 
+/* Wide layers over one line belong to encoders of text, where neighbouring positions differ greatly
+ * in size and later layers magnify errors. A tile would pass the rounding of its largest position
+ * on to the others, and with three taps it saves little. */
+static bool is_text_layer(const Convolution *convolution) {
+    const WindowAxis *axes = plane_axis(convolution);
+    return axes[0].input == 1 && axes[1].input == 1 && convolution->filter.taps == 3 &&
+           convolution->filter.inputs > MAX_LINE_INPUTS;
+}
+
 Status winograd_prepare(Call *call, Convolution *convolution, double direct_time) {
+    if (is_text_layer(convolution)) {
+        return ONNXRUN_OK;
+    }
     Winograd best = {0};
     int best_index = 0;
     double best_time = direct_time;
