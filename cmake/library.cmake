@@ -23,7 +23,7 @@ target_compile_options(onnxrun_settings INTERFACE -ffunction-sections -fdata-sec
 target_compile_options(onnxrun_settings INTERFACE
   "$<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${ONNXRUN_SANITIZE}>>>:-fno-asynchronous-unwind-tables;-fno-unwind-tables>"
   "$<$<C_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps>")
-set(library_dependencies PkgConfig::PROTOBUF_C Threads::Threads m)
+set(library_dependencies PkgConfig::PROTOBUF_C Threads::Threads m ${CMAKE_DL_LIBS})
 set(dependency_prefixes PROTOBUF_C) # of the variables that pkg_check_modules sets
 
 # Two libraries serve one text operator each, and are left out if they are missing.
@@ -112,7 +112,7 @@ foreach(prefix IN LISTS dependency_prefixes)
   endforeach()
 endforeach()
 list(TRANSFORM archive_flags REPLACE ".+" "$<INSTALL_INTERFACE:\\0>" OUTPUT_VARIABLE installed_flags)
-target_link_libraries(onnxrun_static INTERFACE ${installed_flags} m pthread)
+target_link_libraries(onnxrun_static INTERFACE ${installed_flags} m pthread ${CMAKE_DL_LIBS})
 
 foreach(linkage shared static)
   add_library(onnxrun::${linkage} ALIAS onnxrun_${linkage})

@@ -34,7 +34,7 @@ typedef enum onnxrun_status {
     ONNXRUN_UNSUPPORTED,      /* valid ONNX that this build cannot run */
     ONNXRUN_LIMIT_EXCEEDED,   /* past one of the documented limits */
     ONNXRUN_OUT_OF_MEMORY,
-    ONNXRUN_SYSTEM_ERROR, /* a file or a thread could not be had */
+    ONNXRUN_SYSTEM_ERROR, /* a file, a thread or the GPU could not be had */
     ONNXRUN_CANCELLED
 } onnxrun_status;
 
@@ -92,6 +92,9 @@ typedef enum onnxrun_kind {
     ONNXRUN_NONE      /* an empty optional */
 } onnxrun_kind;
 
+/* Where a model computes, or whose memory a tensor of numbers lies in. */
+typedef enum onnxrun_device { ONNXRUN_DEVICE_CPU = 0, ONNXRUN_DEVICE_CUDA } onnxrun_device;
+
 /* A description of memory that it does not own. Tensors are row-major, without gaps, and aligned to
  * their element size. */
 typedef struct onnxrun_value {
@@ -100,6 +103,8 @@ typedef struct onnxrun_value {
     const int64_t *shape;
     const void *data;
     onnxrun_kind kind;
+    onnxrun_device
+        device; /* of the data; the CPU or the model's. The shape is always on the CPU. */
 } onnxrun_value;
 
 /* The type's name as NumPy and ml_dtypes spell it (static), and its bytes per element. An unknown
@@ -165,7 +170,8 @@ typedef struct onnxrun_model onnxrun_model;
 
 typedef enum onnxrun_precision {
     ONNXRUN_PRECISION_FLOAT32 = 0,
-    ONNXRUN_PRECISION_BFLOAT16 /* matrix and convolution products in bf16, with f32 sums */
+    ONNXRUN_PRECISION_BFLOAT16, /* matrix and convolution products in bf16, with f32 sums */
+    ONNXRUN_PRECISION_TF32      /* the same in TF32 on a GPU, where bf16 also means this */
 } onnxrun_precision;
 
 /* Nothing here needs to outlive the call to load, except the contexts of callbacks. */
@@ -187,6 +193,8 @@ typedef struct onnxrun_model_options {
     size_t memory_limit; /* in bytes, for the weights. Default: 7/8 of the machine's memory. */
     const onnxrun_custom_operator *custom_operators;
     size_t custom_operator_count;
+    /* CUDA loads the optional back end, and takes the GPU that is current on the calling thread. */
+    onnxrun_device device;
 } onnxrun_model_options;
 
 /* Loads a model. Afterwards it depends on neither the file nor `bytes`. Thread-safe. */
@@ -231,6 +239,7 @@ typedef struct onnxrun_session_options {
     bool separate_allocations;
     onnxrun_allocator allocator; /* Default: the model's. */
     size_t memory_limit;         /* in bytes. Default: 7/8 of the machine's, less the weights. */
+    bool device_outputs;         /* leave tensors of numbers in the memory of the model's device */
 } onnxrun_session_options;
 
 /* Thread-safe. Releasing accepts NULL, and ends the life of outputs that were not kept. */
@@ -242,7 +251,8 @@ ONNXRUN_API void onnxrun_session_release(onnxrun_session *session);
 /* Runs the model. inputs[i] feeds input i and is only borrowed for the call. An input with a
  * default may be left off the end, or be a tensor of type ONNXRUN_UNDEFINED. `output_count` is the
  * model's. The session owns what `outputs` point to until its next run ends, so they may be fed to
- * that run. After a failure the session is still usable. */
+ * that run. After a failure the session is still usable. A GPU starts after the work that is queued
+ * on CUDA's default stream, and has finished when this returns. */
 ONNXRUN_API onnxrun_status onnxrun_run(onnxrun_session *session, const onnxrun_value *inputs,
                                        size_t input_count, onnxrun_value *outputs,
                                        size_t output_count, onnxrun_error *error);
@@ -250,6 +260,7 @@ ONNXRUN_API onnxrun_status onnxrun_run(onnxrun_session *session, const onnxrun_v
 typedef struct onnxrun_buffer {
     void *data;
     size_t size;
+    onnxrun_device device;
 } onnxrun_buffer;
 
 /* As onnxrun_run, but output i is written to buffers[i] unless its data is NULL. Buffers are for

@@ -168,6 +168,7 @@ void tensor_share(Tensor *tensor, const Tensor *source) {
     tensor->type = source->type;
     tensor->rank = source->rank;
     tensor->constant = false;
+    tensor->on_device = source->on_device;
     tensor->data = source->data;
     tensor->buffer = buffer_retain(source->buffer);
     for (int axis = 0; axis < source->rank; axis++) {

@@ -15,7 +15,8 @@ typedef struct Tensor {
     onnxrun_kind kind;
     DataType type;
     int rank;
-    bool constant; /* one of the model's weights: the same in every run and session */
+    bool constant;  /* one of the model's weights: the same in every run and session */
+    bool on_device; /* only the back end can read the data: see ops/device.h */
     void *data;
     /* What owns the data. NULL when that is the arena, or something that outlives the run. */
     Buffer *buffer;

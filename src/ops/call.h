@@ -12,6 +12,7 @@
 typedef struct Runtime {
     const Kernels *kernels;
     ThreadPool *threads;
+    struct Device *device; /* NULL for a model on the CPU */
     BufferPool *buffers;
     Store *store; /* the model's, for derived weights */
     Error *error;

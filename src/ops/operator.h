@@ -26,6 +26,8 @@ enum {
     /* Never computed while loading or planning: it needs what `pack` makes, or the shapes do not
      * bound what it costs. */
     OPERATOR_NOT_FOLDED = 1 << 6,
+    /* A back end's: its inputs and outputs are on the device. */
+    OPERATOR_ON_DEVICE = 1 << 15,
 };
 
 /* The hooks are listed in the order they are called. Most operators have only `infer` and one of
@@ -90,6 +92,10 @@ typedef struct Operator {
     /* Outputs never overlap inputs. A plan runs many times, so this leaves call->state as it is. */
     Status (*run)(Call *call);
 } Operator;
+
+static inline bool operator_reads_contents(const Operator *op, int input) {
+    return input < 32 && (op->shape_inputs >> input & 1);
+}
 
 /* Each source file exports one array of records that ends with {0}; registry.c lists them. */
 const Operator *operator_find(const char *domain, const char *name);

@@ -82,10 +82,27 @@ static bool set_bytes(Scope *scope, const char *text, void *field) {
     return true;
 }
 
+/* The position of the word in a list, or of the NULL that ends it. */
+static int find_word(const char *const *words, const char *word) {
+    int index = 0;
+    while (words[index] && strcmp(words[index], word) != 0) {
+        index++;
+    }
+    return index;
+}
+
 static bool set_precision(Scope *scope, const char *text, void *field) {
-    bool is_half = strcmp(text, "bf16") == 0;
-    *(onnxrun_precision *)field = is_half ? ONNXRUN_PRECISION_BFLOAT16 : ONNXRUN_PRECISION_FLOAT32;
-    return is_half || strcmp(text, "f32") == 0 || scope_fail(scope, "f32 or bf16");
+    static const char *const names[] = {"f32", "bf16", "tf32", NULL};
+    int index = find_word(names, text);
+    *(onnxrun_precision *)field = index;
+    return names[index] || scope_fail(scope, "f32, bf16 or tf32");
+}
+
+static bool set_device(Scope *scope, const char *text, void *field) {
+    static const char *const names[] = {"cpu", "cuda", NULL};
+    int index = find_word(names, text);
+    *(onnxrun_device *)field = index;
+    return names[index] || scope_fail(scope, "cpu or cuda");
 }
 
 static bool add_dimension(Scope *scope, const char *text, void *field) {
@@ -145,7 +162,8 @@ static const Option table[] = {
     {"cann-strict", NULL, MODELS, set_flag, AT(model.cann_strict),
      "lower Clip exactly as CANN's parser plugin does"},
     {"precision", "P", MODELS, set_precision, AT(model.precision),
-     "f32, or bf16 for matrix and convolution products (f32)"},
+     "f32; or bf16, or on a GPU tf32, for products (f32)"},
+    {"device", "NAME", MODELS, set_device, AT(model.device), "cpu or cuda (cpu)"},
     {"isa", "NAME", MODELS, set_text, AT(model.instruction_set),
      "generic, avx2, avx512 or neon (the best available)"},
     {"memory-limit", "SIZE", MODELS, set_bytes, AT(session.memory_limit),

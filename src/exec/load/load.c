@@ -1,7 +1,7 @@
 /* The public functions of a model. Loading is: parse, bind, simplify, settle the weights. */
 #include <string.h>
 
-#include "exec/load/model.h"
+#include "exec/device/device.h"
 
 const char *onnxrun_version(void) { return ONNXRUN_VERSION; }
 
@@ -48,6 +48,7 @@ static Status build_model(Model *model, Source source, const onnxrun_model_optio
     if (options->describe_only) {
         return model_describe(model);
     }
+    TRY(options->device ? model_open_device(model, options->device) : ONNXRUN_OK);
     model->graphs = store_allocate(store, store->graph_count, sizeof *model->graphs);
     if (!model->graphs) {
         return ONNXRUN_OUT_OF_MEMORY;
@@ -100,6 +101,9 @@ Status onnxrun_model_load_memory(const void *bytes, size_t size,
 
 void onnxrun_model_release(Model *model) {
     if (model && atomic_fetch_sub(&model->references, 1) == 1) {
+        if (model->backend) {
+            model->backend->close_model(model->device_model);
+        }
         Store store = model->store;
         store_close(&store);
     }

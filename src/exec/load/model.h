@@ -12,6 +12,8 @@ struct onnxrun_model {
     Graph **graphs;
     const Kernels *kernels;
     onnxrun_precision precision;
+    const struct Backend *backend; /* NULL on the CPU */
+    struct DeviceModel *device_model;
     bool optimize;
     struct CustomOperator *custom_operators;
     size_t custom_operator_count;

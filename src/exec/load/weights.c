@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "exec/load/model.h"
-#include "ops/call.h"
+#include "ops/device.h"
 
 static void count_readers(Value *const *values, int count) {
     for (int index = 0; index < count; index++) {
@@ -73,6 +73,9 @@ Status model_own_constant(Model *model, Constant *constant) {
 }
 
 static Status pack_node(Model *model, Node *node) {
+    if (model->backend && model->backend->reads_weights(node)) {
+        return ONNXRUN_OK;
+    }
     Packing packing = {node,
                        &model->store,
                        model->kernels,

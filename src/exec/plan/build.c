@@ -1,4 +1,5 @@
 /* Takes a segment through the stages of planning. */
+#include "exec/device/device.h"
 #include "exec/passes/passes.h"
 #include "exec/plan/edit.h"
 
@@ -13,6 +14,12 @@ static Pass *const passes[] = {
     fuse_norms_with_pools,
     fuse_convolution_inputs,
     split_norms,
+};
+
+/* The others make steps that only the CPU can run. */
+static Pass *const device_passes[] = {
+    fuse_normalizations,     express_batch_norms, fuse_gelus,
+    fuse_elementwise_chains, fuse_epilogues,      fuse_norms_with_pools,
 };
 
 static Status prepare_steps(Plan *plan) {
@@ -32,15 +39,18 @@ static Status prepare_steps(Plan *plan) {
 
 static Status build(Plan *plan, const PlanRequest *request) {
     TRY(plan_trace(plan, request));
-    for (size_t index = 0; request->optimize && index < COUNT_OF(passes); index++) {
+    bool has_device = plan->runtime->device;
+    size_t count = has_device ? COUNT_OF(device_passes) : COUNT_OF(passes);
+    for (size_t index = 0; request->optimize && index < count; index++) {
         plan_remove_dead_steps(plan);
-        TRY(passes[index](plan));
+        TRY((has_device ? device_passes : passes)[index](plan));
     }
     plan_remove_dead_steps(plan);
     TRY(plan_arrange(plan));
     TRY(request->optimize ? concatenate_in_place(plan) : ONNXRUN_OK);
     TRY(prepare_steps(plan));
-    return plan_place(plan, request->separate_allocations);
+    TRY(plan_place(plan, request->separate_allocations));
+    return has_device ? plan_join_device_steps(plan, request->profile) : ONNXRUN_OK;
 }
 
 Status plan_build(const PlanRequest *request, Plan **plan) {
@@ -52,6 +62,11 @@ Status plan_build(const PlanRequest *request, Plan **plan) {
     built->region = region;
     built->runtime = request->runtime;
     Status status = build(built, request);
+    Device *device = request->runtime->device;
+    if (device) {
+        built->resources = device->resources;
+        device->resources = NULL;
+    }
     if (status != ONNXRUN_OK) {
         plan_release(built);
         return status;
@@ -61,6 +76,11 @@ Status plan_build(const PlanRequest *request, Plan **plan) {
 }
 
 void plan_release(Plan *plan) {
+    while (plan->resources) {
+        Buffer *resource = plan->resources;
+        plan->resources = resource->next;
+        buffer_release(resource);
+    }
     Region region = plan->region; /* the plan itself lies in it */
     region_release(&region);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "exec/plan/edit.h"
+#include "ops/device.h"
 
 /* Afterwards a view's base is its root. */
 static void flatten_views(Plan *plan) {
@@ -74,13 +75,13 @@ static size_t tightest_gap(const Block *placed, int count, const Operand *operan
     return best_room == SIZE_MAX ? free_from : best;
 }
 
-static Status fill_arena(Plan *plan, Operand **roots, int count) {
+static Status fill_arena(Plan *plan, Operand **roots, int count, size_t *size) {
     Block *placed = plan_allocate(plan, count, sizeof *placed);
     if (!placed) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     qsort(roots, count, sizeof *roots, larger_first);
-    for (int done = 0; done < count && plan->arena_size <= MAX_TENSOR_BYTES; done++) {
+    for (int done = 0; done < count && *size <= MAX_TENSOR_BYTES; done++) {
         Operand *root = roots[done];
         root->arena_offset = tightest_gap(placed, done, root);
         Block block = {root->arena_offset, root->arena_offset + arena_bytes(root), root->first_step,
@@ -90,22 +91,34 @@ static Status fill_arena(Plan *plan, Operand **roots, int count) {
             placed[position] = placed[position - 1];
         }
         placed[position] = block;
-        plan->arena_size = block.end > plan->arena_size ? block.end : plan->arena_size;
+        *size = block.end > *size ? block.end : *size;
     }
     return ONNXRUN_OK;
 }
 
-static Status place_roots(Plan *plan, Operand **roots, bool separate_allocations) {
+/* From here on, "known" only means that its address is. */
+static Status allocate_separately(Plan *plan, Operand *operand) {
+    if (!operand->tensor.on_device) {
+        return plan_make_known(plan, operand);
+    }
+    Device *device = plan->runtime->device;
+    operand->kind = OPERAND_KNOWN;
+    TRY(device->backend->allocate(plan->runtime, &operand->tensor));
+    device_keep(device, operand->tensor.buffer);
+    operand->tensor.buffer = NULL;
+    return ONNXRUN_OK;
+}
+
+static Status place_roots(Plan *plan, Operand **roots, bool separate_allocations, bool on_device) {
     int count = 0;
     for (Operand *operand = plan->operands; operand; operand = operand->next) {
         if (needs_arena(operand) && separate_allocations) {
-            /* From here on, "known" only means that its address is. */
-            TRY(plan_make_known(plan, operand));
-        } else if (needs_arena(operand)) {
+            TRY(allocate_separately(plan, operand));
+        } else if (needs_arena(operand) && operand->tensor.on_device == on_device) {
             roots[count++] = operand;
         }
     }
-    return fill_arena(plan, roots, count);
+    return fill_arena(plan, roots, count, on_device ? &plan->device_arena_size : &plan->arena_size);
 }
 
 static void place_views(Plan *plan) {
@@ -140,16 +153,17 @@ Status plan_place(Plan *plan, bool separate_allocations) {
     if (!roots || !plan->externals) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    TRY(place_roots(plan, roots, separate_allocations));
+    TRY(place_roots(plan, roots, separate_allocations, false));
+    TRY(plan->runtime->device ? place_roots(plan, roots, separate_allocations, true) : ONNXRUN_OK);
     place_views(plan);
     return ONNXRUN_OK;
 }
 
-void plan_point_into(Plan *plan, char *arena) {
-    plan->arena = arena;
+void plan_point_into(Plan *plan, char *arena, bool on_device) {
+    *(on_device ? &plan->device_arena : &plan->arena) = arena;
     for (Operand *operand = plan->operands; operand; operand = operand->next) {
         const Operand *root = root_of(operand);
-        if (needs_arena(root)) {
+        if (needs_arena(root) && root->tensor.on_device == on_device) {
             operand->tensor.data = arena + root->arena_offset + operand->offset;
         }
     }

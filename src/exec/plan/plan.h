@@ -30,6 +30,7 @@ typedef struct Operand {
     /* How many steps deep its contents could be computed while planning; -1 if they cannot. */
     int knowable_depth;
     struct Operand *copies[LAYOUT_ANY]; /* of itself, in the layouts that steps asked for */
+    struct Operand *twin;               /* the same between the CPU and the device */
     /* A view lies `offset` bytes from the start of its base. One without a base is a root. */
     struct Operand *base;
     int64_t offset;
@@ -80,9 +81,10 @@ typedef struct Plan {
     Export *exports;
     /* The operands whose memory differs from run to run; roots come before their views. */
     Operand **externals;
-    size_t arena_size, scratch_size;
-    char *arena;       /* the address that the other operands were last pointed into */
-    struct Plan *next; /* among the plans for this segment, most recently used first */
+    size_t arena_size, device_arena_size, scratch_size;
+    char *arena, *device_arena; /* the addresses that the other operands were last pointed into */
+    Buffer *resources;          /* on the device */
+    struct Plan *next;          /* among the plans for this segment, most recently used first */
 } Plan;
 
 /* What planning needs to see of a run in progress. */
@@ -94,6 +96,7 @@ typedef struct PlanRequest {
     Operand **operands;  /* by value: working space, all NULL before and after */
     bool optimize;
     bool separate_allocations;
+    bool profile;
 } PlanRequest;
 
 static inline Operand *operand_of(const Tensor *tensor) { return (Operand *)tensor; }
@@ -111,5 +114,9 @@ Status plan_trace(Plan *plan, const PlanRequest *request);
 Status plan_arrange(Plan *plan);
 Status plan_place(Plan *plan, bool separate_allocations);
 
-/* Points the intermediate results into an arena of at least arena_size bytes. */
-void plan_point_into(Plan *plan, char *arena);
+/* Gives a copy of `source` on the same side, made before `before` (NULL: last) unless it exists. */
+Status plan_copy_in_layout(Plan *plan, Step *before, const Node *node, Operand *source,
+                           Layout layout, Operand **copy);
+
+/* Points the intermediate results of that side into an arena of the size that the plan asks for. */
+void plan_point_into(Plan *plan, char *arena, bool on_device);

@@ -26,17 +26,18 @@ static bool is_small(const Tensor *tensor) {
     return tensor->type != ONNXRUN_STRING && tensor_count(tensor) <= MAX_PLAN_TIME_ELEMENTS;
 }
 
-static bool decides_shape(const Node *node, int index) {
-    return index < 32 && (node->op->shape_inputs >> index & 1);
-}
-
-/* Whether some shape depends on data that only running the segment so far will give. */
+/* Whether some shape depends on data that only running the segment so far will give, or that is on
+ * the device. */
 static bool must_wait(const PlanRequest *request, const Node *node) {
     for (int index = 0; index < node->input_count; index++) {
         const Value *input = node->inputs[index];
-        const Operand *operand = input ? request->operands[input->index] : NULL;
-        if (operand && decides_shape(node, index) && operand->kind == OPERAND_COMPUTED &&
-            operand->knowable_depth < 0) {
+        if (!input || !operator_reads_contents(node->op, index)) {
+            continue;
+        }
+        const Operand *operand = request->operands[input->index];
+        const Tensor *tensor = operand ? &operand->tensor : &request->slots[input->index];
+        if (tensor->on_device ||
+            (operand && operand->kind == OPERAND_COMPUTED && operand->knowable_depth < 0)) {
             return true;
         }
     }
@@ -72,7 +73,8 @@ static Status find_input(Plan *plan, const PlanRequest *request, const Value *va
         return ONNXRUN_OK;
     }
     operand->kind = OPERAND_INCOMING;
-    operand->knowable_depth = is_small(source) ? 0 : -1;
+    operand->tensor.on_device = source->on_device;
+    operand->knowable_depth = is_small(source) && !source->on_device ? 0 : -1;
     return add_guard(plan, operand, NULL);
 }
 
@@ -153,7 +155,8 @@ static Status connect(Plan *plan, const PlanRequest *request, Call *call) {
         Operand *input = NULL;
         TRY(node->inputs[index] ? find_input(plan, request, node->inputs[index], &input)
                                 : ONNXRUN_OK);
-        TRY(decides_shape(node, index) ? make_known(plan, request, input) : ONNXRUN_OK);
+        TRY(operator_reads_contents(node->op, index) ? make_known(plan, request, input)
+                                                     : ONNXRUN_OK);
         call->inputs[index] = (Tensor *)input;
     }
     for (int index = 0; index < node->output_count; index++) {

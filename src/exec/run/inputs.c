@@ -1,5 +1,5 @@
 /* Checks the caller's values, and borrows them as tensors. */
-#include "exec/run/session.h"
+#include "exec/device/device.h"
 
 static const char *const kind_names[] = {"a tensor", "a sequence", "a map", "an empty optional"};
 
@@ -69,6 +69,18 @@ static Status borrow_tensor(const onnxrun_value *value, Tensor *tensor, Error *e
     return ONNXRUN_OK;
 }
 
+static Status borrow_from_device(Runtime *runtime, const onnxrun_value *value, Tensor *tensor,
+                                 int depth) {
+    if (value->kind != ONNXRUN_TENSOR || value->type == ONNXRUN_STRING || depth > 0) {
+        return error_set(runtime->error, ONNXRUN_INVALID_ARGUMENT,
+                         "only a tensor of numbers, outside any sequence, can be on a device");
+    }
+    TRY(borrow_tensor(value, tensor, runtime->error));
+    tensor->on_device = tensor_count(tensor) > 0;
+    return tensor->on_device ? runtime_check_device(runtime, value->device, value->data)
+                             : ONNXRUN_OK;
+}
+
 static Status borrow(Runtime *runtime, const onnxrun_value *value, Tensor *tensor, int depth);
 
 static Status borrow_items(Runtime *runtime, const onnxrun_value *value, Tensor *tensor,
@@ -108,6 +120,10 @@ static Status borrow(Runtime *runtime, const onnxrun_value *value, Tensor *tenso
     }
     tensor->kind = value->kind;
     tensor->type = value->type;
+    tensor->on_device = false;
+    if (value->device) {
+        return borrow_from_device(runtime, value, tensor, depth);
+    }
     if (value->kind == ONNXRUN_TENSOR) {
         return borrow_tensor(value, tensor, runtime->error);
     }

@@ -2,7 +2,7 @@
  * caller gets memory that is the output's alone. */
 #include <string.h>
 
-#include "exec/run/session.h"
+#include "exec/device/device.h"
 
 static Status replace_with_copy(Runtime *runtime, Tensor *tensor, size_t extra_bytes) {
     Buffer *buffer = buffer_acquire(runtime->buffers, tensor_bytes(tensor) + extra_bytes);
@@ -36,20 +36,27 @@ static Status own_strings(Runtime *runtime, Tensor *tensor) {
     return ONNXRUN_OK;
 }
 
-static Status own_tensor(Runtime *runtime, Tensor *tensor) {
+static Status own_tensor(Session *session, Tensor *tensor, bool on_device) {
+    Runtime *runtime = &session->runtime;
     if (tensor->type == ONNXRUN_STRING) {
         return own_strings(runtime, tensor);
     }
     const Buffer *buffer = tensor->buffer;
     bool alone = buffer && buffer->pool == runtime->buffers && buffer->references == 1;
-    return alone ? ONNXRUN_OK : replace_with_copy(runtime, tensor, 0);
+    if (alone && tensor->on_device == on_device) {
+        return ONNXRUN_OK;
+    }
+    return tensor->on_device || on_device ? session_move_tensor(session, tensor, on_device, NULL)
+                                          : replace_with_copy(runtime, tensor, 0);
 }
 
 static onnxrun_value describe(const Tensor *tensor, const void *data) {
-    return (onnxrun_value){tensor->type, tensor->rank, tensor->shape, data, tensor->kind};
+    return (onnxrun_value){
+        tensor->type, tensor->rank, tensor->shape,
+        data,         tensor->kind, tensor->on_device ? ONNXRUN_DEVICE_CUDA : ONNXRUN_DEVICE_CPU};
 }
 
-static Status deliver(Session *session, Tensor *tensor, onnxrun_value *value);
+static Status deliver(Session *session, Tensor *tensor, bool on_device, onnxrun_value *value);
 
 /* Delivering edits the items, so a list that other values share is copied first. */
 static Status own_list(Runtime *runtime, Tensor *tensor) {
@@ -80,24 +87,25 @@ static Status deliver_items(Session *session, Tensor *tensor, onnxrun_value *val
         if (item->kind == ONNXRUN_TENSOR && item->type != ONNXRUN_STRING && item->buffer) {
             described[index] = describe(item, item->data);
         } else {
-            TRY(deliver(session, item, &described[index]));
+            TRY(deliver(session, item, false, &described[index]));
         }
     }
     *value = describe(tensor, described);
     return ONNXRUN_OK;
 }
 
-static Status deliver(Session *session, Tensor *tensor, onnxrun_value *value) {
+static Status deliver(Session *session, Tensor *tensor, bool on_device, onnxrun_value *value) {
     if (tensor->kind == ONNXRUN_SEQUENCE || tensor->kind == ONNXRUN_MAP) {
         return deliver_items(session, tensor, value);
     }
-    TRY(tensor->kind == ONNXRUN_TENSOR ? own_tensor(&session->runtime, tensor) : ONNXRUN_OK);
+    TRY(tensor->kind == ONNXRUN_TENSOR ? own_tensor(session, tensor, on_device) : ONNXRUN_OK);
     *value = describe(tensor, tensor->data);
     return ONNXRUN_OK;
 }
 
-static Status deliver_into(Tensor *tensor, const onnxrun_buffer *buffer, onnxrun_value *value,
-                           Error *error) {
+static Status deliver_into(Session *session, Tensor *tensor, const onnxrun_buffer *buffer,
+                           onnxrun_value *value) {
+    Error *error = session->runtime.error;
     if (tensor->kind != ONNXRUN_TENSOR || tensor->type == ONNXRUN_STRING) {
         return error_set(error, ONNXRUN_INVALID_ARGUMENT,
                          "only a tensor of numbers can be written to a buffer");
@@ -108,7 +116,9 @@ static Status deliver_into(Tensor *tensor, const onnxrun_buffer *buffer, onnxrun
                          "%s %s needs %zu bytes, but its buffer has %zu", type_name(tensor->type),
                          shape_text(tensor).text, bytes, buffer->size);
     }
-    if (tensor->data != buffer->data) {
+    if (tensor->data != buffer->data && (tensor->on_device || buffer->device)) {
+        TRY(session_move_tensor(session, tensor, buffer->device, buffer->data));
+    } else if (tensor->data != buffer->data) {
         memcpy(buffer->data, tensor->data, bytes);
     }
     tensor_release(tensor);
@@ -123,8 +133,8 @@ Status session_deliver_outputs(Session *session, const onnxrun_buffer *buffers,
     for (int index = 0; index < graph->output_count; index++) {
         Tensor *tensor = &session->outputs[index];
         Status status = buffers && buffers[index].data
-                            ? deliver_into(tensor, &buffers[index], &values[index], error)
-                            : deliver(session, tensor, &values[index]);
+                            ? deliver_into(session, tensor, &buffers[index], &values[index])
+                            : deliver(session, tensor, session->device_outputs, &values[index]);
         if (status != ONNXRUN_OK) {
             return error_prefix(error, status, "output '%.200s'", graph->outputs[index]->name);
         }

@@ -1,7 +1,7 @@
 /* Runs a graph: planned segments, and between them the nodes that cannot be planned. */
 #include "base/machine.h"
+#include "exec/device/device.h"
 #include "exec/evaluate.h"
-#include "exec/run/session.h"
 #include "ops/signature.h"
 
 static Tensor *frame_tensor(const Frame *frame, const Value *value) {
@@ -60,6 +60,7 @@ static Status run_dynamic_node(Session *session, Frame *frame, const Node *node)
 static Status run_nodes(Session *session, Frame *frame) {
     for (int position = 0; position < frame->graph->node_count;) {
         const Node *node = frame->graph->nodes[position];
+        TRY(session->runtime.device ? frame_fetch_inputs(session, frame, node) : ONNXRUN_OK);
         Plan *plan = segment_find_plan(frame, position);
         if (!plan && node_is_dynamic(node, frame->slots, position)) {
             TRY(node_blame(node, run_dynamic_node(session, frame, node), session->runtime.error));
@@ -79,9 +80,21 @@ void frame_clear(Frame *frame) {
     }
 }
 
+/* The operator that runs a subgraph reads its results on the CPU. */
+static Status fetch_outputs(Session *session, Frame *frame) {
+    for (int index = 0; index < frame->graph->output_count; index++) {
+        Tensor *output = frame_tensor(frame, frame->graph->outputs[index]);
+        TRY(output->on_device ? session_move_tensor(session, output, false, NULL) : ONNXRUN_OK);
+    }
+    return ONNXRUN_OK;
+}
+
 Status frame_run(Session *session, Frame *frame, Tensor *outputs) {
     const Graph *graph = frame->graph;
     Status status = run_nodes(session, frame);
+    if (status == ONNXRUN_OK && session->runtime.device && frame != session->main_frame) {
+        status = fetch_outputs(session, frame);
+    }
     if (status != ONNXRUN_OK) {
         runtime_release_temporaries(&session->runtime);
         frame_clear(frame);
@@ -109,6 +122,21 @@ Status run_subgraph(Runtime *runtime, const Graph *graph, const Tensor *inputs, 
     return status;
 }
 
+static Status plan_first_segment(Session *session, const onnxrun_value *inputs, size_t input_count,
+                                 Plan **plan) {
+    Frame *frame = session->main_frame;
+    TRY(session_bind_inputs(session, inputs, input_count));
+    if (frame->graph->node_count == 0) {
+        return ONNXRUN_OK;
+    }
+    const Node *node = frame->graph->nodes[0];
+    TRY(session->runtime.device ? frame_fetch_inputs(session, frame, node) : ONNXRUN_OK);
+    *plan = segment_find_plan(frame, 0);
+    return *plan || node_is_dynamic(node, frame->slots, 0)
+               ? ONNXRUN_OK
+               : segment_add_plan(session, frame, 0, plan);
+}
+
 Status onnxrun_session_plan(Session *session, const onnxrun_value *inputs, size_t input_count,
                             onnxrun_plan *result, Error *error) {
     if (!session || !result || (input_count && !inputs) ||
@@ -120,16 +148,13 @@ Status onnxrun_session_plan(Session *session, const onnxrun_value *inputs, size_
     const Graph *graph = frame->graph;
     session->runtime.error = error;
     atomic_store(&session->runtime.cancelled, false);
-    TRY(session_bind_inputs(session, inputs, input_count));
-    Status status = ONNXRUN_OK;
-    Plan *plan = graph->node_count > 0 ? segment_find_plan(frame, 0) : NULL;
-    if (!plan && graph->node_count > 0 && !node_is_dynamic(graph->nodes[0], frame->slots, 0)) {
-        status = segment_add_plan(session, frame, 0, &plan);
-    }
+    Plan *plan = NULL;
+    TRY(session_begin(session));
+    Status status = session_end(session, plan_first_segment(session, inputs, input_count, &plan));
     runtime_release_temporaries(&session->runtime);
     frame_clear(frame);
     TRY(status);
-    *result =
-        (onnxrun_plan){plan ? plan->arena_size : 0, (plan ? plan->end : 0) == graph->node_count};
+    *result = (onnxrun_plan){plan ? plan->arena_size + plan->device_arena_size : 0,
+                             (plan ? plan->end : 0) == graph->node_count};
     return ONNXRUN_OK;
 }

@@ -2,13 +2,14 @@
 #include <string.h>
 
 #include "base/machine.h"
-#include "exec/run/session.h"
+#include "exec/device/device.h"
 
 static bool plan_fits(const Plan *plan, const Tensor *slots) {
     for (int index = 0; index < plan->guard_count; index++) {
         const Guard *guard = &plan->guards[index];
         const Tensor *actual = &slots[guard->value->index];
         if (actual->kind != ONNXRUN_TENSOR || actual->type != guard->expected->type ||
+            actual->on_device != guard->expected->on_device ||
             !tensor_same_shape(actual, guard->expected) ||
             (guard->contents && memcmp(actual->data, guard->contents, tensor_bytes(actual)) != 0)) {
             return false;
@@ -49,7 +50,8 @@ Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan) 
                            .slots = frame->slots,
                            .operands = frame->operands,
                            .optimize = session->model->optimize,
-                           .separate_allocations = session->separate_allocations};
+                           .separate_allocations = session->separate_allocations,
+                           .profile = session->profile.enabled};
     TRY(plan_build(&request, plan));
     (*plan)->next = frame->plans[begin];
     frame->plans[begin] = *plan;
@@ -96,9 +98,13 @@ static Status give_memory(Runtime *runtime, const Frame *frame, Operand *root) {
     const onnxrun_buffer *destination =
         frame->destinations ? frame->destinations[root->exported_as->index] : NULL;
     if (destination && destination->size >= bytes &&
+        (destination->device != ONNXRUN_DEVICE_CPU) == tensor->on_device &&
         (uintptr_t)destination->data % type_size(tensor->type) == 0) {
         tensor->data = destination->data;
         return ONNXRUN_OK;
+    }
+    if (tensor->on_device) {
+        return runtime->device->backend->allocate(runtime, tensor);
     }
     tensor->buffer = buffer_acquire(runtime->buffers, bytes);
     if (!tensor->buffer) {
@@ -153,6 +159,7 @@ static void hand_over(Frame *frame, const Plan *plan) {
         Tensor *slot = &frame->slots[plan->exports[index].value->index];
         slot->kind = ONNXRUN_TENSOR;
         slot->type = operand->tensor.type;
+        slot->on_device = operand->tensor.on_device;
         slot->data = operand->tensor.data;
         slot->buffer = buffer_retain(owner->buffer);
         tensor_copy_shape(slot, &operand->tensor);
@@ -171,10 +178,11 @@ Status segment_run(Session *session, Frame *frame, Plan *plan) {
     TRY(reserve_arena(session, plan->arena_size));
     TRY(runtime_reserve_scratch(runtime, plan->scratch_size));
     if (plan->arena != session->arena && plan->arena_size > 0) {
-        plan_point_into(plan, session->arena);
+        plan_point_into(plan, session->arena, false);
     }
-    if (plan->arena_size > session->profile.result.arena_bytes) {
-        session->profile.result.arena_bytes = plan->arena_size;
+    TRY(plan->device_arena_size > 0 ? plan_reserve_device_arena(plan) : ONNXRUN_OK);
+    if (plan->arena_size + plan->device_arena_size > session->profile.result.arena_bytes) {
+        session->profile.result.arena_bytes = plan->arena_size + plan->device_arena_size;
     }
     Status status = point_externals(runtime, frame, plan);
     status = status == ONNXRUN_OK ? run_steps(session, plan) : status;

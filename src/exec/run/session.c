@@ -2,6 +2,7 @@
 #include "exec/run/session.h"
 
 #include "base/machine.h"
+#include "exec/device/device.h"
 
 /* Smaller outputs are not worth the search of the inputs that releasing them early takes. */
 enum { EARLY_RELEASE_BYTES = 64 << 10 };
@@ -66,6 +67,7 @@ static Session *allocate_session(Model *model, const onnxrun_session_options *op
         .run_region = {.allocator = region.allocator},
         .frames = frames,
         .separate_allocations = options->separate_allocations,
+        .device_outputs = options->device_outputs && model->backend,
         .outputs = outputs,
         .old_outputs = outputs + output_count,
         .profile = {.enabled = options->profile, .region = {.allocator = region.allocator}}};
@@ -93,6 +95,10 @@ Status onnxrun_session_create(Model *model, const onnxrun_session_options *given
         status = thread_pool_create(session->region.allocator, threads, &session->runtime.threads,
                                     error);
     }
+    if (status == ONNXRUN_OK && model->backend) {
+        session->runtime.error = error;
+        status = model->backend->open(model->device_model, &session->runtime);
+    }
     if (status != ONNXRUN_OK) {
         onnxrun_session_release(session);
         return status;
@@ -110,6 +116,11 @@ static void release_outputs(const Session *session, Tensor *outputs) {
 void onnxrun_session_trim(Session *session) {
     release_outputs(session, session->outputs);
     session_release_plans(session);
+    Device *device = session->runtime.device;
+    if (device) {
+        tensor_release(&device->arena);
+        device->backend->trim(device);
+    }
     runtime_release_scratch(&session->runtime);
     region_release(&session->run_region);
     region_release(&session->profile.region);
@@ -122,6 +133,9 @@ void onnxrun_session_release(Session *session) {
         return;
     }
     onnxrun_session_trim(session);
+    if (session->runtime.device) {
+        session->model->backend->close(session->runtime.device);
+    }
     thread_pool_destroy(session->runtime.threads);
     onnxrun_model_release(session->model);
     BufferPool *buffers = session->runtime.buffers;
@@ -164,8 +178,22 @@ static void set_destinations(Frame *frame, const onnxrun_buffer *buffers) {
     }
 }
 
+static Status check_buffers(Session *session, const onnxrun_buffer *buffers) {
+    const Graph *graph = session->main_frame->graph;
+    for (int index = 0; index < graph->output_count; index++) {
+        if (buffers[index].data && buffers[index].device) {
+            Status status =
+                runtime_check_device(&session->runtime, buffers[index].device, buffers[index].data);
+            TRY(error_prefix(session->runtime.error, status, "the buffer of output '%.200s'",
+                             graph->outputs[index]->name));
+        }
+    }
+    return ONNXRUN_OK;
+}
+
 static Status run(Session *session, const onnxrun_value *inputs, size_t input_count,
                   const onnxrun_buffer *buffers, onnxrun_value *outputs) {
+    TRY(buffers ? check_buffers(session, buffers) : ONNXRUN_OK);
     TRY(session_bind_inputs(session, inputs, input_count));
     /* Only now: the inputs may have been described there, as outputs of the last run. */
     region_reset(&session->run_region);
@@ -189,9 +217,10 @@ Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t in
     }
     session->runtime.error = error;
     atomic_store_explicit(&session->runtime.cancelled, false, memory_order_relaxed);
+    TRY(session_begin(session));
     profile_begin(&session->profile);
     retire_outputs(session, inputs, input_count);
-    Status status = run(session, inputs, input_count, buffers, outputs);
+    Status status = session_end(session, run(session, inputs, input_count, buffers, outputs));
     release_outputs(session, session->old_outputs);
     if (status != ONNXRUN_OK) {
         release_outputs(session, session->outputs);

@@ -31,7 +31,7 @@ struct onnxrun_session {
     Frame *main_frame;
     char *arena;
     size_t arena_size;
-    bool separate_allocations;
+    bool separate_allocations, device_outputs;
     Tensor *outputs;     /* of the last run */
     Tensor *old_outputs; /* of the run before, while they may be inputs of this one */
     Profile profile;

@@ -1,0 +1,49 @@
+/* What the loader, the planner and the runner do differently for a model on a device. */
+#pragma once
+
+#include "exec/run/session.h"
+#include "ops/device.h"
+
+/* These bracket a run, or planning, with or without a device. */
+static inline Status session_begin(Session *session) {
+    const Device *device = session->runtime.device;
+    return device ? device->backend->begin(&session->runtime) : ONNXRUN_OK;
+}
+
+static inline Status session_end(Session *session, Status status) {
+    const Device *device = session->runtime.device;
+    return device ? device->backend->end(&session->runtime, status) : status;
+}
+
+/* module.c: loads the back end, and opens the model on it. */
+Status model_open_device(Model *model, onnxrun_device device);
+
+/* sides.c */
+
+/* Copies its compact input to its output, which has the same strides and is on the other side. */
+extern const Operator transfer_operator;
+
+/* Replaces `operand` with the same elements on that side, by way of steps before `step`. */
+Status plan_bring_to_side(Plan *plan, Step *step, bool on_device, Operand **operand);
+
+/* Gives a known operand a twin on the device, which is filled once and not on each run. */
+Status plan_settle_on_device(Plan *plan, const Operand *known, Layout layout, Operand **twin);
+
+/* The last stage of planning: makes one step of each stretch of steps on the device, unless they
+ * are to be `timed`. */
+Status plan_join_device_steps(Plan *plan, bool timed);
+
+/* moves.c */
+
+/* Fails unless the caller's memory is that of the model's device, as the caller says. */
+Status runtime_check_device(Runtime *runtime, onnxrun_device device, const void *data);
+
+/* Replaces the data of a dense tensor with a copy on that side: at `destination`, or if that is
+ * NULL in a buffer of its own. */
+Status session_move_tensor(Session *session, Tensor *tensor, bool on_device, void *destination);
+
+/* Brings those inputs of the node to the CPU that it or the planner must read there. */
+Status frame_fetch_inputs(Session *session, Frame *frame, const Node *node);
+
+/* Points the plan's intermediate values on the device into an arena that is large enough. */
+Status plan_reserve_device_arena(Plan *plan);
