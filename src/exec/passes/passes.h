@@ -14,6 +14,7 @@ Pass fuse_epilogues;
 Pass fuse_norms_with_pools;
 Pass fuse_convolution_inputs;
 Pass split_norms;
+Pass match_byte_signs;
 
 /* This one needs strides, so it runs after the plan is arranged. */
 Pass concatenate_in_place;

@@ -14,6 +14,7 @@ static Pass *const passes[] = {
     fuse_norms_with_pools,
     fuse_convolution_inputs,
     split_norms,
+    match_byte_signs,
 };
 
 /* The others make steps that only the CPU can run. */

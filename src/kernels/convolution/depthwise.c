@@ -113,18 +113,6 @@ KERNEL_INLINE void finish_tile(const Stack *stack, const Columns *columns, const
                                int line, Vector *sums) {
     const DotBlock *block = stack->block;
     uintptr_t output = (uintptr_t)(finish->outputs + line * block->c_line_stride);
-    if (__builtin_expect(stack->depthwise->integers, 0)) {
-        BitsVector bias = block->finish.bias ? (BitsVector)finish->bias : (BitsVector){0};
-        UNROLLED
-        for (int pixel = 0; pixel < PIXELS; pixel++) {
-            BitsVector sum = (BitsVector) __builtin_convertvector(sums[pixel], IntVector) + bias;
-            if (pixel < finish->pixels) {
-                vector_store_first((float *)output + pixel * finish->stride, (Vector)sum,
-                                   columns->lanes);
-            }
-        }
-        return;
-    }
     UNROLLED
     for (int pixel = 0; pixel < PIXELS; pixel++) {
         sums[pixel] += finish->bias;

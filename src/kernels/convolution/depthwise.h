@@ -25,8 +25,6 @@ typedef struct Depthwise {
     int64_t multiplier;
     const float *weights; /* [vectors of columns, taps, lanes], from column 0 */
     int64_t taps;
-    bool integers; /* the sums are whole numbers; C and the bias are int32, and nothing else is done
-                    */
 } Depthwise;
 
 typedef struct DepthwiseKernels {

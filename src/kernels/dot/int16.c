@@ -13,5 +13,10 @@ KERNEL_INLINE Sums sums_step(Sums a, Sums b, Sums sums) { return pairs_multiply_
 #define LOW_TILES
 #include "kernels/dot/tile.h"
 
-const DotKernel KERNEL_NAME(dot_int16) = {ONNXRUN_INT16, ONNXRUN_INT32, GROUP,
-                                          SUM_LANES,     TILE_ROWS,     multiply_block};
+/* It needs the definitions above. */
+#include "kernels/dot/by_channel.h"
+
+const IntegerDot KERNEL_NAME(dot_int16) = {
+    {ONNXRUN_INT16, ONNXRUN_INT32, GROUP, SUM_LANES, TILE_ROWS, multiply_block},
+    {ONNXRUN_INT16, ONNXRUN_INT32, CHANNELS, CHANNELS / 2, SIDE_BY_SIDE, multiply_channels},
+    interleave_taps};

@@ -14,7 +14,12 @@ KERNEL_INLINE Sums sums_step(Sums a, Sums b, Sums sums) { return quads_multiply_
 
 #include "kernels/dot/tile.h"
 
-const DotKernel KERNEL_NAME(dot_int8) = {QUAD_INPUT_TYPE, ONNXRUN_INT32, GROUP,
-                                         SUM_LANES,       TILE_ROWS,     multiply_block};
+/* It needs the definitions above. */
+#include "kernels/dot/by_channel.h"
+
+const IntegerDot KERNEL_NAME(dot_int8) = {
+    {QUAD_INPUT_TYPE, ONNXRUN_INT32, GROUP, SUM_LANES, TILE_ROWS, multiply_block},
+    {QUAD_INPUT_TYPE, ONNXRUN_INT32, CHANNELS, CHANNELS / 2, SIDE_BY_SIDE, multiply_channels},
+    interleave_taps};
 
 #endif

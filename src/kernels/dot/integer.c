@@ -1,16 +1,15 @@
 /* Prepares the inputs of integer products. */
 #include "kernels/dot/integer.h"
 
-#include <math.h>
-
 #include "base/arithmetic.h"
 #include "kernels/isa/bytes.h"
 #include "kernels/isa/integer_products.h"
 #include "kernels/isa/lanewise.h"
 
-extern const DotKernel KERNEL_NAME(dot_int8), KERNEL_NAME(dot_int16);
+extern const IntegerDot KERNEL_NAME(dot_int8), KERNEL_NAME(dot_int16);
+RescaleKernel KERNEL_NAME(rescale);
 
-static const DotKernel *dot_bytes(void) {
+static const IntegerDot *dot_bytes(void) {
 #ifdef QUAD_FEATURE
     return machine_has(QUAD_FEATURE) ? &KERNEL_NAME(dot_int8) : NULL;
 #else
@@ -19,7 +18,8 @@ static const DotKernel *dot_bytes(void) {
 }
 
 /* `flip` is 0x80 to change the sign of bytes, or to extend it. */
-KERNEL_INLINE void stage_pixel(char *to, const char *from, int64_t channels, int flip, int size) {
+KERNEL_INLINE void stage_pixel(char *to, const uint8_t *from, int64_t channels, int flip,
+                               int size) {
     int64_t channel = 0;
     for (; size == 1 && channel + VECTOR_BYTES <= channels; channel += VECTOR_BYTES) {
         BitsVector bytes = (BitsVector)vector_load(from + channel);
@@ -32,21 +32,71 @@ KERNEL_INLINE void stage_pixel(char *to, const char *from, int64_t channels, int
     }
 }
 
+/* Images arrive as a few separate planes. */
+KERNEL_INLINE void gather_pixel(char *to, const uint8_t *from, const Staging *staging, int flip,
+                                int size) {
+    for (int64_t channel = 0; channel < staging->channels; channel++) {
+        int value = from[channel * staging->channel_stride] ^ flip;
+        if (size == 2) {
+            ((int16_t *)to)[channel] = (int16_t)(value - flip);
+        } else {
+            ((uint8_t *)to)[channel] = (uint8_t)value;
+        }
+    }
+}
+
+/* The same for a vector of neighbours, whose channels fill one lane each. */
+KERNEL_INLINE void gather_lanes(char *to, const uint8_t *from, const Staging *staging, int flip) {
+    BitsVector lanes = {0};
+    for (int64_t channel = staging->channels - 1; channel >= 0; channel--) {
+        lanes = lanes << 8 |
+                (BitsVector)bytes_load_first(from + channel * staging->channel_stride, LANES);
+    }
+    vector_store(to, (Vector)(lanes ^ flip * 0x01010101U));
+}
+
+/* The pixels of a line from `first` on that are neighbours in the input. */
+static int64_t run_end(const Staging *staging, int64_t first) {
+    int64_t end = first + 1;
+    while (end < staging->pixel_count && staging->pixels[end] == staging->pixels[end - 1] + 1) {
+        end++;
+    }
+    return end;
+}
+
 /* Channels that only fill up a group are left as they are: their weights are zero. */
 KERNEL_INLINE void stage_as(Staging staging, int flip, int padding, int size) {
     Vector padded = element_repeated(size, &padding);
+    bool planar = staging.channel_stride != 1 || staging.channels == 1;
+    /* The padding lies at the ends, so the run that the middle is in leaves out little. */
+    int64_t begin = staging.pixel_count / 2;
+    int64_t end = planar && size == 1 && staging.pitch == 4 ? run_end(&staging, begin) : 0;
+    while (end && begin > 0 && staging.pixels[begin - 1] + 1 == staging.pixels[begin]) {
+        begin--;
+    }
     char *to = staging.to;
     for (int64_t line = 0; line < staging.line_count; line++) {
+        bool is_real = staging.from && staging.lines[line] != STAGE_ZERO;
         for (int64_t pixel = 0; pixel < staging.pixel_count; pixel++, to += staging.pitch * size) {
-            if (staging.from && staging.lines[line] != STAGE_ZERO &&
-                staging.pixels[pixel] != STAGE_ZERO) {
-                const char *from = staging.from;
-                stage_pixel(to, from + staging.lines[line] + staging.pixels[pixel],
-                            staging.channels, flip, size);
+            if (!is_real || staging.pixels[pixel] == STAGE_ZERO) {
+                for (int64_t byte = 0; byte < staging.channels * size; byte += VECTOR_BYTES) {
+                    vector_store(to + byte, padded);
+                }
                 continue;
             }
-            for (int64_t byte = 0; byte < staging.channels * size; byte += VECTOR_BYTES) {
-                vector_store(to + byte, padded);
+            const uint8_t *from = staging.from;
+            from += staging.lines[line] + staging.pixels[pixel];
+            if (!planar) {
+                stage_pixel(to, from, staging.channels, flip, size);
+            } else if (size == 1 && pixel == begin && end - begin >= LANES) {
+                for (int64_t next = 0; next < end - begin; next += LANES) {
+                    int64_t at = minimum(next, end - begin - LANES);
+                    gather_lanes(to + 4 * at, from + at, &staging, flip);
+                }
+                pixel = end - 1;
+                to += 4 * (end - begin - 1);
+            } else {
+                gather_pixel(to, from, &staging, flip, size);
             }
         }
     }
@@ -91,4 +141,4 @@ static void widen_range(const float *numbers, int64_t count, float *low, float *
 }
 
 const IntegerKernels KERNEL_NAME(integer_kernels) = {dot_bytes, &KERNEL_NAME(dot_int16), stage,
-                                                     widen_range};
+                                                     KERNEL_NAME(rescale), widen_range};

@@ -2,15 +2,29 @@
 #pragma once
 
 #include "kernels/convolution/convolution.h"
+#include "kernels/dot/rescale.h"
+
+typedef struct IntegerDot {
+    DotKernel dense;
+    /* See by_channel.h. Its group and its panel are one vector of channels. */
+    DotKernel by_channel;
+    void (*interleave_taps)(void *b, int64_t vector_count);
+} IntegerDot;
+
+/* Writes the block's C, of bytes, from rows of sums that are `stride` apart in all its lines. Of
+ * the block's finish only the addend counts, which is bytes too. */
+typedef void RescaleKernel(const Rescaling *rescaling, const DotBlock *block, const int32_t *sums,
+                           int64_t stride, int64_t first_column);
 
 typedef struct IntegerKernels {
     /* For B of int8, and A of the kernel's own type. NULL if the processor cannot run it. */
-    const DotKernel *(*dot_bytes)(void);
+    const IntegerDot *(*dot_bytes)(void);
     /* For int16, which holds any byte less any zero point. */
-    const DotKernel *dot_pairs;
-    /* Stages bytes with adjacent channels as `type`. Changing to the other type of byte moves them
-     * by 128. `padding` is a value of `type`; without `from`, all is padding. */
+    const IntegerDot *dot_pairs;
+    /* Stages bytes as `type`. Changing to the other type of byte moves them by 128. `padding` is a
+     * value of `type`; without `from`, all is padding. */
     void (*stage)(const Staging *staging, DataType type, int padding);
+    RescaleKernel *rescale;
     /* Widens [*low, *high] to hold the numbers, apart from NaN. */
     void (*widen_range)(const float *numbers, int64_t count, float *low, float *high);
 } IntegerKernels;

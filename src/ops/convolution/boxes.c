@@ -74,8 +74,9 @@ static bool keeps_images_apart(const Convolution *convolution) {
 }
 
 /* Integer sums wait in cache for their chain, which is slow on short rows. */
-static double most_pixels(const Filter *filter) {
-    bool waits = filter->kernel->sum_type == ONNXRUN_INT32;
+static double most_pixels(const Convolution *convolution) {
+    const Filter *filter = &convolution->filter;
+    bool waits = filter->kernel->sum_type == ONNXRUN_INT32 && !convolution->epilogue.rescaling;
     return waits ? (double)MAX_WAITING_SUMS / (double)clamp(filter->outputs, 32, 256)
                  : MAX_BOX_PIXELS;
 }
@@ -103,7 +104,7 @@ double choose_box(const BoxSearch *search, int threads, int64_t *box) {
             double pixels =
                 (double)trial[first] * (double)trial[first + 1] * (double)trial[first + 2];
             bool fixed = axis == convolution->batch_axis && keeps_images_apart(convolution);
-            if (trial[axis] && pixels <= most_pixels(&convolution->filter) && !fixed) {
+            if (trial[axis] && pixels <= most_pixels(convolution) && !fixed) {
                 break;
             }
             trial[axis] = unit;

@@ -138,9 +138,6 @@ static inline int64_t filter_depth(const Filter *filter) {
 /* Makes one group of a filter that depthwise_method can take, and sets its multiplier. */
 void depthwise_join_groups(const Kernels *kernels, DataType type, Filter *filter);
 
-/* For such a filter of integers, once it is packed: the sum of each output's weights. */
-void depthwise_sum_weights(const Filter *filter, int32_t *sums);
-
 /* gate.c */
 
 /* Whether an inferred Conv should be `gated` where it can be. */

@@ -1,11 +1,9 @@
 /* Depthwise convolution: groups of one input channel, which go side by side in the vectors. The
- * driver sees them as a single group. Float32 that is padded with zeros is read where it lies.
- * Quantised inputs are staged as integers and multiplied as float32. */
+ * driver sees them as a single group. Float32 that is padded with zeros is read where it lies. */
 #include "kernels/convolution/depthwise.h"
 
 #include <string.h>
 
-#include "kernels/dot/integer.h"
 #include "ops/convolution/convolution.h"
 #include "ops/engines/copy/copy.h"
 
@@ -15,8 +13,6 @@ enum {
     LINE_COST = 100,
     /* Results are finished from the first-level cache, which holds this share of the second. */
     NEAR_CACHE_RATIO = 4,
-    /* Float32 holds any sum of so many products of bytes exactly. */
-    MAX_INTEGER_TAPS = 256,
     /* Beyond this, float32 cannot divide a column's number by it exactly. */
     MAX_MULTIPLIER = 1 << 16,
 };
@@ -24,15 +20,13 @@ enum {
 typedef struct DepthwisePlan {
     Direct staged; /* of which only `in_place` and the patch matter */
     DepthwiseAxis axes[MAX_RANK];
-    int64_t floats_offset, layers_offset; /* in scratch: see `load` and list_layers */
+    int64_t layers_offset; /* in scratch: see list_layers */
 } DepthwisePlan;
 
 void depthwise_join_groups(const Kernels *kernels, DataType type, Filter *filter) {
-    bool integers = type_in(type, TYPES_INTEGER);
-    bool exact = integers ? filter->taps <= MAX_INTEGER_TAPS : type_in(type, TYPES_SINGLE_OR_HALF);
-    if (exact && !filter->transposed && filter->groups > 1 && filter->inputs == 1 &&
-        filter->outputs > 0 && filter->outputs <= MAX_MULTIPLIER) {
-        filter->kernel = integers ? kernels->integer->dot_pairs : kernels->dot_float32;
+    if (type_in(type, TYPES_SINGLE_OR_HALF) && !filter->transposed && filter->groups > 1 &&
+        filter->inputs == 1 && filter->outputs > 0 && filter->outputs <= MAX_MULTIPLIER) {
+        filter->kernel = kernels->dot_float32;
         filter->multiplier = filter->outputs;
         filter->inputs = filter->groups;
         filter->outputs *= filter->groups;
@@ -63,18 +57,6 @@ static void pack(const Kernels *kernels, const Filter *filter, void *packed,
     }
 }
 
-void depthwise_sum_weights(const Filter *filter, int32_t *sums) {
-    int64_t lanes = filter->kernel->lanes;
-    for (int64_t column = 0; column < filter->outputs; column++) {
-        const float *weights =
-            (const float *)filter->packed + column / lanes * lanes * filter->taps;
-        sums[column] = 0;
-        for (int64_t tap = 0; tap < filter->taps; tap++) {
-            sums[column] += (int32_t)weights[tap * lanes + column % lanes];
-        }
-    }
-}
-
 static bool reads_in_place(const Call *call, const Convolution *convolution) {
     return convolution->border == PAD_CONSTANT && input_is_ready(call, convolution);
 }
@@ -101,19 +83,10 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
                          traffic_cost(revisited, NEAR_CACHE_RATIO * revisited)};
 }
 
-static bool is_quantized(const Filter *filter) { return filter->kernel->type != ONNXRUN_FLOAT32; }
-
 static void load(Work *work) {
-    const Filter *filter = &work->convolution->filter;
     const DepthwisePlan *plan = work->convolution->plan;
     work->inputs = plan->staged.in_place ? work->call->inputs[INPUT_X]->data
                                          : direct_load(work, &plan->staged, work->scratch);
-    if (is_quantized(filter)) {
-        char *floats = work->scratch + plan->floats_offset;
-        convert_elements(work->call->runtime->kernels, floats, ONNXRUN_FLOAT32, work->inputs,
-                         filter->kernel->type, plan->axes[0].size * plan->axes[0].input_stride);
-        work->inputs = floats;
-    }
 }
 
 /* The axis with its start at the box's output `index`. */
@@ -159,8 +132,7 @@ static void compute(const Work *work) {
                            .first_column = work->column,
                            .multiplier = convolution->filter.multiplier,
                            .weights = (const float *)work->weights,
-                           .taps = convolution->filter.taps,
-                           .integers = is_quantized(&convolution->filter)};
+                           .taps = convolution->filter.taps};
     for (int64_t plane = 0; plane < plane_count(convolution->rank, work->size); plane++) {
         DotBlock block = work_plane(work, plane);
         depthwise.layer_count = list_layers(work, plane, layers);
@@ -200,8 +172,7 @@ static Status prepare(Call *call, Convolution *convolution) {
     for (int axis = 0; axis < rank; axis++) {
         plan->axes[axis] = describe_axis(convolution, &plan->staged, axis);
     }
-    plan->floats_offset = plan->staged.patch.bytes;
-    plan->layers_offset = plan->floats_offset * (is_quantized(&convolution->filter) ? 3 : 1);
+    plan->layers_offset = plan->staged.patch.bytes;
     int64_t layers = convolution->filter.taps / convolution->axes[rank - 2].kernel /
                      convolution->axes[rank - 1].kernel;
     convolution->plan = plan;

@@ -25,7 +25,8 @@ typedef struct ConvolutionRun {
 /* Whether sums cannot be left where the output's elements are. */
 static bool stages_sums(const Call *call) {
     const Convolution *convolution = call->state;
-    return call->outputs[OUTPUT_Y]->type != convolution->filter.kernel->sum_type;
+    return call->outputs[OUTPUT_Y]->type != convolution->filter.kernel->sum_type &&
+           !convolution->epilogue.rescaling;
 }
 
 static void read_strides(const Call *call, Convolution *convolution) {

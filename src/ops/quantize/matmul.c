@@ -10,12 +10,13 @@ enum { INPUT_A, INPUT_B, INPUT_A_ZEROS, INPUT_B_ZEROS };
 typedef struct PackedMatrix {
     const DotKernel *kernel;
     void *data;
-    int32_t *sums;
+    int64_t bytes;
 } PackedMatrix;
 
-static void pack_and_sum(const Kernels *kernels, const PackedMatrix *packed, const Tensor *b) {
-    dot_pack(kernels, packed->kernel, packed->data, b);
-    integer_sum_columns(packed->kernel, packed->data, b->shape[0], b->shape[1], packed->sums);
+/* Without its data. */
+static PackedMatrix packed_matrix(const DotKernel *kernel, int64_t depth, int64_t columns) {
+    return (PackedMatrix){kernel, NULL,
+                          integer_packed_bytes(dot_packed_bytes(kernel, depth, columns), columns)};
 }
 
 static Status pack(Packing *packing) {
@@ -28,14 +29,14 @@ static Status pack(Packing *packing) {
     if (!kernel) {
         return ONNXRUN_OK;
     }
+    PackedMatrix matrix = packed_matrix(kernel, b.shape[0], b.shape[1]);
     PackedMatrix *packed = packing_allocate(packing, 1, sizeof *packed);
-    void *data = packing_allocate(packing, dot_packed_bytes(kernel, b.shape[0], b.shape[1]), 1);
-    int32_t *sums = packing_allocate(packing, b.shape[1], sizeof *sums);
-    if (!packed || !data || !sums) {
+    matrix.data = packing_allocate(packing, matrix.bytes, 1);
+    if (!packed || !matrix.data) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    *packed = (PackedMatrix){kernel, data, sums};
-    pack_and_sum(packing->kernels, packed, &b);
+    integer_pack(packing->kernels, kernel, matrix.data, &b);
+    *packed = matrix;
     packing->node->packed = packed;
     packing->node->packed_inputs = 1U << INPUT_B;
     return ONNXRUN_OK;
@@ -103,6 +104,7 @@ typedef struct Job {
     Tensor a; /* all of it, moved by `shift` */
     int shift;
     PackedMatrix b;
+    const int32_t *sums;
     int16_t *centred;
     int32_t *bias;
 } Job;
@@ -130,10 +132,8 @@ static void pack_now(const Job *job, Tensor b, int64_t offset) {
     b.data = b.shape[0] ? tensor_at(job->call->inputs[INPUT_B], offset) : job->centred;
     Tensor zeros = given ? zeros_at(given, offset, b.shape[0], b.shape[1]) : b;
     IntegerWeights weights = {b, given ? &zeros : NULL, 1};
-    if (integer_weights_have_offset(&weights)) {
-        integer_weights_centre(&weights, job->centred);
-    }
-    pack_and_sum(job->call->runtime->kernels, &job->b, &weights.values);
+    integer_weights_centre(&weights, job->centred);
+    integer_pack(job->call->runtime->kernels, job->b.kernel, job->b.data, &weights.values);
 }
 
 /* The bias can only stand for a zero point that all rows share. */
@@ -144,7 +144,7 @@ static void subtract_row_zeros(const Job *job, const DotProduct *dot, int64_t of
     for (int64_t row = 0; row < dot->c.shape[0]; row++) {
         int32_t *sums = tensor_at(&dot->c, row * product->columns);
         int zero_point = byte_at(&zeros, in_all ? row : row % product->rows);
-        integer_fold_bias(sums, sums, job->b.sums, zero_point, product->columns);
+        integer_fold_bias(sums, sums, job->sums, zero_point, product->columns);
     }
 }
 
@@ -158,7 +158,7 @@ static void multiply_batch(const Job *job, int64_t batch) {
     if (!call->node->packed) {
         pack_now(job, dot.b, offsets[INPUT_B]);
     }
-    integer_fold_bias(job->bias, NULL, job->b.sums,
+    integer_fold_bias(job->bias, NULL, job->sums,
                       job->shift + (has_many(zeros) ? 0 : byte_at(zeros, 0)), product->columns);
     dot.a.data = product->depth ? tensor_at(&job->a, offsets[INPUT_A]) : job->bias;
     dot.c.data = tensor_at(call->outputs[0], batch * tensor_count(&dot.c));
@@ -175,19 +175,19 @@ static Status run(Call *call) {
     const Product *product = call->state;
     const DotKernel *kernel = product->dot.kernel;
     Job job = {call, *call->inputs[INPUT_A],
-               integer_input_shift(kernel, call->inputs[INPUT_A]->type),
+               integer_shift(call->inputs[INPUT_A]->type, kernel->type),
                .bias = call_temporary(call, product->columns, sizeof(int32_t))};
     if (call->node->packed) {
         job.b = *(const PackedMatrix *)call->node->packed;
     } else {
-        int64_t bytes = dot_packed_bytes(kernel, product->depth, product->columns);
-        job.b = (PackedMatrix){kernel, call_temporary(call, bytes, 1),
-                               call_temporary(call, product->columns, sizeof(int32_t))};
+        job.b = packed_matrix(kernel, product->depth, product->columns);
+        job.b.data = call_temporary(call, job.b.bytes, 1);
         job.centred = call_temporary(call, product->depth * product->columns, sizeof(int16_t));
     }
-    if (!job.bias || !job.b.data || !job.b.sums || (!call->node->packed && !job.centred)) {
+    if (!job.bias || !job.b.data || (!call->node->packed && !job.centred)) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
+    job.sums = integer_sums(job.b.data, job.b.bytes, product->columns);
     TRY(job.shift ? shift_a(&job) : ONNXRUN_OK);
     for (int64_t batch = 0; batch < product->batches; batch++) {
         TRY(call_check_cancelled(call));

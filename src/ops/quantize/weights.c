@@ -3,19 +3,22 @@
 
 #include <string.h>
 
-#include "kernels/dot/integer.h"
 #include "ops/quantize/linear.h"
 
 static const DotKernel *select_kernel(const Kernels *kernels, bool fits_bytes) {
-    const DotKernel *bytes = fits_bytes ? kernels->integer->dot_bytes() : NULL;
-    return bytes ? bytes : kernels->integer->dot_pairs;
+    const IntegerDot *bytes = fits_bytes ? kernels->integer->dot_bytes() : NULL;
+    return &(bytes ? bytes : kernels->integer->dot_pairs)->dense;
+}
+
+const IntegerDot *integer_dot_of(const Kernels *kernels, DataType type) {
+    return type == ONNXRUN_INT16 ? kernels->integer->dot_pairs : kernels->integer->dot_bytes();
 }
 
 const DotKernel *integer_kernel_for(const Kernels *kernels, DataType type, bool has_zero_points) {
     return select_kernel(kernels, type == ONNXRUN_INT8 && !has_zero_points);
 }
 
-bool integer_weights_have_offset(const IntegerWeights *weights) {
+static bool has_offset(const IntegerWeights *weights) {
     bool offset = weights->values.type != ONNXRUN_INT8;
     int64_t count = weights->zero_points ? tensor_count(weights->zero_points) : 0;
     for (int64_t index = 0; index < count; index++) {
@@ -25,6 +28,9 @@ bool integer_weights_have_offset(const IntegerWeights *weights) {
 }
 
 bool integer_weights_centre(IntegerWeights *weights, int16_t *room) {
+    if (!has_offset(weights)) {
+        return true;
+    }
     const Tensor *values = &weights->values;
     const Tensor *zero_points = weights->zero_points;
     int64_t channels = zero_points ? tensor_count(zero_points) : 1;
@@ -61,7 +67,7 @@ Status integer_weights_read(const Packing *packing, int zero_point_input, int ax
     }
     IntegerWeights weights = {*given, zeros, axis};
     bool fits_bytes = true;
-    if (integer_weights_have_offset(&weights)) {
+    if (has_offset(&weights)) {
         int16_t *room = region_allocate(region, tensor_count(given), sizeof *room);
         if (!room) {
             return error_out_of_memory(packing->store->error);
@@ -73,26 +79,28 @@ Status integer_weights_read(const Packing *packing, int zero_point_input, int ax
     return ONNXRUN_OK;
 }
 
-/* They are the product with a row of ones. */
-void integer_sum_columns(const DotKernel *kernel, const void *packed, int64_t depth,
-                         int64_t columns, int32_t *sums) {
+/* The sums are the product with a row of ones. */
+void integer_pack(const Kernels *kernels, const DotKernel *kernel, void *packed, const Tensor *b) {
     enum { WORDS = 256 };
     uint32_t ones[WORDS];
     for (int word = 0; word < WORDS; word++) {
         ones[word] = kernel->type == ONNXRUN_INT16 ? 0x00010001 : 0x01010101;
     }
-    memset(sums, 0, columns * sizeof *sums);
-    DotBlock block = {.rows = 1, .columns = columns, .a = ones, .b = packed, .c = sums};
+    dot_pack(kernels, kernel, packed, b);
+    DotBlock block = {.rows = 1, .columns = b->shape[b->rank - 1], .a = ones, .b = packed};
+    block.b_depth =
+        tensor_count_between(b, 0, b->rank - 2) * round_up(b->shape[b->rank - 2], kernel->group);
+    block.c = (char *)packed + dot_packed_bytes(kernel, block.b_depth, block.columns);
     block.accumulates = true;
-    block.b_depth = round_up(depth, kernel->group);
+    memset(block.c, 0, block.columns * sizeof(int32_t));
     for (; block.b_first < block.b_depth; block.b_first += block.depth) {
         block.depth = minimum(block.b_depth - block.b_first, WORDS * kernel->group);
         kernel->multiply(&block);
     }
 }
 
-int integer_input_shift(const DotKernel *kernel, DataType type) {
-    if (kernel->type == type || kernel->type == ONNXRUN_INT16) {
+int integer_shift(DataType type, DataType to) {
+    if (to == type || to == ONNXRUN_INT16) {
         return 0;
     }
     return type == ONNXRUN_INT8 ? 128 : -128;

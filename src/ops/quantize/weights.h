@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "kernels/dot/integer.h"
 #include "ops/engines/dot/dot.h"
 
 /* Dense weights of bytes, whose `axis` has the output channels. */
@@ -18,10 +19,10 @@ typedef struct IntegerWeights {
 /* The kernel for weights that are not known yet. */
 const DotKernel *integer_kernel_for(const Kernels *kernels, DataType type, bool has_zero_points);
 
-/* Whether `values` must be centred, or can be packed as they are. */
-bool integer_weights_have_offset(const IntegerWeights *weights);
+/* The kernels on A of that type. */
+const IntegerDot *integer_dot_of(const Kernels *kernels, DataType type);
 
-/* Writes W to `room`, and makes `values` that. Returns whether it fits int8. */
+/* Makes `values` W, in `room` unless they are W already. Returns whether it fits int8. */
 bool integer_weights_centre(IntegerWeights *weights, int16_t *room);
 
 /* For `pack`: reads input 1 and its zero points, centres it in memory from `region` if need be, and
@@ -29,12 +30,21 @@ bool integer_weights_centre(IntegerWeights *weights, int16_t *room);
 Status integer_weights_read(const Packing *packing, int zero_point_input, int axis, Region *region,
                             Tensor *values, const DotKernel **kernel);
 
-/* The sums of the columns of a packed matrix. */
-void integer_sum_columns(const DotKernel *kernel, const void *packed, int64_t depth,
-                         int64_t columns, int32_t *sums);
+/* Packed weights end with the sum of each column. */
+static inline int64_t integer_packed_bytes(int64_t weight_bytes, int64_t columns) {
+    return saturating_add(weight_bytes,
+                          round_up(columns * (int64_t)sizeof(int32_t), MEMORY_ALIGNMENT));
+}
 
-/* What must be added to an input of `type` to give the kernel's type: 0 or ±128. */
-int integer_input_shift(const DotKernel *kernel, DataType type);
+static inline int32_t *integer_sums(const void *packed, int64_t bytes, int64_t columns) {
+    return (int32_t *)((const char *)packed + bytes - integer_packed_bytes(0, columns));
+}
+
+/* dot_pack, and then those sums. */
+void integer_pack(const Kernels *kernels, const DotKernel *kernel, void *packed, const Tensor *b);
+
+/* What must be added to a byte of `type` to stage it as `to`: 0 or ±128. */
+int integer_shift(DataType type, DataType to);
 
 /* bias - zero_point * sums. `bias` may be NULL. */
 void integer_fold_bias(int32_t *result, const int32_t *bias, const int32_t *sums, int zero_point,

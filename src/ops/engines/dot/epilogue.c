@@ -3,7 +3,9 @@
 
 #include <math.h>
 
+#include "kernels/dot/integer.h"
 #include "ops/engines/copy/copy.h"
+#include "ops/engines/dot/rescaling.h"
 
 static const Tensor *chain_input(const Call *call, int input) {
     return call->inputs[call->first_operand + input - 1];
@@ -177,7 +179,9 @@ Status epilogue_prepare(const Call *call, int column_axis, bool has_bias, Epilog
         *epilogue = matched;
         return ONNXRUN_OK;
     }
-    return map_compile(call, call->expression, &epilogue->program);
+    TRY(rescaling_match(call, call->outputs[0]->shape[column_axis], epilogue));
+    return epilogue->rescaling ? ONNXRUN_OK
+                               : map_compile(call, call->expression, &epilogue->program);
 }
 
 static void *locate(const Call *call, const Epilogue *epilogue, int input, int64_t row,
@@ -223,6 +227,14 @@ void epilogue_in_cache(const Call *call, const Epilogue *epilogue, const Tensor 
 
 bool epilogue_from_integers(const Call *call, const Epilogue *epilogue, const Tensor *block,
                             const Tensor *sums, int64_t row, int64_t column) {
+    if (epilogue && epilogue->rescaling) {
+        DotBlock bytes = {block->shape[0], block->shape[1], .c = block->data,
+                          .c_stride = block->strides[0]};
+        epilogue_in_registers(call, epilogue, row, column, &bytes.finish);
+        call->runtime->kernels->integer->rescale(epilogue->rescaling, &bytes, sums->data,
+                                                 sums->strides[0], column);
+        return true;
+    }
     bool applies = sums->type == ONNXRUN_INT32 && epilogue && epilogue->program;
     if (applies) {
         run_chain(call, epilogue, block, sums, row, 1, column);

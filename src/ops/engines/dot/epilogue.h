@@ -10,6 +10,7 @@
 
 typedef struct Epilogue {
     const MapProgram *program; /* NULL if there is no chain, or the registers do all of it */
+    const struct Rescaling *rescaling; /* in place of a program, behind an integer product */
     int input_count;
     MapPlane strides[MAX_EXPRESSION_INPUTS]; /* of the chain's inputs, without data */
     int bias, addend;                        /* inputs of the chain, or 0 */

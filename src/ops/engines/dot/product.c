@@ -197,7 +197,7 @@ void dot_product_task(const Call *call, const DotProduct *product, int64_t task,
         if (k + a.shape[1] == depth) {
             const char *bias = product->bias;
             block.finish.bias = bias ? bias + column * type_size(kernel->sum_type) : NULL;
-            if (product->epilogue) {
+            if (product->epilogue && !product->epilogue->rescaling) {
                 epilogue_in_registers(call, product->epilogue, product->first_row + row, column,
                                       &block.finish);
             }

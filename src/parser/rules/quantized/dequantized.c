@@ -9,7 +9,8 @@
 /* Longer sums of 8-bit products could overflow int32. */
 enum { LONGEST_SUM = 32768 };
 
-/* With fewer channels in a group than this, most of the integer kernel would idle. */
+/* With fewer channels in a group than this, most of the integer kernel would idle. Depthwise
+ * convolutions have a kernel of their own. */
 enum { FEWEST_GROUP_CHANNELS = 4 };
 
 static const Node *producer_of_type(const Value *value, const char *type) {
@@ -69,8 +70,9 @@ static void lower_conv(Rewrite *rewrite) {
     Quantized x;
     Quantized weights;
     const Tensor *shape = match_input(rewrite, &x) ? match_weights(rewrite, 0, &weights) : NULL;
-    if (!shape ||
-        (attribute_int(rewrite->node, "group", 1) > 1 && shape->shape[1] < FEWEST_GROUP_CHANNELS)) {
+    int64_t groups = attribute_int(rewrite->node, "group", 1);
+    if (!shape || (groups > 1 && shape->shape[1] < FEWEST_GROUP_CHANNELS &&
+                   (shape->shape[1] != 1 || shape->shape[0] != groups))) {
         return;
     }
     Value *bias = rewrite_input(rewrite, 2);
@@ -122,19 +124,39 @@ static bool is_positive_number(const Tensor *tensor) {
            isnormal(*(const float *)tensor->data) && *(const float *)tensor->data > 0;
 }
 
-/* The output's scale joins the product's, which saves a division for each element. */
+static bool same_number(const Value *first, const Value *second) {
+    const Tensor *a = constant_of(first);
+    const Tensor *b = constant_of(second);
+    return a && b && a->type == b->type && tensor_count(a) == 1 && tensor_count(b) == 1 &&
+           memcmp(a->data, b->data, type_size(a->type)) == 0;
+}
+
+/* Whether quantising only gives back the bytes that the value was dequantised from. */
+static bool restores(Quantized y, Quantized *x) {
+    return match_dequantized(y.values, x) && same_number(x->scale, y.scale) &&
+           same_number(x->zero_point, y.zero_point) &&
+           isfinite(*(const float *)constant_of(y.scale)->data * UINT8_MAX);
+}
+
+/* After a product, the output's scale joins the product's, which saves a division for each element.
+ */
 static void lower_quantize(Rewrite *rewrite) {
     const Node *node = rewrite->node;
     Quantized y = quantized_input(rewrite, 0);
     const Tensor *zero_point = constant_of(y.zero_point);
+    if (!rewrite->optimize || node->input_count != 3 || node->output_count != 1 ||
+        !is_positive_number(constant_of(y.scale)) || !zero_point || tensor_count(zero_point) != 1 ||
+        (zero_point->type != ONNXRUN_INT8 && zero_point->type != ONNXRUN_UINT8) ||
+        attribute_int(node, "precision", 0) ||
+        attribute_int(node, "output_dtype", zero_point->type) != zero_point->type) {
+        return;
+    }
     ScaledSums product;
-    if (rewrite->optimize && node->input_count == 3 && node->output_count == 1 &&
-        match_product(y.values, &product) && y.values->use_count == 1 &&
-        is_positive_number(constant_of(y.scale)) && zero_point && tensor_count(zero_point) == 1 &&
-        (zero_point->type == ONNXRUN_INT8 || zero_point->type == ONNXRUN_UINT8) &&
-        !attribute_int(node, "precision", 0) &&
-        attribute_int(node, "output_dtype", zero_point->type) == zero_point->type) {
+    Quantized x;
+    if (match_product(y.values, &product) && y.values->use_count == 1) {
         rewrite_result(rewrite, 0, quantized_rescale(rewrite, product, y.scale, y.zero_point));
+    } else if (restores(y, &x) && x.values->type == zero_point->type) {
+        rewrite_result(rewrite, 0, EMIT(rewrite, "Identity", x.values));
     }
 }
 

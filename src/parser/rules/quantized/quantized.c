@@ -33,13 +33,13 @@ ScaledSums quantized_matmul(Rewrite *rewrite, Quantized a, Quantized b) {
         EMIT(rewrite, "MatMulInteger", a.values, b.values, a.zero_point, b.zero_point), scale};
 }
 
-/* The integer kernel needs channels to sum over. A small depthwise window is exact in float32,
- * which holds 256 products of 8-bit differences. */
+/* The integer kernels sum over channels, or give one output for each. A small depthwise window
+ * with more outputs is exact in float32, which holds 256 products of 8-bit differences. */
 static bool is_small_depthwise(const Rewrite *rewrite, const Value *weights) {
     const Tensor *tensor = weights->constant ? &weights->constant->tensor : NULL;
-    return tensor && tensor->rank > 2 && tensor->shape[0] > 1 && tensor->shape[1] == 1 &&
-           attribute_int(rewrite->node, "group", 1) == tensor->shape[0] &&
-           tensor_count_between(tensor, 2, tensor->rank) <= 256;
+    int64_t groups = attribute_int(rewrite->node, "group", 1);
+    return tensor && tensor->rank > 2 && tensor->shape[1] == 1 && groups > 1 &&
+           groups < tensor->shape[0] && tensor_count_between(tensor, 2, tensor->rank) <= 256;
 }
 
 static Value *centred(Rewrite *rewrite, Quantized tensor) {
