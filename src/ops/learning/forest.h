@@ -71,7 +71,7 @@ Status forest_create(Packing *packing, Forest sizes, int64_t vote_count, Forest 
 Status forest_set_branch(const Packing *packing, Forest *forest, int64_t index, Test test);
 
 /* Refuses a cycle, and a vote for a target that does not exist. */
-Status forest_check(const Packing *packing, const Forest *forest);
+Status forest_check(Packing *packing, const Forest *forest);
 
 /* The `pack` hooks: for TreeEnsemble, and for the two operators that it replaced. */
 Status forest_pack(Packing *packing);

@@ -104,7 +104,7 @@ static bool has_cycle(const Forest *forest, int32_t *parent_counts, Link *queue)
     return count < forest->branch_count;
 }
 
-Status forest_check(const Packing *packing, const Forest *forest) {
+Status forest_check(Packing *packing, const Forest *forest) {
     for (int32_t index = 0; index < forest->first_votes[forest->leaf_count]; index++) {
         int64_t target = forest->votes[index].target;
         if (target < 0 || target >= forest->target_count) {
@@ -112,14 +112,11 @@ Status forest_check(const Packing *packing, const Forest *forest) {
                                 target, forest->target_count);
         }
     }
-    Region region = {.allocator = packing->store->region.allocator};
-    int32_t *memory = region_allocate(&region, 2 * forest->branch_count, sizeof *memory);
-    Status status = memory ? ONNXRUN_OK : error_out_of_memory(packing->store->error);
-    if (memory && has_cycle(forest, memory, memory + forest->branch_count)) {
-        status = packing_fail(packing, "the nodes of a tree form a cycle");
-    }
-    region_release(&region);
-    return status;
+    int32_t *memory = region_allocate(&packing->scratch, 2 * forest->branch_count, sizeof *memory);
+    TRY(memory ? ONNXRUN_OK : error_out_of_memory(packing->store->error));
+    return has_cycle(forest, memory, memory + forest->branch_count)
+               ? packing_fail(packing, "the nodes of a tree form a cycle")
+               : ONNXRUN_OK;
 }
 
 typedef struct Lists {

@@ -8,7 +8,10 @@ typedef struct Reader {
     Packing *packing;
     Forest *forest;
     bool classifies;
-    Lookup places; /* (tree, node) -> its place in the lists */
+    /* To places in the lists. Most exporters number a tree's nodes as they list them, so only the
+     * nodes that are out of that order need an entry. */
+    Lookup roots;  /* by tree */
+    Lookup strays; /* by tree and node */
     Link *links;   /* by place */
     int64_t count;
     const String *modes;
@@ -35,26 +38,62 @@ static Status read_lists(Reader *reader) {
 
 static bool are_ids(int64_t tree, int64_t node) { return (uint64_t)(tree | node) < INT32_MAX; }
 
-/* No node has this id, so under it the table keeps the place of a tree's root. */
-static Key root_key(int64_t tree) { return key_of_pair(tree, UINT32_MAX); }
-
 static bool starts_run(const Reader *reader, int64_t place) {
     return place == 0 || reader->trees[place] != reader->trees[place - 1];
 }
 
+static int64_t root_of(const Reader *reader, int64_t tree) {
+    return lookup_find(&reader->roots, (Key){tree});
+}
+
+static Status find_roots(Reader *reader, int64_t *tree_count, int64_t *stray_count) {
+    Packing *packing = reader->packing;
+    int64_t runs = 0; /* of nodes of one tree: there are no more trees than that */
+    for (int64_t place = 0; place < reader->count; place++) {
+        runs += starts_run(reader, place);
+    }
+    TRY(lookup_create(packing->store, &packing->scratch, ONNXRUN_INT64, runs, &reader->roots));
+    for (int64_t place = 0; place < reader->count; place++) {
+        if (root_of(reader, reader->trees[place]) < 0) {
+            lookup_set(&reader->roots, (Key){reader->trees[place]}, place);
+            ++*tree_count;
+        }
+        *stray_count += reader->nodes[place] != place - root_of(reader, reader->trees[place]);
+    }
+    return ONNXRUN_OK;
+}
+
+/* -1 if there is no such node. */
+static int64_t place_of(const Reader *reader, int64_t tree, int64_t node) {
+    int64_t root = root_of(reader, tree);
+    if (root < 0 || !are_ids(tree, node)) {
+        return -1;
+    }
+    int64_t usual = root + node;
+    return usual < reader->count && reader->trees[usual] == tree && reader->nodes[usual] == node
+               ? usual
+               : lookup_find(&reader->strays, key_of_pair(tree, node));
+}
+
 static Status number_nodes(Reader *reader, Forest *sizes) {
+    Packing *packing = reader->packing;
+    int64_t stray_count = 0;
+    TRY(find_roots(reader, &sizes->tree_count, &stray_count));
+    TRY(lookup_create(packing->store, &packing->scratch, ONNXRUN_INT64, stray_count,
+                      &reader->strays));
+    reader->links = region_allocate(&packing->scratch, reader->count, sizeof(Link));
+    TRY(reader->links ? ONNXRUN_OK : error_out_of_memory(packing->store->error));
     for (int64_t place = 0; place < reader->count; place++) {
         int64_t tree = reader->trees[place];
         int64_t node = reader->nodes[place];
-        if (!are_ids(tree, node) || lookup_find(&reader->places, key_of_pair(tree, node)) >= 0) {
-            return packing_fail(reader->packing,
+        int64_t known = place_of(reader, tree, node);
+        if (!are_ids(tree, node) || (known >= 0 && known != place)) {
+            return packing_fail(packing,
                                 "node %" PRId64 " of tree %" PRId64 " is repeated or out of range",
                                 node, tree);
         }
-        lookup_set(&reader->places, key_of_pair(tree, node), place);
-        if (starts_run(reader, place) && lookup_find(&reader->places, root_key(tree)) < 0) {
-            lookup_set(&reader->places, root_key(tree), place);
-            sizes->tree_count++;
+        if (known < 0) {
+            lookup_set(&reader->strays, key_of_pair(tree, node), place);
         }
         bool is_leaf = strcmp(reader->modes[place].bytes, "LEAF") == 0;
         reader->links[place] = (Link)(is_leaf ? ~sizes->leaf_count++ : sizes->branch_count++);
@@ -63,8 +102,7 @@ static Status number_nodes(Reader *reader, Forest *sizes) {
 }
 
 static Status find_link(const Reader *reader, int64_t tree, int64_t node, Link *link) {
-    int64_t place =
-        are_ids(tree, node) ? lookup_find(&reader->places, key_of_pair(tree, node)) : -1;
+    int64_t place = place_of(reader, tree, node);
     if (place < 0) {
         return packing_fail(reader->packing, "tree %" PRId64 " has no node %" PRId64, tree, node);
     }
@@ -154,7 +192,7 @@ static Status read_base_values(const Packing *packing, Forest *forest) {
     return ONNXRUN_OK;
 }
 
-static Status read_forest(Packing *packing, Region *scratch) {
+Status forest_pack_by_ids(Packing *packing) {
     const Node *node = packing->node;
     Reader reader = {packing, .classifies = strcmp(node->type, "TreeEnsembleClassifier") == 0};
     Forest sizes = {.target_count = reader.classifies ? attribute_list(node, LABEL_NAMES).shape[0]
@@ -162,18 +200,10 @@ static Status read_forest(Packing *packing, Region *scratch) {
     int64_t vote_count = attribute_list(node, "class_ids target_ids").shape[0];
     TRY(packing_own_attributes(packing));
     TRY(read_lists(&reader));
-    int64_t runs = 0; /* of nodes of one tree: there are no more trees than that */
-    for (int64_t place = 0; place < reader.count; place++) {
-        runs += starts_run(&reader, place);
-    }
-    TRY(lookup_create(packing->store, scratch, ONNXRUN_INT64, reader.count + runs, &reader.places));
-    reader.links = region_allocate(scratch, reader.count, sizeof(Link));
-    TRY(reader.links ? ONNXRUN_OK : error_out_of_memory(packing->store->error));
     TRY(number_nodes(&reader, &sizes));
     TRY(forest_create(packing, sizes, vote_count, &reader.forest));
     for (int64_t place = 0, tree = 0; place < reader.count; place++) {
-        if (starts_run(&reader, place) &&
-            lookup_find(&reader.places, root_key(reader.trees[place])) == place) {
+        if (root_of(&reader, reader.trees[place]) == place) {
             reader.forest->roots[tree++] = reader.links[place];
         }
         TRY(reader.links[place] >= 0 ? add_branch(&reader, place) : ONNXRUN_OK);
@@ -184,11 +214,4 @@ static Status read_forest(Packing *packing, Region *scratch) {
         detect_binary(reader.forest);
     }
     return read_base_values(packing, reader.forest);
-}
-
-Status forest_pack_by_ids(Packing *packing) {
-    Region scratch = {.allocator = packing->store->region.allocator};
-    Status status = read_forest(packing, &scratch);
-    region_release(&scratch);
-    return status;
 }

@@ -2,7 +2,8 @@
  * quadratic time, cuts names at a NUL, copies every weight, and fails without a reason.
  *
  * Steered by protobuf-c's own descriptors, it checks the bytes and makes a compact copy, in which a
- * Payload stands for each tensor's data. It runs twice: to measure that copy, and to write it. */
+ * Payload stands for each tensor's data and lists of numbers are packed. It runs twice: to measure
+ * that copy, and to write it. */
 #include "parser/decode/wire.h"
 
 #include <string.h>
@@ -11,7 +12,7 @@
 #include "base/limits.h"
 
 enum {
-    /* A message's length is known only after it is copied, so it gets the widest encoding. */
+    /* A field's length is known only after it is copied, so it gets the widest encoding. */
     LENGTH_BYTES = 5,
     FLOAT_DATA_FIELD = 4,
     RAW_DATA_FIELD = 9,
@@ -32,7 +33,7 @@ typedef struct Scan {
     const uint8_t *file;
     uint8_t *copy; /* NULL while measuring */
     int64_t size, capacity;
-    int64_t message_count, node_count;
+    int64_t length_count, node_count;
     Error *error;
 } Scan;
 
@@ -48,9 +49,25 @@ static bool read_varint(Cursor *cursor, uint64_t *value) {
     return false;
 }
 
+/* `rest` starts after a field's tag. False if it ends before the content does. */
+static inline bool find_content(Cursor rest, int wire_type, Cursor *content) {
+    *content = rest;
+    uint64_t length = wire_type == PROTOBUF_C_WIRE_TYPE_64BIT ? 8 : 4;
+    if (wire_type == PROTOBUF_C_WIRE_TYPE_VARINT) {
+        bool is_whole = read_varint(&rest, &length);
+        content->end = rest.next;
+        return is_whole;
+    }
+    if ((wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED && !read_varint(&rest, &length)) ||
+        length > (uint64_t)(rest.end - rest.next)) {
+        return false;
+    }
+    *content = (Cursor){rest.next, rest.next + length};
+    return true;
+}
+
 /* Returns what is wrong, or NULL. */
 static const char *read_field(Cursor *cursor, Field *field) {
-    static const char *const cut_short = "a field runs past the end; the file may be truncated";
     field->start = cursor->next;
     uint64_t tag = 0;
     if (!read_varint(cursor, &tag) || tag >> 3 == 0 || tag > UINT32_MAX) {
@@ -58,26 +75,14 @@ static const char *read_field(Cursor *cursor, Field *field) {
     }
     field->number = tag >> 3;
     field->wire_type = (int)(tag & 7);
-    uint64_t length = field->wire_type == PROTOBUF_C_WIRE_TYPE_64BIT ? 8 : 4;
-    if (field->wire_type == PROTOBUF_C_WIRE_TYPE_VARINT) {
-        Cursor ahead = *cursor;
-        if (!read_varint(&ahead, &length)) {
-            return cut_short;
-        }
-        length = ahead.next - cursor->next;
-    } else if (field->wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED) {
-        if (!read_varint(cursor, &length)) {
-            return cut_short;
-        }
-    } else if (field->wire_type != PROTOBUF_C_WIRE_TYPE_64BIT &&
-               field->wire_type != PROTOBUF_C_WIRE_TYPE_32BIT) {
+    if (field->wire_type > PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED &&
+        field->wire_type != PROTOBUF_C_WIRE_TYPE_32BIT) {
         return "a field has an unknown encoding";
     }
-    if (length > (uint64_t)(cursor->end - cursor->next)) {
-        return cut_short;
+    if (!find_content(*cursor, field->wire_type, &field->content)) {
+        return "a field runs past the end; the file may be truncated";
     }
-    field->content = (Cursor){cursor->next, cursor->next + length};
-    cursor->next += length;
+    cursor->next = field->content.end;
     return NULL;
 }
 
@@ -115,6 +120,44 @@ static void write_bytes(Scan *scan, const void *bytes, int64_t size) {
         memcpy(scan->copy + scan->size, bytes, size);
     }
     scan->size += size;
+}
+
+/* Leaves room for a length, and returns where the content starts. */
+static int64_t skip_length(Scan *scan) {
+    scan->length_count++;
+    return scan->size += LENGTH_BYTES;
+}
+
+static void fill_length(const Scan *scan, int64_t start) {
+    for (int index = 0; start <= scan->capacity && index < LENGTH_BYTES; index++) {
+        uint8_t more = index < LENGTH_BYTES - 1 ? 0x80 : 0;
+        scan->copy[start - LENGTH_BYTES + index] =
+            ((scan->size - start) >> 7 * index & 0x7F) | more;
+    }
+}
+
+/* Whether a number with a tag of one byte is followed by another with the same tag. */
+static bool starts_list(const ProtobufCFieldDescriptor *expected, const Field *field, Cursor rest) {
+    return expected->label == PROTOBUF_C_LABEL_REPEATED &&
+           field->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED && *field->start < 0x80 &&
+           rest.next < rest.end && *rest.next == *field->start;
+}
+
+/* Attributes have a field for each number, millions in a forest, and protobuf-c would keep a record
+ * of 32 bytes for each. Stops before anything that is damaged. */
+static void write_list(Scan *scan, const Field *first, Cursor *rest) {
+    const uint8_t tag = *first->start;
+    write_bytes(scan, &(uint8_t){(tag & ~7) | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED}, 1);
+    int64_t start = skip_length(scan);
+    Cursor number = first->content;
+    do {
+        rest->next = number.end;
+        for (; number.next < number.end; number.next++) {
+            write_bytes(scan, number.next, 1);
+        }
+    } while (rest->next < rest->end && *rest->next == tag &&
+             find_content((Cursor){rest->next + 1, rest->end}, first->wire_type, &number));
+    fill_length(scan, start);
 }
 
 static void write_payload(Scan *scan, const Field *field) {
@@ -159,15 +202,9 @@ static Status scan_nested(Scan *scan, const ProtobufCMessageDescriptor *descript
     uint64_t unused = 0;
     read_varint(&tag, &unused);
     write_bytes(scan, field->start, tag.next - field->start);
-    scan->message_count++;
-    scan->size += LENGTH_BYTES;
-    int64_t start = scan->size;
+    int64_t start = skip_length(scan);
     TRY(scan_message(scan, descriptor, field->content, depth));
-    for (int index = 0; start <= scan->capacity && index < LENGTH_BYTES; index++) {
-        uint8_t more = index < LENGTH_BYTES - 1 ? 0x80 : 0;
-        scan->copy[start - LENGTH_BYTES + index] =
-            ((scan->size - start) >> 7 * index & 0x7F) | more;
-    }
+    fill_length(scan, start);
     return ONNXRUN_OK;
 }
 
@@ -217,6 +254,8 @@ static Status scan_message(Scan *scan, const ProtobufCMessageDescriptor *descrip
             write_payload(scan, &field);
         } else if (expected->type == PROTOBUF_C_TYPE_MESSAGE) {
             TRY(scan_nested(scan, expected->descriptor, &field, depth + 1));
+        } else if (starts_list(expected, &field, cursor)) {
+            write_list(scan, &field, &cursor);
         } else {
             write_bytes(scan, field.start, field.content.end - field.start);
         }
@@ -248,7 +287,7 @@ static void budget_release(void *context, void *memory) {
 
 static Status unpack(Region *region, const ProtobufCMessageDescriptor *descriptor, const Scan *scan,
                      ProtobufCMessage **message) {
-    int64_t unpadded_size = scan->size - scan->message_count * (LENGTH_BYTES - 1);
+    int64_t unpadded_size = scan->size - scan->length_count * (LENGTH_BYTES - 1);
     Budget budget = {region, MAX_DECODED_BYTES + MAX_DECODED_RATIO * unpadded_size};
     ProtobufCAllocator hooks = {budget_allocate, budget_release, &budget};
     *message = protobuf_c_message_unpack(descriptor, &hooks, scan->size, scan->copy);
