@@ -26,22 +26,22 @@ target_compile_options(onnxrun_settings INTERFACE
 set(library_dependencies PkgConfig::PROTOBUF_C Threads::Threads m ${CMAKE_DL_LIBS})
 set(dependency_prefixes PROTOBUF_C) # of the variables that pkg_check_modules sets
 
-# Two libraries serve one text operator each, and are left out if they are missing.
+# Two libraries serve only text operators, and are left out if they are missing.
+file(GLOB text_sources src/ops/text/*.c)
 function(use_if_found name module purpose)
   option(ONNXRUN_WITH_${name} "Use ${module}, if it is found, for ${purpose}" ON)
   if(ONNXRUN_WITH_${name})
     pkg_check_modules(${name} IMPORTED_TARGET ${module})
   endif()
   if(ONNXRUN_WITH_${name} AND ${name}_FOUND)
-    set_property(SOURCE src/ops/text/regex.c src/ops/text/normalize.c APPEND
-                 PROPERTY COMPILE_DEFINITIONS ONNXRUN_WITH_${name})
+    set_property(SOURCE ${text_sources} APPEND PROPERTY COMPILE_DEFINITIONS ONNXRUN_WITH_${name})
     set(library_dependencies ${library_dependencies} PkgConfig::${name} PARENT_SCOPE)
     set(dependency_prefixes ${dependency_prefixes} ${name} PARENT_SCOPE)
   else()
     message(STATUS "Building without ${module}, and so without ${purpose}")
   endif()
 endfunction()
-use_if_found(PCRE2 libpcre2-8 "RegexFullMatch")
+use_if_found(PCRE2 libpcre2-8 "RegexFullMatch and Tokenizer")
 use_if_found(UTF8PROC libutf8proc "StringNormalizer beyond ASCII")
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/base/*.c src/graph/*.c src/parser/*.c

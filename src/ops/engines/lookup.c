@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/attribute_lists.h"
 #include "ops/engines/copy/copy.h"
 
 /* Up to this size a table is kept emptier, since each collision is a mispredicted branch. */
@@ -90,6 +91,15 @@ Status lookup_of_elements(const Packing *packing, const Tensor *keys, Lookup *lo
     return ONNXRUN_OK;
 }
 
+Status lookup_pack_attribute(const Packing *packing, const char *names) {
+    Tensor keys = attribute_list(packing->node, names);
+    Status status = keys.data ? ONNXRUN_OK : packing_fail(packing, "it needs one of: %s", names);
+    Lookup *lookup = packing_zeros(packing, 1, sizeof *lookup, &status);
+    TRY(status);
+    packing->node->packed = lookup;
+    return lookup_of_elements(packing, &keys, lookup);
+}
+
 void lookup_elements(const Kernels *kernels, const Lookup *lookup, const Tensor *tensor,
                      int64_t first, int64_t count, int64_t *restrict positions) {
     if (lookup->type == ONNXRUN_STRING) {
@@ -105,11 +115,11 @@ void lookup_elements(const Kernels *kernels, const Lookup *lookup, const Tensor 
     }
 }
 
-Status lookup_check_input(const Call *call, const Lookup *lookup) {
+Status lookup_check_keys(const Call *call, const Lookup *lookup, const Tensor *keys) {
     bool has_strings = lookup->type == ONNXRUN_STRING;
-    if ((call->inputs[0]->type == ONNXRUN_STRING) != has_strings) {
-        return call_fail(call, "the input is %s, but the attributes list %s",
-                         type_name(call->inputs[0]->type), has_strings ? "strings" : "numbers");
+    if ((keys->type == ONNXRUN_STRING) != has_strings) {
+        return call_fail(call, "the input is %s, but the attributes list %s", type_name(keys->type),
+                         has_strings ? "strings" : "numbers");
     }
     return ONNXRUN_OK;
 }

@@ -34,13 +34,16 @@ int64_t lookup_find(const Lookup *lookup, Key key);
 /* A table from each element of a dense tensor to its last position there. NaN is a key too. */
 Status lookup_of_elements(const Packing *packing, const Tensor *keys, Lookup *lookup);
 
+/* For `pack`: such a table of the attribute_list with those names becomes node->packed. */
+Status lookup_pack_attribute(const Packing *packing, const char *names);
+
 /* Looks up `count` elements of a dense tensor, from `first` on, converting numbers as Cast does.
  * Either both the tensor and the table hold strings, or neither does. */
 void lookup_elements(const Kernels *kernels, const Lookup *lookup, const Tensor *tensor,
                      int64_t first, int64_t count, int64_t *positions);
 
-/* Fails unless input 0 meets that condition. */
-Status lookup_check_input(const Call *call, const Lookup *lookup);
+/* Fails unless `keys` meet that condition. */
+Status lookup_check_keys(const Call *call, const Lookup *lookup, const Tensor *keys);
 
 /* What looking up an element costs, for parallel_grain. */
 enum { LOOKUP_COST = 16 };

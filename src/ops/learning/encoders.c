@@ -111,17 +111,12 @@ static Status run_mapping(Call *call) {
 #define CATEGORY_NAMES "cats_strings cats_int64s"
 
 static Status pack_categories(Packing *packing) {
-    Tensor categories = attribute_list(packing->node, CATEGORY_NAMES);
-    Status status = categories.data ? ONNXRUN_OK : packing_fail(packing, "it lists no categories");
-    Lookup *lookup = packing_zeros(packing, 1, sizeof *lookup, &status);
-    TRY(status);
-    packing->node->packed = lookup;
-    return lookup_of_elements(packing, &categories, lookup);
+    return lookup_pack_attribute(packing, CATEGORY_NAMES);
 }
 
 static Status infer_one_hot(Call *call) {
     Tensor *output = call->outputs[0];
-    TRY(lookup_check_input(call, call->node->packed));
+    TRY(lookup_check_keys(call, call->node->packed, call->inputs[0]));
     TRY(call_check_rank(call, call->inputs[0]->rank + 1));
     tensor_copy_shape(output, call->inputs[0]);
     output->shape[output->rank++] = attribute_list(call->node, CATEGORY_NAMES).shape[0];

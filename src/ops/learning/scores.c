@@ -1,6 +1,5 @@
 /* From raw scores to labels and probabilities. */
 #include <math.h>
-#include <string.h>
 
 #include "kernels/map/map.h"
 #include "ops/engines/copy/copy.h"
@@ -69,33 +68,41 @@ static void transform(const Call *call, const Scoring *scoring, double *scores, 
     }
 }
 
-/* Compared as the output will show them, so that a tie there goes to the first class. */
-static int64_t best_class(const double *scores, int64_t count) {
+void scoring_write_label(const Call *call, const Scoring *scoring, const double *merits,
+                         int64_t row) {
+    const Tensor *labels = &scoring->labels;
     int64_t best = 0;
-    for (int64_t index = 1; index < count; index++) {
-        best = (float)scores[index] > (float)scores[best] ? index : best;
+    for (int64_t index = 1; index < labels->shape[0]; index++) {
+        /* Compared as the output will show them, so that a tie there goes to the first class. */
+        best = (float)merits[index] > (float)merits[best] ? index : best;
     }
-    return best;
+    if (labels->type == ONNXRUN_STRING) {
+        ((String *)call->outputs[0]->data)[row] = ((const String *)labels->data)[best];
+    } else {
+        ((int64_t *)call->outputs[0]->data)[row] = ((const int64_t *)labels->data)[best];
+    }
+}
+
+void scoring_write_scores(const Call *call, const Scoring *scoring, double *scores, int64_t first,
+                          int64_t rows) {
+    transform(call, scoring, scores, rows * scoring->width);
+    const Tensor *output = call->outputs[scoring->labels.shape[0] > 0];
+    convert_elements(call->runtime->kernels, tensor_at(output, first * scoring->width),
+                     output->type, scores, ONNXRUN_FLOAT64, rows * scoring->width);
 }
 
 void scoring_finish(const Call *call, const Scoring *scoring, double *scores, int64_t first,
                     int64_t rows) {
-    const Tensor *labels = &scoring->labels;
-    bool classifies = labels->shape[0] > 0;
     for (int64_t row = 0; row < rows; row++) {
         double *own = scores + row * scoring->width;
         if (scoring->is_binary) {
             own[0] = scoring->is_chance ? 1 - own[1] : -own[1];
         }
-        if (classifies) {
-            memcpy(tensor_at(call->outputs[0], first + row),
-                   tensor_at(labels, best_class(own, scoring->width)), type_size(labels->type));
+        if (scoring->labels.shape[0] > 0) {
+            scoring_write_label(call, scoring, own, first + row);
         }
     }
-    transform(call, scoring, scores, rows * scoring->width);
-    const Tensor *output = call->outputs[classifies];
-    convert_elements(call->runtime->kernels, tensor_at(output, first * scoring->width),
-                     output->type, scores, ONNXRUN_FLOAT64, rows * scoring->width);
+    scoring_write_scores(call, scoring, scores, first, rows);
 }
 
 Status scoring_infer(const Call *call, Scoring *scoring, int64_t rows) {

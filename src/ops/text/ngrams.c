@@ -83,7 +83,7 @@ static Status infer_ngrams(Call *call) {
     const Trie *trie = call->node->packed;
     const Tensor *input = call->inputs[0];
     TRY(call_expect_rank(call, 0, 1, 2));
-    TRY(lookup_check_input(call, &trie->tokens));
+    TRY(lookup_check_keys(call, &trie->tokens, input));
     TRY(call_choice(call, "mode", "TF|IDF|TFIDF", call->state));
     int64_t weight_count = attribute_get(call->node, "weights", ATTRIBUTE_FLOATS).count;
     if (weight_count > 0 && weight_count < trie->width) {

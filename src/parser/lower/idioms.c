@@ -10,6 +10,20 @@ Value *rewrite_number_like(Rewrite *rewrite, double number, Value *model) {
     return type == ONNXRUN_FLOAT64 ? wide : EMIT(rewrite, "CastLike", wide, model);
 }
 
+Value *rewrite_with_number(Rewrite *rewrite, const char *type, Value *value, double number) {
+    return EMIT(rewrite, type, value, rewrite_number_like(rewrite, number, value));
+}
+
+Value *rewrite_floats(Rewrite *rewrite, Attribute list) {
+    return rewrite_constant(rewrite, ONNXRUN_FLOAT32, 1, list.count, list.floats);
+}
+
+Value *rewrite_rows(Rewrite *rewrite, Value *value, DataType type) {
+    Value *rows = EMIT(rewrite, "Flatten", value);
+    rewrite_set_int(rewrite, "axis", -1);
+    return rewrite_cast(rewrite, rows, type);
+}
+
 Value *rewrite_dimension(Rewrite *rewrite, Value *value, int axis) {
     return EMIT(rewrite, "Gather", EMIT(rewrite, "Shape", value), INTS(rewrite, axis));
 }

@@ -9,6 +9,9 @@
 
 static const Rule *const rule_lists[] = {clip_rules,
                                          learning_rules,
+                                         support_vector_rules,
+                                         experimental_rules,
+                                         microsoft_weight_rules,
                                          legacy_tensor_rules,
                                          legacy_layer_rules,
                                          legacy_scan_rules,

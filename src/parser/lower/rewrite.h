@@ -40,6 +40,9 @@ extern const Rule composite_rules[];
 extern const Rule flex_attention_rules[];
 extern const Rule legacy_tensor_rules[];
 extern const Rule learning_rules[];
+extern const Rule support_vector_rules[];
+extern const Rule experimental_rules[];
+extern const Rule microsoft_weight_rules[];
 extern const Rule legacy_layer_rules[];
 extern const Rule legacy_scan_rules[];
 extern const Rule training_rules[];
@@ -51,6 +54,8 @@ extern const Rule microsoft_attention_rules[];
 
 #define MICROSOFT_RULE(name, apply)                                                                \
     { name, 1, NEWEST, apply, .only_form = true, .domain = "com.microsoft" }
+#define LEARNING_RULE(name, apply)                                                                 \
+    { name, 1, NEWEST, apply, .only_form = true, .domain = "ai.onnx.ml" }
 
 void rewrite_fail(Rewrite *rewrite, const char *format, ...) PRINTF_LIKE(2);
 
@@ -135,6 +140,15 @@ Value *rewrite_result(Rewrite *rewrite, int index, Value *value);
 
 /* A scalar with the type of `model`. */
 Value *rewrite_number_like(Rewrite *rewrite, double number, Value *model);
+
+/* An operator of two inputs, whose second is that scalar. */
+Value *rewrite_with_number(Rewrite *rewrite, const char *type, Value *value, double number);
+
+/* A list attribute as a float32 constant. */
+Value *rewrite_floats(Rewrite *rewrite, Attribute list);
+
+/* A matrix of `type` with a row for each vector along the last axis, even if there is only one. */
+Value *rewrite_rows(Rewrite *rewrite, Value *value, DataType type);
 
 /* The size of an axis, as a list of one; and the int64 numbers from 0 up to that size. */
 Value *rewrite_dimension(Rewrite *rewrite, Value *value, int axis);

@@ -63,7 +63,7 @@ static DataType first_output_type(const Node *node) {
     bool other = is_among(
         type, " BlackmanWindow ConvInteger DynamicQuantizeLinear HammingWindow HannWindow "
               "ImageDecoder MatMulInteger MelWeightMatrix Multinomial Optional QLinearConv "
-              "IntegerConv QLinearMatMul RMSNormalization SequenceConstruct "
+              "IntegerConv KeyMask MapValues QLinearMatMul RMSNormalization SequenceConstruct "
               "SequenceEmpty SequenceMap SplitToSequence TfIdfVectorizer ");
     return other ? ONNXRUN_UNDEFINED : input_type(node, 0);
 }

@@ -37,7 +37,7 @@ static void lower_sum(Rewrite *rewrite) {
         sum = index == 0 ? term : EMIT(rewrite, "Add", sum, term);
     }
     if (is_mean) {
-        sum = EMIT(rewrite, "Div", sum, rewrite_number_like(rewrite, node->input_count, sum));
+        sum = rewrite_with_number(rewrite, "Div", sum, node->input_count);
     }
     rewrite_result(rewrite, 0, widens ? rewrite_narrow(rewrite, sum, node->inputs[0]) : sum);
 }
@@ -57,7 +57,7 @@ static void lower_mean_variance(Rewrite *rewrite) {
     Value *centred = EMIT(rewrite, "Sub", x, EMIT(rewrite, "ReduceMean", x, axes));
     Value *variance = EMIT(rewrite, "ReduceMean", EMIT(rewrite, "Mul", centred, centred), axes);
     Value *deviation = EMIT(rewrite, "Sqrt", variance);
-    deviation = EMIT(rewrite, "Add", deviation, rewrite_number_like(rewrite, 1e-9, x));
+    deviation = rewrite_with_number(rewrite, "Add", deviation, 1e-9);
     Value *y = EMIT(rewrite, "Div", centred, deviation);
     rewrite_result(rewrite, 0, rewrite_narrow(rewrite, y, rewrite_input(rewrite, 0)));
 }
@@ -89,10 +89,9 @@ static void lower_window(Rewrite *rewrite, const double *terms, int count) {
     Value *turns = EMIT(rewrite, "Div", positions, period);
     Value *window = rewrite_number_like(rewrite, terms[0], size);
     for (int index = 1; index < count; index++) {
-        Value *angle =
-            EMIT(rewrite, "Mul", turns, rewrite_number_like(rewrite, 2 * M_PI * index, size));
-        Value *wave = EMIT(rewrite, "Cos", angle);
-        wave = EMIT(rewrite, "Mul", wave, rewrite_number_like(rewrite, terms[index], size));
+        Value *angle = rewrite_with_number(rewrite, "Mul", turns, 2 * M_PI * index);
+        Value *wave =
+            rewrite_with_number(rewrite, "Mul", EMIT(rewrite, "Cos", angle), terms[index]);
         window = EMIT(rewrite, "Add", window, wave);
     }
     window = EMIT(rewrite, "Cast", window);

@@ -66,7 +66,7 @@ static Value *emit_scores(Rewrite *rewrite, Value *query, Value *key, Attribute 
     rewrite_set_ints(rewrite, "perm", COUNT_OF(swap_last), swap_last);
     Value *scores = emit_grouped_product(rewrite, query, key);
     if (scale.count) {
-        return EMIT(rewrite, "Mul", scores, rewrite_number_like(rewrite, scale.floats[0], scores));
+        return rewrite_with_number(rewrite, "Mul", scores, scale.floats[0]);
     }
     Value *head_size = EMIT(rewrite, "CastLike", rewrite_dimensions(rewrite, query, 3, 4), scores);
     return EMIT(rewrite, "Div", scores, EMIT(rewrite, "Sqrt", head_size));

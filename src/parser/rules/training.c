@@ -100,10 +100,6 @@ static Value *member(const Rewrite *rewrite, const Optimizer *optimizer, int gro
     return rewrite_input(rewrite, 2 + group * optimizer->count + index);
 }
 
-static Value *emit_with(Rewrite *rewrite, const char *type, Value *value, double number) {
-    return EMIT(rewrite, type, value, rewrite_number_like(rewrite, number, value));
-}
-
 /* Multiplies by a number in f64. */
 static Value *emit_scaled(Rewrite *rewrite, Value *value, Value *factor) {
     return EMIT(rewrite, "Mul", value, EMIT(rewrite, "CastLike", factor, value));
@@ -111,14 +107,14 @@ static Value *emit_scaled(Rewrite *rewrite, Value *value, Value *factor) {
 
 static Value *emit_gradient(Rewrite *rewrite, const Optimizer *optimizer, int index) {
     Value *x = member(rewrite, optimizer, 0, index);
-    return EMIT(rewrite, "Add", emit_with(rewrite, "Mul", x, optimizer->regularization),
+    return EMIT(rewrite, "Add", rewrite_with_number(rewrite, "Mul", x, optimizer->regularization),
                 member(rewrite, optimizer, 1, index));
 }
 
 /* x - rate * direction / (sqrt(squares) + epsilon) */
 static Value *emit_adaptive_step(Rewrite *rewrite, Value *x, Value *rate, Value *direction,
                                  Value *squares, float epsilon) {
-    Value *root = emit_with(rewrite, "Add", EMIT(rewrite, "Sqrt", squares), epsilon);
+    Value *root = rewrite_with_number(rewrite, "Add", EMIT(rewrite, "Sqrt", squares), epsilon);
     Value *change = EMIT(rewrite, "Div", emit_scaled(rewrite, direction, rate), root);
     return EMIT(rewrite, "Sub", x, change);
 }
@@ -127,7 +123,8 @@ static void lower_adagrad(Rewrite *rewrite) {
     float decay = rewrite_take_float(rewrite, "decay_factor", 0);
     float epsilon = rewrite_take_float(rewrite, "epsilon", 1e-6F);
     Optimizer optimizer = read_optimizer(rewrite, 1);
-    Value *slowing = emit_with(rewrite, "Add", emit_with(rewrite, "Mul", optimizer.step, decay), 1);
+    Value *slowing = rewrite_with_number(
+        rewrite, "Add", rewrite_with_number(rewrite, "Mul", optimizer.step, decay), 1);
     Value *rate = EMIT(rewrite, "Div", optimizer.rate, slowing);
     for (int index = 0; index < optimizer.count; index++) {
         Value *gradient = emit_gradient(rewrite, &optimizer, index);
@@ -147,8 +144,8 @@ static Value *emit_correction(Rewrite *rewrite, float base, Value *step) {
 }
 
 static Value *emit_average(Rewrite *rewrite, Value *old, Value *fresh, float weight) {
-    Value *kept = emit_with(rewrite, "Mul", old, weight);
-    return EMIT(rewrite, "Add", kept, emit_with(rewrite, "Mul", fresh, 1.0 - weight));
+    Value *kept = rewrite_with_number(rewrite, "Mul", old, weight);
+    return EMIT(rewrite, "Add", kept, rewrite_with_number(rewrite, "Mul", fresh, 1.0 - weight));
 }
 
 static void lower_adam(Rewrite *rewrite) {
@@ -160,7 +157,7 @@ static void lower_adam(Rewrite *rewrite) {
     Value *rate = EMIT(rewrite, "Sqrt", emit_correction(rewrite, beta, optimizer.step));
     rate = EMIT(rewrite, "Mul", optimizer.rate, rate);
     rate = EMIT(rewrite, "Div", rate, emit_correction(rewrite, alpha, optimizer.step));
-    rate = EMIT(rewrite, "Where", emit_with(rewrite, "Greater", optimizer.step, 0), rate,
+    rate = EMIT(rewrite, "Where", rewrite_with_number(rewrite, "Greater", optimizer.step, 0), rate,
                 optimizer.rate);
     for (int index = 0; index < optimizer.count; index++) {
         Value *gradient = emit_gradient(rewrite, &optimizer, index);
@@ -171,7 +168,7 @@ static void lower_adam(Rewrite *rewrite) {
         squares = rewrite_result(rewrite, 2 * optimizer.count + index, squares);
         Value *x = member(rewrite, &optimizer, 0, index);
         x = emit_adaptive_step(rewrite, x, rate, mean, squares, epsilon);
-        rewrite_result(rewrite, index, emit_with(rewrite, "Mul", x, 1.0 - shrinkage));
+        rewrite_result(rewrite, index, rewrite_with_number(rewrite, "Mul", x, 1.0 - shrinkage));
     }
 }
 
@@ -187,16 +184,18 @@ static void lower_momentum(Rewrite *rewrite) {
         rewrite_fail(rewrite, "'mode' is '%.100s', not standard or nesterov", mode);
     }
     Optimizer optimizer = read_optimizer(rewrite, 1);
-    Value *started = emit_with(rewrite, "Greater", optimizer.step, 0);
+    Value *started = rewrite_with_number(rewrite, "Greater", optimizer.step, 0);
     Value *later = rewrite_number_like(rewrite, beta, optimizer.step);
     Value *share = EMIT(rewrite, "Where", started, later, rewrite_number_like(rewrite, 1, later));
     for (int index = 0; index < optimizer.count; index++) {
         Value *gradient = emit_gradient(rewrite, &optimizer, index);
-        Value *speed = emit_with(rewrite, "Mul", member(rewrite, &optimizer, 2, index), alpha);
+        Value *speed =
+            rewrite_with_number(rewrite, "Mul", member(rewrite, &optimizer, 2, index), alpha);
         speed = EMIT(rewrite, "Add", speed, emit_scaled(rewrite, gradient, share));
         speed = rewrite_result(rewrite, optimizer.count + index, speed);
         if (nesterov) {
-            speed = EMIT(rewrite, "Add", gradient, emit_with(rewrite, "Mul", speed, alpha));
+            speed =
+                EMIT(rewrite, "Add", gradient, rewrite_with_number(rewrite, "Mul", speed, alpha));
         }
         Value *change = emit_scaled(rewrite, speed, optimizer.rate);
         rewrite_result(rewrite, index,

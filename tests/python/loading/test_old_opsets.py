@@ -139,3 +139,13 @@ def test_label_encoder_mapped_strings_to_positions():
 def test_dropout_is_free_when_it_does_not_train():
     nodes = [node("Neg", "x", "t"), node("Dropout", "t _ off", "u mask"), node("Exp", "u")]
     assert len(steps(nodes, {"x": X}, constants={"off": False})) == 1
+
+
+def test_experimental_operators():
+    x = np.arange(24, dtype=np.float32).reshape(1, 2, 3, 4)
+    check_op("Affine", [x], 2 * x - 1, opset=8, alpha=2.0, beta=-1.0)
+    biases = f32([1, 5]).reshape(2, 1, 1)
+    check_op("ImageScaler", [x], x / 2 + biases, opset=8, scale=0.5, bias=[1.0, 5.0])
+    check_op("Crop", [x], x[..., 1:, 2:3], opset=8, border=[2, 1, 1, 0])
+    check_op("Crop", [x], x[..., 1:2, 2:], opset=8, border=[2, 1, 9, 9], scale=[1, 2])
+    check_op("DynamicSlice", [x, [1], [-1], [3]], x[..., 1:-1], opset=9)

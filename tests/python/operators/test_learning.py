@@ -243,3 +243,43 @@ def test_zip_map():
     expected = [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
     check_op(ML + "ZipMap", [f32([[1, 2], [3, 4]])], expected, classlabels_strings=["a", "b"])
     fails_op("1 class labels", ML + "ZipMap", [f32([[1, 2]])], classlabels_int64s=[1])
+
+
+def test_feature_vectorizer_cuts_and_pads():
+    inputs = [i64([[1, 2, 3], [4, 5, 6]]), f64([[0.5], [1.5]])]
+    expected = f32([[1, 2, 0.5, 0], [4, 5, 1.5, 0]])
+    check_op(ML + "FeatureVectorizer", inputs, expected, inputdimensions=[2, 2])
+    check_op(ML + "FeatureVectorizer", [i32([1, 2])], f32([[1, 2]]), inputdimensions=[2])
+    fails_op("an entry for each input", ML + "FeatureVectorizer", inputs, inputdimensions=[2])
+
+
+def test_dict_vectorizer():
+    op, words = ML + "DictVectorizer", list("acbz")
+    check_op(op, [{"c": 8, "a": 4, "other": 1}], i64([[4, 8, 0, 0]]), string_vocabulary=words)
+    check_op(op, [{7: "x"}], np.array([["", "x"]], object), int64_vocabulary=[3, 7])
+    fails_op("the attributes list strings", op, [{7: 1.0}], string_vocabulary=words)
+    fails_op("must be a map", op, [f32([1])], string_vocabulary=words)
+
+
+def test_cast_map():
+    op, numbers, texts = ML + "CastMap", {3: 1.5, 0: -2.0}, {2: "7", 1: "-4"}
+    check_op(op, [numbers], f32([[-2, 1.5]]))
+    check_op(op, [numbers], np.array([["-2", "1.5"]], object), cast_to="TO_STRING")
+    check_op(op, [texts], i64([[0, -4, 7, 0]]), cast_to="TO_INT64", map_form="SPARSE", max_map=4)
+    fails_op("key 3 is not from 0", op, [numbers], map_form="SPARSE", max_map=3)
+    fails_op("must be int64", op, [{"a": 1.0}])
+
+
+def test_nodes_may_have_any_ids_and_trees_may_interleave():
+    nodes = [(5, 9, "BRANCH_LEQ", 1, 0), (2, 0, "LEAF", 0, 0), (5, 0, "LEAF", 0, 0)]
+    votes = columns("target_", "treeids nodeids ids weights", [(5, 0, 0, 1.0), (2, 0, 0, 8.0)])
+    votes |= {"nodes_featureids": [0] * 4, "nodes_values": [0.0] * 4}
+
+    def forest(last):
+        names = "treeids nodeids modes truenodeids falsenodeids"
+        return columns("nodes_", names, [*nodes, (5, last, "LEAF", 0, 0)]) | votes
+
+    op, x = ML + "TreeEnsembleRegressor", f32([[-1], [1]])
+    check_op(op, [x], f32([[8], [9]]), **forest(1))
+    fails_op("node 0 of tree 5 is repeated", op, [x], **forest(0))
+    fails_op("tree 5 has no node 1", op, [x], **forest(3))

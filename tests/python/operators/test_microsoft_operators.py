@@ -1,9 +1,10 @@
-"""The float operators of ONNX Runtime's own domain, against ONNX Runtime, which defines them."""
+"""The operators of ONNX Runtime's own domain, against ONNX Runtime, which defines them."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support import check, fails, i32, i64, make_model, node, random
+from support import check, check_op, f32, fails, i32, i64, make_model, node, random, run
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -116,3 +117,60 @@ def test_variants_that_are_not_supported_are_named():
     fails("do_rotary", node("com.microsoft.Attention", "x w", num_heads=1, do_rotary=1), inputs)
     fails("heads", node("com.microsoft.Attention", "x w"), inputs)
     fails("mean", node("com.microsoft.SkipLayerNormalization", "x x x", "y mean"), inputs)
+
+
+def codes(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def test_quantized_embeddings_and_attention():
+    tokens, mask = i32([[1, 5, 0], [2, 2, 6]]), i32([[1, 1, 0], [1, 1, 1]])
+    tables = [
+        codes(7, 20),
+        codes(9, 20, seed=1),
+        codes(2, 20, seed=2),
+        codes(20),
+        codes(20, seed=3),
+    ]
+    scales = [f32(index / 256) for index in range(1, 6)]
+    zeros = [codes(seed=seed) for seed in range(5)]
+    compare("QEmbedLayerNormalization", [tokens, mask, *tables, mask, *scales, *zeros], "y index")
+    weights = (codes(8, 24) // 2).astype(np.int8)
+    inputs = [codes(2, 3, 8), weights, random(24), *scales[:2], i32([2, 3]), zeros[0], np.int8(60)]
+    inputs[-1] = np.asarray(inputs[-1])
+    compare("QAttention", inputs, num_heads=2)
+    compare("QAttention", [*inputs, random(2, 2, 2, 0, 4)], "y present", num_heads=2)
+
+
+@pytest.mark.parametrize("scale_shape", [(2,), (2, 12)])
+def test_quantized_lstm_is_the_lstm_of_its_dequantized_weights(scale_shape):
+    x, bias, stored = random(4, 2, 5), random(2, 24), [codes(2, 5, 12), codes(2, 3, 12, seed=1)]
+    scale, zero = np.abs(random(*scale_shape)) / 200, codes(*scale_shape, seed=2)
+    real = [
+        ((f32(w) - zero.reshape(2, 1, -1)) * scale.reshape(2, 1, -1)).swapaxes(1, 2) for w in stored
+    ]
+    attributes = {"hidden_size": 3, "direction": "bidirectional"}
+    expected = run(
+        node("LSTM", "x w r b", "y h c", **attributes), dict(zip("xwrb", [x, *real, bias]))
+    )
+    inputs = [x, *stored, bias, *[None] * 4, scale, zero, scale, zero]
+    op = "com.microsoft.DynamicQuantizeLSTM"
+    check_op(op, inputs, tuple(expected), 1e-5, 1e-6, constant=(1, 2, 8, 9, 10, 11), **attributes)
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(("bits", "packed"), [(4, False), (2, True), (4, True), (8, True)])
+def test_gathering_rows_of_blocks(bits, packed, has_zeros):
+    def stored(numbers):
+        if not packed:
+            return numbers.astype(ml_dtypes.uint4)
+        padded = np.pad(numbers, [(0, 0), (0, -numbers.shape[1] % (8 // bits))])
+        return (padded.reshape(6, -1, 8 // bits) << np.arange(0, 8, bits)).sum(-1, np.uint8)
+
+    table, zeros, scales = codes(6, 48) >> 8 - bits, codes(6, 3) >> 8 - bits, random(6, 3)
+    zeros = zeros if has_zeros else np.full_like(zeros, packed << bits - 1)
+    rows = i64([[5, 0], [-2, 5]])
+    expected = ((f32(table) - zeros.repeat(16, 1)) * scales.repeat(16, 1))[rows]
+    inputs = [stored(table), rows, scales, stored(zeros) if has_zeros else None]
+    op = "com.microsoft.GatherBlockQuantized"
+    check_op(op, inputs, expected, constant=(0, 2), bits=bits, block_size=16)

@@ -119,3 +119,31 @@ def test_ngram_attributes_are_checked(change, message):
     lengths = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
     valid = {"mode": "TF", "ngram_counts": [0], "ngram_indexes": [0, 1], "pool_int64s": [5, 6]}
     fails_op(message, "TfIdfVectorizer", [i64([5])], **lengths | valid | change)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "expected"),
+    [
+        ({"tokenexp": "[a-zü]+"}, ["ab cü d", "", "e"]),
+        ({"tokenexp": "a|ab|c.", "mincharnum": 2}, ["ab cü", "", ""]),
+        ({"tokenexp": r"\b\w"}, ["a c d", "", "e"]),
+        ({"separators": [",", " +"]}, ["ab cü d", "", "e"]),
+        ({"separators": ["ü", ",| "], "mincharnum": 2}, ["ab", "", ""]),
+        ({"separators": [" "], "mark": 1}, ["\2 ab, cü,d \3", "\2 \3", "\2 e \3"]),
+        ({"tokenexp": "z"}, ["", "", ""]),
+    ],
+)
+def test_tokenizer(attributes, expected):
+    rows = [row.split() for row in expected]
+    padded = np.array([row + ["#"] * (len(rows[0]) - len(row)) for row in rows], object)
+    texts, op = np.array(["ab,  cü,d", "", "e "], object), "com.microsoft.Tokenizer"
+    check_op(op, [texts], padded, pad_value="#", **attributes)
+    check_op(op, [texts[:, None]], padded[:, None], pad_value="#", **attributes)
+
+
+def test_tokenizer_of_characters_and_of_bad_text():
+    op, characters = "com.microsoft.Tokenizer", np.array([["ü", "\n", "a"]], object)
+    check_op(op, [["ü\na"]], characters, pad_value="", tokenexp=".")
+    check_op(op, [["ü\na"]], characters, pad_value="", separators=[""])
+    fails_op("not valid UTF-8", op, [np.array([b"a\xff"], object)], pad_value="", tokenexp="a")
+    fails_op("either 'tokenexp' or 'separators'", op, [["a"]], pad_value="")

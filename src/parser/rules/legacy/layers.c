@@ -89,8 +89,7 @@ static void lower_upsample_attributes(Rewrite *rewrite) {
     if (!scales.floats) {
         scales = (Attribute){.count = COUNT_OF(image_scales), .floats = image_scales};
     }
-    rewrite_set_input(rewrite, 1,
-                      rewrite_constant(rewrite, ONNXRUN_FLOAT32, 1, scales.count, scales.floats));
+    rewrite_set_input(rewrite, 1, rewrite_floats(rewrite, scales));
 }
 
 static bool is_false(const Value *value) {
@@ -202,19 +201,6 @@ static void lower_group_normalization(Rewrite *rewrite) {
     }
 }
 
-/* It mapped strings to their positions in a list, or back. */
-static void lower_label_encoder(Rewrite *rewrite) {
-    Attribute classes = rewrite_take(rewrite, "classes_strings", ATTRIBUTE_STRINGS);
-    int64_t *positions = rewrite_allocate(rewrite, classes.count, sizeof *positions);
-    for (int64_t index = 0; positions && index < classes.count; index++) {
-        positions[index] = index;
-    }
-    rewrite->node->type = "CategoryMapper";
-    classes.name = "cats_strings";
-    rewrite_set(rewrite, classes);
-    rewrite_set(rewrite, (Attribute){"cats_int64s", ATTRIBUTE_INTS, classes.count, {positions}});
-}
-
 const Rule legacy_layer_rules[] = {
     {"BatchNormalization", 1, 13, lower_batch_normalization},
     {"Dropout", 1, NEWEST, lower_dropout},
@@ -223,7 +209,6 @@ const Rule legacy_layer_rules[] = {
     {"GroupNormalization", 18, 20, lower_group_normalization},
     {"GRU", 1, 6, lower_recurrent},
     {"Hardmax", 1, 12, lower_softmax},
-    {"LabelEncoder", 1, 1, lower_label_encoder, .domain = "ai.onnx.ml"},
     {"LogSoftmax", 1, 12, lower_softmax},
     {"LpPool", 1, 1, lower_lp_pool},
     {"LSTM", 1, 6, lower_recurrent},

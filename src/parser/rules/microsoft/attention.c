@@ -1,5 +1,5 @@
 /* ONNX Runtime's attention operators, as ONNX's Attention and RotaryEmbedding. */
-#include "parser/lower/rewrite.h"
+#include "parser/rules/quantized/quantized.h"
 
 /* The inputs of ONNX's Attention. */
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS, ATTENTION_INPUTS };
@@ -68,12 +68,12 @@ static Value *emit_mask(Rewrite *rewrite, Value *const *inputs, Value *padding, 
     return bias ? EMIT(rewrite, "Add", EMIT(rewrite, "CastLike", mask, bias), bias) : mask;
 }
 
-static void lower_attention(Rewrite *rewrite) {
-    enum { INPUT, WEIGHTS, BIAS, PADDING, PAST, SCORE_BIAS };
+/* Attention and QAttention, after the product that gives Q, K and V side by side. */
+static void attend_packed(Rewrite *rewrite, Value *packed, Value *padding, Value *past,
+                          Value *score_bias) {
+    enum { BIAS = 2 };
     Heads heads = take_heads(rewrite);
     Attribute sizes = rewrite_take(rewrite, "qkv_hidden_sizes", ATTRIBUTE_INTS);
-    Value *packed =
-        EMIT(rewrite, "MatMul", rewrite_input(rewrite, INPUT), rewrite_input(rewrite, WEIGHTS));
     if (rewrite_input(rewrite, BIAS)) {
         packed = EMIT(rewrite, "Add", packed, rewrite_input(rewrite, BIAS));
     }
@@ -85,15 +85,13 @@ static void lower_attention(Rewrite *rewrite) {
     } else {
         unpack_heads(rewrite, packed, heads, inputs);
     }
-    for (int side = 0; rewrite_input(rewrite, PAST) && side < 2; side++) {
-        inputs[PAST_KEY + side] =
-            EMIT(rewrite, "Gather", rewrite_input(rewrite, PAST), rewrite_int(rewrite, side));
+    for (int side = 0; past && side < 2; side++) {
+        inputs[PAST_KEY + side] = EMIT(rewrite, "Gather", past, rewrite_int(rewrite, side));
     }
-    inputs[MASK] = emit_mask(rewrite, inputs, rewrite_input(rewrite, PADDING),
-                             rewrite_input(rewrite, SCORE_BIAS));
+    inputs[MASK] = emit_mask(rewrite, inputs, padding, score_bias);
     rewrite_expect_int(rewrite, "do_rotary", 0);
     rewrite_expect_int(rewrite, "past_present_share_buffer", 0);
-    rewrite_expect(rewrite, 2, SCORE_BIAS + 1, 2);
+    rewrite_expect(rewrite, 0, rewrite->node->input_count, 2);
     Value *result = emit_attention(rewrite, heads, inputs);
     Value *present[2];
     for (int side = 0; side < 2; side++) {
@@ -108,6 +106,29 @@ static void lower_attention(Rewrite *rewrite) {
         rewrite_set_int(rewrite, "axis", 0);
         rewrite_result(rewrite, 1, result);
     }
+}
+
+static void lower_attention(Rewrite *rewrite) {
+    enum { INPUT, WEIGHTS, BIAS, PADDING, PAST, SCORE_BIAS };
+    rewrite_expect_arity(rewrite, 2, SCORE_BIAS + 1, 2);
+    Value *packed =
+        EMIT(rewrite, "MatMul", rewrite_input(rewrite, INPUT), rewrite_input(rewrite, WEIGHTS));
+    attend_packed(rewrite, packed, rewrite_input(rewrite, PADDING), rewrite_input(rewrite, PAST),
+                  rewrite_input(rewrite, SCORE_BIAS));
+}
+
+static void lower_quantized_attention(Rewrite *rewrite) {
+    enum { SCALES = 3, PADDING = SCALES + 2, ZERO_POINTS, PAST = ZERO_POINTS + 2 };
+    rewrite_expect_arity(rewrite, 2, PAST + 1, 2);
+    Quantized factors[2];
+    for (int side = 0; side < 2; side++) {
+        factors[side] =
+            (Quantized){rewrite_input(rewrite, side), rewrite_input(rewrite, SCALES + side),
+                        rewrite_input(rewrite, ZERO_POINTS + side)};
+    }
+    Value *packed = quantized_to_float(rewrite, quantized_matmul(rewrite, factors[0], factors[1]));
+    attend_packed(rewrite, EMIT(rewrite, "CastLike", packed, factors[1].scale),
+                  rewrite_input(rewrite, PADDING), rewrite_input(rewrite, PAST), NULL);
 }
 
 static void lower_multi_head_attention(Rewrite *rewrite) {
@@ -164,9 +185,7 @@ static void lower_rotary_embedding(Rewrite *rewrite) {
 enum { CACHES = VALUE + 1, LAST_KEYS = CACHES + 2, TOTAL, COSINES, SINES, POSITIONS, SCORE_BIAS };
 
 static Value *emit_int64(Rewrite *rewrite, Value *value, Value *shape) {
-    value = EMIT(rewrite, "Cast", EMIT(rewrite, "Reshape", value, shape));
-    rewrite_set_int(rewrite, "to", ONNXRUN_INT64);
-    return value;
+    return rewrite_cast(rewrite, EMIT(rewrite, "Reshape", value, shape), ONNXRUN_INT64);
 }
 
 /* The cache grows to the total length, unless it was made larger from the start, and takes each
@@ -241,6 +260,7 @@ static void lower_group_query_attention(Rewrite *rewrite) {
 
 const Rule microsoft_attention_rules[] = {
     MICROSOFT_RULE("Attention", lower_attention),
+    MICROSOFT_RULE("QAttention", lower_quantized_attention),
     MICROSOFT_RULE("MultiHeadAttention", lower_multi_head_attention),
     MICROSOFT_RULE("GroupQueryAttention", lower_group_query_attention),
     MICROSOFT_RULE("RotaryEmbedding", lower_rotary_embedding),

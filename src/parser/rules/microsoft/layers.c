@@ -1,4 +1,4 @@
-/* The float operators that ONNX Runtime's optimiser leaves in files, apart from attention. Fusion
+/* The layers that ONNX Runtime's optimiser leaves in files, apart from attention. Fusion
  * puts their pieces together again. */
 #include <string.h>
 
@@ -68,26 +68,42 @@ static Value *count_along_sequence(Rewrite *rewrite, Value *mask, Value *tokens)
     return EMIT(rewrite, "Expand", zero, rewrite_dimension(rewrite, tokens, 0));
 }
 
+/* The inputs of EmbedLayerNormalization. Its quantised form has no positions, but a scale for each
+ * of the five weights, and then a zero point for each. */
+enum { TOKENS, SEGMENTS, WORDS, PLACES, SEGMENT_TABLE, GAMMA, BETA, MASK, POSITIONS };
+enum { WEIGHT_COUNT = MASK - WORDS };
+
+static bool is_quantized(const Rewrite *rewrite) { return rewrite->node->type[0] == 'Q'; }
+
+/* The weights in input `index` as floats: their `rows`, or without those, all. */
+static Value *emit_weights(Rewrite *rewrite, int index, Value *rows) {
+    Value *weights = rewrite_input(rewrite, index);
+    weights = rows ? EMIT(rewrite, "Gather", weights, rows) : weights;
+    int scale = POSITIONS + index - WORDS;
+    return is_quantized(rewrite)
+               ? EMIT(rewrite, "DequantizeLinear", weights, rewrite_input(rewrite, scale),
+                      rewrite_input(rewrite, scale + WEIGHT_COUNT))
+               : weights;
+}
+
 static void lower_embedding_norm(Rewrite *rewrite) {
-    enum { TOKENS, SEGMENTS, WORDS, PLACES, SEGMENT_TABLE, SCALE, SHIFT, MASK, POSITIONS };
     enum { OUTPUT, MASK_INDEX, SUM };
     float epsilon = rewrite_take_float(rewrite, "epsilon", 1e-12F);
     rewrite_take_int(rewrite, "mask_index_type", 0);
-    rewrite_expect(rewrite, 1, POSITIONS + 1, SUM + 1);
+    rewrite_expect(rewrite, 1, POSITIONS + (is_quantized(rewrite) ? 2 * WEIGHT_COUNT : 1), SUM + 1);
     Value *tokens = rewrite_input(rewrite, TOKENS);
-    Value *positions = rewrite_input(rewrite, POSITIONS);
+    Value *segments = rewrite_input(rewrite, SEGMENTS);
+    Value *positions = is_quantized(rewrite) ? NULL : rewrite_input(rewrite, POSITIONS);
     positions = positions ? positions : rewrite_positions(rewrite, tokens, 1);
-    Value *words = EMIT(rewrite, "Gather", rewrite_input(rewrite, WORDS), tokens);
-    Value *sum = EMIT(rewrite, "Add", words,
-                      EMIT(rewrite, "Gather", rewrite_input(rewrite, PLACES), positions));
-    if (rewrite_input(rewrite, SEGMENTS)) {
-        sum = EMIT(rewrite, "Add", sum,
-                   EMIT(rewrite, "Gather", rewrite_input(rewrite, SEGMENT_TABLE),
-                        rewrite_input(rewrite, SEGMENTS)));
+    Value *sum = emit_weights(rewrite, WORDS, tokens);
+    sum = EMIT(rewrite, "Add", sum, emit_weights(rewrite, PLACES, positions));
+    if (segments) {
+        sum = EMIT(rewrite, "Add", sum, emit_weights(rewrite, SEGMENT_TABLE, segments));
     }
     sum = rewrite_result(rewrite, SUM, sum);
-    Value *result = EMIT(rewrite, "LayerNormalization", sum, rewrite_input(rewrite, SCALE),
-                         rewrite_input(rewrite, SHIFT));
+    Value *gamma = emit_weights(rewrite, GAMMA, NULL);
+    Value *result =
+        EMIT(rewrite, "LayerNormalization", sum, gamma, emit_weights(rewrite, BETA, NULL));
     rewrite_set_float(rewrite, "epsilon", epsilon);
     rewrite_result(rewrite, OUTPUT, result);
     rewrite_result(rewrite, MASK_INDEX,
@@ -108,7 +124,7 @@ static void lower_fused_matmul(Rewrite *rewrite) {
         rewrite_set_int(rewrite, input ? "transB" : "transA", transposes[input]);
     }
     if (alpha != 1) {
-        product = EMIT(rewrite, "Mul", product, rewrite_number_like(rewrite, alpha, product));
+        product = rewrite_with_number(rewrite, "Mul", product, alpha);
     }
     rewrite_result(rewrite, 0, product);
 }
@@ -173,6 +189,7 @@ const Rule microsoft_layer_rules[] = {
     MICROSOFT_RULE("SkipLayerNormalization", lower_skip_norm),
     MICROSOFT_RULE("SkipSimplifiedLayerNormalization", lower_skip_norm),
     MICROSOFT_RULE("EmbedLayerNormalization", lower_embedding_norm),
+    MICROSOFT_RULE("QEmbedLayerNormalization", lower_embedding_norm),
     MICROSOFT_RULE("FusedMatMul", lower_fused_matmul),
     MICROSOFT_RULE("FusedGemm", lower_with_activation),
     MICROSOFT_RULE("FusedConv", lower_with_activation),

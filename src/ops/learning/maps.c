@@ -1,0 +1,148 @@
+/* From rows to maps, and back: ZipMap, DictVectorizer, and CastMap without its cast. */
+#include <string.h>
+
+#include "ops/engines/copy/copy.h"
+#include "ops/engines/lookup.h"
+#include "ops/engines/sort.h"
+#include "ops/learning/learning.h"
+
+/* The maps share two buffers. */
+static Status zip_rows(const Call *call, const Tensor *keys) {
+    Runtime *runtime = call->runtime;
+    const Tensor *input = call->inputs[0];
+    Tensor *output = call->outputs[0];
+    int64_t rows = input->rank == 2 ? input->shape[0] : 1;
+    Tensor values = tensor_of(ONNXRUN_FLOAT32, 1, keys->shape, NULL);
+    Tensor map = {.type = ONNXRUN_FLOAT32};
+    values.buffer = input->buffer;
+    output->type = ONNXRUN_FLOAT32;
+    TRY(sequence_allocate(output, rows, runtime->buffers, runtime->error));
+    for (int64_t row = 0; row < rows; row++) {
+        values.data = tensor_at(input, row * keys->shape[0]);
+        TRY(sequence_allocate(&map, 2, runtime->buffers, runtime->error));
+        map.kind = ONNXRUN_MAP;
+        sequence_append(&map, keys);
+        sequence_append(&map, &values);
+        sequence_append(output, &map);
+        tensor_release(&map);
+    }
+    return ONNXRUN_OK;
+}
+
+static Status run_zip_map(Call *call) {
+    const Tensor *input = call->inputs[0];
+    Tensor labels = attribute_list(call->node, LABEL_NAMES);
+    TRY(call_expect_rank(call, 0, 1, 2));
+    if (!labels.data || labels.shape[0] != input->shape[input->rank - 1]) {
+        return call_fail(call, "there are %" PRId64 " class labels for an input of shape %s",
+                         labels.shape[0], shape_text(input).text);
+    }
+    Tensor keys = labels;
+    TRY(tensor_allocate(&keys, call->runtime->buffers, call->runtime->error));
+    memcpy(keys.data, labels.data, tensor_bytes(&labels));
+    Status status = zip_rows(call, &keys);
+    tensor_release(&keys);
+    return status;
+}
+
+typedef struct Map {
+    const Tensor *keys, *values;
+    int64_t count;
+} Map;
+
+static Status read_map(const Call *call, Map *map) {
+    const Tensor *halves = call->inputs[0]->data;
+    if (call->inputs[0]->kind != ONNXRUN_MAP || halves[0].kind != ONNXRUN_TENSOR ||
+        halves[1].kind != ONNXRUN_TENSOR || tensor_count(halves) != tensor_count(halves + 1) ||
+        !type_in(halves[0].type, TYPES_INTEGER | TYPE_BIT(STRING))) {
+        return call_fail(call, "the input must be a map from integers or strings to scalars");
+    }
+    *map = (Map){halves, halves + 1, tensor_count(halves)};
+    return ONNXRUN_OK;
+}
+
+/* Makes the output a row of zeros, or of `blank` if the values are strings. */
+static Status clear_row(const Call *call, const Map *map, int64_t width, String blank) {
+    static const char zeros[sizeof(String)];
+    Tensor *row = call->outputs[0];
+    row->type = map->values->type;
+    tensor_set_shape(row, 2, (int64_t[]){1, width});
+    TRY(call_allocate_output(call, 0));
+    fill_tensor(call->runtime->kernels, NULL, row,
+                row->type == ONNXRUN_STRING ? (const void *)&blank : zeros);
+    return ONNXRUN_OK;
+}
+
+static void place_value(const Call *call, const Map *map, int64_t index, int64_t column) {
+    memcpy(tensor_at(call->outputs[0], column), tensor_at(map->values, index),
+           type_size(map->values->type));
+}
+
+#define VOCABULARY_NAMES "string_vocabulary int64_vocabulary"
+
+static Status pack_vocabulary(Packing *packing) {
+    return lookup_pack_attribute(packing, VOCABULARY_NAMES);
+}
+
+/* A key outside the vocabulary is left out, as in scikit-learn. */
+static Status run_vectorizer(Call *call) {
+    Map map = {0};
+    TRY(read_map(call, &map));
+    if (map.count > 0) {
+        TRY(lookup_check_keys(call, call->node->packed, map.keys));
+    }
+    TRY(clear_row(call, &map, attribute_list(call->node, VOCABULARY_NAMES).shape[0],
+                  (String){"", 0}));
+    for (int64_t index = 0; index < map.count; index++) {
+        int64_t column = 0;
+        lookup_elements(call->runtime->kernels, call->node->packed, map.keys, index, 1, &column);
+        if (column >= 0) {
+            place_value(call, &map, index, column);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+static Status place_in_order(const Call *call, const Map *map) {
+    SortItem *items = call_allocate(call, 2 * map->count, sizeof *items);
+    TRY(items ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY);
+    for (int64_t index = 0; index < map->count; index++) {
+        items[index] = (SortItem){tensor_index_at(map->keys, index), index};
+    }
+    sort_items(items, items + map->count, map->count, NULL);
+    for (int64_t column = 0; column < map->count; column++) {
+        place_value(call, map, items[column].index, column);
+    }
+    return ONNXRUN_OK;
+}
+
+static Status run_values(Call *call) {
+    Map map = {0};
+    int is_sparse = 0;
+    TRY(read_map(call, &map));
+    TRY(call_choice(call, "map_form", "DENSE|SPARSE", &is_sparse));
+    if (!type_in(map.keys->type, TYPES_INDEX)) {
+        return call_fail(call, "the keys are %s, but must be int64", type_name(map.keys->type));
+    }
+    int64_t width = is_sparse ? attribute_int(call->node, "max_map", 1) : map.count;
+    TRY(clear_row(call, &map, width, (String){"0", 1}));
+    for (int64_t index = 0; is_sparse && index < map.count; index++) {
+        int64_t key = tensor_index_at(map.keys, index);
+        if (key < 0 || key >= width) {
+            return call_fail(call, "key %" PRId64 " is not from 0 up to max_map", key);
+        }
+        place_value(call, &map, index, key);
+    }
+    return is_sparse ? ONNXRUN_OK : place_in_order(call, &map);
+}
+
+const Operator dictionary_operators[] = {
+    {"ZipMap", LEARNING_DOMAIN, 1, .signature = "T->S", .types = {TYPE_BIT(FLOAT32)},
+     .attributes = "classlabels_int64s:ints classlabels_strings:strings", .run = run_zip_map},
+    {"DictVectorizer", LEARNING_DOMAIN, 1, .signature = "A->N",
+     .attributes = "int64_vocabulary:ints string_vocabulary:strings", .pack = pack_vocabulary,
+     .run = run_vectorizer},
+    {"MapValues", .signature = "A->N", .attributes = "map_form:string max_map:int",
+     .flags = OPERATOR_INTERNAL, .run = run_values},
+    {0},
+};
