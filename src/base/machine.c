@@ -40,6 +40,9 @@ bool machine_has(CpuFeature feature) {
     return (feature == CPU_AVX2 && avx2) || (feature == CPU_AVX512 && avx512) ||
            (feature == CPU_AVX_VNNI && avx2 && has_avx_vnni()) ||
            (feature == CPU_AVX512_VNNI && avx512 && __builtin_cpu_supports("avx512vnni")) ||
+           /* No flag says so. Zen 5 does, and is the first of AMD's with this instruction. */
+           (feature == CPU_SEPARATE_ADDERS && __builtin_cpu_is("amd") &&
+            __builtin_cpu_supports("avx512vp2intersect")) ||
            (feature == CPU_AVX512_BF16 && avx512 && __builtin_cpu_supports("avx512bf16"));
 #elif defined(__aarch64__)
     return feature == CPU_ARM_DOT_PRODUCT && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP);

@@ -10,6 +10,7 @@ typedef enum CpuFeature {
     CPU_AVX512, /* F, BW, DQ and VL */
     CPU_AVX512_VNNI,
     CPU_AVX512_BF16,
+    CPU_SEPARATE_ADDERS, /* it does two vector additions beside two multiply-adds in each cycle */
     CPU_ARM_DOT_PRODUCT,
 } CpuFeature;
 

@@ -28,6 +28,7 @@ typedef struct Kernels {
     const struct MaskedReluKernels *masked_relu;
     const struct OrderKernels *order;
     const struct MomentKernels *moments;
+    const struct PairedKernels *paired; /* all zeros where there are none */
     const struct PoolKernels *pool;
     const struct ReduceKernels *reduce;
     const struct ThinProductKernels *thin_product;

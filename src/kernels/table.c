@@ -19,6 +19,7 @@ extern const struct IntegerKernels KERNEL_NAME(integer_kernels);
 extern const struct MapKernels KERNEL_NAME(map_kernels);
 extern const struct OrderKernels KERNEL_NAME(order_kernels);
 extern const struct MomentKernels KERNEL_NAME(moment_kernels);
+extern const struct PairedKernels KERNEL_NAME(paired_kernels);
 extern const struct PoolKernels KERNEL_NAME(pool_kernels);
 extern const struct ReduceKernels KERNEL_NAME(reduce_kernels);
 extern const struct ThinProductKernels KERNEL_NAME(thin_product_kernels);
@@ -45,6 +46,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .map = &KERNEL_NAME(map_kernels),
     .order = &KERNEL_NAME(order_kernels),
     .moments = &KERNEL_NAME(moment_kernels),
+    .paired = &KERNEL_NAME(paired_kernels),
     .pool = &KERNEL_NAME(pool_kernels),
     .reduce = &KERNEL_NAME(reduce_kernels),
     .thin_product = &KERNEL_NAME(thin_product_kernels),

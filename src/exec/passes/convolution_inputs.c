@@ -81,8 +81,8 @@ static int find_gate(const Step *step) {
     const Tensor *result = step->call.outputs[0];
     for (int index = 0; index < 2; index++) {
         const Tensor *gate = step->call.inputs[index];
-        if (gate->rank == result->rank && gate->shape[1] == result->shape[1] &&
-            tensor_count_between(gate, 2, gate->rank) == 1 &&
+        if (gate->rank == result->rank && gate->shape[0] == result->shape[0] &&
+            gate->shape[1] == result->shape[1] && tensor_count_between(gate, 2, gate->rank) == 1 &&
             tensor_same_shape(step->call.inputs[1 - index], result)) {
             return index;
         }

@@ -221,13 +221,8 @@ KERNEL_INLINE void prefetch_rows(const Sum *first, int64_t stride, int rows) {
 
 KERNEL_INLINE void look_ahead(const DotBlock *block, Tile *tile, int rows, int vectors) {
     int64_t steps = tile->steps * tile->tap_count;
-    if (block->b_is_cached && vectors == 2 && steps > 0) {
-        int64_t lines = lookahead_take(block->lookahead, rows * steps, steps, &tile->prefetch);
-        tile->prefetch_stride = lines == steps ? CACHE_LINE
-                                : lines        ? divide_up(lines * CACHE_LINE, steps)
-                                               : 0;
-    }
-    lookahead_advance(block->lookahead, rows * steps);
+    lookahead_serve(block->lookahead, rows * steps, block->b_is_cached && vectors == 2 ? steps : 0,
+                    1, &tile->prefetch, &tile->prefetch_stride);
 }
 
 /* Splits each line into tiles of nearly equal heights, since a low one would waste its loads. */

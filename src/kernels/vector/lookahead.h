@@ -104,3 +104,16 @@ static inline void lookahead_advance(Lookahead *lookahead, int64_t work) {
         }
     }
 }
+
+/* Before a tile that does that much work. If each of its `steps` can fetch `width` lines for the
+ * lookahead, this says where they start and how far they move in each step. */
+static inline void lookahead_serve(Lookahead *lookahead, int64_t work, int64_t steps, int width,
+                                   const char **first, int64_t *stride) {
+    if (steps > 0) {
+        int64_t lines = lookahead_take(lookahead, work, width * steps, first);
+        *stride = lines == width * steps ? width * LOOKAHEAD_LINE
+                  : lines                ? divide_up(lines * LOOKAHEAD_LINE, steps)
+                                         : 0;
+    }
+    lookahead_advance(lookahead, work);
+}

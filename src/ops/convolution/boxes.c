@@ -68,11 +68,6 @@ static int64_t next_size(int64_t size, int64_t outputs, int64_t unit) {
     return parts == 1 ? 0 : divide_up(tiles, minimum(parts - 1, divide_up(parts * 2, 3))) * unit;
 }
 
-/* Normalising and measuring go by image. */
-static bool keeps_images_apart(const Convolution *convolution) {
-    return convolution->normalizes || convolution->measures;
-}
-
 /* Integer sums wait in cache for their chain, which is slow on short rows. */
 static double most_pixels(const Convolution *convolution) {
     const Filter *filter = &convolution->filter;

@@ -23,6 +23,9 @@ enum { OUTPUT_Y, OUTPUT_MOMENTS };
 /* The streams of a Work's lookahead. The driver runs the first, and by default the next two. */
 enum { AHEAD_INPUTS, AHEAD_OUTPUTS, AHEAD_ADDENDS, AHEAD_WEIGHTS, AHEAD_MATRICES };
 
+/* Weights this small stay in the cache from one box to the next. */
+enum { CACHED_WEIGHT_BYTES = 256 * 1024 };
+
 /* More than this would push out what is in use. */
 enum { MAX_LOOKAHEAD_BYTES = 384 * 1024 };
 
@@ -40,7 +43,8 @@ typedef struct Filter {
      */
     int64_t multiplier;
     int64_t group_bytes;
-    const char *packed; /* NULL if the weights are given at run time */
+    const char *packed;                /* NULL if the weights are given at run time */
+    const struct PairedScales *scales; /* for paired_method */
 } Filter;
 
 /* A form of the packed weights, and the algorithms that read it. */
@@ -53,7 +57,7 @@ typedef struct Method {
     Status (*prepare)(Call *call, Convolution *convolution);
 } Method;
 
-extern const Method dense_method, depthwise_method, narrow_method, transposed_method;
+extern const Method dense_method, depthwise_method, narrow_method, paired_method, transposed_method;
 
 struct Convolution {
     Filter filter;
@@ -74,6 +78,7 @@ struct Convolution {
 
     int padding; /* for an integer kernel: the input's zero point, in the kernel's type */
 
+    int threads; /* that share its boxes */
     int64_t box[MAX_RANK];
     void (*load)(Work *work);
     void (*compute)(const Work *work);
@@ -106,6 +111,11 @@ struct Work {
 /* The state of an inferred Conv or ConvTranspose; otherwise NULL. */
 Convolution *as_convolution(const Call *call);
 
+/* Normalising, measuring and gating go by image. */
+static inline bool keeps_images_apart(const Convolution *convolution) {
+    return convolution->normalizes || convolution->measures || convolution->gated;
+}
+
 /* Which of the convolution's axes an axis of its input or output is. Channels map to the batch. */
 static inline int convolution_axis(const Convolution *convolution, int axis) {
     return convolution->batch_axis + (axis > 0 ? axis - 1 : 0);
@@ -117,6 +127,9 @@ static inline int convolution_axis(const Convolution *convolution, int axis) {
 Status filter_describe(const Node *node, const Tensor *weights, const Kernels *kernels,
                        onnxrun_precision precision, Filter *filter, Error *error);
 void filter_pack(const Kernels *kernels, const Filter *filter, char *packed, const Tensor *weights);
+
+/* Whether the window has a shape that some input would make worth Winograd's transforms. */
+bool filter_may_suit_winograd(const Node *node, const Filter *filter);
 
 /* The packing of a Method whose weights are a plain B matrix with rows (tap, input). */
 int64_t filter_matrix_bytes(const Filter *filter);
@@ -137,6 +150,11 @@ static inline int64_t filter_depth(const Filter *filter) {
 
 /* Makes one group of a filter that depthwise_method can take, and sets its multiplier. */
 void depthwise_join_groups(const Kernels *kernels, DataType type, Filter *filter);
+
+/* paired.c */
+
+/* At load time: takes over a filter that has just been packed, if pairs are faster. */
+Status paired_adopt(const Packing *packing, Filter *filter, char *packed);
 
 /* gate.c */
 
@@ -251,6 +269,12 @@ const char *direct_load(const Work *work, const Direct *direct, char *scratch);
 void direct_use_inputs(const Work *work, const Direct *direct, int64_t plane, DotBlock *block);
 void direct_compute(const Work *work, const Direct *direct);
 BoxCost direct_cost(const BoxSearch *search, const int64_t *box);
+
+/* The part of that which waits for memory, if the box's A has that many bytes. */
+double direct_traffic_cost(const Convolution *convolution, const int64_t *box, double input_bytes);
+
+/* Makes one long line of the axes along which every output reads just its own input. */
+void direct_join_axes(Convolution *convolution);
 
 /* winograd/ */
 

@@ -164,7 +164,7 @@ static Status prepare(Call *call, Convolution *convolution) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     BoxSearch search = {convolution, {1, 1, runtime->kernels->depthwise->tile_pixels}, cost, call};
-    choose_box(&search, thread_pool_size(runtime->threads), convolution->box);
+    choose_box(&search, convolution->threads, convolution->box);
     plan->staged.in_place = reads_in_place(call, convolution);
     if (!plan->staged.in_place) {
         TRY(direct_plan(call, convolution, convolution->axes, convolution->box, &plan->staged));

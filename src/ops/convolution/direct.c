@@ -4,9 +4,6 @@
 /* Pixels whose size is a multiple of this would crowd into a few sets of the cache. */
 enum { CROWDING_BYTES = 1024 };
 
-/* Weights this small stay in the cache from one box to the next. */
-enum { CACHED_WEIGHT_BYTES = 256 * 1024 };
-
 /* Outputs this large go to memory, and wait for it unless boxes are small enough to fetch ahead. */
 enum { FAR_OUTPUT_BYTES = 3 << 20 };
 
@@ -103,11 +100,28 @@ void direct_compute(const Work *work, const Direct *direct) {
         DotBlock block = work_plane(work, plane);
         direct_use_inputs(work, direct, plane, &block);
         work_use_weights(work, &block);
-        block.b_is_cached =
-            work->row > 0 && work->convolution->filter.group_bytes <= CACHED_WEIGHT_BYTES;
-        block.c_is_cold = work->lookahead->streams[AHEAD_OUTPUTS].pace == 0;
         work->convolution->filter.kernel->multiply(&block);
     }
+}
+
+double direct_traffic_cost(const Convolution *convolution, const int64_t *box, double input_bytes) {
+    const Filter *filter = &convolution->filter;
+    double output_bytes = (double)filter->outputs * sizeof(float);
+    double all_output_bytes = output_bytes;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        output_bytes *= (double)box[axis];
+        all_output_bytes *= (double)convolution->axes[axis].output;
+    }
+    double panels = (double)divide_up(filter->outputs, dot_panel_columns(filter->kernel));
+    double weight_bytes = (double)filter->group_bytes;
+    /* Fetching the weights overlaps with the work, but for the most part of their time. */
+    double fetch = traffic_cost(weight_bytes, weight_bytes + input_bytes + output_bytes);
+    double revisits = traffic_cost(input_bytes * panels + output_bytes,
+                                   input_bytes + (2 * weight_bytes + output_bytes) / panels);
+    bool waits = all_output_bytes > FAR_OUTPUT_BYTES && weight_bytes <= CACHED_WEIGHT_BYTES &&
+                 output_bytes > MAX_LOOKAHEAD_BYTES / 3.0;
+    return (double)plane_count(convolution->rank, box) * fetch / 2 + revisits +
+           (waits ? traffic_cost(output_bytes, FAR_OUTPUT_BYTES) : 0);
 }
 
 BoxCost direct_cost(const BoxSearch *search, const int64_t *box) {
@@ -116,36 +130,22 @@ BoxCost direct_cost(const BoxSearch *search, const int64_t *box) {
     const DotKernel *kernel = filter->kernel;
     int last = convolution->rank - 1;
     double inputs = 1;
-    double all_outputs = (double)filter->outputs;
     for (int axis = 0; axis <= last; axis++) {
         Reach reach = reach_of(&convolution->axes[axis], box[axis]);
         inputs *= (double)(reach.count * reach.runs);
-        all_outputs *= (double)convolution->axes[axis].output;
     }
-    double planes = (double)plane_count(last + 1, box);
-    double lines = planes * (double)box[last - 1];
+    double lines = (double)plane_count(last + 1, box) * (double)box[last - 1];
     double steps = (double)(filter->taps * divide_up(filter->inputs, kernel->group));
-    double panels = (double)divide_up(filter->outputs, dot_panel_columns(kernel));
-    double weight_bytes = (double)filter->group_bytes;
     double input_bytes = inputs * (double)(filter->inputs * type_size(kernel->type));
-    double output_bytes = lines * (double)(box[last] * filter->outputs) * sizeof(float);
-    /* Fetching the weights overlaps with the work, but for the most part of their time. */
-    double fetch = traffic_cost(weight_bytes, weight_bytes + input_bytes + output_bytes);
-    double revisits = traffic_cost(input_bytes * panels + output_bytes,
-                                   input_bytes + (2 * weight_bytes + output_bytes) / panels);
-    bool waits = all_outputs * sizeof(float) > FAR_OUTPUT_BYTES &&
-                 weight_bytes <= CACHED_WEIGHT_BYTES && output_bytes > MAX_LOOKAHEAD_BYTES / 3.0;
-    revisits += waits ? traffic_cost(output_bytes, FAR_OUTPUT_BYTES) : 0;
     return (BoxCost){.load = 2 * inputs + patch_cost(input_bytes, lines * (double)box[last]),
                      .compute = lines * multiply_cost(kernel, box[last], filter->outputs, steps) +
-                                planes * fetch / 2 + revisits};
+                                direct_traffic_cost(convolution, box, input_bytes)};
 }
 
-/* Makes one long line of the axes along which every output reads just its own input. */
-static void join_axes(Convolution *convolution) {
+void direct_join_axes(Convolution *convolution) {
     int last = convolution->rank - 1;
     WindowAxis *line = &convolution->axes[last];
-    int first = convolution->normalizes || convolution->measures ? convolution->batch_axis + 1 : 0;
+    int first = keeps_images_apart(convolution) ? convolution->batch_axis + 1 : 0;
     for (int axis = last; axis >= first; axis--) {
         WindowAxis *window = &convolution->axes[axis];
         if (window->kernel != 1 || window->stride != 1 || window->pad_begin || window->pad_end ||
@@ -171,15 +171,15 @@ static void load(Work *work) {
 static void compute(const Work *work) { direct_compute(work, work->convolution->plan); }
 
 static Status prepare(Call *call, Convolution *convolution) {
-    join_axes(convolution);
+    direct_join_axes(convolution);
     BoxSearch search = {convolution, {1, 1, 1}, direct_cost};
     /* The algorithm decides the bits, so it is chosen as for one thread. */
     TRY(winograd_prepare(call, convolution, choose_box(&search, 1, convolution->box)));
     if (convolution->plan) {
         return ONNXRUN_OK;
     }
-    if (thread_pool_size(call->runtime->threads) > 1) {
-        choose_box(&search, thread_pool_size(call->runtime->threads), convolution->box);
+    if (convolution->threads > 1) {
+        choose_box(&search, convolution->threads, convolution->box);
     }
     Direct *direct = call_allocate(call, 1, sizeof *direct);
     if (!direct) {

@@ -48,6 +48,7 @@ Status convolution_prepare(Call *call) {
     call->flops = 2.0 * (double)tensor_count(dense_side) * (double)filter->taps *
                   (double)(filter->transposed ? filter->outputs : filter_fan_in(filter));
     read_strides(call, convolution);
+    convolution->threads = thread_pool_size(call->runtime->threads);
     TRY(epilogue_prepare(call, 1, call->inputs[INPUT_BIAS], &convolution->epilogue));
     TRY(filter->method->prepare(call, convolution));
 
@@ -242,7 +243,7 @@ Status convolution_run(Call *call) {
         filter_pack(call->runtime->kernels, filter, packed, call->inputs[INPUT_WEIGHTS]);
         run.weights = packed;
     }
-    TRY(convolution->gated ? gate_weights(call, &run.weights) : ONNXRUN_OK);
+    TRY(convolution->gated && !filter->scales ? gate_weights(call, &run.weights) : ONNXRUN_OK);
     if (call->inputs[INPUT_BIAS]) {
         run.bias = call_read_as(call, call->inputs[INPUT_BIAS], filter->kernel->sum_type);
         if (!run.bias) {

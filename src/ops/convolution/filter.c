@@ -21,6 +21,11 @@ static bool gains_by_narrowing(const Node *node, const Tensor *weights) {
            !(suits_winograd && (weights->rank > 4 || channels <= MOST_WINOGRAD_CHANNELS));
 }
 
+bool filter_may_suit_winograd(const Node *node, const Filter *filter) {
+    Attribute strides = attribute_get(node, "strides", ATTRIBUTE_INTS);
+    return filter->width >= 3 && (strides.count == 0 || strides.ints[strides.count - 1] == 1);
+}
+
 Status filter_describe(const Node *node, const Tensor *weights, const Kernels *kernels,
                        onnxrun_precision precision, Filter *filter, Error *error) {
     /* The parser says `depthwise` where it cannot know the number of channels. */

@@ -1,5 +1,6 @@
 /* Squeeze-and-excitation ends by multiplying each channel by a gate, and a pointwise convolution
- * follows. For a single image that is the same as multiplying the weights, which are fewer. */
+ * follows. For a single image that is the same as multiplying the weights, which are fewer.
+ * Paired products multiply their inputs by a number for each channel anyway. */
 #include "ops/convolution/convolution.h"
 
 /* Pixels for each output channel, from which the weights are clearly less work than the image. */
@@ -9,9 +10,11 @@ bool gate_suits(const Call *call) {
     const Convolution *convolution = call->state;
     const Filter *filter = &convolution->filter;
     const Tensor *x = call->inputs[INPUT_X];
-    return filter->method == &dense_method && filter->taps == 1 && filter->groups == 1 &&
-           filter->kernel->type == ONNXRUN_FLOAT32 && x->shape[0] == 1 && tensor_count(x) > 0 &&
-           tensor_count_between(x, 2, x->rank) >= FEWEST_GATED_PIXELS * filter->outputs;
+    bool by_weights = filter->method == &dense_method && filter->groups == 1 &&
+                      filter->kernel->type == ONNXRUN_FLOAT32 && x->shape[0] == 1 &&
+                      tensor_count_between(x, 2, x->rank) >= FEWEST_GATED_PIXELS * filter->outputs;
+    return filter->taps == 1 && tensor_count(x) > 0 &&
+           (by_weights || filter->method == &paired_method);
 }
 
 Status gate_weights(const Call *call, const char **weights) {

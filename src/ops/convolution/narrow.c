@@ -104,7 +104,7 @@ static Status prepare(Call *call, Convolution *convolution) {
     const Filter *filter = &convolution->filter;
     int last = convolution->rank - 1;
     BoxSearch search = {convolution, {1, 1, 1}, cost};
-    choose_box(&search, thread_pool_size(call->runtime->threads), convolution->box);
+    choose_box(&search, convolution->threads, convolution->box);
     WindowAxis axes[MAX_RANK];
     int64_t box[MAX_RANK];
     for (int axis = 0; axis <= last; axis++) {

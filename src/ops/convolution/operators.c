@@ -22,7 +22,7 @@ static Status pack(Packing *packing) {
     filter->packed = packed;
     packing->node->packed = filter;
     packing->node->packed_inputs = 1U << INPUT_WEIGHTS;
-    return ONNXRUN_OK;
+    return paired_adopt(packing, filter, packed);
 }
 
 static Status read_filter(const Call *call, Filter *filter) {

@@ -65,8 +65,7 @@ static void multiply_tap(const Work *work, int64_t tap) {
         block.b_first = tap * block.depth;
         block.b_upcoming = NULL;
         block.accumulates = transposed->overlaps;
-        block.c_is_cold =
-            !transposed->overlaps && work->lookahead->streams[AHEAD_OUTPUTS].pace == 0;
+        block.c_is_cold &= !transposed->overlaps;
         block.finish = transposed->overlaps ? (DotFinish){0} : block.finish;
         filter->kernel->multiply(&block);
     }
@@ -128,7 +127,7 @@ static Status prepare(Call *call, Convolution *convolution) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     BoxSearch search = {convolution, {1, 1, 1}, cost};
-    choose_box(&search, thread_pool_size(call->runtime->threads), convolution->box);
+    choose_box(&search, convolution->threads, convolution->box);
     transposed->overlaps = convolution->filter.inputs == 0;
     for (int axis = 0; axis < convolution->rank; axis++) {
         const WindowAxis *window = &convolution->axes[axis];

@@ -74,6 +74,8 @@ ALGORITHMS = [
     ("direct", (1, 256, 9, 9), (20, 256, 3, 3), {"dilations": [6, 6], "pads": [6] * 4}),
     ("direct, in place", (2, 1024, 5, 7), (50, 1024, 1, 1), {}),
     ("direct, in place", (1, 24, 9, 9), (24, 24, 1, 1), {"strides": [2, 2]}),
+    ("direct, in place", (3, 200, 1, 1), (300, 200, 1, 1), {}),
+    ("direct", (2, 41, 15, 21), (176, 41, 3, 3), {"strides": [2, 2], "pads": [1] * 4}),
     ("narrow", (1, 32, 20, 45), (2, 32, 9, 9), {"pads": [4] * 4}),
     ("narrow", (2, 16, 300), (1, 16, 7), {"pads": [6, 6], "dilations": [2]}),
     ("winograd 4x4", (2, 40, 31, 27), (72, 40, 3, 3), {"pads": [1, 0, 1, 2]}),
@@ -101,7 +103,8 @@ ALGORITHMS = [
 def test_algorithm(algorithm, shape, weights, attributes, constant):
     arguments = random(*shape), random(*weights), random(weights[0])
     chosen = check_convolution("Conv", *arguments, constant, **attributes)
-    assert chosen.startswith(algorithm) or not constant
+    # Which layers are paired depends on the processor.
+    assert chosen.replace("paired", "direct, in place").startswith(algorithm) or not constant
 
 
 @pytest.mark.parametrize("algorithm, shape, weights, attributes", ALGORITHMS)
@@ -109,6 +112,20 @@ def test_non_finite_inputs_reach_only_their_own_windows(algorithm, shape, weight
     x = random(*shape)
     x.flat[np.random.default_rng(0).integers(x.size, size=3)] = np.nan, np.inf, -np.inf
     check_convolution("Conv", x, random(*weights), None, **attributes)
+
+
+def test_weights_that_select_channels_are_exact():
+    x = random(1, 256, 6, 6) * np.logspace(-9, 9, 256, dtype=np.float32)[:, None, None]
+    check_op(
+        "Conv", [x, np.eye(256, dtype=np.float32)[::-1, :, None, None]], x[:, ::-1], constant=[1]
+    )
+
+
+def test_small_pixels_and_channels_keep_their_accuracy():
+    pixels, channels = np.logspace(-12, 12, 40), np.logspace(-6, 6, 128)[:, None]
+    x, w = f32(random(1, 128, 40) * pixels), f32(random(128, 128, 1) * channels[..., None])
+    (y,) = run(node("Conv", "x w"), {"x": x}, constants={"w": w})
+    assert np.abs((y - convolve(x, w)) / pixels / channels).max() < 5e-5
 
 
 @pytest.mark.parametrize("kernel, algorithm", [(2, "transposed"), (3, "transposed, overlapping")])

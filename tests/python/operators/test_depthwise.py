@@ -117,3 +117,9 @@ def test_the_gate_of_one_image_goes_into_the_weights_unless_its_result_is_needed
     check(nodes, feed, expected, atol=5e-5, **options)
     fused = "Mul + Conv + Add" in [step.op for step in steps(nodes, feed, **options)]
     assert fused == (batch == 1 and outputs == "y")
+
+
+def test_a_gate_before_a_wide_layer():
+    x, gate, w = random(3, 200, 5, 4), random(3, 200, 1, 1), random(130, 200, 1, 1) / 14
+    nodes = [node("Mul", "gate x", "t"), node("Conv", "t w")]
+    check(nodes, {"x": x, "gate": gate}, f32(convolve(x * gate, w)), atol=2e-5, constants={"w": w})

@@ -193,7 +193,7 @@ Status winograd_prepare_pieces(Call *call, Convolution *convolution, double dire
         return ONNXRUN_OUT_OF_MEMORY;
     }
     *pieces = trial;
-    choose_box(&search, thread_pool_size(call->runtime->threads), convolution->box);
+    choose_box(&search, convolution->threads, convolution->box);
     convolution->plan = pieces;
     convolution->load = load;
     convolution->compute = compute;

@@ -209,7 +209,7 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
             call_can_derive(call, best_index, kept_bytes(convolution, &best), MODEL_BUDGET_BYTES);
     }
     *winograd = best;
-    choose_tiles(convolution, winograd, thread_pool_size(call->runtime->threads), convolution->box);
+    choose_tiles(convolution, winograd, convolution->threads, convolution->box);
     TRY(plan_staging(call, convolution, winograd));
     convolution->plan = winograd;
     convolution->fetches_outputs = true;

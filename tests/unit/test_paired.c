@@ -1,0 +1,147 @@
+/* Paired products against naive loops in float64, with rows, columns and inputs of wildly different
+ * sizes, in memory that ends where the operands do. */
+#include <math.h>
+#include <string.h>
+
+#include "kernels/dot/paired.h"
+#include "ops/engines/dot/dot.h"
+#include "support/testing.h"
+
+enum { MOST_ROWS = 33, MOST_DEPTH = 100, MOST_COLUMNS = 80, ROOM = 96 };
+
+typedef struct Operands {
+    int64_t rows, depth, columns;
+    float a[MOST_ROWS * MOST_DEPTH], b[MOST_DEPTH * MOST_COLUMNS];
+    float bias[MOST_COLUMNS], addend[MOST_ROWS * MOST_COLUMNS];
+    double row_sizes[MOST_ROWS], column_sizes[MOST_COLUMNS];
+} Operands;
+
+static double random_number(void) { return (double)random_between(1, 1000) / 500 - 1.001; }
+
+static double random_size(int64_t bits) { return exp2((double)random_between(-bits, bits)); }
+
+static void draw(Operands *operands) {
+    for (int64_t row = 0; row < operands->rows; row++) {
+        operands->row_sizes[row] = random_between(0, 9) ? random_size(80) : 0;
+    }
+    for (int64_t column = 0; column < operands->columns; column++) {
+        operands->column_sizes[column] = random_size(12);
+        operands->bias[column] = (float)random_number();
+    }
+    for (int64_t step = 0; step < operands->depth; step++) {
+        double size = random_size(8);
+        for (int64_t row = 0; row < operands->rows; row++) {
+            operands->a[row * operands->depth + step] =
+                (float)(random_number() * operands->row_sizes[row] * size);
+        }
+        for (int64_t column = 0; column < operands->columns; column++) {
+            operands->b[step * operands->columns + column] =
+                (float)(random_number() * operands->column_sizes[column] / size);
+        }
+    }
+    for (int64_t index = 0; index < operands->rows * operands->columns; index++) {
+        operands->addend[index] = (float)random_number();
+    }
+    const float odd[] = {NAN, INFINITY, -INFINITY, 0};
+    operands->a[random_between(0, operands->rows * operands->depth - 1)] = odd[random_bits() % 4];
+}
+
+static void check_result(const Operands *operands, const DotFinish *finish, int64_t row,
+                         int64_t column, float result) {
+    double sum = finish->bias ? operands->bias[column] : 0;
+    sum += finish->addend ? operands->addend[row * operands->columns + column] : 0;
+    for (int64_t step = 0; step < operands->depth; step++) {
+        sum += (double)operands->a[row * operands->depth + step] *
+               operands->b[step * operands->columns + column];
+    }
+    double typical = operands->row_sizes[row] * operands->column_sizes[column];
+    double bound = 2e-5 * typical + (finish->bias || finish->addend ? 3e-7 : 0);
+    if (isnan(sum)) {
+        assert_true(isnan(result));
+        return;
+    }
+    sum = finish->clamps ? fmin(fmax(sum, finish->low), finish->high) : sum;
+    assert_true(result == sum || fabs(result - sum) <= bound);
+}
+
+static void check_product(const Kernels *kernels, const Operands *operands) {
+    const int64_t rows = operands->rows;
+    const int64_t depth = operands->depth;
+    const int64_t columns = operands->columns;
+    float arrays[3][ROOM + MOST_DEPTH];
+    PairedScales scales = {arrays[0], arrays[1], arrays[2]};
+    const size_t sizes[] = {dot_packed_bytes(kernels->dot_float32, depth, columns),
+                            (rows + kernels->paired->tile_rows) * paired_pitch(depth) *
+                                sizeof(float),
+                            rows * depth * sizeof(float), rows * columns * sizeof(float)};
+    float *buffers[COUNT_OF(sizes)];
+    for (size_t index = 0; index < COUNT_OF(sizes); index++) {
+        buffers[index] = guarded_allocate(sizes[index]);
+    }
+    Tensor b = matrix_of(ONNXRUN_FLOAT32, operands->b, depth, columns, columns, 1);
+    dot_pack(kernels, kernels->dot_float32, buffers[0], &b);
+    assert_true(kernels->paired->balance(buffers[0], depth, columns, &scales));
+    memcpy(buffers[2], operands->a, sizes[2]);
+    int64_t taps = depth % 3 == 0 ? 3 : 1;
+    const int64_t offsets[] = {0, depth / 3, 2 * depth / 3};
+    kernels->paired->stage(&(DotBlock){rows, 0, depth / taps, buffers[2], depth, offsets, taps},
+                           scales.factors, buffers[1]);
+    uint64_t choices = random_bits();
+    DotBlock block = {rows,
+                      columns,
+                      depth,
+                      buffers[1],
+                      .b = buffers[0],
+                      .c = buffers[3],
+                      .c_stride = columns,
+                      .finish = {choices & 1 ? operands->bias : NULL,
+                                 choices & 2 ? operands->addend : NULL, columns,
+                                 .clamps = choices & 4, .low = -20, .high = 30}};
+    kernels->paired->multiply(&block, &scales, (choices & 24) == 0);
+    for (int64_t index = 0; index < rows * columns; index++) {
+        check_result(operands, &block.finish, index / columns, index % columns, buffers[3][index]);
+    }
+    for (size_t index = 0; index < COUNT_OF(sizes); index++) {
+        guarded_release(buffers[index], sizes[index]);
+    }
+}
+
+static void test_every_tile(void **state) {
+    (void)state;
+    static Operands operands;
+    for (int index = 0; kernels_at(index); index++) {
+        for (int trial = 0; kernels_at(index)->paired->multiply && trial < 1000; trial++) {
+            operands.rows = 1 + trial % MOST_ROWS;
+            operands.depth = random_between(16, MOST_DEPTH);
+            operands.columns = random_between(8, MOST_COLUMNS);
+            draw(&operands);
+            check_product(kernels_at(index), &operands);
+        }
+    }
+}
+
+static void test_unsuitable_weights_are_left_alone(void **state) {
+    (void)state;
+    enum { SIDE = 32 };
+    const float odd[] = {1e-5F, NAN, INFINITY, 1e30F};
+    for (int index = 0; kernels_at(index); index++) {
+        const PairedKernels *kernels = kernels_at(index)->paired;
+        for (size_t kind = 0; kernels->multiply && kind < COUNT_OF(odd); kind++) {
+            float arrays[3][SIDE];
+            float weights[2][SIDE * SIDE];
+            for (int place = 0; place < SIDE * SIDE; place++) {
+                bool is_odd = kind == 0 ? place % 3 == 0 : place == 77;
+                weights[0][place] = weights[1][place] = is_odd ? odd[kind] : 3;
+            }
+            assert_false(kernels->balance(weights[0], SIDE, SIDE,
+                                          &(PairedScales){arrays[0], arrays[1], arrays[2]}));
+            assert_memory_equal(weights[0], weights[1], sizeof weights[0]);
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_every_tile),
+                                       cmocka_unit_test(test_unsuitable_weights_are_left_alone)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
