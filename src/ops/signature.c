@@ -12,7 +12,7 @@ typedef struct Slot {
 static const char *output_slots(const Operator *op) { return strchr(op->signature, '>') + 1; }
 
 /* Reads a slot, and moves past it unless it repeats. */
-static Slot next_slot(const char **cursor) {
+static inline Slot next_slot(const char **cursor) {
     const char *text = *cursor;
     if (*text == '-' || *text == '\0') {
         return (Slot){0};

@@ -14,7 +14,8 @@ Operand *step_output(const Step *step, int index) {
 }
 
 bool step_is(const Step *step, const char *name) {
-    return step && strcmp(step->call.op->name, name) == 0;
+    /* Each pass asks this of each step, and the first letter mostly settles it. */
+    return step && step->call.op->name[0] == name[0] && strcmp(step->call.op->name, name) == 0;
 }
 
 Step *operand_sole_consumer(const Operand *operand) {

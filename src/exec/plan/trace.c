@@ -4,6 +4,7 @@
 
 #include "exec/evaluate.h"
 #include "exec/plan/edit.h"
+#include "exec/plan/recall.h"
 #include "ops/engines/map/map.h"
 
 /* Bounds the recursion in make_known. A longer chain just ends the segment. */
@@ -197,6 +198,24 @@ static Status trace_node(Plan *plan, const PlanRequest *request, const Node *nod
     return plan_append_step(plan, step);
 }
 
+static Status recall_or_trace(Plan *plan, const PlanRequest *request, Recall *recall,
+                              const Node *node) {
+    if (!request->optimize) {
+        return trace_node(plan, request, node);
+    }
+    Question question;
+    Operand *result = recall_find(recall, node, request->operands, &question);
+    if (result) {
+        request->operands[node->outputs[0]->index] = result;
+        return ONNXRUN_OK;
+    }
+    TRY(trace_node(plan, request, node));
+    result =
+        node->output_count && node->outputs[0] ? request->operands[node->outputs[0]->index] : NULL;
+    return result && result->kind == OPERAND_KNOWN ? recall_keep(recall, plan, &question, result)
+                                                   : ONNXRUN_OK;
+}
+
 static Status export_outputs(Plan *plan, const PlanRequest *request, const Node *node) {
     for (int index = 0; index < node->output_count; index++) {
         const Value *value = node->outputs[index];
@@ -217,13 +236,14 @@ static Status export_outputs(Plan *plan, const PlanRequest *request, const Node 
 
 static Status trace_nodes(Plan *plan, const PlanRequest *request) {
     const Graph *graph = request->graph;
+    Recall recall = {0};
     for (int steps = 0; plan->end < graph->node_count && steps < MAX_SEGMENT_STEPS; plan->end++) {
         const Node *node = graph->nodes[plan->end];
         if (node_is_dynamic(node, request->slots, plan->begin) || must_wait(request, node)) {
             break;
         }
         const Step *last = plan->last_step;
-        TRY(trace_node(plan, request, node));
+        TRY(recall_or_trace(plan, request, &recall, node));
         steps += plan->last_step != last;
     }
     for (int index = plan->begin; index < plan->end; index++) {
@@ -237,6 +257,13 @@ Status plan_trace(Plan *plan, const PlanRequest *request) {
     Status status = trace_nodes(plan, request);
     for (const Operand *operand = plan->operands; operand; operand = operand->next) {
         request->operands[operand->value->index] = NULL;
+    }
+    /* A recalled result has no operand of its own. */
+    for (int index = plan->begin; index < plan->end; index++) {
+        const Node *node = request->graph->nodes[index];
+        if (node->output_count == 1 && node->outputs[0]) {
+            request->operands[node->outputs[0]->index] = NULL;
+        }
     }
     return status;
 }

@@ -15,6 +15,7 @@ from support import (
     make_model,
     node,
     random,
+    reference,
     run,
     steps,
 )
@@ -198,3 +199,29 @@ def test_inputs_must_fit_their_declaration():
     declared = helper.make_tensor_type_proto(1, ["batch", 3])
     model = make_model(node("Neg"), {"x": declared})
     fails(r"input 'x'.*shape \[2, 4\].*\[batch, 3\]", model, {"x": random(2, 4)})
+
+
+def test_repeated_shape_arithmetic_is_told_apart():
+    """Equal nodes share one result, even as outputs and across segments; near misses do not."""
+    nodes = [
+        node("Shape", "x", "a"),
+        node("Shape", "x", "b"),
+        node("Shape", "z", "c"),
+        node("Shape", "x", "d", start=1),
+        node("Shape", "x", "e", end=1),
+        node("Gather", "a zero", "f"),
+        node("Gather", "b zeros", "g"),
+        node("Gather", "c zero", "h"),
+        node("Sub", "a c", "i"),
+        node("Sub", "c b", "j"),
+        node("ConstantOfShape", "e", "k", value=f32([0])),
+        node("ConstantOfShape", "e", "l", value=np.int32([0])),
+        node("NonZero", "x", "places"),
+        node("Shape", "places", "m"),
+        node("Add", "m b", "n"),
+    ]
+    inputs = {"x": random(2, 3), "z": random(3, 2)}
+    keywords = {"outputs": "a b c d e f g h i j k l n", "constants": {"zero": 0, "zeros": [0]}}
+    session = load(nodes, inputs, dynamic=True, **keywords)
+    for inputs["x"] in (random(2, 3), random(3, 2), random(4, 1)):
+        assert_same(session.run(None, inputs), reference(nodes, inputs, **keywords))
