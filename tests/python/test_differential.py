@@ -2,6 +2,7 @@
 
 import pytest
 from differential.choices import RULES
+from differential.control import try_control_seed
 from differential.hostile import try_hostile_seed
 from differential.trial import try_seed
 
@@ -21,3 +22,8 @@ def test_a_peer_confirms_every_operator(op):
 
 def test_damaged_nodes_end_in_a_result_or_an_error():
     assert len({op for seed in range(1000) for op in try_hostile_seed(seed)}) > 100
+
+
+def test_random_control_flow():
+    confirmed = [op for seed in range(150) for op in try_control_seed(seed)]
+    assert min(map(confirmed.count, ["If", "Loop", "Scan", "SequenceMap", "SequenceInsert"])) > 30

@@ -4,6 +4,7 @@ import argparse
 import collections
 import sys
 
+from differential.control import try_control_seed
 from differential.hostile import try_hostile_seed
 from differential.trial import Fault, try_seed
 
@@ -13,9 +14,11 @@ parser.add_argument("last", type=int)
 parser.add_argument("operators", nargs="*", help="use only these")
 parser.add_argument("--verbose", action="store_true", help="name each seed before trying it")
 parser.add_argument("--hostile", action="store_true", help="damage the nodes, and only run them")
+parser.add_argument("--control", action="store_true", help="make loops, branches and sequences")
 arguments = parser.parse_args()
 
 attempt = try_hostile_seed if arguments.hostile else try_seed
+attempt = try_control_seed if arguments.control else attempt
 confirmed = collections.Counter()
 fault_count = 0
 for seed in range(arguments.first, arguments.last + 1):
