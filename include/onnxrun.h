@@ -227,6 +227,18 @@ ONNXRUN_API size_t onnxrun_model_output_count(const onnxrun_model *model);
 ONNXRUN_API const onnxrun_port *onnxrun_model_input(const onnxrun_model *model, size_t index);
 ONNXRUN_API const onnxrun_port *onnxrun_model_output(const onnxrun_model *model, size_t index);
 
+/* What a model says about itself, such as the names of its classes. Absent texts are empty, and
+ * each ends at its first NUL. */
+typedef struct onnxrun_metadata {
+    const char *producer, *domain, *description, *graph_name;
+    int64_t version;
+    size_t property_count;
+    const char *const *keys, *const *values; /* of ONNX's metadata_props, in their order */
+} onnxrun_metadata;
+
+/* The model owns it. Thread-safe. */
+ONNXRUN_API const onnxrun_metadata *onnxrun_model_metadata(const onnxrun_model *model);
+
 /* ---- Sessions -------------------------------------------------------------------------------- */
 
 typedef struct onnxrun_session onnxrun_session;

@@ -350,6 +350,20 @@ static PyObject *session_ports(Session *self, PyObject *Py_UNUSED(arguments)) {
     return Py_BuildValue("NN", PyList_AsTuple(self->inputs), PyList_AsTuple(self->outputs));
 }
 
+static PyObject *text_at(const void *texts, size_t index) {
+    const char *text = ((const char *const *)texts)[index];
+    return decode_text(text, strlen(text));
+}
+
+static PyObject *session_metadata(Session *self, PyObject *Py_UNUSED(arguments)) {
+    const onnxrun_metadata *about = onnxrun_model_metadata(self->model);
+    const char *texts[] = {about->producer, about->domain, about->description, about->graph_name};
+    return Py_BuildValue("NLNN", build_list(sizeof texts / sizeof *texts, text_at, texts),
+                         (long long)about->version,
+                         build_list(about->property_count, text_at, about->keys),
+                         build_list(about->property_count, text_at, about->values));
+}
+
 static PyObject *session_profile(Session *self, PyObject *Py_UNUSED(arguments)) {
     return Py_BuildValue("Nn", self->steps ? Py_NewRef(self->steps) : PyList_New(0),
                          (Py_ssize_t)self->arena_bytes);
@@ -361,6 +375,7 @@ static PyMethodDef session_methods[] = {
     {"cancel", (PyCFunction)session_cancel, METH_O},
     {"trim", (PyCFunction)session_trim, METH_NOARGS},
     {"ports", (PyCFunction)session_ports, METH_NOARGS},
+    {"metadata", (PyCFunction)session_metadata, METH_NOARGS},
     {"profile", (PyCFunction)session_profile, METH_NOARGS},
     {0},
 };

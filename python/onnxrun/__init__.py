@@ -23,8 +23,9 @@ from onnxrun._options import (
     SessionOptions,
     get_available_providers,
     get_device,
+    set_default_logger_severity,
 )
-from onnxrun._session import InferenceSession, NodeArg, Profile, Step
+from onnxrun._session import InferenceSession, ModelMetadata, NodeArg, Profile, Step
 
 __all__ = [
     "Cancelled",
@@ -36,6 +37,7 @@ __all__ = [
     "InvalidInput",
     "InvalidModel",
     "LimitExceeded",
+    "ModelMetadata",
     "NodeArg",
     "OutOfMemory",
     "Profile",
@@ -47,4 +49,5 @@ __all__ = [
     "__version__",
     "get_available_providers",
     "get_device",
+    "set_default_logger_severity",
 ]

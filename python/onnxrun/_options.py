@@ -16,6 +16,10 @@ def get_device() -> str:
     return "CPU"
 
 
+def set_default_logger_severity(severity: int) -> None:
+    """onnxrun logs nothing, at any severity."""
+
+
 class GraphOptimizationLevel(enum.IntEnum):
     """Every level but the first enables all optimisations."""
 

@@ -34,6 +34,16 @@ class NodeArg:
     shape: list[int | str | None]
 
 
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    domain: str
+    description: str
+    graph_name: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
 class Step(NamedTuple):
     """One step of a run. Where nodes were fused, `nodes` and `op` join theirs with " + "."""
 
@@ -174,6 +184,10 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return [_describe(port) for port in self._outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        (producer, domain, description, graph), version, keys, values = self._native.metadata()
+        return ModelMetadata(producer, domain, description, graph, version, dict(zip(keys, values)))
 
     def get_providers(self) -> list[str]:
         return get_available_providers()

@@ -27,6 +27,10 @@ static const char *describe_impostor(const uint8_t *bytes, size_t size) {
     if (size >= 4 && memcmp(bytes, "PK\3\4", 4) == 0) {
         return "this is a zip archive, such as a PyTorch checkpoint, not an ONNX model";
     }
+    if (size >= 8 && memcmp(bytes + 4, "ORTM", 4) == 0) {
+        return "this is in ONNX Runtime's own .ort format: use the .onnx file that it was made "
+               "from";
+    }
     if (size >= 6 && memcmp(bytes, "\x93NUMPY", 6) == 0) {
         return "this is a NumPy array, not a model: name the model first";
     }
@@ -59,6 +63,7 @@ static Status read_model(Files *files, const void *bytes, size_t size,
                      .ir_version = proto->ir_version,
                      .functions = {files->scratch},
                      .shared_constants = {files->scratch, .by_address = true}};
+    TRY(read_metadata(store, proto, &files->model->metadata));
     TRY(index_opsets(&reader, proto->opset_import, proto->n_opset_import, &reader.opsets));
     TRY(index_functions(&reader, proto));
     TRY(graph_create(store, &files->model->graph));

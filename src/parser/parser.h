@@ -13,6 +13,7 @@ typedef struct ParsedModel {
     /* One for each of the graph's inputs and outputs, in the order of the public header. */
     onnxrun_port *inputs;
     onnxrun_port *outputs;
+    onnxrun_metadata metadata;
     struct MappedFile *files; /* what borrowed constants point into */
 } ParsedModel;
 

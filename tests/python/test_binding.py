@@ -261,3 +261,13 @@ def test_the_backend():
     prepared = onnxrun.backend.prepare(make_model(node("Neg"), {"x": X}))
     for inputs in (X, [X], {"x": X}):
         assert_same(list(prepared.run(inputs)), [-X])
+
+
+def test_metadata():
+    model = make_model(node("Relu"), {"x": f32(0)})
+    assert load(model).get_modelmeta() == onnxrun.ModelMetadata("", "", "", "graph", 0, {})
+    model.producer_name, model.domain, model.doc_string, model.model_version = "p", "d", "a\0b", 7
+    properties = {"names": "{0: 'Bär'}", "": "", "cut": "x\0y"}
+    onnx.helper.set_model_props(model, properties)
+    expected = onnxrun.ModelMetadata("p", "d", "a", "graph", 7, properties | {"cut": "x"})
+    assert load(model).get_modelmeta() == expected

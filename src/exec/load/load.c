@@ -122,3 +122,7 @@ const onnxrun_port *onnxrun_model_output(const Model *model, size_t index) {
 }
 
 const onnxrun_graph *onnxrun_model_graph(const Model *model) { return model->description; }
+
+const onnxrun_metadata *onnxrun_model_metadata(const Model *model) {
+    return &model->parsed.metadata;
+}

@@ -103,10 +103,12 @@ static bool encoding_fits(const ProtobufCFieldDescriptor *expected, int wire_typ
     }
 }
 
-/* Exporters put stack traces in some of these, which can be most of a file. */
-static bool is_needed(const ProtobufCFieldDescriptor *field) {
-    static const char *const unneeded[] = {"doc_string",    "metadata_props", "value_info",
-                                           "training_info", "producer_name",  "producer_version"};
+/* Exporters put stack traces in these, which can be most of a file. The model's own are kept. */
+static bool is_needed(const ProtobufCFieldDescriptor *field, int depth) {
+    static const char *const unneeded[] = {"doc_string", "metadata_props", "value_info"};
+    if (depth == 0) {
+        return field->descriptor != &onnx__training_info_proto__descriptor;
+    }
     for (size_t index = 0; index < COUNT_OF(unneeded); index++) {
         if (field->name[0] == unneeded[index][0] && strcmp(field->name, unneeded[index]) == 0) {
             return false;
@@ -210,7 +212,7 @@ static Status scan_nested(Scan *scan, const ProtobufCMessageDescriptor *descript
 
 /* Returns what is wrong, or NULL. */
 static const char *check_field(const ProtobufCFieldDescriptor *expected, const Field *field,
-                               bool seen) {
+                               bool seen, bool has_names) {
     if (!encoding_fits(expected, field->wire_type)) {
         return "has the wrong encoding";
     }
@@ -218,7 +220,7 @@ static const char *check_field(const ProtobufCFieldDescriptor *expected, const F
         expected->label != PROTOBUF_C_LABEL_REPEATED) {
         return "occurs twice";
     }
-    if (expected->type == PROTOBUF_C_TYPE_STRING &&
+    if (has_names && expected->type == PROTOBUF_C_TYPE_STRING &&
         memchr(field->content.next, 0, field->content.end - field->content.next)) {
         return "holds a NUL character";
     }
@@ -228,6 +230,8 @@ static const char *check_field(const ProtobufCFieldDescriptor *expected, const F
 static Status scan_message(Scan *scan, const ProtobufCMessageDescriptor *descriptor, Cursor cursor,
                            int depth) {
     uint64_t payload = descriptor == &onnx__tensor_proto__descriptor ? payload_field(cursor) : 0;
+    bool is_metadata = descriptor == &onnx__model_proto__descriptor ||
+                       (depth == 1 && descriptor == &onnx__string_string_entry_proto__descriptor);
     uint64_t seen = 0; /* a bit for each of the descriptor's fields */
     while (cursor.next < cursor.end) {
         Field field;
@@ -239,11 +243,11 @@ static Status scan_message(Scan *scan, const ProtobufCMessageDescriptor *descrip
         }
         const ProtobufCFieldDescriptor *expected =
             protobuf_c_message_descriptor_get_field(descriptor, field.number);
-        if (!expected || !is_needed(expected)) {
+        if (!expected || !is_needed(expected, depth)) {
             continue;
         }
         uint64_t bit = (uint64_t)1 << (expected - descriptor->fields);
-        problem = check_field(expected, &field, seen & bit);
+        problem = check_field(expected, &field, seen & bit, !is_metadata);
         if (problem) {
             return error_set(scan->error, ONNXRUN_INVALID_MODEL,
                              "damaged or not ONNX: at byte %td, %s.%s %s", field.start - scan->file,

@@ -115,6 +115,10 @@ Status inline_function(Reader *reader, const Scope *caller, const Onnx__NodeProt
 /* Counts a part of a function that is read once more against MAX_INLINED_BYTES. */
 Status charge_inlining(Reader *reader, size_t bytes);
 
+/* ---- metadata.c ---- */
+
+Status read_metadata(Store *store, const Onnx__ModelProto *proto, onnxrun_metadata *metadata);
+
 /* ---- ports.c ---- */
 
 /* The type of the tensors that a value holds, or ONNXRUN_UNDEFINED. */

@@ -45,7 +45,9 @@ class Block:
 
     def grow(self, count):
         for _ in range(count):
-            nests = self.depth < DEEPEST and self.program.generator.random() < 0.5 / (1 + self.depth)
+            nests = self.depth < DEEPEST and self.program.generator.random() < 0.5 / (
+                1 + self.depth
+            )
             self.program.pick(*(NESTING_RULES if nests else RULES))(self)
 
     def finish(self, kinds):
@@ -72,7 +74,9 @@ class Program:
         # On both sides of the size up to which values are computed while planning.
         self.width = width = self.pick(1, 3, 8, 20)
         shapes = {"matrix": [width, width], "rows": [None, width], "stack": [None, width, width]}
-        self.types = {k: helper.make_tensor_type_proto(TensorProto.FLOAT, shapes[k]) for k in shapes}
+        self.types = {
+            k: helper.make_tensor_type_proto(TensorProto.FLOAT, shapes[k]) for k in shapes
+        }
         self.types["list"] = helper.make_sequence_type_proto(self.types["rows"])
         self.types["count"] = helper.make_tensor_type_proto(TensorProto.INT64, [])
         self.types["flag"] = helper.make_tensor_type_proto(TensorProto.BOOL, [])
@@ -99,7 +103,9 @@ class Program:
 def arithmetic(b):
     kind = b.program.pick("matrix", "rows", "stack")
     op = b.program.pick("Mul", "MatMul") if kind == "rows" else b.program.pick("Sub", "MatMul")
-    other = b.emit("ReduceMax", [b.get("rows"), b.constant([0])]) if op == "Mul" else b.get("matrix")
+    other = (
+        b.emit("ReduceMax", [b.get("rows"), b.constant([0])]) if op == "Mul" else b.get("matrix")
+    )
     scale = b.constant(np.float32(1 / b.program.width if op == "MatMul" else 1))
     result = b.emit("Mul", [b.emit(op, [b.get(kind), other]), scale])
     b.emit("Cos", [result], [kind])
@@ -138,7 +144,9 @@ def edit_list(b):
     items = b.get("list")
     place = b.emit("Mod", [b.get("count"), b.emit("SequenceLength", [items])])
     b.emit("SequenceAt", [items, place], ["rows"])
-    longer = b.emit("SequenceInsert", [items, b.get("rows"), *b.program.pick([], [], [place])], ["list"])
+    longer = b.emit(
+        "SequenceInsert", [items, b.get("rows"), *b.program.pick([], [], [place])], ["list"]
+    )
     if b.program.pick(False, True):
         b.emit("SequenceErase", [longer, *b.program.pick([], [place])], ["list"])
 
@@ -178,7 +186,9 @@ def scan(b):
     orders = {0: [0, 1, 2], 1: [1, 0, 2], -1: [2, 1, 0]}
     inputs = [*map(b.get, states), b.emit("Transpose", [stack], perm=orders[axes[0]])]
     attributes = {"scan_input_axes": axes[:1], "scan_output_axes": axes[1:]}
-    attributes |= {f"scan_{side}_directions": [b.program.pick(0, 1)] for side in ("input", "output")}
+    attributes |= {
+        f"scan_{side}_directions": [b.program.pick(0, 1)] for side in ("input", "output")
+    }
     b.emit("Scan", inputs, [*states, None], body=graph, num_scan_inputs=1, **attributes)
     stack = b.emit("Transpose", [b.nodes[-1].output[-1]], perm=orders[axes[1]])
     b.emit("Slice", [stack, b.constant([0]), b.constant([4])], ["stack"])
@@ -202,12 +212,14 @@ def operators_of(graph):
 
 
 def flatten(outputs):
-    return [array for output in outputs for array in (output if isinstance(output, list) else [output])]
+    return [
+        array for output in outputs for array in (output if isinstance(output, list) else [output])
+    ]
 
 
 def try_control_seed(seed, operators=()):
-    """Raises Fault, or returns the program's operators. Sessions run it on changing inputs, and keep
-    all results until the end."""
+    """Raises Fault, or returns the program's operators. Sessions run it on changing inputs, and
+    keep all results until the end."""
     program = Program(seed)
     block = Block(program, program.types)
     block.grow(program.pick(2, 5, 9))
@@ -216,7 +228,10 @@ def try_control_seed(seed, operators=()):
     feeds = [{name: program.example(kind) for name, kind in block.inputs} for _ in range(4)]
     feeds.append(feeds[0])
     expected = [flatten(run_graph(graph, feed.values())) for feed in feeds]
-    for options in ({"threads": 2}, {"optimize": False, "separate_allocations": True, "threads": 1}):
+    for options in (
+        {"threads": 2},
+        {"optimize": False, "separate_allocations": True, "threads": 1},
+    ):
         try:
             session = support.load(model, **options)
             results = [flatten(outputs) for outputs in [session.run(None, feed) for feed in feeds]]

@@ -1,7 +1,7 @@
 """The programs of control.py, run naively in NumPy.
 
-Neither peer will do: the reference evaluator lacks Scan's axes and directions, and ONNX Runtime 1.32
-returns uninitialised values for some of these programs.
+Neither peer will do: the reference evaluator lacks Scan's axes and directions, and ONNX Runtime
+1.32 returns uninitialised values for some of these programs.
 """
 
 import numpy as np
@@ -30,8 +30,12 @@ SIMPLE = {
     "SequenceConstruct": lambda *items: list(items),
     "SequenceLength": lambda items: np.array(len(items)),
     "SequenceAt": lambda items, at: items[at],
-    "SequenceInsert": lambda items, x, at=None: [*items, x] if at is None else [*items[:at], x, *items[at:]],
-    "SequenceErase": lambda items, at=None: items[:-1] if at is None else items[:at] + items[at + 1 :],
+    "SequenceInsert": lambda items, x, at=None: (
+        [*items, x] if at is None else [*items[:at], x, *items[at:]]
+    ),
+    "SequenceErase": lambda items, at=None: (
+        items[:-1] if at is None else items[:at] + items[at + 1 :]
+    ),
 }
 
 

@@ -235,3 +235,8 @@ def test_files_may_change_after_loading(tmp_path):
     for name in ("m.onnx", "w.bin"):
         os.truncate(tmp_path / name, 0)
     assert_same(session.run(None, {"x": f32(np.eye(3))}), [WEIGHT])
+
+
+def test_a_model_in_onnx_runtimes_own_format_is_named():
+    with pytest.raises(onnxrun.InvalidModel, match=r"\.ort format"):
+        onnxrun.InferenceSession(b"\x14\0\0\0ORTM" + bytes(40))
