@@ -44,12 +44,16 @@ class Case:
     runs: int = 1
     moved_bytes: int = 0  # if not 0, a plain copy that moves as many is timed too
     options: Mapping[str, Any] = field(default_factory=dict)  # for onnxrun.InferenceSession
+    # For a job other than a warm run from Python: picklable stand-ins for some of LOADERS.
+    loaders: Mapping[str, Callable[[Any, "Case", Feed, int], "Runner"]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Runner:
     run: Callable[[], object]
     outputs: Callable[[], Sequence[Array]]
+    # For work in another process, which returns its own seconds. It takes the place of `run`.
+    timed_run: Callable[[], float] | None = None
 
 
 def load_array(path: Path) -> Array:
@@ -75,11 +79,15 @@ def load_onnxrun(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
     return Runner(lambda: run(None, feed), lambda: run(None, feed))
 
 
-def load_onnxruntime(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
+def open_onnxruntime(library: Any, model: Path, threads: int) -> Any:
     library.set_default_logger_severity(4)
     options = library.SessionOptions()
     options.intra_op_num_threads = threads
-    session = library.InferenceSession(str(case.model), options, ["CPUExecutionProvider"])
+    return library.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+
+
+def load_onnxruntime(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
+    session = open_onnxruntime(library, case.model, threads)
     if case.program:
         names = [y.name for y in session.get_outputs()]
         return run_program(case, feed, names, partial(session.run, None))

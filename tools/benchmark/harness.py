@@ -158,7 +158,8 @@ def print_row(row: Row, names: Sequence[str]) -> None:
     cells += [f"{ratio:.2f}" if ratio else "" for ratio in ratios]
     error = row.results[OURS].error if OURS in row.results else None
     cells.append("" if error is None else f"{error:.1g}")
-    peaks = [row.results[n].peak_bytes / 2**20 for n in names if n != COPY and n in row.results]
+    measured = [] if row.case.loaders else [n for n in names if n != COPY and n in row.results]
+    peaks = [row.results[name].peak_bytes / 2**20 for name in measured]
     print_cells([*cells, " / ".join(f"{peak:.0f}" for peak in peaks)])
 
 

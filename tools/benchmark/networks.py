@@ -54,12 +54,22 @@ NETWORKS: dict[str, tuple[str, dict[str, Any], tuple[int, ...]]] = {
 }
 
 
-def export_missing(names: list[str], cache: Path) -> None:
+HEADLINE = list(NETWORKS)[:7]
+
+
+def export(names: list[str], cache: Path) -> None:
     from architectures import export_random
 
     for name in names:
         (cache / name).mkdir(parents=True, exist_ok=True)
         export_random(*NETWORKS[name], cache / name)
+
+
+def export_missing(names: list[str], cache: Path) -> None:
+    if missing := [name for name in names if not (cache / name / "output.npy").exists()]:
+        # PyTorch's threads and memory end with a process of its own.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.apply(export, (missing, cache))
 
 
 def quantize(case: Case, precision: str) -> Path:
@@ -109,11 +119,8 @@ def main() -> None:
     parser.set_defaults(seconds=0.2)
     options = parser.parse_args()
     names = [name for name in NETWORKS if re.search(options.rows, name)]
-    missing = [name for name in names if not (options.cache / name / "output.npy").exists()]
-    if missing and not options.list:
-        # PyTorch's threads and memory end with a process of its own.
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(export_missing, (missing, options.cache))
+    if not options.list:
+        export_missing(names, options.cache)
     if not options.export_only:
         makers = {
             name: functools.partial(case_of, name, options.cache, options.precision)

@@ -53,11 +53,13 @@ class Contender:
         paths = {} if self.name == COPY else case.inputs
         self.feed = {name: load_array(path) for name, path in paths.items()}
         start = time.perf_counter()
-        self.runner = LOADERS[self.name](self.library, case, self.feed, threads)
+        loader = case.loaders.get(self.name, LOADERS[self.name])
+        self.runner = loader(self.library, case, self.feed, threads)
         self.batch = 1
         self.time(0)
         start_up = time.perf_counter() - start
-        self.batch = 1 + int(SHORTEST_BATCH_SECONDS / min(self.time(0.005)))
+        if not self.runner.timed_run:
+            self.batch = 1 + int(SHORTEST_BATCH_SECONDS / min(self.time(0.005)))
         return memory_bytes("VmHWM") - before, start_up
 
     def unload(self) -> None:
@@ -67,6 +69,8 @@ class Contender:
 
     def time(self, seconds: float) -> list[float]:
         """The seconds per run of each batch that starts within `seconds`, and of at least one."""
+        if self.runner.timed_run:
+            return [self.runner.timed_run()]
         run, batch, samples = self.runner.run, range(self.batch), []
         start = time.perf_counter()
         deadline = start + seconds

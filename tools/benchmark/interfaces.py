@@ -1,0 +1,137 @@
+"""Each interface as its users call it, beside ONNX Runtime and NumPy doing the same job.
+
+Start-up and the command: from the start of onnxrun's process to its end, with the files in the page
+cache. ONNX Runtime is spared its process, its imports and its teardown. The target for start-up is
+a geometric mean of 2, and a loss on no network.
+
+C: ONNX Runtime's wheel has no C header, so its side is a run from Python on bound arrays.
+"""
+
+import dataclasses
+import functools
+import importlib.util
+import re
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import networks
+import numpy as np
+from contenders import OURS, Array, Case
+from harness import CaseMaker, Row, argument_parser, run_benchmark
+from interface_jobs import CJob, FileJob, SuiteJob, plain_run
+
+PEER = "onnxruntime"
+TINY, IMAGE, LARGE = (1, 64), (1, 32, 56, 56), (12, 50, 140, 200)
+
+# How an input is saved, and the suffix that the input and the output then have.
+FORMS: dict[str, tuple[Callable[[Path, Array], None], str]] = {
+    ".npy": (np.save, ".npy"),
+    ".npy in Fortran order": (lambda path, x: np.save(path, np.asfortranarray(x)), ".npy"),
+    ".npy, printed": (np.save, ".npy"),
+    ".npz": (lambda path, x: np.savez(path, x=x), ".npz"),
+    ".npz, compressed": (lambda path, x: np.savez_compressed(path, x=x), ".npz"),
+}
+
+
+def clip_case(name: str, shape: tuple[int, ...], folder: Path) -> tuple[Case, Array]:
+    """The arithmetic is next to nothing, so the interface is what counts."""
+    # Not at the top: every contender's process imports this file.
+    from onnx import parser, save
+
+    kind = f"float[{','.join(map(str, shape))}]"
+    text = f"""<ir_version: 10, opset_import: ["": 21]> clip ({kind} x) => ({kind} y)
+        <float low = {{-1}}, float high = {{1}}> {{ y = Clip(x, low, high) }}"""
+    save(parser.parse_model(text), folder / "model.onnx")
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    np.save(folder / "expected.npy", x.clip(-1, 1))
+    return Case(name, folder / "model.onnx", {}, [folder / "expected.npy"], peers=[PEER]), x
+
+
+def on_files(case: Case, job: FileJob) -> Case:
+    return dataclasses.replace(
+        case,
+        inputs={},
+        expected=case.expected if job.output else (),
+        peers=[PEER],
+        loaders={OURS: job.ours, PEER: job.peer},
+    )
+
+
+def start_up(command: Path, cache: Path, network: str, name: str, folder: Path) -> Case:
+    case = dataclasses.replace(networks.case_of(network, cache, "f32", folder), name=name)
+    return on_files(case, FileJob(command, case.inputs["x"], folder / "y.npy"))
+
+
+def whole_command(command: Path, shape: tuple[int, ...], form: str, name: str, folder: Path) -> Case:
+    case, x = clip_case(name, shape, folder)
+    save, suffix = FORMS[form]
+    save(folder / f"x{suffix}", x)
+    output = None if "printed" in form else folder / f"y{suffix}"
+    return on_files(case, FileJob(command, folder / f"x{suffix}", output))
+
+
+def warm_run(command: Path | None, shape: tuple[int, ...], name: str, folder: Path) -> Case:
+    """From C if there is a command to do that, or else from Python."""
+    case, x = clip_case(name, shape, folder)
+    np.save(folder / "x.npy", np.asfortranarray(x) if "Fortran" in name else x)
+    loaders = {OURS: CJob(command).ours} if command else {PEER: plain_run}
+    return dataclasses.replace(case, inputs={"x": folder / "x.npy"}, loaders=loaders)
+
+
+def conformance(command: Path, name: str, folder: Path) -> Case:
+    """Without the operators whose cases are known to fail."""
+    onnx = importlib.util.find_spec("onnx")
+    assert onnx and onnx.origin
+    every = sorted(Path(onnx.origin).parent.glob("backend/test/data/node/test_*"))
+    failing = "image_decoder|bernoulli|training_dropout|dft_inverse"
+    job = SuiteJob(command, [case for case in every if not re.search(failing, case.name)])
+    return Case(name, folder, {}, peers=[PEER], loaders={OURS: job.ours, PEER: job.peer})
+
+
+def rows(command: Path, cache: Path) -> Iterator[tuple[str, Callable[[str, Path], Case]]]:
+    def label(shape: tuple[int, ...]) -> str:
+        return "x".join(map(str, shape))
+
+    for network in networks.HEADLINE:
+        yield f"Start-up, {network}", functools.partial(start_up, command, cache, network)
+    for shape, forms in ((TINY, [".npy", ".npy, printed"]), (LARGE, list(FORMS))):
+        for form in forms:
+            make = functools.partial(whole_command, command, shape, form)
+            yield f"Command, {label(shape)}, {form}", make
+    for shape in (TINY, IMAGE, LARGE):
+        yield f"C, {label(shape)}", functools.partial(warm_run, command, shape)
+        yield f"Python, {label(shape)}", functools.partial(warm_run, None, shape)
+    yield f"Python, {label(LARGE)}, Fortran order", functools.partial(warm_run, None, LARGE)
+    yield "Conformance, node cases", functools.partial(conformance, command)
+
+
+def print_start_up(measured: Sequence[Row]) -> None:
+    started = [row for row in measured if row.case.name.startswith("Start-up")]
+    for threads in sorted({row.threads for row in started}):
+        if ratios := [row.speedup for row in started if row.threads == threads and row.speedup]:
+            print(
+                f"Threads: {threads}. Start-up alone: geometric mean "
+                f"{statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}."
+            )
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    add = parser.add_argument
+    add("--command", type=Path, default=Path("build/onnxrun"), help="the onnxrun program")
+    add("--cache", type=Path, default=Path("build/networks"), help="for the exported networks")
+    parser.set_defaults(rounds=3)
+    options = parser.parse_args()
+    makers: dict[str, CaseMaker] = {
+        name: functools.partial(make, name)
+        for name, make in rows(options.command.resolve(), options.cache)
+    }
+    if not options.list:
+        wanted = [n for n in networks.HEADLINE if re.search(options.rows, f"Start-up, {n}")]
+        networks.export_missing(wanted, options.cache)
+    run_benchmark(makers, options, (OURS, PEER), summarize=print_start_up)
+
+
+if __name__ == "__main__":
+    main()
