@@ -27,8 +27,8 @@ static Matrix random_matrix(int64_t rows, int64_t columns, int64_t gap) {
 }
 
 static Matrix any_matrix(void) {
-    int64_t rows = random_between(1, 80);
-    int64_t columns = random_between(1, 150);
+    int64_t rows = random_between(1, 150);
+    int64_t columns = random_between(1, random_between(0, 1) ? 150 : 20);
     return random_matrix(rows, columns, random_between(0, 3));
 }
 

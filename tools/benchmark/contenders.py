@@ -45,7 +45,9 @@ class Case:
     moved_bytes: int = 0  # if not 0, a plain copy that moves as many is timed too
     options: Mapping[str, Any] = field(default_factory=dict)  # for onnxrun.InferenceSession
     # For a job other than a warm run from Python: picklable stand-ins for some of LOADERS.
-    loaders: Mapping[str, Callable[[Any, "Case", Feed, int], "Runner"]] = field(default_factory=dict)
+    loaders: Mapping[str, Callable[[Any, "Case", Feed, int], "Runner"]] = field(
+        default_factory=dict
+    )
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,9 @@ def start_up(command: Path, cache: Path, network: str, name: str, folder: Path) 
     return on_files(case, FileJob(command, case.inputs["x"], folder / "y.npy"))
 
 
-def whole_command(command: Path, shape: tuple[int, ...], form: str, name: str, folder: Path) -> Case:
+def whole_command(
+    command: Path, shape: tuple[int, ...], form: str, name: str, folder: Path
+) -> Case:
     case, x = clip_case(name, shape, folder)
     save, suffix = FORMS[form]
     save(folder / f"x{suffix}", x)

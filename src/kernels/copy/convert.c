@@ -95,7 +95,7 @@ static void float32_to_half(void *to, const void *from, int64_t count, const Con
     }
 }
 
-/* ---- Types of 64 bits, in loops that the compiler vectorises where it can -------------------- */
+/* ---- The other types, in loops that the compiler vectorises where it can --------------------- */
 
 #define SCALAR_CONVERTER(name, To, From, formula)                                                  \
     static void name(void *restrict to, const void *restrict from, int64_t count,                  \
@@ -144,6 +144,8 @@ KERNEL_INLINE uint32_t float64_to_odd(double x) {
     return (bits - (fabsf(nearest) > fabs(x))) | (nearest != x);
 }
 
+SCALAR_CONVERTER(byte_to_bool, uint8_t, uint8_t, x != 0)
+SCALAR_CONVERTER(int16_to_bool, uint8_t, uint16_t, x != 0)
 SCALAR_CONVERTER(int32_to_int64, int64_t, int32_t, x)
 SCALAR_CONVERTER(int32_to_float64, double, int32_t, x)
 SCALAR_CONVERTER(uint32_to_int64, int64_t, uint32_t, x)
@@ -171,6 +173,7 @@ SCALAR_CONVERTER(int64_to_odd_float64, double, int64_t,
 enum {
     SIGNED_BYTES = TYPE_BIT(INT8) | TYPE_BIT(INT4) | TYPE_BIT(INT2),
     UNSIGNED_BYTES = TYPE_BIT(UINT8) | TYPE_BIT(UINT4) | TYPE_BIT(UINT2),
+    WHOLE_BYTES = TYPE_BIT(INT8) | TYPE_BIT(UINT8),
     HALF_FLOATS = TYPE_BIT(FLOAT16) | TYPE_BIT(BFLOAT16),
     TINY_FLOATS = TYPES_FLOAT8 | TYPE_BIT(FLOAT4_E2M1),
     INTEGERS_32 = TYPE_BIT(INT32) | TYPE_BIT(UINT32),
@@ -198,6 +201,9 @@ static const struct {
     {TYPE_BIT(FLOAT64), TYPE_BIT(UINT64), float64_to_uint64},
     {TINY_FLOATS, TYPE_BIT(FLOAT32), tiny_to_float32},
     {TYPE_BIT(FLOAT8_E8M0), TYPE_BIT(FLOAT32), exponent_to_float32},
+    {TYPE_BIT(BOOL), WHOLE_BYTES, byte_to_bool},
+    {WHOLE_BYTES, TYPE_BIT(BOOL), byte_to_bool},
+    {TYPE_BIT(INT16) | TYPE_BIT(UINT16), TYPE_BIT(BOOL), int16_to_bool},
     {TYPE_BIT(BOOL), INTEGERS_32, bool_to_int32},
     {TYPE_BIT(BOOL), TYPE_BIT(FLOAT32), bool_to_float32},
     {SIGNED_BYTES, INTEGERS_32, signed_byte_to_int32},

@@ -45,10 +45,30 @@ KERNEL_INLINE void move_bytes(char *to, const char *from, int64_t bytes) {
     }
 }
 
-static void move_rows(MapPlane to, MapPlane from, int64_t rows, int64_t columns, int64_t size) {
+KERNEL_INLINE void move_rows_as(MapPlane to, MapPlane from, int64_t rows, int64_t bytes,
+                                int64_t size, int piece) {
     for (int64_t row = 0; row < rows; row++) {
-        move_bytes(plane_from(to, row, 0, size).data, plane_from(from, row, 0, size).data,
-                   columns * size);
+        char *target = plane_from(to, row, 0, size).data;
+        const char *source = plane_from(from, row, 0, size).data;
+        piece ? move_ends(target, source, bytes, piece) : move_bytes(target, source, bytes);
+    }
+}
+
+/* For short rows, choosing the pieces would take longer than moving them. */
+static void move_rows(MapPlane to, MapPlane from, int64_t rows, int64_t columns, int64_t size) {
+    int64_t bytes = columns * size;
+    if (bytes > 64 || bytes < 2) {
+        move_rows_as(to, from, rows, bytes, size, 0);
+    } else if (bytes >= 32) {
+        move_rows_as(to, from, rows, bytes, size, 32);
+    } else if (bytes >= 16) {
+        move_rows_as(to, from, rows, bytes, size, 16);
+    } else if (bytes >= 8) {
+        move_rows_as(to, from, rows, bytes, size, 8);
+    } else if (bytes >= 4) {
+        move_rows_as(to, from, rows, bytes, size, 4);
+    } else {
+        move_rows_as(to, from, rows, bytes, size, 2);
     }
 }
 
@@ -94,20 +114,22 @@ KERNEL_INLINE void move_each(MapPlane to, MapPlane from, int64_t rows, int64_t c
     }
 }
 
+/* An element of eight bytes takes two lanes, and every other vector of the square. */
 KERNEL_INLINE void transpose_square(MapPlane to, MapPlane from, int rows, int columns, int size) {
-    Vector square[LANES];
+    const int span = size == 8 ? 2 : 1;
+    Vector square[LANES] = {0};
     UNROLLED
-    for (int column = 0; column < LANES; column++) {
+    for (int column = 0; column < LANES / span; column++) {
         /* Lanes past the last column repeat it, and are not stored. */
         const void *source = plane_from(from, 0, minimum(column, columns - 1), size).data;
-        square[column] = (Vector)elements_load_first(size, source, rows);
+        square[column * span] = (Vector)elements_load_first(size / span, source, rows * span);
     }
-    vectors_transpose(square);
+    span == 2 ? vectors_transpose_pairs(square) : vectors_transpose(square);
     UNROLLED
-    for (int row = 0; row < LANES; row++) {
+    for (int row = 0; row < LANES / span; row++) {
         if (row < rows) {
-            elements_store_first(size, plane_from(to, row, 0, size).data, (IntVector)square[row],
-                                 columns);
+            elements_store_first(size / span, plane_from(to, row, 0, size).data,
+                                 (IntVector)square[row * span], columns * span);
         }
     }
 }
@@ -125,12 +147,14 @@ KERNEL_INLINE void transpose_large(MapPlane to, MapPlane from, int64_t rows, int
     }
 }
 
-static void transpose_thin_words(MapPlane to, MapPlane from, int64_t rows, int64_t columns) {
-    for (int64_t row = 0; row < rows; row += LANES) {
-        for (int64_t column = 0; column < columns; column += LANES) {
-            transpose_square(plane_from(to, row, column, 4), plane_from(from, row, column, 4),
-                             (int)minimum(LANES, rows - row), (int)minimum(LANES, columns - column),
-                             4);
+KERNEL_INLINE void transpose_thin(MapPlane to, MapPlane from, int64_t rows, int64_t columns,
+                                  int size) {
+    const int side = size == 8 ? LANES / 2 : LANES;
+    for (int64_t row = 0; row < rows; row += side) {
+        for (int64_t column = 0; column < columns; column += side) {
+            transpose_square(plane_from(to, row, column, size), plane_from(from, row, column, size),
+                             (int)minimum(side, rows - row), (int)minimum(side, columns - column),
+                             size);
         }
     }
 }
@@ -189,12 +213,12 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
         fill_rows(to, from, rows, columns, size);
         return;
     }
-    bool transposes = size <= 4 && to.column_stride == 1 && from.row_stride == 1;
-    if (transposes && rows >= LANES && columns >= LANES) {
+    bool transposes = size <= 8 && to.column_stride == 1 && from.row_stride == 1;
+    if (transposes && size <= 4 && rows >= LANES && columns >= LANES) {
         transpose_large(to, from, rows, columns, size);
         return;
     }
-    bool permutes = VECTOR_BYTES > 16 && transposes && minimum(rows, columns) > 1 &&
+    bool permutes = VECTOR_BYTES > 16 && transposes && size <= 4 && minimum(rows, columns) > 1 &&
                     maximum(rows, columns) >= LANES;
     if (permutes && columns <= FEW_CHANNELS && to.row_stride == columns) {
         reshuffle(to, from, rows, columns, true, size);
@@ -204,8 +228,10 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
         reshuffle(to, from, columns, rows, false, size);
         return;
     }
-    if (transposes && size == 4 && minimum(rows, columns) > FEW_CHANNELS) {
-        transpose_thin_words(to, from, rows, columns);
+    /* Only the widest vectors have partial loads and stores of single bytes. */
+    bool has_partials = size == 4 || VECTOR_BYTES > (size == 8 ? 16 : 32);
+    if (transposes && has_partials && minimum(rows, columns) > FEW_CHANNELS) {
+        transpose_thin(to, from, rows, columns, size);
         return;
     }
     bool turn = columns < 8 && rows > columns;

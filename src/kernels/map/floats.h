@@ -78,6 +78,16 @@ KERNEL_INLINE Vector vector_power(Vector x, Vector y) {
     return result;
 }
 
+/* A rounded quotient below 2^52 is one too large at most, and what it leaves is exact. */
+static inline double quick_fmod(double a, double b) {
+    double ratio = fabs(a / b);
+    if (!(ratio < 0x1p52) || isinf(b)) {
+        return fmod(a, b);
+    }
+    double rest = fma(-(double)(int64_t)ratio, fabs(b), fabs(a));
+    return copysign(rest < 0 ? rest + fabs(b) : rest, a);
+}
+
 static inline double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
 static inline double gelu_tanh(double x) {
@@ -87,8 +97,11 @@ static inline double gelu_tanh(double x) {
 #ifdef LANES_ARE_FLOAT64
 #define MATHS_KERNEL(name, vector_formula, scalar_formula) SCALAR_KERNEL(name, 1, scalar_formula)
 SCALAR_KERNEL(power, 2, pow(a, b))
-SCALAR_KERNEL(remainder, 2, fmod(a, b))
+SCALAR_KERNEL(remainder, 2, quick_fmod(a, b))
+KERNEL(sqrt, 1, doubles_sqrt(a))
 KERNEL(exp, 1, doubles_exp(a))
+KERNEL(sin, 1, doubles_sine(a, 0))
+KERNEL(cos, 1, doubles_sine(a, 1))
 KERNEL(tanh, 1, doubles_tanh(a))
 KERNEL(sigmoid, 1, doubles_sigmoid(a))
 KERNEL(silu, 1, (a * doubles_sigmoid(a)))
@@ -103,7 +116,10 @@ KERNEL_INLINE Lanes nearest(Lanes a) {
 #define MATHS_KERNEL(name, vector_formula, scalar_formula) KERNEL(name, 1, vector_formula)
 KERNEL(power, 2, vector_power(a, b))
 KERNEL(remainder, 2, vector_remainder(a, b))
+KERNEL(sqrt, 1, vector_sqrt(a))
 KERNEL(exp, 1, vector_exp(a))
+KERNEL(sin, 1, vector_sin(a))
+KERNEL(cos, 1, vector_cos(a))
 KERNEL(tanh, 1, vector_tanh(a))
 KERNEL(sigmoid, 1, vector_sigmoid(a))
 KERNEL(silu, 1, (a * vector_sigmoid(a)))
@@ -117,12 +133,9 @@ KERNEL(requantize, 4, nearest(product_and_sum(a, b, d)) + c)
 
 MATHS_KERNEL(floor, vector_floor(a), floor(a))
 MATHS_KERNEL(ceiling, -vector_floor(-a), ceil(a))
-MATHS_KERNEL(sqrt, vector_sqrt(a), sqrt(a))
 MATHS_KERNEL(expm1, vector_expm1(a), expm1(a))
 MATHS_KERNEL(log, vector_log(a), log(a))
 MATHS_KERNEL(erf, vector_erf(a), erf(a))
-MATHS_KERNEL(sin, vector_sin(a), sin(a))
-MATHS_KERNEL(cos, vector_cos(a), cos(a))
 MATHS_KERNEL(tan, vector_tan(a), tan(a))
 MATHS_KERNEL(asin, vector_asin(a), asin(a))
 MATHS_KERNEL(acos, vector_acos(a), acos(a))

@@ -77,10 +77,12 @@ KERNEL(bitwise_xor, 2, (a ^ b))
 KERNEL(shift_left, 2, shifted(a, b, true))
 KERNEL(shift_right, 2, shifted(a, b, false))
 
-#define BITWISE_KERNELS                                                                            \
-    [MAP_AND] = bitwise_and_kernel, [MAP_OR] = bitwise_or_kernel, [MAP_XOR] = bitwise_xor_kernel
+#define BORROWED_KERNELS                                                                           \
+    SIGNLESS_KERNELS, [MAP_AND] = bitwise_and_kernel, [MAP_OR] = bitwise_or_kernel,                \
+                      [MAP_XOR] = bitwise_xor_kernel
 
+/* All but the borrowed ones. */
 #define INTEGER_KERNELS                                                                            \
-    NUMBER_KERNELS,                                                                                \
-        BITWISE_KERNELS, [MAP_MODULO] = modulo_kernel, [MAP_SHIFT_LEFT] = shift_left_kernel,       \
-                         [MAP_SHIFT_RIGHT] = shift_right_kernel
+    ORDERING_KERNELS,                                                                              \
+        COMPUTING_KERNELS, [MAP_MODULO] = modulo_kernel, [MAP_SHIFT_LEFT] = shift_left_kernel,     \
+                           [MAP_SHIFT_RIGHT] = shift_right_kernel

@@ -196,10 +196,12 @@ KERNEL_INLINE void map_loop(const MapPlane *given, int64_t rows, int64_t columns
     }
 
 /* Only float32 and the halves are common enough to repay the size of an unrolled loop. */
-#ifdef KERNELS_GENERIC
+#if defined(KERNELS_GENERIC)
 #define LANES_ARE_COMMON false
+#elif defined(INFINITY_BITS)
+#define LANES_ARE_COMMON true
 #else
-#define LANES_ARE_COMMON (LANES_ARE_FLOAT32 || sizeof(Lane) == 2)
+#define LANES_ARE_COMMON LANES_ARE_FLOAT32
 #endif
 #define SHORT_KERNEL(name, arity, formula)                                                         \
     DEFINE_KERNEL(name, arity, LANES_ARE_COMMON ? 1 + ((arity) == 4) : 0, formula)

@@ -93,7 +93,8 @@ typedef struct MixedKernel {
 } MixedKernel;
 
 /* Indexed by type, then by function; either may be NULL. Besides the compute types, a few storage
- * types have kernels that give what casting up, computing and casting back would. */
+ * types have kernels that give what casting up, computing and casting back would. Unsigned
+ * integers lack those that the signed ones of their width can serve: see map_find_kernel. */
 typedef struct MapKernels {
     MapKernel *const *functions[TYPE_COUNT];
     const MixedKernel *mixed; /* ends with {0} */

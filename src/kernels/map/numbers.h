@@ -53,16 +53,20 @@ KERNEL(less, 2, truth(a < b))
 KERNEL(less_or_equal, 2, truth(a <= b))
 KERNEL(select, 3, choose(a != ZEROS, b, c))
 
-/* The ones that are worth having for bytes. */
-#define BASIC_KERNELS                                                                              \
+/* Those whose bits do not depend on whether integers are signed. Unsigned types borrow them. */
+#define SIGNLESS_KERNELS                                                                           \
     [MAP_ADD] = add_kernel, [MAP_SUBTRACT] = subtract_kernel, [MAP_MULTIPLY] = multiply_kernel,    \
-    [MAP_MINIMUM] = minimum_kernel, [MAP_MAXIMUM] = maximum_kernel, [MAP_CLIP] = clip_kernel,      \
-    [MAP_RELU] = relu_kernel
+    [MAP_NEGATE] = negate_kernel, [MAP_EQUAL] = equal_kernel
 
-#define NUMBER_KERNELS                                                                             \
-    BASIC_KERNELS, [MAP_DIVIDE] = divide_kernel, [MAP_REMAINDER] = remainder_kernel,               \
-                   [MAP_MULTIPLY_ADD] = multiply_add_kernel, [MAP_POWER] = power_kernel,           \
-                   [MAP_NEGATE] = negate_kernel, [MAP_ABSOLUTE] = absolute_kernel,                 \
-                   [MAP_SIGN] = sign_kernel, [MAP_LEAKY_RELU] = leaky_relu_kernel,                 \
-                   [MAP_EQUAL] = equal_kernel, [MAP_LESS] = less_kernel,                           \
-                   [MAP_LESS_OR_EQUAL] = less_or_equal_kernel, [MAP_SELECT] = select_kernel
+/* With those, the ones that are worth having for narrow integers. */
+#define ORDERING_KERNELS                                                                           \
+    [MAP_MINIMUM] = minimum_kernel, [MAP_MAXIMUM] = maximum_kernel, [MAP_CLIP] = clip_kernel,      \
+    [MAP_RELU] = relu_kernel, [MAP_ABSOLUTE] = absolute_kernel, [MAP_SIGN] = sign_kernel,          \
+    [MAP_LESS] = less_kernel, [MAP_LESS_OR_EQUAL] = less_or_equal_kernel
+
+#define COMPUTING_KERNELS                                                                          \
+    [MAP_DIVIDE] = divide_kernel, [MAP_REMAINDER] = remainder_kernel,                              \
+    [MAP_MULTIPLY_ADD] = multiply_add_kernel, [MAP_POWER] = power_kernel,                          \
+    [MAP_LEAKY_RELU] = leaky_relu_kernel, [MAP_SELECT] = select_kernel
+
+#define NUMBER_KERNELS SIGNLESS_KERNELS, ORDERING_KERNELS, COMPUTING_KERNELS

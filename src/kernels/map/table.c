@@ -7,11 +7,11 @@ extern MapKernel *const KERNEL_NAME(map_float64)[];
 extern MapKernel *const KERNEL_NAME(map_float16)[];
 extern MapKernel *const KERNEL_NAME(map_bfloat16)[];
 extern MapKernel *const KERNEL_NAME(map_int8)[];
+extern MapKernel *const KERNEL_NAME(map_int16)[];
 extern MapKernel *const KERNEL_NAME(map_int32)[];
 extern MapKernel *const KERNEL_NAME(map_int64)[];
 extern MapKernel *const KERNEL_NAME(map_uint8)[];
 extern MapKernel *const KERNEL_NAME(map_uint64)[];
-extern MapKernel *const KERNEL_NAME(map_bool)[];
 extern const MixedKernel KERNEL_NAME(map_mixed)[];
 
 /* The kernels for storage types are only shortcuts, which the generic table does without. */
@@ -28,7 +28,7 @@ const MapKernels KERNEL_NAME(map_kernels) = {
     .functions[ONNXRUN_BFLOAT16] = KERNEL_NAME(map_bfloat16),
     .functions[ONNXRUN_INT8] = KERNEL_NAME(map_int8),
     .functions[ONNXRUN_UINT8] = KERNEL_NAME(map_uint8),
-    .functions[ONNXRUN_BOOL] = KERNEL_NAME(map_bool),
+    .functions[ONNXRUN_INT16] = KERNEL_NAME(map_int16),
     .mixed = KERNEL_NAME(map_mixed),
 #endif
 };

@@ -10,9 +10,17 @@ enum { STRIP_LINES = 1024 };
 typedef struct Totals {
     double *real;
     uint64_t *natural;
+    uint32_t *word;
 } Totals;
 
 KERNEL_INLINE void advance(Cumulation how, Lines lines, int64_t at, Totals totals) {
+    if (how.type == ONNXRUN_UINT32) {
+        uint32_t before = *totals.word;
+        uint32_t x = ((const uint32_t *)lines.from)[at];
+        *totals.word = how.product ? before * x : before + x;
+        ((uint32_t *)lines.to)[at] = how.exclusive ? before : *totals.word;
+        return;
+    }
     if (how.type == ONNXRUN_UINT64) {
         uint64_t before = *totals.natural;
         uint64_t x = ((const uint64_t *)lines.from)[at];
@@ -32,16 +40,19 @@ KERNEL_INLINE void advance(Cumulation how, Lines lines, int64_t at, Totals total
     }
 }
 
-KERNEL_INLINE void cumulate(Cumulation how, Lines lines, double *restrict reals,
-                            uint64_t *restrict naturals) {
+KERNEL_INLINE void cumulate(Cumulation how, Lines lines) {
+    double reals[STRIP_LINES];
+    uint64_t naturals[STRIP_LINES];
+    uint32_t words[STRIP_LINES];
     int64_t step = how.reverse ? -lines.step : lines.step;
     int64_t start = how.reverse ? (lines.length - 1) * lines.step : 0;
     for (int64_t line = 0; lines.line_stride != 1 && line < lines.count; line++) {
         double real = how.product;
         uint64_t natural = how.product;
+        uint32_t word = how.product;
         for (int64_t index = 0; index < lines.length; index++) {
             advance(how, lines, line * lines.line_stride + start + index * step,
-                    (Totals){&real, &natural});
+                    (Totals){&real, &natural, &word});
         }
     }
     for (int64_t first = 0; lines.line_stride == 1 && first < lines.count; first += STRIP_LINES) {
@@ -49,10 +60,12 @@ KERNEL_INLINE void cumulate(Cumulation how, Lines lines, double *restrict reals,
         for (int64_t line = 0; line < count; line++) {
             reals[line] = how.product;
             naturals[line] = how.product;
+            words[line] = how.product;
         }
         for (int64_t index = 0, at = first + start; index < lines.length; index++, at += step) {
             for (int64_t line = 0; line < count; line++) {
-                advance(how, lines, at + line, (Totals){reals + line, naturals + line});
+                advance(how, lines, at + line,
+                        (Totals){reals + line, naturals + line, words + line});
             }
         }
     }
@@ -60,13 +73,11 @@ KERNEL_INLINE void cumulate(Cumulation how, Lines lines, double *restrict reals,
 
 /* Plain sums get loops of their own; the other forms test their flags as they go. */
 KERNEL_INLINE void cumulate_as(DataType type, Cumulation how, const Lines *lines) {
-    double reals[STRIP_LINES];
-    uint64_t naturals[STRIP_LINES];
     how.type = type;
     if (how.product || how.exclusive) {
-        cumulate(how, *lines, reals, naturals);
+        cumulate(how, *lines);
     } else {
-        cumulate((Cumulation){type, .reverse = how.reverse}, *lines, reals, naturals);
+        cumulate((Cumulation){type, .reverse = how.reverse}, *lines);
     }
 }
 
@@ -75,6 +86,8 @@ static void cumulate_lines(const Lines *lines, const Cumulation *how) {
         cumulate_as(ONNXRUN_FLOAT32, *how, lines);
     } else if (how->type == ONNXRUN_FLOAT64) {
         cumulate_as(ONNXRUN_FLOAT64, *how, lines);
+    } else if (type_size(how->type) == 4) {
+        cumulate_as(ONNXRUN_UINT32, *how, lines);
     } else {
         cumulate_as(ONNXRUN_UINT64, *how, lines);
     }

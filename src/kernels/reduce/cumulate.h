@@ -6,7 +6,7 @@
 #include "kernels/reduce/lines.h"
 
 typedef struct Cumulation {
-    DataType type; /* float32, float64, or an integer of 64 bits */
+    DataType type; /* float32, float64, or an integer of 32 or 64 bits */
     bool product, exclusive, reverse;
 } Cumulation;
 

@@ -1,5 +1,5 @@
 /* The loops of the reduce engine. One body serves every fold and type: a Vector stands for the bits
- * of float32 or of 64-bit lanes. For float32 the compiler specialises it per fold.
+ * of float32 or of 64-bit lanes. The compiler specialises it for the commonest.
  *
  * A float32 lane takes at most RUN terms before it joins a double, so sums do not drift. */
 #include "kernels/reduce/reduce.h"
@@ -7,13 +7,20 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
+#include "kernels/vector/doubles.h"
 #include "kernels/vector/lanes.h"
 #include "kernels/vector/maths.h"
 
-enum { RUN = 32, CHAINS = 4, STRIP_WORDS = 1024, WIDE_LANES = LANES / 2 };
+enum {
+    RUN = 32,
+    CHAINS = 4,
+    STRIP_WORDS = 1024,
+    SHORT_ROW = 6 * LANES,
+    /* Narrow rows are laid side by side up to this width, while so many rows remain. */
+    WIDENED_COLUMNS = 64,
+    FEWEST_WIDENED_ROWS = 16,
+};
 
-typedef double Reals __attribute__((vector_size(VECTOR_BYTES)));
-typedef int64_t Integers __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t Naturals __attribute__((vector_size(VECTOR_BYTES)));
 
 /* The 32-bit words in a lane. */
@@ -25,7 +32,7 @@ KERNEL_INLINE DataType term_type(Fold fold, DataType type) {
 }
 
 KERNEL_INLINE Vector splat_real(DataType type, double value) {
-    return type == ONNXRUN_FLOAT32 ? vector_splat((float)value) : (Vector)(value - (Reals){0});
+    return type == ONNXRUN_FLOAT32 ? vector_splat((float)value) : (Vector)(value - (Doubles){0});
 }
 
 KERNEL_INLINE Vector splat_element(DataType type, const void *elements, int64_t index) {
@@ -36,8 +43,6 @@ KERNEL_INLINE Vector splat_element(DataType type, const void *elements, int64_t 
     memcpy(&bits, (const char *)elements + index * 8, 8);
     return (Vector)(bits + (Naturals){0});
 }
-
-KERNEL_INLINE Integers reals_are_nan(Vector x) { return ~((Reals)x >= -INFINITY); }
 
 KERNEL_INLINE bool keeps_larger(Fold fold) {
     return fold == FOLD_MAXIMUM || fold == FOLD_LAST_MATCH;
@@ -60,14 +65,14 @@ KERNEL_INLINE Vector identity(Fold fold, DataType type) {
 
 KERNEL_INLINE Vector multiply(DataType type, Vector a, Vector b) {
     return type == ONNXRUN_FLOAT32   ? a * b
-           : type == ONNXRUN_FLOAT64 ? (Vector)((Reals)a * (Reals)b)
+           : type == ONNXRUN_FLOAT64 ? (Vector)((Doubles)a * (Doubles)b)
                                      : (Vector)((Naturals)a * (Naturals)b);
 }
 
 KERNEL_INLINE Vector combine(Fold fold, DataType type, Vector a, Vector b) {
     if (fold < FOLD_PRODUCT) {
         return type == ONNXRUN_FLOAT32   ? a + b
-               : type == ONNXRUN_FLOAT64 ? (Vector)((Reals)a + (Reals)b)
+               : type == ONNXRUN_FLOAT64 ? (Vector)((Doubles)a + (Doubles)b)
                                          : (Vector)((Naturals)a + (Naturals)b);
     }
     if (fold == FOLD_PRODUCT) {
@@ -78,26 +83,23 @@ KERNEL_INLINE Vector combine(Fold fold, DataType type, Vector a, Vector b) {
     }
     Vector high = keeps_larger(fold) ? a : b;
     Vector low = keeps_larger(fold) ? b : a;
-    Integers wins = type == ONNXRUN_FLOAT64 ? ((Reals)high > (Reals)low) | reals_are_nan(a)
-                    : type == ONNXRUN_INT64 ? (Integers)high > (Integers)low
-                                            : (Naturals)high > (Naturals)low;
+    Longs wins = type == ONNXRUN_FLOAT64
+                     ? ((Doubles)high > (Doubles)low) | doubles_are_nan((Doubles)a)
+                 : type == ONNXRUN_INT64 ? (Longs)high > (Longs)low
+                                         : (Naturals)high > (Naturals)low;
     return vector_select((IntVector)wins, a, b);
 }
 
-static Vector wide_term(const FoldBlock *block, Vector x, Vector centre) {
+static Vector wide_term(const FoldBlock *block, Vector d) {
     DataType type = block->type;
-    Vector d = type == ONNXRUN_FLOAT64 ? (Vector)((Reals)x - (Reals)centre) : x;
-    if (block->fold == FOLD_SQUARES) {
-        return multiply(type, d, d);
-    }
     if (block->fold == FOLD_MAGNITUDES) {
-        IntVector negative = (IntVector)((Integers)d < 0);
-        return type == ONNXRUN_FLOAT64 ? (Vector)((Integers)d & INT64_MAX)
+        IntVector negative = (IntVector)((Longs)d < 0);
+        return type == ONNXRUN_FLOAT64 ? (Vector)((Longs)d & INT64_MAX)
                : type == ONNXRUN_INT64 ? vector_select(negative, (Vector)(-(Naturals)d), d)
                                        : d;
     }
-    Reals reals = (Reals)d;
-    for (int lane = 0; lane < WIDE_LANES; lane++) {
+    Doubles reals = (Doubles)d;
+    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
         reals[lane] =
             block->fold == FOLD_POWERS ? pow(fabs(reals[lane]), block->power) : exp(reals[lane]);
     }
@@ -107,29 +109,34 @@ static Vector wide_term(const FoldBlock *block, Vector x, Vector centre) {
 KERNEL_INLINE Vector term(const FoldBlock *block, Fold fold, DataType type, Vector x, Vector centre,
                           Vector positions) {
     if (fold >= FOLD_FIRST_MATCH) {
-        IntVector match = type == ONNXRUN_FLOAT32 ? (x == centre) | ~(x >= -INFINITY)
-                          : type == ONNXRUN_FLOAT64
-                              ? (IntVector)(((Reals)x == (Reals)centre) | reals_are_nan(x))
-                              : (IntVector)((Naturals)x == (Naturals)centre);
+        IntVector match =
+            type == ONNXRUN_FLOAT32 ? (x == centre) | ~(x >= -INFINITY)
+            : type == ONNXRUN_FLOAT64
+                ? (IntVector)(((Doubles)x == (Doubles)centre) | doubles_are_nan((Doubles)x))
+                : (IntVector)((Naturals)x == (Naturals)centre);
         return vector_select(match, positions, identity(fold, term_type(fold, type)));
     }
     if (fold == FOLD_SUM || fold >= FOLD_PRODUCT) {
         return x;
     }
-    if (type != ONNXRUN_FLOAT32) {
-        return wide_term(block, x, centre);
+    Vector d = type == ONNXRUN_FLOAT32   ? x - centre
+               : type == ONNXRUN_FLOAT64 ? (Vector)((Doubles)x - (Doubles)centre)
+                                         : x;
+    if (fold == FOLD_SQUARES) {
+        return multiply(type, d, d);
     }
-    Vector d = x - centre;
-    return fold == FOLD_SQUARES      ? d * d
-           : fold == FOLD_MAGNITUDES ? (Vector)((IntVector)d & INT32_MAX)
-                                     : vector_exp(d);
+    if (type != ONNXRUN_FLOAT32) {
+        return wide_term(block, d);
+    }
+    return fold == FOLD_MAGNITUDES ? (Vector)((IntVector)d & INT32_MAX) : vector_exp(d);
 }
 
-/* Joins up to WIDE_LANES partial results to their totals. Their positions count from `position`. */
+/* Joins up to DOUBLE_LANES partial results to their totals. Their positions count from `position`.
+ */
 KERNEL_INLINE void add_to_totals(Fold fold, DataType type, Total *totals, Vector partial, int count,
                                  int64_t position) {
     if (fold >= FOLD_FIRST_MATCH) {
-        partial = (Vector)((Reals)partial + (double)position);
+        partial = (Vector)((Doubles)partial + (double)position);
     }
     /* A masked load would wait for the masked store of the total before it. */
     bool single = __builtin_constant_p(count) && count == 1;
@@ -143,68 +150,141 @@ KERNEL_INLINE void add_to_totals(Fold fold, DataType type, Total *totals, Vector
     }
 }
 
-/* WIDE_LANES floats, as doubles. */
-KERNEL_INLINE Vector widen(const void *floats) {
-    typedef float Half __attribute__((vector_size(VECTOR_BYTES / 2)));
-    Half lanes;
-    memcpy(&lanes, floats, sizeof lanes);
-    return (Vector) __builtin_convertvector(lanes, Reals);
+/* Joins `count` totals that lie `stride` apart, in order, to each of `width` neighbouring ones. */
+static void gather_totals(Fold fold, DataType type, Total *totals, int64_t width,
+                          const Total *others, int64_t count, int64_t stride) {
+    for (int64_t column = 0; column < width; column += DOUBLE_LANES) {
+        int words = 2 * (int)minimum(width - column, DOUBLE_LANES);
+        Vector joined = vector_load_first(totals + column, words);
+        for (int64_t index = 0; index < count; index++) {
+            joined = combine(fold, fold_total_type(fold, type), joined,
+                             vector_load_first(others + index * stride + column, words));
+        }
+        vector_store_first(totals + column, joined, words);
+    }
 }
 
-/* Folds `length` adjacent elements, at most RUN for each lane of each chain, into every lane. */
-KERNEL_INLINE Vector fold_run(const FoldBlock *block, Fold fold, DataType type,
+KERNEL_INLINE Vector widen(Vector floats, int half) {
+    float lanes[LANES];
+    vector_store(lanes, floats);
+    return (Vector)doubles_load_floats(lanes + half * DOUBLE_LANES);
+}
+
+/* The positions of the first vector's elements, in the type that positions are folded in. */
+KERNEL_INLINE Vector first_positions(DataType type) {
+    Vector positions = __builtin_convertvector(vector_lane_numbers(), Vector);
+    return type == ONNXRUN_FLOAT32 ? positions : widen(positions, 0);
+}
+
+KERNEL_INLINE Vector next_positions(DataType type, Vector positions) {
+    return type == ONNXRUN_FLOAT32 ? positions + LANES
+                                   : (Vector)((Doubles)positions + DOUBLE_LANES);
+}
+
+KERNEL_INLINE Vector centre_of(const FoldBlock *block, Fold fold, DataType type, int64_t row) {
+    bool unused = fold == FOLD_SUM || (fold >= FOLD_PRODUCT && fold < FOLD_FIRST_MATCH);
+    return unused || !block->centres ? (Vector){0} : splat_element(type, block->centres, row);
+}
+
+/* Folds `length` adjacent elements into the lanes. Each chain takes RUN vectors at most. */
+KERNEL_INLINE Vector fold_run(const FoldBlock *block, Fold fold, DataType type, int chain_count,
                               const float *elements, int64_t length, Vector centre) {
     DataType terms = term_type(fold, type);
-    int words = words_of(type);
-    int64_t end = length * words;
-    Vector positions = __builtin_convertvector(vector_lane_numbers(), Vector);
-    positions = words == 1 ? positions : widen(&positions);
-    Vector step = splat_real(terms, LANES >> (words - 1));
+    int64_t end = length * words_of(type);
+    Vector positions = first_positions(type);
     Vector nothing = identity(fold, terms);
-    Vector chains[CHAINS] = {nothing, nothing, nothing, nothing};
+    Vector result = nothing;
     int64_t word = 0;
-    for (; words == 1 && word + CHAINS * LANES <= end; word += CHAINS * LANES) {
-        UNROLLED
-        for (int chain = 0; chain < CHAINS; chain++) {
-            Vector x = vector_load(elements + word + chain * LANES);
-            chains[chain] =
-                combine(fold, terms, term(block, fold, type, x, centre, positions), chains[chain]);
-            positions += step;
+    if (chain_count > 1 && end >= CHAINS * LANES) {
+        Vector chains[CHAINS] = {nothing, nothing, nothing, nothing};
+        for (; word + CHAINS * LANES <= end; word += CHAINS * LANES) {
+            UNROLLED
+            for (int chain = 0; chain < CHAINS; chain++) {
+                Vector x = vector_load(elements + word + chain * LANES);
+                Vector next = term(block, fold, type, x, centre, positions);
+                chains[chain] = combine(fold, terms, next, chains[chain]);
+                positions = next_positions(type, positions);
+            }
         }
+        result = combine(fold, terms, combine(fold, terms, chains[0], chains[1]),
+                         combine(fold, terms, chains[2], chains[3]));
     }
-    Vector result = word == 0 ? nothing
-                              : combine(fold, terms, combine(fold, terms, chains[0], chains[1]),
-                                        combine(fold, terms, chains[2], chains[3]));
-    for (; words == 1 && word + LANES <= end; word += LANES, positions += step) {
+    for (; word + LANES < end; word += LANES) {
         Vector x = vector_load(elements + word);
         result = combine(fold, terms, term(block, fold, type, x, centre, positions), result);
+        positions = next_positions(type, positions);
     }
-    for (; word < end; word += LANES) {
-        int count = (int)minimum(end - word, LANES);
-        Vector x = vector_load_first(elements + word, count);
-        Vector next = term(block, fold, type, x, centre, positions);
-        result = combine(fold, terms, vector_keep_first(next, count, nothing), result);
-        positions = words == 1 ? positions + step : (Vector)((Reals)positions + (Reals)step);
-    }
-    UNROLLED
-    for (int bit = LANE_BITS - 1; bit >= 0; bit--) {
-        if (bit > 0 || words == 1) {
-            result = combine(fold, terms, result, vector_swap_lanes(result, 1 << bit));
-        }
-    }
-    return words == 1 ? widen(&result) : result;
+    int count = (int)(end - word);
+    Vector x = vector_load_first(elements + word, count);
+    Vector last = term(block, fold, type, x, centre, positions);
+    return combine(fold, terms, vector_keep_first(last, count, nothing), result);
 }
 
-KERNEL_INLINE void fold_along(const FoldBlock *block, Fold fold, DataType type) {
-    const int64_t run_length = RUN * CHAINS * LANES;
+KERNEL_INLINE void fold_long_rows(const FoldBlock *block, Fold fold, DataType type, int chains) {
+    const int64_t run_length = RUN * chains * LANES;
     for (int64_t row = 0; row < block->rows; row++) {
-        Vector centre = block->centres ? splat_element(type, block->centres, row) : (Vector){0};
+        Vector centre = centre_of(block, fold, type, row);
         for (int64_t column = 0; column < block->columns; column += run_length) {
             const float *elements = block->elements;
             elements += (row * block->row_stride + column) * words_of(type);
-            Vector partial = fold_run(block, fold, type, elements,
-                                      minimum(block->columns - column, run_length), centre);
-            add_to_totals(fold, type, block->totals + row, partial, 1, block->position + column);
+            Vector run = fold_run(block, fold, type, chains, elements,
+                                  minimum(block->columns - column, run_length), centre);
+            UNROLLED
+            for (int bit = LANE_BITS - 1; bit >= 0; bit--) {
+                if (bit > 0 || type == ONNXRUN_FLOAT32) {
+                    run =
+                        combine(fold, term_type(fold, type), run, vector_swap_lanes(run, 1 << bit));
+                }
+            }
+            run = type == ONNXRUN_FLOAT32 ? splat_real(ONNXRUN_FLOAT64, run[0]) : run;
+            add_to_totals(fold, type, block->totals + row, run, 1, block->position + column);
+        }
+    }
+}
+
+/* Folds LANES rows of float32 into a lane each. Folding their lanes together takes three operations
+ * for each row, since every round packs two half-folded vectors into one. */
+KERNEL_INLINE Vector fold_rows(const FoldBlock *block, Fold fold, int64_t first_row) {
+    const DataType type = ONNXRUN_FLOAT32;
+    Vector nothing = identity(fold, type);
+    Vector runs[2 * LANES];
+    UNROLLED
+    for (int row = 0; row < LANES; row++) {
+        runs[row] = nothing;
+    }
+    Vector positions = first_positions(type);
+    for (int64_t column = 0; column < block->columns; column += LANES, positions += LANES) {
+        int count = (int)minimum(block->columns - column, LANES);
+        const float *from = (const float *)block->elements + first_row * block->row_stride + column;
+        UNROLLED
+        for (int row = 0; row < LANES; row++, from += block->row_stride) {
+            KEEP_IN_REGISTER(from);
+            Vector centre = centre_of(block, fold, type, first_row + row);
+            Vector next =
+                term(block, fold, type, vector_load_first(from, count), centre, positions);
+            runs[row] = combine(fold, type, runs[row], vector_keep_first(next, count, nothing));
+        }
+    }
+    IntVector evens = 2 * vector_lane_numbers();
+    UNROLLED
+    for (int pair = 0; pair < LANES - 1; pair++) {
+        const Vector *both = runs + 2 * pair;
+        runs[LANES + pair] = combine(fold, type, vector_permute_two(both[0], both[1], evens),
+                                     vector_permute_two(both[0], both[1], evens + 1));
+    }
+    return runs[2 * LANES - 2];
+}
+
+/* The last rows overlap those before them, which then count for nothing. */
+KERNEL_INLINE void fold_short_rows(FoldBlock block, Fold fold) {
+    for (int64_t next = 0; next < block.rows; next += LANES) {
+        int64_t row = minimum(next, block.rows - LANES);
+        Vector folded = vector_keep_first(identity(fold, ONNXRUN_FLOAT32), (int)(next - row),
+                                          fold_rows(&block, fold, row));
+        UNROLLED
+        for (int half = 0; half < 2; half++) {
+            add_to_totals(fold, ONNXRUN_FLOAT32, block.totals + row + half * DOUBLE_LANES,
+                          widen(folded, half), DOUBLE_LANES, block.position);
         }
     }
 }
@@ -234,9 +314,9 @@ KERNEL_INLINE void fold_vector(const FoldBlock *block, Fold fold, DataType type,
 
 /* A few rows at a time, from end to end: that is what the processor's prefetcher can follow. */
 KERNEL_INLINE void fold_strip(const FoldBlock *block, Fold fold, DataType type, Strip strip,
-                              int rows) {
+                              int rows, int chains) {
     int row = 0;
-    for (; type == ONNXRUN_FLOAT32 && row + CHAINS <= rows; row += CHAINS) {
+    for (; chains > 1 && row + CHAINS <= rows; row += CHAINS) {
         int word = 0;
         for (; word + LANES <= strip.words; word += LANES) {
             fold_vector(block, fold, type, strip, row, CHAINS, word, LANES);
@@ -253,7 +333,7 @@ KERNEL_INLINE void fold_strip(const FoldBlock *block, Fold fold, DataType type, 
     }
 }
 
-KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type) {
+KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type, int chains) {
     int words = words_of(type);
     Vector partials[STRIP_WORDS / LANES];
     for (int64_t first = 0; first < block->columns; first += STRIP_WORDS / words) {
@@ -264,61 +344,124 @@ KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type)
                                (row * block->row_stride + first) * words,
                            centres ? centres + first * words : NULL, block->row_stride * words,
                            columns * words, partials};
-            fold_strip(block, fold, type, strip, (int)minimum(block->rows - row, RUN));
-            for (int column = 0; column < columns; column += WIDE_LANES) {
-                Vector partial = words == 2 ? partials[column / WIDE_LANES]
-                                            : widen((const float *)partials + column);
+            fold_strip(block, fold, type, strip, (int)minimum(block->rows - row, RUN), chains);
+            for (int column = 0; column < columns; column += DOUBLE_LANES) {
+                Vector partial =
+                    words == 2 ? partials[column / DOUBLE_LANES]
+                               : (Vector)doubles_load_floats((const float *)partials + column);
                 add_to_totals(fold, type, block->totals + first + column, partial,
-                              (int)minimum(columns - column, WIDE_LANES), block->position + row);
+                              (int)minimum(columns - column, DOUBLE_LANES), block->position + row);
             }
         }
     }
 }
 
-KERNEL_INLINE void fold_as(const FoldBlock *block, Fold fold, DataType type, bool is_along) {
-    if (is_along) {
-        fold_along(block, fold, type);
+/* Specialised loops are unrolled into CHAINS independent chains; the general one has one. */
+KERNEL_INLINE void fold_as(const FoldBlock *block, Fold fold, DataType type, int chains,
+                           bool is_along) {
+    bool has_short_rows = block->columns <= SHORT_ROW && block->rows >= LANES;
+    if (is_along && has_short_rows && chains > 1 && type == ONNXRUN_FLOAT32 && LANES > 4) {
+        fold_short_rows(*block, fold);
+    } else if (is_along) {
+        fold_long_rows(block, fold, type, chains);
     } else {
-        fold_across(block, fold, type);
+        fold_across(block, fold, type, chains);
     }
 }
 
-KERNEL_INLINE void fold_block(const FoldBlock *block, bool is_along) {
-    if (block->type != ONNXRUN_FLOAT32) {
-        fold_as(block, block->fold, block->type, is_along);
-        return;
+static void fold_block(const FoldBlock *block, bool is_along) {
+    Fold fold = block->fold;
+    bool single = block->type == ONNXRUN_FLOAT32;
+    bool has_wide_vectors = LANES > 4;
+    if (single && fold == FOLD_SUM) {
+        fold_as(block, FOLD_SUM, ONNXRUN_FLOAT32, CHAINS, is_along);
+    } else if (single && fold == FOLD_MAXIMUM) {
+        fold_as(block, FOLD_MAXIMUM, ONNXRUN_FLOAT32, CHAINS, is_along);
+    } else if (single && fold == FOLD_SQUARES) {
+        fold_as(block, FOLD_SQUARES, ONNXRUN_FLOAT32, CHAINS, is_along);
+    } else if (has_wide_vectors && single && fold == FOLD_MINIMUM) {
+        fold_as(block, FOLD_MINIMUM, ONNXRUN_FLOAT32, CHAINS, is_along);
+    } else if (has_wide_vectors && single && fold == FOLD_FIRST_MATCH) {
+        fold_as(block, FOLD_FIRST_MATCH, ONNXRUN_FLOAT32, CHAINS, is_along);
+    } else if (has_wide_vectors && block->type == ONNXRUN_FLOAT64 && fold == FOLD_SUM) {
+        fold_as(block, FOLD_SUM, ONNXRUN_FLOAT64, CHAINS, is_along);
+    } else if (has_wide_vectors && block->type == ONNXRUN_FLOAT64 && fold == FOLD_MAXIMUM) {
+        fold_as(block, FOLD_MAXIMUM, ONNXRUN_FLOAT64, CHAINS, is_along);
+    } else if (has_wide_vectors && block->type == ONNXRUN_FLOAT64 && fold == FOLD_MINIMUM) {
+        fold_as(block, FOLD_MINIMUM, ONNXRUN_FLOAT64, CHAINS, is_along);
+    } else if (single) {
+        fold_as(block, fold, ONNXRUN_FLOAT32, 1, is_along);
+    } else {
+        fold_as(block, fold, block->type, 1, is_along);
     }
-#define SPECIALISE(fold)                                                                           \
-    case fold:                                                                                     \
-        fold_as(block, fold, ONNXRUN_FLOAT32, is_along);                                           \
-        break
-    switch (block->fold) {
-        SPECIALISE(FOLD_SUM);
-        SPECIALISE(FOLD_SQUARES);
-        SPECIALISE(FOLD_MAXIMUM);
-    default:
-        fold_as(block, block->fold, ONNXRUN_FLOAT32, is_along);
+}
+
+static void start(Fold fold, DataType type, Total *totals, int64_t count) {
+    Vector nothing = identity(fold, fold_total_type(fold, type));
+    for (int64_t index = 0; index < count; index += DOUBLE_LANES) {
+        vector_store_first(totals + index, nothing, 2 * (int)minimum(count - index, DOUBLE_LANES));
     }
-#undef SPECIALISE
 }
 
 static void along(const FoldBlock *block) { fold_block(block, true); }
 
-static void across(const FoldBlock *block) { fold_block(block, false); }
+/* Takes every `copies` adjacent rows as one. Returns the rows that are left over. */
+static FoldBlock fold_widened(const FoldBlock *block, int64_t copies) {
+    int64_t row_bytes = block->columns * words_of(block->type) * 4;
+    Total totals[WIDENED_COLUMNS];
+    Total centres[WIDENED_COLUMNS];
+    for (int64_t copy = 0; block->centres && copy < copies; copy++) {
+        memcpy((char *)centres + copy * row_bytes, block->centres, row_bytes);
+    }
+    FoldBlock wide = *block;
+    wide.rows = block->rows / copies;
+    wide.columns = wide.row_stride = copies * block->columns;
+    wide.centres = block->centres ? centres : NULL;
+    wide.position = 0;
+    wide.totals = totals;
+    start(block->fold, block->type, totals, wide.columns);
+    fold_block(&wide, false);
+    for (int64_t copy = 0; block->fold >= FOLD_FIRST_MATCH && copy < copies; copy++) {
+        for (int64_t column = 0; column < block->columns; column++) {
+            Total *total = &totals[copy * block->columns + column];
+            total->real = total->real * (double)copies + (double)(block->position + copy);
+        }
+    }
+    gather_totals(block->fold, block->type, block->totals, block->columns, totals, copies,
+                  block->columns);
+    FoldBlock rest = *block;
+    rest.elements = (const char *)block->elements + wide.rows * copies * row_bytes;
+    rest.rows -= wide.rows * copies;
+    rest.position += wide.rows * copies;
+    return rest;
+}
 
-static void start(Fold fold, DataType type, Total *totals, int64_t count) {
-    Vector nothing = identity(fold, fold_total_type(fold, type));
-    for (int64_t index = 0; index < count; index += WIDE_LANES) {
-        vector_store_first(totals + index, nothing, 2 * (int)minimum(count - index, WIDE_LANES));
+static void across(const FoldBlock *block) {
+    bool widens = block->row_stride == block->columns && 2 * block->columns <= WIDENED_COLUMNS &&
+                  block->rows >= 4 * FEWEST_WIDENED_ROWS;
+    FoldBlock rest = widens ? fold_widened(block, minimum(WIDENED_COLUMNS / block->columns,
+                                                          block->rows / FEWEST_WIDENED_ROWS))
+                            : *block;
+    fold_block(&rest, false);
+}
+
+static void merge(Fold fold, DataType type, Total *totals, int64_t count, int64_t lists) {
+    gather_totals(fold, type, totals, count, totals + count, lists - 1, count);
+}
+
+static void divide(Total *totals, int64_t count, double divisor) {
+    for (int64_t index = 0; index < count; index += DOUBLE_LANES) {
+        int lanes = (int)minimum(count - index, DOUBLE_LANES);
+        doubles_store(totals + index, doubles_load(totals + index, lanes) / divisor, lanes);
     }
 }
 
-static void merge(Fold fold, DataType type, Total *totals, const Total *others, int64_t count) {
-    for (int64_t index = 0; index < count; index += WIDE_LANES) {
-        int lanes = (int)minimum(count - index, WIDE_LANES);
-        add_to_totals(fold, type, totals + index, vector_load_first(others + index, 2 * lanes),
-                      lanes, 0);
+static void take_square_roots(Total *totals, int64_t count) {
+    for (int64_t index = 0; index < count; index += DOUBLE_LANES) {
+        int lanes = (int)minimum(count - index, DOUBLE_LANES);
+        doubles_store(totals + index, doubles_sqrt(doubles_load(totals + index, lanes)), lanes);
     }
 }
 
-const ReduceKernels KERNEL_NAME(reduce_kernels) = {start, along, across, merge};
+const ReduceKernels KERNEL_NAME(reduce_kernels) = {start, along,  across,
+                                                   merge, divide, take_square_roots};

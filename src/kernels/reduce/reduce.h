@@ -49,6 +49,9 @@ typedef struct ReduceKernels {
     void (*along)(const FoldBlock *block);
     /* Folds each column into totals[column]. */
     void (*across)(const FoldBlock *block);
-    /* Joins two lists of totals into the first. */
-    void (*merge)(Fold fold, DataType type, Total *totals, const Total *others, int64_t count);
+    /* Joins adjacent lists of `count` totals, in order, into the first. */
+    void (*merge)(Fold fold, DataType type, Total *totals, int64_t count, int64_t lists);
+    /* For real totals. */
+    void (*divide)(Total *totals, int64_t count, double divisor);
+    void (*take_square_roots)(Total *totals, int64_t count);
 } ReduceKernels;

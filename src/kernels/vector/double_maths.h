@@ -1,4 +1,5 @@
-/* The exponential family for float64 vectors. Each is within 4 units in the last place. */
+/* The exponential family, sine and cosine for float64 vectors. Each is within 4 units in the last
+ * place. */
 #pragma once
 
 #include <math.h>
@@ -58,4 +59,33 @@ KERNEL_INLINE Doubles doubles_tanh(Doubles x) {
     Doubles power = doubles_power_of_two(n);
     Doubles grown = doubles_fused(reduced, power, power - 1);
     return (Doubles)((Longs)(grown / (grown + 2)) | ((Longs)x & INT64_MIN));
+}
+
+/* sin(x + quarter_turns pi/2). libm takes large angles, infinities and NaN. */
+KERNEL_OUTLINED Doubles doubles_sine(Doubles x, int quarter_turns) {
+    /* pi/2 in pieces, the first three so short that their products with n are exact. */
+    static const double pieces[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
+                                    0x1.b839a252049c1p-104};
+    Doubles shifted = x * M_2_PI + DOUBLE_SHIFTER;
+    Doubles r = x;
+    UNROLLED
+    for (int index = 0; index < 4; index++) {
+        r -= (shifted - DOUBLE_SHIFTER) * pieces[index];
+    }
+    /* Both Taylor series, as 1 - r^2 / (1 * 2) * (1 - r^2 / (3 * 4) * (1 - ...)). */
+    Doubles sine = doubles_splat(1);
+    Doubles cosine = sine;
+    UNROLLED
+    for (int power = 16; power > 0; power -= 2) {
+        sine = doubles_fused(r * r * (-1.0 / (power * (power + 1))), sine, doubles_splat(1));
+        cosine = doubles_fused(r * r * (-1.0 / (power * (power - 1))), cosine, doubles_splat(1));
+    }
+    Longs quadrant = ((Longs)shifted & 3) + quarter_turns;
+    Longs magnitude = (Longs)doubles_select((quadrant & 1) != 0, cosine, r * sine);
+    Doubles result = (Doubles)(magnitude ^ (((quadrant & 2) != 0) & INT64_MIN));
+    Longs is_ordinary = (Doubles)((Longs)x & INT64_MAX) < 0x1p20;
+    for (int lane = 0; mask_any((IntVector)~is_ordinary) && lane < DOUBLE_LANES; lane++) {
+        result[lane] = is_ordinary[lane] ? result[lane] : (quarter_turns ? cos : sin)(x[lane]);
+    }
+    return result;
 }

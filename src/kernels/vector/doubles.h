@@ -22,6 +22,24 @@ KERNEL_INLINE Doubles doubles_select(Longs mask, Doubles yes, Doubles no) {
     return (Doubles)vector_select((IntVector)mask, (Vector)yes, (Vector)no);
 }
 
+/* DOUBLE_LANES floats. GCC would convert them half at a time. */
+KERNEL_INLINE Doubles doubles_load_floats(const float *from) {
+    Doubles values;
+    UNROLLED
+    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+        values[lane] = from[lane];
+    }
+    return values;
+}
+
+KERNEL_INLINE Doubles doubles_sqrt(Doubles values) {
+    UNROLLED
+    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+        values[lane] = __builtin_sqrt(values[lane]);
+    }
+    return values;
+}
+
 KERNEL_INLINE Longs doubles_are_nan(Doubles values) {
     return values != values; /* NOLINT(misc-redundant-expression) */
 }

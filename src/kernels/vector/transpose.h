@@ -42,7 +42,8 @@
         }                                                                                          \
     }
 
-KERNEL_INLINE void vectors_transpose(Vector rows[LANES]) {
+/* Transposes the square of 64-bit lanes that the even vectors hold. */
+KERNEL_INLINE void vectors_transpose_pairs(Vector rows[LANES]) {
 #if VECTOR_BYTES >= 64
     SWAP_QUARTERS(rows, 8)
 #endif
@@ -50,5 +51,9 @@ KERNEL_INLINE void vectors_transpose(Vector rows[LANES]) {
     SWAP_QUARTERS(rows, 4)
 #endif
     SWAP_QUARTERS(rows, 2)
+}
+
+KERNEL_INLINE void vectors_transpose(Vector rows[LANES]) {
+    vectors_transpose_pairs(rows);
     SWAP_QUARTERS(rows, 1)
 }

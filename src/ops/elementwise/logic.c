@@ -34,9 +34,10 @@ static bool express_shift(const Call *call, Expression *expression) {
 
 static bool express_is_nan(const Call *call, Expression *expression) {
     int x = formula_input(call, expression, 0);
-    int ordinary = expression_binary(expression, MAP_EQUAL, x, x);
-    return formula_finish(call, expression,
-                          formula_with_number(expression, MAP_EQUAL, ordinary, 0));
+    int equal = expression_binary(expression, MAP_EQUAL, x, x);
+    int ordinary = expression_cast(expression, equal, ONNXRUN_BOOL);
+    ordinary = expression_cast(expression, ordinary, type_compute(ONNXRUN_BOOL));
+    return formula_finish(call, expression, formula_with_number(expression, MAP_XOR, ordinary, 1));
 }
 
 static bool express_is_inf(const Call *call, Expression *expression) {

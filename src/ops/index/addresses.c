@@ -63,41 +63,42 @@ static IndexRun members(const Call *call, const Addresses *addresses, int member
     return run;
 }
 
-/* An element's other coordinates are its own in the index tensor, which is walked row by row. */
-static bool find_elements(const Call *call, int indexed_axis, int64_t first, int64_t count,
-                          int64_t *positions) {
+/* An element's other coordinates are its own in the index tensor, whose last two axes are taken
+ * many rows at a time. */
+static void place_elements(const Call *call, int indexed_axis, int64_t first, int64_t count,
+                           int64_t *positions) {
     const Tensor *data = call->inputs[0];
     const int64_t *shape = call->inputs[1]->shape;
     int last = data->rank - 1;
-    int64_t strides[MAX_RANK];
-    int64_t coordinates[MAX_RANK];
-    int64_t offset = 0;
-    for (int64_t axis = last, stride = 1, rest = first; axis >= 0; stride *= data->shape[axis--]) {
-        strides[axis] = axis == indexed_axis ? 0 : stride;
-        coordinates[axis] = rest % shape[axis];
-        rest /= shape[axis];
-        offset += coordinates[axis] * strides[axis];
-    }
-    int64_t scale = tensor_count_between(data, indexed_axis + 1, data->rank);
-    bool in_range = true;
-    for (int64_t at = 0; at < count;) {
-        IndexRun run = index_run(call->inputs[1], first + at,
-                                 minimum(count - at, shape[last] - coordinates[last]),
-                                 data->shape[indexed_axis]);
-        run.scale = scale;
-        run.start = offset;
-        run.drift = strides[last];
-        in_range &= call->runtime->kernels->index->add_positions(&run, positions + at);
-        at += run.count;
-        offset += run.count * run.drift;
-        coordinates[last] = shape[last];
-        for (int axis = last; axis > 0 && coordinates[axis] == shape[axis]; axis--) {
-            offset += strides[axis - 1] - shape[axis] * strides[axis];
-            coordinates[axis] = 0;
-            coordinates[axis - 1]++;
+    for (int64_t done = 0; done < count;) {
+        int64_t start = 0;
+        int64_t steps[2] = {0}; /* along the last axis and the one before */
+        int64_t left[2] = {1, 1};
+        int64_t rest = first + done;
+        for (int64_t axis = last, stride = 1; axis >= 0; stride *= data->shape[axis--]) {
+            int64_t step = axis == indexed_axis ? 0 : stride;
+            start += rest % shape[axis] * step;
+            if (last - axis < 2) {
+                steps[last - axis] = step;
+                left[last - axis] = shape[axis] - rest % shape[axis];
+            }
+            rest /= shape[axis];
         }
+        int64_t columns = minimum(left[0], count - done);
+        int64_t rows = columns == shape[last] ? minimum(left[1], (count - done) / columns) : 1;
+        call->runtime->kernels->index->count_positions(positions + done, rows, columns, start,
+                                                       steps[1], steps[0]);
+        done += rows * columns;
     }
-    return in_range;
+}
+
+static bool find_elements(const Call *call, const Addresses *addresses, int64_t first,
+                          int64_t count, int64_t *positions) {
+    const Tensor *data = call->inputs[0];
+    place_elements(call, addresses->axis, first, count, positions);
+    IndexRun run = members(call, addresses, 0, first, count);
+    run.scale = tensor_count_between(data, addresses->axis + 1, data->rank);
+    return call->runtime->kernels->index->add_positions(&run, positions);
 }
 
 static bool find_tuples(const Call *call, const Addresses *addresses, int64_t first, int64_t count,
@@ -106,6 +107,7 @@ static bool find_tuples(const Call *call, const Addresses *addresses, int64_t fi
     int64_t batch_length = addresses->count / tensor_count_between(data, 0, addresses->axis);
     int64_t batch_stride =
         tensor_count_between(data, addresses->axis, addresses->axis + addresses->depth);
+    memset(positions, 0, count * sizeof *positions);
     for (int64_t at = 0, batch = first / batch_length; addresses->axis > 0 && at < count; batch++) {
         for (int64_t end = minimum(count, (batch + 1) * batch_length - first); at < end; at++) {
             positions[at] = batch * batch_stride;
@@ -120,11 +122,9 @@ static bool find_tuples(const Call *call, const Addresses *addresses, int64_t fi
 }
 
 bool addresses_find(const Call *call, const Addresses *addresses, int64_t first, int64_t count,
-                    int64_t *positions) {
-    memset(positions, 0, count * sizeof *positions);
-    return call->op->variant == ADDRESS_TUPLES
-               ? find_tuples(call, addresses, first, count, positions)
-               : find_elements(call, addresses->axis, first, count, positions);
+                    PositionBlock positions) {
+    return (call->op->variant == ADDRESS_TUPLES ? find_tuples : find_elements)(
+        call, addresses, first, count, positions);
 }
 
 Status addresses_explain(const Call *call, const Addresses *addresses) {

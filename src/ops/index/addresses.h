@@ -17,8 +17,10 @@ typedef struct Addresses {
 /* For `infer`: validates, and gives `items` the shape of all the items named. */
 Status addresses_read(const Call *call, Addresses *addresses, Tensor *items);
 
+typedef int64_t PositionBlock[POSITION_BLOCK + POSITION_OVERHANG];
+
 /* The positions in the dense data of up to POSITION_BLOCK items. If an index is out of range, this
  * gives false, and addresses_explain then fails the call. */
 bool addresses_find(const Call *call, const Addresses *addresses, int64_t first, int64_t count,
-                    int64_t *positions);
+                    PositionBlock positions);
 Status addresses_explain(const Call *call, const Addresses *addresses);

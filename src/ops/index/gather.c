@@ -76,7 +76,7 @@ static void addressed_task(void *context, int64_t begin, int64_t end, int worker
     const Tensor *output = job->call->outputs[0];
     for (int64_t first = begin; first < end; first += POSITION_BLOCK) {
         int64_t count = minimum(POSITION_BLOCK, end - first);
-        int64_t positions[POSITION_BLOCK];
+        _Alignas(MEMORY_ALIGNMENT) PositionBlock positions;
         if (!addresses_find(job->call, addresses, first, count, positions)) {
             job->out_of_range = true;
             return;

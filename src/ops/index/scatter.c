@@ -8,13 +8,14 @@
 
 typedef enum Reduction { REPLACE, REDUCE_ADD, REDUCE_MULTIPLY, REDUCE_MAX, REDUCE_MIN } Reduction;
 
-/* Longer items are combined by the map engine. */
-enum { MAX_SCALAR_ITEM = 15 };
+/* Longer items are combined by a kernel of the map engine. */
+enum { MAX_SCALAR_ITEM = 4 };
 
 typedef struct Scatter {
     Addresses addresses;
     Reduction reduction;
-    const MapProgram *combine;
+    DataType type; /* that is combined */
+    MapKernel *combine;
 } Scatter;
 
 typedef struct Updates {
@@ -48,15 +49,17 @@ static Status prepare_scatter(Call *call) {
     static const MapFunction functions[] = {
         [REDUCE_ADD] = MAP_ADD, MAP_MULTIPLY, MAP_MAXIMUM, MAP_MINIMUM};
     Scatter *scatter = call->state;
-    if (scatter->reduction == REPLACE || scatter->addresses.item_length <= MAX_SCALAR_ITEM) {
-        return ONNXRUN_OK;
+    DataType stored = call->inputs[0]->type;
+    scatter->type = scatter->reduction == REPLACE ? stored : type_compute(stored);
+    if (scatter->reduction != REPLACE && scatter->addresses.item_length > MAX_SCALAR_ITEM) {
+        const Kernels *kernels = call->runtime->kernels;
+        MapFunction function = functions[scatter->reduction];
+        /* Halves are rounded once, at the end. */
+        bool stays = type_in(stored, TYPES_INTEGER) && map_find_kernel(kernels, stored, function);
+        scatter->type = stays ? stored : scatter->type;
+        scatter->combine = map_find_kernel(kernels, scatter->type, function);
     }
-    DataType type = type_compute(call->inputs[0]->type);
-    Expression formula = {0};
-    int current = expression_input(&formula, 0, type);
-    int update = expression_input(&formula, 1, type);
-    expression_binary(&formula, functions[scatter->reduction], current, update);
-    return map_compile(call, &formula, &scatter->combine);
+    return ONNXRUN_OK;
 }
 
 /* A float32 sum or product is rounded correctly when it goes through float64. */
@@ -108,9 +111,9 @@ static void apply_updates(const Scatter *scatter, DataType type, Updates updates
         scatter_items(updates.data, updates.items, updates.positions, updates.count, bytes);
     } else if (scatter->combine) {
         for (int64_t index = 0; index < updates.count; index++) {
-            MapPlane planes[] = {{updates.data + updates.positions[index] * bytes, 0, 1},
-                                 {(char *)updates.items + index * bytes, 0, 1}};
-            map_run_planes(scatter->combine, planes[0], planes, 1, length);
+            MapPlane item = {updates.data + updates.positions[index] * bytes, 0, 1};
+            MapPlane update = {(char *)updates.items + index * bytes, 0, 1};
+            scatter->combine((MapPlane[]){item, item, update}, 1, length, false);
         }
     } else if (scatter->reduction == REDUCE_ADD && type == ONNXRUN_FLOAT32 && length == 1) {
         /* The constants give the commonest use, a segment sum, a loop without branches. */
@@ -128,7 +131,7 @@ static Status run_scatter(Call *call) {
     if (addresses->count == 0) {
         return ONNXRUN_OK;
     }
-    DataType type = scatter->reduction == REPLACE ? output->type : type_compute(output->type);
+    DataType type = scatter->type;
     char *data = (char *)call_read_as(call, output, type);
     const char *updates = call_read_as(call, call->inputs[2], type);
     if (!data || !updates) {
@@ -137,7 +140,7 @@ static Status run_scatter(Call *call) {
     int64_t item_bytes = addresses->item_length * type_size(type);
     for (int64_t first = 0; first < addresses->count; first += POSITION_BLOCK) {
         int64_t count = minimum(POSITION_BLOCK, addresses->count - first);
-        int64_t positions[POSITION_BLOCK];
+        _Alignas(MEMORY_ALIGNMENT) PositionBlock positions;
         if (!addresses_find(call, addresses, first, count, positions)) {
             return addresses_explain(call, addresses);
         }

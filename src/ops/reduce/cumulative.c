@@ -16,9 +16,7 @@ static Status infer(Call *call) {
     TRY(call_expect_scalar(call, 1));
     TRY(call_axis(call, tensor_index_at(call->inputs[1], 0), input->rank, &state->plan.begin));
     state->plan.end = state->plan.begin + 1;
-    state->plan.type = type_in(input->type, TYPES_FLOAT) ? type_compute(input->type)
-                       : type_size(input->type) == 8     ? input->type
-                                                         : ONNXRUN_INT64;
+    state->plan.type = type_in(input->type, TYPES_FLOAT) ? type_compute(input->type) : input->type;
     state->plan.single_pass = true;
     state->how = (Cumulation){state->plan.type, call->op->variant == PRODUCT,
                               attribute_int(call->node, "exclusive", 0) != 0,

@@ -248,14 +248,17 @@ static Status infer_lp(Call *call) {
 static Status run_lp(Call *call) {
     const Reduction *reduction = call->state;
     Tensor norms = reduce_result(call->inputs[INPUT], reduction->axes, ONNXRUN_FLOAT64);
-    double *factors = norms.data = call_temporary(call, tensor_count(&norms), sizeof(double));
-    if (!factors) {
+    norms.data = call_temporary(call, tensor_count(&norms), sizeof(double));
+    if (!norms.data) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     TRY(reduce_into(call, reduction, call->inputs[INPUT], &norms));
-    for (int64_t index = 0, count = tensor_count(&norms); index < count; index++) {
-        factors[index] = factors[index] == 0 ? 0 : 1 / factors[index];
-    }
+    Expression factor = {0}; /* 1 / norm, but 0 for a norm of 0 */
+    int norm = expression_input(&factor, 0, ONNXRUN_FLOAT64);
+    int one = expression_constant(&factor, 1, ONNXRUN_FLOAT64);
+    int inverse = expression_binary(&factor, MAP_DIVIDE, one, norm);
+    expression_ternary(&factor, MAP_SELECT, norm, inverse, norm);
+    TRY(map_tensors(call, &factor, &norms, (const Tensor *[]){&norms}));
     return apply(call, reduction->type, NULL, &norms, NULL, NULL);
 }
 

@@ -161,12 +161,16 @@ static void scanning_task(void *context, int64_t begin, int64_t end, int worker)
     }
 }
 
+/* Lines are ranked with their neighbours along the inner axes, or if those are too few, with their
+ * neighbours along the outer ones. */
+static bool ranks_inner_neighbours(const TopK *top) { return top->inner >= RANKED_LINES / 2; }
+
 /* Neighbouring lines. Their columns are the lines, and their rows the steps along the axis. */
 static MapPlane plane_of_lines(const TopK *top, const Tensor *tensor, int64_t line) {
     int64_t length = tensor->shape[top->axis];
     int64_t column = line % top->inner;
     return (MapPlane){tensor_at(tensor, (line - column) * length + column), top->inner,
-                      top->inner > 1 ? 1 : length};
+                      ranks_inner_neighbours(top) ? 1 : length * top->inner};
 }
 
 static void rank_lines(const Call *call, int64_t line, int64_t count) {
@@ -213,21 +217,27 @@ static void ranking_task(void *context, int64_t begin, int64_t end, int worker) 
     (void)worker;
     const Call *call = context;
     const TopK *top = call->state;
-    while (begin < end) {
-        int64_t count = minimum(end - begin, RANKED_LINES);
-        count = top->inner > 1 ? minimum(count, top->inner - begin % top->inner) : count;
-        rank_lines(call, begin, count);
-        begin += count;
+    for (int64_t count = 0; begin < end; begin += count) {
+        count = minimum(end - begin, RANKED_LINES);
+        if (ranks_inner_neighbours(top)) {
+            count = minimum(count, top->inner - begin % top->inner);
+            rank_lines(call, begin, count);
+            continue;
+        }
+        for (int64_t column = 0; column < top->inner; column++) {
+            rank_lines(call, begin * top->inner + column, count);
+        }
     }
 }
 
 static Status run_top_k(Call *call) {
     const TopK *top = call->state;
     int64_t lines = tensor_count(call->inputs[0]) / top->length;
-    int64_t neighbours = top->inner > 1 ? top->inner : lines;
-    if (top->k <= MAX_RANKS && neighbours >= RANKED_LINES / 2 &&
-        (top->length <= MAX_RANKED_LENGTH || top->inner > 1)) {
-        call_parallel(call, lines, RANKED_LINES * parallel_grain(RANKED_LINES * top->length),
+    int64_t together = ranks_inner_neighbours(top) ? 1 : top->inner; /* lines in a task's item */
+    if (top->k <= MAX_RANKS && lines / together >= RANKED_LINES / 2 &&
+        (top->length <= MAX_RANKED_LENGTH || ranks_inner_neighbours(top))) {
+        call_parallel(call, lines / together,
+                      RANKED_LINES * parallel_grain(RANKED_LINES * together * top->length),
                       ranking_task, call);
     } else {
         call_parallel(call, lines, parallel_grain(2 * top->length + 64 * top->k), scanning_task,

@@ -64,6 +64,38 @@ def test_long_axes_are_shared_out_and_do_not_drift(shape):
         check_reduction("ReduceMax", random(*shape, dtype=np.float16), (axis,))
 
 
+@pytest.mark.parametrize(
+    "shape", [(700, 3, 5), (9, 333, 3), (2, 5001, 7), (1030, 21, 1), (3, 67, 1)]
+)
+def test_narrow_blocks(shape):
+    """They are gathered, widened, turned or folded many rows at a time."""
+    x = np.round(random(*shape) * 4)
+    check_reduction("ReduceL2", x, (1,), tolerance=1e-6)
+    check_op("ArgMax", [x], x.argmax(1, keepdims=True), axis=1)
+    last = shape[1] - 1 - x[:, ::-1].argmin(1, keepdims=True)
+    check_op("ArgMin", [x], last, axis=1, select_last_index=1)
+    check_op("CumSum", [i32(x), i64(1)], i32(x.cumsum(1)))
+    first = x.argmax(1, keepdims=True)
+    check_op("TopK", [x, [1]], (x.max(1, keepdims=True), first), axis=1)
+    for dtype, tolerance in ((np.float32, 2e-5), (np.float16, 1e-3)):
+        powers = np.exp(x / 4, dtype=np.float64)
+        expected = (powers / powers.sum(1, keepdims=True)).astype(dtype)
+        check_op("Softmax", [(x / 4).astype(dtype)], expected, tolerance, 1e-7, axis=1)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint8, np.int32, np.int64, np.float16])
+@pytest.mark.parametrize("shape", [(131, 259), (3, 40_001), (9, 1100), (4001, 9)])
+def test_extremes_of_other_types_are_halved_first(shape, dtype):
+    generator = np.random.default_rng(0)
+    for axis in (0, 1):
+        x = np.zeros(shape, dtype)
+        size = [1 if index == axis else length for index, length in enumerate(shape)]
+        peaks = generator.integers(0, 100, size).astype(dtype)
+        np.put_along_axis(x, generator.integers(0, shape[axis], size), peaks, axis)
+        check_reduction("ReduceMax", x, (axis,))
+        check_reduction("ReduceMin", ~x if dtype == np.bool_ else 100 - x, (axis,))
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
 def test_integers_are_exact_and_wrap(dtype):
     x = random(21, 19, dtype=dtype) * (np.iinfo(dtype).max // 11) + 1

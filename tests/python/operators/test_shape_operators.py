@@ -249,3 +249,18 @@ MATRIX = random(2, 3)
 )
 def test_refusals(message, op, inputs, attributes):
     fails_op(message, op, inputs, **attributes)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
+def test_thin_transpositions_and_short_runs(dtype):
+    for sizes in [
+        (6, 41, 1),
+        (37, 12, 1),
+        (8, 8, 1),
+        (19, 23, 2),
+        (19, 23, 3),
+        (5, 70, 4),
+        (9, 7, 13),
+    ]:
+        x = random(3, *sizes, dtype=dtype)
+        check_op("Transpose", [x], x.transpose(0, 2, 1, 3), perm=[0, 2, 1, 3])

@@ -33,13 +33,45 @@ def test_float64_exponentials(op, function):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_float32_remainders_are_exact():
-    divisors = random(5000, seed=1)
-    multiples = divisors * f32(np.random.default_rng(0).integers(-(2**21), 2**21, 5000))
+@pytest.mark.parametrize(("op", "function"), [("Sin", np.sin), ("Cos", np.cos)])
+def test_float64_angles(op, function):
+    spread = [random(4001, dtype=np.float64) * scale for scale in (1e-300, 1, 300, 1e6, 1e30)]
+    x = np.concatenate([*spread, SPECIAL, np.arange(-670_000, 670_000, 97) * (np.pi / 2)])
+    (y,) = check_op(op, [x], f64(function(x.astype(np.longdouble))), 4 * 2.0**-52)
+    assert (np.signbit(y) == np.signbit(function(x)))[np.isfinite(x)].all()
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.uint32, np.uint64])
+def test_integers_in_their_own_lanes(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    a, b = all_pairs([low, low + 1, 0, 1, 2, 77, high // 2, high // 2 + 1, high - 1, high], dtype)
+    for op, expected in {
+        "Add": a + b,
+        "Sub": a - b,
+        "Mul": a * b,
+        "BitwiseXor": a ^ b,
+        "Max": np.maximum(a, b),
+        "Equal": a == b,
+        "Less": a < b,
+        "GreaterOrEqual": a >= b,
+    }.items():
+        check_op(op, [a, b], expected)
+    check_op("Abs", [a], np.abs(a))
+    check_op("Sign", [a], np.sign(a))
+    check_op("BitwiseNot", [a], ~a)
+    check_op("Cast", [a], a != 0, to=9)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_float_remainders_are_exact(dtype):
+    divisors = random(5000, dtype=dtype, seed=1) / dtype(3)
+    most = 2 ** (np.finfo(dtype).nmant - 2)
+    multiples = divisors * np.random.default_rng(0).integers(-most, most, 5000).astype(dtype)
     for a, b in [
         (multiples, divisors),
-        (random(5000) * 9, divisors),
-        all_pairs([*SPECIAL, 1e-45, 3e38, -0.3, 7], np.float32),
+        (random(5000, dtype=dtype) * 9, divisors),
+        all_pairs([*SPECIAL, 1e-45, 3e38, -0.3, 7], dtype),
     ]:
         (y,) = check_op("Mod", [a, b], np.fmod(a, b), fmod=1)
         assert (np.signbit(y) == np.signbit(a))[~np.isnan(y)].all()

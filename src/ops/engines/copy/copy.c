@@ -17,8 +17,8 @@ typedef struct CopyPlan {
 static void plan_copy(CopyPlan *plan, NestAxis *axes, const Kernels *kernels, const Tensor *to,
                       const Tensor *from) {
     plan->kernels = kernels->copy;
-    plan->element_size = type_size(to->type);
-    nest_plan(&plan->nest, axes, (const Tensor *[]){to, from}, 2, 1);
+    nest_plan(&plan->nest, axes, (const Tensor *[]){to, from}, 2, NEST_ONLY_MOVES);
+    plan->element_size = plan->nest.element_sizes[0];
     plan->streams = nest_streams(&plan->nest, to) && axes[0].strides[1] == 1 &&
                     axes[0].tile * plan->element_size >= STREAMED_ROW_BYTES;
 }

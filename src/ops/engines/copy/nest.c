@@ -112,7 +112,7 @@ static void choose_tiles(Nest *nest, int64_t count, int cost) {
         widest = rows->size < 16 ? TILE_ELEMENTS / 16 : TRANSPOSED_TILE_SIDE;
     }
     columns->tile = even_tile(columns->size, widest, 64);
-    int64_t elements = nest->row_axis == 1 ? largest : TILE_ELEMENTS / 4;
+    int64_t elements = nest->row_axis == 1 ? largest : TILE_ELEMENTS / 16;
     int64_t tallest = maximum(elements / columns->tile, transposed ? 16 : 1);
     rows->tile = even_tile(rows->size, tallest, tallest >= 16 ? 16 : 1);
     nest->tile_count = 1;
@@ -123,18 +123,46 @@ static void choose_tiles(Nest *nest, int64_t count, int cost) {
     nest->grain = divide_up(RANGE_ELEMENTS, rows->tile * columns->tile * (cost + !!transposed));
 }
 
+/* Makes a short run that is adjacent in all operands one element, of 16 bytes at most. */
+static void widen_elements(Nest *nest) {
+    int64_t run = nest->axes[0].size;
+    int64_t bytes = run * nest->element_sizes[0];
+    bool fits = run > 1 && nest->axes[1].size > 1 && bytes <= 16 && (bytes & (bytes - 1)) == 0;
+    for (int index = 0; fits && index < nest->operand_count; index++) {
+        fits = nest->axes[0].strides[index] == 1;
+        for (int axis = 1; axis < nest->rank; axis++) {
+            fits &= (nest->axes[axis].strides[index] & (run - 1)) == 0;
+        }
+    }
+    if (!fits) {
+        return;
+    }
+    nest->rank--;
+    for (int axis = 0; axis < nest->rank; axis++) {
+        nest->axes[axis] = nest->axes[axis + 1];
+        for (int index = 0; index < nest->operand_count; index++) {
+            nest->axes[axis].strides[index] /= run;
+            nest->element_sizes[index] = (uint8_t)bytes;
+        }
+    }
+    merge_axes(nest);
+}
+
 void nest_plan(Nest *nest, NestAxis *axes, const Tensor *const *operands, int operand_count,
                int cost) {
     *nest = (Nest){.operand_count = operand_count, .axes = axes};
-    if (tensor_count(operands[0]) == 0) {
-        return;
-    }
     for (int index = 0; index < operand_count; index++) {
         nest->element_sizes[index] = type_size(operands[index]->type);
     }
+    if (tensor_count(operands[0]) == 0) {
+        return;
+    }
     collect_axes(nest, operands);
     merge_axes(nest);
-    choose_tiles(nest, tensor_count(operands[0]), cost);
+    if (cost == NEST_ONLY_MOVES) {
+        widen_elements(nest);
+    }
+    choose_tiles(nest, tensor_count(operands[0]), (int)maximum(cost, 1));
 }
 
 bool nest_streams(const Nest *nest, const Tensor *output) {
@@ -143,7 +171,7 @@ bool nest_streams(const Nest *nest, const Tensor *output) {
     }
     const NestAxis *rows = &nest->axes[nest->row_axis];
     int64_t run = nest->axes[0].tile * (rows->strides[0] == nest->axes[0].tile ? rows->tile : 1);
-    return run * type_size(output->type) >= STREAMED_RUN_BYTES;
+    return run * nest->element_sizes[0] >= STREAMED_RUN_BYTES;
 }
 
 typedef struct NestJob {

@@ -28,6 +28,9 @@ typedef struct Nest {
 /* The axes that a nest over this output needs room for. */
 static inline int nest_axis_count(const Tensor *output) { return (int)maximum(output->rank, 2); }
 
+/* The cost of a plain copy, for which the nest may choose larger element_sizes. */
+enum { NEST_ONLY_MOVES = 0 };
+
 /* Operand 0 is the output, and the others broadcast to its shape. `cost` is that of one element, in
  * multiples of a copy. */
 void nest_plan(Nest *nest, NestAxis *axes, const Tensor *const *operands, int operand_count,

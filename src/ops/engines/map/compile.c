@@ -6,6 +6,33 @@
 
 enum { LARGEST_BLOCK = 2048, MATHS_COST = 4 };
 
+MapKernel *map_find_mixed(const Kernels *kernels, MapFunction function, DataType first,
+                          DataType result) {
+    const MixedKernel *mixed = kernels->map->mixed;
+    while (mixed->kernel &&
+           (mixed->function != function || mixed->first != first || mixed->result != result)) {
+        mixed++;
+    }
+    return mixed->kernel;
+}
+
+/* The signed type whose kernel gives the same bits, or else the type itself. */
+static DataType lending_type(DataType type, MapFunction function) {
+    static const DataType signed_of_size[] = {
+        [1] = ONNXRUN_INT8, [2] = ONNXRUN_INT16, [4] = ONNXRUN_INT32, [8] = ONNXRUN_INT64};
+    bool is_bitwise = function == MAP_AND || function == MAP_OR || function == MAP_XOR;
+    bool is_signless = is_bitwise || function == MAP_ADD || function == MAP_SUBTRACT ||
+                       function == MAP_MULTIPLY || function == MAP_NEGATE || function == MAP_EQUAL;
+    bool borrows = type == ONNXRUN_BOOL ? is_bitwise : is_signless && type_in(type, TYPES_UNSIGNED);
+    return borrows ? signed_of_size[type_size(type)] : type;
+}
+
+MapKernel *map_find_kernel(const Kernels *kernels, DataType type, MapFunction function) {
+    MapKernel *const *functions = kernels->map->functions[lending_type(type, function)];
+    return functions && functions[function] ? functions[function]
+                                            : map_find_mixed(kernels, function, type, type);
+}
+
 static Status choose_kernel(const Call *call, const Expression *expression, const Term *term,
                             MapStep *step) {
     const Kernels *kernels = call->runtime->kernels;

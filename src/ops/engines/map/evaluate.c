@@ -3,7 +3,7 @@
 #include "ops/engines/map/program.h"
 
 /* Shorter rows would leave most lanes idle, so their operands are spread out to one long row. */
-enum { NARROW_COLUMNS = 8 };
+enum { NARROW_COLUMNS = 16 };
 
 typedef struct Block {
     const MapProgram *program;
@@ -44,13 +44,16 @@ static MapPlane read_input(const Block *block, const MapStep *step) {
     return gathered;
 }
 
-static void apply(const MapStep *step, const MapPlane *planes, int64_t rows, int64_t columns,
+static void apply(const MapStep *step, MapPlane *planes, int64_t rows, int64_t columns,
                   bool streams) {
     bool flat = rows > 1 && planes[0].row_stride == columns;
     for (int index = 1; flat && index <= step->operand_count; index++) {
-        flat = is_flat(planes[index], columns);
+        flat = is_flat(planes[index], columns) || (columns == 1 && planes[index].row_stride == 1);
     }
     if (flat) {
+        for (int index = 1; index <= step->operand_count; index++) {
+            planes[index].column_stride = planes[index].row_stride != 0;
+        }
         columns *= rows;
         rows = 1;
     }

@@ -9,6 +9,9 @@
  */
 extern const Operator map_operator;
 
+/* The kernel of one function whose operands and result are all stored as `type`, or NULL. */
+MapKernel *map_find_kernel(const Kernels *kernels, DataType type, MapFunction function);
+
 /* For other engines, which apply a fused chain to a block of theirs while it is in cache. */
 typedef struct MapProgram MapProgram;
 

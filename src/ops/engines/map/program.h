@@ -44,19 +44,6 @@ Status map_assemble(const Call *call, const Expression *simplified, MapStep *ste
 void map_evaluate(const MapProgram *program, const MapPlane *output, const MapPlane *inputs,
                   int64_t rows, int64_t columns, bool streams);
 
-static inline MapKernel *map_find_mixed(const Kernels *kernels, MapFunction function,
-                                        DataType first, DataType result) {
-    const MixedKernel *mixed = kernels->map->mixed;
-    while (mixed->kernel &&
-           (mixed->function != function || mixed->first != first || mixed->result != result)) {
-        mixed++;
-    }
-    return mixed->kernel;
-}
-
-static inline MapKernel *map_find_kernel(const Kernels *kernels, DataType type,
-                                         MapFunction function) {
-    MapKernel *const *functions = kernels->map->functions[type];
-    return functions && functions[function] ? functions[function]
-                                            : map_find_mixed(kernels, function, type, type);
-}
+/* The kernel with built-in casts, or NULL. */
+MapKernel *map_find_mixed(const Kernels *kernels, MapFunction function, DataType first,
+                          DataType result);

@@ -107,6 +107,27 @@ static void skip_casts(const Kernels *kernels, Term *cast, Term *terms, const in
     *cast = inner;
 }
 
+static bool is_comparison(const Term *term) {
+    return term->function >= MAP_EQUAL && term->function <= MAP_LESS_OR_EQUAL;
+}
+
+/* Compares narrow integers as they are stored, where only a cast to bool takes the result. */
+static void compare_narrowly(const Kernels *kernels, Term *cast, Term *terms, const int *uses) {
+    Term *inner = &terms[cast->operands[0]];
+    const Term *a = &terms[inner->operands[0]];
+    const Term *b = &terms[inner->operands[1]];
+    if (uses[cast->operands[0]] > 1 || a->function != MAP_CAST || b->function != MAP_CAST) {
+        return;
+    }
+    DataType stored = terms[a->operands[0]].type;
+    if (stored == terms[b->operands[0]].type && inner->type == type_compute(stored) &&
+        map_find_kernel(kernels, stored, inner->function)) {
+        inner->type = stored;
+        inner->operands[0] = a->operands[0];
+        inner->operands[1] = b->operands[0];
+    }
+}
+
 /* Lets a function read its first operand from before a cast to float32. */
 static void absorb_first_cast(const Kernels *kernels, Term *term, const Term *terms) {
     const Term *cast = &terms[term->operands[0]];
@@ -155,7 +176,9 @@ void map_simplify(const Kernels *kernels, const Expression *source, Expression *
     for (int index = 0; index < result->count; index++) {
         Term *term = &result->terms[index];
         if (term->function == MAP_CAST) {
-            skip_casts(kernels, term, result->terms, uses);
+            (term->type == ONNXRUN_BOOL && is_comparison(&result->terms[term->operands[0]])
+                 ? compare_narrowly
+                 : skip_casts)(kernels, term, result->terms, uses);
         } else if (term->operand_count == 2 && type_in(term->type, TYPES_FLOAT)) {
             bool joined = uses[term->operands[0]] == 1 && join(term, result->terms, 0);
             if (!joined && uses[term->operands[1]] == 1) {

@@ -1,5 +1,6 @@
 /* Blocks of lines are used in place where vectors can be filled that way. Otherwise they are
- * converted, and short lines turned side by side, in scratch. */
+ * converted in scratch, and turned there: short lines side by side, and a few long ones that
+ * interleave end to end. */
 #include "ops/engines/reduce/lines.h"
 
 #include "ops/engines/copy/copy.h"
@@ -7,8 +8,11 @@
 enum {
     BLOCK_ELEMENTS = 4096,
     STREAMED_LINES = 1024, /* side by side: runs that are long enough for the prefetcher */
-    SHORT = 8,      /* a run of adjacent elements up to here would leave vectors half empty */
-    MIN_LINES = 16, /* side by side: a vector and a cache line of float32 */
+    SHORT = 8,       /* a run of adjacent elements up to here would leave vectors half empty */
+    SHORT_LINE = 24, /* up to here, folding a vector's lanes is most of a line's work */
+    LONG_LINE = 64,
+    SMALL_BLOCK = 256, /* such a block is mostly overhead, so several are gathered */
+    MIN_LINES = 16,    /* side by side: a vector and a cache line of float32 */
 };
 
 void lines_arrange(Call *call, Layout *wanted) {
@@ -29,6 +33,18 @@ static int64_t stage_bytes(const LinePlan *plan) {
     return round_up(elements * (int64_t)sizeof(double), MEMORY_ALIGNMENT);
 }
 
+static void choose_direction(LinePlan *plan) {
+    if (plan->inner == 1) {
+        int64_t longest_turned = plan->single_pass ? SHORT : SHORT_LINE;
+        plan->along = plan->length > longest_turned || plan->outer < SHORT;
+        plan->turned = !plan->along;
+        return;
+    }
+    plan->along = !plan->single_pass && plan->inner < MIN_LINES && plan->length >= LONG_LINE;
+    bool is_small = plan->inner <= SHORT || plan->inner * plan->length < SMALL_BLOCK;
+    plan->turned = plan->along || (is_small && plan->outer > 1);
+}
+
 Status lines_prepare(Call *call) {
     LinePlan *plan = call->state;
     const Tensor *input = call->inputs[0];
@@ -40,11 +56,11 @@ Status lines_prepare(Call *call) {
                       ? input->strides[plan->begin]
                       : tensor_count_between(input, plan->end, input->rank);
     plan->outer = tensor_count(input) / plan->length / plan->inner;
-    plan->along = plan->inner == 1 && (plan->length > SHORT || plan->outer < SHORT);
-    bool turned = !plan->along && plan->inner <= SHORT;
-    plan->staged = turned || input->type != plan->type || call->outputs[0]->type != plan->type;
+    choose_direction(plan);
+    plan->staged =
+        plan->turned || input->type != plan->type || call->outputs[0]->type != plan->type;
     int64_t lines = divide_up(BLOCK_ELEMENTS, plan->length);
-    lines = plan->along ? lines : round_up(lines, MIN_LINES);
+    lines = plan->along ? maximum(lines, plan->inner) : round_up(lines, MIN_LINES);
     if (plan->single_pass && !plan->staged && !plan->along) {
         lines = maximum(lines, STREAMED_LINES);
     }
@@ -78,23 +94,29 @@ static void transform_staged(const Job *job, Lines lines, int64_t offset, const 
     Tensor input = block_view(plan, job->call->inputs[0], offset, shape);
     Tensor output = block_view(plan, job->call->outputs[0], offset, shape);
     Tensor stored = tensor_of(input.type, 3, shape, scratch);
+    if (plan->along) {
+        stored.strides[0] = 1;
+        stored.strides[1] = plan->length * shape[2];
+        stored.strides[2] = plan->length;
+    }
     int64_t count = tensor_count(&stored);
     bool converts = input.type != plan->type || output.type != plan->type;
+    bool copies = plan->turned || !plan->along;
     lines.from = lines.to = converts ? scratch + stage_bytes(plan) : scratch;
-    if (!plan->along) {
-        lines.step = lines.count;
+    lines.step = plan->along ? 1 : lines.count;
+    if (copies) {
         copy_tensor(kernels, NULL, &stored, &input);
     }
     if (converts) {
-        convert_elements(kernels, lines.to, plan->type, plan->along ? input.data : scratch,
-                         input.type, count);
+        convert_elements(kernels, lines.to, plan->type, copies ? scratch : input.data, input.type,
+                         count);
     }
     job->transform(job->call, &lines, job->context);
     if (converts) {
-        convert_elements(kernels, plan->along ? output.data : scratch, output.type, lines.to,
-                         plan->type, count);
+        convert_elements(kernels, copies ? scratch : output.data, output.type, lines.to, plan->type,
+                         count);
     }
-    if (!plan->along) {
+    if (copies) {
         stored.type = output.type;
         copy_tensor(kernels, NULL, &output, &stored);
     }

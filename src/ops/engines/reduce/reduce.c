@@ -6,13 +6,18 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ops/engines/copy/convert.h"
 #include "ops/engines/copy/copy.h"
+#include "ops/engines/map/map.h"
 
 enum {
     MAX_TILE = 1024,        /* results */
     BLOCK_ELEMENTS = 32768, /* for a block that is read in place */
     STAGE_BYTES = 16384,    /* for one that is first gathered or converted */
     SHORT_ROW = 8,          /* up to here, transposing beats folding along a row */
+    SMALL_BLOCK = 384,      /* below this, a block is mostly overhead, so several are gathered */
+    HALVED_ROW_BYTES = 64,  /* what halving leaves of a row */
+    HALVED_ROWS = 64,       /* so many such rows still fit a stage once they are converted */
     ENOUGH_TASKS = 32,
 };
 
@@ -21,7 +26,8 @@ typedef struct Nest {
     int depth;
     int64_t sizes[MAX_RANK], strides[MAX_RANK];
     int64_t count;  /* the product of the sizes */
-    int64_t piece;  /* what a block takes of the innermost loop */
+    int cut;        /* the loop that is cut into pieces: the innermost, or else the next */
+    int64_t piece;  /* what a block takes of that loop */
     int64_t pieces; /* in the whole nest */
 } Nest;
 
@@ -30,8 +36,10 @@ typedef struct Job {
     const Reduction *reduction;
     const Tensor *input, *result;
     Nest kept, folded;
-    bool along;  /* a block's rows, not its columns, become results */
-    bool gather; /* its columns are not adjacent */
+    bool along;       /* a block's rows, not its columns, become results */
+    bool gather;      /* its columns are not adjacent */
+    MapKernel *halve; /* or NULL: see halve_block */
+    Conversion loading;
     int64_t parts, pieces_per_part;
     Total *partial_totals; /* [part][result], if there are several parts */
 } Job;
@@ -94,24 +102,64 @@ static void nest_add(Nest *nest, int64_t size, int64_t stride) {
     }
 }
 
-static void nest_cut(Nest *nest, int64_t piece) {
-    nest->piece = clamp(piece, 1, maximum(nest->sizes[0], 1));
+/* The elements in one step of the loop that is cut. */
+static int64_t nest_unit(const Nest *nest) { return nest->cut ? nest->sizes[0] : 1; }
+
+static void nest_cut(Nest *nest, int64_t elements) {
+    int64_t size = nest->sizes[nest->cut];
+    nest->piece = clamp(elements / nest_unit(nest), 1, maximum(size, 1));
     nest->pieces =
-        nest->count ? nest->count / nest->sizes[0] * divide_up(nest->sizes[0], nest->piece) : 0;
+        nest->count ? nest->count / nest_unit(nest) / size * divide_up(size, nest->piece) : 0;
 }
 
 static Piece nest_piece(const Nest *nest, int64_t index) {
-    int64_t per_line = divide_up(nest->sizes[0], nest->piece);
+    int64_t size = nest->sizes[nest->cut];
+    int64_t per_line = divide_up(size, nest->piece);
     int64_t start = index % per_line * nest->piece;
     int64_t line = index / per_line;
-    Piece piece = {.first = line * nest->sizes[0] + start,
-                   .length = minimum(nest->sizes[0] - start, nest->piece),
-                   .offset = start * nest->strides[0]};
-    for (int depth = 1; depth < nest->depth; depth++) {
+    Piece piece = {.first = (line * size + start) * nest_unit(nest),
+                   .length = minimum(size - start, nest->piece) * nest_unit(nest),
+                   .offset = start * nest->strides[nest->cut]};
+    for (int depth = nest->cut + 1; depth < nest->depth; depth++) {
         piece.offset += line % nest->sizes[depth] * nest->strides[depth];
         line /= nest->sizes[depth];
     }
     return piece;
+}
+
+static MapKernel *halving_kernel(const Job *job) {
+    DataType stored = job->input->type;
+    Fold fold = job->reduction->fold;
+    int64_t length = job->folded.sizes[0];
+    bool is_long =
+        job->along ? length * type_size(stored) >= 2 * HALVED_ROW_BYTES : length > SHORT_ROW;
+    if (!is_long || job->gather || stored == ONNXRUN_FLOAT32 || stored == ONNXRUN_FLOAT64 ||
+        (fold != FOLD_MAXIMUM && fold != FOLD_MINIMUM)) {
+        return NULL;
+    }
+    if (stored == ONNXRUN_BOOL) {
+        return map_find_kernel(job->kernels, stored, fold == FOLD_MAXIMUM ? MAP_OR : MAP_AND);
+    }
+    return map_find_kernel(job->kernels, stored, fold == FOLD_MAXIMUM ? MAP_MAXIMUM : MAP_MINIMUM);
+}
+
+static void cut_blocks(Job *job) {
+    Nest *kept = &job->kept;
+    Nest *folded = &job->folded;
+    DataType stored = job->input->type;
+    bool staged = job->gather || stored != job->reduction->type;
+    int64_t room = staged ? STAGE_BYTES / type_size(job->reduction->type) : BLOCK_ELEMENTS;
+    if (job->halve) {
+        room = 2 * STAGE_BYTES / type_size(stored) - MAX_TILE; /* an odd length is rounded up */
+    }
+    if (job->along) {
+        nest_cut(folded, room);
+        nest_cut(kept, minimum(room / folded->piece, job->halve ? HALVED_ROWS : MAX_TILE));
+    } else {
+        bool is_tall = (staged || job->halve) && folded->sizes[0] > SHORT_ROW;
+        nest_cut(kept, is_tall ? MAX_TILE / 4 : MAX_TILE);
+        nest_cut(folded, room / (kept->piece * nest_unit(kept)));
+    }
 }
 
 static void plan_blocks(Job *job) {
@@ -131,39 +179,68 @@ static void plan_blocks(Job *job) {
     bool short_rows = folded->sizes[0] <= SHORT_ROW && kept->sizes[0] > SHORT_ROW;
     job->along = distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
     const Nest *columns = job->along ? folded : kept;
-    job->gather = columns->strides[0] != 1 && columns->sizes[0] > 1;
-    bool staged = job->gather || input->type != job->reduction->type;
-    int64_t room = staged ? STAGE_BYTES / type_size(job->reduction->type) : BLOCK_ELEMENTS;
-    if (job->along) {
-        nest_cut(folded, room);
-        nest_cut(kept, minimum(room / folded->piece, MAX_TILE));
-    } else {
-        nest_cut(kept, staged && folded->sizes[0] > SHORT_ROW ? MAX_TILE / 8 : MAX_TILE);
-        nest_cut(folded, room / kept->piece);
-    }
+    kept->cut = !job->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
+                kept->sizes[0] * folded->count < SMALL_BLOCK;
+    job->gather = kept->cut || (columns->strides[0] != 1 && columns->sizes[0] > 1);
+    job->halve = halving_kernel(job);
+    job->loading = conversion_plan(job->kernels, job->reduction->type, input->type, 0);
+    cut_blocks(job);
     int64_t wanted = ENOUGH_TASKS / maximum(kept->pieces, 1);
     int64_t parts = maximum(minimum(wanted, kept->piece * folded->count / BLOCK_ELEMENTS), 1);
     job->pieces_per_part = maximum(divide_up(folded->pieces, parts), 1);
     job->parts = maximum(divide_up(folded->pieces, job->pieces_per_part), 1);
 }
 
-/* Makes the block's columns adjacent and of the type that is computed in. */
-static void stage_block(const Job *job, FoldBlock *block, Total *gathered, Total *converted) {
-    DataType stored = job->input->type;
-    if (job->gather || (stored != block->type && block->columns != block->row_stride)) {
-        int64_t shape[] = {block->rows, block->columns};
-        Tensor from = tensor_of(stored, 2, shape, (void *)block->elements);
-        Tensor to = tensor_of(stored, 2, shape, gathered);
-        from.strides[0] = block->row_stride;
-        from.strides[1] = (job->along ? &job->folded : &job->kept)->strides[0];
-        copy_tensor(job->kernels, NULL, &to, &from);
-        block->elements = gathered;
+typedef Total Stage[STAGE_BYTES / sizeof(Total)];
+
+/* An extreme is exact in any type, so a block is first shortened in the type that it is stored in,
+ * by folding its second half onto its first again and again. Halves may overlap. Returns the stage
+ * that is left free. */
+static int halve_block(const Job *job, FoldBlock *block, Stage *stages) {
+    int64_t size = type_size(job->input->type);
+    int64_t *length = job->along ? &block->columns : &block->rows;
+    int vacant = 0;
+    for (; job->along ? *length * size > HALVED_ROW_BYTES : *length > 1; vacant = !vacant) {
+        int64_t skipped = *length / 2;
+        *length -= skipped;
+        MapPlane first = {(void *)block->elements, block->row_stride, 1};
+        MapPlane planes[] = {
+            {stages[vacant], block->columns, 1},
+            first,
+            plane_from(first, job->along ? 0 : skipped, job->along ? skipped : 0, size)};
+        int64_t rows = block->row_stride == block->columns ? 1 : block->rows;
+        job->halve(planes, rows, block->rows * block->columns / rows, false);
+        block->elements = stages[vacant];
         block->row_stride = block->columns;
     }
-    if (stored != block->type) {
-        convert_elements(job->kernels, converted, block->type, block->elements, stored,
-                         block->rows * block->columns);
-        block->elements = converted;
+    return vacant;
+}
+
+static void gather_block(const Job *job, FoldBlock *block, Total *gathered) {
+    const Nest *columns = job->along ? &job->folded : &job->kept;
+    int64_t shape[] = {block->rows, block->columns / nest_unit(columns), nest_unit(columns)};
+    Tensor from = tensor_of(job->input->type, 3, shape, (void *)block->elements);
+    Tensor to = tensor_of(job->input->type, 3, shape, gathered);
+    from.strides[0] = block->row_stride;
+    from.strides[1] = columns->strides[columns->cut];
+    from.strides[2] = columns->strides[0];
+    copy_tensor(job->kernels, NULL, &to, &from);
+    block->elements = gathered;
+    block->row_stride = block->columns;
+}
+
+/* Makes the block's columns adjacent and of the type that is computed in. */
+static void stage_block(const Job *job, FoldBlock *block, Stage *stages) {
+    bool converts = job->input->type != block->type;
+    int vacant = job->halve ? halve_block(job, block, stages) : 0;
+    if (job->gather || (converts && block->columns != block->row_stride && block->rows > 1)) {
+        gather_block(job, block, stages[vacant]);
+        vacant = !vacant;
+    }
+    if (converts) {
+        conversion_run(&job->loading, stages[vacant], block->elements,
+                       block->rows * block->columns);
+        block->elements = stages[vacant];
     }
 }
 
@@ -175,7 +252,7 @@ static const void *centres_at(const Reduction *reduction, int64_t first) {
 static void fold_part(const Job *job, Piece tile, int64_t part, Total *totals) {
     const Reduction *reduction = job->reduction;
     const ReduceKernels *kernels = job->kernels->reduce;
-    _Alignas(MEMORY_ALIGNMENT) Total stages[2][STAGE_BYTES / sizeof(Total)];
+    _Alignas(MEMORY_ALIGNMENT) Stage stages[2];
     kernels->start(reduction->fold, reduction->type, totals, tile.length);
     int64_t end = minimum((part + 1) * job->pieces_per_part, job->folded.pieces);
     for (int64_t index = part * job->pieces_per_part; index < end; index++) {
@@ -190,16 +267,19 @@ static void fold_part(const Job *job, Piece tile, int64_t part, Total *totals) {
                            .power = reduction->power,
                            .position = span.first,
                            .totals = totals};
-        stage_block(job, &block, stages[0], stages[1]);
+        stage_block(job, &block, stages);
         (job->along ? kernels->along : kernels->across)(&block);
     }
 }
 
-static void take_means(Total *totals, int64_t length, DataType type, int64_t count) {
+static void take_means(const Job *job, Total *totals, int64_t length, DataType type) {
+    int64_t count = job->folded.count;
+    if (type == ONNXRUN_FLOAT64) {
+        job->kernels->reduce->divide(totals, length, (double)count);
+        return;
+    }
     for (int64_t index = 0; index < length; index++) {
-        if (type == ONNXRUN_FLOAT64) {
-            totals[index].real /= (double)count;
-        } else if (type == ONNXRUN_INT64) {
+        if (type == ONNXRUN_INT64) {
             totals[index].integer /= maximum(count, 1);
         } else {
             totals[index].natural /= (uint64_t)maximum(count, 1);
@@ -229,13 +309,14 @@ static void finish_tile(const Job *job, Piece tile, Total *totals) {
     DataType type = fold_total_type(reduction->fold, reduction->type);
     DataType stored = job->result->type;
     if (reduction->finish == FINISH_MEAN) {
-        take_means(totals, tile.length, type, job->folded.count);
+        take_means(job, totals, tile.length, type);
     } else if (reduction->finish == FINISH_LOGARITHM) {
         take_logarithms(reduction, tile, totals);
+    } else if (reduction->finish == FINISH_ROOT && reduction->fold == FOLD_SQUARES) {
+        job->kernels->reduce->take_square_roots(totals, tile.length);
     } else if (reduction->finish == FINISH_ROOT) {
         for (Total *total = totals; total < totals + tile.length; total++) {
-            total->real = reduction->fold == FOLD_SQUARES ? sqrt(total->real)
-                                                          : pow(total->real, 1 / reduction->power);
+            total->real = pow(total->real, 1 / reduction->power);
         }
     } else if (!job->folded.count && reduction->fold >= FOLD_MAXIMUM &&
                !type_in(stored, TYPES_FLOAT)) {
@@ -280,13 +361,11 @@ Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *i
             return ONNXRUN_OUT_OF_MEMORY;
         }
     }
-    int64_t cost = job.kept.piece * divide_up(job.folded.count, job.parts);
+    int64_t cost = job.kept.piece * nest_unit(&job.kept) * divide_up(job.folded.count, job.parts);
     call_parallel(call, job.kept.pieces * job.parts, parallel_grain(cost / 2), fold_tiles, &job);
     if (job.parts > 1) {
-        for (int64_t part = 1; part < job.parts; part++) {
-            job.kernels->reduce->merge(reduction->fold, reduction->type, job.partial_totals,
-                                       job.partial_totals + part * job.kept.count, job.kept.count);
-        }
+        job.kernels->reduce->merge(reduction->fold, reduction->type, job.partial_totals,
+                                   job.kept.count, job.parts);
         finish_tile(&job, (Piece){.length = job.kept.count}, job.partial_totals);
     }
     return ONNXRUN_OK;
