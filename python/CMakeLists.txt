@@ -10,7 +10,7 @@ foreach(file IN LISTS package_files)
 endforeach()
 
 # The stable ABI lets one build serve every Python from 3.11 on.
-add_library(onnxrun_python MODULE native/module.c native/session.c native/values.c)
+add_library(onnxrun_python MODULE native/interrupt.c native/module.c native/session.c native/values.c)
 target_compile_definitions(onnxrun_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(onnxrun_python PRIVATE onnxrun::static Python::Module)
 target_link_options(onnxrun_python PRIVATE LINKER:--gc-sections LINKER:--exclude-libs,ALL)

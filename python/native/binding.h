@@ -53,3 +53,9 @@ typedef struct Result {
 
 /* Arrays of numbers keep the library's memory instead of copying it. */
 PyObject *value_to_python(Result result);
+
+/* Lets Ctrl-C cancel the session. False, with nothing to stop, on any thread but the main one. */
+bool interrupt_watch(onnxrun_session *session);
+
+/* Whether there was one. Needs no GIL. */
+bool interrupt_stop_watching(void);

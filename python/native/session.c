@@ -3,8 +3,6 @@
  * held. */
 #include "binding.h"
 
-#include <signal.h>
-
 typedef struct Runner {
     struct Runner *next;
     onnxrun_session *session;
@@ -172,37 +170,6 @@ static void session_destroy(Session *self) {
     Py_DECREF(type);
 }
 
-/* ---- Ctrl-C ---------------------------------------------------------------------------------- */
-
-static onnxrun_session *interruptible_session;
-static struct sigaction python_handler;
-static volatile sig_atomic_t interrupted;
-
-static void interrupt(int number, siginfo_t *information, void *context) {
-    interrupted = true;
-    onnxrun_session_cancel(interruptible_session);
-    if (python_handler.sa_flags & SA_SIGINFO) {
-        python_handler.sa_sigaction(number, information, context);
-    } else if (python_handler.sa_handler == SIG_DFL) {
-        sigaction(number, &python_handler, NULL);
-        raise(number);
-    } else if (python_handler.sa_handler != SIG_IGN) {
-        python_handler.sa_handler(number);
-    }
-}
-
-/* Python's handler only sets a flag, which nobody reads during a run. So while the main thread is
- * in one, ours stands in front of it. */
-static bool watch_for_interrupt(onnxrun_session *session) {
-    if (PyThread_get_thread_ident() != globals.main_thread) {
-        return false;
-    }
-    interruptible_session = session;
-    interrupted = false;
-    struct sigaction handler = {.sa_sigaction = interrupt, .sa_flags = SA_SIGINFO};
-    return sigaction(SIGINT, &handler, &python_handler) == 0;
-}
-
 /* ---- Running --------------------------------------------------------------------------------- */
 
 typedef struct Run {
@@ -241,16 +208,14 @@ static bool execute(const Run *run) {
     onnxrun_status status = ONNXRUN_OK;
     bool again = true;
     while (again) {
-        bool watching = watch_for_interrupt(run->session);
+        bool watching = interrupt_watch(run->session);
         PyThreadState *thread = PyEval_SaveThread();
         status = onnxrun_run(run->session, run->inputs, run->input_count, run->outputs,
                              run->output_count, &error);
-        if (watching) {
-            sigaction(SIGINT, &python_handler, NULL);
-        }
+        bool interrupted = watching && interrupt_stop_watching();
         PyEval_RestoreThread(thread);
         /* As with system calls, a handler that raises nothing lets the run start over. */
-        again = watching && interrupted && status == ONNXRUN_CANCELLED;
+        again = interrupted && status == ONNXRUN_CANCELLED;
         if (again && PyErr_CheckSignals() < 0) {
             return false;
         }

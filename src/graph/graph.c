@@ -39,6 +39,17 @@ Status graph_add_output(Graph *graph, Value *value) {
     return append_value(graph->store, &graph->outputs, &graph->output_count, value);
 }
 
+Status graph_append_node(Graph *graph, Node *node) {
+    Node **nodes =
+        region_grow(&graph->store->region, graph->nodes, graph->node_count, sizeof(Node *));
+    if (!nodes) {
+        return error_out_of_memory(graph->store->error);
+    }
+    nodes[graph->node_count++] = node;
+    graph->nodes = nodes;
+    return ONNXRUN_OK;
+}
+
 Status graph_add_node(Graph *graph, const char *name, const char *domain, const char *type,
                       Node **node) {
     Store *store = graph->store;
@@ -46,19 +57,16 @@ Status graph_add_node(Graph *graph, const char *name, const char *domain, const 
         return error_set(store->error, ONNXRUN_LIMIT_EXCEEDED,
                          "the model has more than %d nodes after inlining", MAX_NODES);
     }
-    Node **nodes = region_grow(&store->region, graph->nodes, graph->node_count, sizeof(Node *));
-    *node = nodes ? store_allocate(store, 1, sizeof **node) : NULL;
+    *node = store_allocate(store, 1, sizeof **node);
     if (!*node) {
-        return error_out_of_memory(store->error);
+        return ONNXRUN_OUT_OF_MEMORY;
     }
     **node = (Node){.name = name,
                     .domain = domain,
                     .type = type,
                     .origin = {name, type},
                     .index = graph->node_count};
-    nodes[graph->node_count++] = *node;
-    graph->nodes = nodes;
-    return ONNXRUN_OK;
+    return graph_append_node(graph, *node);
 }
 
 Status node_add_input(Store *store, Node *node, Value *value) {

@@ -132,6 +132,9 @@ Status graph_add_output(Graph *graph, Value *value);
 Status graph_add_node(Graph *graph, const char *name, const char *domain, const char *type,
                       Node **node);
 
+/* Appends a node that exists already. */
+Status graph_append_node(Graph *graph, Node *node);
+
 /* `value` may be NULL, for an absent one. */
 Status node_add_input(Store *store, Node *node, Value *value);
 Status node_add_output(Store *store, Node *node, Value *value);

@@ -1,4 +1,4 @@
-/* What If, Loop, Scan and SequenceMap share: running a subgraph, and stacking its results. */
+/* What If, Loop, Scan and SequenceMap share: running a subgraph. */
 #pragma once
 
 #include "ops/call.h"
@@ -30,16 +30,6 @@ void tensor_replace(Tensor *to, const Tensor *from);
 
 /* Fails unless the node's inputs from `begin` on are present. */
 Status call_expect_present(const Call *call, int begin);
-
-/* The item at `position` along `axis`, which it lacks. It holds no reference. */
-Tensor tensor_item(const Tensor *tensor, int axis, int64_t position);
-
-/* Gives `stack` dense data for `count` tensors like `item`, along a new `axis`. */
-Status stack_allocate(const Call *call, Tensor *stack, const Tensor *item, int axis, int64_t count);
-
-/* Copies `item` into its place, or fails if it is not like the others. */
-Status stack_store(const Call *call, const Tensor *stack, const Tensor *item, int axis,
-                   int64_t position);
 
 /* What the body declares that output to be, for a loop without iterations. Unknown dimensions are
  * 0, and an unknown shape is a scalar's. */

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ops/control/body.h"
+#include "ops/control/stack.h"
 
 /* Loop's inputs are the trip count, the condition and the carried values. Its body takes the
  * iteration's number in place of the first, and gives the condition, the carried values and the

@@ -1,7 +1,7 @@
 /* Scan. Its inputs are the states and then the tensors to scan; its outputs, the states and then
  * the stacked results, each of which is allocated once and written in place. */
 #include "ops/control/body.h"
-#include "ops/engines/copy/copy.h"
+#include "ops/control/stack.h"
 
 typedef struct Scan {
     int state_count, scanned_count, stacked_count;
@@ -77,14 +77,8 @@ static Status feed_item(Body *body, const Scan *scan, int index, int64_t step) {
     TRY(call_axis(call, entry(scan->input_axes, index), input->rank, &axis));
     Tensor item = tensor_item(input, axis, position_at(scan, scan->input_directions, index, step));
     Tensor *fed = &body->inputs[scan->state_count + index];
-    tensor_replace(fed, &item);
-    tensor_set_layout(fed, LAYOUT_DENSE);
-    if (!tensor_has_layout(&item, LAYOUT_DENSE)) {
-        tensor_release(fed);
-        TRY(tensor_allocate(fed, call->runtime->buffers, call->runtime->error));
-        copy_tensor(call->runtime->kernels, call->runtime->threads, fed, &item);
-    }
-    return ONNXRUN_OK;
+    tensor_release(fed);
+    return tensor_share_or_copy(call, fed, &item);
 }
 
 static Status keep_item(const Call *call, const Scan *scan, int index, const Tensor *item,

@@ -187,7 +187,7 @@ const Operator forest_operators[] = {
                               "membership_values:tensor n_targets:int nodes_falseleafs:ints! "
                               "nodes_hitrates:tensor nodes_modes:tensor! nodes_splits:tensor! "
                               "nodes_trueleafs:ints! post_transform:int tree_roots:ints!",
-     .flags = OPERATOR_NOT_FOLDED, .state_size = sizeof(ForestPlan), .pack = forest_pack,
+     .flags = OPERATOR_NOT_FOLDED, .state_size = sizeof(ForestPlan), .pack = forest_pack_by_indices,
      .infer = infer_forest, .run = run_forest},
     {"TreeEnsembleClassifier", LEARNING_DOMAIN, 1, .signature = "T->N,F", .types = {TYPES_FEATURE},
      .attributes =

@@ -74,5 +74,5 @@ Status forest_set_branch(const Packing *packing, Forest *forest, int64_t index, 
 Status forest_check(Packing *packing, const Forest *forest);
 
 /* The `pack` hooks: for TreeEnsemble, and for the two operators that it replaced. */
-Status forest_pack(Packing *packing);
+Status forest_pack_by_indices(Packing *packing);
 Status forest_pack_by_ids(Packing *packing);

@@ -1,5 +1,5 @@
 /* From one tensor to a sequence of its pieces, and back. */
-#include "ops/control/body.h"
+#include "ops/control/stack.h"
 #include "ops/engines/copy/copy.h"
 
 /* The `length` positions from `start` along `axis`. It holds no reference. */
@@ -10,17 +10,9 @@ static Tensor piece_of(const Tensor *whole, int axis, int64_t start, int64_t len
     return piece;
 }
 
-/* A piece that is dense already is shared. */
 static Status append_piece(const Call *call, Tensor *sequence, const Tensor *piece) {
-    Runtime *runtime = call->runtime;
-    Tensor dense = *piece;
-    tensor_set_layout(&dense, LAYOUT_DENSE);
-    if (tensor_has_layout(piece, LAYOUT_DENSE)) {
-        sequence_append(sequence, &dense);
-        return ONNXRUN_OK;
-    }
-    TRY(tensor_allocate(&dense, runtime->buffers, runtime->error));
-    copy_tensor(runtime->kernels, runtime->threads, &dense, piece);
+    Tensor dense = {0};
+    TRY(tensor_share_or_copy(call, &dense, piece));
     sequence_append(sequence, &dense);
     tensor_release(&dense);
     return ONNXRUN_OK;

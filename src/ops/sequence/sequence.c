@@ -42,11 +42,9 @@ static Status read_position(const Call *call, int index, int64_t last, int64_t *
 }
 
 static Status run_empty(Call *call) {
-    int64_t type = attribute_int(call->node, "dtype", ONNXRUN_FLOAT32);
-    if (type <= ONNXRUN_UNDEFINED || type >= TYPE_COUNT) {
-        return call_fail(call, "unknown element type %" PRId64, type);
-    }
-    return create(call, call->outputs[0], (DataType)type, 0);
+    DataType type = ONNXRUN_UNDEFINED;
+    TRY(call_type_attribute(call, "dtype", ONNXRUN_FLOAT32, TYPES_ALL, &type));
+    return create(call, call->outputs[0], type, 0);
 }
 
 static Status run_construct(Call *call) {

@@ -1,28 +1,8 @@
 /* Applies the rules to each node, in the order of execution, so that types flow along. */
 #include "parser/lower/lower.h"
 
-#include <string.h>
-
 #include "parser/lower/rewrite.h"
-#include "parser/parser.h"
 #include "parser/table.h"
-
-static const Rule *const rule_lists[] = {clip_rules,
-                                         learning_rules,
-                                         support_vector_rules,
-                                         experimental_rules,
-                                         microsoft_weight_rules,
-                                         legacy_tensor_rules,
-                                         legacy_layer_rules,
-                                         legacy_scan_rules,
-                                         composite_rules,
-                                         flex_attention_rules,
-                                         training_rules,
-                                         microsoft_layer_rules,
-                                         microsoft_attention_rules,
-                                         quantized_rules,
-                                         dequantized_rules,
-                                         microsoft_quantized_rules};
 
 typedef struct Lowering {
     Store *store;
@@ -30,52 +10,6 @@ typedef struct Lowering {
     Table names; /* of nodes -> the first node that has it */
     int names_made;
 } Lowering;
-
-int parser_newest_opset(const char *domain) {
-    static const struct {
-        const char *domain;
-        int opset;
-    } newest[] = {{"", 27},
-                  {"ai.onnx.ml", 5},
-                  {"ai.onnx.preview", 1},
-                  {"ai.onnx.preview.training", 1},
-                  {"com.microsoft", 1},
-                  {"npu", 1}};
-    for (size_t index = 0; index < COUNT_OF(newest); index++) {
-        if (strcmp(newest[index].domain, domain) == 0) {
-            return newest[index].opset;
-        }
-    }
-    return 0;
-}
-
-static const char *domain_of(const Rule *rule) { return rule->domain ? rule->domain : ""; }
-
-bool parser_lowered_operator_at(size_t index, onnxrun_operator *entry) {
-    static const Rule constant = {"Constant", 1, NEWEST};
-    const Rule *found = index-- == 0 ? &constant : NULL;
-    for (size_t list = 0; !found && list < COUNT_OF(rule_lists); list++) {
-        for (const Rule *rule = rule_lists[list]; !found && rule->name; rule++) {
-            found = rule->only_form && index-- == 0 ? rule : NULL;
-        }
-    }
-    if (found) {
-        *entry = (onnxrun_operator){domain_of(found), found->name, found->first_opset,
-                                    parser_newest_opset(domain_of(found)), .lowered = true};
-    }
-    return found != NULL;
-}
-
-Status graph_append_node(Graph *graph, Node *node) {
-    Node **nodes =
-        region_grow(&graph->store->region, graph->nodes, graph->node_count, sizeof(Node *));
-    if (!nodes) {
-        return error_out_of_memory(graph->store->error);
-    }
-    nodes[graph->node_count++] = node;
-    graph->nodes = nodes;
-    return ONNXRUN_OK;
-}
 
 static Status collect_names(Lowering *lowering, const Graph *graph) {
     for (int index = 0; index < graph->node_count; index++) {
@@ -109,21 +43,6 @@ static Status name_uniquely(Lowering *lowering, Node *node) {
     return ONNXRUN_OK;
 }
 
-static void apply_rules(Rewrite *rewrite) {
-    const Node *node = rewrite->node;
-    for (size_t list = 0; list < COUNT_OF(rule_lists); list++) {
-        for (const Rule *rule = rule_lists[list]; rule->name; rule++) {
-            if (rule->name[0] == node->type[0] && rewrite->opset >= rule->first_opset &&
-                rewrite->opset <= rule->last_opset && strcmp(rule->name, node->type) == 0 &&
-                strcmp(domain_of(rule), node->domain) == 0 && !rewrite->replaced &&
-                rewrite->status == ONNXRUN_OK) {
-                rewrite->current = rewrite->node;
-                rule->apply(rewrite);
-            }
-        }
-    }
-}
-
 static Status lower_graph(Lowering *lowering, Graph *graph);
 
 static Status lower_subgraphs(Lowering *lowering, const Node *node) {
@@ -153,7 +72,7 @@ static Status lower_node(Lowering *lowering, Graph *graph, Node *node) {
                        lowering->cann_strict,
                        .optimize = lowering->optimize,
                        .first_emitted = graph->node_count};
-    apply_rules(&rewrite);
+    rewrite_apply_rules(&rewrite);
     TRY(rewrite.status);
     if (rewrite.replaced) {
         lowering->store->node_count--;

@@ -6,8 +6,5 @@
 /* Gives each node a unique name, sorts the graph and its subgraphs, and applies the rules. */
 Status lower_model(Graph *graph, const onnxrun_model_options *options);
 
-/* Appends a node that exists already. */
-Status graph_append_node(Graph *graph, Node *node);
-
 /* Sets the types of the node's outputs, as far as they follow from its inputs and attributes. */
 void propagate_types(const Node *node);

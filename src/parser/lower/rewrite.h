@@ -25,7 +25,7 @@ typedef struct Rewrite {
 
 enum { NEWEST = INT32_MAX };
 
-/* Every rule that matches a node is applied, in order, until one replaces it. */
+/* Each file in rules/ exports an array of these, and has a line in rule_lists.h. */
 typedef struct Rule {
     const char *name;
     int first_opset, last_opset;
@@ -34,28 +34,13 @@ typedef struct Rule {
     const char *domain; /* NULL for ONNX's own */
 } Rule;
 
-/* Each file's rules end with {0}. */
-extern const Rule clip_rules[];
-extern const Rule composite_rules[];
-extern const Rule flex_attention_rules[];
-extern const Rule legacy_tensor_rules[];
-extern const Rule learning_rules[];
-extern const Rule support_vector_rules[];
-extern const Rule experimental_rules[];
-extern const Rule microsoft_weight_rules[];
-extern const Rule legacy_layer_rules[];
-extern const Rule legacy_scan_rules[];
-extern const Rule training_rules[];
-extern const Rule quantized_rules[];
-extern const Rule dequantized_rules[];
-extern const Rule microsoft_quantized_rules[];
-extern const Rule microsoft_layer_rules[];
-extern const Rule microsoft_attention_rules[];
-
 #define MICROSOFT_RULE(name, apply)                                                                \
     { name, 1, NEWEST, apply, .only_form = true, .domain = "com.microsoft" }
 #define LEARNING_RULE(name, apply)                                                                 \
     { name, 1, NEWEST, apply, .only_form = true, .domain = "ai.onnx.ml" }
+
+/* Applies every rule that matches the node, in order, until one replaces it or fails. */
+void rewrite_apply_rules(Rewrite *rewrite);
 
 void rewrite_fail(Rewrite *rewrite, const char *format, ...) PRINTF_LIKE(2);
 

@@ -1,6 +1,5 @@
 /* FlexAttention: softmax(Q K' * scale) V, with the subgraphs that modify the scores and the
  * probabilities inlined, so that they are planned and fused with the rest. */
-#include "parser/lower/lower.h"
 #include "parser/lower/rewrite.h"
 
 /* For each of the subgraph's values, the one that takes its place in the rule's graph. */
