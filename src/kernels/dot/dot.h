@@ -56,6 +56,8 @@ typedef struct DotBlock {
     int64_t line_count, a_line_stride, c_line_stride;
 } DotBlock;
 
+struct Staging;
+
 typedef struct DotKernel {
     DataType type;     /* of A and B */
     DataType sum_type; /* of C, the bias and the addend */
@@ -63,4 +65,7 @@ typedef struct DotKernel {
     int lanes;         /* columns in a vector; a panel has twice as many */
     int tile_rows;     /* blocks do best with a multiple of this many rows */
     void (*multiply)(const DotBlock *block);
+    /* Only for bfloat16: stages adjacent channels of float32 as that, without a prologue. The rest
+     * of a pixel's last group is zero. */
+    void (*narrow)(const struct Staging *staging);
 } DotKernel;

@@ -78,11 +78,7 @@ KERNEL_INLINE void rescale_strip(const Rescaling rescaling, const Line line, int
         }
         Vector bytes =
             (Vector)(bytes_from_floats(values, rescaling.zero_point, rescaling.lowest) ^ flip);
-        if (columns == VECTOR_BYTES) {
-            vector_store(line.results + row * line.result_stride + column, bytes);
-        } else {
-            vector_store_bytes(line.results + row * line.result_stride + column, bytes, columns);
-        }
+        vector_store_some_bytes(line.results + row * line.result_stride + column, bytes, columns);
     }
 }
 

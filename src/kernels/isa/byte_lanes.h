@@ -3,6 +3,7 @@
  *   vector_zip(a, b, size, upper)     alternates the elements of the lower or upper halves of a and
  *                                     b. Elements of 1 or 2 bytes stay within each 16 bytes;
  *                                     elements of 16 bytes cross the vector.
+ *   bytes_larger(a, b)                of unsigned bytes
  *   bytes_from_floats(floats, zero_point, lowest)
  *                                     round(x) + zero_point for four vectors, in their order, and
  *                                     at least `lowest`. No x may exceed 255 - zero_point.
@@ -23,6 +24,10 @@ KERNEL_INLINE BitsVector vector_zip(BitsVector a, BitsVector b, int size, bool u
     return (BitsVector)(size == 1 ? upper ? _mm512_unpackhi_epi8(x, y) : _mm512_unpacklo_epi8(x, y)
                         : upper ? _mm512_unpackhi_epi16(x, y)
                                   : _mm512_unpacklo_epi16(x, y));
+}
+
+KERNEL_INLINE BitsVector bytes_larger(BitsVector a, BitsVector b) {
+    return (BitsVector)_mm512_max_epu8((__m512i)a, (__m512i)b);
 }
 
 KERNEL_INLINE __m512i shorts_from_floats(const Vector *floats, int zero_point) {
@@ -51,6 +56,10 @@ KERNEL_INLINE BitsVector vector_zip(BitsVector a, BitsVector b, int size, bool u
     return (BitsVector)(size == 1 ? upper ? _mm256_unpackhi_epi8(x, y) : _mm256_unpacklo_epi8(x, y)
                         : upper ? _mm256_unpackhi_epi16(x, y)
                                   : _mm256_unpacklo_epi16(x, y));
+}
+
+KERNEL_INLINE BitsVector bytes_larger(BitsVector a, BitsVector b) {
+    return (BitsVector)_mm256_max_epu8((__m256i)a, (__m256i)b);
 }
 
 KERNEL_INLINE __m256i shorts_from_floats(const Vector *floats, int zero_point) {
@@ -84,6 +93,11 @@ KERNEL_INLINE BitsVector vector_zip(BitsVector a, BitsVector b, int size, bool u
         shorts[lane] = ((ShortLanes)(lane % 2 ? b : a))[lane / 2 + upper * VECTOR_BYTES / 4];
     }
     return size == 1 ? (BitsVector)bytes : size == 2 ? (BitsVector)shorts : upper ? b : a;
+}
+
+KERNEL_INLINE BitsVector bytes_larger(BitsVector a, BitsVector b) {
+    BitsVector is_larger = (BitsVector)((ByteLanes)a > (ByteLanes)b);
+    return (a & is_larger) | (b & ~is_larger);
 }
 
 KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, int zero_point, int lowest) {

@@ -84,7 +84,21 @@ KERNEL_INLINE void bytes_store_first(void *to, IntVector lanes, int count) {
 
 #endif
 
-/* The same for elements of a constant `size`: 1, 2 or 4 bytes. */
+/* Up to a whole vector of bytes. */
+KERNEL_INLINE Vector vector_load_some_bytes(const void *from, int count) {
+    return count == VECTOR_BYTES ? vector_load(from) : vector_load_bytes(from, count);
+}
+
+KERNEL_INLINE void vector_store_some_bytes(void *to, Vector vector, int count) {
+    if (count == VECTOR_BYTES) {
+        vector_store(to, vector);
+    } else {
+        vector_store_bytes(to, vector, count);
+    }
+}
+
+/* The same as bytes_load_first and bytes_store_first, for elements of a constant `size`: 1, 2 or 4
+ * bytes. */
 KERNEL_INLINE IntVector elements_load_first(int size, const void *from, int count) {
     if (size == 1) {
         return bytes_load_first(from, count);

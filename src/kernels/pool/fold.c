@@ -75,4 +75,4 @@ static void fold(const PoolSweep *sweep) {
 }
 
 const PoolKernels KERNEL_NAME(pool_kernels) = {fold, KERNEL_NAME(pool_gather),
-                                               KERNEL_NAME(pool_search)};
+                                               KERNEL_NAME(pool_search), KERNEL_NAME(pool_bytes)};

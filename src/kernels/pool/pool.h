@@ -69,4 +69,6 @@ typedef struct PoolKernels {
     /* There is at least one tap. */
     void (*gather)(const PoolSweep *sweep, const PoolLanes *lanes);
     void (*search)(const PoolSearch *search);
+    /* A maximum of bytes, without an outer loop. It writes bytes to `to` instead of its own. */
+    void (*fold_bytes)(const PoolSweep *sweep, void *to);
 } PoolKernels;

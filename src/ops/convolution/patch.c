@@ -4,10 +4,10 @@
 
 #include "kernels/dot/integer.h"
 #include "ops/convolution/convolution.h"
-#include "ops/engines/copy/copy.h"
 
-/* For bfloat16 products, pixels are staged as about this many floats at a time and then rounded. */
-enum { NARROWED_FLOATS = 4096 };
+/* For bfloat16 products, pixels that need more than rounding are first staged as floats, this many
+ * at a time. */
+enum { NARROWED_FLOATS = 4096, NARROWED_PIXELS = 256 };
 
 static int64_t reach_size(const Reach *reach) {
     return saturating_multiply(reach->count, reach->runs);
@@ -104,19 +104,28 @@ static Prologue prologue_of(const Work *work) {
 }
 
 static void stage_narrowed(const Kernels *kernels, const Staging *plane, void *floats) {
-    int64_t most = maximum(NARROWED_FLOATS / plane->pitch, 1);
+    if (plane->type == ONNXRUN_FLOAT32 && plane->channel_stride == 1 && !plane->prologue.mean) {
+        kernels->dot_bfloat16->narrow(plane);
+        return;
+    }
+    int64_t places[NARROWED_PIXELS];
+    int64_t most = clamp(NARROWED_FLOATS / plane->channels, 1, NARROWED_PIXELS);
+    for (int64_t pixel = 0; pixel < most; pixel++) {
+        places[pixel] = pixel * plane->channels;
+    }
     Staging part = *plane;
     part.to = floats;
+    part.pitch = plane->channels;
     part.line_count = 1;
-    uint16_t *to = plane->to;
+    Staging rounding = {floats, ONNXRUN_FLOAT32, plane->channels,      1, places, places,
+                        1,      .to = plane->to, .pitch = plane->pitch};
     for (part.lines = plane->lines; part.lines < plane->lines + plane->line_count; part.lines++) {
         for (int64_t pixel = 0; pixel < plane->pixel_count; pixel += most) {
             part.pixels = plane->pixels + pixel;
-            part.pixel_count = minimum(plane->pixel_count - pixel, most);
+            rounding.pixel_count = part.pixel_count = minimum(plane->pixel_count - pixel, most);
             kernels->convolution->stage(&part);
-            convert_elements(kernels, to, ONNXRUN_BFLOAT16, floats, ONNXRUN_FLOAT32,
-                             part.pixel_count * part.pitch);
-            to += part.pixel_count * part.pitch;
+            kernels->dot_bfloat16->narrow(&rounding);
+            rounding.to = (uint16_t *)rounding.to + part.pixel_count * plane->pitch;
         }
     }
 }

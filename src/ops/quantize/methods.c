@@ -88,6 +88,24 @@ static void rescale_strip(const Work *work, const DotBlock *strip) {
     }
 }
 
+/* The weights of the next strip are fetched in the course of this one. */
+static void fetch_next_weights(const Work *strip, Lookahead *ahead) {
+    const Filter *filter = &strip->convolution->filter;
+    int64_t next = strip->column + strip->columns;
+    if (filter->multiplier || next == filter->outputs ||
+        filter->group_bytes <= CACHED_WEIGHT_BYTES / 4) {
+        return;
+    }
+    int64_t depth = filter->taps * filter_depth(filter);
+    int64_t rows = plane_count(strip->convolution->rank + 2, strip->size);
+    int64_t panels = divide_up(strip->columns, dot_panel_columns(filter->kernel));
+    lookahead_start(
+        ahead, 0, strip->weights + dot_packed_bytes(filter->kernel, depth, next),
+        dot_packed_bytes(filter->kernel, depth, minimum(filter->outputs - next, STRIP_COLUMNS)),
+        (int64_t[]){1, 1, 1}, (int64_t[]){0, 0, 0},
+        rows * panels * (depth / filter->kernel->group) * 7 / 8);
+}
+
 static void compute(const Work *work) {
     const Convolution *convolution = work->convolution;
     int64_t width = convolution->epilogue.rescaling ? STRIP_COLUMNS : work->columns;
@@ -97,11 +115,16 @@ static void compute(const Work *work) {
         strip.columns = minimum(work->columns - done, width);
         strip.sums = work->sums + done;
         strip.bias = work->bias + done * sizeof(int32_t);
+        Lookahead ahead = {0};
+        fetch_next_weights(&strip, &ahead);
         for (int64_t plane = 0; plane < plane_count(convolution->rank, work->size); plane++) {
             DotBlock block = work_plane(&strip, plane);
             direct_use_inputs(&strip, convolution->plan, plane, &block);
             use_weights(&strip, &block);
             if (convolution->epilogue.rescaling) {
+                block.lookahead = ahead.streams[0].pace ? &ahead : NULL;
+                block.b_is_cached = true;
+                block.b_upcoming = NULL;
                 rescale_strip(&strip, &block);
             } else {
                 convolution->filter.kernel->multiply(&block);
@@ -122,6 +145,7 @@ static void pack_dense(const Kernels *kernels, const Filter *filter, void *packe
 static Status prepare_dense(Call *call, Convolution *convolution) {
     TRY(dense_method.prepare(call, convolution));
     convolution->compute = compute;
+    call->kernel = convolution->epilogue.rescaling ? "direct, rescaled" : call->kernel;
     return ONNXRUN_OK;
 }
 
@@ -184,8 +208,8 @@ static void load_depthwise(Work *work) {
 
 static Status prepare_depthwise(Call *call, Convolution *convolution) {
     const Filter *filter = &convolution->filter;
-    choose_box(&(BoxSearch){convolution, {1, 1, 1}, depthwise_cost},
-               thread_pool_size(call->runtime->threads), convolution->box);
+    choose_box(&(BoxSearch){convolution, {1, 1, 1}, depthwise_cost}, convolution->threads,
+               convolution->box);
     Direct *direct = call_allocate(call, 1, sizeof *direct);
     int64_t *offsets = call_allocate(call, padded_taps(filter), sizeof *offsets);
     if (!direct || !offsets) {
@@ -203,7 +227,7 @@ static Status prepare_depthwise(Call *call, Convolution *convolution) {
     convolution->plan = direct;
     convolution->load = load_depthwise;
     convolution->compute = compute;
-    call->kernel = "depthwise";
+    call->kernel = convolution->epilogue.rescaling ? "depthwise, rescaled" : "depthwise";
     call->scratch_size = direct->patch.bytes;
     return ONNXRUN_OK;
 }

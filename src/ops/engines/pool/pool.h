@@ -69,6 +69,10 @@ typedef struct PoolJob {
 
 void pool_run_tiles(const PoolJob *job, int64_t begin, int64_t end, void *scratch);
 
+/* What pool_run does instead of tiles where it can. */
+bool pool_takes_bytes(const Pool *pool);
+void pool_bytes(const Call *call, const PoolJob *job);
+
 /* What a sum over the window of one output is multiplied by, along one axis. */
 double pool_weight(PoolFunction function, const WindowAxis *axis, int64_t output);
 

@@ -332,5 +332,9 @@ static void pool_range(void *context, int64_t begin, int64_t end, int worker) {
 
 void pool_run(const Call *call, const Pool *pool, const void *from, void *to) {
     Work work = {call, {pool, call->runtime->kernels, from, to}};
-    call_parallel(call, pool->tile_count, pool->grain, pool_range, &work);
+    if (pool_takes_bytes(pool)) {
+        pool_bytes(call, &work.job);
+    } else {
+        call_parallel(call, pool->tile_count, pool->grain, pool_range, &work);
+    }
 }
