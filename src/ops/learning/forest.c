@@ -45,9 +45,9 @@ static void find_leaves(const Forest *forest, const double *block, Walk *walks, 
             Walk walk = walks[index];
             const Branch *branch = &branches[walk.link];
             double x = block[(int64_t)walk.row_start + branch->feature];
-            bool passes = __builtin_expect(branch->sign != 0, true)
-                              ? branch->sign * x <= branch->threshold
-                              : is_member(forest, branch, x);
+            bool passes = __builtin_expect(branch->is_set, false)
+                              ? is_member(forest, branch, x)
+                              : (branch->low <= x) & (x <= branch->high);
             leaves[walk.number] = walk.link = branch->next[passes];
             walks[kept] = walk;
             kept += walk.link >= 0;

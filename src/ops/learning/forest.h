@@ -19,18 +19,19 @@ typedef enum Comparison {
 /* A branch's index, or the complement (~) of a leaf's. */
 typedef int32_t Link;
 
-/* Every ordering test becomes sign * x <= threshold, which NaN fails: the sign and the order of the
- * links put NaN on the side where the model wants it. With a sign of 0 the test is instead whether
- * x is among the `count` sorted members from `first` on; NaN fails that too, or passes if `count`
- * is complemented. */
+/* Nearly every test becomes low <= x <= high, which NaN fails: the order of the links puts NaN on
+ * the side where the model wants it. Otherwise the test is whether x is among the `count` sorted
+ * members from `first` on; NaN fails that too, or passes if `count` is complemented. */
 typedef struct Branch {
     union {
-        double threshold;
+        struct {
+            double low, high;
+        };
         struct {
             int32_t first, count;
         };
     };
-    float sign;
+    bool is_set;
     int32_t feature;
     Link next[2]; /* if the test fails; if it passes */
 } Branch;

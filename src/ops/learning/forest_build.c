@@ -43,12 +43,26 @@ static void sort_members(double *members, int64_t count) {
 static void set_membership(Forest *forest, Branch *branch, const Test *test, bool missing_passes) {
     const double *members = test->comparison == BRANCH_MEMBER ? test->members : &test->threshold;
     int64_t count = test->comparison == BRANCH_MEMBER ? test->member_count : !isnan(*members);
+    branch->is_set = true;
     branch->first = (int32_t)forest->member_count;
     branch->count = (int32_t)(missing_passes ? ~count : count);
     for (int64_t index = 0; index < count; index++) {
         forest->members[forest->member_count++] = members[index];
     }
     sort_members(forest->members + branch->first, count);
+}
+
+static void set_ray(Branch *branch, const Test *test, bool is_negated) {
+    bool is_greater = (test->comparison >= BRANCH_GREATER_OR_EQUAL) != is_negated;
+    bool is_strict =
+        (test->comparison == BRANCH_LESS || test->comparison == BRANCH_GREATER) != is_negated;
+    double far = is_greater ? INFINITY : -INFINITY;
+    double near = test->threshold;
+    if (is_strict) {
+        near = near == far ? NAN : nextafter(near, far);
+    }
+    branch->low = is_greater ? near : far;
+    branch->high = is_greater ? far : near;
 }
 
 Status forest_set_branch(const Packing *packing, Forest *forest, int64_t index, Test test) {
@@ -60,23 +74,18 @@ Status forest_set_branch(const Packing *packing, Forest *forest, int64_t index, 
     if (test.comparison < BRANCH_EQUAL && isnan(test.threshold)) {
         test.comparison = BRANCH_EQUAL; /* both hold for no number */
     }
-    bool is_set = test.comparison >= BRANCH_EQUAL;
-    bool is_negated = is_set ? test.comparison == BRANCH_NOT_EQUAL : test.missing_is_true;
+    bool is_order = test.comparison < BRANCH_EQUAL;
+    bool is_negated = is_order ? test.missing_is_true : test.comparison == BRANCH_NOT_EQUAL;
+    bool missing_passes = test.missing_is_true != is_negated;
     branch->feature = (int32_t)test.feature;
     branch->next[is_negated] = test.if_false;
     branch->next[!is_negated] = test.if_true;
-    if (is_set) {
-        set_membership(forest, branch, &test, test.missing_is_true != is_negated);
-        return ONNXRUN_OK;
-    }
-    bool is_greater = (test.comparison >= BRANCH_GREATER_OR_EQUAL) != is_negated;
-    bool is_strict =
-        (test.comparison == BRANCH_LESS || test.comparison == BRANCH_GREATER) != is_negated;
-    branch->sign = is_greater ? -1 : 1;
-    branch->threshold = branch->sign * test.threshold;
-    if (is_strict) {
-        branch->threshold =
-            branch->threshold == -INFINITY ? NAN : nextafter(branch->threshold, -INFINITY);
+    if (is_order) {
+        set_ray(branch, &test, is_negated);
+    } else if (test.comparison == BRANCH_MEMBER || missing_passes) {
+        set_membership(forest, branch, &test, missing_passes);
+    } else {
+        branch->low = branch->high = test.threshold;
     }
     return ONNXRUN_OK;
 }
