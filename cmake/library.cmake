@@ -20,9 +20,12 @@ target_include_directories(onnxrun_settings INTERFACE include src)
 target_include_directories(onnxrun_settings SYSTEM INTERFACE ${generated_folder})
 target_compile_options(onnxrun_settings INTERFACE -ffunction-sections -fdata-sections)
 # Unwind tables would be a tenth of the library. The other kinds of build keep them, for profilers.
+if(NOT ONNXRUN_SANITIZE)
+  target_compile_options(onnxrun_settings INTERFACE
+                         "$<$<CONFIG:Release>:-fno-asynchronous-unwind-tables;-fno-unwind-tables>")
+endif()
 target_compile_options(onnxrun_settings INTERFACE
-  "$<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${ONNXRUN_SANITIZE}>>>:-fno-asynchronous-unwind-tables;-fno-unwind-tables>"
-  "$<$<C_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps>")
+                       "$<$<C_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps>")
 set(library_dependencies PkgConfig::PROTOBUF_C Threads::Threads m ${CMAKE_DL_LIBS})
 set(dependency_prefixes PROTOBUF_C) # of the variables that pkg_check_modules sets
 
