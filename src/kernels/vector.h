@@ -154,8 +154,8 @@ KERNEL_INLINE void vector_stream_as(onnxrun_type type, void *to, int64_t offset,
 }
 
 /* Calls an always-inline function whose first argument is one of those three types, as a constant.
- * Where converting a half is a call anyway, the two halves share their code; but Clang would then not
- * know their size when it unrolls. */
+ * Where converting a half is a call anyway, the two halves share their code; but Clang would then
+ * not know their size when it unrolls. */
 #if defined(KERNELS_GENERIC) && !defined(__clang__)
 #define FOR_FLOAT_TYPE(type, function, ...)                                                        \
     ((type) == ONNXRUN_FLOAT32                                                                     \
