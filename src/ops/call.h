@@ -138,6 +138,7 @@ struct Packing {
     Store *store;
     const Kernels *kernels;
     onnxrun_precision precision;
+    bool optimize;
     Region scratch; /* released when `pack` returns */
 };
 

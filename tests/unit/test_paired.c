@@ -46,16 +46,19 @@ static void draw(Operands *operands) {
     operands->a[random_between(0, operands->rows * operands->depth - 1)] = odd[random_bits() % 4];
 }
 
-static void check_result(const Operands *operands, const DotFinish *finish, int64_t row,
+static void check_result(const Operands *operands, const DotBlock *block, int64_t row,
                          int64_t column, float result) {
+    const DotFinish *finish = &block->finish;
     double sum = finish->bias ? operands->bias[column] : 0;
+    sum += block->accumulates ? operands->addend[row * operands->columns + column] : 0;
     sum += finish->addend ? operands->addend[row * operands->columns + column] : 0;
     for (int64_t step = 0; step < operands->depth; step++) {
         sum += (double)operands->a[row * operands->depth + step] *
                operands->b[step * operands->columns + column];
     }
     double typical = operands->row_sizes[row] * operands->column_sizes[column];
-    double bound = 2e-5 * typical + (finish->bias || finish->addend ? 3e-7 : 0);
+    double bound =
+        2e-5 * typical + (finish->bias || finish->addend || block->accumulates ? 5e-7 : 0);
     if (isnan(sum)) {
         assert_true(isnan(result));
         return;
@@ -86,6 +89,7 @@ static void check_product(const Kernels *kernels, const Operands *operands) {
     const int64_t offsets[] = {0, depth / 3, 2 * depth / 3};
     kernels->paired->stage(&(DotBlock){rows, 0, depth / taps, buffers[2], depth, offsets, taps},
                            scales.factors, buffers[1]);
+    memcpy(buffers[3], operands->addend, sizes[3]);
     uint64_t choices = random_bits();
     DotBlock block = {rows,
                       columns,
@@ -94,12 +98,13 @@ static void check_product(const Kernels *kernels, const Operands *operands) {
                       .b = buffers[0],
                       .c = buffers[3],
                       .c_stride = columns,
+                      .accumulates = choices & 32,
                       .finish = {choices & 1 ? operands->bias : NULL,
                                  choices & 2 ? operands->addend : NULL, columns,
                                  .clamps = choices & 4, .low = -20, .high = 30}};
     kernels->paired->multiply(&block, &scales, (choices & 24) == 0);
     for (int64_t index = 0; index < rows * columns; index++) {
-        check_result(operands, &block.finish, index / columns, index % columns, buffers[3][index]);
+        check_result(operands, &block, index / columns, index % columns, buffers[3][index]);
     }
     for (size_t index = 0; index < COUNT_OF(sizes); index++) {
         guarded_release(buffers[index], sizes[index]);
@@ -120,18 +125,32 @@ static void test_every_tile(void **state) {
     }
 }
 
+enum { SIDE = 32, UNSUITABLE_KINDS = 7 };
+
+static float unsuitable_weight(int kind, int row, int column) {
+    const struct {
+        bool applies;
+        float weight;
+    } kinds[UNSUITABLE_KINDS] = {{row == 2 && column == 13, NAN},
+                                 {row == 2 && column == 13, INFINITY},
+                                 {row == 2 && column == 13, 1e30F},
+                                 {(row + column) % 8 == 0, 1e-5F},
+                                 {row == 5 && column != 7, 0},
+                                 {column == 5 && row != 7, 0},
+                                 {true, 3}};
+    return kinds[kind].applies ? kinds[kind].weight : 2.5F;
+}
+
 static void test_unsuitable_weights_are_left_alone(void **state) {
     (void)state;
-    enum { SIDE = 32 };
-    const float odd[] = {1e-5F, NAN, INFINITY, 1e30F};
     for (int index = 0; kernels_at(index); index++) {
         const PairedKernels *kernels = kernels_at(index)->paired;
-        for (size_t kind = 0; kernels->multiply && kind < COUNT_OF(odd); kind++) {
+        for (int kind = 0; kernels->multiply && kind < UNSUITABLE_KINDS; kind++) {
             float arrays[3][SIDE];
             float weights[2][SIDE * SIDE];
             for (int place = 0; place < SIDE * SIDE; place++) {
-                bool is_odd = kind == 0 ? place % 3 == 0 : place == 77;
-                weights[0][place] = weights[1][place] = is_odd ? odd[kind] : 3;
+                weights[0][place] = weights[1][place] =
+                    unsuitable_weight(kind, place / SIDE, place % SIDE);
             }
             assert_false(kernels->balance(weights[0], SIDE, SIDE,
                                           &(PairedScales){arrays[0], arrays[1], arrays[2]}));

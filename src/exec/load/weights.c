@@ -80,6 +80,7 @@ static Status pack_node(Model *model, Node *node) {
                        &model->store,
                        model->kernels,
                        model->precision,
+                       model->optimize,
                        {.allocator = model->store.region.allocator}};
     Status status = node->op->pack(&packing);
     region_release(&packing.scratch);

@@ -14,6 +14,17 @@ enum {
     TILE_ROWS = 8,
     ROW_LANES = LANES / TILE_ROWS,
     ROWS_PER_POINTER = 4,
+    /* In each step of three rows of B: enough for two tiles to fetch the whole of the next panel.
+     */
+    FETCHED_LINES = 3,
+    /* B is measured in bands this deep, which are read in the order of memory. */
+    BAND_ROWS = 32,
+    /* Of the weights, one in so many may be negligible: of a row's or a column's, and of all. */
+    LINE_TOLERANCE = 4,
+    MATRIX_TOLERANCE = 16,
+    /* The sums that a plain product keeps on the stack. */
+    PLAIN_ROWS = 4,
+    PLAIN_COLUMNS = 16 * PANEL,
     /* Where a staged row's terms are, from its end. */
     ROW_CORRECTION = -2,
     ROW_SCALE = -1,
@@ -50,50 +61,91 @@ KERNEL_INLINE Strip strip_at(float *packed, int64_t depth, int64_t columns, int6
 }
 
 static bool measure_columns(float *packed, int64_t depth, int64_t columns, float *scales) {
+    Vector fractions = {0};
     for (int64_t column = 0; column < columns; column += LANES) {
         Strip strip = strip_at(packed, depth, columns, column);
         Vector total = {0};
         for (int64_t row = 0; row < depth; row++) {
-            total += magnitude_of(vector_load(strip.first + row * strip.stride));
+            Vector size = magnitude_of(vector_load(strip.first + row * strip.stride));
+            total += size;
+            fractions += magnitude_of(size - vector_round(size));
         }
         if (mask_any(~(total < 0x1p50F))) {
             return false;
         }
         vector_store(scales + column, typical_size(total, depth));
     }
-    return true;
+    return mask_any(fractions > 0);
 }
 
-/* Returns the largest factor, or 0 if many weights are far below the size of their row and column.
- * Every other pair has a negative factor, so that the corrections of positive inputs cancel instead
- * of growing with the depth. */
+/* Finds the sizes of `count` rows. Then counts the weights that are far below the size of their row
+ * and column, by column in scales->corrections. False if a row has too many. */
+static bool measure_band(float *packed, int64_t depth, int64_t columns, const PairedScales *scales,
+                         int64_t first, int count) {
+    Vector totals[BAND_ROWS] = {0};
+    for (int64_t column = 0; column < columns; column += LANES) {
+        Strip strip = strip_at(packed, depth, columns, column);
+        Vector inverse = power_inverse(vector_load(scales->scales + column));
+        for (int row = 0; row < count; row++) {
+            Vector weights = vector_load(strip.first + (first + row) * strip.stride);
+            totals[row] = vector_multiply_add(magnitude_of(weights), inverse, totals[row]);
+        }
+    }
+    float *factors = scales->factors + first;
+    for (int row = 0; row < count; row++) {
+        factors[row] = typical_size(vector_sum_lanes(totals[row]), columns)[0];
+        totals[row] = (Vector){0};
+    }
+    for (int64_t column = 0; column < columns; column += LANES) {
+        Strip strip = strip_at(packed, depth, columns, column);
+        Vector bound = vector_load(scales->scales + column) * 0x1p-8F;
+        Vector total = first ? vector_load(scales->corrections + column) : (Vector){0};
+        for (int row = 0; row < count; row++) {
+            Vector weights = vector_load(strip.first + (first + row) * strip.stride);
+            Vector negligible = vector_select(magnitude_of(weights) < bound * factors[row],
+                                              vector_splat(1), (Vector){0});
+            total += negligible;
+            totals[row] += negligible;
+        }
+        vector_store(scales->corrections + column, total);
+    }
+    bool dense = true;
+    for (int row = 0; row < count; row++) {
+        dense &= vector_sum_lanes(totals[row])[0] * LINE_TOLERANCE <= (float)columns;
+    }
+    return dense;
+}
+
+/* Returns the largest factor, or 0 if too many weights are negligible. Every other pair has a
+ * negative factor, so that the corrections of positive inputs cancel instead of growing with the
+ * depth. */
 static float measure_rows(float *packed, int64_t depth, int64_t columns,
                           const PairedScales *scales) {
-    float largest = 0;
-    Vector negligible = {0};
-    for (int64_t row = 0; row < depth; row++) {
-        Vector total = {0};
-        for (int64_t column = 0; column < columns; column += LANES) {
-            Strip strip = strip_at(packed, depth, columns, column);
-            total += magnitude_of(vector_load(strip.first + row * strip.stride)) *
-                     power_inverse(vector_load(scales->scales + column));
+    for (int64_t first = 0; first < depth; first += BAND_ROWS) {
+        int count = (int)minimum(depth - first, BAND_ROWS);
+        if (!measure_band(packed, depth, columns, scales, first, count)) {
+            return 0;
         }
-        float factor = typical_size(vector_sum_lanes(total), columns)[0];
-        for (int64_t column = 0; column < columns; column += LANES) {
-            Strip strip = strip_at(packed, depth, columns, column);
-            IntVector below = magnitude_of(vector_load(strip.first + row * strip.stride)) <
-                              vector_load(scales->scales + column) * (factor * 0x1p-8F);
-            negligible -= __builtin_convertvector(below, Vector);
-        }
-        largest = factor > largest ? factor : largest;
-        scales->factors[row] = row % 4 == 3 ? -factor : factor;
     }
-    return vector_sum_lanes(negligible)[0] < (float)depth * (float)columns / 4 ? largest : 0;
+    int64_t negligible = 0;
+    for (int64_t column = 0; depth && column < columns; column++) {
+        int64_t count = (int64_t)scales->corrections[column];
+        if (count * LINE_TOLERANCE > depth) {
+            return 0;
+        }
+        negligible += count;
+    }
+    float largest = 0;
+    for (int64_t row = 0; row < depth; row++) {
+        largest = scales->factors[row] > largest ? scales->factors[row] : largest;
+        scales->factors[row] *= row % 4 == 3 ? -1 : 1;
+    }
+    return negligible * MATRIX_TOLERANCE <= depth * columns ? largest : 0;
 }
 
 static bool balance(float *packed, int64_t depth, int64_t columns, const PairedScales *scales) {
-    bool finite = measure_columns(packed, depth, columns, scales->scales);
-    float largest = finite ? measure_rows(packed, depth, columns, scales) : 0;
+    bool suits = measure_columns(packed, depth, columns, scales->scales);
+    float largest = suits ? measure_rows(packed, depth, columns, scales) : 0;
     if (largest == 0) {
         return false;
     }
@@ -281,6 +333,7 @@ typedef struct Tile {
     const char *prefetch;
     int64_t prefetch_stride;
     int rows, last_count; /* the rows that are stored, and the columns of the last vector */
+    bool accumulates;
     Vector corrections[2], scales[2], biases[2], low, high;
 } Tile;
 
@@ -370,6 +423,12 @@ KERNEL_INLINE void finish_tile(const Tile *tile, Vector sums[][2], const int hei
                 vector_multiply_add(sums[row][vector] * own.scales[vector],
                                     vector_splat(end[ROW_SCALE]), own.biases[vector]);
         }
+        if (own.accumulates) {
+            UNROLLED
+            for (int vector = 0; vector < vectors; vector++) {
+                sums[row][vector] += vector_load_first(c + vector * LANES, counts[vector]);
+            }
+        }
         if (addend) {
             UNROLLED
             for (int vector = 0; vector < vectors; vector++) {
@@ -402,8 +461,10 @@ KERNEL_INLINE void multiply_tile(const Tile *tile, const int height, const int v
     const char *prefetch = tile->prefetch;
     const int64_t prefetch_stride = tile->prefetch_stride;
     for (; pair_weights != pairs_end; prefetch += prefetch_stride) {
-        __builtin_prefetch(prefetch, 0, 2);
-        __builtin_prefetch(prefetch + CACHE_LINE, 0, 2);
+        UNROLLED
+        for (int line = 0; line < FETCHED_LINES; line++) {
+            __builtin_prefetch(prefetch + line * CACHE_LINE, 0, 2);
+        }
         add_pair(sums, &pairs, &pair_weights, height, vectors);
         add_single(sums, &singles, &single_weights, height, vectors);
     }
@@ -479,7 +540,7 @@ static void multiply_panel(const DotBlock *block, Tile *tile, int64_t column) {
             }
             if (block->lookahead) {
                 lookahead_serve(block->lookahead, tile->rows * block->depth,
-                                block->b_is_cached ? steps : 0, 2, &tile->prefetch,
+                                block->b_is_cached ? steps : 0, FETCHED_LINES, &tile->prefetch,
                                 &tile->prefetch_stride);
             }
             tile_functions[index < taller][column + LANES < block->columns](tile);
@@ -488,21 +549,65 @@ static void multiply_panel(const DotBlock *block, Tile *tile, int64_t column) {
     }
 }
 
-/* By the ordinary microkernel. */
-static void multiply_plainly(const DotBlock *block, const PairedScales *scales, Tile *tile,
-                             int64_t line, int64_t first, int64_t count) {
-    aim_at_row(tile, block, line, first, 0);
-    KERNEL_NAME(dot_float32)
-        .multiply(&(DotBlock){count, block->columns, block->depth, tile->a, tile->pitch,
-                              .b = block->b, .c = tile->c, .c_stride = tile->c_stride});
-    tile->rows = 1;
-    for (int64_t column = 0; column < block->columns; column += LANES) {
+static void multiply_in_pairs(const DotBlock *block, const PairedScales *scales, Tile *tile) {
+    for (int64_t column = 0; column < block->columns; column += PANEL) {
         aim_at_columns(tile, block, scales, column);
-        tile->last_count = (int)minimum(block->columns - column, LANES);
-        for (int64_t row = first; row < first + count; row++) {
-            aim_at_row(tile, block, line, row, column);
-            finish_tile(tile, (Vector[][2]){{vector_load_first(tile->c, tile->last_count)}}, 1, 1);
+        multiply_panel(block, tile, column);
+    }
+}
+
+/* A line of at most PLAIN_ROWS, by the ordinary microkernel. */
+static void multiply_plainly(const DotBlock *block, const PairedScales *scales, Tile *tile) {
+    Vector sums[PLAIN_ROWS][PLAIN_COLUMNS / LANES];
+    tile->rows = 1;
+    for (int64_t first = 0; first < block->columns; first += PLAIN_COLUMNS) {
+        int64_t columns = minimum(block->columns - first, PLAIN_COLUMNS);
+        const float *b = (const float *)block->b + first * block->depth;
+        KERNEL_NAME(dot_float32)
+            .multiply(&(DotBlock){block->rows, columns, block->depth, block->a, tile->pitch, .b = b,
+                                  .b_upcoming = first + columns < block->columns
+                                                    ? b + columns * block->depth
+                                                    : block->b_upcoming,
+                                  .c = sums, .c_stride = PLAIN_COLUMNS});
+        for (int64_t column = 0; column < columns; column += LANES) {
+            aim_at_columns(tile, block, scales, first + column);
+            tile->last_count = (int)minimum(columns - column, LANES);
+            for (int64_t row = 0; row < block->rows; row++) {
+                aim_at_row(tile, block, 0, row, first + column);
+                Vector sum = vector_load_first(&sums[row][column / LANES], tile->last_count);
+                finish_tile(tile, (Vector[][2]){{sum}}, 1, 1);
+            }
         }
+    }
+}
+
+/* How many staged rows from `first` on, up to `most`, are finite; or are not. */
+static int64_t count_alike(const float *first, int64_t pitch, int64_t most, bool finite) {
+    int64_t count = 0;
+    while (count < most && !isnan(first[(count + 1) * pitch + ROW_CORRECTION]) == finite) {
+        count++;
+    }
+    return count;
+}
+
+/* Takes a line in runs of rows that can be paired, and of those that cannot. */
+static void multiply_runs(const DotBlock *block, const PairedScales *scales, Tile *tile,
+                          int64_t line, bool plainly) {
+    DotBlock run = *block;
+    run.line_count = 1;
+    for (int64_t row = 0; row < block->rows; row += run.rows) {
+        aim_at_row(tile, block, line, row, 0);
+        run.a = tile->a;
+        run.c = tile->c;
+        run.finish.addend = tile->addend;
+        run.rows = plainly ? 0 : count_alike(run.a, tile->pitch, block->rows - row, true);
+        if (run.rows) {
+            multiply_in_pairs(&run, scales, tile);
+            continue;
+        }
+        int64_t most = minimum(block->rows - row, PLAIN_ROWS);
+        run.rows = plainly ? most : count_alike(run.a, tile->pitch, most, false);
+        multiply_plainly(&run, scales, tile);
     }
 }
 
@@ -519,25 +624,19 @@ static void multiply(const DotBlock *original, const PairedScales *scales, bool 
     tile.last_count = 0;
     tile.pitch = paired_pitch(block.depth);
     tile.depth = block.depth;
+    tile.accumulates = block.accumulates;
     tile.c_stride = block.c_stride;
     tile.addend_stride = finish->addend_stride;
     tile.paired = paired_depth(block.depth);
     tile.low = vector_splat(finish->clamps ? finish->low : -INFINITY);
     tile.high = vector_splat(finish->clamps ? finish->high : INFINITY);
-    for (int64_t column = 0; !plainly && column < block.columns; column += PANEL) {
-        aim_at_columns(&tile, &block, scales, column);
-        multiply_panel(&block, &tile, column);
+    int64_t rows = block.line_count * block.rows;
+    if (!plainly && count_alike(block.a, tile.pitch, rows, true) == rows) {
+        multiply_in_pairs(&block, scales, &tile);
+        return;
     }
-    const float *end = (const float *)block.a + tile.pitch;
     for (int64_t line = 0; line < block.line_count; line++) {
-        if (plainly) {
-            multiply_plainly(&block, scales, &tile, line, 0, block.rows);
-        }
-        for (int64_t row = 0; !plainly && row < block.rows; row++, end += tile.pitch) {
-            if (isnan(end[ROW_CORRECTION])) {
-                multiply_plainly(&block, scales, &tile, line, row, 1);
-            }
-        }
+        multiply_runs(&block, scales, &tile, line, plainly);
     }
 }
 

@@ -27,7 +27,8 @@ typedef struct PairedKernels {
     int tile_rows; /* blocks do best with a multiple of this, or of one less */
 
     /* Scales a B that dot_float32 could take, in place. False, with B left as it was, if it has
-     * numbers that are huge or not finite, or so many negligible ones that it may be meant to keep
+     * numbers that are huge or not finite; only whole ones, whose sums may be meant to be exact; or
+     * so many negligible ones, in all or in one row or column, that it may be meant to keep
      * channels apart. */
     bool (*balance)(float *packed, int64_t depth, int64_t columns, const PairedScales *scales);
 
@@ -35,7 +36,7 @@ typedef struct PairedKernels {
      * tile_rows more, which tiles may read. */
     void (*stage)(const DotBlock *block, const float *factors, float *staged);
 
-    /* For staged rows, a single tap of all the depth, and no accumulating. `scales` start at the
+    /* For staged rows, and a single tap of all of B's depth. `scales` start at the
      * block's first column. With `plainly` it does without pairs, which suits very few rows. */
     void (*multiply)(const DotBlock *block, const PairedScales *scales, bool plainly);
 } PairedKernels;

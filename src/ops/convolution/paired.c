@@ -126,7 +126,7 @@ const Method paired_method = {.prepare = prepare};
 
 Status paired_adopt(const Packing *packing, Filter *filter, char *packed) {
     const PairedKernels *kernels = packing->kernels->paired;
-    if (!kernels->multiply || !machine_has(CPU_SEPARATE_ADDERS) ||
+    if (!packing->optimize || !kernels->multiply || !machine_has(CPU_SEPARATE_ADDERS) ||
         filter->method != &dense_method || filter->kernel->type != ONNXRUN_FLOAT32 ||
         filter->groups != 1 || saving(filter) <= staging_cost(filter) ||
         filter_may_suit_winograd(packing->node, filter)) {

@@ -49,13 +49,9 @@ static Status pack(Packing *packing) {
     const void **shared =
         &packing->node->inputs[1]->constant->packed[is_transposed(packing->node, 1)];
     if (!*shared) {
-        const DotKernel *kernel = dot_select(packing->kernels, b.type, packing->precision);
-        void *data = packing_allocate(packing, dot_packed_bytes(kernel, b.shape[0], b.shape[1]), 1);
-        if (!data) {
-            return ONNXRUN_OUT_OF_MEMORY;
-        }
-        dot_pack(packing->kernels, kernel, data, &b);
-        *shared = data;
+        const DotWeights *packed = NULL;
+        TRY(dot_pack_weights(packing, &b, &packed));
+        *shared = packed;
     }
     packing->node->packed = *shared;
     packing->node->packed_inputs = 1 << 1;
@@ -196,7 +192,9 @@ static Status prepare(Call *call) {
         call->kernel = "integer rows";
         return ONNXRUN_OK;
     }
-    dot->packed = call->node->packed;
+    const DotWeights *weights = call->node->packed;
+    dot->packed = weights ? weights->panels : NULL;
+    dot->slices = weights ? weights->slices : NULL;
     /* Only weights are worth narrowing. */
     dot->kernel = dot_select(runtime->kernels, dot->a.type,
                              dot->packed ? runtime->precision : ONNXRUN_PRECISION_FLOAT32);
@@ -206,7 +204,7 @@ static Status prepare(Call *call) {
     int threads = thread_pool_size(runtime->threads);
     dot_product_plan(dot, product->batches >= 2 * threads ? 1 : threads);
     call->scratch_size = dot->scratch_size;
-    call->kernel = dot->packed ? "packed product" : "product";
+    call->kernel = dot->slices ? "paired product" : dot->packed ? "packed product" : "product";
     return ONNXRUN_OK;
 }
 
@@ -353,6 +351,7 @@ static Status run(Call *call) {
                       &job);
     } else if (dot->kernel) {
         int64_t cost = saturating_multiply(tensor_count(&dot->c), product->depth / 8 + 1);
+        dot_product_begin(call, dot);
         call_parallel(call, product->batches * dot->task_count,
                       dot->task_count > 1 ? 1 : parallel_grain(cost), multiply_floats, &job);
     } else {

@@ -136,3 +136,44 @@ def test_bf16_precision_rounds_the_operands_and_nothing_else(op, x, weights):
     rounded = compute(f32(x.astype(bfloat16)), f32(weights.astype(bfloat16)))
     is_native = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     np.testing.assert_allclose(actual, rounded if is_native else compute(x, weights), atol=3e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 4, 5, 23, 150])
+@pytest.mark.parametrize(("depth", "columns"), [(50, 97), (769, 130), (1700, 600)])
+def test_large_weights_serve_rows_features_and_columns_of_any_size(rows, depth, columns):
+    """Where the processor suits paired products, these take them, in one to three slices."""
+    sizes = [np.logspace(-6, 6, count) for count in (rows, depth, columns)]
+    a = f32(random(rows, depth) * sizes[0][:, None] * sizes[1])
+    b = f32(random(depth, columns) / sizes[1][:, None] * sizes[2])
+    a[3::7] = 0
+    a[2::9, depth // 3] = np.inf
+    a[2::18, -1] = -np.inf
+    a[4::11, 0] = np.nan
+    units = f32(1 / (sizes[0][:, None] * sizes[2] * depth**0.5))
+    nodes = [node("MatMul", "a b", "t"), node("Mul", "t units")]
+    with np.errstate(invalid="ignore"):
+        expected = f32(product(a, b) * units)
+    (y,) = check(nodes, {"a": a}, expected, atol=2e-5, constants={"b": b, "units": units})
+    assert not y[np.all(a == 0, axis=1)].any()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-4), (np.float16, 0.1)])
+@pytest.mark.parametrize("rows", [2, 45])
+def test_large_weights_with_a_transposed_input_and_a_chain(rows, dtype, tolerance):
+    shapes = [(900, rows), (110, 900), (110,), (rows, 110)]
+    a, b, c, d = (random(*shape, dtype=dtype) for shape in shapes)
+    nodes = [node("Gemm", "a b c", "t", transA=1, transB=1), node("Add", "t d", "u")]
+    expected = np.maximum(product(a.T, b.T) + c + d, 0).astype(dtype)
+    inputs, constants = {"a": a, "d": d}, {"b": b, "c": c}
+    check([*nodes, node("Relu", "u")], inputs, expected, atol=tolerance, constants=constants)
+
+
+def test_weights_with_structure_or_whole_numbers_stay_exact():
+    a = f32(random(9, 128) * np.logspace(-9, 9, 128))
+    check_op("MatMul", [a, np.eye(128, dtype=np.float32)[::-1] / 2], a[:, ::-1] / 2, constant=[1])
+    a, signs = np.round(random(9, 128) * 20000), np.sign(random(128, 128))
+    check_op("MatMul", [a, signs], f32(product(a, signs)), constant=[1])
+    # One feature passes through beside a dense layer, and must not leak into it.
+    a, b = random(9, 128), random(128, 128)
+    a[:, 0], b[0], b[:, 0], b[0, 0] = 2.0**60, 0, 0, 1
+    check_op("MatMul", [a, b], f32(product(a, b)), atol=1e-4, constant=[1])

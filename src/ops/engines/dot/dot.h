@@ -5,7 +5,7 @@
  * product of any types and strides, with threads and a fused chain, use a DotProduct. */
 #pragma once
 
-#include "kernels/dot/dot.h"
+#include "kernels/dot/paired.h"
 #include "ops/engines/dot/epilogue.h"
 
 /* The kernel for operands that are stored as `type`, one of TYPES_FLOAT. */
@@ -32,14 +32,27 @@ int64_t dot_packed_bytes(const DotKernel *kernel, int64_t depth, int64_t columns
  * them are taps. */
 void dot_pack(const Kernels *kernels, const DotKernel *kernel, void *packed, const Tensor *b);
 
+/* A constant B. It is packed whole, or for paired products (kernels/dot/paired.h) in slices of
+ * dot_slice_depth rows, each packed and balanced as a matrix of its own. */
+typedef struct DotWeights {
+    const void *panels;
+    const PairedScales *slices; /* or NULL */
+} DotWeights;
+
+int64_t dot_slice_depth(int64_t depth);
+
+/* For the kernel that dot_select gives at the model's precision. */
+Status dot_pack_weights(const Packing *packing, const Tensor *b, const DotWeights **result);
+
 /* C = A B + bias, and then the chain. */
 typedef struct DotProduct {
     const DotKernel *kernel;
-    Tensor a, b, c;           /* matrices; planning does not look at their data */
-    const void *packed;       /* B as dot_pack left it, or NULL to pack `b` block by block */
-    const void *bias;         /* of the kernel's sum_type, one per column, or NULL */
-    const Epilogue *epilogue; /* or NULL */
-    int64_t first_row;        /* which of the epilogue's rows is the first of C */
+    Tensor a, b, c;             /* matrices; planning does not look at their data */
+    const void *packed;         /* B as dot_pack left it, or NULL to pack `b` block by block */
+    const PairedScales *slices; /* if `packed` is in slices, as in DotWeights */
+    const void *bias;           /* of the kernel's sum_type, one per column, or NULL */
+    const Epilogue *epilogue;   /* or NULL */
+    int64_t first_row;          /* which of the epilogue's rows is the first of C */
 
     /* Set by dot_product_plan. */
     int64_t block_rows, block_columns, block_depth;
@@ -50,7 +63,9 @@ typedef struct DotProduct {
 /* Splits the product into tasks: enough for `threads` if it is large. The split changes no bit. */
 void dot_product_plan(DotProduct *product, int threads);
 
-/* One task, on the calling thread: for callers that spread several products over the threads. */
+/* For callers that spread several products over the threads: call the first before them all, and
+ * the second for each task. A worker keeps the rows of A that it has staged for its next task. */
+void dot_product_begin(const Call *call, const DotProduct *product);
 void dot_product_task(const Call *call, const DotProduct *product, int64_t task, void *scratch);
 
 /* All tasks, on the session's threads. call->scratch_size must cover product->scratch_size. */

@@ -15,6 +15,14 @@ enum {
     WEIGHT_READ_COST = 8,
     /* With no more rows or columns than this, B is not worth packing on the way. */
     MAX_THIN_SIDE = 2,
+    /* With fewer rows than this, the time goes to reading B, and paired tiles would be half empty.
+     */
+    MIN_PAIRED_ROWS = 5,
+    /* Threads take rows of their own, which then stay in their caches from one product to the next,
+     * as long as each has enough to hide the reading of B. */
+    MIN_ROWS_PER_THREAD = 32,
+    /* Of a slice: whole vectors, and whole groups of three. */
+    SLICE_UNIT = 48,
 };
 
 typedef struct ProductRun {
@@ -22,11 +30,21 @@ typedef struct ProductRun {
     const DotProduct *product;
 } ProductRun;
 
-static bool stages_a(const DotProduct *product) {
+/* The start of a worker's scratch: the rows of A that the rest holds, if they have all the depth.
+ */
+typedef struct StagedRows {
+    _Alignas(MEMORY_ALIGNMENT) const void *first;
+    int64_t count;
+    _Alignas(MEMORY_ALIGNMENT) char bytes[];
+} StagedRows;
+
+static bool converts_a(const DotProduct *product) {
     const Tensor *a = &product->a;
     return a->type != product->kernel->type || (a->strides[1] != 1 && a->shape[1] > 1) ||
            a->shape[1] % product->kernel->group;
 }
+
+static bool stages_a(const DotProduct *product) { return product->slices || converts_a(product); }
 
 static bool stages_c(const DotProduct *product) {
     const Tensor *c = &product->c;
@@ -34,13 +52,19 @@ static bool stages_c(const DotProduct *product) {
 }
 
 /* The extra cache line keeps rows out of each other's sets. */
-static int64_t staged_a_stride(const DotProduct *product) {
-    return product->block_depth + MEMORY_ALIGNMENT / type_size(product->kernel->type);
+static int64_t staged_a_stride(const DotProduct *product, int64_t depth) {
+    return product->slices ? paired_pitch(depth)
+                           : depth + MEMORY_ALIGNMENT / type_size(product->kernel->type);
 }
 
 static int64_t staged_a_bytes(const DotProduct *product) {
-    int64_t elements = stages_a(product) ? product->block_rows * staged_a_stride(product) : 0;
-    return round_up(elements * type_size(product->kernel->type), MEMORY_ALIGNMENT);
+    if (!stages_a(product)) {
+        return 0;
+    }
+    int64_t rows = product->block_rows + (product->slices ? product->kernel->tile_rows : 0);
+    int64_t elements = rows * staged_a_stride(product, product->block_depth);
+    return (int64_t)sizeof(StagedRows) +
+           round_up(elements * type_size(product->kernel->type), MEMORY_ALIGNMENT);
 }
 
 static int64_t staged_c_bytes(const DotProduct *product) {
@@ -54,23 +78,37 @@ static int64_t even_part(int64_t total, int64_t most, int64_t unit) {
     return round_up(divide_up(total, divide_up(total, maximum(most, unit))), unit);
 }
 
+int64_t dot_slice_depth(int64_t depth) { return even_part(depth, MAX_BLOCK_DEPTH, SLICE_UNIT); }
+
+static void plan_block_of_a(DotProduct *product, int64_t sharers) {
+    const DotKernel *kernel = product->kernel;
+    int64_t rows = product->c.shape[0];
+    int64_t depth = product->a.shape[1];
+    bool keeps_depth = rows <= kernel->tile_rows && product->packed && !stages_a(product);
+    product->block_depth =
+        product->slices ? minimum(dot_slice_depth(depth), depth)
+                        : even_part(depth, keeps_depth ? depth : MAX_BLOCK_DEPTH, kernel->group);
+    int64_t most_rows = BLOCK_BYTES / (product->block_depth * type_size(kernel->type));
+    int64_t blocks = divide_up(rows, minimum(most_rows + 1, MAX_BLOCK_ROWS));
+    blocks = maximum(blocks, minimum(round_up(blocks, sharers), rows / MIN_ROWS_PER_THREAD));
+    product->block_rows = maximum(divide_up(rows, maximum(blocks, 1)), 1);
+}
+
 void dot_product_plan(DotProduct *product, int threads) {
     const DotKernel *kernel = product->kernel;
     int64_t rows = product->c.shape[0];
     int64_t columns = product->c.shape[1];
     int64_t depth = product->a.shape[1];
     int64_t panel = dot_panel_columns(kernel);
-    bool keeps_depth = rows <= kernel->tile_rows && product->packed && !stages_a(product);
-    product->block_depth = even_part(depth, keeps_depth ? depth : MAX_BLOCK_DEPTH, kernel->group);
-    int64_t most_rows = BLOCK_BYTES / (product->block_depth * type_size(kernel->type));
-    product->block_rows = even_part(rows, minimum(most_rows, MAX_BLOCK_ROWS), kernel->tile_rows);
+    int64_t products = saturating_multiply((rows + WEIGHT_READ_COST) * columns, depth);
+    int64_t worthwhile = maximum(products / MIN_TASK_PRODUCTS, 1);
+    plan_block_of_a(product, minimum(threads, worthwhile));
     int64_t row_blocks = divide_up(rows, product->block_rows);
 
-    int64_t products = saturating_multiply((rows + WEIGHT_READ_COST) * columns, depth);
-    /* Each task stages its own copy of A. */
-    int64_t wanted =
-        threads == 1 || stages_a(product) ? threads : (int64_t)threads * TASKS_PER_THREAD;
-    wanted = clamp(products / MIN_TASK_PRODUCTS, 1, wanted);
+    /* Where the depth is split, each task stages A anew. */
+    bool restages = stages_a(product) && product->block_depth < depth;
+    int64_t wanted = threads == 1 || restages ? threads : (int64_t)threads * TASKS_PER_THREAD;
+    wanted = minimum(wanted, worthwhile);
     int64_t most_columns = BLOCK_BYTES / (product->block_rows * type_size(kernel->sum_type));
     int64_t share = divide_up(columns, divide_up(wanted, maximum(row_blocks, 1)));
     product->block_columns = even_part(columns, minimum(most_columns, share), panel);
@@ -85,20 +123,61 @@ void dot_product_plan(DotProduct *product, int threads) {
         (product->packed ? 0 : dot_packed_bytes(kernel, product->block_depth, panel));
 }
 
+static void stage_a(const Call *call, const DotProduct *product, const Tensor *a, int64_t k,
+                    const Tensor *staged) {
+    const Kernels *kernels = call->runtime->kernels;
+    if (converts_a(product)) {
+        if (a->shape[1] % product->kernel->group) {
+            memset(staged->data, 0, a->shape[0] * staged->strides[0] * type_size(staged->type));
+        }
+        matrix_convert(kernels, staged, a);
+        a = staged;
+    }
+    if (product->slices) {
+        kernels->paired->stage(&(DotBlock){.rows = a->shape[0],
+                                           .depth = a->shape[1],
+                                           .a = a->data,
+                                           .a_stride = a->strides[0],
+                                           .offsets = (const int64_t[]){0},
+                                           .tap_count = 1},
+                               product->slices[k / product->block_depth].factors, staged->data);
+    }
+}
+
+/* Points the block at `a`, which starts at depth `k`, or at a copy that the kernel can read. */
 static void load_a(const Call *call, const DotProduct *product, DotBlock *block, const Tensor *a,
-                   void *scratch) {
+                   int64_t k, StagedRows *rows) {
     block->a = a->data;
     block->a_stride = a->strides[0];
-    if (stages_a(product)) {
-        Tensor staged = matrix_of(product->kernel->type, scratch, a->shape[0], a->shape[1],
-                                  staged_a_stride(product), 1);
-        if (block->depth != a->shape[1]) {
-            memset(scratch, 0, staged_a_bytes(product));
-        }
-        matrix_convert(call->runtime->kernels, &staged, a);
-        block->a = scratch;
-        block->a_stride = staged.strides[0];
+    if (!stages_a(product)) {
+        return;
     }
+    block->a = rows->bytes;
+    block->a_stride = staged_a_stride(product, block->depth);
+    if (rows->first != a->data || rows->count != block->rows) {
+        Tensor staged = matrix_of(product->kernel->type, block->a, block->rows, a->shape[1],
+                                  block->a_stride, 1);
+        stage_a(call, product, a, k, &staged);
+        rows->first = a->data;
+        rows->count = a->shape[1] == product->a.shape[1] ? block->rows : 0;
+    }
+}
+
+static void multiply_slice(const Call *call, const DotProduct *product, DotBlock block, int64_t k,
+                           int64_t column) {
+    const PairedScales *slice = &product->slices[k / product->block_depth];
+    int64_t width = round_up(product->c.shape[1], product->kernel->lanes);
+    int64_t rest = product->a.shape[1] - k - block.depth;
+    const float *panels = (const float *)product->packed + k * width;
+    block.b = panels + column * block.depth;
+    block.b_upcoming =
+        rest ? panels + width * block.depth + column * minimum(rest, block.depth)
+        : column + block.columns < product->c.shape[1]
+            ? (const float *)product->packed + (column + block.columns) * product->block_depth
+            : NULL;
+    call->runtime->kernels->paired->multiply(
+        &block, &(PairedScales){NULL, slice->scales + column, slice->corrections + column},
+        product->c.shape[0] < MIN_PAIRED_ROWS);
 }
 
 /* Takes the rows of A, or else the columns of B, one at a time. False if the product is not thin.
@@ -141,6 +220,10 @@ static void multiply_columns(const Call *call, const DotProduct *product, DotBlo
                              int64_t column, void *scratch) {
     const DotKernel *kernel = product->kernel;
     int64_t depth = product->a.shape[1];
+    if (product->slices) {
+        multiply_slice(call, product, block, k, column);
+        return;
+    }
     if (product->packed) {
         block.b = (const char *)product->packed + dot_packed_bytes(kernel, depth, column);
         block.b_depth = round_up(depth, kernel->group);
@@ -173,6 +256,13 @@ static void multiply_columns(const Call *call, const DotProduct *product, DotBlo
     }
 }
 
+void dot_product_begin(const Call *call, const DotProduct *product) {
+    int threads = thread_pool_size(call->runtime->threads);
+    for (int worker = 0; worker < threads && stages_a(product); worker++) {
+        *(StagedRows *)call_scratch(call, worker) = (StagedRows){0};
+    }
+}
+
 void dot_product_task(const Call *call, const DotProduct *product, int64_t task, void *scratch) {
     const DotKernel *kernel = product->kernel;
     int64_t column_blocks = divide_up(product->c.shape[1], product->block_columns);
@@ -202,7 +292,7 @@ void dot_product_task(const Call *call, const DotProduct *product, int64_t task,
                                       &block.finish);
             }
         }
-        load_a(call, product, &block, &a, scratch);
+        load_a(call, product, &block, &a, k, scratch);
         multiply_columns(call, product, block, k, column, staged_c + staged_c_bytes(product));
     }
     if (epilogue_from_integers(call, product->epilogue, &c, &sums, product->first_row + row,
@@ -225,5 +315,6 @@ static void run_tasks(void *context, int64_t begin, int64_t end, int worker) {
 }
 
 void dot_product_run(const Call *call, const DotProduct *product) {
+    dot_product_begin(call, product);
     call_parallel(call, product->task_count, 1, run_tasks, &(ProductRun){call, product});
 }
