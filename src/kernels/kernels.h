@@ -12,6 +12,7 @@ typedef struct Kernels {
     int lanes;     /* floats in a vector */
     int registers; /* vector registers */
     const struct BlendKernels *blend;
+    const struct CodedKernels *coded;
     const struct ConvertKernels *convert;
     const struct ConvolutionKernels *convolution;
     const struct CopyKernels *copy;

@@ -3,6 +3,7 @@
 #include "kernels/vector.h"
 
 extern const struct BlendKernels KERNEL_NAME(blend_kernels);
+extern const struct CodedKernels KERNEL_NAME(coded_kernels);
 extern const struct ConvertKernels KERNEL_NAME(convert_kernels);
 extern const struct ConvolutionKernels KERNEL_NAME(convolution_kernels);
 extern const struct CopyKernels KERNEL_NAME(copy_kernels);
@@ -29,6 +30,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .lanes = LANES,
     .registers = VECTOR_REGISTERS,
     .blend = &KERNEL_NAME(blend_kernels),
+    .coded = &KERNEL_NAME(coded_kernels),
     .convert = &KERNEL_NAME(convert_kernels),
     .convolution = &KERNEL_NAME(convolution_kernels),
     .copy = &KERNEL_NAME(copy_kernels),

@@ -42,7 +42,7 @@ static DataType first_output_type(const Node *node) {
     if (is_among(type, " RandomNormal RandomUniform ")) {
         return named_type(node, "dtype", ONNXRUN_FLOAT32);
     }
-    if (is_among(type, " CastLike DequantizeBlocks Where ")) {
+    if (is_among(type, " CastLike Where ")) {
         return input_type(node, 1);
     }
     if (is_among(type, " DequantizeLinear ")) {

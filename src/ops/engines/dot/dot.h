@@ -53,6 +53,10 @@ typedef struct DotProduct {
     const void *bias;           /* of the kernel's sum_type, one per column, or NULL */
     const Epilogue *epilogue;   /* or NULL */
     int64_t first_row;          /* which of the epilogue's rows is the first of C */
+    /* For a B that is neither: multiplies the block by the panel from (k, column) on. The scratch
+     * has room for that panel. */
+    void (*multiply_panel)(const Call *call, const struct DotProduct *product, DotBlock *block,
+                           int64_t k, int64_t column, void *scratch);
 
     /* Set by dot_product_plan. */
     int64_t block_rows, block_columns, block_depth;

@@ -84,7 +84,8 @@ static void plan_block_of_a(DotProduct *product, int64_t sharers) {
     const DotKernel *kernel = product->kernel;
     int64_t rows = product->c.shape[0];
     int64_t depth = product->a.shape[1];
-    bool keeps_depth = rows <= kernel->tile_rows && product->packed && !stages_a(product);
+    bool keeps_depth = rows <= kernel->tile_rows && (product->packed || product->multiply_panel) &&
+                       !stages_a(product);
     product->block_depth =
         product->slices ? minimum(dot_slice_depth(depth), depth)
                         : even_part(depth, keeps_depth ? depth : MAX_BLOCK_DEPTH, kernel->group);
@@ -238,7 +239,7 @@ static void multiply_columns(const Call *call, const DotProduct *product, DotBlo
     }
     Tensor all =
         matrix_part(&product->b, k, column, minimum(block.depth, depth - k), block.columns);
-    if (multiply_thin(call, product, block, &all, scratch)) {
+    if (!product->multiply_panel && multiply_thin(call, product, block, &all, scratch)) {
         return;
     }
     int64_t size = type_size(kernel->sum_type);
@@ -250,6 +251,10 @@ static void multiply_columns(const Call *call, const DotProduct *product, DotBlo
         panel.c = (char *)block.c + done * size;
         panel.finish.bias = finish->bias ? (const char *)finish->bias + done * size : NULL;
         panel.finish.addend = finish->addend ? (const char *)finish->addend + done * size : NULL;
+        if (product->multiply_panel) {
+            product->multiply_panel(call, product, &panel, k, column + done, scratch);
+            continue;
+        }
         Tensor b = matrix_part(&all, 0, done, all.shape[0], panel.columns);
         dot_pack(call->runtime->kernels, kernel, scratch, &b);
         kernel->multiply(&panel);

@@ -112,7 +112,7 @@ static void lower_to_standard(Rewrite *rewrite) {
     rewrite_result(rewrite, 0, y);
 }
 
-/* The weights are expanded to floats, so this saves space in the file only. */
+/* An accuracy_level only allows less precision than float32. */
 static void lower_matmul_bits(Rewrite *rewrite) {
     enum { A, B, SCALES, ZERO_POINTS, GROUP_INDICES, BIAS };
     rewrite_take_int(rewrite, "accuracy_level", 0);
@@ -121,10 +121,9 @@ static void lower_matmul_bits(Rewrite *rewrite) {
         rewrite_fail(rewrite, "the input 'g_idx' is not supported");
     }
     Quantized b = quantized_input(rewrite, B);
-    Value *weights = EMIT(rewrite, "DequantizeBlocks", b.values, b.scale, b.zero_point);
+    Value *y =
+        EMIT(rewrite, "CodedMatMul", rewrite_input(rewrite, A), b.values, b.scale, b.zero_point);
     rewrite_pass_attributes(rewrite);
-    Value *y = EMIT(rewrite, "TransposedMatMul", rewrite_input(rewrite, A), weights);
-    rewrite_set_int(rewrite, "transB", 1);
     Value *bias = rewrite_input(rewrite, BIAS);
     rewrite_result(rewrite, 0, bias ? EMIT(rewrite, "Add", y, bias) : y);
 }

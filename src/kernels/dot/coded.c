@@ -1,0 +1,118 @@
+/* Decodes weights without a conversion: a code at the top of the mantissa of 2^bits is the float
+ * 2^bits + code, so one subtraction takes off both that and the zero point. */
+#include "kernels/dot/coded.h"
+
+#include "base/arithmetic.h"
+#include "kernels/isa/bytes.h"
+
+enum { WORD_BITS = 32, MANTISSA_BITS = 23, EXPONENT_BIAS = 127, PREFETCHED_BYTES = 2048 };
+
+typedef struct BlockHeader {
+    Vector scales[2], origins[2];
+} BlockHeader;
+
+KERNEL_INLINE BlockHeader read_header(const CodedFormat *format, const char *block, int bits) {
+    const char *zeros = block + format->zeros_offset;
+    BlockHeader header;
+    UNROLLED
+    for (int side = 0; side < 2; side++) {
+        Vector zero_points = vector_splat((float)(1 << (bits - 1)));
+        if (format->zero_type == ONNXRUN_UINT8) {
+            zero_points =
+                __builtin_convertvector(bytes_load_first(zeros + side * LANES, LANES), Vector);
+        } else if (format->zero_type != ONNXRUN_UNDEFINED) {
+            zero_points = vector_load_as(format->zero_type, zeros, side * LANES, LANES);
+        }
+        header.origins[side] = zero_points + (float)(1 << bits);
+        header.scales[side] = vector_load_as(format->scale_type, block, side * LANES, LANES);
+    }
+    return header;
+}
+
+/* Code `index` of each word, less its zero point. */
+KERNEL_INLINE Vector decode(BitsVector words, int index, Vector origins, const int bits) {
+    const int place = MANTISSA_BITS - bits;
+    BitsVector moved =
+        index * bits < place ? words << (place - index * bits) : words >> (index * bits - place);
+    return (Vector)((moved & ((1U << bits) - 1) << place) | (uint32_t)(EXPONENT_BIAS + bits)
+                                                                << MANTISSA_BITS) -
+           origins;
+}
+
+KERNEL_INLINE BitsVector load_words(const char *codes) {
+    __builtin_prefetch((const void *)((uintptr_t)codes + PREFETCHED_BYTES));
+    return (BitsVector)vector_load(codes);
+}
+
+KERNEL_INLINE void expand_as(const int bits, const CodedFormat *format, const char *blocks,
+                             int64_t count, float *to, int vectors) {
+    const int64_t stride = vectors * LANES;
+    for (; count > 0; count--, blocks += format->block_bytes) {
+        const BlockHeader header = read_header(format, blocks, bits);
+        const char *end = blocks + format->block_bytes;
+        for (const char *codes = blocks + format->codes_offset; codes < end;
+             codes += 2 * VECTOR_BYTES, to += WORD_BITS / bits * stride) {
+            for (int side = 0; side < vectors; side++) {
+                BitsVector words = load_words(codes + side * VECTOR_BYTES);
+                UNROLLED
+                for (int index = 0; index < WORD_BITS / bits; index++) {
+                    vector_store(to + index * stride + side * LANES,
+                                 decode(words, index, header.origins[side], bits) *
+                                     header.scales[side]);
+                }
+            }
+        }
+    }
+}
+
+KERNEL_INLINE void multiply_as(const int bits, const CodedFormat *format, const char *blocks,
+                               int64_t count, const float *row, Vector *totals) {
+    for (; count > 0; count--, blocks += format->block_bytes) {
+        const BlockHeader header = read_header(format, blocks, bits);
+        const char *end = blocks + format->block_bytes;
+        Vector sums[2][2] = {0};
+        for (const char *codes = blocks + format->codes_offset; codes < end;
+             codes += 2 * VECTOR_BYTES, row += WORD_BITS / bits) {
+            BitsVector words[] = {load_words(codes), load_words(codes + VECTOR_BYTES)};
+            UNROLLED
+            for (int index = 0; index < 2 * WORD_BITS / bits; index++) {
+                int side = index % 2;
+                Vector *sum = &sums[side][index / 2 % 2];
+                *sum =
+                    vector_multiply_add(decode(words[side], index / 2, header.origins[side], bits),
+                                        vector_splat(row[index / 2]), *sum);
+            }
+        }
+        UNROLLED
+        for (int side = 0; side < 2; side++) {
+            totals[side] = vector_multiply_add(sums[side][0] + sums[side][1], header.scales[side],
+                                               totals[side]);
+        }
+    }
+}
+
+#define FOR_BITS(function, format, ...)                                                            \
+    ((format)->bits == 4   ? function(4, format, __VA_ARGS__)                                      \
+     : (format)->bits == 8 ? function(8, format, __VA_ARGS__)                                      \
+                           : function(2, format, __VA_ARGS__))
+
+static void expand(const CodedFormat *format, const char *blocks, int64_t count, float *to,
+                   int vectors) {
+    const CodedFormat own = *format;
+    FOR_BITS(expand_as, &own, blocks, count, to, vectors);
+}
+
+static void multiply_row(const CodedFormat *format, const char *blocks, int64_t count,
+                         const float *row, float *results, int columns, bool accumulates) {
+    Vector totals[2] = {0};
+    FOR_BITS(multiply_as, format, blocks, count, row, totals);
+    UNROLLED
+    for (int side = 0; side < 2; side++) {
+        int lanes = (int)clamp(columns - side * LANES, 0, LANES);
+        float *to = results + minimum(side * LANES, columns);
+        vector_store_first(
+            to, accumulates ? vector_load_first(to, lanes) + totals[side] : totals[side], lanes);
+    }
+}
+
+const CodedKernels KERNEL_NAME(coded_kernels) = {expand, multiply_row};
