@@ -85,8 +85,10 @@ KERNEL_INLINE bool gather_any_taps(DataType type, Mode mode, int sources, const 
 
 KERNEL_INLINE bool gather_any_sources(DataType type, Mode mode, const PoolSweep *sweep,
                                       const PoolLanes *lanes, const Block *block) {
-    return lanes->sources == 1 ? gather_any_taps(type, mode, 1, sweep, lanes, block)
-                               : gather_any_taps(type, mode, 2, sweep, lanes, block);
+    bool has_own_loop = LANES > 4 && mode != CAREFUL_MAX;
+    return lanes->sources == 1 && has_own_loop
+               ? gather_any_taps(type, mode, 1, sweep, lanes, block)
+               : gather_any_taps(type, mode, 2, sweep, lanes, block);
 }
 
 static __attribute__((noinline)) void gather_whole(const PoolSweep *sweep, const PoolLanes *lanes,
@@ -183,7 +185,7 @@ static void gather_runs(const Gatherer *gatherer, int64_t to, int64_t from, Pool
 void KERNEL_NAME(pool_gather)(const PoolSweep *sweep, const PoolLanes *lanes) {
     Gatherer gatherer = {sweep, lanes, 0, (IntVector)vector_load(lanes->places)};
     for (int64_t tap = 0; tap < sweep->taps; tap++) {
-        gatherer.reach = maximum(gatherer.reach, sweep->offsets[tap] + lanes->sources * LANES);
+        gatherer.reach = maximum(gatherer.reach, sweep->offsets[tap] + 2 * LANES);
     }
     PoolLoop outer = sweep->outer;
     PoolLoop inner = sweep->inner;

@@ -31,7 +31,7 @@ typedef struct PoolLanes {
     int32_t results, step;          /* of each vector; and the places from one to the next */
     int32_t places[MAX_POOL_LANES]; /* of each lane's first tap, from the first lane's */
     int32_t runs[MAX_POOL_LANES];   /* where whole runs fit side by side: which each lane is of */
-    int32_t taps, tap_step;         /* at least two taps */
+    int32_t taps, tap_step;
     int32_t start, size; /* the place of the first tap; places outside [0, size) are padding */
     /* With `averages`, a sum is divided by the number of its taps in this range of places. */
     bool averages;

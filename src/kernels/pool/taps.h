@@ -19,8 +19,11 @@ typedef enum Mode { SUM, QUICK_MAX, CAREFUL_MAX } Mode;
 /* Whether a constant number of taps is worth its code. Halves, and picking from four lanes, take
  * much. */
 KERNEL_INLINE bool unrolls(DataType type, Mode mode, int taps) {
-    return mode != CAREFUL_MAX && (taps <= 3 ? type == ONNXRUN_FLOAT32 || LANES > 4
-                                             : type == ONNXRUN_FLOAT32 && LANES > 4);
+    if (mode == CAREFUL_MAX) {
+        return false;
+    }
+    return type == ONNXRUN_FLOAT32 ? taps <= 3 || LANES > 4
+                                   : taps <= 3 && LANES > 4 && mode == QUICK_MAX;
 }
 
 KERNEL_INLINE Vector nothing(Mode mode) { return vector_splat(mode == SUM ? 0 : -INFINITY); }
@@ -109,11 +112,11 @@ KERNEL_INLINE void fold_taps(Taps *taps, const char *from, int vectors, int lane
 }
 
 /* Calls an always-inline function with a constant type and mode, and then with more care if it says
- * that it met NaN. */
+ * that it met NaN. That is rare, so one copy of the careful loops serves all types. */
 #define FOR_TYPE_AND_MODE(sweep, function, ...)                                                    \
     ((sweep)->sums ? FOR_FLOAT_TYPE((sweep)->type, function, SUM, __VA_ARGS__)                     \
                    : FOR_FLOAT_TYPE((sweep)->type, function, QUICK_MAX, __VA_ARGS__) &&            \
-                         FOR_FLOAT_TYPE((sweep)->type, function, CAREFUL_MAX, __VA_ARGS__))
+                         function((sweep)->type, CAREFUL_MAX, __VA_ARGS__))
 
 void KERNEL_NAME(pool_gather)(const PoolSweep *sweep, const PoolLanes *lanes);
 void KERNEL_NAME(pool_search)(const PoolSearch *given);

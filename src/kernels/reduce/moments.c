@@ -16,7 +16,6 @@ enum {
     BLOCK_BYTES = 256 << 10,
     FEWEST_BLOCK_ROWS = 32,
     SHORT_ROW = 64,
-    PREFETCH_BYTES = 16 << 10,
 };
 
 /* The share of the squares that centring may take away: two bits. */
@@ -31,17 +30,18 @@ KERNEL_INLINE void sums_add(Sums *sums, Vector distance) {
     sums->squares = vector_multiply_add(distance, distance, sums->squares);
 }
 
-/* Sums `count` vectors that lie `stride` bytes apart, and prefetches as many from `ahead` on. */
+/* Sums `count` vectors that lie `stride` bytes apart, and prefetches as many from `ahead` on: into
+ * the first-level cache if that is `near`. */
 KERNEL_INLINE Sums sum_vectors(DataType type, const char *from, int64_t stride, int64_t count,
-                               int lanes, Vector pivot, uintptr_t ahead) {
+                               int lanes, Vector pivot, uintptr_t ahead, bool near) {
     Sums chains[CHAINS] = {0};
     int64_t index = 0;
     for (; index + CHAINS <= count; index += CHAINS) {
         UNROLLED
         for (int chain = 0; chain < CHAINS; chain++) {
             if (chain * LANES * float_size(type) % CACHE_LINE == 0) {
-                __builtin_prefetch((void *)(ahead + (index + chain) * LANES * float_size(type)), 0,
-                                   2);
+                void *line = (void *)(ahead + (index + chain) * LANES * float_size(type));
+                near ? __builtin_prefetch(line, 0, 3) : __builtin_prefetch(line, 0, 2);
             }
             Vector values = vector_load_as(type, from + (index + chain) * stride, 0, lanes);
             sums_add(&chains[chain], values - pivot);
@@ -71,14 +71,15 @@ KERNEL_INLINE Moments centre(int64_t count, double pivot, double distances, doub
     return (Moments){(double)count, pivot + offset, centred > 0 ? centred : 0};
 }
 
-KERNEL_INLINE void add_run(DataType type, Moments *moments, const char *from, int64_t count) {
+KERNEL_INLINE void add_run(DataType type, Moments *moments, const char *from, int64_t count,
+                           int64_t ahead) {
     const int64_t size = float_size(type);
     Vector first = vector_load_as(type, from, 0, count < 4 ? 1 : 4);
     float pivot = count < 4 ? first[0] : ((first[0] + first[1]) + (first[2] + first[3])) / 4;
     int rest = (int)(count % LANES);
     for (bool again = false;; again = true) {
         Sums sums = sum_vectors(type, from, LANES * size, count / LANES, LANES, vector_splat(pivot),
-                                (uintptr_t)from + PREFETCH_BYTES);
+                                (uintptr_t)from + ahead, true);
         if (rest) {
             Vector last = vector_load_as(type, from, count - rest, rest);
             sums_add(&sums, vector_keep_first(last - pivot, rest, (Vector){0}));
@@ -104,7 +105,7 @@ KERNEL_INLINE void add_rows_of(DataType type, Moments *moments, const Samples *s
         for (int64_t column = 0; column < samples->columns; column += block) {
             int64_t offset = row * samples->row_stride + column;
             add_run(type, &moments[row], (const char *)samples->data + offset * float_size(type),
-                    minimum(block, samples->columns - column));
+                    minimum(block, samples->columns - column), samples->ahead);
         }
     }
 }
@@ -124,8 +125,8 @@ KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, 
     for (bool again = false;; again = true) {
         sums = (Sums){0};
         for (int64_t line = 0; line < lines; line++) {
-            Sums part =
-                sum_vectors(type, from + line * line_stride, stride, rows, lanes, pivot, ahead);
+            Sums part = sum_vectors(type, from + line * line_stride, stride, rows, lanes, pivot,
+                                    ahead, false);
             sums = (Sums){sums.distances + part.distances, sums.squares + part.squares};
         }
         Vector offset = sums.distances / (float)(rows * lines);
@@ -235,6 +236,7 @@ KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bo
     int64_t step = !periodic ? 0 : how->period > LANES ? LANES : LANES % how->period;
     int64_t last = how->period - step; /* from here, a step wraps around */
     for (int64_t done = begin; done < end; done += LANES) {
+        __builtin_prefetch((void *)((uintptr_t)from + done * float_size(from_type) + how->ahead));
         Vector values =
             normalized(vector_load_as(from_type, from, done, LANES), how, entry, periodic);
         if (to_type == ONNXRUN_BFLOAT16) {

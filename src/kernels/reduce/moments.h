@@ -40,7 +40,7 @@ typedef struct Scaling {
 } Scaling;
 
 static inline Scaling moments_scaling(Moments moments, double epsilon, double gamma, double beta) {
-    double scale = gamma / sqrt(moments.squares / moments.count + epsilon);
+    double scale = gamma * sqrt(moments.count / (moments.squares + epsilon * moments.count));
     float mean = (float)moments.mean;
     /* What rounding took from the mean goes into the shift. */
     double lost = isinf(scale) ? 0 : (moments.mean - mean) * scale;
@@ -57,6 +57,7 @@ typedef struct Samples {
     int64_t rows, columns, row_stride;
     /* For add_columns only: the rows repeat at this distance. 0 lines mean one. */
     int64_t lines, line_stride;
+    int64_t ahead; /* for add_rows only: how many bytes past what it reads to prefetch */
 } Samples;
 
 /* At least the lanes of any instruction set. */
@@ -71,6 +72,7 @@ typedef struct Normalization {
     bool clamps;
     float low, high; /* not NaN; `high` wins */
     bool streams;    /* write past the cache */
+    int64_t ahead;   /* how many bytes past what is read to prefetch */
 } Normalization;
 
 typedef struct MomentKernels {

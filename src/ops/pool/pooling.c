@@ -40,7 +40,9 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
     if (state->separable) {
         pool_plan(&state->pool, call->runtime->kernels, state->function, &state->window, input,
                   output, false);
-        call->kernel = state->pool.inner > 1 ? "separable pool, channels last" : "separable pool";
+        call->kernel = state->pool.inner > 1       ? "separable pool, channels last"
+                       : state->pool.turned_planes ? "separable pool, turned"
+                                                   : "separable pool";
         call->scratch_size = state->pool.scratch_size;
     } else if (indices_of(call) && pool_can_search(input)) {
         call->kernel = "searching pool";

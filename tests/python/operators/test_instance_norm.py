@@ -207,6 +207,13 @@ def test_norm_clamp_and_pool_are_one_step(seed):
     check_fusion(*laid_out(nodes, x, seed // 3 % 2), fused, constants=constants)
 
 
+@pytest.mark.parametrize("dtype", TYPES[:3])
+def test_norm_and_pool_of_tiny_planes_side_by_side(dtype):
+    nodes = [NORM, node("MaxPool", "y", "z", kernel_shape=[5, 5], pads=[2] * 4)]
+    feed = {"x": random(2, 301, 4, 4, dtype=dtype)}
+    check_fusion(nodes, feed, "InstanceNormalization + MaxPool", constants=weights(301, dtype))
+
+
 def test_an_infinite_scale_makes_nan_of_the_mean_alone():
     nodes = [NORM, node("MaxPool", "y", "z", kernel_shape=[2])]
     constants = {"gamma": f32([np.inf]), "beta": f32([0])}

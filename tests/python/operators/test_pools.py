@@ -62,6 +62,18 @@ def test_tiles_narrow_rows_and_windows_of_padding(shape, window, last):
     check(*laid_out([node("AveragePool", **window)], x, last), average_pool(x, **window), atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int8])
+@pytest.mark.parametrize("plane", [(4, 4), (2, 3, 5), (9, 7), (12,)])
+def test_tiny_planes_are_pooled_side_by_side(plane, dtype):
+    x = random(2, 283, *plane, dtype=dtype)
+    window = {"kernel_shape": [9] * len(plane), "pads": [4] * 2 * len(plane)}
+    assert steps([node("MaxPool", **window)], {"x": x})[0].kernel == "separable pool, turned"
+    check_op("MaxPool", [x], taps(x, -128, **window).max(0).astype(dtype), **window)
+    if dtype != np.int8:
+        tolerance = TOLERANCES[dtype]
+        check_op("AveragePool", [x], average_pool(x, **window), tolerance, tolerance, **window)
+
+
 @pytest.mark.parametrize("last", [False, True])
 def test_pools_read_and_write_slices(last):
     x = random(2, 24, 9, 20)

@@ -17,6 +17,12 @@ enum {
        lanes. */
     FINISH_COST = 2,
     PICK_COST = 2,
+    /* Of starting on a run of such vectors, and of turning one. */
+    FOLDED_RUN_COST = 3,
+    TURN_COST = 3,
+    /* In elements. Sixteen of the largest planes still fit the first-level cache. */
+    LARGEST_TURNED_PLANE = 512,
+    TURNED_TILE = 4096,
     /* The gathering kernel counts in 32 bits. */
     MOST_GATHERED_PADDING = 1 << 16,
     /* Prefetching gains a quarter on an input that comes from memory, and costs one in cache. */
@@ -85,8 +91,9 @@ static int64_t gathered_outputs(const Pool *pool, int64_t lanes, int sources) {
     int64_t room = sources * lanes / pool->inner;
     int64_t most = minimum(lanes / pool->inner, width->output);
     if (pool->from_strides[POOL_WIDTH] != pool->inner ||
-        pool->to_strides[POOL_WIDTH] != pool->inner || width->stride > room || width->kernel == 1 ||
-        width->input == 0 || maximum(width->pad_begin, width->pad_end) > MOST_GATHERED_PADDING) {
+        pool->to_strides[POOL_WIDTH] != pool->inner || width->stride > room ||
+        (width->kernel == 1 && width->stride == 1) || width->input == 0 ||
+        maximum(width->pad_begin, width->pad_end) > MOST_GATHERED_PADDING) {
         return 0;
     }
     if (width->input <= room) {
@@ -94,6 +101,25 @@ static int64_t gathered_outputs(const Pool *pool, int64_t lanes, int sources) {
     }
     int64_t slack = room - window_extent(width);
     return slack < 0 ? 0 : minimum(most, slack / width->stride + 1);
+}
+
+/* How many whole rows of outputs the gathering kernel finds room for in one vector, on
+ * average. Those that meet padding above or below have one each. */
+static double rows_together(const Pool *pool, int64_t lanes, int sources, int64_t outputs) {
+    const WindowAxis *width = &pool->axes[POOL_WIDTH];
+    const WindowAxis *height = width - 1;
+    if (outputs < width->output) {
+        return 1;
+    }
+    int64_t size = width->input * pool->inner;
+    int64_t spare = maximum(sources * lanes - size, 0);
+    int64_t step = height->output > 1 ? height->stride : height->input;
+    int64_t most = minimum(lanes / (outputs * pool->inner), spare / size / maximum(step, 1) + 1);
+    Span interior = window_interior(height);
+    int64_t rows = interior.end - interior.begin;
+    return height->output == 1
+               ? (double)most
+               : (double)height->output / (double)(height->output - rows + divide_up(rows, most));
 }
 
 /* For one row of outputs, each of which has `taps` along the other axes. */
@@ -104,13 +130,15 @@ static double row_cost(const Pool *pool, int64_t lanes, int sources, double taps
         return outputs == 0
                    ? INFINITY
                    : (double)divide_up(width->output, outputs) *
-                         (sources * taps + PICK_COST * (double)width->kernel + FINISH_COST);
+                         (sources * taps + PICK_COST * (double)width->kernel + FINISH_COST) /
+                         rows_together(pool, lanes, sources, outputs);
     }
     Span interior = window_interior(width);
     int64_t merged = width->stride == 1 ? interior.end - interior.begin : 0;
     double vectors = (double)(width->output - merged) * (double)divide_up(pool->inner, lanes) +
                      ceil((double)merged * (double)pool->inner / (double)lanes);
-    return vectors * (taps * tap_count(width) + FINISH_COST);
+    double runs = (double)(width->output - merged + (merged > 0));
+    return vectors * (taps * tap_count(width) + FINISH_COST) + runs * FOLDED_RUN_COST;
 }
 
 /* `ends` has a bit for each axis that is the last of a pass. */
@@ -148,8 +176,9 @@ static void set_lanes(Pool *pool, int64_t lanes, int sources) {
     }
 }
 
-/* A pass for each axis loads least, but only the first pass overlaps with the wait for memory. */
-static void choose_passes(Pool *pool, int64_t lanes) {
+/* A pass for each axis loads least, but only the first pass overlaps with the wait for memory.
+ * Returns the cost of a row of outputs. */
+static double choose_passes(Pool *pool, int64_t lanes) {
     double best = INFINITY;
     int best_sources = 0;
     for (unsigned ends = 1 << POOL_WIDTH; ends < 1 << POOL_AXES; ends += 2) {
@@ -164,6 +193,39 @@ static void choose_passes(Pool *pool, int64_t lanes) {
     }
     if (best_sources) {
         set_lanes(pool, lanes, best_sources);
+    }
+    return best;
+}
+
+/* The elements of a plane of the input or the output, or 0 if there are gaps between them. */
+static int64_t compact_plane(const Pool *pool, bool of_input) {
+    int64_t count = 1;
+    for (int axis = POOL_WIDTH; axis > 0; axis--) {
+        int64_t size = of_input ? pool->axes[axis].input : pool->axes[axis].output;
+        int64_t stride = (of_input ? pool->from_strides : pool->to_strides)[axis];
+        count = size == 1 || stride == count ? count * size : 0;
+    }
+    return count;
+}
+
+/* Tiny planes leave most lanes idle, unless each plane is given one. */
+static void consider_turning(Pool *pool, int64_t lanes, double row_cost) {
+    int64_t inputs = compact_plane(pool, true);
+    int64_t outputs = compact_plane(pool, false);
+    if (pool->inner > 1 || pool->axes[0].output < lanes || minimum(inputs, outputs) == 0 ||
+        maximum(inputs, outputs) > LARGEST_TURNED_PLANE) {
+        return;
+    }
+    Pool turned = *pool;
+    turned.inner = round_up(TURNED_TILE / maximum(inputs, outputs), MAX_POOL_LANES);
+    turned.from_strides[POOL_WIDTH] = 0; /* which rules out gathering */
+    double rows = (double)(pool->axes[1].output * pool->axes[2].output);
+    double cost = choose_passes(&turned, lanes) * rows / (double)turned.inner +
+                  (double)(TURN_COST * (divide_up(inputs, lanes) + divide_up(outputs, lanes)));
+    if (cost < row_cost * rows) {
+        pool->turned_planes = turned.inner;
+        pool->pass_ends = turned.pass_ends;
+        pool->lanes.sources = 0;
     }
 }
 
@@ -193,7 +255,7 @@ static Estimate estimate(const Pool *pool) {
         floats = floats / sizes[axis] * (double)pool->tile[axis];
         taps *= tap_count(&pool->axes[axis]);
         if (pool->pass_ends >> axis & 1) {
-            bool kept = axis < POOL_WIDTH || pool->type != ONNXRUN_FLOAT32;
+            bool kept = axis < POOL_WIDTH || pool->type != ONNXRUN_FLOAT32 || pool->turned_planes;
             result.between = fmax(result.between, kept ? floats : 0);
             result.taps = fmax(result.taps, taps);
             result.cost += floats * (taps + 1);
@@ -239,7 +301,10 @@ static void choose_tile(Pool *pool, int64_t limit) {
     for (int axis = 0; axis < POOL_AXES; axis++) {
         pool->tile[axis] = pool->axes[axis].output;
     }
-    for (int axis = cheapest_split(pool, limit); axis >= 0; axis = cheapest_split(pool, limit)) {
+    if (pool->turned_planes) {
+        pool->tile[0] = minimum(pool->turned_planes, pool->tile[0]);
+    }
+    for (int axis = 0; !pool->turned_planes && (axis = cheapest_split(pool, limit)) >= 0;) {
         pool->tile[axis] = divide_up(pool->tile[axis], 2);
     }
     pool->tile_count = pool->batches;
@@ -270,8 +335,8 @@ void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const 
                const Tensor *input, const Tensor *output, bool may_stage) {
     *pool = (Pool){.function = function, .type = input->type};
     set_axes(pool, window, input, output);
-    choose_passes(pool, kernels->lanes);
-    bool stages = may_stage || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
+    consider_turning(pool, kernels->lanes, choose_passes(pool, kernels->lanes));
+    bool stages = may_stage || pool->turned_planes || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
     choose_tile(pool, clamp(tensor_count(input) / WANTED_TILES, SMALLEST_TILE,
                             stages ? LARGEST_STAGED_TILE : LARGEST_TILE));
     pool->ahead = tensor_bytes(input) >= PREFETCHED_BYTES ? prefetch_distance(pool) : 0;

@@ -1,13 +1,15 @@
 /* Pools one tile after another: in up to three passes, through two buffers in scratch. */
 #include <string.h>
 
+#include "kernels/copy/copy.h"
 #include "ops/engines/copy/copy.h"
 #include "ops/engines/pool/pool.h"
 
-/* Part of a tensor or of scratch. Each point has pool->inner adjacent elements. */
+/* Part of a tensor or of scratch. Each point has `inner` adjacent elements. */
 typedef struct Box {
     char *data;
     DataType type;
+    int64_t inner;
     int64_t sizes[POOL_AXES], strides[POOL_AXES];
 } Box;
 
@@ -61,7 +63,7 @@ static char *box_at(const Box *box, int64_t offset) {
 }
 
 static Box box_in_scratch(float *buffer, const int64_t *sizes, int64_t inner) {
-    Box box = {(char *)buffer, ONNXRUN_FLOAT32};
+    Box box = {(char *)buffer, ONNXRUN_FLOAT32, inner};
     for (int axis = POOL_WIDTH; axis >= 0; axis--) {
         box.sizes[axis] = sizes[axis];
         box.strides[axis] = inner;
@@ -71,7 +73,7 @@ static Box box_in_scratch(float *buffer, const int64_t *sizes, int64_t inner) {
 }
 
 static void convert_box(const PoolJob *job, const Box *to, const Box *from) {
-    Nest nest = nest_of(job->pool->inner, to->sizes, to->strides, from->strides);
+    Nest nest = nest_of(to->inner, to->sizes, to->strides, from->strides);
     int64_t target = 0;
     int64_t source = 0;
     for (int64_t index = 0; nest_offsets(&nest, 0, index, &target, &source); index++) {
@@ -82,7 +84,7 @@ static void convert_box(const PoolJob *job, const Box *to, const Box *from) {
 
 static void stage_box(const PoolJob *job, int64_t first_group, const Box *to, const Box *from) {
     int64_t sizes[POOL_AXES] = {1, to->sizes[1], to->sizes[2], to->sizes[3]};
-    Nest nest = nest_of(job->pool->inner, sizes, to->strides, from->strides);
+    Nest nest = nest_of(to->inner, sizes, to->strides, from->strides);
     for (int64_t group = 0; group < to->sizes[0]; group++) {
         int64_t target = 0;
         int64_t source = 0;
@@ -160,7 +162,7 @@ static void sweep_segment(const Pass *pass, const Segment *segment, const PoolLa
     const Pool *pool = pass->job->pool;
     const PoolKernels *kernels = pass->job->kernels->pool;
     const int64_t never_merged = -1;
-    Nest nest = nest_of(lanes ? never_merged : pool->inner, segment->sizes, pass->to.strides,
+    Nest nest = nest_of(lanes ? never_merged : pass->to.inner, segment->sizes, pass->to.strides,
                         segment->from_strides);
     PoolSweep sweep = {.sums = pool->function != POOL_MAX,
                        .type = pass->from.type,
@@ -261,48 +263,89 @@ static void locate_tile(const PoolJob *job, int64_t batch, const int64_t *place,
         target += first * pool->to_strides[axis];
     }
     tile->first_group = batch * pool->axes[0].output + place[0] * pool->tile[0];
+    tile->from.inner = tile->to.inner = pool->inner;
     tile->from.type = tile->to.type = pool->type;
     tile->from.data = (char *)job->from + source * type_size(pool->type);
     tile->to.data = (char *)job->to + target * type_size(pool->type);
 }
 
+/* Copies between a box of whole planes and one that has those planes side by side. */
+static void turn_box(const PoolJob *job, const Box *planes, const Box *turned, bool back) {
+    MapPlane sides[] = {{turned->data, turned->inner, 1}, {planes->data, 1, planes->strides[0]}};
+    job->kernels->copy->plane(&sides[back], &sides[!back], box_points(turned), turned->inner,
+                              type_size(turned->type));
+}
+
+/* The two buffers in scratch, which take turns. */
+typedef struct Buffers {
+    float *both[2];
+    int used;
+} Buffers;
+
+static Box next_box(Buffers *buffers, const int64_t *sizes, int64_t inner) {
+    return box_in_scratch(buffers->both[buffers->used++ % 2], sizes, inner);
+}
+
+/* What the first pass reads. */
+static Box load_tile(const PoolJob *job, const Tile *tile, Buffers *buffers) {
+    Box box = tile->from;
+    if (job->stage || !type_in(box.type, TYPES_SINGLE_OR_HALF)) {
+        box = next_box(buffers, box.sizes, box.inner);
+        if (box_points(&box) > 0) {
+            job->stage ? stage_box(job, tile->first_group, &box, &tile->from)
+                       : convert_box(job, &box, &tile->from);
+        }
+    }
+    if (!job->pool->turned_planes) {
+        return box;
+    }
+    const int64_t plane[POOL_AXES] = {1, box.sizes[1], box.sizes[2], box.sizes[3]};
+    Box turned = next_box(buffers, plane, box.sizes[0]);
+    turned.type = box.type;
+    turn_box(job, &box, &turned, false);
+    return turned;
+}
+
+/* For results that the last pass has left in scratch. */
+static void store_tile(const PoolJob *job, const Tile *tile, Buffers *buffers, Box results) {
+    bool converts = tile->to.type != ONNXRUN_FLOAT32;
+    if (job->pool->turned_planes) {
+        Box planes = converts ? next_box(buffers, tile->to.sizes, 1) : tile->to;
+        turn_box(job, &planes, &results, true);
+        results = planes;
+    }
+    if (converts) {
+        convert_box(job, &tile->to, &results);
+    }
+}
+
 static void pool_tile(const PoolJob *job, const Tile *tile, float *scratch) {
     const Pool *pool = job->pool;
-    float *buffers[] = {scratch, scratch + pool->buffer_floats};
-    int used = 0;
+    Buffers buffers = {{scratch, scratch + pool->buffer_floats}};
     Pass pass = {.job = job,
                  .windows = tile->windows,
-                 .from = tile->from,
+                 .from = load_tile(job, tile, &buffers),
                  .from_end = (const char *)job->from + pool->from_end * type_size(pool->type),
                  .ahead = pool->ahead,
                  .offsets = (int64_t *)(scratch + 2 * pool->buffer_floats)};
-    if (job->stage || !type_in(pool->type, TYPES_SINGLE_OR_HALF)) {
-        pass.from = box_in_scratch(buffers[used++], tile->from.sizes, pool->inner);
-        if (box_points(&pass.from) > 0) {
-            job->stage ? stage_box(job, tile->first_group, &pass.from, &tile->from)
-                       : convert_box(job, &pass.from, &tile->from);
-        }
-    }
+    bool ends_in_place = pool->type == ONNXRUN_FLOAT32 && !pool->turned_planes;
     int64_t sizes[POOL_AXES];
-    memcpy(sizes, tile->from.sizes, sizeof sizes);
+    memcpy(sizes, pass.from.sizes, sizeof sizes);
     for (int first = 1, axis = 1; axis < POOL_AXES; axis++) {
         sizes[axis] = tile->to.sizes[axis];
         if (!(pool->pass_ends >> axis & 1)) {
             continue;
         }
-        pass.from_end = used ? pass.offsets : pass.from_end;
-        pass.ahead = used ? 0 : pass.ahead;
+        pass.from_end = buffers.used ? pass.offsets : pass.from_end;
+        pass.ahead = buffers.used ? 0 : pass.ahead;
         pass.last_axis = axis;
-        pass.to = axis == POOL_WIDTH && pool->type == ONNXRUN_FLOAT32
-                      ? tile->to
-                      : box_in_scratch(buffers[used++ % 2], sizes, pool->inner);
+        pass.to = axis == POOL_WIDTH && ends_in_place ? tile->to
+                                                      : next_box(&buffers, sizes, pass.from.inner);
         run_pass(&pass, first);
         pass.from = pass.to;
         first = axis + 1;
     }
-    if (pool->type != ONNXRUN_FLOAT32) {
-        convert_box(job, &tile->to, &pass.from);
-    }
+    store_tile(job, tile, &buffers, pass.from);
 }
 
 void pool_run_tiles(const PoolJob *job, int64_t begin, int64_t end, void *scratch) {

@@ -7,13 +7,17 @@
 #include "ops/engines/dot/epilogue.h"
 
 enum {
-    BUNDLE_ELEMENTS = 8192, /* and the block that a chain works on: for the first-level cache */
+    BUNDLE_ELEMENTS = 4096, /* and the block that a chain works on: for the first-level cache */
     PART_ELEMENTS = 32768,
     FEWEST_PART_ROWS = 512,
     MOST_PARTIAL_MOMENTS = 65536,
     WIDE_COLUMNS = 64,          /* from here on, one partial vector in each row costs little */
     LONGEST_PERIOD = 1024,      /* whose three arrays leave room in the first-level cache */
     STREAMING_BYTES = 12 << 20, /* below this, the output is better left in the last cache */
+    /* How far ahead measuring fetches, from that cache and from memory. */
+    NEAR_BYTES = 2 << 10,
+    FAR_BYTES = 12 << 10,
+    FETCHED_BUNDLE_BYTES = 20 << 10,
 };
 
 /* Offsets in a worker's scratch, which begins with the pool's. */
@@ -87,6 +91,10 @@ Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const
         TRY(map_compile(call, call->expression, &plan->program));
     }
     settings->streams = !window && !plan->program && tensor_bytes(output) >= STREAMING_BYTES;
+    plan->ahead = tensor_bytes(input) >= STREAMING_BYTES ? FAR_BYTES : NEAR_BYTES;
+    /* Where two bundles fit the first-level cache, the next is read while this one is written. */
+    int64_t bundle_bytes = plan->bundle * plan->rows * plan->columns * type_size(input->type);
+    settings->ahead = !window && bundle_bytes <= FETCHED_BUNDLE_BYTES ? bundle_bytes : 0;
     call->scratch_size = places_of(plan).end;
     return ONNXRUN_OK;
 }
@@ -215,7 +223,8 @@ static void measure_part(const Bundle *bundle, int64_t part, int worker) {
     int64_t first = bundle->first_group * plan->rows + part * plan->part_rows;
     int64_t rows = minimum(plan->part_rows, plan->rows - part * plan->part_rows);
     if (plan->columns == 1 && rows > 0) {
-        Samples samples = {tensor_at(input, first), input->type, bundle->groups, rows, plan->rows};
+        Samples samples = {tensor_at(input, first), input->type, bundle->groups, rows, plan->rows,
+                           .ahead = plan->ahead};
         work->kernels->add_rows(moments, &samples);
     }
     for (int64_t group = 0; plan->columns > 1 && group < bundle->groups; group++) {
