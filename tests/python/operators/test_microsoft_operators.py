@@ -174,3 +174,9 @@ def test_gathering_rows_of_blocks(bits, packed, has_zeros):
     inputs = [stored(table), rows, scales, stored(zeros) if has_zeros else None]
     op = "com.microsoft.GatherBlockQuantized"
     check_op(op, inputs, expected, constant=(0, 2), bits=bits, block_size=16)
+
+
+@pytest.mark.parametrize("heads", [1, 2])
+def test_keys_and_values_from_a_cache_get_no_bias(heads):
+    keys, values = (random(2, heads, 5, 8 // heads, seed=seed) for seed in range(2))
+    compare("MultiHeadAttention", [random(2, 3, 8), keys, values, random(24)], num_heads=heads)

@@ -131,6 +131,17 @@ static void lower_quantized_attention(Rewrite *rewrite) {
                   rewrite_input(rewrite, PADDING), rewrite_input(rewrite, PAST), NULL);
 }
 
+/* Keys and values that come split into heads, with rank 4, are a cache that has its bias already.
+ */
+static Value *emit_biased(Rewrite *rewrite, Value *x, Value *bias) {
+    Value *rank = EMIT(rewrite, "Size", EMIT(rewrite, "Shape", x));
+    Value *applies = EMIT(rewrite, "Less", rank, rewrite_int(rewrite, 4));
+    Value *start = INTS(rewrite, 0);
+    bias = EMIT(rewrite, "Slice", bias, start, rewrite_dimension(rewrite, x, -1));
+    bias = EMIT(rewrite, "Where", applies, bias, rewrite_number_like(rewrite, 0, bias));
+    return EMIT(rewrite, "Add", x, bias);
+}
+
 static void lower_multi_head_attention(Rewrite *rewrite) {
     enum { BIAS = VALUE + 1, PADDING, SCORE_BIAS, PAST };
     Heads heads = take_heads(rewrite);
@@ -147,7 +158,7 @@ static void lower_multi_head_attention(Rewrite *rewrite) {
         unpack(rewrite, rewrite_input(rewrite, BIAS), size, EMIT(rewrite, "Add", size, size),
                biases);
         for (int part = QUERY; part <= VALUE; part++) {
-            inputs[part] = EMIT(rewrite, "Add", inputs[part], biases[part]);
+            inputs[part] = emit_biased(rewrite, inputs[part], biases[part]);
         }
     }
     Value *results[3] = {emit_attention(rewrite, heads, inputs)};
