@@ -98,8 +98,7 @@ def case_of(name: str, cache: Path, precision: str, _: Path) -> Case:
     folder = cache / name
     case = Case(name, folder / "model.onnx", {"x": folder / "input.npy"}, [folder / "output.npy"])
     if precision == "bf16":
-        # Random weights amplify rounding: in bf16 both contenders are off by 0.1 on ResNet-50.
-        return dataclasses.replace(case, precision=precision, tolerance=0.1, peers=["openvino"])
+        return dataclasses.replace(case, precision=precision, tolerance=0.05, peers=["openvino"])
     if precision != "f32":
         return dataclasses.replace(
             case, model=quantize(case, precision), expected=(), tolerance=0.2
