@@ -43,6 +43,7 @@ class Case:
     program: Callable[[Run, Feed], Sequence[Array]] | None = None
     runs: int = 1
     moved_bytes: int = 0  # if not 0, a plain copy that moves as many is timed too
+    weight_bytes: int = 0  # if not 0, the weights among them; the copy then only reads
     options: Mapping[str, Any] = field(default_factory=dict)  # for onnxrun.InferenceSession
     # For a job other than a warm run from Python: picklable stand-ins for some of LOADERS.
     loaders: Mapping[str, Callable[[Any, "Case", Feed, int], "Runner"]] = field(
@@ -152,13 +153,14 @@ def load_torch(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
 
 
 def load_copy(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
-    """memcpy, which reads half of the case's bytes and writes the other half."""
-    source, target = (library.ones(case.moved_bytes // 2, np.uint8) for _ in range(2))
-    if threads == 1 or source.nbytes < SMALLEST_SHARED_COPY:
-        return Runner(lambda: library.copyto(target, source), list)
+    """memcpy, which reads half of the case's bytes and writes the other half; or a mere reading."""
+    function, count = (library.max, 1) if case.weight_bytes else (library.copyto, 2)
+    arrays = [library.ones(case.moved_bytes // count, np.uint8) for _ in range(count)]
+    if threads == 1 or arrays[0].nbytes < SMALLEST_SHARED_COPY:
+        return Runner(partial(function, *arrays), list)
     pool = ThreadPoolExecutor(threads)
-    targets, sources = (library.array_split(array, threads) for array in (target, source))
-    return Runner(lambda: list(pool.map(library.copyto, targets, sources)), list)
+    parts = [library.array_split(array, threads) for array in arrays]
+    return Runner(lambda: list(pool.map(function, *parts)), list)
 
 
 LOADERS = {

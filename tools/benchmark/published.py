@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 import onnx
 import published_inputs as inputs
-from contenders import Array, Case, Feed, Run
-from harness import TITLES, CaseMaker, Row, argument_parser, run_benchmark
+from contenders import COPY, OURS, Array, Case, Feed, Run
+from harness import TITLES, CaseMaker, Row, argument_parser, print_cells, run_benchmark
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 EXPORTS = {
@@ -34,9 +34,9 @@ LENGTHS = range(20, 140, 10)
 # Rounding to 8 bits flips at the slightest difference in its input, and so does all that follows.
 INT8_TOLERANCE = 0.1
 BF16_TOLERANCE = 0.05
-# Piper's flow and vocoder magnify the rounding of its text encoder a few hundred times, so no two
-# runtimes agree to 1e-4: the last table shows OpenVINO's distance too.
-PIPER_TOLERANCE = 2e-3
+# Piper's flow and vocoder magnify the rounding of its text encoder a few hundred times: ONNX Runtime
+# itself is up to 3e-4 from a run in float64. The table of errors shows OpenVINO's distance too.
+PIPER_TOLERANCE = 1e-3
 # Kokoro's vocoder reads the phases of a spectrum. In the first and last bins, whose imaginary parts
 # are zero, rounding noise decides between pi and -pi, and so any two runtimes give different
 # waveforms. Its row checks the length alone; a second feeds this value, and checks the waveform.
@@ -62,14 +62,13 @@ def make_case(name: str, folder: Path, model: Path, feed: Feed, **settings: Any)
     return Case(name, model, paths, **settings)
 
 
+def prefix_of(feed: Feed, length: int) -> Feed:
+    prefix = {name: x[:, :length] if x.ndim == 2 else x for name, x in feed.items()}
+    return prefix | ({"input_lengths": np.array([length])} if "input_lengths" in feed else {})
+
+
 def run_prefixes(run: Run, feed: Feed) -> list[Array]:
-    outputs: list[Array] = []
-    for length in LENGTHS:
-        prefix = {name: x[:, :length] if x.ndim == 2 else x for name, x in feed.items()}
-        if "input_lengths" in prefix:
-            prefix["input_lengths"] = np.array([length])
-        outputs += run(prefix).values()
-    return outputs
+    return [y for length in LENGTHS for y in run(prefix_of(feed, length)).values()]
 
 
 def decode(steps: int, run: Run, feed: Feed) -> list[Array]:
@@ -109,8 +108,18 @@ def minilm(
     return inputs.download(MINILM, f"onnx/{file}"), inputs.sentence(MINILM, length), settings
 
 
+def matrix_bytes(model: Path) -> int:
+    """Of the weights that a run reads whole: all but the tables that it only looks rows up in."""
+    graph = onnx.load(model).graph
+    read = {name for node in graph.node if node.op_type != "Gather" for name in node.input}
+    weights = (weight for weight in graph.initializer if weight.name in read)
+    return sum(onnx.numpy_helper.to_array(weight).nbytes for weight in weights)
+
+
 def decoding(model: Path, feed: Feed, steps: int) -> tuple[Path, Feed, dict[str, Any]]:
-    return model, feed, {"program": partial(decode, steps), "runs": steps}
+    weights, caches = matrix_bytes(model), sum(x.nbytes for x in feed.values())
+    reading = {"moved_bytes": weights + caches, "weight_bytes": weights}
+    return model, feed, {"program": partial(decode, steps), "runs": steps, **reading}
 
 
 def row_makers(cache: Path) -> dict[str, CaseMaker]:
@@ -175,7 +184,7 @@ def row_makers(cache: Path) -> dict[str, CaseMaker]:
 
 
 def print_start_up(rows: Sequence[Row]) -> None:
-    names = list(dict.fromkeys(name for row in rows for name in row.results))
+    names = list(dict.fromkeys(name for row in rows for name in row.results if name != COPY))
     titles = " / ".join(TITLES[name] for name in names)
     print(
         f"\n| {titles} | Threads | Load and first job, ms | Error |\n| --- | ---: | ---: | ---: |"
@@ -187,14 +196,31 @@ def print_start_up(rows: Sequence[Row]) -> None:
         print(f"| {row.case.name} | {row.threads} | {times} | {errors} |")
 
 
+def print_memory_rates(rows: Sequence[Row]) -> None:
+    """A token cannot take less time than reading the weights once. It also reads the caches."""
+    rows = [row for row in rows if row.case.weight_bytes and {OURS, COPY} <= row.results.keys()]
+    if rows:
+        print("\n| Decoding | Threads | Weights, MB | Memory, GB/s | Share | With the caches |")
+        print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    for row in rows:
+        weights, total = row.case.weight_bytes, row.case.moved_bytes
+        rate = total / (row.results[COPY].seconds * row.case.runs)
+        shares = [f"{size / rate / row.results[OURS].seconds:.0%}" for size in (weights, total)]
+        cells = [row.case.name, str(row.threads), f"{weights / 1e6:.0f}", f"{rate / 1e9:.1f}"]
+        print_cells([*cells, *shares])
+
+
+def summarize(rows: Sequence[Row]) -> None:
+    print_start_up(rows)
+    print_memory_rates(rows)
+
+
 def main() -> None:
     parser = argument_parser(__doc__)
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser.add_argument("--cache", type=Path, default=home / "onnxrun", help="for exported models")
     options = parser.parse_args()
-    run_benchmark(
-        row_makers(options.cache), options, fresh_processes=True, summarize=print_start_up
-    )
+    run_benchmark(row_makers(options.cache), options, fresh_processes=True, summarize=summarize)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ class Contender:
         seconds until the first result."""
         self.unload()
         Path("/proc/self/clear_refs").write_text("5")
-        before = memory_bytes("VmRSS")
+        self.bytes_before = memory_bytes("VmRSS")
         paths = {} if self.name == COPY else case.inputs
         self.feed = {name: load_array(path) for name, path in paths.items()}
         start = time.perf_counter()
@@ -60,7 +60,10 @@ class Contender:
         start_up = time.perf_counter() - start
         if not self.runner.timed_run:
             self.batch = 1 + int(SHORTEST_BATCH_SECONDS / min(self.time(0.005)))
-        return memory_bytes("VmHWM") - before, start_up
+        return self.peak_bytes(), start_up
+
+    def peak_bytes(self) -> int:
+        return memory_bytes("VmHWM") - self.bytes_before
 
     def unload(self) -> None:
         self.runner, self.feed = Runner(list, list), {}
