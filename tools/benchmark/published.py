@@ -34,8 +34,8 @@ LENGTHS = range(20, 140, 10)
 # Rounding to 8 bits flips at the slightest difference in its input, and so does all that follows.
 INT8_TOLERANCE = 0.1
 BF16_TOLERANCE = 0.05
-# Piper's flow and vocoder magnify the rounding of its text encoder a few hundred times: ONNX Runtime
-# itself is up to 3e-4 from a run in float64. The table of errors shows OpenVINO's distance too.
+# Piper's flow and vocoder magnify the rounding of its text encoder a few hundred times: each of the
+# three runtimes is up to 3e-4 from a run in float64, so two of them can be twice that apart.
 PIPER_TOLERANCE = 1e-3
 # Kokoro's vocoder reads the phases of a spectrum. In the first and last bins, whose imaginary parts
 # are zero, rounding noise decides between pi and -pi, and so any two runtimes give different

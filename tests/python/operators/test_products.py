@@ -177,3 +177,52 @@ def test_weights_with_structure_or_whole_numbers_stay_exact():
     a, b = random(9, 128), random(128, 128)
     a[:, 0], b[0], b[:, 0], b[0, 0] = 2.0**60, 0, 0, 1
     check_op("MatMul", [a, b], f32(product(a, b)), atol=1e-4, constant=[1])
+
+
+def hard_operands(kind):
+    a, b = random(40, 768), random(768, 192) / 30
+    match kind:
+        case "outlying features":
+            a[:, [3, 100, 101]] *= 1e4
+        case "positive inputs":
+            a = np.abs(a)
+        case "positive inputs and weights":
+            a, b = np.abs(a), np.abs(b)
+        case "common offset":
+            a, b = a + 1000, b - b.mean(axis=0)
+        case "one-hot inputs":
+            a = np.eye(40, 768, dtype=np.float32)
+        case "whole inputs":
+            a = np.round(a * 100)
+        case "pruned weights":
+            b[np.abs(b) < 0.02] = 0
+        case "dead features and outputs":
+            b[::5], b[:, ::7], a[:, ::5] = 0, 0, 1e30
+    return a, b
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "normal",
+        "outlying features",
+        "positive inputs",
+        "positive inputs and weights",
+        "common offset",
+        "one-hot inputs",
+        "whole inputs",
+        "pruned weights",
+        "dead features and outputs",
+    ],
+)
+def test_optimised_products_round_at_most_a_few_times_worse(kind):
+    a, b = hard_operands(kind)
+    exact = product(a, b)
+
+    def error(optimize):
+        (y,) = run(node("MatMul", "a b"), {"a": a}, constants={"b": b}, optimize=optimize)
+        assert not y[exact == 0].any()
+        return np.sqrt(np.mean((y - exact) ** 2) / np.mean(exact**2))
+
+    # A plain product of one-hot inputs is exact.
+    assert error(True) <= max(3 * error(False), 1e-6)
