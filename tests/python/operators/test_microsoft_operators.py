@@ -180,3 +180,7 @@ def test_gathering_rows_of_blocks(bits, packed, has_zeros):
 def test_keys_and_values_from_a_cache_get_no_bias(heads):
     keys, values = (random(2, heads, 5, 8 // heads, seed=seed) for seed in range(2))
     compare("MultiHeadAttention", [random(2, 3, 8), keys, values, random(24)], num_heads=heads)
+
+
+def test_padding_at_both_ends():
+    compare("Attention", [random(2, 4, 6), random(6, 24), None, i32([4, 3, 2, 0])], num_heads=2)

@@ -63,7 +63,8 @@ static Value *emit_mask(Rewrite *rewrite, Value *const *inputs, Value *padding, 
     if (inputs[PAST_KEY]) {
         keys = EMIT(rewrite, "Add", keys, rewrite_dimension(rewrite, inputs[PAST_KEY], -2));
     }
-    Value *mask = EMIT(rewrite, "KeyMask", padding, keys);
+    Value *mask =
+        EMIT(rewrite, "KeyMask", padding, keys, rewrite_dimension(rewrite, inputs[QUERY], 0));
     rewrite_set_float(rewrite, "filter", filter);
     return bias ? EMIT(rewrite, "Add", EMIT(rewrite, "CastLike", mask, bias), bias) : mask;
 }
