@@ -7,15 +7,21 @@
 
 typedef enum Weighting { WEIGHT_COUNTS, WEIGHT_PRESENCE, WEIGHT_BOTH } Weighting;
 
+/* What is known of the n-gram that ends at a node, if one does. */
+typedef struct Ending {
+    int32_t successor; /* its output column plus one, or 0 */
+    float weight;
+} Ending;
+
 typedef struct Trie {
     Lookup tokens;
-    Lookup edges;     /* (node, token) -> node; a first token's node has its number */
-    int64_t *columns; /* by node: the output column plus one, if an n-gram ends there */
+    Lookup edges;    /* (node, token) -> node; a first token's node has its number */
+    Ending *endings; /* by node */
     int64_t node_count, width;
     int64_t shortest, longest, most_skips;
 } Trie;
 
-static void insert(Trie *trie, const int64_t *tokens, int64_t length, int64_t column) {
+static void insert(Trie *trie, const int64_t *tokens, int64_t length, Ending ending) {
     int64_t node = tokens[0];
     for (int64_t index = 1; index < length; index++) {
         Key edge = key_of_pair(node, tokens[index]);
@@ -25,13 +31,18 @@ static void insert(Trie *trie, const int64_t *tokens, int64_t length, int64_t co
             lookup_set(&trie->edges, edge, node);
         }
     }
-    trie->columns[node] = column + 1;
-    trie->width = maximum(trie->width, column + 1);
+    trie->endings[node] = ending;
+    trie->width = maximum(trie->width, ending.successor);
 }
 
 static Status insert_pool(const Packing *packing, Trie *trie, const int64_t *tokens, int64_t size) {
     Attribute starts = attribute_get(packing->node, "ngram_counts", ATTRIBUTE_INTS);
     Attribute columns = attribute_get(packing->node, "ngram_indexes", ATTRIBUTE_INTS);
+    Attribute weights = attribute_get(packing->node, "weights", ATTRIBUTE_FLOATS);
+    if (weights.count != 0 && weights.count != columns.count) {
+        return packing_fail(packing, "there are %" PRId64 " weights for %" PRId64 " n-grams",
+                            weights.count, columns.count);
+    }
     int64_t next = 0;
     for (int64_t length = 1; length <= starts.count; length++) {
         int64_t begin = starts.ints[length - 1];
@@ -45,7 +56,9 @@ static Status insert_pool(const Packing *packing, Trie *trie, const int64_t *tok
                 columns.ints[next] >= INT32_MAX) {
                 return packing_fail(packing, "ngram_indexes has no valid entry %" PRId64, next);
             }
-            insert(trie, tokens + begin, length, columns.ints[next]);
+            insert(trie, tokens + begin, length,
+                   (Ending){(int32_t)columns.ints[next] + 1,
+                            weights.count ? weights.floats[next] : 1});
         }
     }
     trie->longest = minimum(trie->longest, starts.count);
@@ -60,9 +73,9 @@ static Status pack_trie(Packing *packing) {
     Status status = ONNXRUN_OK;
     Trie *trie = packing_zeros(packing, 1, sizeof *trie, &status);
     int64_t *tokens = packing_zeros(packing, size, sizeof *tokens, &status);
-    int64_t *columns = packing_zeros(packing, 2 * size, sizeof *columns, &status);
+    Ending *endings = packing_zeros(packing, 2 * size, sizeof *endings, &status);
     TRY(status);
-    *trie = (Trie){.columns = columns,
+    *trie = (Trie){.endings = endings,
                    .node_count = size,
                    .shortest = attribute_int(node, "min_gram_length", 0),
                    .longest = attribute_int(node, "max_gram_length", 0),
@@ -85,11 +98,6 @@ static Status infer_ngrams(Call *call) {
     TRY(call_expect_rank(call, 0, 1, 2));
     TRY(lookup_check_keys(call, &trie->tokens, input));
     TRY(call_choice(call, "mode", "TF|IDF|TFIDF", call->state));
-    int64_t weight_count = attribute_get(call->node, "weights", ATTRIBUTE_FLOATS).count;
-    if (weight_count > 0 && weight_count < trie->width) {
-        return call_fail(call, "there are %" PRId64 " weights for %" PRId64 " output columns",
-                         weight_count, trie->width);
-    }
     tensor_copy_shape(call->outputs[0], input);
     call->outputs[0]->shape[input->rank - 1] = trie->width;
     call->scratch_size = input->shape[input->rank - 1] * sizeof(int64_t);
@@ -98,32 +106,19 @@ static Status infer_ngrams(Call *call) {
 
 /* Counts the n-grams whose tokens lie `step` apart. Single tokens count only at step 1. */
 static void count_ngrams(const Trie *trie, const int64_t *tokens, int64_t count, int64_t step,
-                         float *counts) {
+                         Weighting weighting, float *counts) {
     int64_t shortest = maximum(trie->shortest, step > 1 ? 2 : 1);
     for (int64_t start = 0; start < count; start++) {
         int64_t node = tokens[start];
         for (int64_t length = 1, next = start + step; node >= 0; length++, next += step) {
-            if (length >= shortest && trie->columns[node]) {
-                counts[trie->columns[node] - 1]++;
+            Ending ending = trie->endings[node];
+            if (length >= shortest && ending.successor) {
+                float *total = &counts[ending.successor - 1];
+                *total = (weighting == WEIGHT_PRESENCE ? 0 : *total) +
+                         (weighting == WEIGHT_COUNTS ? 1 : ending.weight);
             }
             bool goes_on = length < trie->longest && next < count && tokens[next] >= 0;
             node = goes_on ? lookup_find(&trie->edges, key_of_pair(node, tokens[next])) : -1;
-        }
-    }
-}
-
-/* Most counts are zero, so they are passed over a cache line at a time. */
-static void weigh(float *counts, int64_t width, Weighting weighting, const float *weights) {
-    static const float zeros[16];
-    for (int64_t start = 0; start < width; start += COUNT_OF(zeros)) {
-        int64_t end = start + (int64_t)COUNT_OF(zeros);
-        if (end <= width &&
-            memcmp((const void *)(counts + start), (const void *)zeros, sizeof zeros) == 0) {
-            continue;
-        }
-        for (int64_t column = start; column < minimum(end, width); column++) {
-            float amount = weighting == WEIGHT_BOTH ? counts[column] : 1;
-            counts[column] = counts[column] == 0 ? 0 : amount * (weights ? weights[column] : 1);
         }
     }
 }
@@ -133,7 +128,6 @@ static void vectorize_rows(void *context, int64_t begin, int64_t end, int worker
     const Trie *trie = call->node->packed;
     const Tensor *input = call->inputs[0];
     Weighting weighting = *(const int *)call->state;
-    Attribute weights = attribute_get(call->node, "weights", ATTRIBUTE_FLOATS);
     int64_t count = input->shape[input->rank - 1];
     int64_t most_skips = trie->longest > 1 ? minimum(trie->most_skips, count) : 0;
     int64_t *tokens = call_scratch(call, worker);
@@ -142,10 +136,7 @@ static void vectorize_rows(void *context, int64_t begin, int64_t end, int worker
         memset(counts, 0, trie->width * sizeof *counts);
         lookup_elements(call->runtime->kernels, &trie->tokens, input, row * count, count, tokens);
         for (int64_t skips = 0; skips <= most_skips && !call_is_cancelled(call); skips++) {
-            count_ngrams(trie, tokens, count, skips + 1, counts);
-        }
-        if (weighting != WEIGHT_COUNTS) {
-            weigh(counts, trie->width, weighting, weights.count ? weights.floats : NULL);
+            count_ngrams(trie, tokens, count, skips + 1, weighting, counts);
         }
     }
 }

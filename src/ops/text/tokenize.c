@@ -121,8 +121,9 @@ static Status write_rows(const Call *call, const Tokens *rows, int64_t count) {
     int64_t marks = attribute_int(call->node, "mark", 0) != 0;
     int64_t width = 0;
     for (int64_t row = 0; row < count; row++) {
-        width = maximum(width, rows[row].count + 2 * marks);
+        width = maximum(width, rows[row].count);
     }
+    width += width > 0 ? 2 * marks : 0;
     tensor_copy_shape(output, call->inputs[0]);
     output->shape[output->rank++] = width;
     TRY(call_allocate_output(call, 0));

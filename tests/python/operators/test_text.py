@@ -101,7 +101,7 @@ def test_ngrams(mode, shortest, longest, skips, as_text):
         max_skip_count=skips,
         ngram_counts=[0, 2, 8],
         ngram_indexes=range(6, -1, -1),
-        weights=weights.tolist(),
+        weights=weights[::-1].tolist(),
     )
 
 
@@ -130,7 +130,7 @@ def test_ngram_attributes_are_checked(change, message):
         ({"separators": [",", " +"]}, ["ab cü d", "", "e"]),
         ({"separators": ["ü", ",| "], "mincharnum": 2}, ["ab", "", ""]),
         ({"separators": [" "], "mark": 1}, ["\2 ab, cü,d \3", "\2 \3", "\2 e \3"]),
-        ({"tokenexp": "z"}, ["", "", ""]),
+        ({"tokenexp": "z", "mark": 1}, ["", "", ""]),
     ],
 )
 def test_tokenizer(attributes, expected):
