@@ -252,6 +252,7 @@ typedef struct onnxrun_session_options {
     onnxrun_allocator allocator; /* Default: the model's. */
     size_t memory_limit;         /* in bytes. Default: 7/8 of the machine's, less the weights. */
     bool device_outputs;         /* leave tensors of numbers in the memory of the model's device */
+    bool runs_once; /* a hint: prepare nothing that only later runs would repay. Same results. */
 } onnxrun_session_options;
 
 /* Thread-safe. Releasing accepts NULL, and ends the life of outputs that were not kept. */
@@ -294,6 +295,10 @@ ONNXRUN_API void onnxrun_kept_release(onnxrun_kept *kept);
 /* Makes the run in progress end soon with ONNXRUN_CANCELLED; no later run is affected. This is the
  * one session function that another thread, or a signal handler, may call at any time. */
 ONNXRUN_API void onnxrun_session_cancel(onnxrun_session *session);
+
+/* Cancels each later run that takes longer than `seconds`, give or take 10 ms. 0 lifts the limit.
+ */
+ONNXRUN_API void onnxrun_session_limit_time(onnxrun_session *session, double seconds);
 
 /* Returns plans, the arena and the last outputs to the allocator. The next run rebuilds them. */
 ONNXRUN_API void onnxrun_session_trim(onnxrun_session *session);

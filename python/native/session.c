@@ -3,10 +3,19 @@
  * held. */
 #include "binding.h"
 
+#include <time.h>
+
+/* Watching for Ctrl-C takes two system calls, a third of a tiny model's time. So after a run that
+ * was quick, the next go unwatched under a time limit. One that meets it starts over. */
+typedef enum Pace { PACE_UNKNOWN, PACE_QUICK, PACE_VARYING } Pace;
+static const double quick_seconds = 50e-6, unwatched_seconds = 0.02;
+
 typedef struct Runner {
     struct Runner *next;
     onnxrun_session *session;
     PyObject *token; /* what `cancel` knows the run in progress by; NULL while there is none */
+    bool cancelled;  /* by `cancel`, in this run */
+    Pace pace;
 } Runner;
 
 typedef struct Session {
@@ -203,19 +212,41 @@ static bool borrow_inputs(const Run *run, PyObject *feed, Loan **loans) {
     return used == PyDict_Size(feed);
 }
 
-static bool execute(const Run *run) {
+static double clock_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* Sets `again` if the run was cut short by a signal or by the time limit. */
+static onnxrun_status attempt(const Run *run, Runner *runner, onnxrun_error *error, bool *again) {
+    Pace pace = runner->pace;
+    onnxrun_session_limit_time(run->session, pace == PACE_QUICK ? unwatched_seconds : 0);
+    bool watching = pace != PACE_QUICK && interrupt_watch(run->session);
+    PyThreadState *thread = PyEval_SaveThread();
+    double start = watching ? clock_seconds() : 0;
+    onnxrun_status status = onnxrun_run(run->session, run->inputs, run->input_count, run->outputs,
+                                        run->output_count, error);
+    bool was_quick = watching && clock_seconds() - start < quick_seconds;
+    bool interrupted = watching && interrupt_stop_watching();
+    PyEval_RestoreThread(thread);
+    *again =
+        status == ONNXRUN_CANCELLED && !runner->cancelled && (interrupted || pace == PACE_QUICK);
+    if (pace == PACE_UNKNOWN && was_quick && status == ONNXRUN_OK) {
+        runner->pace = PACE_QUICK;
+    } else if (pace == PACE_QUICK && *again) {
+        runner->pace = PACE_VARYING;
+    }
+    return status;
+}
+
+static bool execute(const Run *run, Runner *runner) {
     onnxrun_error error;
     onnxrun_status status = ONNXRUN_OK;
-    bool again = true;
-    while (again) {
-        bool watching = interrupt_watch(run->session);
-        PyThreadState *thread = PyEval_SaveThread();
-        status = onnxrun_run(run->session, run->inputs, run->input_count, run->outputs,
-                             run->output_count, &error);
-        bool interrupted = watching && interrupt_stop_watching();
-        PyEval_RestoreThread(thread);
+    runner->cancelled = false;
+    for (bool again = true; again;) {
+        status = attempt(run, runner, &error, &again);
         /* As with system calls, a handler that raises nothing lets the run start over. */
-        again = interrupted && status == ONNXRUN_CANCELLED;
         if (again && PyErr_CheckSignals() < 0) {
             return false;
         }
@@ -266,7 +297,7 @@ static PyObject *run_on_free_runner(Run *run, PyObject *token) {
     run->session = runner->session;
     size_t count = run->wanted == Py_None ? run->output_count : (size_t)PyList_Size(run->wanted);
     PyObject *results =
-        execute(run) && record_profile(run) ? build_list(count, result_at, run) : NULL;
+        execute(run, runner) && record_profile(run) ? build_list(count, result_at, run) : NULL;
     runner->token = NULL;
     return results;
 }
@@ -296,6 +327,7 @@ static PyObject *session_run(Session *self, PyObject *const *arguments, Py_ssize
 static PyObject *session_cancel(Session *self, PyObject *token) {
     for (Runner *runner = self->runners; runner; runner = runner->next) {
         if (runner->token && (token == Py_None || token == runner->token)) {
+            runner->cancelled = true;
             onnxrun_session_cancel(runner->session);
         }
     }

@@ -119,8 +119,12 @@ size_t machine_available_bytes(void) {
                    strtoull(strchr(swap, ':') + 1, NULL, 10));
 }
 
-double machine_seconds(void) {
+static double read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
+
+double machine_seconds(void) { return read_clock(CLOCK_MONOTONIC); }
+
+double machine_rough_seconds(void) { return read_clock(CLOCK_MONOTONIC_COARSE); }

@@ -27,3 +27,6 @@ size_t machine_available_bytes(void);
 
 /* A monotonic clock. */
 double machine_seconds(void);
+
+/* The same clock, several times cheaper to read, but up to 10 ms behind. */
+double machine_rough_seconds(void);

@@ -17,8 +17,9 @@ typedef struct Runtime {
     Store *store; /* the model's, for derived weights */
     Error *error;
     onnxrun_precision precision;
+    bool runs_once; /* so weights are not worth deriving where that is optional */
     atomic_bool cancelled;
-    double deadline; /* by machine_seconds, after which it counts as cancelled; 0 for none */
+    double deadline; /* on the monotonic clock: then it counts as cancelled; 0 for none */
     Region *strings; /* for the bytes of new strings; it outlives the run */
     struct SeededNode *seeded_nodes; /* those that have drawn in this run; in the same region */
     Buffer *temporaries;
@@ -128,7 +129,8 @@ bool call_input_is_constant(const Call *call, int index);
 Status call_derive_weights(Call *call, uint64_t key, size_t size,
                            void (*fill)(Call *call, void *weights), const void **weights);
 
-/* Whether such weights exist already, or all of the model's would stay within `budget` bytes. */
+/* Whether such weights exist already, or all of the model's would stay within `budget` bytes
+ * and may serve more than one run. */
 bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget);
 
 /* What `pack` works with. The constants' data may be misaligned, and their shapes have not been

@@ -64,7 +64,7 @@ Status call_allocate_output(const Call *call, int index) {
 
 static bool is_cancelled(Runtime *runtime) {
     return atomic_load_explicit(&runtime->cancelled, memory_order_relaxed) ||
-           (runtime->deadline > 0 && machine_seconds() > runtime->deadline);
+           (runtime->deadline > 0 && machine_rough_seconds() > runtime->deadline);
 }
 
 bool call_is_cancelled(const Call *call) { return is_cancelled(call->runtime); }

@@ -48,7 +48,7 @@ static DerivedWeights *find_or_add(Store *store, Node *node, uint64_t key, size_
 bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget) {
     Store *store = call->runtime->store;
     pthread_mutex_lock(&store->lock);
-    bool possible = store->derived_bytes + size <= budget;
+    bool possible = !call->runtime->runs_once && store->derived_bytes + size <= budget;
     for (const DerivedWeights *entry = call->node->derived; entry; entry = entry->next) {
         possible = possible || entry->key == key;
     }

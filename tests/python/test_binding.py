@@ -212,12 +212,33 @@ def test_another_thread_runs_meanwhile_and_can_cancel(through_options):
         assert isinstance(future.exception(), onnxrun.Cancelled)
 
 
-def test_ctrl_c_ends_a_run():
-    session = endless()
+def made_quick(session):
+    """After quick runs, the binding watches for Ctrl-C only once a run proves long."""
+    for _ in range(50):
+        session.run(None, {"n": i64(0), "x": X})
+    return session
+
+
+def test_a_long_run_after_quick_ones_finishes():
+    assert_same(made_quick(endless()).run(None, {"n": i64(1_000_000), "x": X}), [X])
+
+
+def test_a_run_after_quick_ones_can_be_cancelled():
+    session = made_quick(endless())
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        future = pool.submit(session.run, None, FOREVER)
+        while not future.done():
+            session.cancel()
+        assert isinstance(future.exception(), onnxrun.Cancelled)
+
+
+@pytest.mark.parametrize(("quick", "delay"), [(False, 0.1), (True, 0.1), (True, 0.005)])
+def test_ctrl_c_ends_a_run(quick, delay):
+    session = made_quick(endless()) if quick else endless()
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
             session.run(None, FOREVER)
     finally:
         signal.signal(signal.SIGINT, previous)

@@ -125,7 +125,9 @@ bool action_run(Scope *scope, const Options *options) {
     REQUIRE(runner_load(scope, options->model_path, &model_options, &runner));
     REQUIRE(!output_path || save_check_path(scope, &runner, output_path));
     REQUIRE(inputs_read(scope, &options->paths, &runner) && inputs_require_all(scope, &runner));
-    REQUIRE(runner_start(scope, &options->session, &runner) && runner_run(scope, &runner));
+    onnxrun_session_options session_options = options->session;
+    session_options.runs_once = true;
+    REQUIRE(runner_start(scope, &session_options, &runner) && runner_run(scope, &runner));
     REQUIRE(!output_path || save_outputs(scope, &runner, output_path));
     if (options->expected.count) {
         return compare_all(scope, options, &runner, &catalogue);

@@ -60,6 +60,7 @@ static Session *allocate_session(Model *model, const onnxrun_session_options *op
                     .buffers = buffers,
                     .store = &model->store,
                     .precision = model->precision,
+                    .runs_once = options->runs_once,
                     .strings = &session->run_region,
                     .run_graph = run_subgraph},
         .model = model,
@@ -146,6 +147,8 @@ void onnxrun_session_release(Session *session) {
 
 void onnxrun_session_cancel(Session *session) { atomic_store(&session->runtime.cancelled, true); }
 
+void onnxrun_session_limit_time(Session *session, double seconds) { session->time_limit = seconds; }
+
 static bool may_be_fed_back(const Buffer *buffer, const onnxrun_value *inputs, size_t count) {
     for (size_t index = 0; index < count; index++) {
         if (inputs[index].kind != ONNXRUN_TENSOR || inputs[index].type == ONNXRUN_STRING ||
@@ -217,6 +220,8 @@ Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t in
     }
     session->runtime.error = error;
     atomic_store_explicit(&session->runtime.cancelled, false, memory_order_relaxed);
+    session->runtime.deadline =
+        session->time_limit > 0 ? machine_rough_seconds() + session->time_limit : 0;
     TRY(session_begin(session));
     profile_begin(&session->profile);
     retire_outputs(session, inputs, input_count);
@@ -225,6 +230,7 @@ Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t in
     if (status != ONNXRUN_OK) {
         release_outputs(session, session->outputs);
     }
+    session->runtime.deadline = 0;
     buffer_pool_end_round(session->runtime.buffers);
     return status;
 }

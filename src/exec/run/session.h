@@ -32,6 +32,7 @@ struct onnxrun_session {
     char *arena;
     size_t arena_size;
     bool separate_allocations, device_outputs;
+    double time_limit;   /* of a run, or 0 */
     Tensor *outputs;     /* of the last run */
     Tensor *old_outputs; /* of the run before, while they may be inputs of this one */
     Profile profile;

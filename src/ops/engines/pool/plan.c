@@ -18,7 +18,7 @@ enum {
     FINISH_COST = 2,
     PICK_COST = 2,
     /* Of starting on a run of such vectors, and of turning one. */
-    FOLDED_RUN_COST = 3,
+    FOLDED_RUN_COST = 5,
     TURN_COST = 3,
     /* In elements. Sixteen of the largest planes still fit the first-level cache. */
     LARGEST_TURNED_PLANE = 512,
