@@ -51,6 +51,18 @@ NETWORKS: dict[str, tuple[str, dict[str, Any], tuple[int, ...]]] = {
     "resnext50": ("torchvision", {"name": "resnext50_32x4d"}, IMAGE),
     "r3d_18": ("torchvision", {"name": "r3d_18"}, (1, 3, 8, 112, 112)),
     "mobilenet_v3": ("torchvision", {"name": "mobilenet_v3_large"}, IMAGE),
+    "mobilenet_075_odd": (
+        "torchvision",
+        {"name": "mobilenet_v2", "width_mult": 0.75},
+        (1, 3, 191, 257),
+    ),
+    "efficientnet_b2": ("torchvision", {"name": "efficientnet_b2"}, (1, 3, 260, 260)),
+    "mnasnet": ("torchvision", {"name": "mnasnet1_3"}, IMAGE),
+    "regnet_x": ("torchvision", {"name": "regnet_x_800mf"}, IMAGE),
+    "regnet_y": ("torchvision", {"name": "regnet_y_400mf"}, IMAGE),
+    "shufflenet": ("torchvision", {"name": "shufflenet_v2_x1_0"}, IMAGE),
+    "densenet": ("torchvision", {"name": "densenet121"}, IMAGE),
+    "convnext": ("torchvision", {"name": "convnext_tiny"}, IMAGE),
 }
 
 

@@ -14,7 +14,9 @@ Pass fuse_epilogues;
 Pass fuse_norms_with_pools;
 Pass fuse_convolution_inputs;
 Pass split_norms;
+Pass gather_line_means;
 Pass match_byte_signs;
 
-/* This one needs strides, so it runs after the plan is arranged. */
+/* These need strides, so they run after the plan is arranged. */
 Pass concatenate_in_place;
+Pass join_convolutions;

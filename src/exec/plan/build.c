@@ -14,6 +14,7 @@ static Pass *const passes[] = {
     fuse_norms_with_pools,
     fuse_convolution_inputs,
     split_norms,
+    gather_line_means,
     match_byte_signs,
 };
 
@@ -49,6 +50,7 @@ static Status build(Plan *plan, const PlanRequest *request) {
     plan_remove_dead_steps(plan);
     TRY(plan_arrange(plan));
     TRY(request->optimize ? concatenate_in_place(plan) : ONNXRUN_OK);
+    TRY(request->optimize && !has_device ? join_convolutions(plan) : ONNXRUN_OK);
     TRY(prepare_steps(plan));
     TRY(plan_place(plan, request->separate_allocations));
     return has_device ? plan_join_device_steps(plan, request->profile) : ONNXRUN_OK;

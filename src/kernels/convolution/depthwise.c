@@ -1,5 +1,5 @@
-/* Depthwise convolution. A tile is a few neighbouring pixels by one vector of channels. For the
- * common windows, each input of a line is loaded once and meets all its weights in registers.
+/* Depthwise convolution. A tile is a few neighbouring pixels by one or two vectors of channels. For
+ * the common windows, each input of a line is loaded once and meets all its weights in registers.
  * Padding is never stored: its loads are skipped, by branches that repeat for every channel. */
 #include "kernels/convolution/depthwise.h"
 
@@ -9,7 +9,9 @@
 #include "kernels/isa/lanewise.h"
 
 enum {
-    PIXELS = 8,
+    PIXELS = VECTOR_REGISTERS >= 32 ? 7 : 8,
+    /* A tile needs about a dozen independent sums to keep the multipliers busy. */
+    MOST_VECTORS = VECTOR_REGISTERS >= 32 ? 2 : 1,
     /* Tiles are done so many lines down before the next channels, which reuses the first-level
      * cache for the inputs and the weights. */
     BAND_LINES = 8,
@@ -31,27 +33,50 @@ typedef struct Stack {
     int64_t first; /* the position along the width of the first tap of the first pixel */
     float *outputs;
     const float *addends;
+    float low, high;
 } Stack;
 
-/* Addresses are numbers here, since those of padding lie outside any array. With a kernel size and
- * a stride that are constants, `present` has a bit for each input of the line. */
-KERNEL_INLINE void slide_line(int kernel, int stride, uintptr_t address, int64_t step,
-                              uint32_t present, const float *weights, Vector *sums) {
-    Vector taps[MAX_UNROLLED_KERNEL];
+/* What is constant about a kernel. A `size` of 0 stands for any window. */
+typedef struct Form {
+    int size, stride, vectors;
+    bool permutes;
+} Form;
+
+/* One or two vectors of columns, and the input channels under them. */
+typedef struct Columns {
+    int64_t column, channel;
+    int lanes, channels; /* of each vector */
+    IntVector picks;
+} Columns;
+
+/* Addresses are numbers here, since those of padding lie outside any array. `present` has a bit for
+ * each input of the line. */
+KERNEL_INLINE void slide_line(Form form, const Columns *columns, uintptr_t address, int64_t step,
+                              uint32_t present, const float *weights, int64_t weight_stride,
+                              Vector sums[][MOST_VECTORS]) {
+    Vector taps[MAX_UNROLLED_KERNEL][MOST_VECTORS];
     KEEP_IN_REGISTER(present);
     UNROLLED
-    for (int tap = 0; tap < kernel; tap++) {
-        taps[tap] = vector_load(weights + tap * LANES);
+    for (int index = 0; index < form.size * form.vectors; index++) {
+        int tap = index % form.size;
+        taps[tap][index / form.size] = vector_in_register(
+            vector_load(weights + index / form.size * weight_stride + tap * LANES));
     }
     UNROLLED
-    for (int input = 0; input < (PIXELS - 1) * stride + kernel; input++) {
+    for (int input = 0; input < (PIXELS - 1) * form.stride + form.size; input++) {
         if (__builtin_expect((present & 1U << input) != 0, 1)) {
-            Vector value = vector_in_register(vector_load((const void *)address));
             UNROLLED
-            for (int tap = 0; tap < kernel; tap++) {
-                int pixel = (input - tap) / stride;
-                if (input >= tap && (input - tap) % stride == 0 && pixel < PIXELS) {
-                    sums[pixel] = vector_multiply_add(value, taps[tap], sums[pixel]);
+            for (int vector = 0; vector < form.vectors; vector++) {
+                Vector value = vector_in_register(
+                    vector_load_first((const float *)address + vector * LANES, columns->channels));
+                value = form.permutes ? vector_permute(value, columns->picks) : value;
+                UNROLLED
+                for (int tap = 0; tap < form.size; tap++) {
+                    int pixel = (input - tap) / form.stride;
+                    if (input >= tap && (input - tap) % form.stride == 0 && pixel < PIXELS) {
+                        sums[pixel][vector] =
+                            vector_multiply_add(value, taps[tap][vector], sums[pixel][vector]);
+                    }
                 }
             }
         }
@@ -60,16 +85,9 @@ KERNEL_INLINE void slide_line(int kernel, int stride, uintptr_t address, int64_t
     }
 }
 
-/* A vector of columns, and the input channels under it. */
-typedef struct Columns {
-    int64_t column, channel;
-    int lanes, channels;
-    bool repeated;
-    IntVector picks;
-} Columns;
-
-KERNEL_INLINE void add_line(const Stack *stack, const Columns *columns, uintptr_t address,
-                            int64_t step, const float *weights, Vector *sums) {
+KERNEL_INLINE void add_line(Form form, const Stack *stack, const Columns *columns,
+                            uintptr_t address, int64_t step, const float *weights,
+                            Vector sums[][MOST_VECTORS]) {
     const DepthwiseAxis *width = &stack->depthwise->width;
     for (int64_t tap = 0; tap < width->kernel; tap++) {
         Vector weight = vector_load(weights + tap * LANES);
@@ -79,8 +97,8 @@ KERNEL_INLINE void add_line(const Stack *stack, const Columns *columns, uintptr_
         for (int pixel = 0; pixel < PIXELS; pixel++) {
             if (__builtin_expect((uint64_t)position < (uint64_t)width->size, 1)) {
                 Vector value = vector_load_first((const void *)place, columns->channels);
-                value = columns->repeated ? vector_permute(value, columns->picks) : value;
-                sums[pixel] = vector_multiply_add(value, weight, sums[pixel]);
+                value = form.permutes ? vector_permute(value, columns->picks) : value;
+                sums[pixel][0] = vector_multiply_add(value, weight, sums[pixel][0]);
             }
             position += width->stride;
             place += (uintptr_t)step * width->stride;
@@ -89,135 +107,174 @@ KERNEL_INLINE void add_line(const Stack *stack, const Columns *columns, uintptr_
     }
 }
 
-/* What becomes of the sums of a stack, for one vector of columns. */
-typedef struct Finish {
-    Vector bias, low, high;
-    float *outputs;
-    int64_t stride;
-    int pixels;
-} Finish;
-
-KERNEL_INLINE Finish finish_of(const Stack *stack, const Columns *columns) {
-    const DotFinish *finish = &stack->block->finish;
-    const float *bias = finish->bias;
-    return (Finish){bias ? vector_load_first(bias + columns->column, columns->lanes)
-                         : vector_splat(-0.0F),
-                    vector_splat(finish->clamps ? finish->low : -INFINITY),
-                    vector_splat(finish->clamps ? finish->high : INFINITY),
-                    stack->outputs + columns->column,
-                    stack->block->c_stride,
-                    stack->pixels};
-}
-
-KERNEL_INLINE void finish_tile(const Stack *stack, const Columns *columns, const Finish *finish,
-                               int line, Vector *sums) {
+KERNEL_INLINE void finish_tile(Form form, const Stack *stack, const Columns *columns, int line,
+                               Vector sums[][MOST_VECTORS]) {
     const DotBlock *block = stack->block;
-    uintptr_t output = (uintptr_t)(finish->outputs + line * block->c_line_stride);
-    UNROLLED
-    for (int pixel = 0; pixel < PIXELS; pixel++) {
-        sums[pixel] += finish->bias;
-    }
+    const Vector low = vector_splat(stack->low);
+    const Vector high = vector_splat(stack->high);
+    const int pixels = stack->pixels;
     if (__builtin_expect(stack->addends != NULL, 0)) {
         const float *addends =
             stack->addends + line * block->finish.addend_line_stride + columns->column;
         UNROLLED
-        for (int pixel = 0; pixel < PIXELS; pixel++) {
-            int64_t offset = minimum(pixel, finish->pixels - 1) * block->finish.addend_stride;
-            sums[pixel] += vector_load_first(addends + offset, columns->lanes);
+        for (int index = 0; index < PIXELS * form.vectors; index++) {
+            int vector = index % form.vectors;
+            int64_t pixel = minimum(index / form.vectors, pixels - 1);
+            sums[index / form.vectors][vector] += vector_load_first(
+                addends + pixel * block->finish.addend_stride + vector * LANES, columns->lanes);
         }
     }
+    const int64_t step = block->c_stride * (int64_t)sizeof(float);
+    uintptr_t output = (uintptr_t)(stack->outputs + line * block->c_line_stride + columns->column);
     UNROLLED
     for (int pixel = 0; pixel < PIXELS; pixel++) {
-        if (__builtin_expect(pixel < finish->pixels, 1)) {
-            vector_store_first((void *)output,
-                               vector_clamp_between(sums[pixel], finish->low, finish->high),
+        if (__builtin_expect(pixel == pixels, 0)) {
+            break;
+        }
+        UNROLLED
+        for (int vector = 0; vector < form.vectors; vector++) {
+            vector_store_first((float *)output + vector * LANES,
+                               vector_clamp_between(sums[pixel][vector], low, high),
                                columns->lanes);
         }
-        output += finish->stride * sizeof(float);
+        output += step;
         KEEP_IN_REGISTER(output);
     }
 }
 
-/* A `kernel` of 0 stands for any window. */
-KERNEL_INLINE void convolve_stack(int kernel, int stride, const Stack *stack, Columns columns) {
+/* Where the inputs of a stack are, in bytes. */
+typedef struct Walk {
+    uintptr_t first, row_step;
+    int64_t step;
+    uint32_t present;
+} Walk;
+
+KERNEL_INLINE Walk walk_of(Form form, const Stack *stack, int64_t channel) {
     const Depthwise *depthwise = stack->depthwise;
-    const DepthwiseAxis *width = &depthwise->width;
-    int64_t reach = (stack->pixels - 1) * stride + kernel;
-    uint32_t present = ((1U << clamp(width->size - stack->first, 0, reach)) - 1) &
-                       ~0U << clamp(-stack->first, 0, reach);
-    int64_t step = width->input_stride * (int64_t)sizeof(float);
-    uintptr_t row_step =
-        (uintptr_t)depthwise->height.dilation * depthwise->height.input_stride * sizeof(float);
-    uintptr_t inputs =
-        (uintptr_t)(depthwise->inputs + columns.channel) + (uintptr_t)stack->first * step;
-    const float *weights =
-        depthwise->weights + (depthwise->first_column + columns.column) * depthwise->taps;
-    Finish finish = finish_of(stack, &columns);
-    for (int line = 0; line < stack->line_count; line++) {
-        Vector sums[PIXELS];
-        UNROLLED
-        for (int pixel = 0; pixel < PIXELS; pixel++) {
-            sums[pixel] = (Vector){0};
-        }
-        for (int64_t layer = 0; layer < depthwise->layer_count; layer++) {
-            uintptr_t address =
-                inputs +
-                (stack->lines[line].input + depthwise->layers[layer].offset) * sizeof(float);
-            const float *taps =
-                weights + (depthwise->layers[layer].tap + stack->lines[line].tap) * LANES;
-            for (int64_t rows = stack->lines[line].rows; rows > 0; rows--) {
-                if (kernel) {
-                    slide_line(kernel, stride, address, step, present, taps, sums);
-                } else {
-                    add_line(stack, &columns, address, step, taps, sums);
-                }
-                address += row_step;
-                taps += (kernel ? kernel : width->kernel) * LANES;
+    int64_t reach = (stack->pixels - 1) * form.stride + form.size;
+    int64_t step = depthwise->width.input_stride * (int64_t)sizeof(float);
+    return (Walk){(uintptr_t)(depthwise->inputs + channel) + (uintptr_t)stack->first * step,
+                  (uintptr_t)depthwise->height.dilation * depthwise->height.input_stride *
+                      sizeof(float),
+                  step,
+                  ((1U << clamp(depthwise->width.size - stack->first, 0, reach)) - 1) &
+                      ~0U << clamp(-stack->first, 0, reach)};
+}
+
+KERNEL_INLINE void add_window(Form form, const Stack *stack, const Columns *columns, Walk walk,
+                              const Line *line, const float *weights, int64_t weight_stride,
+                              Vector sums[][MOST_VECTORS]) {
+    const Depthwise *depthwise = stack->depthwise;
+    for (int64_t layer = 0; layer < depthwise->layer_count; layer++) {
+        uintptr_t address =
+            walk.first + (line->input + depthwise->layers[layer].offset) * sizeof(float);
+        const float *taps = weights + (depthwise->layers[layer].tap + line->tap) * LANES;
+        for (int64_t rows = line->rows; rows > 0; rows--) {
+            if (form.size) {
+                slide_line(form, columns, address, walk.step, walk.present, taps, weight_stride,
+                           sums);
+            } else {
+                add_line(form, stack, columns, address, walk.step, taps, sums);
             }
+            address += walk.row_step;
+            taps += (form.size ? form.size : depthwise->width.kernel) * LANES;
         }
-        finish_tile(stack, &columns, &finish, line, sums);
     }
 }
 
-/* These take one whole vector of columns, without a multiplier. */
-typedef void StackKernel(const Stack *stack, int64_t column);
-
-#define STACK_KERNEL(name, kernel, stride)                                                         \
-    static void name(const Stack *stack, int64_t column) {                                         \
-        convolve_stack(kernel, stride, stack,                                                      \
-                       (Columns){column, stack->depthwise->first_column + column, LANES, LANES});  \
+KERNEL_INLINE void convolve_stack(Form form, const Stack *stack, const Columns columns) {
+    static const float no_bias[MOST_VECTORS * LANES];
+    const Depthwise *depthwise = stack->depthwise;
+    const Walk walk = walk_of(form, stack, columns.channel);
+    const int turns = form.permutes ? (int)depthwise->members : 1;
+    const int64_t depth = turns * depthwise->taps;
+    const float *weights = depthwise->weights + (depthwise->first_column + columns.column) * depth;
+    const float *bias = stack->block->finish.bias;
+    bias = bias ? bias + columns.column : no_bias;
+    Vector biases[MOST_VECTORS];
+    UNROLLED
+    for (int vector = 0; vector < form.vectors; vector++) {
+        biases[vector] = vector_load_first(bias + vector * LANES, columns.lanes);
     }
-
-STACK_KERNEL(any_window, 0, 0)
-STACK_KERNEL(three_by_one, 3, 1)
-STACK_KERNEL(three_by_two, 3, 2)
-STACK_KERNEL(five_by_one, 5, 1)
-STACK_KERNEL(five_by_two, 5, 2)
-STACK_KERNEL(seven_by_one, 7, 1)
-
-static StackKernel *stack_kernel(const DepthwiseAxis *width) {
-    static StackKernel *const unrolled[MAX_UNROLLED_KERNEL + 1][3] = {
-        [3] = {NULL, three_by_one, three_by_two},
-        [5] = {NULL, five_by_one, five_by_two},
-        [7] = {NULL, seven_by_one}};
-    bool listed =
-        width->dilation == 1 && width->kernel <= MAX_UNROLLED_KERNEL && width->stride <= 2;
-    return listed && unrolled[width->kernel][width->stride] ? unrolled[width->kernel][width->stride]
-                                                            : any_window;
+    for (int line = 0; line < stack->line_count; line++) {
+        Vector sums[PIXELS][MOST_VECTORS];
+        UNROLLED
+        for (int index = 0; index < PIXELS * form.vectors; index++) {
+            sums[index / form.vectors][index % form.vectors] = biases[index % form.vectors];
+        }
+        for (int turn = 0; turn < turns; turn++) {
+            Columns turned = columns;
+            turned.picks ^= turn;
+            add_window(form, stack, &turned, walk, &stack->lines[line],
+                       weights + turn * depthwise->taps * LANES, depth * LANES, sums);
+        }
+        finish_tile(form, stack, &columns, line, sums);
+    }
 }
 
-/* For a partial vector, and for a multiplier. */
-static void any_columns(const Stack *stack, int64_t column) {
+/* These do the columns from `column` on, without a multiplier, and return how many. */
+typedef int StackKernel(const Stack *stack, int64_t column);
+
+/* Only AVX-512 loads part of a vector as fast as all of it. */
+enum { MASKS_ARE_FREE = VECTOR_BYTES == 64 };
+
+KERNEL_INLINE int convolve_columns(Form form, const Stack *stack, int64_t column) {
+    int64_t left = stack->block->columns - column;
+    Columns columns = {column, stack->depthwise->first_column + column, LANES, LANES,
+                       vector_lane_numbers()};
+    /* A stride of 2 waits for its loads in any case. */
+    if (MOST_VECTORS > 1 && form.stride == 1 && left >= MOST_VECTORS * LANES) {
+        convolve_stack((Form){form.size, 1, MOST_VECTORS, form.permutes}, stack, columns);
+        return MOST_VECTORS * LANES;
+    }
+    columns.lanes = columns.channels = MASKS_ARE_FREE ? (int)minimum(left, LANES) : LANES;
+    convolve_stack(form, stack, columns);
+    return LANES;
+}
+
+#define STACK_KERNEL(name, size, stride, permutes)                                                 \
+    static int name(const Stack *stack, int64_t column) {                                          \
+        return convolve_columns((Form){size, stride, 1, permutes}, stack, column);                 \
+    }
+
+STACK_KERNEL(any_window, 0, 0, false)
+STACK_KERNEL(three_by_one, 3, 1, false)
+STACK_KERNEL(three_by_two, 3, 2, false)
+STACK_KERNEL(five_by_one, 5, 1, false)
+STACK_KERNEL(five_by_two, 5, 2, false)
+STACK_KERNEL(seven_by_one, 7, 1, false)
+STACK_KERNEL(groups_by_one, 3, 1, true)
+STACK_KERNEL(groups_by_two, 3, 2, true)
+
+/* This one takes anything. */
+static int any_columns(const Stack *stack, int64_t column) {
     int64_t multiplier = stack->depthwise->multiplier;
     int64_t first = stack->depthwise->first_column + column;
     int lanes = (int)minimum(LANES, stack->block->columns - column);
     /* Halfway between two whole numbers, so that rounding cannot cross either. */
     Vector places = __builtin_convertvector(vector_lane_numbers(), Vector) +
                     ((float)(first % multiplier) + 0.5F);
-    Columns columns = {column, first / multiplier,
-                       lanes,  (int)((first % multiplier + lanes - 1) / multiplier + 1),
-                       true,   __builtin_convertvector(places / (float)multiplier, IntVector)};
-    convolve_stack(0, 0, stack, columns);
+    Columns columns = {column, first / multiplier, lanes,
+                       (int)((first % multiplier + lanes - 1) / multiplier + 1),
+                       __builtin_convertvector(places / (float)multiplier, IntVector)};
+    convolve_stack((Form){0, 0, 1, true}, stack, columns);
+    return LANES;
+}
+
+static StackKernel *stack_kernel(const Depthwise *depthwise) {
+    static StackKernel *const unrolled[2][MAX_UNROLLED_KERNEL + 1][3] = {
+        {[3] = {NULL, three_by_one, three_by_two},
+         [5] = {NULL, five_by_one, five_by_two},
+         [7] = {NULL, seven_by_one}},
+        {[3] = {NULL, groups_by_one, groups_by_two}}};
+    const DepthwiseAxis *width = &depthwise->width;
+    bool grouped = depthwise->members > 1;
+    bool listed = depthwise->multiplier == 1 && width->dilation == 1 &&
+                  width->kernel <= MAX_UNROLLED_KERNEL && width->stride <= 2;
+    if (listed && unrolled[grouped][width->kernel][width->stride]) {
+        return unrolled[grouped][width->kernel][width->stride];
+    }
+    return grouped || depthwise->multiplier > 1 ? any_columns : any_window;
 }
 
 static Line line_at(const Depthwise *depthwise, int64_t line) {
@@ -234,8 +291,9 @@ static Line line_at(const Depthwise *depthwise, int64_t line) {
 
 static void convolve(const Depthwise *depthwise, const DotBlock *block) {
     const DotFinish *finish = &block->finish;
-    StackKernel *whole = depthwise->multiplier == 1 ? stack_kernel(&depthwise->width) : any_columns;
-    Stack stack = {depthwise, block};
+    StackKernel *common = stack_kernel(depthwise);
+    Stack stack = {depthwise, block, .low = finish->clamps ? finish->low : -INFINITY,
+                   .high = finish->clamps ? finish->high : INFINITY};
     for (int64_t line = 0; line < block->line_count; line += stack.line_count) {
         stack.line_count = (int)minimum(BAND_LINES, block->line_count - line);
         for (int index = 0; index < stack.line_count; index++) {
@@ -250,11 +308,28 @@ static void convolve(const Depthwise *depthwise, const DotBlock *block) {
                                                  line * finish->addend_line_stride +
                                                  pixel * finish->addend_stride
                                            : NULL;
-            for (int64_t column = 0; column < block->columns; column += LANES) {
-                (column + LANES <= block->columns ? whole : any_columns)(&stack, column);
+            for (int64_t column = 0; column < block->columns;) {
+                bool fits = MASKS_ARE_FREE || column + LANES <= block->columns;
+                column += (fits ? common : any_columns)(&stack, column);
             }
         }
     }
 }
 
-const DepthwiseKernels KERNEL_NAME(depthwise_kernels) = {PIXELS, convolve};
+static void average_lines(const DotBlock *block, float *means, int64_t stride) {
+    const int64_t rows = block->rows;
+    const int64_t c_stride = block->c_stride;
+    for (int64_t line = 0; line < block->line_count; line++, means += stride) {
+        for (int64_t column = 0; column < block->columns; column += LANES) {
+            const float *from = (const float *)block->c + line * block->c_line_stride + column;
+            int count = (int)minimum(block->columns - column, LANES);
+            Vector sum = {0};
+            for (int64_t row = 0; row < rows; row++) {
+                sum += vector_load_first(from + row * c_stride, count);
+            }
+            vector_store_first(means + column, sum / (float)rows, count);
+        }
+    }
+}
+
+const DepthwiseKernels KERNEL_NAME(depthwise_kernels) = {PIXELS, convolve, average_lines};

@@ -23,7 +23,9 @@ typedef struct Depthwise {
     DepthwiseAxis height, width;
     int64_t first_column; /* a multiple of the lanes; column c reads channel c / multiplier */
     int64_t multiplier;
-    const float *weights; /* [vectors of columns, taps, lanes], from column 0 */
+    /* Or, in turn t of so many, channel c ^ t. It is a power of two, and at most the lanes. */
+    int64_t members;
+    const float *weights; /* [vectors of columns, turns, taps, lanes], from column 0 */
     int64_t taps;
 } Depthwise;
 
@@ -31,4 +33,6 @@ typedef struct DepthwiseKernels {
     int tile_pixels; /* lines do best with a multiple of this many */
     /* Makes and finishes the block's C. Each sum runs in the order of its taps. */
     void (*convolve)(const Depthwise *depthwise, const DotBlock *block);
+    /* Stores the mean of the rows of each line of C; lines are `stride` apart there. */
+    void (*average_lines)(const DotBlock *block, float *means, int64_t stride);
 } DepthwiseKernels;

@@ -28,6 +28,7 @@ typedef struct LookaheadStream {
 
 typedef struct Lookahead {
     int64_t work; /* done so far: a unit is one step for one row of one panel */
+    int64_t due;  /* no stream is due before this */
     LookaheadStream streams[LOOKAHEAD_STREAMS];
 } Lookahead;
 
@@ -51,6 +52,7 @@ static inline void lookahead_start(Lookahead *lookahead, int index, const void *
         stream->remaining *= counts[axis];
     }
     stream->pace = maximum(work / maximum(stream->remaining, 1), 1);
+    lookahead->due = lookahead->work;
 }
 
 static inline void lookahead_skip(LookaheadStream *stream, int64_t count) {
@@ -78,6 +80,9 @@ static inline void lookahead_burst(LookaheadStream *stream) {
  * within `work`. Returns how many. */
 static inline int64_t lookahead_take(Lookahead *lookahead, int64_t work, int64_t most,
                                      const char **first) {
+    if (lookahead->due >= lookahead->work + 2 * work) {
+        return 0;
+    }
     LookaheadStream *best = NULL;
     for (int index = 0; index < LOOKAHEAD_STREAMS; index++) {
         LookaheadStream *stream = &lookahead->streams[index];
@@ -97,11 +102,16 @@ static inline int64_t lookahead_take(Lookahead *lookahead, int64_t work, int64_t
 
 static inline void lookahead_advance(Lookahead *lookahead, int64_t work) {
     lookahead->work += work;
+    if (lookahead->due >= lookahead->work) {
+        return;
+    }
+    lookahead->due = INT64_MAX;
     for (int index = 0; index < LOOKAHEAD_STREAMS; index++) {
         LookaheadStream *stream = &lookahead->streams[index];
         while (stream->remaining > 0 && stream->due < lookahead->work) {
             lookahead_burst(stream);
         }
+        lookahead->due = minimum(lookahead->due, stream->remaining > 0 ? stream->due : INT64_MAX);
     }
 }
 

@@ -79,9 +79,37 @@ KERNEL_INLINE Vector vector_expm1(Vector x) {
     return vector_select(x > 20, vector_exp(x), vector_select(x == 0, x, near));
 }
 
+/* 1 + e^-x for x within [-88.73, 87]. Networks spend much of their time here, so where a vector
+ * holds a useful table, of 2^(j / LANES), it takes the place of half the polynomial. */
+KERNEL_INLINE Vector one_plus_decay(Vector x) {
+    if (LANES < 8) {
+        return 1 + exp_in_range(-x);
+    }
+    static const float powers[] = {1,           1.04427378F, 1.09050773F, 1.13878863F,
+                                   1.18920712F, 1.24185781F, 1.29683955F, 1.35425555F,
+                                   1.41421356F, 1.47682615F, 1.54221083F, 1.61049033F,
+                                   1.68179283F, 1.75625216F, 1.83400809F, 1.91520656F};
+    const int shift = LANES == 16 ? 19 : 20;
+    Vector table = {0};
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++) {
+        table[lane] = powers[lane * 16 / LANES];
+    }
+    /* The sum's low bits are LANES n, whose whole part goes to the exponent. */
+    const float rounder = 0x1.8p23F / LANES;
+    Vector sum = vector_multiply_add(x, vector_splat(-(float)M_LOG2E), vector_splat(rounder));
+    Vector r = vector_multiply_add(sum - rounder, vector_splat(LN2_HIGH), x);
+    r = vector_multiply_add(sum - rounder, vector_splat(LN2_LOW), r);
+    table = (Vector)((IntVector)table - (vector_lane_numbers() << shift));
+    BitsVector power =
+        (BitsVector)vector_permute(table, (IntVector)sum) + ((BitsVector)sum << shift);
+    Vector series = POLYNOMIAL(r, 1, -1, 0.5F + 0.00415F / (LANES * LANES), -0.166672F);
+    return vector_multiply_add((Vector)power, series, vector_splat(1));
+}
+
 KERNEL_INLINE Vector vector_sigmoid(Vector x) {
     /* From 20 on the result is 1; stopping there avoids subnormals, which some processors trap. */
-    return 1 / (1 + exp_in_range(-vector_at_least(vector_at_most(x, 20), -89)));
+    return 1 / one_plus_decay(vector_at_least(vector_at_most(x, 20), -88.73F));
 }
 
 KERNEL_INLINE Vector vector_tanh(Vector x) {

@@ -47,7 +47,7 @@ static double estimate(const BoxSearch *search, const int64_t *box, int threads)
     double loads = (double)filter->groups;
     double filled = 1; /* the share of the boxes that lies within the output */
     for (int axis = 0; axis < convolution->rank; axis++) {
-        int64_t outputs = convolution->axes[axis].output;
+        int64_t outputs = convolution->spans[axis];
         int64_t from_end = convolution->rank - axis;
         int64_t unit = from_end <= 3 ? search->units[3 - from_end] : 1;
         loads *= (double)divide_up(outputs, box[axis]);
@@ -95,7 +95,7 @@ double choose_box(const BoxSearch *search, int threads, int64_t *box) {
         /* Counts through the ladders like an odometer. */
         for (axis = convolution->rank - 1; axis >= first; axis--) {
             int64_t unit = search->units[axis - first];
-            trial[axis] = next_size(trial[axis], convolution->axes[axis].output, unit);
+            trial[axis] = next_size(trial[axis], convolution->spans[axis], unit);
             double pixels =
                 (double)trial[first] * (double)trial[first + 1] * (double)trial[first + 2];
             bool fixed = axis == convolution->batch_axis && keeps_images_apart(convolution);

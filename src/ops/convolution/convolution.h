@@ -14,11 +14,12 @@
 #include "ops/shape/pad.h"
 
 /* Only a convolution that `normalizes` has the last three inputs, each [N, C, 1...], and only one
- * that `measures` has the second output: Moments for each image and channel. */
+ * that `measures` has the second output: Moments for each image and channel. One that
+ * `averages` has the mean of each line there instead, channels last. */
 enum { INPUT_X, INPUT_WEIGHTS, INPUT_BIAS, INPUT_MEAN, INPUT_SCALE, INPUT_SHIFT };
 /* One that is `gated` has this instead, of the same shape. */
 enum { INPUT_GATE = INPUT_MEAN };
-enum { OUTPUT_Y, OUTPUT_MOMENTS };
+enum { OUTPUT_Y, OUTPUT_MOMENTS, OUTPUT_LINE_MEANS = OUTPUT_MOMENTS };
 
 /* The streams of a Work's lookahead. The driver runs the first, and by default the next two. */
 enum { AHEAD_INPUTS, AHEAD_OUTPUTS, AHEAD_ADDENDS, AHEAD_WEIGHTS, AHEAD_MATRICES };
@@ -40,8 +41,8 @@ typedef struct Filter {
     int64_t groups, inputs, outputs; /* channels are counted per group */
     int64_t taps, width;             /* in all, and along the last axis */
     /* If not 0, the groups of a depthwise filter count as one, and each input has so many outputs.
-     */
-    int64_t multiplier;
+     * So do small groups with `members` inputs and as many outputs. */
+    int64_t multiplier, members;
     int64_t group_bytes;
     const char *packed;                /* NULL if the weights are given at run time */
     const struct PairedScales *scales; /* for paired_method */
@@ -66,7 +67,7 @@ struct Convolution {
 
     /* What passes have fused in. The input is normalised and activated, then each of its pixels is
      * repeated, and then it is padded; `axes` count the repeated pixels. */
-    bool normalizes, measures;
+    bool normalizes, measures, averages;
     bool gated; /* instead of being normalised, the input is multiplied by a number per channel */
     Prologue activation; /* without its arrays */
     int64_t repeats[MAX_RANK];
@@ -78,7 +79,13 @@ struct Convolution {
 
     int padding; /* for an integer kernel: the input's zero point, in the kernel's type */
 
-    int threads; /* that share its boxes */
+    /* If not 0, one thread at a time makes about so many rows of one image: see bands.h. */
+    int64_t band;
+    int band_axis;
+    int64_t band_unit; /* outputs along that axis for each row */
+
+    int threads;             /* that share its boxes */
+    int64_t spans[MAX_RANK]; /* of the outputs that are made at a time */
     int64_t box[MAX_RANK];
     void (*load)(Work *work);
     void (*compute)(const Work *work);
@@ -86,7 +93,7 @@ struct Convolution {
     bool fetches_outputs; /* itself; otherwise the driver fetches those of the next box */
 
     /* The driver's own. */
-    int64_t box_count, block_columns;
+    int64_t block_columns;
     size_t sums_offset;
 };
 
@@ -111,9 +118,10 @@ struct Work {
 /* The state of an inferred Conv or ConvTranspose; otherwise NULL. */
 Convolution *as_convolution(const Call *call);
 
-/* Normalising, measuring and gating go by image. */
+/* Normalising, measuring, gating and bands go by image. */
 static inline bool keeps_images_apart(const Convolution *convolution) {
-    return convolution->normalizes || convolution->measures || convolution->gated;
+    return convolution->normalizes || convolution->measures || convolution->gated ||
+           convolution->band;
 }
 
 /* Which of the convolution's axes an axis of its input or output is. Channels map to the batch. */
@@ -138,7 +146,7 @@ void filter_pack_matrix(const Kernels *kernels, const Filter *filter, void *pack
 
 /* The input channels that reach one output channel. */
 static inline int64_t filter_fan_in(const Filter *filter) {
-    return filter->multiplier ? 1 : filter->inputs;
+    return filter->multiplier ? maximum(filter->members, 1) : filter->inputs;
 }
 
 /* The rows that each tap has in that matrix. */
@@ -150,6 +158,9 @@ static inline int64_t filter_depth(const Filter *filter) {
 
 /* Makes one group of a filter that depthwise_method can take, and sets its multiplier. */
 void depthwise_join_groups(const Kernels *kernels, DataType type, Filter *filter);
+
+/* For one that `averages`, once the work's outputs are finished. */
+void depthwise_average_lines(const Work *work);
 
 /* paired.c */
 
@@ -168,6 +179,19 @@ Status gate_weights(const Call *call, const char **weights);
 
 Status convolution_prepare(Call *call);
 Status convolution_run(Call *call);
+
+/* What the tasks of a run share. */
+typedef struct ConvolutionRun {
+    const Call *call;
+    const char *weights, *bias;
+    struct Moments *moments; /* by box and channel, or NULL */
+    Span outputs[MAX_RANK];  /* that are to be made */
+    int64_t box_count;
+} ConvolutionRun;
+
+/* For one that has a `band`. The first is for `run`, and the second for its tasks. */
+Status convolution_begin(const Call *call, ConvolutionRun *run);
+void convolution_run_band(ConvolutionRun *run, int64_t image, Span rows, char *scratch);
 
 /* work.c */
 

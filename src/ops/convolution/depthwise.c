@@ -1,5 +1,6 @@
-/* Depthwise convolution: groups of one input channel, which go side by side in the vectors. The
- * driver sees them as a single group. Float32 that is padded with zeros is read where it lies. */
+/* Depthwise convolution: groups of one input channel, or of a few, which go side by side in the
+ * vectors. The driver sees them as a single group. Float32 that is padded with zeros is read where
+ * it lies. */
 #include "kernels/convolution/depthwise.h"
 
 #include <string.h>
@@ -23,12 +24,21 @@ typedef struct DepthwisePlan {
     int64_t layers_offset; /* in scratch: see list_layers */
 } DepthwisePlan;
 
+/* A group as wide as a vector fills it in any method, but only this one need not stage each. */
+static bool has_small_groups(const Kernels *kernels, const Filter *filter) {
+    return filter->inputs == filter->outputs && filter->inputs > 1 &&
+           kernels->lanes % filter->inputs == 0 &&
+           (filter->inputs < kernels->lanes || filter->width == 3);
+}
+
 void depthwise_join_groups(const Kernels *kernels, DataType type, Filter *filter) {
+    bool single = filter->inputs == 1 && filter->outputs > 0 && filter->outputs <= MAX_MULTIPLIER;
     if (type_in(type, TYPES_SINGLE_OR_HALF) && !filter->transposed && filter->groups > 1 &&
-        filter->inputs == 1 && filter->outputs > 0 && filter->outputs <= MAX_MULTIPLIER) {
+        (single || has_small_groups(kernels, filter))) {
         filter->kernel = kernels->dot_float32;
-        filter->multiplier = filter->outputs;
-        filter->inputs = filter->groups;
+        filter->members = filter->inputs;
+        filter->multiplier = filter->outputs / filter->inputs;
+        filter->inputs *= filter->groups;
         filter->outputs *= filter->groups;
         filter->groups = 1;
     }
@@ -40,20 +50,29 @@ static bool suits(const Filter *filter, const Node *node) {
 }
 
 static int64_t group_bytes(const Filter *filter) {
-    return round_up(filter->outputs, filter->kernel->lanes) * filter->taps * (int64_t)sizeof(float);
+    return round_up(filter->outputs, filter->kernel->lanes) * filter->members * filter->taps *
+           (int64_t)sizeof(float);
 }
 
 static void pack(const Kernels *kernels, const Filter *filter, void *packed,
                  const Tensor *weights) {
     int64_t lanes = filter->kernel->lanes;
+    int64_t members = filter->members;
+    int64_t depth = members * filter->taps;
     memset(packed, 0, filter->group_bytes);
     for (int64_t column = 0; column < filter->outputs; column += lanes) {
-        int64_t columns = minimum(lanes, filter->outputs - column);
-        Tensor to = matrix_of(ONNXRUN_FLOAT32, (float *)packed + column * filter->taps,
-                              filter->taps, columns, lanes, 1);
-        Tensor from = matrix_of(weights->type, tensor_at(weights, column * filter->taps),
-                                filter->taps, columns, 1, filter->taps);
-        matrix_convert(kernels, &to, &from);
+        int64_t count = minimum(lanes, filter->outputs - column) / members;
+        /* At each turn, output `own` of every group meets input own ^ turn. */
+        for (int64_t pair = 0; pair < members * members; pair++) {
+            int64_t own = pair % members;
+            int64_t turn = pair / members;
+            float *first = (float *)packed + column * depth + turn * filter->taps * lanes + own;
+            Tensor to = matrix_of(ONNXRUN_FLOAT32, first, filter->taps, count, lanes, members);
+            int64_t offset = (column + own) * depth + (own ^ turn) * filter->taps;
+            Tensor from = matrix_of(weights->type, tensor_at(weights, offset), filter->taps, count,
+                                    1, members * depth);
+            matrix_convert(kernels, &to, &from);
+        }
     }
 }
 
@@ -75,12 +94,16 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     double vectors = (double)round_up(box[last], search->units[2]) *
                      (double)divide_up(filter->outputs, filter->kernel->lanes);
     double output_bytes = lines * (double)(box[last] * filter->outputs) * sizeof(float);
-    double revisited = convolution->epilogue.program || convolution->measures ? output_bytes : 0;
+    double revisited =
+        convolution->epilogue.program || convolution->measures || convolution->averages
+            ? output_bytes
+            : 0;
     double staged = reads_in_place(call, convolution) ? 0 : input_bytes;
-    return (BoxCost){.load = traffic_cost(input_bytes + 2 * staged, NEAR_CACHE_RATIO * staged),
-                     .compute =
-                         lines * (LINE_COST + vectors * (double)(filter->taps + FINISH_COST)) +
-                         traffic_cost(revisited, NEAR_CACHE_RATIO * revisited)};
+    return (BoxCost){
+        .load = traffic_cost(input_bytes + 2 * staged, NEAR_CACHE_RATIO * staged),
+        .compute =
+            lines * (LINE_COST + vectors * (double)(filter->members * filter->taps + FINISH_COST)) +
+            traffic_cost(revisited, NEAR_CACHE_RATIO * revisited)};
 }
 
 static void load(Work *work) {
@@ -131,12 +154,29 @@ static void compute(const Work *work) {
                            .width = axis_from(work, convolution->rank - 1, 0),
                            .first_column = work->column,
                            .multiplier = convolution->filter.multiplier,
+                           .members = convolution->filter.members,
                            .weights = (const float *)work->weights,
                            .taps = convolution->filter.taps};
     for (int64_t plane = 0; plane < plane_count(convolution->rank, work->size); plane++) {
         DotBlock block = work_plane(work, plane);
         depthwise.layer_count = list_layers(work, plane, layers);
         work->call->runtime->kernels->depthwise->convolve(&depthwise, &block);
+    }
+}
+
+void depthwise_average_lines(const Work *work) {
+    const Convolution *convolution = work->convolution;
+    const int rank = convolution->rank;
+    const int64_t width = work->size[rank - 1];
+    const int64_t channels = convolution->filter.outputs;
+    for (int64_t plane = 0; plane < plane_count(rank, work->size); plane++) {
+        int64_t line =
+            (work->row + plane_offset(rank, work->size, plane, work->row_strides)) / width;
+        DotBlock block = work_plane(work, plane);
+        work->call->runtime->kernels->depthwise->average_lines(
+            &block,
+            tensor_at(work->call->outputs[OUTPUT_LINE_MEANS], line * channels + work->column),
+            channels);
     }
 }
 
@@ -163,7 +203,9 @@ static Status prepare(Call *call, Convolution *convolution) {
     if (!plan) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    BoxSearch search = {convolution, {1, 1, runtime->kernels->depthwise->tile_pixels}, cost, call};
+    int64_t unit = convolution->averages ? convolution->axes[rank - 1].output
+                                         : runtime->kernels->depthwise->tile_pixels;
+    BoxSearch search = {convolution, {1, 1, unit}, cost, call};
     choose_box(&search, convolution->threads, convolution->box);
     plan->staged.in_place = reads_in_place(call, convolution);
     if (!plan->staged.in_place) {

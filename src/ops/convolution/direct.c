@@ -110,7 +110,7 @@ double direct_traffic_cost(const Convolution *convolution, const int64_t *box, d
     double all_output_bytes = output_bytes;
     for (int axis = 0; axis < convolution->rank; axis++) {
         output_bytes *= (double)box[axis];
-        all_output_bytes *= (double)convolution->axes[axis].output;
+        all_output_bytes *= (double)convolution->spans[axis];
     }
     double panels = (double)divide_up(filter->outputs, dot_panel_columns(filter->kernel));
     double weight_bytes = (double)filter->group_bytes;
@@ -159,6 +159,12 @@ void direct_join_axes(Convolution *convolution) {
             convolution->output_strides[axis] != convolution->output_strides[last] * line->input) {
             return;
         }
+        if (axis == convolution->band_axis) {
+            convolution->band_axis = last;
+            convolution->band_unit = line->input;
+        }
+        convolution->spans[last] *= convolution->spans[axis];
+        convolution->spans[axis] = 1;
         line->input = line->output = line->input * window->input;
         window->input = window->output = 1;
     }

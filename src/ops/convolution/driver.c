@@ -16,12 +16,6 @@ enum {
     MIN_TASK_FLOPS = 1 << 20,
 };
 
-typedef struct ConvolutionRun {
-    const Call *call;
-    const char *weights, *bias;
-    Moments *moments; /* by box and channel, or NULL */
-} ConvolutionRun;
-
 /* Whether sums cannot be left where the output's elements are. */
 static bool stages_sums(const Call *call) {
     const Convolution *convolution = call->state;
@@ -41,6 +35,19 @@ static void read_strides(const Call *call, Convolution *convolution) {
     }
 }
 
+static void set_spans(const Call *call, Convolution *convolution) {
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        convolution->spans[axis] = convolution->axes[axis].output;
+    }
+    convolution->threads = convolution->band ? 1 : thread_pool_size(call->runtime->threads);
+    convolution->band_axis = convolution->batch_axis + 1;
+    convolution->band_unit = 1;
+    if (convolution->band) {
+        convolution->spans[convolution->batch_axis] = 1;
+        convolution->spans[convolution->band_axis] = convolution->band;
+    }
+}
+
 Status convolution_prepare(Call *call) {
     Convolution *convolution = call->state;
     const Filter *filter = &convolution->filter;
@@ -48,19 +55,18 @@ Status convolution_prepare(Call *call) {
     call->flops = 2.0 * (double)tensor_count(dense_side) * (double)filter->taps *
                   (double)(filter->transposed ? filter->outputs : filter_fan_in(filter));
     read_strides(call, convolution);
-    convolution->threads = thread_pool_size(call->runtime->threads);
+    set_spans(call, convolution);
     TRY(epilogue_prepare(call, 1, call->inputs[INPUT_BIAS], &convolution->epilogue));
     TRY(filter->method->prepare(call, convolution));
 
     int64_t column_bytes = type_size(filter->kernel->sum_type);
-    convolution->box_count = 1;
     for (int axis = 0; axis < convolution->rank; axis++) {
         column_bytes *= convolution->box[axis];
-        convolution->box_count *= divide_up(convolution->axes[axis].output, convolution->box[axis]);
     }
     int64_t panel = dot_panel_columns(filter->kernel);
     convolution->block_columns = round_up(filter->outputs, panel);
-    if (stages_sums(call) || convolution->epilogue.program || convolution->measures) {
+    if (stages_sums(call) || convolution->epilogue.program || convolution->measures ||
+        convolution->averages) {
         int64_t most = maximum(FINISHED_BLOCK_BYTES / column_bytes / panel, 1) * panel;
         convolution->block_columns = minimum(convolution->block_columns, most);
     }
@@ -75,14 +81,23 @@ Status convolution_prepare(Call *call) {
     return ONNXRUN_OK;
 }
 
-static void select_box(Work *work, int64_t box) {
+static void count_boxes(ConvolutionRun *run) {
+    const Convolution *convolution = run->call->state;
+    run->box_count = 1;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        run->box_count *=
+            divide_up(run->outputs[axis].end - run->outputs[axis].begin, convolution->box[axis]);
+    }
+}
+
+static void select_box(const ConvolutionRun *run, Work *work, int64_t box) {
     const Convolution *convolution = work->convolution;
     work->row = 0;
     for (int axis = convolution->rank - 1; axis >= 0; axis--) {
-        int64_t outputs = convolution->axes[axis].output;
-        int64_t count = divide_up(outputs, convolution->box[axis]);
-        work->begin[axis] = box % count * convolution->box[axis];
-        work->size[axis] = minimum(outputs - work->begin[axis], convolution->box[axis]);
+        Span outputs = run->outputs[axis];
+        int64_t count = divide_up(outputs.end - outputs.begin, convolution->box[axis]);
+        work->begin[axis] = outputs.begin + box % count * convolution->box[axis];
+        work->size[axis] = minimum(outputs.end - work->begin[axis], convolution->box[axis]);
         work->row += work->begin[axis] * convolution->row_strides[axis];
         work->row_strides[axis] = convolution->row_strides[axis];
         box /= count;
@@ -153,11 +168,14 @@ static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
     if (staged || convolution->epilogue.program || moments) {
         finish_block(work, output, moments);
     }
+    if (convolution->averages) {
+        depthwise_average_lines(work);
+    }
 }
 
 static void select_load(const ConvolutionRun *run, Work *work, int64_t load) {
     const Filter *filter = &work->convolution->filter;
-    select_box(work, load / filter->groups);
+    select_box(run, work, load / filter->groups);
     work->group = load % filter->groups;
     work->weights = run->weights + work->group * filter->group_bytes;
 }
@@ -167,8 +185,8 @@ static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next
     const Convolution *convolution = work->convolution;
     int64_t last_work = work->lookahead->work;
     *work->lookahead = (Lookahead){0};
-    if (last_work > 0 && next_load < convolution->box_count * convolution->filter.groups &&
-        convolution->filter.groups == 1) {
+    if (last_work > 0 && next_load < run->box_count && convolution->filter.groups == 1 &&
+        !convolution->band) {
         Work next = *work;
         select_load(run, &next, next_load);
         patch_look_ahead(&next, last_work);
@@ -180,15 +198,17 @@ static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next
     }
 }
 
-static void run_units(void *context, int64_t begin, int64_t end, int worker) {
-    const ConvolutionRun *run = context;
+static int64_t count_panels(const Filter *filter) {
+    return divide_up(filter->outputs, dot_panel_columns(filter->kernel));
+}
+
+static void run_units(const ConvolutionRun *run, int64_t begin, int64_t end, char *scratch) {
     const Convolution *convolution = run->call->state;
     const Filter *filter = &convolution->filter;
     int64_t panel = dot_panel_columns(filter->kernel);
-    int64_t panels = divide_up(filter->outputs, panel);
+    int64_t panels = count_panels(filter);
     Lookahead lookahead = {0};
-    Work work = {run->call, convolution, .lookahead = &lookahead,
-                 .scratch = call_scratch(run->call, worker)};
+    Work work = {run->call, convolution, .lookahead = &lookahead, .scratch = scratch};
     /* A lone thread gets all boxes as one task. */
     for (int64_t load = begin / panels; load * panels < end && !call_is_cancelled(run->call);
          load++) {
@@ -206,16 +226,31 @@ static void run_units(void *context, int64_t begin, int64_t end, int worker) {
     }
 }
 
+static void run_task(void *context, int64_t begin, int64_t end, int worker) {
+    const ConvolutionRun *run = context;
+    run_units(run, begin, end, call_scratch(run->call, worker));
+}
+
+void convolution_run_band(ConvolutionRun *run, int64_t image, Span rows, char *scratch) {
+    const Convolution *convolution = run->call->state;
+    const Filter *filter = &convolution->filter;
+    run->outputs[convolution->batch_axis] = (Span){image, image + 1};
+    run->outputs[convolution->band_axis] =
+        (Span){rows.begin * convolution->band_unit, rows.end * convolution->band_unit};
+    count_boxes(run);
+    run_units(run, 0, run->box_count * filter->groups * count_panels(filter), scratch);
+}
+
 /* Boxes do not span images when there are moments, so each image has a run of them. */
-static void merge_moments(const Convolution *convolution, const Moments *parts, Tensor *output) {
+static void merge_moments(const ConvolutionRun *run, Tensor *output) {
     Moments *totals = output->data;
     int64_t channels = output->shape[1];
-    int64_t boxes_per_image = convolution->box_count / output->shape[0];
+    int64_t boxes_per_image = run->box_count / output->shape[0];
     memset(totals, 0, tensor_bytes(output));
-    for (int64_t box = 0; box < convolution->box_count; box++) {
+    for (int64_t box = 0; box < run->box_count; box++) {
         for (int64_t channel = 0; channel < channels; channel++) {
             moments_merge(&totals[box / boxes_per_image * channels + channel],
-                          parts[box * channels + channel]);
+                          run->moments[box * channels + channel]);
         }
     }
 }
@@ -230,39 +265,46 @@ static int64_t choose_grain(const Call *call, int64_t loads, int64_t panels) {
                    (int64_t)((double)units * MIN_TASK_FLOPS / (call->flops + MIN_TASK_FLOPS)));
 }
 
-Status convolution_run(Call *call) {
+Status convolution_begin(const Call *call, ConvolutionRun *run) {
     const Convolution *convolution = call->state;
     const Filter *filter = &convolution->filter;
-    ConvolutionRun run = {call, filter->packed};
-    Tensor *moments = convolution->measures ? call->outputs[OUTPUT_MOMENTS] : NULL;
-    if (!run.weights) {
+    *run = (ConvolutionRun){call, filter->packed};
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        run->outputs[axis].end = convolution->axes[axis].output;
+    }
+    count_boxes(run);
+    if (!run->weights) {
         char *packed = call_temporary(call, filter->groups, filter->group_bytes);
         if (!packed) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
         filter_pack(call->runtime->kernels, filter, packed, call->inputs[INPUT_WEIGHTS]);
-        run.weights = packed;
+        run->weights = packed;
     }
-    TRY(convolution->gated && !filter->scales ? gate_weights(call, &run.weights) : ONNXRUN_OK);
-    if (call->inputs[INPUT_BIAS]) {
-        run.bias = call_read_as(call, call->inputs[INPUT_BIAS], filter->kernel->sum_type);
-        if (!run.bias) {
-            return ONNXRUN_OUT_OF_MEMORY;
-        }
-    }
+    TRY(convolution->gated && !filter->scales ? gate_weights(call, &run->weights) : ONNXRUN_OK);
+    const Tensor *bias = call->inputs[INPUT_BIAS];
+    run->bias = bias ? call_read_as(call, bias, filter->kernel->sum_type) : NULL;
+    return bias && !run->bias ? ONNXRUN_OUT_OF_MEMORY : ONNXRUN_OK;
+}
+
+Status convolution_run(Call *call) {
+    const Convolution *convolution = call->state;
+    Tensor *moments = convolution->measures ? call->outputs[OUTPUT_MOMENTS] : NULL;
+    ConvolutionRun run;
+    TRY(convolution_begin(call, &run));
     if (moments) {
-        int64_t count = convolution->box_count * moments->shape[1];
+        int64_t count = run.box_count * moments->shape[1];
         run.moments = call_temporary(call, count, sizeof(Moments));
         if (!run.moments) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
         memset(run.moments, 0, count * sizeof(Moments));
     }
-    int64_t loads = convolution->box_count * filter->groups;
-    int64_t panels = divide_up(filter->outputs, dot_panel_columns(filter->kernel));
-    call_parallel(call, loads * panels, choose_grain(call, loads, panels), run_units, &run);
+    int64_t loads = run.box_count * convolution->filter.groups;
+    int64_t panels = count_panels(&convolution->filter);
+    call_parallel(call, loads * panels, choose_grain(call, loads, panels), run_task, &run);
     if (moments) {
-        merge_moments(convolution, run.moments, moments);
+        merge_moments(&run, moments);
     }
     return ONNXRUN_OK;
 }

@@ -36,12 +36,12 @@ static Status read_filter(const Call *call, Filter *filter) {
                             runtime->error));
     }
     if (saturating_multiply(filter->groups, filter->inputs) != x->shape[1]) {
-        return call_fail(call,
-                         "the input %s has %" PRId64 " channels, but the weights %s take %" PRId64
-                         " in each of %" PRId64 " groups",
-                         shape_text(x).text, x->shape[1], shape_text(weights).text,
-                         filter_fan_in(filter),
-                         filter->multiplier ? filter->inputs : filter->groups);
+        return call_fail(
+            call,
+            "the input %s has %" PRId64 " channels, but the weights %s take %" PRId64
+            " in each of %" PRId64 " groups",
+            shape_text(x).text, x->shape[1], shape_text(weights).text, filter_fan_in(filter),
+            filter->multiplier ? filter->inputs / filter_fan_in(filter) : filter->groups);
     }
     int64_t channels = saturating_multiply(filter->groups, filter->outputs);
     return call_expect_shape(call, INPUT_BIAS, 1, &channels);
@@ -90,6 +90,9 @@ static void arrange(Call *call, Layout *wanted) {
     bool adjacent = x->strides[1] == 1 || x->shape[1] == 1;
     wanted[INPUT_X] = adjacent || interleaves ? LAYOUT_ANY : LAYOUT_CHANNELS_LAST;
     tensor_set_layout(call->outputs[OUTPUT_Y], LAYOUT_CHANNELS_LAST);
+    if (as_convolution(call)->averages) {
+        tensor_set_layout(call->outputs[OUTPUT_LINE_MEANS], LAYOUT_CHANNELS_LAST);
+    }
     epilogue_arrange(call, 1, wanted);
 }
 

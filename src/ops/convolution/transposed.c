@@ -65,7 +65,8 @@ static void multiply_tap(const Work *work, int64_t tap) {
         block.b_first = tap * block.depth;
         block.b_upcoming = NULL;
         block.accumulates = transposed->overlaps;
-        block.c_is_cold &= !transposed->overlaps;
+        block.c_is_cold =
+            !transposed->overlaps && work->lookahead->streams[AHEAD_OUTPUTS].pace == 0;
         block.finish = transposed->overlaps ? (DotFinish){0} : block.finish;
         filter->kernel->multiply(&block);
     }

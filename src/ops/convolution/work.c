@@ -45,7 +45,6 @@ void work_use_weights(const Work *work, DotBlock *block) {
     block->b_depth = filter->taps * filter_depth(filter);
     block->b = work->weights + dot_packed_bytes(filter->kernel, block->b_depth, work->column);
     block->b_is_cached = work->row > 0 && filter->group_bytes <= CACHED_WEIGHT_BYTES;
-    block->c_is_cold = work->lookahead->streams[AHEAD_OUTPUTS].pace == 0;
     if (work->column + work->columns < filter->outputs) {
         block->b_upcoming = (const char *)block->b +
                             dot_packed_bytes(filter->kernel, block->b_depth, work->columns);

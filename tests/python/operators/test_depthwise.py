@@ -37,6 +37,24 @@ def test_random_geometry(seed):
     )
 
 
+@pytest.mark.parametrize("members, groups", [(2, 13), (4, 3), (4, 21), (8, 7), (16, 3)])
+@pytest.mark.parametrize(
+    "kernel, stride, dtype",
+    [
+        ([3, 3], 1, np.float32),
+        ([3, 3], 2, np.float32),
+        ([2, 3, 3], 1, np.float16),
+        ([5], 3, bfloat16),
+    ],
+)
+def test_small_groups_share_a_vector(members, groups, kernel, stride, dtype):
+    x = random(2, members * groups, *[5, 11, 17][-len(kernel) :], dtype=dtype)
+    x.flat[[100, 300]] = np.nan, np.inf
+    w, bias = random(x.shape[1], members, *kernel, dtype=dtype), random(x.shape[1], dtype=dtype)
+    window = {"strides": [stride] * len(kernel), "pads": [1] * 2 * len(kernel), "group": groups}
+    assert check_convolution("Conv", x, w, bias, **window).startswith("depthwise") or members > 2
+
+
 X, W, B = random(2, 40, 37, 45), random(40, 1, 3, 3), random(40)
 SAME = {"group": 40, "pads": [1] * 4}
 CONSTANTS = {"w": W, "b": B, "low": f32(0), "high": f32(2), "p": i64([0, 0, 1, 1] * 2)}
