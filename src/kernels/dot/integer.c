@@ -7,6 +7,7 @@
 #include "kernels/isa/lanewise.h"
 
 extern const IntegerDot KERNEL_NAME(dot_int8), KERNEL_NAME(dot_int16);
+extern const OverlappedKernel KERNEL_NAME(overlapped_kernel);
 RescaleKernel KERNEL_NAME(rescale);
 
 static const IntegerDot *dot_bytes(void) {
@@ -141,4 +142,4 @@ static void widen_range(const float *numbers, int64_t count, float *low, float *
 }
 
 const IntegerKernels KERNEL_NAME(integer_kernels) = {dot_bytes, &KERNEL_NAME(dot_int16), stage,
-                                                     KERNEL_NAME(rescale), widen_range};
+                                                     KERNEL_NAME(rescale), &KERNEL_NAME(overlapped_kernel), widen_range};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/convolution/convolution.h"
-#include "kernels/dot/rescale.h"
+#include "kernels/dot/overlapped.h"
 
 typedef struct IntegerDot {
     DotKernel dense;
@@ -25,6 +25,7 @@ typedef struct IntegerKernels {
      * value of `type`; without `from`, all is padding. */
     void (*stage)(const Staging *staging, DataType type, int padding);
     RescaleKernel *rescale;
+    const OverlappedKernel *overlapped; /* it needs what dot_bytes does */
     /* Widens [*low, *high] to hold the numbers, apart from NaN. */
     void (*widen_range)(const float *numbers, int64_t count, float *low, float *high);
 } IntegerKernels;

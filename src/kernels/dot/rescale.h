@@ -14,6 +14,7 @@ enum { RESCALED_COLUMNS = 64 };
  *
  *   u = clamp(t, low, high), rounded or not, * scale + addend * addend_scale + shift.
  *
+ * A signed addend counts as 128 more. If t is rounded, `low` and `high` are small whole numbers.
  * All numbers but `low` and `high` are finite, and small enough for u to be. */
 typedef struct Rescaling {
     const float *multipliers, *offsets;

@@ -4,9 +4,11 @@
  *                                     b. Elements of 1 or 2 bytes stay within each 16 bytes;
  *                                     elements of 16 bytes cross the vector.
  *   bytes_larger(a, b)                of unsigned bytes
- *   bytes_from_floats(floats, zero_point, lowest)
+ *   bytes_from_floats(floats, zero_points, lowest)
  *                                     round(x) + zero_point for four vectors, in their order, and
  *                                     at least `lowest`. No x may exceed 255 - zero_point.
+ *                                     The zero point is given in each half, and `lowest` in
+ *                                     each byte.
  */
 #pragma once
 
@@ -30,17 +32,17 @@ KERNEL_INLINE BitsVector bytes_larger(BitsVector a, BitsVector b) {
     return (BitsVector)_mm512_max_epu8((__m512i)a, (__m512i)b);
 }
 
-KERNEL_INLINE __m512i shorts_from_floats(const Vector *floats, int zero_point) {
+KERNEL_INLINE __m512i shorts_from_floats(const Vector *floats, BitsVector zero_points) {
     return _mm512_adds_epi16(
         _mm512_packs_epi32(_mm512_cvtps_epi32(floats[0]), _mm512_cvtps_epi32(floats[1])),
-        _mm512_set1_epi16((short)zero_point));
+        (__m512i)zero_points);
 }
 
-KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, int zero_point, int lowest) {
-    __m512i bytes = _mm512_packus_epi16(shorts_from_floats(floats, zero_point),
-                                        shorts_from_floats(floats + 2, zero_point));
+KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero_points, BitsVector lowest) {
+    __m512i bytes = _mm512_packus_epi16(shorts_from_floats(floats, zero_points),
+                                        shorts_from_floats(floats + 2, zero_points));
     return (BitsVector)vector_permute(
-        (Vector)_mm512_max_epu8(bytes, _mm512_set1_epi8((char)lowest)),
+        (Vector)bytes_larger((BitsVector)bytes, lowest),
         (IntVector){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
 }
 
@@ -62,17 +64,17 @@ KERNEL_INLINE BitsVector bytes_larger(BitsVector a, BitsVector b) {
     return (BitsVector)_mm256_max_epu8((__m256i)a, (__m256i)b);
 }
 
-KERNEL_INLINE __m256i shorts_from_floats(const Vector *floats, int zero_point) {
+KERNEL_INLINE __m256i shorts_from_floats(const Vector *floats, BitsVector zero_points) {
     return _mm256_adds_epi16(
         _mm256_packs_epi32(_mm256_cvtps_epi32(floats[0]), _mm256_cvtps_epi32(floats[1])),
-        _mm256_set1_epi16((short)zero_point));
+        (__m256i)zero_points);
 }
 
-KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, int zero_point, int lowest) {
-    __m256i bytes = _mm256_packus_epi16(shorts_from_floats(floats, zero_point),
-                                        shorts_from_floats(floats + 2, zero_point));
+KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero_points, BitsVector lowest) {
+    __m256i bytes = _mm256_packus_epi16(shorts_from_floats(floats, zero_points),
+                                        shorts_from_floats(floats + 2, zero_points));
     return (BitsVector)vector_permute(
-        (Vector)_mm256_max_epu8(bytes, _mm256_set1_epi8((char)lowest)),
+        (Vector)bytes_larger((BitsVector)bytes, lowest),
         (IntVector){0, 4, 1, 5, 2, 6, 3, 7});
 }
 
@@ -100,12 +102,13 @@ KERNEL_INLINE BitsVector bytes_larger(BitsVector a, BitsVector b) {
     return (a & is_larger) | (b & ~is_larger);
 }
 
-KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, int zero_point, int lowest) {
+KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero_points, BitsVector lowest) {
     typedef int32_t WideLanes __attribute__((vector_size(4 * VECTOR_BYTES)));
+    const int zero_point = (uint16_t)zero_points[0];
     IntVector parts[4];
     UNROLLED
     for (int part = 0; part < 4; part++) {
-        Vector whole = vector_round(vector_at_least(floats[part], (float)(lowest - zero_point)));
+        Vector whole = vector_round(vector_at_least(floats[part], (float)((uint8_t)lowest[0] - zero_point)));
         parts[part] = __builtin_convertvector(whole, IntVector) + zero_point;
     }
     WideLanes wide;

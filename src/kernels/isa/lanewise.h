@@ -2,6 +2,7 @@
  *
  *   vector_at_least(x, bound), vector_at_most(x, bound)   keep a NaN in x; the bound is no NaN
  *   vector_larger(a, b)                                   a > b ? a : b
+ *   vector_smaller(a, b)                                  a < b ? a : b
  *   vector_round(x)                                       to the nearest integer, ties to even
  *   vector_scale(x, n)                                    x * 2^n for an integer |n| <= 252
  *   vector_permute(x, lanes)                              x[lanes[i] % LANES] in lane i
@@ -17,6 +18,8 @@
 #if defined(KERNELS_AVX512)
 
 KERNEL_INLINE Vector vector_larger(Vector a, Vector b) { return _mm512_max_ps(a, b); }
+
+KERNEL_INLINE Vector vector_smaller(Vector a, Vector b) { return _mm512_min_ps(a, b); }
 
 KERNEL_INLINE Vector vector_at_most(Vector x, float bound) {
     return _mm512_min_ps(vector_splat(bound), x);
@@ -37,6 +40,8 @@ KERNEL_INLINE uint32_t mask_bits(IntVector mask) { return _mm512_movepi32_mask((
 #if defined(KERNELS_AVX2)
 KERNEL_INLINE Vector vector_larger(Vector a, Vector b) { return _mm256_max_ps(a, b); }
 
+KERNEL_INLINE Vector vector_smaller(Vector a, Vector b) { return _mm256_min_ps(a, b); }
+
 KERNEL_INLINE Vector vector_at_most(Vector x, float bound) {
     return _mm256_min_ps(vector_splat(bound), x);
 }
@@ -50,6 +55,8 @@ KERNEL_INLINE Vector vector_permute(Vector x, IntVector lanes) {
 KERNEL_INLINE uint32_t mask_bits(IntVector mask) { return _mm256_movemask_ps((__m256)mask); }
 #else
 KERNEL_INLINE Vector vector_larger(Vector a, Vector b) { return vector_select(a > b, a, b); }
+
+KERNEL_INLINE Vector vector_smaller(Vector a, Vector b) { return vector_select(a < b, a, b); }
 
 KERNEL_INLINE Vector vector_at_most(Vector x, float bound) {
     return vector_min(vector_splat(bound), x);

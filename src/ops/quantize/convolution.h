@@ -8,3 +8,16 @@ enum { INPUT_X_ZERO = INPUT_BIAS + 1, INPUT_WEIGHT_ZEROS, INTEGER_CONV_INPUTS };
 /* Gives a described filter the method that suits it, on `kernel` or on its twin for depthwise. Each
  * group's packed weights then end with their sums: see weights.h. */
 void filter_use_integers(const Kernels *kernels, const DotKernel *kernel, Filter *filter);
+
+/* overlapped.c */
+
+typedef struct OverlappedPlane OverlappedPlane;
+
+/* For a prepared dense convolution: the size of that, or 0 if the kernel does not suit. */
+int64_t overlapped_scratch_bytes(const Call *call, const Convolution *convolution);
+
+/* Lists the rows and taps of any one plane of the work; all are alike. */
+void overlapped_lay_out(const Work *work, const DotBlock *block, OverlappedPlane *plane);
+
+/* Multiplies and rescales a block that is exactly as wide as the kernel. */
+void overlapped_multiply(const Work *work, const DotBlock *block, const OverlappedPlane *plane);

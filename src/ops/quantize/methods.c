@@ -23,28 +23,6 @@ static void use_weights(const Work *work, DotBlock *block) {
     block->b = work->weights + work->column * block->tap_count * size;
 }
 
-/* Leaves out the taps above and below the input, where its padding adds nothing. Returns how many
- * lines, from the work's `line` on, have the same taps. */
-static int64_t skip_padding(const Work *work, int64_t line, DotBlock *block) {
-    const Convolution *convolution = work->convolution;
-    const WindowAxis *height = &convolution->axes[convolution->rank - 2];
-    int64_t first = work->begin[convolution->rank - 2] + line;
-    int64_t lines = block->line_count - line;
-    if (convolution->padding || convolution->filter.multiplier || height->kernel == 1 ||
-        convolution->filter.taps != height->kernel * convolution->filter.width) {
-        return lines;
-    }
-    Span taps = window_taps_inside(height, first);
-    int64_t per_row = block->tap_count / height->kernel;
-    if (taps.begin < taps.end && per_row > 0) {
-        block->offsets += taps.begin * per_row;
-        block->tap_count = (taps.end - taps.begin) * per_row;
-        block->b_first = taps.begin * per_row * block->depth;
-    }
-    Span inner = window_interior(height);
-    return first >= inner.begin && first < inner.end ? minimum(inner.end - first, lines) : 1;
-}
-
 /* Rows from `row` of lines from `line`; `part` has their numbers. */
 static void rescale_part(const Work *work, DotBlock *part, const DotBlock *whole, int64_t line,
                          int64_t row) {
@@ -79,7 +57,8 @@ static void rescale_strip(const Work *work, const DotBlock *strip) {
     int64_t rows = minimum(round_up(divide_up(strip->rows, pieces), unit), strip->rows);
     for (int64_t line = 0; line < strip->line_count;) {
         DotBlock part = *strip;
-        part.line_count = minimum(skip_padding(work, line, &part), STRIP_ROWS / rows);
+        part.line_count = minimum(strip->line_count - line, STRIP_ROWS / rows);
+        part.lookahead = NULL;
         for (int64_t row = 0; row < strip->rows; row += rows) {
             part.rows = minimum(strip->rows - row, rows);
             rescale_part(work, &part, strip, line, row);
@@ -88,49 +67,45 @@ static void rescale_strip(const Work *work, const DotBlock *strip) {
     }
 }
 
-/* The weights of the next strip are fetched in the course of this one. */
-static void fetch_next_weights(const Work *strip, Lookahead *ahead) {
-    const Filter *filter = &strip->convolution->filter;
-    int64_t next = strip->column + strip->columns;
-    if (filter->multiplier || next == filter->outputs ||
-        filter->group_bytes <= CACHED_WEIGHT_BYTES / 4) {
-        return;
-    }
-    int64_t depth = filter->taps * filter_depth(filter);
-    int64_t rows = plane_count(strip->convolution->rank + 2, strip->size);
-    int64_t panels = divide_up(strip->columns, dot_panel_columns(filter->kernel));
-    lookahead_start(
-        ahead, 0, strip->weights + dot_packed_bytes(filter->kernel, depth, next),
-        dot_packed_bytes(filter->kernel, depth, minimum(filter->outputs - next, STRIP_COLUMNS)),
-        (int64_t[]){1, 1, 1}, (int64_t[]){0, 0, 0},
-        rows * panels * (depth / filter->kernel->group) * 7 / 8);
-}
-
-static void compute(const Work *work) {
+/* Takes the work's columns `width` at a time, and returns the rest of the work. */
+static Work take_strips(const Work *work, int64_t width, OverlappedPlane *layout) {
     const Convolution *convolution = work->convolution;
-    int64_t width = convolution->epilogue.rescaling ? STRIP_COLUMNS : work->columns;
     Work strip = *work;
-    for (int64_t done = 0; done < work->columns; done += width) {
-        strip.column = work->column + done;
-        strip.columns = minimum(work->columns - done, width);
-        strip.sums = work->sums + done;
-        strip.bias = work->bias + done * sizeof(int32_t);
-        Lookahead ahead = {0};
-        fetch_next_weights(&strip, &ahead);
+    int64_t left = work->columns;
+    for (; left >= (layout ? width : 1); left -= strip.columns) {
+        strip.columns = minimum(left, width);
         for (int64_t plane = 0; plane < plane_count(convolution->rank, work->size); plane++) {
             DotBlock block = work_plane(&strip, plane);
             direct_use_inputs(&strip, convolution->plan, plane, &block);
             use_weights(&strip, &block);
-            if (convolution->epilogue.rescaling) {
-                block.lookahead = ahead.streams[0].pace ? &ahead : NULL;
-                block.b_is_cached = true;
-                block.b_upcoming = NULL;
+            if (layout && plane == 0 && left == work->columns) {
+                overlapped_lay_out(&strip, &block, layout);
+            }
+            if (layout) {
+                overlapped_multiply(&strip, &block, layout);
+            } else if (convolution->epilogue.rescaling) {
                 rescale_strip(&strip, &block);
             } else {
                 convolution->filter.kernel->multiply(&block);
             }
         }
+        strip.column += strip.columns;
+        strip.sums += strip.columns; /* only bytes take more than one strip */
+        strip.bias += strip.columns * sizeof(int32_t);
     }
+    strip.columns = left;
+    return strip;
+}
+
+static void compute(const Work *work) {
+    take_strips(work, work->convolution->epilogue.rescaling ? STRIP_COLUMNS : work->columns, NULL);
+}
+
+static void compute_overlapped(const Work *work) {
+    const Direct *direct = work->convolution->plan;
+    Work rest = take_strips(work, work->call->runtime->kernels->integer->overlapped->columns,
+                            (OverlappedPlane *)(work->scratch + direct->patch.bytes));
+    compute(&rest);
 }
 
 static int64_t dense_bytes(const Filter *filter) {
@@ -144,8 +119,12 @@ static void pack_dense(const Kernels *kernels, const Filter *filter, void *packe
 
 static Status prepare_dense(Call *call, Convolution *convolution) {
     TRY(dense_method.prepare(call, convolution));
-    convolution->compute = compute;
-    call->kernel = convolution->epilogue.rescaling ? "direct, rescaled" : call->kernel;
+    int64_t overlapped = overlapped_scratch_bytes(call, convolution);
+    convolution->compute = overlapped ? compute_overlapped : compute;
+    call->scratch_size += overlapped;
+    if (convolution->epilogue.rescaling) {
+        call->kernel = overlapped ? "overlapped, rescaled" : "direct, rescaled";
+    }
     return ONNXRUN_OK;
 }
 

@@ -8,6 +8,7 @@
 
 /* No product of a few such numbers and a sum leaves the range of float32. */
 #define LARGEST_FACTOR 0x1p40
+#define LARGEST_ROUNDED 0x1p22
 
 /* What a term is if the sums have no part in it: scale * tensor + shift. */
 typedef struct Side {
@@ -241,25 +242,26 @@ static bool is_moderate(const Match *match) {
         total += fabsf(match->multipliers[column]) + fabsf(match->offsets[column]);
     }
     double zero_point = match->stage->after - lowest_of(match->call->outputs[0]->type);
-    return total < LARGEST_FACTOR && zero_point >= 0 && zero_point <= UINT8_MAX;
+    const Stage *first = match->stages;
+    return total < LARGEST_FACTOR && (!first->rounds || fabs(first->low - first->after) + fabs(first->high - first->after) < LARGEST_ROUNDED) && zero_point >= 0 && zero_point <= UINT8_MAX;
 }
 
 static Rescaling rescaling_of(const Match *match) {
     const Stage *first = match->stages;
     double origin = lowest_of(match->call->outputs[0]->type);
+    int addend = match->addend.input;
+    double addend_origin = addend ? lowest_of(operand(match, addend)->type) : 0;
     return (Rescaling){.multipliers = match->multipliers,
                        .offsets = match->offsets,
                        .has_second_stage = match->stage != first,
                        .rounds = first->rounds,
-                       .addend_is_signed =
-                           match->addend.input &&
-                           operand(match, match->addend.input)->type == ONNXRUN_INT8,
-                       .is_signed = origin < 0,
+                       .addend_is_signed = addend_origin < 0,
+.is_signed = origin < 0,
                        .low = (float)(first->low - first->after),
                        .high = (float)(first->high - first->after),
                        .scale = (float)match->scale,
                        .addend_scale = (float)match->addend.scale,
-                       .shift = (float)match->addend.shift,
+                       .shift = (float)(match->addend.shift + addend_origin * match->addend.scale),
                        .zero_point = (int)(match->stage->after - origin),
                        .lowest = (int)(match->stage->low - origin),
                        .highest = (int)(match->stage->high - origin)};

@@ -1,0 +1,79 @@
+/* The arithmetic of a Rescaling, for as many columns of one row as make a vector of bytes. */
+#pragma once
+
+#include "base/arithmetic.h"
+#include "kernels/dot/rescale.h"
+#include "kernels/isa/byte_lanes.h"
+#include "kernels/isa/bytes.h"
+
+enum { PARTS = VECTOR_BYTES / LANES };
+
+/* As whole vectors, which can be operands where they lie if there is no register for them. What a
+ * second stage leaves out is done with numbers that change nothing, so a row has one branch. */
+typedef struct RowScales {
+    Vector multipliers[PARTS], offsets[PARTS];
+    Vector low, high, rounder, scale, addend_scale, shift, ceiling;
+    BitsVector addend_flip, zero_points, lowest, flip;
+    bool has_second_stage;
+} RowScales;
+
+KERNEL_INLINE RowScales row_scales(const Rescaling *rescaling, int64_t column) {
+    const BitsVector zero = {0};
+    /* Floats as large as the rounder are whole numbers. */
+    RowScales scales = {.low = vector_splat(rescaling->low),
+                        .high = vector_splat(rescaling->high),
+                        .rounder = vector_splat(rescaling->rounds ? 0x1.8p23F : 0),
+                        .scale = vector_splat(rescaling->scale),
+                        .addend_scale = vector_splat(rescaling->addend_scale),
+                        .shift = vector_splat(rescaling->shift),
+                        .ceiling = vector_splat((float)(rescaling->highest - rescaling->zero_point)),
+                        .addend_flip = zero + (rescaling->addend_is_signed ? 0x80 : 0),
+                        .zero_points = zero + rescaling->zero_point * 0x10001U,
+                        .lowest = zero + rescaling->lowest * 0x01010101U,
+                        .flip = zero + (rescaling->is_signed ? 0x80808080 : 0),
+                        .has_second_stage = rescaling->has_second_stage};
+    UNROLLED
+    for (int part = 0; part < PARTS; part++) {
+        scales.multipliers[part] = vector_load(rescaling->multipliers + column + part * LANES);
+        scales.offsets[part] = vector_load(rescaling->offsets + column + part * LANES);
+    }
+    return scales;
+}
+
+KERNEL_INLINE int lanes_in_part(int columns, int part) {
+    return (int)clamp(columns - part * LANES, 0, LANES);
+}
+
+KERNEL_INLINE Vector second_stage(const RowScales *scales, Vector value, IntVector addend) {
+    value = vector_smaller(vector_larger(value, scales->low), scales->high);
+    Vector codes = __builtin_convertvector(addend ^ (IntVector)scales->addend_flip, Vector);
+    return vector_multiply_add(value + scales->rounder - scales->rounder, scales->scale,
+                               vector_multiply_add(codes, scales->addend_scale, scales->shift));
+}
+
+/* Without an addend, `addends` may be any bytes, such as the results. */
+KERNEL_INLINE void rescale_row(const RowScales *scales, const int32_t *sums, const uint8_t *addends,
+                               uint8_t *results, int columns) {
+    Vector values[PARTS];
+    UNROLLED
+    for (int part = 0; part < PARTS; part++) {
+        IntVector whole = (IntVector)vector_load_first(sums + minimum(part * LANES, columns),
+                                                       lanes_in_part(columns, part));
+        values[part] = vector_multiply_add(__builtin_convertvector(whole, Vector),
+                                           scales->multipliers[part], scales->offsets[part]);
+    }
+    if (scales->has_second_stage) {
+        UNROLLED
+        for (int part = 0; part < PARTS; part++) {
+            values[part] = second_stage(scales, values[part],
+                                        bytes_load_first(addends + minimum(part * LANES, columns),
+                                                         lanes_in_part(columns, part)));
+        }
+    }
+    UNROLLED
+    for (int part = 0; part < PARTS; part++) {
+        values[part] = vector_smaller(values[part], scales->ceiling);
+    }
+    BitsVector bytes = bytes_from_floats(values, scales->zero_points, scales->lowest);
+    vector_store_some_bytes(results, (Vector)(bytes ^ scales->flip), columns);
+}

@@ -1,0 +1,182 @@
+/* Lays out a plane of a quantised convolution for the overlapped kernel.
+ *
+ * Padding that is zero in the kernel's type adds nothing, as it does behind a ReLU. So the edges of
+ * the plane become parts of their own, with fewer taps: a sixth of the work on 7x7 pixels. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/dot/integer.h"
+#include "ops/quantize/convolution.h"
+
+enum {
+    MOST_TAPS = 49,
+    MOST_PARTS = 5,
+    MOST_TILE_ROWS = 6,
+    /* A smaller interior, or plane, would leave the kernel's tiles half empty. */
+    FEWEST_PIXELS = 4,
+    /* One row is rescaled in the course of this many steps, if there are enough. */
+    STEPS_APART = 8,
+};
+
+/* It lies in scratch. */
+struct OverlappedPlane {
+    const Work *work;
+    const DotBlock *block;
+    const OverlappedKernel *kernel;
+    bool skips;
+    OverlappedPart parts[MOST_PARTS];
+    OverlappedRun runs[MOST_PARTS][MOST_TAPS + MOST_TILE_ROWS];
+    int count;
+    int64_t row_count;
+    int64_t steps; /* that all tiles take together */
+    OverlappedRow rows[];
+};
+
+int64_t overlapped_scratch_bytes(const Call *call, const Convolution *convolution) {
+    const OverlappedKernel *kernel = call->runtime->kernels->integer->overlapped;
+    const Filter *filter = &convolution->filter;
+    int last = convolution->rank - 1;
+    int64_t pixels = convolution->box[last] * convolution->box[last - 1];
+    int64_t farthest = maximum((int64_t)call->scratch_size, filter->group_bytes);
+    for (int axis = last - 1; axis <= last; axis++) {
+        const WindowAxis *window = &convolution->axes[axis];
+        int64_t addend_stride = convolution->epilogue.strides[convolution->epilogue.addend].row_stride;
+        int64_t stride = maximum(llabs(addend_stride) * convolution->row_strides[axis],
+                                 convolution->output_strides[axis]);
+        farthest = maximum(farthest, saturating_multiply(stride, window->output));
+        farthest = maximum(farthest,
+                           saturating_multiply(llabs(convolution->input_strides[axis]), window->input));
+    }
+    bool suits = kernel->multiply && convolution->epilogue.rescaling &&
+                 type_size(filter->kernel->type) == 1 && filter->taps <= MOST_TAPS &&
+                 filter->taps * filter_depth(filter) >= kernel->tile_rows * filter->kernel->group &&
+                 filter->outputs >= kernel->columns && pixels >= FEWEST_PIXELS &&
+                 farthest < INT32_MAX / 2;
+    return suits ? (int64_t)(sizeof(OverlappedPlane) +
+                             (pixels + MOST_TILE_ROWS) * sizeof(OverlappedRow))
+                 : 0;
+}
+
+/* The taps along an axis that reach the input for any of those outputs of the work. */
+static Span taps_under(const OverlappedPlane *plane, int from_end, Span outputs) {
+    int axis = plane->work->convolution->rank - from_end;
+    const WindowAxis *window = &plane->work->convolution->axes[axis];
+    Span taps = {window->kernel, 0};
+    for (int64_t output = outputs.begin; output < outputs.end; output++) {
+        Span own = window_taps_inside(window, plane->work->begin[axis] + output);
+        taps = (Span){minimum(taps.begin, own.begin), maximum(taps.end, own.end)};
+        if (taps.begin == 0 && taps.end == window->kernel) {
+            break;
+        }
+    }
+    return taps;
+}
+
+/* The first runs are cut short, so that each waiting row gets its turn. */
+static int64_t list_runs(const OverlappedPlane *plane, Span across, Span down, OverlappedRun *runs) {
+    const Filter *filter = &plane->work->convolution->filter;
+    const int64_t *offsets = plane->block->offsets;
+    const int64_t depth = filter_depth(filter);
+    const int64_t width = plane->kernel->columns / 2; /* of a panel */
+    const int64_t group = filter->kernel->group;
+    /* The block has one tap for a whole row of the window if those are neighbours in memory. */
+    bool joined = plane->block->tap_count < filter->taps;
+    int64_t length = depth * (joined ? across.end - across.begin : 1);
+    int64_t left = depth * (across.end - across.begin) * (down.end - down.begin);
+    int64_t count = 0;
+    for (int64_t y = down.begin; y < down.end; y++) {
+        for (int64_t x = across.begin; x < (joined ? across.begin + 1 : across.end); x++) {
+            int64_t tap = y * filter->width + x;
+            int64_t input = joined ? offsets[y] + x * depth : offsets[tap];
+            for (int64_t done = 0, piece = 0; done < length; done += piece, left -= piece) {
+                int64_t turns = plane->kernel->tile_rows - count;
+                piece = turns > 1 ? minimum(left / group / turns, STEPS_APART) * group : length;
+                piece = minimum(piece, length - done);
+                int64_t begin = (tap * depth + done) * width;
+                runs[count++] = (OverlappedRun){(int32_t)(input + done), (int32_t)begin,
+                                                (int32_t)(begin + piece * width)};
+            }
+        }
+    }
+    return count;
+}
+
+static void list_rows(OverlappedPlane *plane, Span rows, Span lines) {
+    const DotBlock block = *plane->block;
+    OverlappedRow *next = plane->rows + plane->row_count;
+    for (int64_t line = lines.begin; line < lines.end; line++) {
+        for (int64_t row = rows.begin; row < rows.end; row++) {
+            *next++ = (OverlappedRow){(int32_t)(line * block.a_line_stride + row * block.a_stride),
+                                      (int32_t)(line * block.c_line_stride + row * block.c_stride),
+                                      (int32_t)(line * block.finish.addend_line_stride +
+                                                row * block.finish.addend_stride)};
+        }
+    }
+    plane->row_count = next - plane->rows;
+}
+
+static void add_part(OverlappedPlane *plane, Span rows, Span lines) {
+    if (rows.begin >= rows.end || lines.begin >= lines.end) {
+        return;
+    }
+    const Filter *filter = &plane->work->convolution->filter;
+    int64_t steps = filter_depth(filter) / filter->kernel->group;
+    Span across = taps_under(plane, 1, rows);
+    Span down = taps_under(plane, 2, lines);
+    if (!plane->skips || across.begin >= across.end ||
+        (across.end - across.begin) * (down.end - down.begin) * steps < plane->kernel->tile_rows) {
+        across = (Span){0, filter->width};
+        down = (Span){0, filter->taps / filter->width};
+    }
+    OverlappedRun *runs = plane->runs[plane->count];
+    OverlappedPart part = {plane->rows + plane->row_count, runs,
+                           (rows.end - rows.begin) * (lines.end - lines.begin),
+                           list_runs(plane, across, down, runs)};
+    list_rows(plane, rows, lines);
+    plane->parts[plane->count++] = part;
+    plane->steps += divide_up(part.row_count, plane->kernel->tile_rows) *
+                    (across.end - across.begin) * (down.end - down.begin) * steps;
+}
+
+/* The outputs of the work, along an axis, whose windows touch no padding. */
+static Span interior_of(const Work *work, int from_end) {
+    int axis = work->convolution->rank - from_end;
+    Span interior = window_interior(&work->convolution->axes[axis]);
+    return (Span){clamp(interior.begin - work->begin[axis], 0, work->size[axis]),
+                  clamp(interior.end - work->begin[axis], 0, work->size[axis])};
+}
+
+void overlapped_lay_out(const Work *work, const DotBlock *block, OverlappedPlane *plane) {
+    const Convolution *convolution = work->convolution;
+    const Filter *filter = &convolution->filter;
+    Span rows = interior_of(work, 1);
+    Span lines = interior_of(work, 2);
+    plane->work = work;
+    plane->block = block;
+    plane->kernel = work->call->runtime->kernels->integer->overlapped;
+    plane->steps = plane->row_count = plane->count = 0;
+    plane->skips = convolution->padding == 0 &&
+                  filter->taps == filter->width * convolution->axes[convolution->rank - 2].kernel &&
+                  minimum(rows.end - rows.begin, lines.end - lines.begin) >= FEWEST_PIXELS;
+    if (!plane->skips) {
+        rows = (Span){0, block->rows};
+        lines = (Span){0, block->line_count};
+    }
+    /* The edges go round like a pinwheel, each with one corner, so that all have the same length. */
+    add_part(plane, rows, lines);
+    add_part(plane, (Span){0, rows.end}, (Span){0, lines.begin});
+    add_part(plane, (Span){rows.end, block->rows}, (Span){0, lines.end});
+    add_part(plane, (Span){rows.begin, block->rows}, (Span){lines.end, block->line_count});
+    add_part(plane, (Span){0, rows.begin}, (Span){lines.begin, block->line_count});
+    memset(plane->rows + plane->row_count, 0, MOST_TILE_ROWS * sizeof *plane->rows);
+}
+
+void overlapped_multiply(const Work *work, const DotBlock *block, const OverlappedPlane *plane) {
+    const Filter *filter = &work->convolution->filter;
+    int64_t bytes = dot_packed_bytes(filter->kernel, block->b_depth, block->columns);
+    int64_t pace = minimum(divide_up(bytes, plane->steps), CACHE_LINE_BYTES);
+    plane->kernel->multiply(&(OverlappedStrip){
+        block, bytes / 2, work->convolution->epilogue.rescaling,
+        work->group * filter->outputs + work->column, plane->parts, plane->count,
+        (const char *)block->b + bytes, work->column + work->columns < filter->outputs ? pace : 0});
+}
