@@ -141,5 +141,9 @@ static void widen_range(const float *numbers, int64_t count, float *low, float *
     }
 }
 
-const IntegerKernels KERNEL_NAME(integer_kernels) = {dot_bytes, &KERNEL_NAME(dot_int16), stage,
-                                                     KERNEL_NAME(rescale), &KERNEL_NAME(overlapped_kernel), widen_range};
+const IntegerKernels KERNEL_NAME(integer_kernels) = {dot_bytes,
+                                                     &KERNEL_NAME(dot_int16),
+                                                     stage,
+                                                     KERNEL_NAME(rescale),
+                                                     &KERNEL_NAME(overlapped_kernel),
+                                                     widen_range};

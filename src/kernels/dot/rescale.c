@@ -41,7 +41,8 @@ void KERNEL_NAME(rescale)(const Rescaling *rescaling, const DotBlock *block, con
             rescale_strip(row_scales(rescaling, first_column + column), line, column, VECTOR_BYTES);
         }
         if (column < block->columns) {
-            rescale_strip(row_scales(rescaling, first_column + column), line, column, (int)(block->columns - column));
+            rescale_strip(row_scales(rescaling, first_column + column), line, column,
+                          (int)(block->columns - column));
         }
     }
 }

@@ -26,7 +26,8 @@ KERNEL_INLINE RowScales row_scales(const Rescaling *rescaling, int64_t column) {
                         .scale = vector_splat(rescaling->scale),
                         .addend_scale = vector_splat(rescaling->addend_scale),
                         .shift = vector_splat(rescaling->shift),
-                        .ceiling = vector_splat((float)(rescaling->highest - rescaling->zero_point)),
+                        .ceiling =
+                            vector_splat((float)(rescaling->highest - rescaling->zero_point)),
                         .addend_flip = zero + (rescaling->addend_is_signed ? 0x80 : 0),
                         .zero_points = zero + rescaling->zero_point * 0x10001U,
                         .lowest = zero + rescaling->lowest * 0x01010101U,

@@ -38,7 +38,8 @@ KERNEL_INLINE __m512i shorts_from_floats(const Vector *floats, BitsVector zero_p
         (__m512i)zero_points);
 }
 
-KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero_points, BitsVector lowest) {
+KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero_points,
+                                           BitsVector lowest) {
     __m512i bytes = _mm512_packus_epi16(shorts_from_floats(floats, zero_points),
                                         shorts_from_floats(floats + 2, zero_points));
     return (BitsVector)vector_permute(
@@ -70,12 +71,12 @@ KERNEL_INLINE __m256i shorts_from_floats(const Vector *floats, BitsVector zero_p
         (__m256i)zero_points);
 }
 
-KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero_points, BitsVector lowest) {
+KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero_points,
+                                           BitsVector lowest) {
     __m256i bytes = _mm256_packus_epi16(shorts_from_floats(floats, zero_points),
                                         shorts_from_floats(floats + 2, zero_points));
-    return (BitsVector)vector_permute(
-        (Vector)bytes_larger((BitsVector)bytes, lowest),
-        (IntVector){0, 4, 1, 5, 2, 6, 3, 7});
+    return (BitsVector)vector_permute((Vector)bytes_larger((BitsVector)bytes, lowest),
+                                      (IntVector){0, 4, 1, 5, 2, 6, 3, 7});
 }
 
 #else
@@ -102,13 +103,15 @@ KERNEL_INLINE BitsVector bytes_larger(BitsVector a, BitsVector b) {
     return (a & is_larger) | (b & ~is_larger);
 }
 
-KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero_points, BitsVector lowest) {
+KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero_points,
+                                           BitsVector lowest) {
     typedef int32_t WideLanes __attribute__((vector_size(4 * VECTOR_BYTES)));
     const int zero_point = (uint16_t)zero_points[0];
     IntVector parts[4];
     UNROLLED
     for (int part = 0; part < 4; part++) {
-        Vector whole = vector_round(vector_at_least(floats[part], (float)((uint8_t)lowest[0] - zero_point)));
+        Vector whole =
+            vector_round(vector_at_least(floats[part], (float)((uint8_t)lowest[0] - zero_point)));
         parts[part] = __builtin_convertvector(whole, IntVector) + zero_point;
     }
     WideLanes wide;

@@ -106,7 +106,8 @@ void direct_compute(const Work *work, const Direct *direct) {
 
 double direct_traffic_cost(const Convolution *convolution, const int64_t *box, double input_bytes) {
     const Filter *filter = &convolution->filter;
-    double output_bytes = (double)filter->outputs * sizeof(float);
+    double output_bytes =
+        (double)filter->outputs * (convolution->epilogue.rescaling ? 1 : sizeof(float));
     double all_output_bytes = output_bytes;
     for (int axis = 0; axis < convolution->rank; axis++) {
         output_bytes *= (double)box[axis];

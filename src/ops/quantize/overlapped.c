@@ -40,12 +40,13 @@ int64_t overlapped_scratch_bytes(const Call *call, const Convolution *convolutio
     int64_t farthest = maximum((int64_t)call->scratch_size, filter->group_bytes);
     for (int axis = last - 1; axis <= last; axis++) {
         const WindowAxis *window = &convolution->axes[axis];
-        int64_t addend_stride = convolution->epilogue.strides[convolution->epilogue.addend].row_stride;
+        int64_t addend_stride =
+            convolution->epilogue.strides[convolution->epilogue.addend].row_stride;
         int64_t stride = maximum(llabs(addend_stride) * convolution->row_strides[axis],
                                  convolution->output_strides[axis]);
         farthest = maximum(farthest, saturating_multiply(stride, window->output));
-        farthest = maximum(farthest,
-                           saturating_multiply(llabs(convolution->input_strides[axis]), window->input));
+        farthest = maximum(
+            farthest, saturating_multiply(llabs(convolution->input_strides[axis]), window->input));
     }
     bool suits = kernel->multiply && convolution->epilogue.rescaling &&
                  type_size(filter->kernel->type) == 1 && filter->taps <= MOST_TAPS &&
@@ -73,7 +74,8 @@ static Span taps_under(const OverlappedPlane *plane, int from_end, Span outputs)
 }
 
 /* The first runs are cut short, so that each waiting row gets its turn. */
-static int64_t list_runs(const OverlappedPlane *plane, Span across, Span down, OverlappedRun *runs) {
+static int64_t list_runs(const OverlappedPlane *plane, Span across, Span down,
+                         OverlappedRun *runs) {
     const Filter *filter = &plane->work->convolution->filter;
     const int64_t *offsets = plane->block->offsets;
     const int64_t depth = filter_depth(filter);
@@ -155,14 +157,16 @@ void overlapped_lay_out(const Work *work, const DotBlock *block, OverlappedPlane
     plane->block = block;
     plane->kernel = work->call->runtime->kernels->integer->overlapped;
     plane->steps = plane->row_count = plane->count = 0;
-    plane->skips = convolution->padding == 0 &&
-                  filter->taps == filter->width * convolution->axes[convolution->rank - 2].kernel &&
-                  minimum(rows.end - rows.begin, lines.end - lines.begin) >= FEWEST_PIXELS;
+    plane->skips =
+        convolution->padding == 0 &&
+        filter->taps == filter->width * convolution->axes[convolution->rank - 2].kernel &&
+        minimum(rows.end - rows.begin, lines.end - lines.begin) >= FEWEST_PIXELS;
     if (!plane->skips) {
         rows = (Span){0, block->rows};
         lines = (Span){0, block->line_count};
     }
-    /* The edges go round like a pinwheel, each with one corner, so that all have the same length. */
+    /* The edges go round like a pinwheel, each with one corner, so that all have the same length.
+     */
     add_part(plane, rows, lines);
     add_part(plane, (Span){0, rows.end}, (Span){0, lines.begin});
     add_part(plane, (Span){rows.end, block->rows}, (Span){0, lines.end});

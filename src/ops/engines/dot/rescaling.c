@@ -243,7 +243,10 @@ static bool is_moderate(const Match *match) {
     }
     double zero_point = match->stage->after - lowest_of(match->call->outputs[0]->type);
     const Stage *first = match->stages;
-    return total < LARGEST_FACTOR && (!first->rounds || fabs(first->low - first->after) + fabs(first->high - first->after) < LARGEST_ROUNDED) && zero_point >= 0 && zero_point <= UINT8_MAX;
+    return total < LARGEST_FACTOR &&
+           (!first->rounds ||
+            fabs(first->low - first->after) + fabs(first->high - first->after) < LARGEST_ROUNDED) &&
+           zero_point >= 0 && zero_point <= UINT8_MAX;
 }
 
 static Rescaling rescaling_of(const Match *match) {
@@ -256,7 +259,7 @@ static Rescaling rescaling_of(const Match *match) {
                        .has_second_stage = match->stage != first,
                        .rounds = first->rounds,
                        .addend_is_signed = addend_origin < 0,
-.is_signed = origin < 0,
+                       .is_signed = origin < 0,
                        .low = (float)(first->low - first->after),
                        .high = (float)(first->high - first->after),
                        .scale = (float)match->scale,
