@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import onnxrun
 import onnxruntime
-from sweep_cases import composite, elementwise, layers, movement
+from sweep_cases import awkward, composite, elementwise, layers, movement
 from sweep_cases.case import SIZES, Case
 
 ROUNDS = 5
@@ -40,7 +40,7 @@ class Row:
 
 def all_cases() -> Iterator[tuple[str, Case]]:
     for size in SIZES:
-        for family in (composite, elementwise, layers, movement):
+        for family in (awkward, composite, elementwise, layers, movement):
             for case in family.cases(size):
                 yield size.name, case
 
@@ -59,6 +59,8 @@ def agree(ours: Any, peer: Any, values_too: bool) -> bool:
     """Loose, since this guards against timing the wrong work; the tests measure accuracy."""
     if isinstance(ours, list):
         return len(ours) == len(peer) and all(agree(*pair, values_too) for pair in zip(ours, peer))
+    if isinstance(ours, dict):
+        return ours == peer
     if (ours.shape, ours.dtype) != (peer.shape, peer.dtype):
         return False
     if not values_too or np.array_equal(ours, peer):

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnxrun
 import pytest
 from command_support import MODELS, endless_loop, save_array, save_identity, save_model
 from support import BUILD, assert_same, command, f16, f32, f64, node, random
@@ -188,3 +189,10 @@ def test_bad_models_are_named():
     Path("page.onnx").write_text("<!DOCTYPE html>")
     for path in ("page.onnx", "absent.onnx"):
         assert command(path, status=1).stderr.count(path) == 1
+
+
+def test_running_once_changes_no_bit():
+    x, constants = random(1, 192, 14, 14), {"w": random(192, 192, 3, 3)}
+    model = save_model(node("Conv", "x w", pads=[1] * 4), {"x": x}, constants=constants)
+    command(model, save_array(x), "-o", "y.npy")
+    assert_same([np.load("y.npy")], onnxrun.InferenceSession(model).run(None, {"x": x}))

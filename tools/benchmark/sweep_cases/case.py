@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import defs, helper, numpy_helper
+from onnx import TensorProto, defs, helper, numpy_helper
 
 Array = NDArray[Any]
 
@@ -40,7 +40,8 @@ class Fixed:
 
 class Case:
     """One node. An array is fed, a Fixed or a Python number or list is a constant, None is absent,
-    and a tuple of arrays is fed as a sequence. The name starts with the operator."""
+    a tuple of arrays is fed as a sequence, and a dict from integers to floats as a map. The name
+    starts with the operator."""
 
     def __init__(
         self,
@@ -48,24 +49,25 @@ class Case:
         *inputs: Any,
         outputs: int = 1,
         deterministic: bool = True,
+        opset: int | None = None,
         **attributes: Any,
     ) -> None:
         self.name, self.inputs, self.outputs = name, inputs, outputs
-        self.deterministic, self.attributes = deterministic, attributes
+        self.deterministic, self.opset, self.attributes = deterministic, opset, attributes
 
     def build(self) -> tuple[bytes, dict[str, Any]]:
         names = ["" if value is None else f"x{index}" for index, value in enumerate(self.inputs)]
         feed: dict[str, Any] = {}
         constants = []
         for name, value in zip(names, self.inputs):
-            if isinstance(value, np.ndarray | tuple):
+            if isinstance(value, np.ndarray | tuple | dict):
                 feed[name] = list(value) if isinstance(value, tuple) else value
             elif value is not None:
                 constants.append(numpy_helper.from_array(constant_array(value), name))
         outputs = [f"y{index}" for index in range(self.outputs)]
         op = self.name.split()[0]
         domain = "" if defs.has(op) else ML_DOMAIN
-        opset = helper.make_opsetid(domain, ML_OPSET if domain else opset_of(op))
+        opset = helper.make_opsetid(domain, self.opset or (ML_OPSET if domain else opset_of(op)))
         graph = helper.make_graph(
             [helper.make_node(op, names, outputs, domain=domain, **self.attributes)],
             "case",
@@ -89,6 +91,8 @@ def constant_array(value: Any) -> Array:
 
 
 def type_of(value: Any) -> Any:
+    if isinstance(value, dict):
+        return helper.make_map_type_proto(TensorProto.INT64, type_of(np.float32(0)))
     if isinstance(value, list):
         return helper.make_sequence_type_proto(type_of(value[0]))
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)

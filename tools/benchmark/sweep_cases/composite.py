@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from .case import Case, Size, indices, uniform
 
@@ -55,6 +55,9 @@ def control(size: Size) -> Iterator[Case]:
     )
     branch = subgraph([helper.make_node("Not", ["x0"], ["again"])], "", "again")
     yield Case("If", np.array(True), then_branch=branch, else_branch=branch)
+    negation = subgraph([helper.make_node("Neg", ["item"], ["row"])], "item", "row")
+    yield Case("SequenceMap", tuple(steps), body=negation)
+    yield Case("SequenceEmpty")
     yield Case("OptionalGetElement", steps)
     yield Case("OptionalHasElement", steps)
     yield Case("Optional", steps)
@@ -120,6 +123,62 @@ def classical(size: Size) -> Iterator[Case]:
     )
 
 
+def support_vectors(size: Size) -> Iterator[Case]:
+    table = uniform(10 * size.scale**2, FEATURES)
+    machine: dict[str, Any] = {
+        "kernel_type": "RBF",
+        "kernel_params": [0.01, 0.0, 3.0],
+        "support_vectors": uniform(120 * FEATURES).tolist(),
+    }
+    coefficients = uniform(240).tolist()
+    yield Case(
+        "SVMRegressor", table, n_supports=120, coefficients=coefficients[:120], rho=[0.5], **machine
+    )
+    yield Case(
+        "SVMClassifier",
+        table,
+        outputs=2,
+        classlabels_ints=[0, 1, 2],
+        vectors_per_class=[40] * 3,
+        coefficients=coefficients,
+        rho=[0.5] * 3,
+        **machine,
+    )
+
+
+def maps(size: Size) -> Iterator[Case]:
+    keys = list(range(30 * size.scale))
+    scores = dict(zip(keys, uniform(len(keys)).tolist()))
+    yield Case("CastMap", scores)
+    yield Case("DictVectorizer", scores, int64_vocabulary=keys)
+    table = uniform(10 * size.scale**2, FEATURES)
+    yield Case("ZipMap", table, classlabels_int64s=list(range(FEATURES)))
+    yield Case("FeatureVectorizer", table, table, inputdimensions=[FEATURES] * 2)
+
+
+def forest_of_tensors(size: Size) -> Iterator[Case]:
+    """The trees of `forest`, in the newer form."""
+    trees, nodes = np.divmod(np.arange(50 * 63), 63)
+    last = nodes >= 31
+    left = np.where(last, 64 * trees + 2 * (nodes - 31), 63 * trees + 2 * nodes + 1)
+    yield Case(
+        "TreeEnsemble",
+        uniform(10 * size.scale**3, FEATURES),
+        opset=5,
+        n_targets=1,
+        tree_roots=list(range(0, len(nodes), 63)),
+        nodes_featureids=indices(FEATURES, len(nodes)).tolist(),
+        nodes_splits=numpy_helper.from_array(uniform(len(nodes), seed=1)),
+        nodes_modes=numpy_helper.from_array(np.zeros(len(nodes), np.uint8)),
+        nodes_truenodeids=left.tolist(),
+        nodes_falsenodeids=(left + 1).tolist(),
+        nodes_trueleafs=last.astype(int).tolist(),
+        nodes_falseleafs=last.astype(int).tolist(),
+        leaf_targetids=[0] * 50 * 64,
+        leaf_weights=numpy_helper.from_array(uniform(50 * 64)),
+    )
+
+
 def cases(size: Size) -> Iterator[Case]:
-    for family in (control, classical):
+    for family in (control, classical, support_vectors, maps, forest_of_tensors):
         yield from family(size)

@@ -9,7 +9,7 @@ from .case import Case, Fixed, Size, indices, uniform, weights
 
 ANY_ARGUMENT = """Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
     IsInf IsNaN LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign
-    Tanh ThresholdedRelu"""
+    Swish Tanh ThresholdedRelu"""
 BELOW_ONE = "Acos Asin Atanh Log Reciprocal Sqrt Tan"
 BINARY = "Add Sub Mul Div Max Min Sum Mean Equal Greater GreaterOrEqual Less LessOrEqual"
 
@@ -73,6 +73,7 @@ def binary(size: Size) -> Iterator[Case]:
 def conversions(size: Size) -> Iterator[Case]:
     x, pixels = uniform(*size.image), indices(256, *size.image, dtype=np.uint8)
     yield Case("Cast f32 to f16", x, to=TensorProto.FLOAT16)
+    yield Case("CastLike", x, Fixed(np.zeros(1)))
     yield Case("BitCast", x, to=TensorProto.INT32)
     yield Case("Cast f32 to i64", x, to=TensorProto.INT64)
     yield Case("Cast f32 to bool", x, to=TensorProto.BOOL)

@@ -31,6 +31,12 @@ def reductions(size: Size) -> Iterator[Case]:
     yield Case("CumSum i64", indices(2, *size.tokens), -1)
 
 
+def losses(size: Size) -> Iterator[Case]:
+    batch, channels, height, width = size.image
+    for op in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
+        yield Case(op, uniform(*size.image), indices(channels, batch, height, width))
+
+
 def norms(size: Size) -> Iterator[Case]:
     image, tokens = uniform(*size.image), uniform(*size.tokens)
     by_channel, by_feature = Fixed(uniform(size.image[1], low=1)), weights(size.tokens[2])
@@ -81,6 +87,7 @@ def convolutions(size: Size) -> Iterator[Case]:
         "ConvTranspose 4x4 stride 2", image, weights(channels, 12, 4, 4), strides=[2, 2], pads=same
     )
     yield Case("ConvTranspose 1-D", line, weights(channels, 20, 16), strides=[8])
+    yield Case("CausalConvWithState", line, weights(channels, 1, 4), outputs=2)
     offsets = uniform(batch, 18, height, width)
     yield Case("DeformConv", image, weights(40, channels, 3, 3), offsets, pads=same)
     pixels, filters = (
@@ -118,6 +125,17 @@ def products(size: Size) -> Iterator[Case]:
     yield Case(
         "RotaryEmbedding", heads, weights(512, 20), weights(512, 20), indices(512, batch, length)
     )
+    packed = uniform(batch, length, 6 * 40, low=-0.2, high=0.2)
+    yield Case(
+        "LinearAttention",
+        packed,
+        packed,
+        packed,
+        outputs=2,
+        q_num_heads=6,
+        kv_num_heads=6,
+        update_rule="linear",
+    )
     yield Case("Det", uniform(length * size.scale, 5, 5))
     codes, matrix = (
         indices(256, *size.tokens, dtype=np.uint8),
@@ -146,5 +164,5 @@ def recurrences(size: Size) -> Iterator[Case]:
 
 
 def cases(size: Size) -> Iterator[Case]:
-    for family in (reductions, norms, pools, convolutions, products, recurrences):
+    for family in (reductions, losses, norms, pools, convolutions, products, recurrences):
         yield from family(size)

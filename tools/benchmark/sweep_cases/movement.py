@@ -48,6 +48,7 @@ def rearrangements(size: Size) -> Iterator[Case]:
         yield Case(f"Pad {mode}", image, [0, 0, 1, 2, 0, 0, 2, 1], mode=mode)
     yield Case("Pad signal", uniform(1, 1, image.size), [0, 0, 200, 0, 0, 200], mode="reflect")
     yield Case("Pad channels", image, [0, 3, 0, 0, 0, 5, 0, 0])
+    yield Case("CenterCropPad", image, [height - 9, width + 4], axes=[2, 3])
     yield Case("Trilu", tokens, 1)
     yield Case(
         "ReverseSequence",
@@ -88,6 +89,8 @@ def selections(size: Size) -> Iterator[Case]:
         uniform(batch, length, 50),
         axis=2,
     )
+    order = uniform(*size.tokens, seed=1).argsort()
+    yield Case("Scatter", tokens, order, tokens, opset=10, axis=2)
     points = np.stack([indices(limit, count // 8) for limit in size.tokens], -1)
     rows = np.stack([indices(limit, length) for limit in size.tokens[:2]], -1)
     for name, where in (("elements", points), ("rows", rows)):
@@ -167,6 +170,7 @@ def resampling(size: Size) -> Iterator[Case]:
         [1.0, 1.0, 2.0, 2.0, 2.0],
         mode="linear",
     )
+    yield Case("Upsample", half, [1.0, 1.0, 2.0, 2.0], opset=9)
     yield Case("Resize signal", uniform(1, 9, 4 * width), None, [1.0, 1.0, 300.0])
     yield Case("GridSample features", image, uniform(batch, height, width, 2, low=-1.1, high=1.1))
     grid = uniform(1, 3 * height, 3 * width, 2, low=-1.1, high=1.1)
