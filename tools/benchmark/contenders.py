@@ -1,5 +1,6 @@
 """How each runtime loads and runs a case, at its best settings for latency."""
 
+import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -152,15 +153,21 @@ def load_torch(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
     )
 
 
+def read_both(left: Array, right: Array) -> None:
+    """By comparing them, since no reduction of NumPy's keeps up with memory. They must be equal."""
+    addresses = (ctypes.c_void_p(array.ctypes.data) for array in (left, right))
+    assert ctypes.CDLL(None).memcmp(*addresses, ctypes.c_size_t(left.nbytes)) == 0
+
+
 def load_copy(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
     """memcpy, which reads half of the case's bytes and writes the other half; or a mere reading."""
-    function, count = (library.max, 1) if case.weight_bytes else (library.copyto, 2)
-    arrays = [library.ones(case.moved_bytes // count, np.uint8) for _ in range(count)]
-    if threads == 1 or arrays[0].nbytes < SMALLEST_SHARED_COPY:
-        return Runner(partial(function, *arrays), list)
+    move = read_both if case.weight_bytes else library.copyto
+    source, target = (library.ones(case.moved_bytes // 2, np.uint8) for _ in range(2))
+    if threads == 1 or source.nbytes < SMALLEST_SHARED_COPY:
+        return Runner(lambda: move(target, source), list)
     pool = ThreadPoolExecutor(threads)
-    parts = [library.array_split(array, threads) for array in arrays]
-    return Runner(lambda: list(pool.map(function, *parts)), list)
+    targets, sources = (library.array_split(array, threads) for array in (target, source))
+    return Runner(lambda: list(pool.map(move, targets, sources)), list)
 
 
 LOADERS = {
