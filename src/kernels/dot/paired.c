@@ -492,6 +492,10 @@ KERNEL_INLINE void aim_at_columns(Tile *tile, const DotBlock *block, const Paire
         int count = (int)clamp(block->columns - column - vector * LANES, 0, LANES);
         int64_t first = column + (count ? vector * LANES : 0);
         tile->last_count = count ? count : tile->last_count;
+        /* Those of the next panel are as far away as its weights. */
+        __builtin_prefetch(scales->corrections + first + PANEL);
+        __builtin_prefetch(scales->scales + first + PANEL);
+        __builtin_prefetch((bias ? bias : scales->scales) + first + PANEL);
         tile->corrections[vector] = vector_load(scales->corrections + first);
         tile->scales[vector] = vector_load(scales->scales + first);
         tile->biases[vector] = bias ? vector_load_first(bias + first, count) : (Vector){0};
