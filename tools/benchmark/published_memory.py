@@ -7,6 +7,7 @@ by more than a twentieth after the first 250, by which the longest inputs have b
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,12 +15,17 @@ import numpy as np
 import published_inputs as inputs
 from contenders import OURS, PEERS, Array, Case, Feed, Run
 from harness import TITLES, print_cells
-from published import MINILM, make_case, prefix_of
+from published import make_case, minilm, prefix_of
 from worker import Worker
 
 RUNS_PER_JOB = 25
 MARKS = (250, 500, 1000)
 GROWTH_LIMIT = 1.05
+# The file, the inputs, and the most of them to take.
+MODELS: dict[str, Callable[[], tuple[Path, Feed, int]]] = {
+    "MiniLM": lambda: (*minilm(256)[:2], 256),
+    "Piper": lambda: (*inputs.piper(), 160),
+}
 # Each process has its own, so all see the same lengths.
 generator = np.random.default_rng(0)
 
@@ -45,16 +51,14 @@ def measure(name: str, case: Case, threads: int) -> list[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TITLES, default=[OURS, *PEERS])
+    parser.add_argument("--rows", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
-    models = {
-        "MiniLM": (inputs.download(MINILM, "onnx/model.onnx"), inputs.sentence(MINILM, 256), 256),
-        "Piper": (*inputs.piper(), 160),
-    }
     print_cells(["Model", "Runtime", *(f"Peak MiB, {mark} runs" for mark in MARKS)])
     print_cells(["---", "---"] + ["---:"] * len(MARKS))
     growing = []
-    for title, (model, feed, longest) in models.items():
+    for title in options.rows:
+        model, feed, longest = MODELS[title]()
         with tempfile.TemporaryDirectory(prefix="onnxrun-benchmark-") as folder:
             program = partial(run_random_prefixes, longest)
             case = make_case(title, Path(folder), model, feed, program=program)
