@@ -16,6 +16,7 @@ Pass fuse_convolution_inputs;
 Pass split_norms;
 Pass gather_line_means;
 Pass match_byte_signs;
+Pass narrow_results;
 
 /* These need strides, so they run after the plan is arranged. */
 Pass concatenate_in_place;

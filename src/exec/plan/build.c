@@ -16,6 +16,7 @@ static Pass *const passes[] = {
     split_norms,
     gather_line_means,
     match_byte_signs,
+    narrow_results,
 };
 
 /* The others make steps that only the CPU can run. */

@@ -27,6 +27,24 @@ typedef struct Staging {
     int64_t pitch;
 } Staging;
 
+typedef struct StagedRun {
+    int64_t begin, end;
+} StagedRun;
+
+/* The pixels around the middle one that are neighbours in a plane. Padding lies at the ends of a
+ * line, so they are most of it. */
+static inline StagedRun staging_middle_run(const Staging *staging) {
+    const int64_t *pixels = staging->pixels;
+    StagedRun run = {staging->pixel_count / 2, staging->pixel_count / 2 + 1};
+    while (run.begin > 0 && pixels[run.begin - 1] + 1 == pixels[run.begin]) {
+        run.begin--;
+    }
+    while (run.end < staging->pixel_count && pixels[run.end - 1] + 1 == pixels[run.end]) {
+        run.end++;
+    }
+    return run;
+}
+
 /* A grid of tiles. In the transformed domain it is one matrix for each position in a tile, with a
  * row for each tile and a column for each channel, padded to whole vectors. */
 typedef struct TileGrid {

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
+#include "kernels/isa/bfloat16_products.h"
 #include "kernels/isa/lanewise.h"
 
 enum {
@@ -31,7 +32,7 @@ typedef struct Stack {
     Line lines[BAND_LINES];
     int line_count, pixels;
     int64_t first; /* the position along the width of the first tap of the first pixel */
-    float *outputs;
+    char *outputs;
     const float *addends;
     float low, high;
 } Stack;
@@ -107,11 +108,39 @@ KERNEL_INLINE void add_line(Form form, const Stack *stack, const Columns *column
     }
 }
 
-KERNEL_INLINE void finish_tile(Form form, const Stack *stack, const Columns *columns, int line,
-                               Vector sums[][MOST_VECTORS]) {
+KERNEL_INLINE void store_tile(Form form, const Stack *stack, const Columns *columns, int line,
+                              Vector sums[][MOST_VECTORS], const bool narrows) {
     const DotBlock *block = stack->block;
     const Vector low = vector_splat(stack->low);
     const Vector high = vector_splat(stack->high);
+    const int pixels = stack->pixels;
+    const int64_t size = narrows ? 2 : 4;
+    const int64_t step = block->c_stride * size;
+    uintptr_t output =
+        (uintptr_t)(stack->outputs + (line * block->c_line_stride + columns->column) * size);
+    UNROLLED
+    for (int pixel = 0; pixel < PIXELS; pixel++) {
+        if (__builtin_expect(pixel == pixels, 0)) {
+            break;
+        }
+        UNROLLED
+        for (int vector = 0; vector < form.vectors; vector++) {
+            Vector result = vector_clamp_between(sums[pixel][vector], low, high);
+            void *to = (char *)output + vector * LANES * size;
+            if (narrows) {
+                halves_store_first(to, vector_narrow(result), columns->lanes);
+            } else {
+                vector_store_first(to, result, columns->lanes);
+            }
+        }
+        output += step;
+        KEEP_IN_REGISTER(output);
+    }
+}
+
+KERNEL_INLINE void finish_tile(Form form, const Stack *stack, const Columns *columns, int line,
+                               Vector sums[][MOST_VECTORS]) {
+    const DotBlock *block = stack->block;
     const int pixels = stack->pixels;
     if (__builtin_expect(stack->addends != NULL, 0)) {
         const float *addends =
@@ -124,21 +153,10 @@ KERNEL_INLINE void finish_tile(Form form, const Stack *stack, const Columns *col
                 addends + pixel * block->finish.addend_stride + vector * LANES, columns->lanes);
         }
     }
-    const int64_t step = block->c_stride * (int64_t)sizeof(float);
-    uintptr_t output = (uintptr_t)(stack->outputs + line * block->c_line_stride + columns->column);
-    UNROLLED
-    for (int pixel = 0; pixel < PIXELS; pixel++) {
-        if (__builtin_expect(pixel == pixels, 0)) {
-            break;
-        }
-        UNROLLED
-        for (int vector = 0; vector < form.vectors; vector++) {
-            vector_store_first((float *)output + vector * LANES,
-                               vector_clamp_between(sums[pixel][vector], low, high),
-                               columns->lanes);
-        }
-        output += step;
-        KEEP_IN_REGISTER(output);
+    if (HAS_BFLOAT16_PRODUCTS && stack->depthwise->narrows) {
+        store_tile(form, stack, columns, line, sums, true);
+    } else {
+        store_tile(form, stack, columns, line, sums, false);
     }
 }
 
@@ -303,7 +321,8 @@ static void convolve(const Depthwise *depthwise, const DotBlock *block) {
             stack.first = depthwise->width.start + pixel * depthwise->width.stride;
             stack.pixels = (int)minimum(PIXELS, block->rows - pixel);
             stack.outputs =
-                (float *)block->c + line * block->c_line_stride + pixel * block->c_stride;
+                (char *)block->c + (line * block->c_line_stride + pixel * block->c_stride) *
+                                       (depthwise->narrows ? 2 : 4);
             stack.addends = finish->addend ? (const float *)finish->addend +
                                                  line * finish->addend_line_stride +
                                                  pixel * finish->addend_stride

@@ -65,7 +65,7 @@ typedef struct DotKernel {
     int lanes;         /* columns in a vector; a panel has twice as many */
     int tile_rows;     /* blocks do best with a multiple of this many rows */
     void (*multiply)(const DotBlock *block);
-    /* Only for bfloat16: stages adjacent channels of float32 as that, without a prologue. The rest
-     * of a pixel's last group is zero. */
+    /* Only for bfloat16: stages float32 as that, without a prologue. Channels that are not adjacent
+     * must have a pitch of 4. The rest of a pixel's last group is zero. */
     void (*narrow)(const struct Staging *staging);
 } DotKernel;

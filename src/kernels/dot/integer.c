@@ -56,25 +56,13 @@ KERNEL_INLINE void gather_lanes(char *to, const uint8_t *from, const Staging *st
     vector_store(to, (Vector)(lanes ^ flip * 0x01010101U));
 }
 
-/* The pixels of a line from `first` on that are neighbours in the input. */
-static int64_t run_end(const Staging *staging, int64_t first) {
-    int64_t end = first + 1;
-    while (end < staging->pixel_count && staging->pixels[end] == staging->pixels[end - 1] + 1) {
-        end++;
-    }
-    return end;
-}
-
 /* Channels that only fill up a group are left as they are: their weights are zero. */
 KERNEL_INLINE void stage_as(Staging staging, int flip, int padding, int size) {
     Vector padded = element_repeated(size, &padding);
     bool planar = staging.channel_stride != 1 || staging.channels == 1;
-    /* The padding lies at the ends, so the run that the middle is in leaves out little. */
-    int64_t begin = staging.pixel_count / 2;
-    int64_t end = planar && size == 1 && staging.pitch == 4 ? run_end(&staging, begin) : 0;
-    while (end && begin > 0 && staging.pixels[begin - 1] + 1 == staging.pixels[begin]) {
-        begin--;
-    }
+    StagedRun run =
+        planar && size == 1 && staging.pitch == 4 ? staging_middle_run(&staging) : (StagedRun){0};
+    const int64_t length = run.end - run.begin;
     char *to = staging.to;
     for (int64_t line = 0; line < staging.line_count; line++) {
         bool is_real = staging.from && staging.lines[line] != STAGE_ZERO;
@@ -89,13 +77,13 @@ KERNEL_INLINE void stage_as(Staging staging, int flip, int padding, int size) {
             from += staging.lines[line] + staging.pixels[pixel];
             if (!planar) {
                 stage_pixel(to, from, staging.channels, flip, size);
-            } else if (size == 1 && pixel == begin && end - begin >= LANES) {
-                for (int64_t next = 0; next < end - begin; next += LANES) {
-                    int64_t at = minimum(next, end - begin - LANES);
+            } else if (size == 1 && pixel == run.begin && length >= LANES) {
+                for (int64_t next = 0; next < length; next += LANES) {
+                    int64_t at = minimum(next, length - LANES);
                     gather_lanes(to + 4 * at, from + at, &staging, flip);
                 }
-                pixel = end - 1;
-                to += 4 * (end - begin - 1);
+                pixel = run.end - 1;
+                to += 4 * (length - 1);
             } else {
                 gather_pixel(to, from, &staging, flip, size);
             }

@@ -74,6 +74,7 @@ struct Convolution {
     PadMode border;
 
     Epilogue epilogue;
+    bool finishes; /* the algorithm stores the output's own type, though its sums have another */
     /* In elements, but for the last, which counts the epilogue's rows. */
     int64_t input_strides[MAX_RANK], output_strides[MAX_RANK], row_strides[MAX_RANK];
 

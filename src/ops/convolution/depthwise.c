@@ -156,7 +156,8 @@ static void compute(const Work *work) {
                            .multiplier = convolution->filter.multiplier,
                            .members = convolution->filter.members,
                            .weights = (const float *)work->weights,
-                           .taps = convolution->filter.taps};
+                           .taps = convolution->filter.taps,
+                           .narrows = convolution->finishes};
     for (int64_t plane = 0; plane < plane_count(convolution->rank, work->size); plane++) {
         DotBlock block = work_plane(work, plane);
         depthwise.layer_count = list_layers(work, plane, layers);

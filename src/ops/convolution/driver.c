@@ -20,7 +20,7 @@ enum {
 static bool stages_sums(const Call *call) {
     const Convolution *convolution = call->state;
     return call->outputs[OUTPUT_Y]->type != convolution->filter.kernel->sum_type &&
-           !convolution->epilogue.rescaling;
+           !convolution->finishes;
 }
 
 static void read_strides(const Call *call, Convolution *convolution) {

@@ -5,7 +5,7 @@
 static const Method *const methods[] = {&depthwise_method, &transposed_method, &narrow_method,
                                         &dense_method};
 
-enum { FEWEST_NARROWED_CHANNELS = 16, FEWEST_NARROWED_PRODUCTS = 96, MOST_WINOGRAD_CHANNELS = 256 };
+enum { FEWEST_NARROWED_CHANNELS = 16, FEWEST_NARROWED_PRODUCTS = 24, MOST_WINOGRAD_CHANNELS = 256 };
 
 /* Thin layers have float32 methods of their own. Winograd's, which bfloat16 is too coarse for,
  * saves more than narrowing does: in three dimensions, and in two until its larger weights tell. */
@@ -18,7 +18,7 @@ static bool gains_by_narrowing(const Node *node, const Tensor *weights) {
         suits_winograd &=
             weights->shape[axis] == 3 && (axis - 2 >= strides.count || strides.ints[axis - 2] == 1);
     }
-    /* Such as a first layer with a large window. */
+    /* A strided first layer. */
     bool is_deep = !node->op->variant && weights->shape[0] >= FEWEST_NARROWED_CHANNELS &&
                    weights->shape[1] > 1 && !has_unit_strides &&
                    tensor_count_between(weights, 1, weights->rank) >= FEWEST_NARROWED_PRODUCTS;

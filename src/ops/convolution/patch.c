@@ -59,13 +59,19 @@ static inline int64_t locate(const Convolution *convolution, int axis, int64_t p
 
 static void fill_table(const Convolution *convolution, const Patch *patch, int axis, int64_t start,
                        int64_t *table) {
-    const Reach *reach = &patch->reaches[axis];
+    const Reach reach = patch->reaches[axis];
     /* A double is staged as two floats. */
     int64_t words = convolution->filter.kernel->type == ONNXRUN_FLOAT64 ? 2 : 1;
-    for (int64_t run = 0; run < reach->runs; run++) {
-        for (int64_t index = 0; index < reach->count; index++) {
-            int64_t offset =
-                locate(convolution, axis, start + run * reach->run_step + index * reach->step);
+    const int64_t stride = convolution->input_strides[axis] * words;
+    const uint64_t plain = convolution->repeats[axis] == 1 ? convolution->axes[axis].input : 0;
+    for (int64_t run = 0; run < reach.runs; run++) {
+        for (int64_t index = 0; index < reach.count; index++) {
+            int64_t position = start + run * reach.run_step + index * reach.step;
+            if (__builtin_expect((uint64_t)position < plain, true)) {
+                *table++ = position * stride;
+                continue;
+            }
+            int64_t offset = locate(convolution, axis, position);
             *table++ = offset == STAGE_ZERO ? offset : offset * words;
         }
     }
@@ -104,7 +110,8 @@ static Prologue prologue_of(const Work *work) {
 }
 
 static void stage_narrowed(const Kernels *kernels, const Staging *plane, void *floats) {
-    if (plane->type == ONNXRUN_FLOAT32 && plane->channel_stride == 1 && !plane->prologue.mean) {
+    if (plane->type == ONNXRUN_FLOAT32 && (plane->channel_stride == 1 || plane->pitch == 4) &&
+        !plane->prologue.mean) {
         kernels->dot_bfloat16->narrow(plane);
         return;
     }

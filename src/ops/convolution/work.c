@@ -22,8 +22,8 @@ DotBlock work_plane(const Work *work, int64_t plane) {
     const Filter *filter = &convolution->filter;
     int rank = convolution->rank;
     int64_t offset = plane_offset(rank, work->size, plane, work->sum_strides);
-    /* Rescaled sums are bytes by the time that they are stored. */
-    int64_t size = convolution->epilogue.rescaling ? 1 : type_size(filter->kernel->sum_type);
+    int64_t size = type_size(convolution->finishes ? work->call->outputs[OUTPUT_Y]->type
+                                                   : filter->kernel->sum_type);
     DotBlock block = {.rows = work->size[rank - 1],
                       .line_count = work->size[rank - 2],
                       .columns = work->columns,

@@ -118,6 +118,7 @@ static void pack_dense(const Kernels *kernels, const Filter *filter, void *packe
 }
 
 static Status prepare_dense(Call *call, Convolution *convolution) {
+    convolution->finishes = convolution->epilogue.rescaling != NULL;
     TRY(dense_method.prepare(call, convolution));
     int64_t overlapped = overlapped_scratch_bytes(call, convolution);
     convolution->compute = overlapped ? compute_overlapped : compute;
@@ -187,6 +188,7 @@ static void load_depthwise(Work *work) {
 
 static Status prepare_depthwise(Call *call, Convolution *convolution) {
     const Filter *filter = &convolution->filter;
+    convolution->finishes = convolution->epilogue.rescaling != NULL;
     choose_box(&(BoxSearch){convolution, {1, 1, 1}, depthwise_cost}, convolution->threads,
                convolution->box);
     Direct *direct = call_allocate(call, 1, sizeof *direct);

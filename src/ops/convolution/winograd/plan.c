@@ -16,6 +16,7 @@ enum {
     SMALL_BOX_BYTES = 11 << 18,
     MAX_BOX_BYTES = 13 << 20,
     MAX_LINE_INPUTS = 128,
+    NARROW_VARIANT = WINOGRAD_KERNEL_COUNT + 1,
 };
 
 /* The planes of tiles that each matrix of inputs has. */
@@ -28,7 +29,8 @@ static int64_t input_planes(const Convolution *convolution, const Winograd *wino
 static double products_cost(const Filter *filter, const Winograd *winograd, int64_t rows,
                             double weights, double chunks) {
     double matrices = (double)(winograd->slabs * winograd->kernel->positions);
-    double steps = (double)(winograd->taps * filter->inputs);
+    double steps =
+        (double)(winograd->taps * filter->inputs / product_kernel(filter, winograd)->group);
     double mixing = winograd->across ? weights * SLAB_COST / 2 : 0;
     if (!winograd->keeps && has_few_tiles(winograd, rows)) {
         return mixing + weights * FEW_TILES_COST * (double)rows / FEW_TILES;
@@ -59,13 +61,18 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     double weights = matrices * (double)(winograd->taps * filter->inputs) * output_vectors;
     double chunks =
         winograd->keeps ? 1 : (double)(winograd->taps * divide_up(filter->inputs, WEIGHT_CHUNK));
+    weights /= product_kernel(filter, winograd)->group;
     double footprint = (inputs + (sums + weights / chunks) / panels) * vector_bytes;
     /* What the microkernel reads and writes partly arrives while it works. */
-    double overlapped = traffic_cost((inputs * panels + sums * chunks) * vector_bytes, footprint) +
-                        traffic_cost(weights * vector_bytes, footprint + weights * vector_bytes);
-    BoxCost cost = {.load = plane * planes * (double)winograd->slabs * STAGING_COST +
-                            inputs * INPUT_TRANSFORM_COST + planes * PLANE_COST +
-                            traffic_cost(inputs * vector_bytes, footprint),
+    double overlapped =
+        traffic_cost((inputs * panels / product_kernel(filter, winograd)->group + sums * chunks) *
+                         vector_bytes,
+                     footprint) +
+        traffic_cost(weights * vector_bytes, footprint + weights * vector_bytes);
+    BoxCost cost = {.load =
+                        plane * planes * (double)winograd->slabs * STAGING_COST +
+                        inputs * (INPUT_TRANSFORM_COST + (winograd->narrow ? NARROWING_COST : 0)) +
+                        planes * PLANE_COST + traffic_cost(inputs * vector_bytes, footprint),
                     .compute = products_cost(filter, winograd, rows, weights, chunks) +
                                overlapped / 3 + sums * OUTPUT_TRANSFORM_COST};
     cost.load += winograd->across ? plane * planes * (double)winograd->slabs * SLAB_COST : 0;
@@ -87,6 +94,10 @@ static bool applies(const Convolution *convolution, const Winograd *winograd) {
                 (!winograd->across || can_transform(&axes[0], winograd->across->width)) &&
                 can_transform(&axes[1], winograd->kernel->height) &&
                 can_transform(&axes[2], winograd->kernel->width);
+    if (winograd->narrow) {
+        fits = fits && winograd->narrow->type == ONNXRUN_BFLOAT16 && axes[0].kernel == 1 &&
+               convolution->filter.packed && convolution->filter.inputs % 2 == 0;
+    }
     for (int axis = 0; axis < convolution->rank - 3; axis++) {
         fits = fits && convolution->axes[axis].kernel == 1;
     }
@@ -118,7 +129,8 @@ static int64_t lay_out(const Convolution *convolution, Winograd *winograd) {
     int64_t width = round_up(minimum(filter->outputs, dot_panel_columns(filter->kernel)),
                              filter->kernel->lanes);
     int64_t matrices = winograd->slabs * winograd->kernel->positions;
-    int64_t weight_matrices = filter->taps + (winograd->keeps ? 0 : winograd->kernel->positions);
+    int64_t weight_matrices =
+        filter->taps + (winograd->keeps && !winograd->narrow ? 0 : winograd->kernel->positions);
     winograd->input_matrix =
         skewed(input_planes(convolution, winograd, size) * tiles * winograd->input_pitch);
     winograd->sum_matrix = skewed(sum_planes(winograd, size) * tiles * width);
@@ -156,11 +168,17 @@ static bool is_worth_keeping(const Convolution *convolution, const Winograd *win
                (scarce ? MAX_SCARCE_WEIGHT_BYTES : MAX_KEPT_WEIGHT_BYTES);
 }
 
-/* The variants are each kernel on its own, and then the largest with the planes transformed too. */
+/* The variants are each kernel on its own, then the largest with the planes transformed too, and
+ * then the smallest in bfloat16, whose rounding it magnifies by only 1.7. */
 static Winograd variant_at(const Call *call, const Convolution *convolution, int index) {
     const WinogradKernel *kernels = call->runtime->kernels->convolution->winograd;
     Winograd variant = {&kernels[WINOGRAD_4X4], &kernels[WINOGRAD_1X4],
                         kernels[WINOGRAD_1X4].positions, 1};
+    if (index == NARROW_VARIANT) {
+        return (Winograd){
+            &kernels[WINOGRAD_2X2], NULL, 1, 1,
+            dot_select(call->runtime->kernels, ONNXRUN_FLOAT32, call->runtime->precision)};
+    }
     return index < WINOGRAD_KERNEL_COUNT
                ? (Winograd){&kernels[index], NULL, 1, plane_axis(convolution)->kernel}
                : variant;
@@ -182,12 +200,12 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
     Winograd best = {0};
     int best_index = 0;
     double best_time = direct_time;
-    for (int index = 0; index <= WINOGRAD_KERNEL_COUNT; index++) {
+    for (int index = 0; index <= NARROW_VARIANT; index++) {
         Winograd variant = variant_at(call, convolution, index);
         if (!applies(convolution, &variant)) {
             continue;
         }
-        variant.keeps = is_worth_keeping(convolution, &variant);
+        variant.keeps = variant.narrow || is_worth_keeping(convolution, &variant);
         int64_t box[MAX_RANK];
         double time = choose_tiles(convolution, &variant, 1, box);
         if (time < best_time) {
@@ -204,7 +222,7 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
         return ONNXRUN_OUT_OF_MEMORY;
     }
     /* Without plane taps, keeping changes no bit, so it may depend on what else has been kept. */
-    if (best.keeps && kept_bytes(convolution, &best) > MAX_KEPT_WEIGHT_BYTES) {
+    if (best.keeps && !best.narrow && kept_bytes(convolution, &best) > MAX_KEPT_WEIGHT_BYTES) {
         best.keeps =
             call_can_derive(call, best_index, kept_bytes(convolution, &best), MODEL_BUDGET_BYTES);
     }
@@ -215,7 +233,9 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
     convolution->fetches_outputs = true;
     convolution->load = winograd_load;
     convolution->compute = winograd_compute;
-    call->kernel = best.across ? "winograd 4x4x4" : best.kernel->name;
+    call->kernel = best.across   ? "winograd 4x4x4"
+                   : best.narrow ? "winograd 2x2 in bf16"
+                                 : best.kernel->name;
     call->scratch_size = lay_out(convolution, winograd);
     return best.keeps
                ? call_derive_weights(call, best_index, kept_bytes(convolution, winograd),

@@ -18,7 +18,8 @@ int64_t winograd_weight_bytes(const Convolution *convolution, const Winograd *wi
                               int64_t columns) {
     const Filter *filter = &convolution->filter;
     int64_t matrices = winograd->slabs * winograd->kernel->positions;
-    return dot_packed_bytes(filter->kernel, matrices * winograd->taps * filter->inputs, columns);
+    return dot_packed_bytes(product_kernel(filter, winograd),
+                            matrices * winograd->taps * filter->inputs, columns);
 }
 
 /* Plane taps take their turns from the middle one on: see multiply_transforming. */
@@ -75,6 +76,22 @@ static bool next_chunk(const Convolution *convolution, Chunk *chunk) {
     return columns > 0;
 }
 
+static void keep_narrowed(const Call *call, Chunk chunk, const float *taps, int64_t tap_stride,
+                          uint16_t *panel) {
+    const Convolution *convolution = call->state;
+    const Winograd *winograd = convolution->plan;
+    float *floats = (float *)((char *)call_scratch(call, 0) + winograd->weights_offset);
+    winograd->kernel->transform_weights(floats, winograd->weight_matrix, taps, tap_stride,
+                                        chunk.depth * chunk.width);
+    for (int64_t position = 0; position < winograd->kernel->positions; position++) {
+        Tensor matrix = matrix_of(ONNXRUN_FLOAT32, floats + position * winograd->weight_matrix,
+                                  chunk.depth, chunk.width, chunk.width, 1);
+        dot_pack(call->runtime->kernels, winograd->narrow,
+                 panel + (position * convolution->filter.inputs + chunk.first) * chunk.width,
+                 &matrix);
+    }
+}
+
 void winograd_transform_weights(Call *call, void *kept) {
     const Convolution *convolution = call->state;
     const Filter *filter = &convolution->filter;
@@ -90,6 +107,10 @@ void winograd_transform_weights(Call *call, void *kept) {
             int64_t matrix = winograd->taps * filter->inputs * chunk.width;
             float *to =
                 (float *)(start + winograd_weight_bytes(convolution, winograd, chunk.column));
+            if (winograd->narrow) {
+                keep_narrowed(call, chunk, taps, tap_stride, (uint16_t *)to);
+                continue;
+            }
             to += winograd->across ? chunk.turn * winograd->kernel->positions * matrix : 0;
             to += (tap_of(winograd, chunk.turn) * filter->inputs + chunk.first) * chunk.width;
             winograd->kernel->transform_weights(to, matrix, taps, tap_stride,
@@ -101,7 +122,8 @@ void winograd_transform_weights(Call *call, void *kept) {
 static void multiply_matrices(const Work *work, DotBlock block, int64_t count,
                               int64_t weight_matrix) {
     const Winograd *winograd = work->convolution->plan;
-    const int64_t size = sizeof(float);
+    const DotKernel *kernel = product_kernel(&work->convolution->filter, winograd);
+    const int64_t size = type_size(kernel->type);
     /* A chunk's short runs of inputs come from far, where nothing else would fetch them in time. */
     bool fetches = !winograd->keeps && block.depth < work->convolution->filter.inputs &&
                    winograd->sums_offset > FAR_INPUT_BYTES;
@@ -112,10 +134,10 @@ static void multiply_matrices(const Work *work, DotBlock block, int64_t count,
                             (int64_t[]){1, 1, block.rows}, (int64_t[]){0, 0, block.a_stride * size},
                             block.rows * block.depth);
         }
-        const float *next = (const float *)block.b + weight_matrix;
+        const char *next = (const char *)block.b + weight_matrix * size;
         block.b_upcoming = winograd->keeps ? next : NULL;
-        work->convolution->filter.kernel->multiply(&block);
-        block.a = (const float *)block.a + winograd->input_matrix;
+        kernel->multiply(&block);
+        block.a = (const char *)block.a + winograd->input_matrix * size;
         block.b = next;
         block.c = (float *)block.c + winograd->sum_matrix;
     }

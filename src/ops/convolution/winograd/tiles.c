@@ -60,6 +60,14 @@ void winograd_load(Work *work) {
         grid.matrices += tiles_per_plane(winograd, size) * grid.row_stride;
         start[first]++;
     }
+    if (winograd->narrow) {
+        /* In place, as one long pixel. */
+        char *matrices = work->scratch + winograd->inputs_offset;
+        const int64_t origin[] = {0};
+        winograd->narrow->narrow(&(Staging){matrices, ONNXRUN_FLOAT32,
+                                            winograd->kernel->positions * winograd->input_matrix, 1,
+                                            origin, origin, 1, 1, .to = matrices});
+    }
 }
 
 static bool transform_outputs(const Work *work, int64_t plane, const float *sums) {

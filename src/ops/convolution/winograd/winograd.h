@@ -19,6 +19,7 @@ enum {
     PLANE_COST = 600,
     STAGING_COST = 14,
     INPUT_TRANSFORM_COST = 5,
+    NARROWING_COST = 8,
     OUTPUT_TRANSFORM_COST = 7,
     SLAB_COST = 9,
     /* For each weight, in all, when few tiles transform it in registers. */
@@ -31,15 +32,22 @@ typedef struct Winograd {
     const WinogradKernel *kernel;
     const WinogradKernel *across; /* the transform of the planes, or NULL */
     int64_t slabs, taps;          /* 6 and 1 with `across`; otherwise 1 and the plane taps */
-    bool keeps;                   /* its transformed weights */
-    const float *kept;            /* [group][panel][slab][position][tap][input] */
-    Patch patch;                  /* of one plane for each slab */
-    Direct one_tile;              /* for tiles that are not finite */
+    /* If not NULL, the products are on this bfloat16 kernel, and the matrices of inputs and the
+     * kept weights have its elements. */
+    const DotKernel *narrow;
+    bool keeps;        /* its transformed weights */
+    const float *kept; /* [group][panel][slab][position][tap][input] */
+    Patch patch;       /* of one plane for each slab */
+    Direct one_tile;   /* for tiles that are not finite */
     /* In floats. There is a matrix for each slab and position; for weights, each position. */
     int64_t input_pitch, input_matrix, sum_matrix, weight_matrix;
     /* Of the parts of scratch, in bytes. The patch comes first. */
     int64_t inputs_offset, sums_offset, weights_offset;
 } Winograd;
+
+static inline const DotKernel *product_kernel(const Filter *filter, const Winograd *winograd) {
+    return winograd->narrow ? winograd->narrow : filter->kernel;
+}
 
 static inline const WindowAxis *plane_axis(const Convolution *convolution) {
     return &convolution->axes[convolution->rank - 3];
