@@ -112,7 +112,7 @@ static Status replace_input(Model *model, Graph *graph, Node *node, int index, C
 static void scale_weights(const Filter *filter, const Tensor *weights, int64_t channel,
                           float factor, float *to) {
     /* A channel has one run of weights, or in a transposed filter one for each input. */
-    int64_t runs = filter->transposed ? filter->inputs : 1;
+    int64_t runs = filter->transposed ? filter_fan_in(filter) : 1;
     int64_t count = filter_fan_in(filter) * filter->taps / runs;
     int64_t first = channel / filter->outputs * runs * filter->outputs + channel % filter->outputs;
     for (int64_t run = 0; run < runs; run++) {

@@ -2,12 +2,13 @@
 #include "exec/passes/passes.h"
 #include "ops/convolution/bands.h"
 
-/* Whether the step's result goes only to the next one, as its X. */
+/* Whether the step's result goes only to the next one, as its X. Arranging has settled which
+ * operands leave the segment. */
 static bool only_feeds_next(const Step *step) {
     const Operand *result = step_output(step, OUTPUT_Y);
-    return step->next && operand_sole_consumer(result) == step->next && !result->uses->next &&
-           step_input(step->next, INPUT_X) == result && !result->base &&
-           !step_output(step, OUTPUT_LINE_MEANS);
+    return step->next && step_input(step->next, INPUT_X) == result && !result->uses->next &&
+           !result->exported_as && !result->base && !step_output(step, OUTPUT_LINE_MEANS) &&
+           tensor_has_layout(&result->tensor, LAYOUT_CHANNELS_LAST);
 }
 
 /* The chain from `first` on that saves the most. It has no stages if none saves anything. */
@@ -48,7 +49,7 @@ static Status join(Plan *plan, Step *stage, const Bands *bands, Step **joined) {
 
 Status join_convolutions(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
-        if (as_convolution(&step->call)) {
+        if (as_convolution(&step->call) || (step->next && as_convolution(&step->next->call))) {
             Bands bands = best_chain(step);
             TRY(bands.count > 0 ? join(plan, step, &bands, &step) : ONNXRUN_OK);
         }

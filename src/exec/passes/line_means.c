@@ -12,9 +12,9 @@ static Convolution *find_producer(const Step *mean) {
     const Tensor *tensor = &y->tensor;
     Convolution *convolution = y->producer ? as_convolution(&y->producer->call) : NULL;
     if (!convolution || convolution->filter.method != &depthwise_method ||
-        step_output(y->producer, OUTPUT_LINE_MEANS) || y != step_output(y->producer, OUTPUT_Y) ||
-        tensor->type != ONNXRUN_FLOAT32 || tensor_bytes(tensor) < FEWEST_BYTES ||
-        tensor->rank < 4) {
+        convolution->filter.transposed || step_output(y->producer, OUTPUT_LINE_MEANS) ||
+        y != step_output(y->producer, OUTPUT_Y) || tensor->type != ONNXRUN_FLOAT32 ||
+        tensor_bytes(tensor) < FEWEST_BYTES || tensor->rank < 4) {
         return NULL;
     }
     int last = tensor->rank - 1;

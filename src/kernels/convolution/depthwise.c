@@ -15,7 +15,7 @@ enum {
     MOST_VECTORS = VECTOR_REGISTERS >= 32 ? 2 : 1,
     /* Tiles are done so many lines down before the next channels, which reuses the first-level
      * cache for the inputs and the weights. */
-    BAND_LINES = 8,
+    STACK_LINES = 8,
     MAX_UNROLLED_KERNEL = 7,
 };
 
@@ -25,11 +25,11 @@ typedef struct Line {
     int64_t input, tap; /* the offset of the first row, and its first tap */
 } Line;
 
-/* The tiles of a band that lie below each other. */
+/* Tiles that lie below each other. */
 typedef struct Stack {
     const Depthwise *depthwise;
     const DotBlock *block;
-    Line lines[BAND_LINES];
+    Line lines[STACK_LINES];
     int line_count, pixels;
     int64_t first; /* the position along the width of the first tap of the first pixel */
     char *outputs;
@@ -313,7 +313,7 @@ static void convolve(const Depthwise *depthwise, const DotBlock *block) {
     Stack stack = {depthwise, block, .low = finish->clamps ? finish->low : -INFINITY,
                    .high = finish->clamps ? finish->high : INFINITY};
     for (int64_t line = 0; line < block->line_count; line += stack.line_count) {
-        stack.line_count = (int)minimum(BAND_LINES, block->line_count - line);
+        stack.line_count = (int)minimum(STACK_LINES, block->line_count - line);
         for (int index = 0; index < stack.line_count; index++) {
             stack.lines[index] = line_at(depthwise, line + index);
         }
@@ -351,4 +351,5 @@ static void average_lines(const DotBlock *block, float *means, int64_t stride) {
     }
 }
 
-const DepthwiseKernels KERNEL_NAME(depthwise_kernels) = {PIXELS, convolve, average_lines};
+const DepthwiseKernels KERNEL_NAME(depthwise_kernels) = {PIXELS, STACK_LINES, convolve,
+                                                         average_lines};

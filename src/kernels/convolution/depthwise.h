@@ -31,7 +31,7 @@ typedef struct Depthwise {
 } Depthwise;
 
 typedef struct DepthwiseKernels {
-    int tile_pixels; /* lines do best with a multiple of this many */
+    int tile_pixels, stack_lines; /* blocks do best with multiples of these */
     /* Makes and finishes the block's C. Each sum runs in the order of its taps. */
     void (*convolve)(const Depthwise *depthwise, const DotBlock *block);
     /* Stores the mean of the rows of each line of C; lines are `stride` apart there. */

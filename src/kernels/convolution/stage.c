@@ -53,21 +53,25 @@ KERNEL_INLINE void stage_plane(const Staging *staging, const DataType type, cons
     }
 }
 
-/* Whole vectors of pixels that are neighbours in each plane, without gaps between them in `to`. */
-KERNEL_INLINE void interleave_vectors(float *to, const float *from, int64_t channel_stride,
-                                      int64_t count, const int channels) {
-    for (int64_t pixel = 0; pixel < count; pixel += LANES) {
+/* At least a vector of neighbouring pixels from each of three planes. */
+KERNEL_INLINE void interleave_three(float *to, const float *from, int64_t channel_stride,
+                                    int64_t count, int64_t ahead) {
+    for (int64_t next = 0; next < count; next += LANES) {
+        int64_t pixel = minimum(next, count - LANES);
+        Vector planes[3];
         UNROLLED
-        for (int part = 0; part < channels; part++) {
+        for (int channel = 0; channel < 3; channel++) {
+            const float *place = from + channel * channel_stride + pixel;
+            __builtin_prefetch((const void *)((uintptr_t)place + ahead * sizeof *place));
+            planes[channel] = vector_load(place);
+        }
+        UNROLLED
+        for (int part = 0; part < 3; part++) {
             IntVector places = vector_lane_numbers() + part * LANES;
-            Vector mixed = {0};
-            UNROLLED
-            for (int channel = 0; channel < channels; channel++) {
-                Vector plane = vector_load(from + channel * channel_stride + pixel);
-                mixed = vector_select(places % channels == channel,
-                                      vector_permute(plane, places / channels), mixed);
-            }
-            vector_store(to + pixel * channels + part * LANES, mixed);
+            Vector two = vector_permute_two(planes[0], planes[1], places / 3 + places % 3 * LANES);
+            vector_store(
+                to + pixel * 3 + part * LANES,
+                vector_select(places % 3 == 2, vector_permute(planes[2], places / 3), two));
         }
     }
 }
@@ -76,35 +80,30 @@ KERNEL_INLINE void interleave_vectors(float *to, const float *from, int64_t chan
 static void interleave_plane(const Staging *original) {
     const Staging staging = *original;
     const int64_t *pixels = staging.pixels;
-    int64_t begin = 0;
-    int64_t count = 0;
-    for (int64_t first = 0, pixel = 1;
-         staging.channels == 3 && staging.pitch == 3 && pixel < staging.pixel_count; pixel++) {
-        first = pixels[pixel - 1] != STAGE_ZERO && pixels[pixel] == pixels[pixel - 1] + 1 ? first
-                                                                                          : pixel;
-        if (pixel + 1 - first >= count + LANES) {
-            begin = first;
-            count += LANES;
-        }
-    }
+    const int64_t line_size = staging.pixel_count * staging.pitch;
+    const StagedRun run = staging_middle_run(&staging);
+    const bool has_run =
+        staging.channels == 3 && staging.pitch == 3 && run.end - run.begin >= LANES;
     for (int64_t line = 0; line < staging.line_count; line++) {
-        float *to = (float *)staging.to + line * staging.pixel_count * staging.pitch;
-        memset(to, 0, staging.pixel_count * staging.pitch * sizeof *to);
+        float *to = (float *)staging.to + line * line_size;
         if (staging.lines[line] == STAGE_ZERO) {
+            memset(to, 0, line_size * sizeof *to);
             continue;
         }
         const float *from = (const float *)staging.from + staging.lines[line];
+        int64_t later = staging.lines[minimum(line + 2, staging.line_count - 1)];
         for (int64_t pixel = 0; pixel < staging.pixel_count; pixel++) {
-            if (count > 0 && pixel == begin) {
-                interleave_vectors(to + pixel * 3, from + pixels[pixel], staging.channel_stride,
-                                   count, 3);
-                pixel += count - 1;
+            if (has_run && pixel == run.begin) {
+                interleave_three(to + pixel * 3, from + pixels[pixel], staging.channel_stride,
+                                 run.end - run.begin,
+                                 later == STAGE_ZERO ? 0 : later - staging.lines[line]);
+                pixel = run.end - 1;
                 continue;
             }
-            for (int64_t channel = 0; pixels[pixel] != STAGE_ZERO && channel < staging.channels;
-                 channel++) {
+            for (int64_t channel = 0; channel < staging.pitch; channel++) {
+                bool real = pixels[pixel] != STAGE_ZERO && channel < staging.channels;
                 to[pixel * staging.pitch + channel] =
-                    from[pixels[pixel] + channel * staging.channel_stride];
+                    real ? from[pixels[pixel] + channel * staging.channel_stride] : 0;
             }
         }
     }

@@ -6,37 +6,48 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/engines/copy/copy.h"
+
 enum {
     /* For the rows in scratch and all the weights. */
     BAND_BYTES = 640 * 1024,
-    /* In multiply-adds: for all threads to meet, and to start a stage on a band. */
+    /* In multiply-adds: for all threads to meet, to start a stage on a band, and to finish a
+       vector. */
     BARRIER_COST = 8000,
     STAGE_COST = 1500,
+    VECTOR_COST = 4,
     MAX_STAGE_INPUTS = INPUT_SHIFT + 1 + MAX_EXPRESSION_INPUTS,
 };
 
 /* ---- Planning -------------------------------------------------------------------------------- */
 
-bool bands_append(Bands *bands, Call *call) {
-    const Convolution *convolution = as_convolution(call);
-    if (!convolution || bands->count == MAX_BAND_STAGES || convolution->measures ||
-        convolution->filter.transposed || !convolution->filter.packed ||
-        tensor_count(call->outputs[OUTPUT_Y]) == 0 ||
-        convolution->axes[convolution->batch_axis + 1].output < 2) {
-        return false;
-    }
-    /* Winograd's bits depend on where its tiles start. */
+static bool can_be_stage(const Call *call, const Convolution *convolution, bool is_first) {
     const Filter *filter = &convolution->filter;
-    int axis = convolution->batch_axis + 1;
-    bool follows = convolution->border == PAD_CONSTANT && convolution->repeats[axis] == 1;
-    if ((filter->method == &dense_method && filter_may_suit_winograd(call->node, filter)) ||
-        (bands->count > 0 && !follows)) {
+    /* Winograd's bits depend on where its tiles start. */
+    bool any_boxes =
+        filter->method != &dense_method || !filter_may_suit_winograd(call->node, filter);
+    bool reads_own_rows = convolution->border == PAD_CONSTANT &&
+                          convolution->repeats[convolution->batch_axis + 1] == 1;
+    return any_boxes && (is_first || reads_own_rows) && !convolution->measures &&
+           !filter->transposed && filter->packed;
+}
+
+bool bands_append(Bands *bands, Call *call) {
+    Convolution *convolution = as_convolution(call);
+    if (bands->count == MAX_BAND_STAGES ||
+        !(convolution ? can_be_stage(call, convolution, bands->count == 0)
+                      : call->op == &copy_operator)) {
         return false;
     }
     const Tensor *y = call->outputs[OUTPUT_Y];
+    if (y->rank < 3 || y->shape[2] < 2 || tensor_count(y) == 0 || !type_in(y->type, TYPES_FLOAT) ||
+        (!convolution && !tensor_same_shape(call->inputs[0], y))) {
+        return false;
+    }
+    WindowAxis rows = convolution ? convolution->axes[convolution->batch_axis + 1]
+                                  : (WindowAxis){y->shape[2], y->shape[2], 1, 1, 1};
     bands->stages[bands->count++] =
-        (BandStage){call, convolution->axes[axis],
-                    tensor_bytes(y) / y->shape[0] / convolution->axes[axis].output};
+        (BandStage){call, convolution, rows, tensor_bytes(y) / y->shape[0] / rows.output};
     return true;
 }
 
@@ -59,8 +70,8 @@ static double footprint(const Bands *bands, int64_t band) {
     double bytes = 0;
     for (int index = 0; index < bands->count; index++) {
         const BandStage *stage = &bands->stages[index];
-        const Filter *filter = &as_convolution(stage->call)->filter;
-        bytes += (double)filter->groups * (double)filter->group_bytes +
+        const Filter *filter = stage->convolution ? &stage->convolution->filter : NULL;
+        bytes += (filter ? (double)filter->groups * (double)filter->group_bytes : 0) +
                  (double)stage->row_bytes * (double)rows_under(bands, index, band);
     }
     return bytes;
@@ -83,6 +94,13 @@ static int64_t choose_band(const Bands *bands) {
     return band ? divide_up(rows, divide_up(rows, band)) : 0;
 }
 
+static double row_cost(const BandStage *stage) {
+    const Filter *filter = stage->convolution ? &stage->convolution->filter : NULL;
+    double steps = filter ? (double)filter->taps * (double)filter_fan_in(filter) : 0;
+    return (double)stage->row_bytes / sizeof(float) / stage->call->runtime->kernels->lanes *
+           (steps + VECTOR_COST);
+}
+
 double bands_saving(const Bands *bands) {
     const int64_t band = choose_band(bands);
     if (band == 0) {
@@ -94,13 +112,11 @@ double bands_saving(const Bands *bands) {
     double saving = 0;
     for (int index = 0; index < bands->count; index++) {
         const BandStage *stage = &bands->stages[index];
-        const Filter *filter = &as_convolution(stage->call)->filter;
         double own_share = (double)(image_count(bands) * stage->rows.output) / threads;
         double computed = (double)(share / rows * stage->rows.output) +
                           (double)(share % rows ? rows_under(bands, index, share % rows) : 0);
-        double row_cost = (double)stage->row_bytes / sizeof(float) / filter->kernel->lanes *
-                          (double)filter->taps * (double)filter_fan_in(filter);
-        saving -= (computed - own_share) * row_cost + STAGE_COST * (double)divide_up(share, band);
+        saving -=
+            (computed - own_share) * row_cost(stage) + STAGE_COST * (double)divide_up(share, band);
         if (index < bands->count - 1) {
             double bytes = own_share * (double)stage->row_bytes;
             saving += traffic_cost(bytes, bytes) - traffic_cost(bytes, 0) +
@@ -108,6 +124,17 @@ double bands_saving(const Bands *bands) {
         }
     }
     return saving;
+}
+
+static Status name_kernels(Call *call, const Bands *bands) {
+    call->kernel = region_format(call->region, "bands of %" PRId64 " rows", bands->band);
+    for (int index = 0; call->kernel && index < bands->count; index++) {
+        const BandStage *stage = &bands->stages[index];
+        if (stage->convolution) {
+            call->kernel = region_format(call->region, "%s; %s", call->kernel, stage->call->kernel);
+        }
+    }
+    return call->kernel ? ONNXRUN_OK : error_out_of_memory(call->runtime->error);
 }
 
 static Status prepare(Call *call) {
@@ -118,7 +145,6 @@ static Status prepare(Call *call) {
     size_t own_scratch = 0;
     for (int index = bands->count - 1; index >= 0; index--) {
         BandStage *stage = &bands->stages[index];
-        Convolution *convolution = as_convolution(stage->call);
         if (index < bands->count - 1) {
             stage->capacity = rows_under(bands, index, bands->band);
             stage->offset = bands->stage_offset;
@@ -128,16 +154,17 @@ static Status prepare(Call *call) {
         if (index > 0) {
             stage->call->inputs[INPUT_X]->strides[0] = 0;
         }
-        convolution->band = band;
-        TRY(convolution_prepare(stage->call));
+        if (stage->convolution) {
+            stage->convolution->band = band;
+            TRY(convolution_prepare(stage->call));
+        }
         band = minimum(saturating_multiply(band, stage->rows.stride), stage->rows.input);
         own_scratch = maximum((int64_t)own_scratch, (int64_t)stage->call->scratch_size);
         call->flops += stage->call->flops;
     }
     /* Staging takes the inputs of a whole box even where a band cuts that short. */
     call->scratch_size = bands->stage_offset + maximum((int64_t)own_scratch, slack);
-    call->kernel = region_format(call->region, "bands of %" PRId64 " rows", bands->band);
-    return call->kernel ? ONNXRUN_OK : error_out_of_memory(call->runtime->error);
+    return name_kernels(call, bands);
 }
 
 /* ---- Running --------------------------------------------------------------------------------- */
@@ -163,6 +190,13 @@ static Tensor held_output(const Descent *descent, const BandStage *stages, int i
     return output;
 }
 
+static Tensor rows_of(Tensor tensor, int64_t image, Span rows) {
+    tensor.data = tensor_at(&tensor, image * tensor.strides[0] + rows.begin * tensor.strides[2]);
+    tensor.shape[0] = 1;
+    tensor.shape[2] = rows.end - rows.begin;
+    return tensor;
+}
+
 static void run_stage(const Descent *descent, int index, Span rows) {
     const Bands *bands = descent->run->call->state;
     Call call = *bands->stages[index].call;
@@ -171,6 +205,12 @@ static void run_stage(const Descent *descent, int index, Span rows) {
     Tensor x = index > 0 ? held_output(descent, bands->stages, index - 1) : *inputs[INPUT_X];
     Tensor y = index < bands->count - 1 ? held_output(descent, bands->stages, index)
                                         : *call.outputs[OUTPUT_Y];
+    if (!bands->stages[index].convolution) {
+        x = rows_of(x, descent->image, rows);
+        y = rows_of(y, descent->image, rows);
+        copy_tensor(call.runtime->kernels, NULL, &y, &x);
+        return;
+    }
     inputs[INPUT_X] = &x;
     call.inputs = inputs;
     call.outputs = (Tensor *[]){&y, call.output_count > 1 ? call.outputs[1] : NULL};
@@ -229,7 +269,8 @@ static Status run(Call *call) {
     const Bands *bands = call->state;
     BandsRun all = {call};
     for (int index = 0; index < bands->count; index++) {
-        TRY(convolution_begin(bands->stages[index].call, &all.stages[index]));
+        const BandStage *stage = &bands->stages[index];
+        TRY(stage->convolution ? convolution_begin(stage->call, &all.stages[index]) : ONNXRUN_OK);
     }
     call_parallel(call, image_count(bands) * last_stage(bands)->rows.output, share_of_rows(bands),
                   run_rows, &all);

@@ -37,7 +37,7 @@ typedef struct Work Work;
 typedef struct Filter {
     const struct Method *method;
     const DotKernel *kernel;
-    bool transposed;
+    bool transposed, has_phases;     /* for the second, see phases_suit */
     int64_t groups, inputs, outputs; /* channels are counted per group */
     int64_t taps, width;             /* in all, and along the last axis */
     /* If not 0, the groups of a depthwise filter count as one, and each input has so many outputs.
@@ -58,7 +58,8 @@ typedef struct Method {
     Status (*prepare)(Call *call, Convolution *convolution);
 } Method;
 
-extern const Method dense_method, depthwise_method, narrow_method, paired_method, transposed_method;
+extern const Method dense_method, depthwise_method, narrow_method, paired_method, phases_method,
+    transposed_method;
 
 struct Convolution {
     Filter filter;
@@ -145,6 +146,11 @@ int64_t filter_matrix_bytes(const Filter *filter);
 void filter_pack_matrix(const Kernels *kernels, const Filter *filter, void *packed,
                         const Tensor *weights);
 
+/* The same for a matrix whose columns are (tap, output) for runs of `width` taps, and whose rows
+ * are (run, input). */
+void filter_pack_taps_as_columns(const Kernels *kernels, const Filter *filter, void *packed,
+                                 const Tensor *weights, int64_t width);
+
 /* The input channels that reach one output channel. */
 static inline int64_t filter_fan_in(const Filter *filter) {
     return filter->multiplier ? maximum(filter->members, 1) : filter->inputs;
@@ -167,6 +173,12 @@ void depthwise_average_lines(const Work *work);
 
 /* At load time: takes over a filter that has just been packed, if pairs are faster. */
 Status paired_adopt(const Packing *packing, Filter *filter, char *packed);
+
+/* phases.c */
+
+/* Whether a ConvTranspose has a window that can be taken a phase of its outputs at a time. */
+bool phases_suit(const Node *node, const Tensor *weights);
+Status phases_prepare(Call *call, Convolution *convolution);
 
 /* gate.c */
 

@@ -9,10 +9,12 @@
 #include "ops/engines/copy/copy.h"
 
 enum {
-    /* In vector multiply-adds: finishing a vector of results, and starting on a line. */
+    /* In vector multiply-adds: finishing a vector of results, starting on a line, and on a stack of
+       tiles. */
     FINISH_COST = 6,
     LINE_COST = 100,
-    /* Results are finished from the first-level cache, which holds this share of the second. */
+    STACK_COST = 50,
+    /* Staged inputs are read from the first-level cache, which holds this share of the second. */
     NEAR_CACHE_RATIO = 4,
     /* Beyond this, float32 cannot divide a column's number by it exactly. */
     MAX_MULTIPLIER = 1 << 16,
@@ -33,8 +35,9 @@ static bool has_small_groups(const Kernels *kernels, const Filter *filter) {
 
 void depthwise_join_groups(const Kernels *kernels, DataType type, Filter *filter) {
     bool single = filter->inputs == 1 && filter->outputs > 0 && filter->outputs <= MAX_MULTIPLIER;
-    if (type_in(type, TYPES_SINGLE_OR_HALF) && !filter->transposed && filter->groups > 1 &&
-        (single || has_small_groups(kernels, filter))) {
+    bool suits = filter->transposed ? single && filter->has_phases
+                                    : single || has_small_groups(kernels, filter);
+    if (suits && filter->groups > 1 && type_in(type, TYPES_SINGLE_OR_HALF)) {
         filter->kernel = kernels->dot_float32;
         filter->members = filter->inputs;
         filter->multiplier = filter->outputs / filter->inputs;
@@ -84,6 +87,7 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     const Convolution *convolution = search->convolution;
     const Filter *filter = &convolution->filter;
     const Call *call = search->context;
+    const DepthwiseKernels *kernels = call->runtime->kernels->depthwise;
     int last = convolution->rank - 1;
     double input_bytes = (double)filter->inputs * sizeof(float);
     for (int axis = 0; axis <= last; axis++) {
@@ -91,8 +95,11 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
         input_bytes *= (double)minimum(window_reach(window, box[axis]), box[axis] * window->kernel);
     }
     double lines = (double)plane_count(last + 1, box) * (double)box[last - 1];
-    double vectors = (double)round_up(box[last], search->units[2]) *
+    double vectors = (double)round_up(box[last], kernels->tile_pixels) *
                      (double)divide_up(filter->outputs, filter->kernel->lanes);
+    double stacks =
+        vectors / (double)kernels->tile_pixels *
+        (double)(plane_count(last + 1, box) * divide_up(box[last - 1], kernels->stack_lines));
     double output_bytes = lines * (double)(box[last] * filter->outputs) * sizeof(float);
     double revisited =
         convolution->epilogue.program || convolution->measures || convolution->averages
@@ -103,7 +110,7 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
         .load = traffic_cost(input_bytes + 2 * staged, NEAR_CACHE_RATIO * staged),
         .compute =
             lines * (LINE_COST + vectors * (double)(filter->members * filter->taps + FINISH_COST)) +
-            traffic_cost(revisited, NEAR_CACHE_RATIO * revisited)};
+            traffic_cost(revisited, revisited + input_bytes) + stacks * STACK_COST};
 }
 
 static void load(Work *work) {
@@ -198,6 +205,9 @@ static DepthwiseAxis describe_axis(const Convolution *convolution, const Direct 
 }
 
 static Status prepare(Call *call, Convolution *convolution) {
+    if (convolution->filter.transposed) {
+        return phases_prepare(call, convolution);
+    }
     const Runtime *runtime = call->runtime;
     int rank = convolution->rank;
     DepthwisePlan *plan = call_allocate(call, 1, sizeof *plan);

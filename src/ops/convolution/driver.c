@@ -52,8 +52,9 @@ Status convolution_prepare(Call *call) {
     Convolution *convolution = call->state;
     const Filter *filter = &convolution->filter;
     const Tensor *dense_side = filter->transposed ? call->inputs[INPUT_X] : call->outputs[OUTPUT_Y];
+    int64_t fan_out = filter->multiplier ? filter->multiplier : filter->outputs;
     call->flops = 2.0 * (double)tensor_count(dense_side) * (double)filter->taps *
-                  (double)(filter->transposed ? filter->outputs : filter_fan_in(filter));
+                  (double)(filter->transposed ? fan_out : filter_fan_in(filter));
     read_strides(call, convolution);
     set_spans(call, convolution);
     TRY(epilogue_prepare(call, 1, call->inputs[INPUT_BIAS], &convolution->epilogue));

@@ -1,9 +1,10 @@
 /* Chooses the form in which a convolution's weights are kept, and packs them. */
 #include "ops/convolution/convolution.h"
+#include "ops/engines/copy/copy.h"
 
 /* The first that suits is taken. */
-static const Method *const methods[] = {&depthwise_method, &transposed_method, &narrow_method,
-                                        &dense_method};
+static const Method *const methods[] = {&depthwise_method, &phases_method, &transposed_method,
+                                        &narrow_method, &dense_method};
 
 enum { FEWEST_NARROWED_CHANNELS = 16, FEWEST_NARROWED_PRODUCTS = 24, MOST_WINOGRAD_CHANNELS = 256 };
 
@@ -50,6 +51,7 @@ Status filter_describe(const Node *node, const Tensor *weights, const Kernels *k
     precision = gains_by_narrowing(node, weights) ? precision : ONNXRUN_PRECISION_FLOAT32;
     *filter = (Filter){.kernel = dot_select(kernels, weights->type, precision),
                        .transposed = transposed,
+                       .has_phases = transposed && phases_suit(node, weights),
                        .groups = groups,
                        .inputs = transposed ? weights->shape[0] / groups : weights->shape[1],
                        .outputs = transposed ? weights->shape[1] : weights->shape[0] / groups,
@@ -83,4 +85,28 @@ int64_t filter_matrix_bytes(const Filter *filter) {
 void filter_pack_matrix(const Kernels *kernels, const Filter *filter, void *packed,
                         const Tensor *weights) {
     dot_pack(kernels, filter->kernel, packed, weights);
+}
+
+/* No single stride describes the columns, so they go one by one. */
+void filter_pack_taps_as_columns(const Kernels *kernels, const Filter *filter, void *packed,
+                                 const Tensor *weights, int64_t width) {
+    const DotKernel *kernel = filter->kernel;
+    int64_t lines = filter->taps / width;
+    int64_t columns = width * filter->outputs;
+    int64_t panel = dot_panel_columns(kernel);
+    Tensor all =
+        tensor_of(kernel->type, 1, (int64_t[]){filter->group_bytes / sizeof(float)}, packed);
+    fill_tensor(kernels, NULL, &all, &(float){0});
+    for (int64_t column = 0; column < columns; column++) {
+        int64_t first = column / panel * panel;
+        int64_t pitch = round_up(minimum(columns - first, panel), kernel->lanes);
+        Tensor to = matrix_of(kernel->type,
+                              tensor_at(&all, first * lines * filter->inputs + column - first),
+                              lines, filter->inputs, filter->inputs * pitch, pitch);
+        int64_t offset = column / filter->outputs * weights->strides[0] +
+                         column % filter->outputs * weights->strides[2];
+        Tensor from = matrix_of(weights->type, tensor_at(weights, offset), lines, filter->inputs,
+                                width * weights->strides[0], weights->strides[1]);
+        matrix_convert(kernels, &to, &from);
+    }
 }

@@ -2,7 +2,6 @@
  * sound generator. The taps along a line become columns: each input pixel is multiplied by all of
  * them at once, and an output is the sum of a diagonal of those products. */
 #include "ops/convolution/convolution.h"
-#include "ops/engines/copy/copy.h"
 
 enum {
     MAX_NARROW_OUTPUTS = 4,
@@ -35,28 +34,9 @@ static int64_t group_bytes(const Filter *filter) {
                             filter->width * filter->outputs);
 }
 
-/* The columns are (tap, output), which no single stride describes, so they go one by one. */
 static void pack(const Kernels *kernels, const Filter *filter, void *packed,
                  const Tensor *weights) {
-    const DotKernel *kernel = filter->kernel;
-    int64_t lines = filter->taps / filter->width;
-    int64_t columns = filter->width * filter->outputs;
-    int64_t panel = dot_panel_columns(kernel);
-    Tensor all =
-        tensor_of(kernel->type, 1, (int64_t[]){filter->group_bytes / sizeof(float)}, packed);
-    fill_tensor(kernels, NULL, &all, &(float){0});
-    for (int64_t column = 0; column < columns; column++) {
-        int64_t first = column / panel * panel;
-        int64_t width = round_up(minimum(columns - first, panel), kernel->lanes);
-        Tensor to = matrix_of(kernel->type,
-                              tensor_at(&all, first * lines * filter->inputs + column - first),
-                              lines, filter->inputs, filter->inputs * width, width);
-        int64_t offset = column / filter->outputs * weights->strides[0] +
-                         column % filter->outputs * weights->strides[2];
-        Tensor from = matrix_of(weights->type, tensor_at(weights, offset), lines, filter->inputs,
-                                filter->width * weights->strides[0], weights->strides[1]);
-        matrix_convert(kernels, &to, &from);
-    }
+    filter_pack_taps_as_columns(kernels, filter, packed, weights, filter->width);
 }
 
 static void load(Work *work) {

@@ -19,7 +19,7 @@ def check_convolution(op, x, w, bias, constant=True, **attributes):
     check(model, inputs, expected.astype(x.dtype), atol=atol, constants=constants)
     return next(
         (
-            s.kernel.split(", box")[0]
+            s.kernel.split(", box")[0].split("; ")[-1]
             for s in steps(model, inputs, constants=constants)
             if s.op == op and s.flops
         ),
@@ -128,10 +128,23 @@ def test_small_pixels_and_channels_keep_their_accuracy():
     assert np.abs((y - convolve(x, w)) / pixels / channels).max() < 5e-5
 
 
-@pytest.mark.parametrize("kernel, algorithm", [(2, "transposed"), (3, "transposed, overlapping")])
-def test_transposed_algorithm(kernel, algorithm):
-    arguments = random(1, 32, 9, 10, 11), random(32, 24, *[kernel] * 3), random(24)
-    assert check_convolution("ConvTranspose", *arguments, strides=[2] * 3) == algorithm
+@pytest.mark.parametrize(
+    "kernel, outputs, group, algorithm",
+    [
+        (2, 48, 1, "transposed"),
+        (3, 48, 1, "transposed, overlapping"),
+        (3, 3, 2, "transposed, by phases"),
+        (4, 1, 32, "transposed, by phases"),
+        (1, 3, 32, "transposed, by phases"),
+    ],
+)
+def test_transposed_algorithm(kernel, outputs, group, algorithm):
+    x, w = random(1, 32, 9, 10, 11), random(32, outputs, *[kernel] * 3)
+    x.flat[[500, 9000]] = np.nan, np.inf
+    chosen = check_convolution(
+        "ConvTranspose", x, w, random(group * outputs), strides=[2] * 3, group=group
+    )
+    assert chosen == algorithm
 
 
 def test_same_padding_counts_dilation():

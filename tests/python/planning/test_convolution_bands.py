@@ -57,7 +57,9 @@ def test_bands_change_no_bit(shape, layers):
     assert "bands" in kernels_of(nodes, {"t0": x}, **options)
 
     apart = options | {"outputs": " ".join(names)}
-    assert "bands" not in kernels_of(nodes, {"t0": x}, **apart)
+    assert all(
+        step.op.count("Conv") < 2 for step in steps(nodes, {"t0": x}, **apart) if "+" in step.op
+    )
     together = run(nodes, {"t0": x}, threads=1, **options)
     np.testing.assert_array_equal(together[0], run(nodes, {"t0": x}, **apart)[0])
 
@@ -69,6 +71,14 @@ def test_a_gate_before_and_a_residual_behind():
     feed = {"x": x, "gate": gate}
     check(nodes, feed, f32(results[-1] + x), atol=2e-5, constants=constants)
     assert "bands" in kernels_of(nodes, feed, constants=constants)
+
+
+def test_changes_of_layout_join_the_chain():
+    x = random(2, 40, 90, 70)
+    nodes, constants, results = chain(x, [(40, [3, 3], {"group": 40, "pads": [1] * 4})])
+    options = {"constants": constants, "outputs": "t1"}
+    check(nodes, {"t0": x}, f32(results[-1]), atol=1e-5, **options)
+    assert kernels_of(nodes, {"t0": x}, **options) == ["bands"]
 
 
 def test_the_wide_middle_takes_no_memory():

@@ -77,10 +77,14 @@ def test_a_fused_value_is_still_needed():
 
 
 @pytest.mark.parametrize("op, define", [("Conv", convolve), ("ConvTranspose", convolve_transposed)])
-def test_batch_norm_is_folded(op, define):
-    weights, variance = random(20, 10, 3, 3), np.abs(B) + 0.1
-    nodes = [node(op, "x k", "t", group=2), node("BatchNormalization", "t gamma beta b variance")]
-    t = define(X, weights, group=2)
+@pytest.mark.parametrize("group", [2, 5, 20])
+def test_batch_norm_is_folded(op, define, group):
+    weights, variance = random(20, 20 // group, 3, 3), np.abs(B) + 0.1
+    nodes = [
+        node(op, "x k", "t", group=group),
+        node("BatchNormalization", "t gamma beta b variance"),
+    ]
+    t = define(X, weights, group=group)
     expected = (t - by_channel(B)) * by_channel(GAMMA / np.sqrt(variance + 1e-5)) + by_channel(BETA)
     assert working_steps(nodes, expected, k=weights, variance=variance) == [op]
     assert len(working_steps(nodes, t, expected, outputs="t y", k=weights, variance=variance)) == 2
