@@ -27,7 +27,7 @@ static bool only_clamps(const Call *call) {
 static bool can_narrow(const Step *step) {
     const Convolution *convolution = as_convolution(&step->call);
     return convolution && convolution->filter.method == &depthwise_method &&
-           !convolution->measures && !convolution->averages &&
+           !convolution->filter.transposed && !convolution->measures && !convolution->averages &&
            step_output(step, OUTPUT_Y)->tensor.type == ONNXRUN_FLOAT32 && only_clamps(&step->call);
 }
 

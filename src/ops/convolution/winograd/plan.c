@@ -13,7 +13,7 @@ enum {
     MODEL_BUDGET_BYTES = 64 << 20,
     /* A box's matrices may be a third as large as the transformed weights, which larger
      * boxes make less often, within these bounds. Each thread has its own. */
-    SMALL_BOX_BYTES = 11 << 18,
+    SMALL_BOX_BYTES = 7 << 18,
     MAX_BOX_BYTES = 13 << 20,
     MAX_LINE_INPUTS = 128,
     NARROW_VARIANT = WINOGRAD_KERNEL_COUNT + 1,
