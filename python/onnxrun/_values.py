@@ -47,6 +47,7 @@ DTYPES = tuple(np.dtype(scalar) for scalar in _TYPES.values())
 TYPE_NUMBERS = {
     dtype: number for number, dtype in enumerate(DTYPES) if number not in (UNDEFINED, STRING)
 }
+_WHOLE_NUMBERS = {number for number, name in enumerate(_TYPES) if "int" in name or name == "bool"}
 
 # An array that the library can read in place, or (kind, type, shape, items).
 Encoded = NDArray[Any] | tuple[int, int, NDArray[np.int64], list[Any]]
@@ -80,6 +81,8 @@ def _composite(kind: int, element_type: int, shape: tuple[int, ...], items: list
 
 def _tensor(value: Any, element_type: int) -> Encoded:
     array = np.asarray(value) if hasattr(value, "dtype") else _typed_array(value, element_type)
+    if type(value) is list and element_type not in (UNDEFINED, STRING):
+        return array  # new, and so contiguous and aligned
     if array.dtype.kind in "OSUT":
         return _composite(TENSOR, STRING, array.shape, _all_utf8(array.ravel().tolist()))
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
@@ -95,8 +98,7 @@ def _typed_array(value: Any, element_type: int) -> NDArray[Any]:
         return np.asarray(value)
     dtype = DTYPES[element_type]
     array = np.asarray(value, dtype)
-    holds_whole_numbers = "int" in dtype.name or dtype == np.bool_
-    if holds_whole_numbers and array.tolist() != np.asarray(value, object).tolist():
+    if element_type in _WHOLE_NUMBERS and array.tolist() != np.asarray(value, object).tolist():
         raise ValueError(f"the values do not fit {dtype}")
     return array
 

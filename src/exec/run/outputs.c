@@ -3,13 +3,26 @@
 #include <string.h>
 
 #include "exec/device/device.h"
+#include "ops/engines/copy/copy.h"
+
+enum { SHARED_COPY_BYTES = 1 << 20 };
+
+static void copy_elements(const Runtime *runtime, void *to, const Tensor *from) {
+    Tensor target = *from;
+    target.data = to;
+    if (from->kind == ONNXRUN_TENSOR && tensor_bytes(from) >= SHARED_COPY_BYTES) {
+        copy_tensor(runtime->kernels, runtime->threads, &target, from);
+    } else {
+        memcpy(to, from->data, tensor_bytes(from));
+    }
+}
 
 static Status replace_with_copy(Runtime *runtime, Tensor *tensor, size_t extra_bytes) {
     Buffer *buffer = buffer_acquire(runtime->buffers, tensor_bytes(tensor) + extra_bytes);
     if (!buffer) {
         return error_out_of_memory(runtime->error);
     }
-    memcpy(buffer->bytes, tensor->data, tensor_bytes(tensor));
+    copy_elements(runtime, buffer->bytes, tensor);
     tensor_release(tensor);
     tensor->buffer = buffer;
     tensor->data = buffer->bytes;
@@ -119,7 +132,7 @@ static Status deliver_into(Session *session, Tensor *tensor, const onnxrun_buffe
     if (tensor->data != buffer->data && (tensor->on_device || buffer->device)) {
         TRY(session_move_tensor(session, tensor, buffer->device, buffer->data));
     } else if (tensor->data != buffer->data) {
-        memcpy(buffer->data, tensor->data, bytes);
+        copy_elements(&session->runtime, buffer->data, tensor);
     }
     tensor_release(tensor);
     *value = describe(tensor, buffer->data);

@@ -2,6 +2,8 @@
  * type's compute type, and NaN gives 0; integers then wrap. */
 #include "kernels/copy/convert.h"
 
+#include <stdatomic.h>
+
 #include "kernels/copy/tiny_floats.h"
 #include "kernels/isa/bytes.h"
 #include "kernels/isa/lanewise.h"
@@ -225,15 +227,21 @@ static const struct {
     {TYPE_BIT(INT64), TYPE_BIT(FLOAT64), int64_to_float64},
     {TYPE_BIT(UINT64), TYPE_BIT(FLOAT32), uint64_to_float32},
     {TYPE_BIT(UINT64), TYPE_BIT(FLOAT64), uint64_to_float64},
+    {0},
 };
 
 static Converter *find(DataType to, DataType from) {
-    for (size_t index = 0; index < sizeof converters / sizeof *converters; index++) {
-        if (type_in(from, converters[index].from) && type_in(to, converters[index].to)) {
-            return converters[index].run;
+    /* One more than each pair's row, once it has been sought: callers convert short runs. */
+    static _Atomic uint8_t rows[TYPE_COUNT][TYPE_COUNT];
+    size_t row = atomic_load_explicit(&rows[to][from], memory_order_relaxed);
+    if (row == 0) {
+        for (row = 1; converters[row - 1].run && !(type_in(from, converters[row - 1].from) &&
+                                                   type_in(to, converters[row - 1].to));) {
+            row++;
         }
+        atomic_store_explicit(&rows[to][from], row, memory_order_relaxed);
     }
-    return NULL;
+    return converters[row - 1].run;
 }
 
 static Converter *find_odd(DataType from) {

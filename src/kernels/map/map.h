@@ -75,6 +75,10 @@ typedef enum MapFunction {
     MAP_HARD_SWISH,   /* a * hard_sigmoid(a, b, c), with the bits of those two steps */
     MAP_GELU,
     MAP_GELU_TANH,
+
+    /* For float32: the gates of recurrent cells, with the bits of their steps. */
+    MAP_GATED_TANH, /* sigmoid(a) * tanh(b) */
+    MAP_GATED_ADD,  /* sigmoid(a) * b + c, as in MAP_MULTIPLY_ADD */
     MAP_FUNCTION_COUNT,
 } MapFunction;
 

@@ -61,12 +61,6 @@ static void blend_rows(const RowBlend *blend) {
     }
 }
 
-/* Lane k is lane indices[k] of the two vectors side by side. */
-KERNEL_INLINE Vector permute_pair(Vector low, Vector high, IntVector indices) {
-    return vector_select((indices & LANES) == 0, vector_permute(low, indices),
-                         vector_permute(high, indices));
-}
-
 KERNEL_INLINE Vector vector_gather(const float *from, const int32_t *offsets, int count) {
     Vector values;
     UNROLLED
@@ -125,7 +119,7 @@ KERNEL_INLINE void blend_near(const ColumnBlend *blend, Columns columns, int64_t
         IntVector counts = weights != 0;
         UNROLLED
         for (int r = 0; r < rows; r++) {
-            IntVector values = (IntVector)permute_pair(low[r], high[r], lanes) & counts;
+            IntVector values = (IntVector)vector_permute_two(low[r], high[r], lanes) & counts;
             sums[r] = vector_multiply_add(weights, (Vector)values, sums[r]);
         }
     }
@@ -140,7 +134,6 @@ KERNEL_INLINE void blend_far(const ColumnBlend *blend, Columns columns, int64_t 
     const float *from = blend->from + row * blend->from_stride;
     Vector sum = {0};
     for (int64_t tap = 0, at = columns.at; tap < blend->tap_count; tap++, at += blend->width) {
-
         Vector weights = vector_load_first(blend->weights + at, columns.count);
         IntVector values =
             (IntVector)vector_gather(from, blend->offsets + at, columns.count) & (weights != 0);

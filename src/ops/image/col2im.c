@@ -2,7 +2,6 @@
  * in scratch with each row split by phase (column % stride), so that the additions are dense. */
 #include <string.h>
 
-#include "kernels/copy/copy.h"
 #include "ops/engines/copy/copy.h"
 #include "ops/engines/map/map.h"
 #include "ops/engines/window.h"
@@ -102,14 +101,20 @@ static void add_blocks(const Job *job, int axis, int64_t to, int64_t from) {
 static void interleave_phases(const Job *job, int64_t channel) {
     const Fold *fold = job->call->state;
     const WindowAxis *last = &fold->window.axes[fold->window.rank - 1];
-    int64_t size = type_size(job->image.type);
-    for (int64_t phase = 0; phase < fold->phases; phase++) {
-        MapPlane to = {tensor_at(&job->image, channel * fold->rows * last->input + phase),
-                       last->input, last->stride};
-        MapPlane from = {job->sums + phase * fold->phase_length * size,
-                         fold->phases * fold->phase_length, 1};
-        job->call->runtime->kernels->copy->plane(
-            &to, &from, fold->rows, divide_up(last->input - phase, last->stride), size);
+    /* First the columns that every phase has, then the last one of the longer phases. */
+    int64_t whole = last->input / fold->phases;
+    int64_t shapes[][3] = {{fold->rows, whole, fold->phases},
+                           {fold->rows, 1, last->input % fold->phases}};
+    for (int part = 0; part < 2; part++) {
+        int64_t start = channel * fold->rows * last->input + part * whole * fold->phases;
+        Tensor to = tensor_of(job->image.type, 3, shapes[part], tensor_at(&job->image, start));
+        Tensor from = to;
+        to.strides[0] = last->input;
+        from.data = job->sums + part * whole * type_size(to.type);
+        from.strides[0] = fold->phases * fold->phase_length;
+        from.strides[1] = 1;
+        from.strides[2] = fold->phase_length;
+        copy_tensor(job->call->runtime->kernels, NULL, &to, &from);
     }
 }
 

@@ -1,4 +1,4 @@
-/* ScatterElements and ScatterND. Updates are applied in order on one thread, so that a repeated
+/* ScatterElements and ScatterND. Updates that can meet are applied in order, so that a repeated
  * index has one meaning: the last update wins, or a reduction takes them all. */
 #include <math.h>
 
@@ -123,6 +123,30 @@ static void apply_updates(const Scatter *scatter, DataType type, Updates updates
     }
 }
 
+typedef struct Job {
+    const Call *call;
+    char *data;
+    const char *updates;
+    atomic_bool out_of_range;
+} Job;
+
+static void scatter_task(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    Job *job = context;
+    const Scatter *scatter = job->call->state;
+    int64_t item_bytes = scatter->addresses.item_length * type_size(scatter->type);
+    for (int64_t first = begin; first < end; first += POSITION_BLOCK) {
+        int64_t count = minimum(POSITION_BLOCK, end - first);
+        _Alignas(MEMORY_ALIGNMENT) PositionBlock positions;
+        if (!addresses_find(job->call, &scatter->addresses, first, count, positions)) {
+            job->out_of_range = true;
+            return;
+        }
+        apply_updates(scatter, scatter->type,
+                      (Updates){job->data, job->updates + first * item_bytes, positions, count});
+    }
+}
+
 static Status run_scatter(Call *call) {
     const Scatter *scatter = call->state;
     const Addresses *addresses = &scatter->addresses;
@@ -131,23 +155,18 @@ static Status run_scatter(Call *call) {
     if (addresses->count == 0) {
         return ONNXRUN_OK;
     }
-    DataType type = scatter->type;
-    char *data = (char *)call_read_as(call, output, type);
-    const char *updates = call_read_as(call, call->inputs[2], type);
-    if (!data || !updates) {
+    Job job = {call, (char *)call_read_as(call, output, scatter->type),
+               call_read_as(call, call->inputs[2], scatter->type)};
+    if (!job.data || !job.updates) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    int64_t item_bytes = addresses->item_length * type_size(type);
-    for (int64_t first = 0; first < addresses->count; first += POSITION_BLOCK) {
-        int64_t count = minimum(POSITION_BLOCK, addresses->count - first);
-        _Alignas(MEMORY_ALIGNMENT) PositionBlock positions;
-        if (!addresses_find(call, addresses, first, count, positions)) {
-            return addresses_explain(call, addresses);
-        }
-        apply_updates(scatter, type,
-                      (Updates){data, updates + first * item_bytes, positions, count});
+    /* Updates that differ along the axes before the indexed one cannot meet. */
+    int64_t slab = addresses->count / tensor_count_between(call->inputs[1], 0, addresses->axis);
+    call_parallel(call, addresses->count, slab * parallel_grain(4 * slab), scatter_task, &job);
+    if (job.out_of_range) {
+        return addresses_explain(call, addresses);
     }
-    call_write_back(call, output, type, data);
+    call_write_back(call, output, scatter->type, job.data);
     return ONNXRUN_OK;
 }
 

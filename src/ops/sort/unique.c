@@ -5,6 +5,7 @@
 #include "ops/engines/sort.h"
 
 enum { UNIQUE_VALUES, UNIQUE_FIRSTS, UNIQUE_INVERSE, UNIQUE_COUNTS };
+enum { LONGEST_SHORT_SLICE = 4 };
 
 /* The input as [outer, count, inner]. A complex number is two neighbouring real ones. */
 typedef struct Slices {
@@ -51,17 +52,31 @@ static Status read_slices(const Call *call, const Tensor *input, int axis, Slice
     return ONNXRUN_OK;
 }
 
+/* Short slices of numbers are sorted by one element after another, from the last to the first. */
+static void sort_slices(const Slices *slices, SortItem *items, SortItem *spare) {
+    int64_t size = slices->outer * slices->inner;
+    bool by_elements = !slices->strings && size <= LONGEST_SHORT_SLICE;
+    for (int64_t index = 0; index < slices->count; index++) {
+        items[index] = (SortItem){0, index};
+    }
+    for (int64_t element = (by_elements ? size : minimum(size, 1)) - 1; element >= 0; element--) {
+        const int64_t *keys = slices->keys +
+                              element / slices->inner * slices->count * slices->inner +
+                              element % slices->inner;
+        for (int64_t at = 0; at < slices->count; at++) {
+            items[at].key = keys[items[at].index * slices->inner];
+        }
+        sort_items(items, spare, slices->count,
+                   by_elements ? NULL : &(TieBreaker){compare_slices, slices});
+    }
+}
+
 /* Sorts the slices, and replaces each item's key with the number of its group. A group's key is the
  * index of its first slice, and its index is where its items start. Returns the number of groups.
  */
 static int64_t find_groups(const Slices *slices, SortItem *items, SortItem *groups) {
-    int64_t size = slices->outer * slices->inner;
-    for (int64_t index = 0; index < slices->count; index++) {
-        items[index] = (SortItem){size > 0 ? slices->keys[index * slices->inner] : 0, index};
-    }
-    bool key_is_all = size <= 1 && !slices->strings;
-    sort_items(items, groups, slices->count,
-               key_is_all ? NULL : &(TieBreaker){compare_slices, slices});
+    bool key_is_all = slices->outer * slices->inner <= 1 && !slices->strings;
+    sort_slices(slices, items, groups);
     int64_t count = 0;
     int64_t key = 0;
     for (int64_t at = 0; at < slices->count; at++) {

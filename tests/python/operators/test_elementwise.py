@@ -205,3 +205,12 @@ def test_invalid_nodes_are_refused():
     fails_op("fmod", "Mod", [random(3), random(3)])
     fails_op("approximate", "Gelu", [random(3)], approximate="fast")
     fails_op("direction", "BitShift", [np.uint8([1]), np.uint8([1])], direction="UP")
+
+
+def test_joined_gates_keep_the_bits_of_their_steps():
+    nodes = [node("Sigmoid", "a", "s"), node("Tanh", "b", "t"), node("Mul", "t s", "y")]
+    feed = {"a": random(1001) * 9, "b": random(1001, seed=1) * 4}
+    expected = np.tanh(feed["b"].astype(float)) / (1 + np.exp(-feed["a"].astype(float)))
+    (y,) = check(nodes, feed, expected.astype(np.float32), 2e-6)
+    gate, proposal = run(nodes, feed, outputs="s t")
+    assert (y == gate * proposal).all()

@@ -108,6 +108,19 @@ def test_indices_name_the_first_maximum(seed):
     check(*model, (maxima, indices.astype(np.int64)))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("plane", [(4, 4), (3, 2, 5), (11,)])
+def test_indices_of_tiny_planes(plane, dtype):
+    x = np.round(random(2, 83, *plane)).astype(dtype)
+    x.flat[::37] = np.nan
+    rank = len(plane)
+    window = {"kernel_shape": [3] * rank, "strides": [2] * rank, "pads": [3] * rank + [1] * rank}
+    values = taps(x, -np.inf, **window)
+    numbers = taps(np.arange(x.size).reshape(x.shape), -1, **window)
+    indices = np.take_along_axis(numbers, values.argmax(0)[None], 0)[0]
+    check_op("MaxPool", [x], (values.max(0).astype(dtype), indices.astype(np.int64)), **window)
+
+
 @pytest.mark.parametrize("stride", [1, 2, 3, 7, 8, 15, 16, 31, 32, 40])
 def test_indices_at_any_stride(stride):
     x = random(2, 19, 150)

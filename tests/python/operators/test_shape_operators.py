@@ -264,3 +264,17 @@ def test_thin_transpositions_and_short_runs(dtype):
     ]:
         x = random(3, *sizes, dtype=dtype)
         check_op("Transpose", [x], x.transpose(0, 2, 1, 3), perm=[0, 2, 1, 3])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32])
+@pytest.mark.parametrize("width", [3, 16, 45, 127])
+def test_short_rows_are_permuted(width, dtype):
+    x = random(700, 3, width, dtype=dtype)
+    for mode in ("reflect", "edge", "wrap"):
+        expected = np.pad(x, [(0, 0), (1, 0), (2, 1)], mode)
+        check_op("Pad", [x, [0, 1, 2, 0, 0, 1]], expected, mode=mode)
+    like_pytorch = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    for scale in (0.5, 4):
+        sources = (np.arange(int(width * scale)) / scale).astype(int)
+        expected = x.repeat(2, 1)[..., sources]
+        check_op("Resize", [x, None, np.float32([1, 2, scale])], expected, **like_pytorch)

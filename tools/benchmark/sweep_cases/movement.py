@@ -1,6 +1,7 @@
 """Operators that move, select, resample or generate elements."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from onnx import numpy_helper
@@ -170,6 +171,11 @@ def resampling(size: Size) -> Iterator[Case]:
         [1.0, 1.0, 2.0, 2.0, 2.0],
         mode="linear",
     )
+    like_pytorch: dict[str, Any] = {
+        "coordinate_transformation_mode": "asymmetric",
+        "nearest_mode": "floor",
+    }
+    yield Case("Resize nearest as exported", half, None, [1.0, 1.0, 2.0, 2.0], **like_pytorch)
     yield Case("Upsample", half, [1.0, 1.0, 2.0, 2.0], opset=9)
     yield Case("Resize signal", uniform(1, 9, 4 * width), None, [1.0, 1.0, 300.0])
     yield Case("GridSample features", image, uniform(batch, height, width, 2, low=-1.1, high=1.1))

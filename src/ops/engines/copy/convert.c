@@ -65,6 +65,11 @@ void conversion_run(const Conversion *conversion, void *to, const void *from, in
 
 void convert_elements(const Kernels *kernels, void *to, DataType to_type, const void *from,
                       DataType from_type, int64_t count) {
+    Converter *direct = kernels->convert->find(to_type, from_type);
+    if (direct) {
+        direct(to, from, count, &(ConvertStep){direct, to_type, from_type});
+        return;
+    }
     Conversion conversion = conversion_plan(kernels, to_type, from_type, 0);
     conversion_run(&conversion, to, from, count);
 }

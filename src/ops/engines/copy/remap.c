@@ -8,6 +8,10 @@
 /* Both are multiples of every element size. */
 enum { PATTERN_BYTES = 1024, SHORT_FILL_BYTES = 32 };
 
+/* A short row is permuted within vectors, if enough rows repay working out how. The elements of
+ * narrower types take a whole lane, and only the widest vectors load them well. */
+enum { LONGEST_PERMUTED_ROW = 1024, FEWEST_PERMUTED_ROWS = 16, LONGEST_PERMUTED_MIDDLE = 64 };
+
 typedef struct Level {
     RemapAxis map;
     int64_t size;   /* of the output */
@@ -20,6 +24,11 @@ typedef struct Remap {
     int outer_count;
     Level levels[MAX_RANK + 1]; /* the outer ones, then the row */
     char pattern[PATTERN_BYTES];
+    /* Only for permuting_task. */
+    const IndexKernels *permuter;
+    RowPermutation permutation;
+    int32_t starts[LONGEST_PERMUTED_ROW / 4];
+    _Alignas(MEMORY_ALIGNMENT) int32_t sources[LONGEST_PERMUTED_ROW];
 } Remap;
 
 /* What a task has written ends at `done`. Filling is put off until the next copy, so that the end
@@ -120,6 +129,30 @@ static void remap_task(void *context, int64_t begin, int64_t end, int worker) {
     fill_up_to(&writer, writer.limit);
 }
 
+/* Takes whole rows, none of which is filler. */
+static void permuting_task(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const Remap *remap = context;
+    const Level column = remap->levels[remap->outer_count - 1];
+    int64_t row_bytes = remap->permutation.count * remap->permutation.size;
+    int64_t plane = begin / column.size;
+    int64_t position = begin % column.size;
+    int64_t base = plane_offset(remap, plane);
+    int64_t offsets[POSITION_BLOCK];
+    for (int64_t first = begin; first < end; first += POSITION_BLOCK) {
+        int64_t rows = minimum(POSITION_BLOCK, end - first);
+        for (int64_t row = 0; row < rows; row++, position++) {
+            if (position == column.size) {
+                position = 0;
+                base = plane_offset(remap, ++plane);
+            }
+            offsets[row] = descend(base, &column, position);
+        }
+        remap->permuter->permute(remap->to + first * row_bytes, remap->from, offsets, rows,
+                                 &remap->permutation);
+    }
+}
+
 static bool is_unchanged(const RemapAxis *map, int64_t input_size, int64_t output_size) {
     return input_size == output_size && map->begin == 0 && map->end == output_size &&
            map->first == 0;
@@ -159,6 +192,49 @@ static void find_levels(Remap *remap, const Call *call, Layout layout, const Rem
     }
 }
 
+/* False if some vector of a row would read from more than so many `vectors`. */
+static bool tabulate_row(Remap *remap, int64_t lanes, int vectors) {
+    Level row = remap->levels[remap->outer_count];
+    int64_t size = row.stride;
+    row.stride = 1;
+    int64_t length = 0;
+    for (int64_t at = 0; at < row.size; at++) {
+        length = maximum(length, descend(0, &row, at) + 1);
+    }
+    int64_t reach = minimum(length, vectors * lanes);
+    int64_t count = minimum(row.size, lanes);
+    remap->permutation = (RowPermutation){size, row.size, reach, remap->starts, remap->sources};
+    bool fits = length <= INT32_MAX;
+    for (int64_t next = 0; fits && next < row.size; next += lanes) {
+        int64_t first = minimum(next, row.size - count);
+        int64_t start = length - reach;
+        for (int64_t lane = 0; lane < count; lane++) {
+            start = minimum(start, descend(0, &row, first + lane));
+        }
+        remap->starts[next / lanes] = (int32_t)start;
+        for (int64_t lane = 0; lane < lanes; lane++) {
+            int64_t source = descend(0, &row, first + minimum(lane, count - 1)) - start;
+            remap->sources[next + lane] = (int32_t)source;
+            fits &= source < reach;
+        }
+    }
+    return fits;
+}
+
+static bool permutes_rows(Remap *remap, const Kernels *kernels, int64_t bytes) {
+    const Level *row = &remap->levels[remap->outer_count];
+    bool fits_lanes = row->stride == 4 || (row->stride <= 2 && kernels->lanes == 16);
+    bool has_filler = false;
+    for (const Level *level = remap->levels; level <= row; level++) {
+        has_filler |= !level->map.sources && (level->map.begin > 0 || level->map.end < level->size);
+    }
+    return kernels->index->permute && row->map.sources && fits_lanes && !has_filler &&
+           row->size <= LONGEST_PERMUTED_ROW &&
+           row->map.end - row->map.begin <= LONGEST_PERMUTED_MIDDLE &&
+           bytes >= FEWEST_PERMUTED_ROWS * row->size * row->stride &&
+           (tabulate_row(remap, kernels->lanes, 1) || tabulate_row(remap, kernels->lanes, 2));
+}
+
 void remap_run(const Call *call, Layout layout, const RemapAxis *axes, const void *filler) {
     const Tensor *output = call->outputs[0];
     int64_t element_size = type_size(output->type);
@@ -175,6 +251,14 @@ void remap_run(const Call *call, Layout layout, const RemapAxis *axes, const voi
         return;
     }
     find_levels(&remap, call, layout, axes);
+    const Kernels *kernels = call->runtime->kernels;
+    if (permutes_rows(&remap, kernels, tensor_bytes(output))) {
+        int64_t width = remap.permutation.count;
+        remap.permuter = kernels->index;
+        call_parallel(call, tensor_bytes(output) / remap.permutation.size / width,
+                      parallel_grain(width / 2), permuting_task, &remap);
+        return;
+    }
     int64_t item_bytes = remap.levels[remap.outer_count].stride;
     call_parallel(call, tensor_bytes(output) / item_bytes, parallel_grain(1 + item_bytes / 8),
                   remap_task, &remap);

@@ -76,6 +76,26 @@ static bool join(Term *term, const Term *terms, int side) {
     return true;
 }
 
+/* Joins a product with the sigmoid that is its operand `side`, and with the other's tanh. */
+static bool join_gate(Term *term, const Term *terms, const int *uses, int side) {
+    const Term *gate = &terms[term->operands[side]];
+    uint8_t other = term->operands[1 - side];
+    if (gate->function != MAP_SIGMOID || uses[term->operands[side]] > 1) {
+        return false;
+    }
+    if (term->function == MAP_MULTIPLY_ADD) {
+        term->function = MAP_GATED_ADD;
+    } else if (terms[other].function == MAP_TANH && uses[other] == 1) {
+        term->function = MAP_GATED_TANH;
+        other = terms[other].operands[0];
+    } else {
+        return false;
+    }
+    term->operands[0] = gate->operands[0];
+    term->operands[1] = other;
+    return true;
+}
+
 static bool survives_cast(const Kernels *kernels, const Term *constant, DataType type) {
     uint64_t stored = 0;
     double back = 0;
@@ -175,6 +195,11 @@ void map_simplify(const Kernels *kernels, const Expression *source, Expression *
     count_uses(result, uses);
     for (int index = 0; index < result->count; index++) {
         Term *term = &result->terms[index];
+        bool multiplies = term->function == MAP_MULTIPLY || term->function == MAP_MULTIPLY_ADD;
+        if (multiplies && term->type == ONNXRUN_FLOAT32 &&
+            (join_gate(term, result->terms, uses, 0) || join_gate(term, result->terms, uses, 1))) {
+            continue;
+        }
         if (term->function == MAP_CAST) {
             (term->type == ONNXRUN_BOOL && is_comparison(&result->terms[term->operands[0]])
                  ? compare_narrowly
