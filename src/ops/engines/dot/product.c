@@ -20,7 +20,7 @@ enum {
     MIN_PAIRED_ROWS = 5,
     /* Threads take rows of their own, which then stay in their caches from one product to the next,
      * as long as each has enough to hide the reading of B. */
-    MIN_ROWS_PER_THREAD = 32,
+    MIN_ROWS_PER_THREAD = 64,
     /* Of a slice: whole vectors, and whole groups of three. */
     SLICE_UNIT = 48,
 };
