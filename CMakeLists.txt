@@ -5,6 +5,7 @@ string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
 option(ONNXRUN_BUILD_COMMAND "Build the command (needs libyaml, libzip, libdeflate and jansson)" ${is_top_level})
 option(ONNXRUN_BUILD_TESTS "Build the tests (needs cmocka)" OFF)
 option(ONNXRUN_BUILD_PYTHON "Build the Python package" ${ONNXRUN_BUILD_TESTS})
+option(ONNXRUN_CUDA "Build the CUDA back end (needs nvcc, cuDNN 9 and cuBLASLt)" OFF)
 option(ONNXRUN_INSTALL "Provide the install and package targets" ${is_top_level})
 option(ONNXRUN_FUZZ "Build the fuzz targets (needs Clang and ONNXRUN_SANITIZE)" OFF)
 option(ONNXRUN_WERROR "Treat warnings as errors" OFF)
@@ -16,6 +17,10 @@ endif()
 
 include(cmake/compiler.cmake)
 include(cmake/library.cmake)
+
+if(ONNXRUN_CUDA)
+  add_subdirectory(src/cuda)
+endif()
 
 if(ONNXRUN_BUILD_COMMAND)
   add_subdirectory(tools)

@@ -193,8 +193,8 @@ typedef struct onnxrun_model_options {
     size_t memory_limit; /* in bytes, for the weights. Default: 7/8 of the machine's memory. */
     const onnxrun_custom_operator *custom_operators;
     size_t custom_operator_count;
-    /* CUDA loads the optional back end, and takes the GPU that is current on the calling thread. */
-    onnxrun_device device;
+    onnxrun_device device; /* CUDA loads the optional back end */
+    int gpu;               /* which, by CUDA's numbering */
 } onnxrun_model_options;
 
 /* Loads a model. Afterwards it depends on neither the file nor `bytes`. Thread-safe. */

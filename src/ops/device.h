@@ -29,7 +29,7 @@ struct Backend {
     const char *version;
     uint64_t layout;
 
-    Status (*open_model)(Store *store, DeviceModel **model);
+    Status (*open_model)(Store *store, int gpu, DeviceModel **model);
     void (*close_model)(DeviceModel *model);
 
     /* Whether the node's constants must not be packed for the CPU. */

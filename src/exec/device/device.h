@@ -16,7 +16,7 @@ static inline Status session_end(Session *session, Status status) {
 }
 
 /* module.c: loads the back end, and opens the model on it. */
-Status model_open_device(Model *model, onnxrun_device device);
+Status model_open_device(Model *model, const onnxrun_model_options *options);
 
 /* sides.c */
 

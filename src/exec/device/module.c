@@ -14,27 +14,30 @@ static Status open_module(void **module, Error *error) {
                                         MODULE_FILE};
     const char *named = secure_getenv("ONNXRUN_CUDA_MODULE");
     named = named && *named ? named : NULL;
-    Error causes = {0};
-    for (size_t index = 0; index < (named ? 1 : COUNT_OF(usual)); index++) {
-        *module = dlopen(named ? named : usual[index], RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    for (size_t index = 0; index < COUNT_OF(usual); index++) {
+        const char *path = named ? named : usual[index];
+        *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
         if (*module) {
             return ONNXRUN_OK;
         }
+        /* A message about a file that was found starts with its full path, or with what it needs.
+         */
         const char *cause = dlerror();
-        if (!strstr(causes.message, cause)) {
-            error_append(&causes, "%s%s", index ? "; " : "", cause);
+        if (named || strncmp(cause, path, strlen(path)) != 0) {
+            return error_set(error, ONNXRUN_UNSUPPORTED, "the CUDA back end cannot be loaded: %s",
+                             cause);
         }
     }
     return error_set(error, ONNXRUN_UNSUPPORTED,
-                     "the CUDA back end, which is built only with -DONNXRUN_CUDA=ON, could not be "
-                     "loaded: %s",
-                     causes.message);
+                     "there is no CUDA back end: " MODULE_FILE " is neither beside onnxrun nor on "
+                     "the library path. It is built with -DONNXRUN_CUDA=ON");
 }
 
-Status model_open_device(Model *model, onnxrun_device device) {
+Status model_open_device(Model *model, const onnxrun_model_options *options) {
     Error *error = model->store.error;
-    if (device != ONNXRUN_DEVICE_CUDA) {
-        return error_set(error, ONNXRUN_INVALID_ARGUMENT, "there is no device number %d", device);
+    if (options->device != ONNXRUN_DEVICE_CUDA) {
+        return error_set(error, ONNXRUN_INVALID_ARGUMENT, "there is no device number %d",
+                         options->device);
     }
     void *module = NULL;
     TRY(open_module(&module, error));
@@ -44,7 +47,7 @@ Status model_open_device(Model *model, onnxrun_device device) {
         return error_set(error, ONNXRUN_UNSUPPORTED,
                          "the module is not the CUDA back end of this build of onnxrun");
     }
-    TRY(backend->open_model(&model->store, &model->device_model));
+    TRY(backend->open_model(&model->store, options->gpu, &model->device_model));
     model->backend = backend;
     return ONNXRUN_OK;
 }

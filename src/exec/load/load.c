@@ -48,7 +48,7 @@ static Status build_model(Model *model, Source source, const onnxrun_model_optio
     if (options->describe_only) {
         return model_describe(model);
     }
-    TRY(options->device ? model_open_device(model, options->device) : ONNXRUN_OK);
+    TRY(options->device ? model_open_device(model, options) : ONNXRUN_OK);
     model->graphs = store_allocate(store, store->graph_count, sizeof *model->graphs);
     if (!model->graphs) {
         return ONNXRUN_OUT_OF_MEMORY;

@@ -14,6 +14,7 @@ Pass fuse_epilogues;
 Pass fuse_norms_with_pools;
 Pass fuse_convolution_inputs;
 Pass split_norms;
+Pass drop_biases_before_norms;
 Pass gather_line_means;
 Pass match_byte_signs;
 Pass narrow_results;

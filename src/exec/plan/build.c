@@ -21,8 +21,9 @@ static Pass *const passes[] = {
 
 /* The others make steps that only the CPU can run. */
 static Pass *const device_passes[] = {
-    fuse_normalizations,     express_batch_norms, fuse_gelus,
-    fuse_elementwise_chains, fuse_epilogues,      fuse_norms_with_pools,
+    fuse_normalizations,      express_batch_norms, fuse_gelus,
+    fuse_elementwise_chains,  fuse_epilogues,      fuse_norms_with_pools,
+    drop_biases_before_norms,
 };
 
 static Status prepare_steps(Plan *plan) {

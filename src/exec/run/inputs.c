@@ -77,6 +77,10 @@ static Status borrow_from_device(Runtime *runtime, const onnxrun_value *value, T
     }
     TRY(borrow_tensor(value, tensor, runtime->error));
     tensor->on_device = tensor_count(tensor) > 0;
+    if (tensor->on_device && (uintptr_t)value->data % type_size(tensor->type)) {
+        return error_set(runtime->error, ONNXRUN_INVALID_ARGUMENT,
+                         "its data is not aligned to the size of an element");
+    }
     return tensor->on_device ? runtime_check_device(runtime, value->device, value->data)
                              : ONNXRUN_OK;
 }

@@ -1,0 +1,22 @@
+/* What the fused normalisation shares with the pooling operators. */
+#pragma once
+
+#include "cuda/kernels/pool.h"
+#include "ops/engines/window.h"
+
+/* Whether kernels can hold the window's positions in an int. It has up to three axes. */
+bool window_fits(const Window *window);
+
+/* The same for the pooling kernel, whose time grows with the taps. */
+bool pool_takes(const Window *window);
+
+/* Whether the channels, on axis 1, are innermost. */
+bool has_channels_last(const Tensor *tensor);
+
+/* For `arrange`: input 0 may have any strides, and output 0 gets the nearer of the two layouts. */
+void arrange_by_channels(Call *call, Layout *wanted, int channel_axis);
+
+/* Describes a job for tensors with channels on axis 1. Given `measures`, it is cut for gathering
+ * statistics too, and that says whether it can. */
+void pool_describe(PoolingJob *job, const Window *window, const Tensor *input, const Tensor *output,
+                   bool *measures);
