@@ -16,6 +16,7 @@ typedef struct Globals {
     PyObject *exceptions;   /* a tuple, by onnxrun_status */
     PyObject *dtype_name;   /* the string "dtype" */
     PyObject *encode, *make_strings, *make_map; /* from onnxrun._values */
+    PyObject *device_array;                     /* the class */
     PyObject *kept_type;
     unsigned long main_thread;
 } Globals;
@@ -49,10 +50,17 @@ typedef struct Result {
     onnxrun_session *session;
     size_t index;
     const onnxrun_value *value;
+    int gpu; /* the model's */
 } Result;
 
 /* Arrays of numbers keep the library's memory instead of copying it. */
 PyObject *value_to_python(Result result);
+
+/* Describes the array on a GPU that feeds the input `name`. The capsule must outlive the run. */
+bool dlpack_borrow(PyObject *capsule, const char *name, onnxrun_value *value);
+
+/* The module's function export_dlpack. */
+PyObject *dlpack_export(PyObject *module, PyObject *arguments);
 
 /* Lets Ctrl-C cancel the session. False, with nothing to stop, on any thread but the main one. */
 bool interrupt_watch(onnxrun_session *session);

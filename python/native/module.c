@@ -57,6 +57,7 @@ static bool import_globals(void) {
            import_name("onnxrun._errors", "BY_STATUS", &globals.exceptions) &&
            import_name("onnxrun._values", "DTYPES", &globals.dtypes) &&
            import_name("onnxrun._values", "TYPE_NUMBERS", &globals.type_numbers) &&
+           import_name("onnxrun._device", "DeviceArray", &globals.device_array) &&
            import_name("onnxrun._values", "encode", &globals.encode) &&
            import_name("onnxrun._values", "make_strings", &globals.make_strings) &&
            import_name("onnxrun._values", "make_map", &globals.make_map);
@@ -65,8 +66,9 @@ static bool import_globals(void) {
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void) {
+    static PyMethodDef functions[] = {{"export_dlpack", dlpack_export, METH_VARARGS}, {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "onnxrun._native",
-                                     .m_size = -1};
+                                     .m_size = -1, .m_methods = functions};
     PyObject *session_type = import_globals() ? PyType_FromSpec(&session_spec) : NULL;
     PyObject *module = session_type ? PyModule_Create(&definition) : NULL;
     if (module && (PyModule_AddObjectRef(module, "Session", session_type) < 0 ||

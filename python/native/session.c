@@ -22,6 +22,7 @@ typedef struct Session {
     PyObject base;
     onnxrun_model *model;
     onnxrun_session_options options;
+    int gpu;
     Runner *runners;
     PyObject *inputs, *outputs; /* lists that describe the ports, each a tuple led by its name */
     PyObject *steps;            /* of the last run */
@@ -78,6 +79,7 @@ static bool load_model(Session *self, const Py_buffer *source, bool is_path,
         raise_error(&error);
         return false;
     }
+    self->gpu = options->gpu;
     self->inputs = build_list(onnxrun_model_input_count(self->model), input_at, self->model);
     self->outputs = build_list(onnxrun_model_output_count(self->model), output_at, self->model);
     return self->inputs && self->outputs;
@@ -111,19 +113,11 @@ static Runner *find_free_runner(Session *self) {
 }
 
 static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"source",
-                            "is_path",
-                            "external_data_folder",
-                            "optimize",
-                            "cann_strict",
-                            "precision",
-                            "extra_outputs",
-                            "instruction_set",
-                            "memory_limit",
-                            "threads",
-                            "profile",
-                            "separate_allocations",
-                            NULL};
+    static char *names[] = {"source",        "is_path",         "external_data_folder",
+                            "optimize",      "cann_strict",     "precision",
+                            "extra_outputs", "instruction_set", "memory_limit",
+                            "threads",       "profile",         "separate_allocations",
+                            "gpu",           "device_outputs",  NULL};
     onnxrun_model_options options = {.size = sizeof options};
     Py_buffer source;
     PyObject *extra_outputs = NULL;
@@ -131,18 +125,22 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
     Py_ssize_t memory_limit = 0;
     struct {
         int is_path, optimize, cann_strict, precision, threads, profile, separate_allocations;
+        int gpu, device_outputs;
     } given;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "y*pz#ppiO!znipp", names, &source, &given.is_path,
+            arguments, keywords, "y*pz#ppiO!znippip", names, &source, &given.is_path,
             &options.external_data_folder, &folder_length, &given.optimize, &given.cann_strict,
             &given.precision, &PyTuple_Type, &extra_outputs, &options.instruction_set,
-            &memory_limit, &given.threads, &given.profile, &given.separate_allocations)) {
+            &memory_limit, &given.threads, &given.profile, &given.separate_allocations, &given.gpu,
+            &given.device_outputs)) {
         return NULL;
     }
     options.no_optimize = !given.optimize;
     options.cann_strict = given.cann_strict;
     options.precision = given.precision;
     options.memory_limit = memory_limit;
+    options.device = given.gpu < 0 ? ONNXRUN_DEVICE_CPU : ONNXRUN_DEVICE_CUDA;
+    options.gpu = given.gpu;
     Loan *loans = NULL;
     Session *self = (Session *)PyType_GenericAlloc(type, 0);
     if (self) {
@@ -151,7 +149,8 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
                                       .threads = given.threads,
                                       .profile = given.profile,
                                       .separate_allocations = given.separate_allocations,
-                                      .memory_limit = memory_limit};
+                                      .memory_limit = memory_limit,
+                                      .device_outputs = given.device_outputs};
         if (!borrow_names(extra_outputs, &loans, &options) ||
             !load_model(self, &source, given.is_path, &options) || !find_free_runner(self)) {
             Py_CLEAR(self);
@@ -285,7 +284,7 @@ static PyObject *result_at(const void *context, size_t position) {
     if (index >= run->output_count) {
         return PyErr_Format(PyExc_IndexError, "no such output");
     }
-    return value_to_python((Result){run->session, index, &run->outputs[index]});
+    return value_to_python((Result){run->session, index, &run->outputs[index], run->owner->gpu});
 }
 
 static PyObject *run_on_free_runner(Run *run, PyObject *token) {

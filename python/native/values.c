@@ -138,6 +138,9 @@ bool value_from_python(PyObject *object, const onnxrun_port *port, Loan **loans,
     loan->object = PyObject_CallFunction(globals.encode, "ONii", object,
                                          decode_text(port->name, strlen(port->name)),
                                          (int)port->kind, (int)port->type);
+    if (loan->object && PyCapsule_CheckExact(loan->object)) {
+        return dlpack_borrow(loan->object, port->name, value);
+    }
     return loan->object && borrow_encoded(loan->object, loans, value);
 }
 
@@ -213,8 +216,11 @@ static PyObject *tensor_to_python(Result result) {
                 : numbers_to_buffer(value, onnxrun_output_keep(result.session, result.index));
     PyObject *shape = data ? build_list(value->rank, dimension_at, value->shape) : NULL;
     PyObject *array = NULL;
-    if (shape) {
-        PyObject *dtype = PyTuple_GetItem(globals.dtypes, value->type);
+    PyObject *dtype = PyTuple_GetItem(globals.dtypes, value->type);
+    if (shape && value->device) {
+        array = PyObject_CallFunction(globals.device_array, "NOiNO", PyList_AsTuple(shape), dtype,
+                                      result.gpu, PyLong_FromVoidPtr((void *)value->data), data);
+    } else if (shape) {
         array = is_text ? PyObject_CallFunctionObjArgs(globals.make_strings, shape, data, NULL)
                         : PyObject_CallFunctionObjArgs(globals.ndarray, shape, dtype, data, NULL);
     }

@@ -4,6 +4,7 @@ session = onnxrun.InferenceSession("model.onnx")
 outputs = session.run(None, {"x": array})
 """
 
+from onnxrun._device import DeviceArray
 from onnxrun._errors import (
     Cancelled,
     Error,
@@ -29,6 +30,7 @@ from onnxrun._session import InferenceSession, ModelMetadata, NodeArg, Profile, 
 
 __all__ = [
     "Cancelled",
+    "DeviceArray",
     "Error",
     "ExecutionMode",
     "GraphOptimizationLevel",

@@ -5,6 +5,11 @@ version: str
 # name, kind, type, shape, optional, has_default
 Port = tuple[str, int, int, list[int | str | None] | None, int, int]
 
+def export_dlpack(
+    owner: object, address: int, type: int, shape: tuple[int, ...], gpu: int, /
+) -> object:
+    """A capsule for a dense array on a GPU, which keeps its owner alive."""
+
 class Session:
     def __init__(
         self,
@@ -20,6 +25,8 @@ class Session:
         threads: int,
         profile: bool,
         separate_allocations: bool,
+        gpu: int,  # -1 for the CPU
+        device_outputs: bool,
     ) -> None: ...
     def run(
         self, wanted: list[int] | None, feed: dict[str, Any], token: object, /

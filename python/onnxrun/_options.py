@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from onnxrun._native import Session
 
 CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
 
 
 def get_available_providers() -> list[str]:

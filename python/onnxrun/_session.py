@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,17 +13,17 @@ from onnxrun._errors import Cancelled, Error, InvalidArgument, InvalidInput
 from onnxrun._native import Session
 from onnxrun._options import (
     CPU_PROVIDER,
+    CUDA_PROVIDER,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
-    get_available_providers,
 )
 from onnxrun._values import MAP, SEQUENCE, TYPE_NAMES
 
 if TYPE_CHECKING:
     from onnxrun._native import Port
 
-_PRECISIONS = ("f32", "bf16")  # in the order of onnxrun_precision
+_PRECISIONS = ("f32", "bf16", "tf32")  # in the order of onnxrun_precision
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class InferenceSession:
         optimize: bool | None = None,
         profile: bool | None = None,
         cann_strict: bool = False,
-        precision: Literal["f32", "bf16"] = "f32",
+        precision: Literal["f32", "bf16", "tf32"] = "f32",
+        device: str = "cpu",
+        device_outputs: bool = False,
         instruction_set: str | None = None,
         extra_outputs: Sequence[str] = (),
         external_data_folder: str | os.PathLike[str] | None = None,
@@ -87,7 +90,8 @@ class InferenceSession:
         memory_limit: int = 0,
     ) -> None:
         common = sess_options or SessionOptions()
-        _warn_of_missing_providers(providers or ())
+        gpu = _find_gpu(device)
+        _warn_of_missing_providers(providers or (), gpu)
         if optimize is None:
             optimize = common.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
         if precision not in _PRECISIONS:
@@ -107,6 +111,8 @@ class InferenceSession:
             "external_data_folder": None if folder is None else os.fsencode(folder),
             "separate_allocations": separate_allocations,
             "memory_limit": memory_limit,
+            "gpu": gpu,
+            "device_outputs": device_outputs,
         }
         if isinstance(path_or_bytes, str | os.PathLike):
             self._load(_ModelFile.at(Path(path_or_bytes).absolute()), options)
@@ -190,7 +196,7 @@ class InferenceSession:
         return ModelMetadata(producer, domain, description, graph, version, dict(zip(keys, values)))
 
     def get_providers(self) -> list[str]:
-        return get_available_providers()
+        return _providers(self._options["gpu"])
 
     def get_profile(self) -> Profile:
         """Describes the last run. It has steps only if the session was made with profile=True."""
@@ -249,7 +255,23 @@ def _describe(port: "Port") -> NodeArg:
     return NodeArg(name, f"optional({text})" if optional else text, list(shape or ()))
 
 
-def _warn_of_missing_providers(providers: Sequence[str | tuple[str, Mapping[str, Any]]]) -> None:
+def _find_gpu(device: str) -> int:
+    """Its number, or -1 for the CPU."""
+    if device == "cpu":
+        return -1
+    if match := re.fullmatch(r"cuda(?::([0-9]{1,6}))?", device):
+        return int(match[1] or 0)
+    raise InvalidArgument(f"device is {device!r}, and must be 'cpu', 'cuda' or as in 'cuda:1'")
+
+
+def _providers(gpu: int) -> list[str]:
+    return [CPU_PROVIDER] if gpu < 0 else [CUDA_PROVIDER, CPU_PROVIDER]
+
+
+def _warn_of_missing_providers(
+    providers: Sequence[str | tuple[str, Mapping[str, Any]]], gpu: int
+) -> None:
     names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
-    if missing := [name for name in names if name != CPU_PROVIDER]:
-        warnings.warn(f"onnxrun has no {', '.join(missing)}; using the CPU", stacklevel=3)
+    if missing := [name for name in names if name not in _providers(gpu)]:
+        place = 'the CPU (device="cuda" chooses a GPU)' if gpu < 0 else "CUDA"
+        warnings.warn(f"onnxrun has no {', '.join(missing)} here; using {place}", stacklevel=3)

@@ -11,6 +11,7 @@ from onnxrun._errors import InvalidInput
 
 TENSOR, SEQUENCE, MAP, NONE = range(4)  # onnxrun_kind
 UNDEFINED, INT64, STRING = 0, 7, 8
+DLPACK_CUDA, DLPACK_CUDA_MANAGED, DLPACK_DEFAULT_STREAM = 2, 13, 1
 
 # In the order of onnxrun_type: ONNX's name for each, and NumPy's type.
 _TYPES: dict[str, Any] = {
@@ -53,11 +54,17 @@ _WHOLE_NUMBERS = {number for number, name in enumerate(_TYPES) if "int" in name 
 Encoded = NDArray[Any] | tuple[int, int, NDArray[np.int64], list[Any]]
 
 
-def encode(value: Any, name: str, kind: int, element_type: int) -> Encoded:
-    """Encodes what feeds the input `name`, which the model declares with that kind and type."""
+def encode(value: Any, name: str, kind: int, element_type: int) -> Encoded | object:
+    """Encodes what feeds the input `name`, which the model declares with that kind and type.
+
+    An array on a GPU gives a DLPack capsule, and its producer's work goes before the run's.
+    """
     try:
+        find_device = getattr(value, "__dlpack_device__", None)
+        if find_device and find_device()[0] in (DLPACK_CUDA, DLPACK_CUDA_MANAGED):
+            return value.__dlpack__(stream=DLPACK_DEFAULT_STREAM)
         return _encode(value, kind, element_type)
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, BufferError) as error:
         raise InvalidInput(f"input {name!r}: {error}") from None
 
 
