@@ -26,3 +26,7 @@ foreach(name failing_allocations shared_model)
   add_executable(${name} stress/${name}.c stress/cases.c)
   target_link_libraries(${name} PRIVATE test_support)
 endforeach()
+
+if(ONNXRUN_CUDA)
+  add_subdirectory(cuda/simulation)
+endif()

@@ -27,6 +27,9 @@ BUILD = conftest.build.resolve()
 ONNX_DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 SEVERAL_THREADS = 3
+# ONNXRUN_TEST_GPU, "real" or "simulated", moves `check` and the differential test to the GPU.
+DEVICE = {"device": "cuda"} if os.environ.get("ONNXRUN_TEST_GPU") else {}
+SIMULATED = os.environ.get("ONNXRUN_TEST_GPU") == "simulated"
 
 bfloat16 = ml_dtypes.bfloat16
 f16, bf16, f32, f64, i32, i64 = (
@@ -206,6 +209,13 @@ def check(model, inputs, expected, rtol=0.0, atol=0.0, **keywords):
     serialised, feed, options = _prepare(model, inputs, keywords)
     expected = list(expected) if isinstance(expected, tuple) else [expected]
     configurations = [{"instruction_set": name} for name in instruction_sets()]
+    if (
+        SIMULATED
+        and len(serialised) + sum(getattr(x, "nbytes", 0) for x in feed.values()) > 1 << 16
+    ):
+        pytest.skip("too large for the simulation")
+    if DEVICE:
+        configurations, options = [{}], DEVICE | options
     configurations.append({"optimize": False, "separate_allocations": True})
     results = []
     try:

@@ -30,6 +30,9 @@ MOTIFS = (
     MatMul Reshape Transpose MatMul, ReduceMean Sub Mul ReduceMean, Transpose Reshape MatMul""",
 )
 OPSETS = (7, 8, 9, 10, 11, 12, 13, 13, 15, 16, 17, 17, 18, 18, 19, 20, 21, 22, 23, 24, 25)
+# A GPU has other polynomials for these, or sums in another order.
+APPROXIMATED = """Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Elu Erf Exp Gelu HardSigmoid
+    HardSwish Log Mish Pow Selu Sigmoid Sin Sinh Softplus Swish Tan Tanh"""
 LARGEST_OPERAND = 1e3  # beyond it, half types and integers soon overflow
 
 
@@ -85,7 +88,11 @@ class Trial:
             self.values[name] = (self.fed if is_fed else self.constants)[name] = feed[name]
         self.nodes.append(node)
         self.values.update(zip(outputs, results))
-        if rule.sums or self.inexact & feed.keys():
+        if (
+            rule.sums
+            or (support.DEVICE and op in APPROXIMATED.split())
+            or self.inexact & feed.keys()
+        ):
             self.inexact.update(n for n in outputs if is_float(self.values[n].dtype))
 
     def check_node(self, schema, node, feed):
@@ -133,7 +140,9 @@ class Trial:
         # Rounding to a half type between two nodes can turn a last bit into a whole unit.
         coarsest = max((TOLERANCES[self.values[n].dtype.name] for n in self.inexact), default=0)
         sessions = [
-            support.load(model, threads=threads, instruction_set=self.instruction_set)
+            support.load(
+                model, threads=threads, instruction_set=self.instruction_set, **support.DEVICE
+            )
             for threads in (1, support.SEVERAL_THREADS)
         ]
         first, *others = (session.run(None, feed) for session in sessions + sessions[:1])
