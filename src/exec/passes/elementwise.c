@@ -47,9 +47,20 @@ static bool is_integer_product(const Step *step) {
     return step && step->call.op->flags & OPERATOR_FUSES_CASTS;
 }
 
-/* Whether `inner` is the quantised result of an integer product, and another product comes before
- * the rest of the chain. The chain can follow only one, so the first had better store its bytes. */
-static bool ends_earlier_product(const Step *step, const Operand *inner) {
+/* Whether the step, or an element-wise one that alone follows it, gives bytes. */
+static bool leads_to_bytes(const Step *step) {
+    for (int count = 0; count < MAX_TERMS && step && step->call.op == &map_operator; count++) {
+        if (type_size(step_output(step, 0)->tensor.type) == 1) {
+            return true;
+        }
+        step = operand_sole_consumer(step_output(step, 0));
+    }
+    return false;
+}
+
+/* Whether `inner` is the quantised result of an integer product that had better store it. Its chain
+ * is only fast if it ends in bytes; and a chain can follow only one product, the last. */
+static bool ends_product(const Step *step, const Operand *inner) {
     const Step *product = NULL;
     for (int index = 0; index < inner->producer->call.input_count; index++) {
         const Operand *input = step_input(inner->producer, index);
@@ -57,6 +68,9 @@ static bool ends_earlier_product(const Step *step, const Operand *inner) {
     }
     if (!product || type_size(inner->tensor.type) > 1) {
         return false;
+    }
+    if (!leads_to_bytes(step)) {
+        return true;
     }
     const Step *rest = operand_sole_consumer(step_output(step, 0));
     rest = rest ? rest : step;
@@ -70,7 +84,7 @@ static bool ends_earlier_product(const Step *step, const Operand *inner) {
 static bool can_join(const Step *step, const Operand *inner) {
     /* A smaller operand is better computed once than for each element that it is broadcast to. */
     return inner && inner->producer && inner->producer->call.op == &map_operator &&
-           operand_sole_consumer(inner) == step && !ends_earlier_product(step, inner) &&
+           operand_sole_consumer(inner) == step && !ends_product(step, inner) &&
            tensor_count(&inner->tensor) == tensor_count(step->call.outputs[0]) &&
            inner->producer->call.expression->count + step->call.expression->count <= MAX_TERMS;
 }

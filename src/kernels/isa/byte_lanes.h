@@ -6,7 +6,7 @@
  *   bytes_larger(a, b)                of unsigned bytes
  *   bytes_from_floats(floats, zero_points, lowest)
  *                                     round(x) + zero_point for four vectors, in their order, and
- *                                     at least `lowest`. No x may exceed 255 - zero_point.
+ *                                     clamped to [lowest, 255]. No x may reach 2^31.
  *                                     The zero point is given in each half, and `lowest` in
  *                                     each byte.
  */
@@ -111,7 +111,7 @@ KERNEL_INLINE BitsVector bytes_from_floats(const Vector *floats, BitsVector zero
     UNROLLED
     for (int part = 0; part < 4; part++) {
         Vector whole =
-            vector_round(vector_at_least(floats[part], (float)((uint8_t)lowest[0] - zero_point)));
+            vector_round(vector_at_least(vector_at_most(floats[part], (float)(UINT8_MAX - zero_point)), (float)((uint8_t)lowest[0] - zero_point)));
         parts[part] = __builtin_convertvector(whole, IntVector) + zero_point;
     }
     WideLanes wide;

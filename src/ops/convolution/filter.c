@@ -6,18 +6,19 @@
 static const Method *const methods[] = {&depthwise_method, &phases_method, &transposed_method,
                                         &narrow_method, &dense_method};
 
-enum { FEWEST_NARROWED_CHANNELS = 16, FEWEST_NARROWED_PRODUCTS = 24, MOST_WINOGRAD_CHANNELS = 256 };
+enum { FEWEST_NARROWED_CHANNELS = 16, FEWEST_NARROWED_PRODUCTS = 24, MOST_WINOGRAD_CHANNELS = 512 };
 
-/* Thin layers have float32 methods of their own. Winograd's, which bfloat16 is too coarse for,
+/* Thin layers have float32 methods of their own. Winograd's starts from float32 weights too, and
  * saves more than narrowing does: in three dimensions, and in two until its larger weights tell. */
 static bool gains_by_narrowing(const Node *node, const Tensor *weights) {
     int64_t channels = minimum(weights->shape[0], weights->shape[1]);
     Attribute strides = attribute_get(node, "strides", ATTRIBUTE_INTS);
+    Attribute dilations = attribute_get(node, "dilations", ATTRIBUTE_INTS);
     bool has_unit_strides = strides.count == 0 || strides.ints[strides.count - 1] == 1;
     bool suits_winograd = weights->rank > 3 && !node->op->variant;
     for (int axis = 2; axis < weights->rank; axis++) {
         suits_winograd &=
-            weights->shape[axis] == 3 && (axis - 2 >= strides.count || strides.ints[axis - 2] == 1);
+            weights->shape[axis] == 3 && (axis - 2 >= strides.count || strides.ints[axis - 2] == 1) && (axis - 2 >= dilations.count || dilations.ints[axis - 2] == 1);
     }
     /* A strided first layer. */
     bool is_deep = !node->op->variant && weights->shape[0] >= FEWEST_NARROWED_CHANNELS &&
