@@ -9,6 +9,7 @@ Pass fuse_attention;
 Pass fuse_normalizations;
 Pass express_batch_norms;
 Pass fuse_gelus;
+Pass tabulate_bytes;
 Pass fuse_elementwise_chains;
 Pass fuse_epilogues;
 Pass fuse_norms_with_pools;

@@ -15,25 +15,20 @@
 
 enum { CHANNELS = VECTOR_BYTES / sizeof(Element), SIDE_BY_SIDE = VECTOR_REGISTERS / 16 };
 
-/* With elements of 16 bytes, this undoes the order in which smaller ones leave the channels. */
-KERNEL_INLINE void interleave(Sums *vectors, const int size) {
+KERNEL_INLINE void load_taps(Sums *taps, const Element *first, const int64_t *offsets) {
     UNROLLED
-    for (int round = 1; round < GROUP; round *= 2) {
-        Sums zipped[GROUP];
-        UNROLLED
-        for (int index = 0; index < GROUP; index++) {
-            zipped[index] =
-                vector_zip(vectors[index / 2], vectors[index / 2 + GROUP / 2], size, index % 2);
-        }
-        memcpy(vectors, zipped, sizeof zipped);
+    for (int tap = 0; tap < GROUP; tap++) {
+        taps[tap] =
+            vector_spread((Sums)vector_in_register(vector_load(first + offsets[tap])), GROUP);
     }
+    vectors_interleave(taps, GROUP);
 }
 
 static void interleave_taps(void *b, int64_t vector_count) {
     for (int64_t first = 0; first < vector_count; first += GROUP) {
         Sums vectors[GROUP];
-        memcpy(vectors, (char *)b + first * VECTOR_BYTES, sizeof vectors);
-        interleave(vectors, sizeof(Element));
+        load_taps(vectors, (const Element *)b + first * CHANNELS,
+                  (const int64_t[]){0, CHANNELS, 2 * CHANNELS, 3 * CHANNELS});
         memcpy((char *)b + first * VECTOR_BYTES, vectors, sizeof vectors);
     }
 }
@@ -41,11 +36,7 @@ static void interleave_taps(void *b, int64_t vector_count) {
 KERNEL_INLINE void add_taps(const Element *a, const int64_t *offsets, const Sums *weights,
                             Sums *sums) {
     Sums taps[GROUP];
-    UNROLLED
-    for (int tap = 0; tap < GROUP; tap++) {
-        taps[tap] = (Sums)vector_in_register(vector_load(a + offsets[tap]));
-    }
-    interleave(taps, sizeof(Element));
+    load_taps(taps, a, offsets);
     UNROLLED
     for (int part = 0; part < GROUP; part++) {
         sums[part] = sums_step(taps[part], weights[part], sums[part]);
@@ -71,7 +62,6 @@ KERNEL_INLINE void multiply_channel_line(const DotBlock *block, const Element *a
         }
         UNROLLED
         for (int side = 0; side < SIDE_BY_SIDE; side++) {
-            interleave(sums[side], 16);
             Sum *results = c + minimum(row + side, own.rows - 1) * own.c_stride;
             UNROLLED
             for (int part = 0; part < GROUP; part++) {

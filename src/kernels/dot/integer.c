@@ -2,12 +2,14 @@
 #include "kernels/dot/integer.h"
 
 #include "base/arithmetic.h"
+#include "kernels/isa/byte_lanes.h"
 #include "kernels/isa/bytes.h"
 #include "kernels/isa/integer_products.h"
 #include "kernels/isa/lanewise.h"
 
 extern const IntegerDot KERNEL_NAME(dot_int8), KERNEL_NAME(dot_int16);
 extern const OverlappedKernel KERNEL_NAME(overlapped_kernel);
+extern const SlidingKernel KERNEL_NAME(sliding_kernel);
 RescaleKernel KERNEL_NAME(rescale);
 
 static const IntegerDot *dot_bytes(void) {
@@ -99,6 +101,14 @@ static void stage(const Staging *staging, DataType type, int padding) {
     }
 }
 
+static void look_up(char *restrict to, const char *from, int64_t count, const void *table) {
+    for (int64_t done = 0; done < count; done += VECTOR_BYTES) {
+        int some = (int)minimum(count - done, VECTOR_BYTES);
+        BitsVector bytes = (BitsVector)vector_load_some_bytes(from + done, some);
+        vector_store_some_bytes(to + done, (Vector)bytes_look_up(bytes, table), some);
+    }
+}
+
 static void widen_range(const float *numbers, int64_t count, float *low, float *high) {
     enum { CHAINS = 4 };
     Vector lows[CHAINS];
@@ -134,4 +144,6 @@ const IntegerKernels KERNEL_NAME(integer_kernels) = {dot_bytes,
                                                      stage,
                                                      KERNEL_NAME(rescale),
                                                      &KERNEL_NAME(overlapped_kernel),
+                                                     &KERNEL_NAME(sliding_kernel),
+                                                     look_up,
                                                      widen_range};

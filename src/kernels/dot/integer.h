@@ -3,6 +3,7 @@
 
 #include "kernels/convolution/convolution.h"
 #include "kernels/dot/overlapped.h"
+#include "kernels/dot/sliding.h"
 
 typedef struct IntegerDot {
     DotKernel dense;
@@ -25,7 +26,11 @@ typedef struct IntegerKernels {
      * value of `type`; without `from`, all is padding. */
     void (*stage)(const Staging *staging, DataType type, int padding);
     RescaleKernel *rescale;
-    const OverlappedKernel *overlapped; /* it needs what dot_bytes does */
+    /* These two need what dot_bytes does. */
+    const OverlappedKernel *overlapped;
+    const SlidingKernel *sliding;
+    /* Replaces each byte with that entry of a table of 256. */
+    void (*look_up)(char *to, const char *from, int64_t count, const void *table);
     /* Widens [*low, *high] to hold the numbers, apart from NaN. */
     void (*widen_range)(const float *numbers, int64_t count, float *low, float *high);
 } IntegerKernels;

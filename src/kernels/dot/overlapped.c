@@ -27,9 +27,8 @@ typedef struct Strip {
 } Strip;
 
 KERNEL_INLINE void rescale_waiting(const Strip *strip, int64_t row) {
-    rescale_row(&strip->scales, (const int32_t *)strip->sums[row],
-                strip->addends + strip->rows[row].addend, strip->results + strip->rows[row].result,
-                VECTOR_BYTES);
+    rescale_sums(&strip->scales, strip->sums[row], strip->addends + strip->rows[row].addend,
+                 strip->results + strip->rows[row].result, VECTOR_BYTES);
 }
 
 KERNEL_INLINE void add_run(Strip *strip, const char *const *a, const OverlappedRun *run,

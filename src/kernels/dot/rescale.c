@@ -13,9 +13,15 @@ typedef struct Line {
 KERNEL_INLINE void rescale_strip(const RowScales scales, const Line line, int64_t column,
                                  int columns) {
     for (int64_t row = 0; row < line.rows; row++) {
-        rescale_row(&scales, line.sums + row * line.sum_stride + column,
-                    line.addends + row * line.addend_stride + column,
-                    line.results + row * line.result_stride + column, columns);
+        IntVector sums[PARTS];
+        UNROLLED
+        for (int part = 0; part < PARTS; part++) {
+            sums[part] = (IntVector)vector_load_first(line.sums + row * line.sum_stride + column +
+                                                          minimum(part * LANES, columns),
+                                                      lanes_in_part(columns, part));
+        }
+        rescale_sums(&scales, sums, line.addends + row * line.addend_stride + column,
+                     line.results + row * line.result_stride + column, columns);
     }
 }
 

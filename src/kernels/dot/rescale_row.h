@@ -11,7 +11,8 @@
 enum { PARTS = VECTOR_BYTES / LANES };
 
 /* As whole vectors, which can be operands where they lie if there is no register for them. Where
- * a second stage is not the usual one, what it leaves out is done with numbers that change nothing. */
+ * a second stage is not the usual one, what it leaves out is done with numbers that change nothing.
+ */
 typedef struct RowScales {
     Vector multipliers[PARTS], offsets[PARTS];
     Vector low, high, rounder, scale, addend_scale, shift, ceiling;
@@ -43,7 +44,7 @@ KERNEL_INLINE RowScales row_scales(const Rescaling *rescaling, int64_t column) {
                         .lowest = zero + rescaling->lowest * 0x01010101U,
                         .flip = zero + (rescaling->is_signed ? 0x80808080 : 0),
                         .has_second_stage = rescaling->has_second_stage,
- .is_usual = rescaling_is_usual(rescaling)};
+                        .is_usual = rescaling_is_usual(rescaling)};
     UNROLLED
     for (int part = 0; part < PARTS; part++) {
         scales.multipliers[part] = vector_load(rescaling->multipliers + column + part * LANES);
@@ -72,14 +73,12 @@ KERNEL_INLINE void second_stage(const RowScales *scales, Vector *values, const u
 }
 
 /* Without an addend, `addends` may be any bytes, such as the results. */
-KERNEL_INLINE void rescale_row(const RowScales *scales, const int32_t *sums, const uint8_t *addends,
-                               uint8_t *results, int columns) {
+KERNEL_INLINE void rescale_sums(const RowScales *scales, const IntVector *sums,
+                                const uint8_t *addends, uint8_t *results, int columns) {
     Vector values[PARTS];
     UNROLLED
     for (int part = 0; part < PARTS; part++) {
-        IntVector whole = (IntVector)vector_load_first(sums + minimum(part * LANES, columns),
-                                                       lanes_in_part(columns, part));
-        values[part] = vector_multiply_add(__builtin_convertvector(whole, Vector),
+        values[part] = vector_multiply_add(__builtin_convertvector(sums[part], Vector),
                                            scales->multipliers[part], scales->offsets[part]);
     }
     if (scales->is_usual) {

@@ -17,8 +17,9 @@ static bool gains_by_narrowing(const Node *node, const Tensor *weights) {
     bool has_unit_strides = strides.count == 0 || strides.ints[strides.count - 1] == 1;
     bool suits_winograd = weights->rank > 3 && !node->op->variant;
     for (int axis = 2; axis < weights->rank; axis++) {
-        suits_winograd &=
-            weights->shape[axis] == 3 && (axis - 2 >= strides.count || strides.ints[axis - 2] == 1) && (axis - 2 >= dilations.count || dilations.ints[axis - 2] == 1);
+        suits_winograd &= weights->shape[axis] == 3 &&
+                          (axis - 2 >= strides.count || strides.ints[axis - 2] == 1) &&
+                          (axis - 2 >= dilations.count || dilations.ints[axis - 2] == 1);
     }
     /* A strided first layer. */
     bool is_deep = !node->op->variant && weights->shape[0] >= FEWEST_NARROWED_CHANNELS &&

@@ -10,6 +10,19 @@
 /* Staging interleaves this many separate channels itself; more get a transposition first. */
 enum { MAX_INTERLEAVED_CHANNELS = 4 };
 
+/* Gives a described filter the method that suits it, on `kernel` or on its depthwise twin. */
+static void use_integers(const Kernels *kernels, const DotKernel *kernel, Filter *filter) {
+    filter->kernel = kernel;
+    filter->method = &integer_dense_method;
+    if (filter->groups > 1 && filter->inputs == 1 && filter->outputs == 1 && filter->taps > 0) {
+        filter->kernel = &integer_dot_of(kernels, kernel->type)->by_channel;
+        filter->method = &integer_depthwise_method;
+        filter->inputs = filter->outputs = filter->groups;
+        filter->groups = filter->multiplier = filter->members = 1;
+    }
+    filter->group_bytes = filter->method->group_bytes(filter);
+}
+
 static Status pack(Packing *packing) {
     Tensor weights;
     Filter filter;
@@ -19,7 +32,7 @@ static Status pack(Packing *packing) {
                                    ONNXRUN_PRECISION_FLOAT32, &filter, NULL) != ONNXRUN_OK) {
         return ONNXRUN_OK;
     }
-    filter_use_integers(packing->kernels, kernel, &filter);
+    use_integers(packing->kernels, kernel, &filter);
     Filter *kept = packing_allocate(packing, 1, sizeof *kept);
     char *packed = packing_allocate(packing, filter.groups, filter.group_bytes);
     if (!kept || !packed) {
@@ -44,8 +57,8 @@ static Status infer(Call *call) {
     }
     if (!call->node->packed) {
         const Kernels *kernels = call->runtime->kernels;
-        filter_use_integers(kernels, integer_kernel_for(kernels, weights->type, zeros != NULL),
-                            &convolution->filter);
+        use_integers(kernels, integer_kernel_for(kernels, weights->type, zeros != NULL),
+                     &convolution->filter);
     }
     call->outputs[OUTPUT_Y]->type = ONNXRUN_INT32;
     return ONNXRUN_OK;

@@ -5,9 +5,13 @@
 
 enum { INPUT_X_ZERO = INPUT_BIAS + 1, INPUT_WEIGHT_ZEROS, INTEGER_CONV_INPUTS };
 
-/* Gives a described filter the method that suits it, on `kernel` or on its twin for depthwise. Each
- * group's packed weights then end with their sums: see weights.h. */
-void filter_use_integers(const Kernels *kernels, const DotKernel *kernel, Filter *filter);
+/* Each group's packed weights end with their sums: see weights.h. */
+extern const Method integer_dense_method, integer_depthwise_method;
+
+/* dense.c */
+
+/* Multiplies the windows of a Direct plan with either kernel, and rescales if that is the chain. */
+void integer_compute(const Work *work);
 
 /* overlapped.c */
 

@@ -18,6 +18,7 @@ from test_quantized import BYTES, codes, qdq, saturate, scales, window_sums
         ((1, 70, 11, 9), (70, 1, 5, 5), {"group": 70, "pads": [2] * 4, "strides": [2, 2]}),
         ((2, 144, 6, 61), (144, 1, 3, 3), {"group": 144, "pads": [1] * 4}),
         ((1, 32, 7, 9), (32, 1, 3, 3), {"group": 32, "pads": [1] * 4}),
+        ((1, 96, 9, 12), (96, 1, 3, 3), {"group": 96, "pads": [0, 4, 3, 1], "strides": [3, 2]}),
         ((1, 64, 37), (64, 1, 4), {"group": 64}),
         ((1, 3, 4, 5, 6), (3, 1, 3, 2, 3), {"group": 3, "dilations": [1, 2, 1]}),
         ((1, 6, 8, 8), (18, 1, 3, 3), {"group": 6}),
@@ -119,3 +120,27 @@ def test_quantizing_what_was_just_dequantized_takes_no_step():
         check(nodes, {"x": x}, expected, constants=constants)
         taken = steps(nodes, {"x": x}, constants=constants)
         assert sum(step.kernel == "map" for step in taken) == count
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+@pytest.mark.parametrize(("outputs", "tables"), [("y", 1), ("y g_codes", 2), ("y m", 1)])
+def test_a_function_of_one_byte_becomes_a_table(dtype, outputs, tables):
+    nodes = [
+        node("DequantizeLinear", "x s z", "a"),
+        node("Sigmoid", "a", "e"),
+        *qdq("e", "g", "t"),
+        node("Mul", "a g", "m"),
+        node("QuantizeLinear", "m u z"),
+    ]
+    keywords = {"constants": layer_constants(dtype, 1), "outputs": outputs}
+    feed = {"x": np.arange(3 * 1031).astype(dtype).reshape(3, -1)}
+    check(nodes, feed, tuple(run(nodes, feed, optimize=False, **keywords)), **keywords)
+    found = sum(step.kernel == "table" for step in steps(nodes, feed, **keywords))
+    assert found >= tables and ("m" in outputs or found == tables)
+
+
+def test_a_function_of_two_bytes_is_no_table():
+    nodes = [*LAYER[::3], node("Mul", "a r", "m"), node("QuantizeLinear", "m u z")]
+    feed = {"x": codes(2000, dtype=np.uint8), "other": codes(2000, dtype=np.uint8, seed=1)}
+    taken = steps(nodes, feed, constants=layer_constants(np.uint8, 1))
+    assert [step.kernel for step in taken] == ["map"]
