@@ -9,6 +9,7 @@
  *   mask_bits(mask)                                       lane i in bit i
  *   vector_permute_two(x, y, lanes)                       the same, from x and then y
  *   vector_where_below(places, size, yes, no)             yes where 0 <= place < size
+ *   doubles_extreme(larger, a, b)                         of doubles; NaN if either is
  *   vector_in_register(x)                                 x, which GCC then cannot load per use
  */
 #pragma once
@@ -116,6 +117,19 @@ KERNEL_INLINE Vector vector_where_below(IntVector places, int32_t size, Vector y
                               yes);
 #else
     return vector_select((BitsVector)places < (uint32_t)size, yes, no);
+#endif
+}
+
+KERNEL_INLINE Vector doubles_extreme(bool larger, Vector a, Vector b) {
+    typedef double Reals __attribute__((vector_size(VECTOR_BYTES)));
+    Reals x = (Reals)a;
+    Reals y = (Reals)b;
+#if defined(KERNELS_AVX512)
+    __mmask8 ordered = _mm512_cmp_pd_mask(x, x, _CMP_ORD_Q);
+    return (Vector)(larger ? _mm512_mask_max_pd(x, ordered, x, y)
+                           : _mm512_mask_min_pd(x, ordered, x, y));
+#else
+    return vector_select((IntVector)((larger ? x > y : x < y) | ~(x >= -__builtin_inf())), a, b);
 #endif
 }
 

@@ -28,13 +28,23 @@ KERNEL_INLINE Vector vector_floor(Vector x) {
     return vector_flip_sign(vector_abs(vector_select(rounded > x, rounded - 1, rounded)), x);
 }
 
-/* Below 2^22, a quotient's whole part and its product with b are exact in float64. */
+/* A rounded quotient below 2^52 is one too large at most, and what it leaves is exact. */
+static inline double quick_fmod(double a, double b) {
+    double ratio = fabs(a / b);
+    if (!(ratio < 0x1p52) || isinf(b)) {
+        return fmod(a, b);
+    }
+    double rest = fma(-(double)(int64_t)ratio, fabs(b), fabs(a));
+    return copysign(rest < 0 ? rest + fabs(b) : rest, a);
+}
+
+/* Below 2^28, a quotient's whole part and its product with b are exact in float64. */
 KERNEL_INLINE Vector vector_remainder(Vector a, Vector b) {
     Vector top = vector_abs(a);
     Vector bottom = vector_abs(b);
-    if (mask_any(~((top < bottom * 0x1p22F) & (bottom < INFINITY)))) {
+    if (mask_any(~((top < bottom * 0x1p28F) & (bottom < INFINITY)))) {
         for (int lane = 0; lane < LANES; lane++) {
-            a[lane] = fmodf(a[lane], b[lane]);
+            a[lane] = (float)quick_fmod(a[lane], b[lane]);
         }
         return a;
     }
@@ -76,16 +86,6 @@ KERNEL_INLINE Vector vector_power(Vector x, Vector y) {
         result[lane] = powf(x[lane], y[lane]);
     }
     return result;
-}
-
-/* A rounded quotient below 2^52 is one too large at most, and what it leaves is exact. */
-static inline double quick_fmod(double a, double b) {
-    double ratio = fabs(a / b);
-    if (!(ratio < 0x1p52) || isinf(b)) {
-        return fmod(a, b);
-    }
-    double rest = fma(-(double)(int64_t)ratio, fabs(b), fabs(a));
-    return copysign(rest < 0 ? rest + fabs(b) : rest, a);
 }
 
 static inline double sigmoid(double x) { return 1 / (1 + exp(-x)); }

@@ -14,8 +14,8 @@
 enum {
     RUN = 32,
     CHAINS = 4,
-    STRIP_WORDS = 1024,
-    SHORT_ROW = 6 * LANES,
+    STRIP_WORDS = MAX_GROUPED_BYTES / 4,
+    SHORT_ROW = 6 * LANES, /* in words */
     /* Narrow rows are laid side by side up to this width, while so many rows remain. */
     WIDENED_COLUMNS = 64,
     FEWEST_WIDENED_ROWS = 16,
@@ -81,12 +81,12 @@ KERNEL_INLINE Vector combine(Fold fold, DataType type, Vector a, Vector b) {
     if (type == ONNXRUN_FLOAT32) {
         return keeps_larger(fold) ? vector_max(a, b) : vector_min(a, b);
     }
+    if (type == ONNXRUN_FLOAT64) {
+        return doubles_extreme(keeps_larger(fold), a, b);
+    }
     Vector high = keeps_larger(fold) ? a : b;
     Vector low = keeps_larger(fold) ? b : a;
-    Longs wins = type == ONNXRUN_FLOAT64
-                     ? ((Doubles)high > (Doubles)low) | doubles_are_nan((Doubles)a)
-                 : type == ONNXRUN_INT64 ? (Longs)high > (Longs)low
-                                         : (Naturals)high > (Naturals)low;
+    Longs wins = type == ONNXRUN_INT64 ? (Longs)high > (Longs)low : (Naturals)high > (Naturals)low;
     return vector_select((IntVector)wins, a, b);
 }
 
@@ -242,49 +242,84 @@ KERNEL_INLINE void fold_long_rows(const FoldBlock *block, Fold fold, DataType ty
     }
 }
 
-/* Folds LANES rows of float32 into a lane each. Folding their lanes together takes three operations
- * for each row, since every round packs two half-folded vectors into one. */
-KERNEL_INLINE Vector fold_rows(const FoldBlock *block, Fold fold, int64_t first_row) {
-    const DataType type = ONNXRUN_FLOAT32;
-    Vector nothing = identity(fold, type);
+/* The words of some rows that one vector holds. */
+typedef struct Stripe {
+    const float *words;
+    int count;
+    Vector positions;
+} Stripe;
+
+KERNEL_INLINE Vector fold_stripe(const FoldBlock *block, Fold fold, DataType type, Stripe *stripe,
+                                 int64_t row, Vector run) {
+    DataType terms = term_type(fold, type);
+    Vector next = term(block, fold, type, vector_load_first(stripe->words, stripe->count),
+                       centre_of(block, fold, type, row), stripe->positions);
+    stripe->words += block->row_stride * words_of(type);
+    KEEP_IN_REGISTER(stripe->words);
+    return combine(fold, terms, run, vector_keep_first(next, stripe->count, identity(fold, terms)));
+}
+
+/* Each round packs two half-folded vectors into one. */
+KERNEL_INLINE Vector fold_pair(Fold fold, DataType type, const Vector *pair) {
+    IntVector lanes = vector_lane_numbers();
+    IntVector evens = 2 * lanes - (lanes & (words_of(type) - 1));
+    return combine(fold, term_type(fold, type), vector_permute_two(pair[0], pair[1], evens),
+                   vector_permute_two(pair[0], pair[1], evens + words_of(type)));
+}
+
+/* Folds as many rows as there are lanes, into one lane each. Folding their lanes together takes
+ * three operations for each row. */
+KERNEL_INLINE Vector fold_rows(const FoldBlock *block, Fold fold, DataType type, bool unrolls,
+                               int64_t first_row) {
+    const int words = words_of(type);
+    const int rows = LANES / words;
     Vector runs[2 * LANES];
     UNROLLED
     for (int row = 0; row < LANES; row++) {
-        runs[row] = nothing;
+        runs[row] = identity(fold, term_type(fold, type));
     }
     Vector positions = first_positions(type);
-    for (int64_t column = 0; column < block->columns; column += LANES, positions += LANES) {
-        int count = (int)minimum(block->columns - column, LANES);
-        const float *from = (const float *)block->elements + first_row * block->row_stride + column;
+    for (int64_t word = 0; word < block->columns * words; word += LANES) {
+        Stripe stripe = {(const float *)block->elements + first_row * block->row_stride * words +
+                             word,
+                         (int)minimum(block->columns * words - word, LANES), positions};
+        if (unrolls) {
+            UNROLLED
+            for (int row = 0; row < rows; row++) {
+                runs[row] = fold_stripe(block, fold, type, &stripe, first_row + row, runs[row]);
+            }
+        }
+        for (int row = 0; !unrolls && row < rows; row++) {
+            runs[row] = fold_stripe(block, fold, type, &stripe, first_row + row, runs[row]);
+        }
+        positions = next_positions(type, positions);
+    }
+    if (unrolls) {
         UNROLLED
-        for (int row = 0; row < LANES; row++, from += block->row_stride) {
-            KEEP_IN_REGISTER(from);
-            Vector centre = centre_of(block, fold, type, first_row + row);
-            Vector next =
-                term(block, fold, type, vector_load_first(from, count), centre, positions);
-            runs[row] = combine(fold, type, runs[row], vector_keep_first(next, count, nothing));
+        for (int pair = 0; pair < rows - 1; pair++) {
+            runs[rows + pair] = fold_pair(fold, type, runs + 2 * pair);
         }
     }
-    IntVector evens = 2 * vector_lane_numbers();
-    UNROLLED
-    for (int pair = 0; pair < LANES - 1; pair++) {
-        const Vector *both = runs + 2 * pair;
-        runs[LANES + pair] = combine(fold, type, vector_permute_two(both[0], both[1], evens),
-                                     vector_permute_two(both[0], both[1], evens + 1));
+    for (int pair = 0; !unrolls && pair < rows - 1; pair++) {
+        runs[rows + pair] = fold_pair(fold, type, runs + 2 * pair);
     }
-    return runs[2 * LANES - 2];
+    return runs[2 * rows - 2];
 }
 
 /* The last rows overlap those before them, which then count for nothing. */
-KERNEL_INLINE void fold_short_rows(FoldBlock block, Fold fold) {
-    for (int64_t next = 0; next < block.rows; next += LANES) {
-        int64_t row = minimum(next, block.rows - LANES);
-        Vector folded = vector_keep_first(identity(fold, ONNXRUN_FLOAT32), (int)(next - row),
-                                          fold_rows(&block, fold, row));
-        UNROLLED
-        for (int half = 0; half < 2; half++) {
-            add_to_totals(fold, ONNXRUN_FLOAT32, block.totals + row + half * DOUBLE_LANES,
-                          widen(folded, half), DOUBLE_LANES, block.position);
+KERNEL_INLINE void fold_short_rows(const FoldBlock *given, Fold fold, DataType type, bool unrolls) {
+    const FoldBlock block = *given; /* which the stores cannot be suspected of changing */
+    const int words = words_of(type);
+    for (int64_t next = 0; next < block.rows; next += LANES / words) {
+        int64_t row = minimum(next, block.rows - LANES / words);
+        Vector folded =
+            vector_keep_first(identity(fold, term_type(fold, type)), (int)(next - row) * words,
+                              fold_rows(&block, fold, type, unrolls, row));
+        add_to_totals(fold, type, block.totals + row, words == 1 ? widen(folded, 0) : folded,
+                      DOUBLE_LANES, block.position);
+        if (words == 1) {
+            add_to_totals(fold, type, block.totals + row + DOUBLE_LANES, widen(folded, 1),
+                          DOUBLE_LANES, block.position);
         }
     }
 }
@@ -333,9 +368,31 @@ KERNEL_INLINE void fold_strip(const FoldBlock *block, Fold fold, DataType type, 
     }
 }
 
+/* Each vector is stored whole, and what lies past its group is overwritten by the next. */
+KERNEL_INLINE void fold_groups(const FoldBlock *block, Fold fold, DataType type, Strip strip,
+                               int rows) {
+    DataType terms = term_type(fold, type);
+    const int width = (int)block->group_columns * words_of(type);
+    const int64_t stride = block->group_stride * words_of(type);
+    for (int start = 0; start < strip.words; start += width, strip.elements += stride) {
+        for (int word = 0; word < width; word += LANES) {
+            int count = (int)minimum(width - word, LANES);
+            Vector centre = strip.centres ? vector_load_first(strip.centres + start + word, count)
+                                          : (Vector){0};
+            Vector partial = identity(fold, terms);
+            for (int row = 0; row < rows; row++) {
+                Vector x = vector_load_first(strip.elements + row * strip.row_stride + word, count);
+                partial = combine(fold, terms, partial,
+                                  term(block, fold, type, x, centre, splat_real(terms, row)));
+            }
+            vector_store((float *)strip.partials + start + word, partial);
+        }
+    }
+}
+
 KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type, int chains) {
     int words = words_of(type);
-    Vector partials[STRIP_WORDS / LANES];
+    Vector partials[STRIP_WORDS / LANES + 1];
     for (int64_t first = 0; first < block->columns; first += STRIP_WORDS / words) {
         int columns = (int)minimum(block->columns - first, STRIP_WORDS / words);
         for (int64_t row = 0; row < block->rows; row += RUN) {
@@ -344,7 +401,9 @@ KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type,
                                (row * block->row_stride + first) * words,
                            centres ? centres + first * words : NULL, block->row_stride * words,
                            columns * words, partials};
-            fold_strip(block, fold, type, strip, (int)minimum(block->rows - row, RUN), chains);
+            int rows = (int)minimum(block->rows - row, RUN);
+            block->group_columns ? fold_groups(block, fold, type, strip, rows)
+                                 : fold_strip(block, fold, type, strip, rows, chains);
             for (int column = 0; column < columns; column += DOUBLE_LANES) {
                 Vector partial =
                     words == 2 ? partials[column / DOUBLE_LANES]
@@ -359,9 +418,9 @@ KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type,
 /* Specialised loops are unrolled into CHAINS independent chains; the general one has one. */
 KERNEL_INLINE void fold_as(const FoldBlock *block, Fold fold, DataType type, int chains,
                            bool is_along) {
-    bool has_short_rows = block->columns <= SHORT_ROW && block->rows >= LANES;
-    if (is_along && has_short_rows && chains > 1 && type == ONNXRUN_FLOAT32 && LANES > 4) {
-        fold_short_rows(*block, fold);
+    bool has_short_rows = block->columns * words_of(type) <= SHORT_ROW && block->rows >= LANES;
+    if (is_along && has_short_rows && LANES > 4) {
+        fold_short_rows(block, fold, type, chains > 1);
     } else if (is_along) {
         fold_long_rows(block, fold, type, chains);
     } else {
@@ -370,29 +429,26 @@ KERNEL_INLINE void fold_as(const FoldBlock *block, Fold fold, DataType type, int
 }
 
 static void fold_block(const FoldBlock *block, bool is_along) {
-    Fold fold = block->fold;
-    bool single = block->type == ONNXRUN_FLOAT32;
-    bool has_wide_vectors = LANES > 4;
-    if (single && fold == FOLD_SUM) {
-        fold_as(block, FOLD_SUM, ONNXRUN_FLOAT32, CHAINS, is_along);
-    } else if (single && fold == FOLD_MAXIMUM) {
-        fold_as(block, FOLD_MAXIMUM, ONNXRUN_FLOAT32, CHAINS, is_along);
-    } else if (single && fold == FOLD_SQUARES) {
-        fold_as(block, FOLD_SQUARES, ONNXRUN_FLOAT32, CHAINS, is_along);
-    } else if (has_wide_vectors && single && fold == FOLD_MINIMUM) {
-        fold_as(block, FOLD_MINIMUM, ONNXRUN_FLOAT32, CHAINS, is_along);
-    } else if (has_wide_vectors && single && fold == FOLD_FIRST_MATCH) {
-        fold_as(block, FOLD_FIRST_MATCH, ONNXRUN_FLOAT32, CHAINS, is_along);
-    } else if (has_wide_vectors && block->type == ONNXRUN_FLOAT64 && fold == FOLD_SUM) {
-        fold_as(block, FOLD_SUM, ONNXRUN_FLOAT64, CHAINS, is_along);
-    } else if (has_wide_vectors && block->type == ONNXRUN_FLOAT64 && fold == FOLD_MAXIMUM) {
-        fold_as(block, FOLD_MAXIMUM, ONNXRUN_FLOAT64, CHAINS, is_along);
-    } else if (has_wide_vectors && block->type == ONNXRUN_FLOAT64 && fold == FOLD_MINIMUM) {
-        fold_as(block, FOLD_MINIMUM, ONNXRUN_FLOAT64, CHAINS, is_along);
-    } else if (single) {
-        fold_as(block, fold, ONNXRUN_FLOAT32, 1, is_along);
+#define SPECIALISE(its_fold, its_type, pays)                                                       \
+    if ((pays) && block->fold == (its_fold) && block->type == (its_type)) {                        \
+        fold_as(block, its_fold, its_type, CHAINS, is_along);                                      \
+        return;                                                                                    \
+    }
+    SPECIALISE(FOLD_SUM, ONNXRUN_FLOAT32, true)
+    SPECIALISE(FOLD_MAXIMUM, ONNXRUN_FLOAT32, true)
+    SPECIALISE(FOLD_SQUARES, ONNXRUN_FLOAT32, true)
+    SPECIALISE(FOLD_MINIMUM, ONNXRUN_FLOAT32, LANES > 4)
+    SPECIALISE(FOLD_FIRST_MATCH, ONNXRUN_FLOAT32, LANES > 4)
+    SPECIALISE(FOLD_SUM, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_MAXIMUM, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_MINIMUM, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_FIRST_MATCH, ONNXRUN_FLOAT64, LANES > 8)
+    SPECIALISE(FOLD_SUM, ONNXRUN_INT64, LANES > 8)
+#undef SPECIALISE
+    if (block->type == ONNXRUN_FLOAT32) {
+        fold_as(block, block->fold, ONNXRUN_FLOAT32, 1, is_along);
     } else {
-        fold_as(block, fold, block->type, 1, is_along);
+        fold_as(block, block->fold, block->type, 1, is_along);
     }
 }
 
@@ -437,8 +493,8 @@ static FoldBlock fold_widened(const FoldBlock *block, int64_t copies) {
 }
 
 static void across(const FoldBlock *block) {
-    bool widens = block->row_stride == block->columns && 2 * block->columns <= WIDENED_COLUMNS &&
-                  block->rows >= 4 * FEWEST_WIDENED_ROWS;
+    bool widens = !block->group_columns && block->row_stride == block->columns &&
+                  2 * block->columns <= WIDENED_COLUMNS && block->rows >= 4 * FEWEST_WIDENED_ROWS;
     FoldBlock rest = widens ? fold_widened(block, minimum(WIDENED_COLUMNS / block->columns,
                                                           block->rows / FEWEST_WIDENED_ROWS))
                             : *block;

@@ -31,6 +31,8 @@ static inline DataType fold_total_type(Fold fold, DataType type) {
     return type == ONNXRUN_FLOAT32 || fold >= FOLD_FIRST_MATCH ? ONNXRUN_FLOAT64 : type;
 }
 
+enum { MAX_GROUPED_BYTES = 4096 };
+
 typedef struct FoldBlock {
     Fold fold;
     DataType type; /* of the elements and the centres: float32, float64, int64 or uint64 */
@@ -40,6 +42,9 @@ typedef struct FoldBlock {
     double power;
     int64_t position; /* of the block's first element along the axis that is folded */
     Total *totals;
+    /* For `across`, if not 0: the columns lie in groups of so many, this far apart. A row then has
+     * MAX_GROUPED_BYTES at most. */
+    int64_t group_columns, group_stride;
 } FoldBlock;
 
 typedef struct ReduceKernels {

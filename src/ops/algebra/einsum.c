@@ -379,8 +379,9 @@ static Status run_step(const Call *call, const Step *step, void *const *data, vo
         return run_map(call, step->operand_count, slots);
     }
     if (step->kind == STEP_SUM) {
-        Reduction sum = {
-            .fold = FOLD_SUM, .axes = step->axes, .type = reduce_exact_type(tensors[2].type)};
+        Reduction sum = {.fold = FOLD_SUM,
+                         .axes = step->axes,
+                         .type = reduce_exact_type(FOLD_SUM, tensors[2].type)};
         return reduce_into(call, &sum, &tensors[0], &tensors[2]);
     }
     Call matmul = matmul_call(step, slots);

@@ -65,28 +65,56 @@ void pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
     }
 }
 
-/* Whether one window covers each plane exactly, and the output lies as a reduction leaves it. */
-static bool is_reduction(const Pooling *state, const Tensor *input, const Tensor *output) {
-    bool whole = state->separable && type_in(input->type, TYPES_FLOAT);
-    for (int index = 0; index < state->window.rank; index++) {
-        const WindowAxis *axis = &state->window.axes[index];
-        whole &= axis->output == 1 && axis->kernel == axis->input && axis->dilation == 1 &&
-                 axis->pad_begin == 0;
+/* The input as [N, C, outputs..., taps...], for windows that meet no padding. */
+static Tensor windows_of(const Window *window, const Tensor *input) {
+    Tensor view = *input;
+    for (int index = 0; index < window->rank; index++) {
+        const WindowAxis *axis = &window->axes[index];
+        int64_t stride = input->strides[index + 2];
+        view.shape[index + 2] = axis->output;
+        view.strides[index + 2] = stride * (axis->output > 1 ? axis->stride : 1);
+        view.shape[view.rank] = axis->kernel;
+        view.strides[view.rank++] = stride;
     }
-    Tensor result = reduce_result(input, axes_between(2, input->rank), output->type);
-    for (int axis = 0; axis < 2; axis++) {
-        whole &= output->shape[axis] == 1 || output->strides[axis] == result.strides[axis];
-    }
-    return whole;
+    return view;
 }
 
-static Status reduce_planes(const Call *call, bool largest, const Tensor *input, void *to) {
+/* Whether the reduce engine does better: one window covers each plane, or the windows are wide
+ * along adjacent elements and overlap little. The output has to lie as a reduction leaves it. */
+static bool is_reduction(const Pooling *state, const Tensor *input, const Tensor *output) {
+    const int64_t wide = 32;
+    const Window *window = &state->window;
+    bool is_plain = state->separable && type_in(input->type, TYPES_FLOAT);
+    bool is_whole = true;
+    bool is_wide =
+        window->axes[window->rank - 1].kernel > wide && input->strides[input->rank - 1] == 1;
+    for (const WindowAxis *axis = window->axes; axis < window->axes + window->rank; axis++) {
+        is_plain &= axis->dilation == 1 && axis->pad_begin == 0 &&
+                    window_reach(axis, axis->output) <= axis->input;
+        is_whole &= axis->kernel == axis->input;
+        is_wide &= axis->output == 1 || axis->kernel <= 4 * axis->stride;
+    }
+    if (!is_plain || !(is_whole || is_wide)) {
+        return false;
+    }
+    Tensor view = windows_of(window, input);
+    Tensor result = reduce_result(&view, axes_between(input->rank, view.rank), output->type);
+    for (int axis = 0; axis < output->rank; axis++) {
+        is_plain &= output->shape[axis] == 1 || output->strides[axis] == result.strides[axis];
+    }
+    return is_plain;
+}
+
+static Status reduce_windows(const Call *call, const Tensor *input, void *to) {
+    const Pooling *state = call->state;
+    bool largest = state->function == POOL_MAX;
+    Tensor view = windows_of(&state->window, input);
     Reduction reduction = {largest ? FOLD_MAXIMUM : FOLD_SUM,
-                           largest ? FINISH_NOTHING : FINISH_MEAN, axes_between(2, input->rank),
-                           ONNXRUN_FLOAT32};
-    Tensor result = reduce_result(input, reduction.axes, input->type);
+                           largest ? FINISH_NOTHING : FINISH_MEAN,
+                           axes_between(input->rank, view.rank), ONNXRUN_FLOAT32};
+    Tensor result = reduce_result(&view, reduction.axes, input->type);
     result.data = to;
-    return reduce_into(call, &reduction, input, &result);
+    return reduce_into(call, &reduction, &view, &result);
 }
 
 Status pooling_prepare(Call *call) {
@@ -104,7 +132,7 @@ Status pooling_run(Call *call) {
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
     if (state->reduces) {
-        return reduce_planes(call, state->function == POOL_MAX, &input, output.data);
+        return reduce_windows(call, &input, output.data);
     }
     /* The direct engine reads whole planes. */
     if (!state->separable && state->channel_axis != 1) {

@@ -12,7 +12,7 @@ typedef struct Pooling {
     int channel_axis;
     Window window;
     bool separable;
-    bool reduces; /* each plane has one window, so the reduce engine takes it */
+    bool reduces; /* the windows are so large that the reduce engine takes them */
     Pool pool;
 } Pooling;
 

@@ -23,7 +23,7 @@ static Status run(Call *call) {
     const int64_t *shape = call->state;
     Tensor input = tensor_of(output->type, 3, shape, call->inputs[0]->data);
     Reduction reduction = {
-        .fold = FOLD_MAXIMUM, .axes = 1U << 1, .type = reduce_exact_type(input.type)};
+        .fold = FOLD_MAXIMUM, .axes = 1U << 1, .type = reduce_exact_type(FOLD_MAXIMUM, input.type)};
     Tensor peaks;
     TRY(reduce_to_temporary(call, &reduction, &input, &peaks));
     reduction.fold = FOLD_FIRST_MATCH;

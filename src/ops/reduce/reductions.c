@@ -40,7 +40,7 @@ static Status settle(Call *call, Kind kind, AxisSet axes) {
     Tensor *output = call->outputs[0];
     *reduction = formulas[kind];
     reduction->axes = axes;
-    reduction->type = reduce_exact_type(input->type);
+    reduction->type = reduce_exact_type(reduction->fold, input->type);
     bool needs_reals = reduction->finish == FINISH_ROOT || reduction->finish == FINISH_LOGARITHM;
     if (kind == LP || (needs_reals && !type_in(input->type, TYPES_FLOAT))) {
         reduction->type = ONNXRUN_FLOAT64;

@@ -34,17 +34,40 @@ static void add_axis(Tensor *to, Tensor *from, int64_t size, int64_t to_stride,
     }
 }
 
-static Status run_tile(Call *call) {
-    const Tensor *input = call->inputs[0];
+/* Fills the output from `start` on, as far as `reach` says along each axis, with copies. */
+static void repeat_into(const Call *call, const Tensor *source, void *start, const int64_t *reach) {
     const Tensor *output = call->outputs[0];
-    Tensor to = {.type = output->type, .data = output->data};
-    Tensor from = {.type = input->type, .data = input->data};
-    for (int axis = 0; axis < input->rank; axis++) {
-        int64_t size = input->shape[axis];
-        add_axis(&to, &from, output->shape[axis] / size, size * output->strides[axis], 0);
-        add_axis(&to, &from, size, output->strides[axis], input->strides[axis]);
+    Tensor to = {.type = output->type, .data = start};
+    Tensor from = {.type = output->type, .data = source->data};
+    for (int axis = 0; axis < output->rank; axis++) {
+        int64_t size = source->shape[axis];
+        add_axis(&to, &from, reach[axis] / size, size * output->strides[axis], 0);
+        add_axis(&to, &from, size, output->strides[axis], source->strides[axis]);
     }
     copy_tensor(call->runtime->kernels, call->runtime->threads, &to, &from);
+}
+
+/* The inner axes are tiled first. The outer ones then repeat what is there already, in long runs.
+ */
+static Status run_tile(Call *call) {
+    const int64_t long_run = 256;
+    const Tensor *output = call->outputs[0];
+    Tensor done = *output;
+    for (int axis = 0; axis < output->rank; axis++) {
+        bool is_inner = output->strides[axis] * call->inputs[0]->shape[axis] < long_run;
+        done.shape[axis] = is_inner || output->strides[axis] == 1 ? output->shape[axis]
+                                                                  : call->inputs[0]->shape[axis];
+    }
+    repeat_into(call, call->inputs[0], output->data, done.shape);
+    for (int axis = output->rank - 1; axis >= 0; axis--) {
+        Tensor rest = done;
+        rest.shape[axis] = output->shape[axis] - done.shape[axis];
+        if (rest.shape[axis] > 0) {
+            repeat_into(call, &done, tensor_at(output, done.shape[axis] * output->strides[axis]),
+                        rest.shape);
+        }
+        done.shape[axis] = output->shape[axis];
+    }
     return ONNXRUN_OK;
 }
 

@@ -50,30 +50,51 @@ static int64_t find_candidates(const Job *job, int64_t list, SortItem *items) {
     return found;
 }
 
+/* Sorts the candidates, or if that saves much, only some more than `wanted` of the best. */
+static int64_t sort_best(SortItem *items, SortItem *spare, int64_t count, int64_t wanted) {
+    int64_t highest = 0;
+    for (int64_t before = INT64_MAX; count > 4 * wanted && count < before - before / 4;) {
+        before = count;
+        count = keep_lowest(items, count, wanted, &highest);
+    }
+    sort_items(items, spare, count, NULL);
+    return count;
+}
+
+static void suppress(const Job *job, int64_t list, const SortItem *items, int64_t count,
+                     float *others, int64_t *kept) {
+    const OrderKernels *kernels = job->call->runtime->kernels->order;
+    const float *boxes =
+        tensor_at(job->call->inputs[BOXES], list / job->class_count * job->box_count * 4);
+    for (int64_t at = 0; at < count && kept[0] < job->most_kept && !call_is_cancelled(job->call);
+         at++) {
+        float box[BOX_FIELDS];
+        read_box(job, boxes + items[at].index * 4, box);
+        if (!kernels->overlaps(box, others, job->most_kept, kept[0], job->overlap_limit)) {
+            for (int field = 0; field < BOX_FIELDS; field++) {
+                others[field * job->most_kept + kept[0]] = box[field];
+            }
+            kept[++kept[0]] = items[at].index;
+        }
+    }
+}
+
+/* The best candidates usually give enough boxes. If not, the walk goes on among them all. */
 static void suppress_task(void *context, int64_t begin, int64_t end, int worker) {
     const Job *job = context;
-    const OrderKernels *kernels = job->call->runtime->kernels->order;
     SortItem *items = (SortItem *)(job->memory + worker * job->worker_bytes);
-    float *others = (float *)(items + 2 * job->box_count);
+    SortItem *spare = items + job->box_count;
+    float *others = (float *)(spare + job->box_count);
     for (int64_t list = begin; list < end; list++) {
-        int64_t found = find_candidates(job, list, items);
-        sort_items(items, items + job->box_count, found, NULL);
-        const float *boxes =
-            tensor_at(job->call->inputs[BOXES], list / job->class_count * job->box_count * 4);
         int64_t *kept = job->kept + list * (1 + job->most_kept);
-        int64_t count = 0;
-        for (int64_t at = 0; at < found && count < job->most_kept && !call_is_cancelled(job->call);
-             at++) {
-            float box[BOX_FIELDS];
-            read_box(job, boxes + items[at].index * 4, box);
-            if (!kernels->overlaps(box, others, job->most_kept, count, job->overlap_limit)) {
-                for (int field = 0; field < BOX_FIELDS; field++) {
-                    others[field * job->most_kept + count] = box[field];
-                }
-                kept[++count] = items[at].index;
-            }
+        kept[0] = 0;
+        int64_t found = find_candidates(job, list, items);
+        int64_t best = sort_best(items, spare, found, 4 * job->most_kept);
+        suppress(job, list, items, best, others, kept);
+        if (best < found && kept[0] < job->most_kept) {
+            sort_items(items, spare, find_candidates(job, list, items), NULL);
+            suppress(job, list, items + best, found - best, others, kept);
         }
-        kept[0] = count;
     }
 }
 

@@ -75,6 +75,10 @@ def test_narrow_blocks(shape):
     last = shape[1] - 1 - x[:, ::-1].argmin(1, keepdims=True)
     check_op("ArgMin", [x], last, axis=1, select_last_index=1)
     check_op("CumSum", [i32(x), i64(1)], i32(x.cumsum(1)))
+    for dtype in (np.float64, np.int32, np.int64):
+        check_op("ArgMax", [x.astype(dtype)], x.argmax(1, keepdims=True), axis=1)
+        for op in ("ReduceSum", "ReduceMin", "ReduceL1"):
+            check_reduction(op, x.astype(dtype), (1,))
     first = x.argmax(1, keepdims=True)
     check_op("TopK", [x, [1]], (x.max(1, keepdims=True), first), axis=1)
     for dtype, tolerance in ((np.float32, 2e-5), (np.float16, 1e-3)):

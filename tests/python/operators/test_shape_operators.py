@@ -278,3 +278,9 @@ def test_short_rows_are_permuted(width, dtype):
         sources = (np.arange(int(width * scale)) / scale).astype(int)
         expected = x.repeat(2, 1)[..., sources]
         check_op("Resize", [x, None, np.float32([1, 2, scale])], expected, **like_pytorch)
+
+
+@pytest.mark.parametrize("repeats", [(3, 2, 3, 2), (2, 1, 1, 1), (1, 3, 1, 40), (2, 2, 9, 1)])
+def test_tiling_repeats_what_it_has_written(repeats):
+    x = random(3, 7, 8, 9)
+    check_op("Tile", [x, list(repeats)], np.tile(x, repeats))

@@ -116,6 +116,13 @@ def test_non_max_suppression(most, least):
     )
 
 
+def test_non_max_suppression_goes_on_past_the_best_candidates():
+    boxes = np.tile(f32([0, 0, 1, 1]), (1, 500, 1))
+    boxes[0, 400] += 5
+    scores = -np.arange(500, dtype=np.float32).reshape(1, 1, 500)
+    check_op("NonMaxSuppression", [boxes, scores, [3], [0.5]], i64([[0, 0, 0], [0, 0, 400]]))
+
+
 def test_non_max_suppression_corners():
     check_op(
         "NonMaxSuppression", [random(1, 0, 4), random(1, 2, 0), [5]], np.zeros((0, 3), np.int64)

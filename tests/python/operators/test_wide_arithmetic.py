@@ -70,6 +70,8 @@ def test_float_remainders_are_exact(dtype):
     multiples = divisors * np.random.default_rng(0).integers(-most, most, 5000).astype(dtype)
     for a, b in [
         (multiples, divisors),
+        (multiples * 99, divisors),
+        (multiples * 1e6, divisors),
         (random(5000, dtype=dtype) * 9, divisors),
         all_pairs([*SPECIAL, 1e-45, 3e38, -0.3, 7], dtype),
     ]:

@@ -12,6 +12,7 @@ enum {
     TRANSPOSED_TILE_SIDE = 64,
     /* A smaller plane is mostly overhead, so a longer axis is sought for its rows. */
     SMALL_PLANE_ELEMENTS = 128,
+    REVISITED_BYTES = 16384,
     /* Copying this much takes a few times as long as handing it to another thread. */
     RANGE_ELEMENTS = 65536,
     /* Shorter runs would leave many cache lines half written. */
@@ -112,8 +113,13 @@ static void choose_tiles(Nest *nest, int64_t count, int cost) {
         widest = rows->size < 16 ? TILE_ELEMENTS / 16 : TRANSPOSED_TILE_SIDE;
     }
     columns->tile = even_tile(columns->size, widest, 64);
-    int64_t elements = nest->row_axis == 1 ? largest : TILE_ELEMENTS / 16;
-    int64_t tallest = maximum(elements / columns->tile, transposed ? 16 : 1);
+    /* The axes inside the rows visit the same lines again, which should stay in the cache. */
+    int64_t revisited = columns->tile;
+    for (int axis = 1; axis < nest->row_axis; axis++) {
+        revisited *= nest->axes[axis].size;
+    }
+    int64_t elements = nest->row_axis == 1 ? largest : REVISITED_BYTES / nest->element_sizes[0];
+    int64_t tallest = maximum(elements / revisited, transposed || nest->row_axis > 1 ? 16 : 1);
     rows->tile = even_tile(rows->size, tallest, tallest >= 16 ? 16 : 1);
     nest->tile_count = 1;
     for (int axis = 0; axis < nest->rank; axis++) {

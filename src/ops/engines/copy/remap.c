@@ -10,7 +10,7 @@ enum { PATTERN_BYTES = 1024, SHORT_FILL_BYTES = 32 };
 
 /* A short row is permuted within vectors, if enough rows repay working out how. The elements of
  * narrower types take a whole lane, and only the widest vectors load them well. */
-enum { LONGEST_PERMUTED_ROW = 1024, FEWEST_PERMUTED_ROWS = 16, LONGEST_PERMUTED_MIDDLE = 64 };
+enum { LONGEST_PERMUTED_ROW = 2048, FEWEST_PERMUTED_ROWS = 16, LONGEST_PERMUTED_MIDDLE = 64 };
 
 typedef struct Level {
     RemapAxis map;
@@ -27,7 +27,7 @@ typedef struct Remap {
     /* Only for permuting_task. */
     const IndexKernels *permuter;
     RowPermutation permutation;
-    int32_t starts[LONGEST_PERMUTED_ROW / 4];
+    int32_t starts[LONGEST_PERMUTED_ROW / 8];
     _Alignas(MEMORY_ALIGNMENT) int32_t sources[LONGEST_PERMUTED_ROW];
 } Remap;
 

@@ -11,8 +11,9 @@ enum {
     SHORT = 8,       /* a run of adjacent elements up to here would leave vectors half empty */
     SHORT_LINE = 24, /* up to here, folding a vector's lanes is most of a line's work */
     LONG_LINE = 64,
-    SMALL_BLOCK = 256, /* such a block is mostly overhead, so several are gathered */
-    MIN_LINES = 16,    /* side by side: a vector and a cache line of float32 */
+    COLLIDING_STRIDE = 512, /* puts a line's elements in a few sets of the cache, so it is staged */
+    SMALL_BLOCK = 256,      /* such a block is mostly overhead, so several are gathered */
+    MIN_LINES = 16,         /* side by side: a vector and a cache line of float32 */
 };
 
 void lines_arrange(Call *call, Layout *wanted) {
@@ -35,14 +36,17 @@ static int64_t stage_bytes(const LinePlan *plan) {
 
 static void choose_direction(LinePlan *plan) {
     if (plan->inner == 1) {
-        int64_t longest_turned = plan->single_pass ? SHORT : SHORT_LINE;
+        bool is_scalar = plan->type == ONNXRUN_FLOAT64; /* in all but a single pass */
+        int64_t longest_turned = plan->single_pass ? SHORT : is_scalar ? 1 : SHORT_LINE;
         plan->along = plan->length > longest_turned || plan->outer < SHORT;
         plan->turned = !plan->along;
         return;
     }
     plan->along = !plan->single_pass && plan->inner < MIN_LINES && plan->length >= LONG_LINE;
     bool is_small = plan->inner <= SHORT || plan->inner * plan->length < SMALL_BLOCK;
-    plan->turned = plan->along || (is_small && plan->outer > 1);
+    bool collides =
+        !plan->single_pass && plan->inner % COLLIDING_STRIDE == 0 && plan->length > SHORT;
+    plan->turned = plan->along || collides || (is_small && plan->outer > 1);
 }
 
 Status lines_prepare(Call *call) {

@@ -15,9 +15,11 @@ enum {
     BLOCK_ELEMENTS = 32768, /* for a block that is read in place */
     STAGE_BYTES = 16384,    /* for one that is first gathered or converted */
     SHORT_ROW = 8,          /* up to here, transposing beats folding along a row */
-    SMALL_BLOCK = 384,      /* below this, a block is mostly overhead, so several are gathered */
-    HALVED_ROW_BYTES = 64,  /* what halving leaves of a row */
-    HALVED_ROWS = 64,       /* so many such rows still fit a stage once they are converted */
+    SMALL_BLOCK = 1024,  /* below this, a block is mostly overhead, so several are taken at once */
+    NARROW_TILE = 64,    /* unless their rows are at least this long */
+    NARROWEST_GROUP = 5, /* narrower ones are gathered, to fill the vectors */
+    HALVED_ROW_BYTES = 64, /* what halving leaves of a row */
+    HALVED_ROWS = 64,      /* so many such rows still fit a stage once they are converted */
     ENOUGH_TASKS = 32,
 };
 
@@ -51,11 +53,12 @@ typedef struct Piece {
     int64_t offset; /* in the input */
 } Piece;
 
-DataType reduce_exact_type(DataType type) {
+DataType reduce_exact_type(Fold fold, DataType type) {
     if (type_size(type) <= 2 || type == ONNXRUN_FLOAT32) {
         return ONNXRUN_FLOAT32;
     }
-    return type_size(type) == 4 ? ONNXRUN_INT64 : type;
+    DataType wider = fold >= FOLD_MAXIMUM ? ONNXRUN_FLOAT64 : ONNXRUN_INT64;
+    return type_size(type) == 4 ? wider : type;
 }
 
 /* Broadcast axes go outermost. */
@@ -133,8 +136,8 @@ static MapKernel *halving_kernel(const Job *job) {
     int64_t length = job->folded.sizes[0];
     bool is_long =
         job->along ? length * type_size(stored) >= 2 * HALVED_ROW_BYTES : length > SHORT_ROW;
-    if (!is_long || job->gather || stored == ONNXRUN_FLOAT32 || stored == ONNXRUN_FLOAT64 ||
-        (fold != FOLD_MAXIMUM && fold != FOLD_MINIMUM)) {
+    if (!is_long || job->gather || job->kept.cut || stored == ONNXRUN_FLOAT32 ||
+        stored == ONNXRUN_FLOAT64 || (fold != FOLD_MAXIMUM && fold != FOLD_MINIMUM)) {
         return NULL;
     }
     if (stored == ONNXRUN_BOOL) {
@@ -157,7 +160,8 @@ static void cut_blocks(Job *job) {
         nest_cut(kept, minimum(room / folded->piece, job->halve ? HALVED_ROWS : MAX_TILE));
     } else {
         bool is_tall = (staged || job->halve) && folded->sizes[0] > SHORT_ROW;
-        nest_cut(kept, is_tall ? MAX_TILE / 4 : MAX_TILE);
+        int64_t widest = kept->cut ? MAX_GROUPED_BYTES / type_size(job->reduction->type) : MAX_TILE;
+        nest_cut(kept, is_tall ? MAX_TILE / 4 : widest);
         nest_cut(folded, room / (kept->piece * nest_unit(kept)));
     }
 }
@@ -180,8 +184,10 @@ static void plan_blocks(Job *job) {
     job->along = distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
     const Nest *columns = job->along ? folded : kept;
     kept->cut = !job->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
-                kept->sizes[0] * folded->count < SMALL_BLOCK;
-    job->gather = kept->cut || (columns->strides[0] != 1 && columns->sizes[0] > 1);
+                kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < NARROW_TILE;
+    bool reads_groups = input->type == job->reduction->type && kept->sizes[0] >= NARROWEST_GROUP;
+    job->gather =
+        (kept->cut && !reads_groups) || (columns->strides[0] != 1 && columns->sizes[0] > 1);
     job->halve = halving_kernel(job);
     job->loading = conversion_plan(job->kernels, job->reduction->type, input->type, 0);
     cut_blocks(job);
@@ -268,6 +274,10 @@ static void fold_part(const Job *job, Piece tile, int64_t part, Total *totals) {
                            .position = span.first,
                            .totals = totals};
         stage_block(job, &block, stages);
+        if (job->kept.cut && !job->gather) {
+            block.group_columns = job->kept.sizes[0];
+            block.group_stride = job->kept.strides[1];
+        }
         (job->along ? kernels->along : kernels->across)(&block);
     }
 }

@@ -30,7 +30,7 @@ typedef struct Reduction {
 } Reduction;
 
 /* The narrowest type to compute in that holds every value of `type`. */
-DataType reduce_exact_type(DataType type);
+DataType reduce_exact_type(Fold fold, DataType type);
 
 /* A tensor for the result, without data: the input's shape with 1 on the reduced axes, laid out
  * without gaps in the order of the input's memory. */
