@@ -10,6 +10,7 @@
 
 #define DEVICE_INLINE __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
+#define NOT_UNROLLED _Pragma("unroll 1")
 
 /* Every kernel has one parameter, which stays in constant memory however it is indexed. */
 #define JOB(Type) const __grid_constant__ Type
@@ -28,7 +29,8 @@ DEVICE_INLINE uint32_t take_digit(uint32_t &number, const Divisor &base) {
 
 DEVICE_INLINE int64_t offset_of(const Walk &walk, uint32_t number) {
     int64_t offset = 0;
-    _Pragma("unroll 1") for (int axis = 0; axis < walk.rank - 1; axis++) {
+    NOT_UNROLLED
+    for (int axis = 0; axis < walk.rank - 1; axis++) {
         offset += take_digit(number, walk.sizes[axis]) * walk.strides[axis];
     }
     return offset + number * walk.strides[walk.rank - 1];

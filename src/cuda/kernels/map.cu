@@ -36,7 +36,8 @@ template <int N> DEVICE_INLINE bool has_whole_packets(uint32_t count) {
 template <int N>
 DEVICE_INLINE void load(Batch &to, const MapOperand &input, uint32_t count, Memory &memory) {
     if (input.access == ACCESS_SCATTERED || !has_whole_packets<N>(count)) {
-        _Pragma("unroll 2") for (int index = 0; index < MAP_BATCH; index++) {
+#pragma unroll 2
+        for (int index = 0; index < MAP_BATCH; index++) {
             int64_t offset = offset_of(input.walk, lesser(number_of<N>(index), count - 1));
             memory.staged[0][index] = load_element(input.data, input.type, offset);
         }
@@ -69,7 +70,8 @@ DEVICE_INLINE void store(const MapOperand &output, const Batch &from, uint32_t c
                          Memory &memory) {
     if (output.access == ACCESS_SCATTERED || !has_whole_packets<N>(count)) {
         assign(memory.staged[0], from);
-        _Pragma("unroll 1") for (int index = 0; index < MAP_BATCH; index++) {
+        NOT_UNROLLED
+        for (int index = 0; index < MAP_BATCH; index++) {
             if (number_of<N>(index) < count) {
                 store_element(output.data, output.type, offset_of(output.walk, number_of<N>(index)),
                               memory.staged[0][index]);
@@ -90,8 +92,8 @@ DEVICE_INLINE void store(const MapOperand &output, const Batch &from, uint32_t c
 
 DEVICE_INLINE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
-DEVICE_INLINE float hard_sigmoid(float x, const Instruction &line) {
-    return smaller(larger(fmaf(x, line.first, line.second), 0), 1);
+DEVICE_INLINE float hard_sigmoid(float x, float slope, float offset) {
+    return smaller(larger(fmaf(x, slope, offset), 0), 1);
 }
 
 /* The far tail is an exact 0, so that -infinity does not give NaN. */
@@ -101,73 +103,55 @@ DEVICE_INLINE float gelu_tanh(float x) {
     return x * sigmoid(float(2 * M_2_SQRTPI * M_SQRT1_2) * (x + 0.044715F * x * x * x));
 }
 
-DEVICE_INLINE float compute_rare(int function, float a, float b) {
+DEVICE_INLINE float compute_rare(int function, float x) {
     // clang-format off
     switch (function) {
-    case MAP_REMAINDER: return fmodf(a, b);
-    case MAP_POWER: return powf(a, b);
-    case MAP_SIGN: return a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a;
-    case MAP_PASS_ABOVE: return a > b ? a : 0;
-    case MAP_FLOOR: return floorf(a);
-    case MAP_CEILING: return ceilf(a);
-    case MAP_ROUND: return rintf(a);
-    case MAP_SQRT: return sqrtf(a);
-    case MAP_EXP_MINUS_ONE: return expm1f(a);
-    case MAP_LOG: return logf(a);
-    case MAP_ERF: return erff(a);
-    case MAP_SIN: return sinf(a);
-    case MAP_COS: return cosf(a);
-    case MAP_TAN: return tanf(a);
-    case MAP_ASIN: return asinf(a);
-    case MAP_ACOS: return acosf(a);
-    case MAP_ATAN: return atanf(a);
-    case MAP_SINH: return sinhf(a);
-    case MAP_COSH: return coshf(a);
-    case MAP_ASINH: return asinhf(a);
-    case MAP_ACOSH: return acoshf(a);
-    case MAP_ATANH: return atanhf(a);
-    case MAP_SOFTPLUS: return larger(a, 0) + log1pf(expf(-fabsf(a)));
-    case MAP_GELU: return gelu(a);
-    default: return gelu_tanh(a);
+    case MAP_SIGN: return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x;
+    case MAP_FLOOR: return floorf(x);
+    case MAP_CEILING: return ceilf(x);
+    case MAP_SQRT: return sqrtf(x);
+    case MAP_EXP_MINUS_ONE: return expm1f(x);
+    case MAP_LOG: return logf(x);
+    case MAP_SIN: return sinf(x);
+    case MAP_COS: return cosf(x);
+    case MAP_TAN: return tanf(x);
+    case MAP_ASIN: return asinf(x);
+    case MAP_ACOS: return acosf(x);
+    case MAP_ATAN: return atanf(x);
+    case MAP_SINH: return sinhf(x);
+    case MAP_COSH: return coshf(x);
+    case MAP_ASINH: return asinhf(x);
+    case MAP_ACOSH: return acoshf(x);
+    case MAP_ATANH: return atanhf(x);
+    case MAP_SOFTPLUS: return larger(x, 0) + log1pf(expf(-fabsf(x)));
+    case MAP_ERF: return erff(x);
+    case MAP_GELU: return gelu(x);
+    default: return gelu_tanh(x);
     }
     // clang-format on
 }
 
-/* Applies a formula of x and y, which are the elements of the accumulator and of the operand. */
+/* Replaces each element x of the accumulator, and returns. */
 #define EACH(formula)                                                                              \
     UNROLLED                                                                                       \
     for (int index = 0; index < MAP_BATCH; index++) {                                              \
-        [[maybe_unused]] float x = a[index], y = b[index];                                         \
+        [[maybe_unused]] float x = a[index];                                                       \
         a[index] = (formula);                                                                      \
     }                                                                                              \
     return
 
-/* `chosen` has a bit for each element whose condition held in the last MAP_SELECT. The minimum and
- * the maximum of two zeros are the second, as on the CPU. */
-DEVICE_INLINE void compute(const Instruction &line, Batch &a, const Batch &b, uint32_t &chosen,
-                           Memory &memory) {
+DEVICE_INLINE void compute_alone(Instruction line, Batch &a, Memory &memory) {
     // clang-format off
     switch (line.function) {
-    case MAP_TAKE: EACH(y);
     case MAP_SAVE: return assign(memory.slots[line.index], a);
-    case MAP_ADD: EACH(x + y);
-    case MAP_SUBTRACT: EACH(x - y);
-    case MAP_MULTIPLY: EACH(x * y);
-    case MAP_DIVIDE: EACH(x / y);
     case MAP_NEGATE: EACH(-x);
     case MAP_ABSOLUTE: EACH(fabsf(x));
-    case MAP_MINIMUM: EACH(x < y || x != x ? x : y);
-    case MAP_MAXIMUM: EACH(x > y || x != x ? x : y);
+    case MAP_AT_LEAST: EACH(x <= line.first ? line.first : x);
+    case MAP_AT_MOST: EACH(x >= line.first ? line.first : x);
     case MAP_RELU: EACH(x <= 0 ? 0 : x);
-    case MAP_LEAKY_RELU: EACH(x < 0 ? x * y : x);
-    case MAP_EQUAL: EACH(x == y);
-    case MAP_LESS: EACH(x < y);
-    case MAP_LESS_OR_EQUAL: EACH(x <= y);
-    case MAP_SELECT: chosen = 0; EACH((chosen |= uint32_t(x != 0) << index, y));
-    case MAP_OTHERWISE: EACH(chosen >> index & 1 ? x : y);
-    case MAP_PASS_BETWEEN: EACH(x <= line.first || x >= line.second ? 0 : y);
-    case MAP_HARD_SIGMOID: EACH(hard_sigmoid(x, line));
-    case MAP_HARD_SWISH: EACH(x * hard_sigmoid(x, line));
+    case MAP_ROUND: EACH(rintf(x));
+    case MAP_HARD_SIGMOID: EACH(hard_sigmoid(x, line.first, line.second));
+    case MAP_HARD_SWISH: EACH(x * hard_sigmoid(x, line.first, line.second));
     case MAP_EXP: EACH(expf(x));
     case MAP_TANH: EACH(tanhf(x));
     case MAP_SIGMOID: EACH(sigmoid(x));
@@ -177,10 +161,44 @@ DEVICE_INLINE void compute(const Instruction &line, Batch &a, const Batch &b, ui
     }
     // clang-format on
     assign(memory.staged[0], a);
+    NOT_UNROLLED
+    for (float &x : memory.staged[0]) {
+        x = compute_rare(line.function, x);
+    }
+    assign(a, memory.staged[0]);
+}
+
+/* `chosen` has a bit for each element whose condition held in the last MAP_SELECT. The minimum and
+ * the maximum of two zeros are the second, as on the CPU. */
+DEVICE_INLINE void compute_with(Instruction line, Batch &a, const Batch &b, uint32_t &chosen,
+                                Memory &memory) {
+    // clang-format off
+    switch (line.function) {
+    case MAP_TAKE: EACH(b[index]);
+    case MAP_ADD: EACH(x + b[index]);
+    case MAP_SUBTRACT: EACH(x - b[index]);
+    case MAP_SUBTRACT_FROM: EACH(b[index] - x);
+    case MAP_MULTIPLY: EACH(x * b[index]);
+    case MAP_DIVIDE: EACH(x / b[index]);
+    case MAP_MINIMUM: EACH(x < b[index] || x != x ? x : b[index]);
+    case MAP_MAXIMUM: EACH(x > b[index] || x != x ? x : b[index]);
+    case MAP_LEAKY_RELU: EACH(x < 0 ? x * b[index] : x);
+    case MAP_EQUAL: EACH(x == b[index]);
+    case MAP_LESS: EACH(x < b[index]);
+    case MAP_LESS_OR_EQUAL: EACH(x <= b[index]);
+    case MAP_SELECT: chosen = 0; EACH((chosen |= uint32_t(x != 0) << index, b[index]));
+    case MAP_OTHERWISE: EACH(chosen >> index & 1 ? x : b[index]);
+    case MAP_PASS_ABOVE: EACH(x > b[index] ? x : 0);
+    case MAP_PASS_BETWEEN: EACH(x <= line.first || x >= line.second ? 0 : b[index]);
+    }
+    // clang-format on
+    assign(memory.staged[0], a);
     assign(memory.staged[1], b);
-    _Pragma("unroll 1") for (int index = 0; index < MAP_BATCH; index++) {
+    NOT_UNROLLED
+    for (int index = 0; index < MAP_BATCH; index++) {
         float &x = memory.staged[0][index];
-        x = compute_rare(line.function, x, memory.staged[1][index]);
+        float y = memory.staged[1][index];
+        x = line.function == MAP_POWER ? powf(x, y) : fmodf(x, y);
     }
     assign(a, memory.staged[0]);
 }
@@ -191,7 +209,11 @@ template <int N> __global__ void __launch_bounds__(BLOCK_THREADS, 4) map(JOB(Map
     Batch a = {};
     uint32_t chosen = 0;
     for (int position = 0; position < job.instruction_count; position++) {
-        const Instruction &line = job.instructions[position];
+        Instruction line = job.instructions[position];
+        if (line.source == SOURCE_NONE) {
+            compute_alone(line, a, memory);
+            continue;
+        }
         Batch b;
         if (line.source == SOURCE_INPUT) {
             load<N>(b, job.inputs[line.index], job.count, memory);
@@ -203,13 +225,7 @@ template <int N> __global__ void __launch_bounds__(BLOCK_THREADS, 4) map(JOB(Map
                 element = line.first;
             }
         }
-        if (line.swaps) {
-            Batch other;
-            assign(other, a);
-            assign(a, b);
-            assign(b, other);
-        }
-        compute(line, a, b, chosen, memory);
+        compute_with(line, a, b, chosen, memory);
     }
     store<N>(job.output, a, job.count, memory);
 }

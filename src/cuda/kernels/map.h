@@ -14,7 +14,10 @@ enum { MAP_TYPES = TYPES_SINGLE_OR_HALF | TYPE_BIT(BOOL) | TYPE_BIT(UINT8) | TYP
 enum {
     MAP_TAKE = MAP_FUNCTION_COUNT, /* the operand */
     MAP_SAVE,                      /* to the slot `index` */
-    MAP_OTHERWISE,                 /* after MAP_SELECT: the operand where the condition failed */
+    MAP_SUBTRACT_FROM,             /* the operand */
+    MAP_AT_LEAST,                  /* the maximum with `first`, which is not NaN */
+    MAP_AT_MOST,
+    MAP_OTHERWISE, /* after MAP_SELECT: the operand where the condition failed */
 };
 
 /* Of the functions with one or two operands. Most of those left out are for integers. */
@@ -44,7 +47,6 @@ typedef struct Instruction {
     uint8_t function;
     uint8_t source;
     uint8_t index; /* of the input or the slot; for MAP_CAST, the type */
-    bool swaps;    /* the operand comes first */
     float first;   /* also the operand, if that is a constant */
     float second;
 } Instruction;

@@ -34,8 +34,8 @@ template <int N> struct Column {
     template <typename T, typename Use>
     DEVICE_INLINE void visit(const NormJob &job, Use use) const {
         const T *from = static_cast<const T *>(job.measurement.input);
-        _Pragma("unroll 1") for (uint32_t row = first_row; row < end_row;
-                                 row += LOADS * job.height) {
+        NOT_UNROLLED
+        for (uint32_t row = first_row; row < end_row; row += LOADS * job.height) {
             const T *sources[LOADS];
             UNROLLED
             for (int index = 0; index < LOADS; index++) {

@@ -60,9 +60,11 @@ template <typename Use>
 DEVICE_INLINE void each_tap(const PoolingJob &job, const Place &place, Use use) {
     const PooledAxis &height = job.axes[HEIGHT];
     const PooledAxis &width = job.axes[WIDTH];
-    _Pragma("unroll 1") for (int y = 0; y < height.kernel; y++) {
+    NOT_UNROLLED
+    for (int y = 0; y < height.kernel; y++) {
         int row = position_of(height, place.row, y);
-        _Pragma("unroll 1") for (int x = 0; is_inside(height, row) && x < width.kernel; x++) {
+        NOT_UNROLLED
+        for (int x = 0; is_inside(height, row) && x < width.kernel; x++) {
             int column = position_of(width, place.column, x);
             if (is_inside(width, column)) {
                 use(row * height.from_stride + column * width.from_stride);
@@ -78,6 +80,14 @@ template <int N> struct Maxima {
         UNROLLED
         for (float &lane : lanes) {
             lane = -INFINITY;
+        }
+    }
+
+    /* One sign for each lane, or one for all. */
+    template <int COUNT> DEVICE_INLINE void give(const float (&signs)[COUNT]) {
+        UNROLLED
+        for (int lane = 0; lane < N; lane++) {
+            lanes[lane] *= signs[lane % COUNT];
         }
     }
 
@@ -175,17 +185,41 @@ template <int N> struct RecentPlanes {
         if (depth != newer_depth) {
             older = newer;
             older_depth = newer_depth;
-            newer = pool();
+            newer = pool(depth);
             newer_depth = depth;
         }
         return newer;
     }
 };
 
-/* Windows that MEASURE do not overlap, so they keep no planes. */
-template <typename T, typename Plane, bool MEASURES>
+/* A pool that halves its input keeps no planes, and has all the loads of a window in flight. */
+enum Manner { WALKS, HALVES, HALVES_AND_MEASURES };
+
+/* The maximum over the planes of one window. */
+template <Manner MANNER, int N, typename Pool>
+DEVICE_INLINE Maxima<N> pool_depth(const PooledAxis &depth, int output, RecentPlanes<N> &recent,
+                                   Pool pool) {
+    if constexpr (MANNER != WALKS) {
+        Maxima<N> best = pool(2 * output);
+        best.raise(pool(2 * output + 1));
+        return best;
+    } else {
+        Maxima<N> best;
+        NOT_UNROLLED
+        for (int tap = 0; tap < depth.kernel; tap++) {
+            int at = position_of(depth, output, tap);
+            if (is_inside(depth, at)) {
+                best.raise(recent.at(at, pool));
+            }
+        }
+        return best;
+    }
+}
+
+template <typename T, typename Plane, Manner MANNER>
 __global__ void __launch_bounds__(BLOCK_THREADS, 3) max_pool(JOB(PoolingJob) job) {
     constexpr int N = Plane::LOADED;
+    constexpr bool MEASURES = MANNER == HALVES_AND_MEASURES;
     const PooledAxis &depth = job.axes[DEPTH];
     Place place(job, Plane::CHANNELS);
     float signs[Plane::CHANNELS];
@@ -197,10 +231,10 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3) max_pool(JOB(PoolingJob) job
     const T *from = place.input<T>(job);
     RunningSums<N> sums;
     if (MEASURES && place.first_depth < place.end_depth) {
-        const PooledAxis &height = job.axes[HEIGHT];
-        sums.start(from + position_of(depth, place.first_depth, 0) * depth.from_stride +
-                   position_of(height, place.row, 0) * height.from_stride +
-                   Plane::first_offset(job, place));
+        sums.start(
+            from +
+            2 * (place.first_depth * depth.from_stride + place.row * job.axes[HEIGHT].from_stride) +
+            Plane::first_offset(job, place));
     }
     auto read = [&](const T *packet) {
         Maxima<N> x;
@@ -208,29 +242,17 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3) max_pool(JOB(PoolingJob) job
         if constexpr (MEASURES) {
             sums.add(x.lanes);
         }
-        UNROLLED
-        for (int lane = 0; lane < N; lane++) {
-            x.lanes[lane] *= signs[lane % Plane::CHANNELS];
-        }
+        x.give(signs);
         return x;
     };
     RecentPlanes<Plane::RESULTS> recent;
     T *to = place.output<T>(job, place.column * Plane::COLUMNS);
-    _Pragma("unroll 1") for (int output = place.first_depth; output < place.end_depth; output++) {
-        Maxima<Plane::RESULTS> best;
-        _Pragma("unroll 1") for (int tap = 0; tap < depth.kernel; tap++) {
-            int at = position_of(depth, output, tap);
-            auto pool = [&] {
-                return Plane::pool(job, place, from + at * depth.from_stride, signs[0], read);
-            };
-            if (is_inside(depth, at)) {
-                best.raise(MEASURES ? pool() : recent.at(at, pool));
-            }
-        }
-        UNROLLED
-        for (int lane = 0; lane < Plane::RESULTS; lane++) {
-            best.lanes[lane] *= signs[lane % Plane::CHANNELS];
-        }
+    NOT_UNROLLED
+    for (int output = place.first_depth; output < place.end_depth; output++) {
+        Maxima<Plane::RESULTS> best = pool_depth<MANNER>(depth, output, recent, [&](int at) {
+            return Plane::pool(job, place, from + at * depth.from_stride, signs[0], read);
+        });
+        best.give(signs);
         store_floats<Plane::RESULTS>(to + output * depth.to_stride, best.lanes);
     }
     if constexpr (MEASURES) {
@@ -280,23 +302,26 @@ template <typename T, int N> __global__ void average_pool(JOB(PoolingJob) job) {
 
 typedef void Kernel(PoolingJob);
 
+template <typename T, typename Plane> Kernel *choose_manner(const PoolingJob &job) {
+    return job.measurement.partials ? max_pool<T, Plane, HALVES_AND_MEASURES>
+           : job.halves             ? max_pool<T, Plane, HALVES>
+                                    : max_pool<T, Plane, WALKS>;
+}
+
 template <typename T> Kernel *choose_kernel(const PoolingJob &job) {
     constexpr int N = FULL<T>;
-    bool measures = job.measurement.partials;
     if (job.packing == PACKING_NONE) {
-        return job.averages ? average_pool<T, 1> : max_pool<T, AcrossChannels<1, 0>, false>;
+        return job.averages ? average_pool<T, 1> : max_pool<T, AcrossChannels<1, 0>, WALKS>;
     }
     if (job.packing == PACKING_CHANNELS) {
         return job.averages    ? average_pool<T, N>
-               : measures      ? max_pool<T, AcrossChannels<N, 2>, true>
-               : job.taps == 2 ? max_pool<T, AcrossChannels<N, 2>, false>
-               : job.taps == 3 ? max_pool<T, AcrossChannels<N, 3>, false>
-                               : max_pool<T, AcrossChannels<N, 0>, false>;
+               : job.taps == 2 ? choose_manner<T, AcrossChannels<N, 2>>(job)
+               : job.taps == 3 ? max_pool<T, AcrossChannels<N, 3>, WALKS>
+                               : max_pool<T, AcrossChannels<N, 0>, WALKS>;
     }
-    return measures                      ? max_pool<T, AlongRows<N, 2, 2>, true>
-           : job.taps == 2               ? max_pool<T, AlongRows<N, 2, 2>, false>
-           : job.axes[WIDTH].stride == 1 ? max_pool<T, AlongRows<N, 3, 1>, false>
-                                         : max_pool<T, AlongRows<N, 3, 2>, false>;
+    return job.taps == 2                 ? choose_manner<T, AlongRows<N, 2, 2>>(job)
+           : job.axes[WIDTH].stride == 1 ? max_pool<T, AlongRows<N, 3, 1>, WALKS>
+                                         : max_pool<T, AlongRows<N, 3, 2>, WALKS>;
 }
 
 } // namespace

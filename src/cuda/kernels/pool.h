@@ -29,6 +29,7 @@ typedef struct PoolingJob {
     /* 2 or 3, if the height and the width both have so many taps, adjacent and never all padding.
      * Otherwise 0, which is also the only choice for PACKING_NONE, and none for PACKING_COLUMNS. */
     int taps;
+    bool halves; /* windows of 2x2x2 cover each input once, and `taps` is 2 */
     PooledAxis axes[POOLED_AXES];
     int64_t from_batch_stride, to_batch_stride, from_channel_stride, to_channel_stride;
 
@@ -38,7 +39,7 @@ typedef struct PoolingJob {
     Divisor groups, runs, tiles, columns, lanes;
 
     /* For a pool that is done before the normalisation that it follows. Where gamma is negative,
-     * it takes the minimum. With `partials`, windows of 2 taps cover each input once. */
+     * it takes the minimum. Only a pool that `halves` can measure. */
     const void *gamma;
     DataType gamma_type;
     Measurement measurement;

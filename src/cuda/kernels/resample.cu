@@ -45,7 +45,8 @@ DEVICE_INLINE void blend_axes(float *sums, const ResampleJob &job, const Tap *co
             for (int lane = 0; lane < N; lane++) {
                 sums[lane] = 0;
             }
-            _Pragma("unroll 1") for (int index = 0; index < job.axes[AXIS].tap_count; index++) {
+            NOT_UNROLLED
+            for (int index = 0; index < job.axes[AXIS].tap_count; index++) {
                 Tap tap = taps[AXIS][index];
                 if (tap.weight == 0) {
                     continue;

@@ -1,5 +1,7 @@
 /* Turns an expression into instructions for one accumulator. A value is saved to a slot only if the
  * next function is not its last reader, which in a chain it always is. */
+#include <math.h>
+
 #include "cuda/operators/program.h"
 
 enum { NONE = -1, MAX_STAGES = 3 };
@@ -80,6 +82,11 @@ static void emit(Compiler *compiler, Instruction instruction, int operand) {
     if (term && term->function == MAP_CONSTANT) {
         instruction.source = SOURCE_CONSTANT;
         instruction.first = (float)term->constant;
+        if ((instruction.function == MAP_MAXIMUM || instruction.function == MAP_MINIMUM) &&
+            !isnan(instruction.first)) {
+            instruction.function = instruction.function == MAP_MAXIMUM ? MAP_AT_LEAST : MAP_AT_MOST;
+            instruction.source = SOURCE_NONE;
+        }
     } else if (term && term->function == MAP_INPUT) {
         instruction.source = SOURCE_INPUT;
         instruction.index = find_input(compiler, term->input);
@@ -125,19 +132,22 @@ static void compile_term(Compiler *compiler, int position) {
     Stage stages[MAX_STAGES];
     int stage_count = find_stages(term, compiler->terms, stages);
     compiler->failed |= stage_count == 0;
-    bool swaps = term->operand_count == 2 && operands[0] != compiler->accumulated &&
-                 operands[1] == compiler->accumulated;
+    bool may_swap = term->function == MAP_ADD || term->function == MAP_MULTIPLY ||
+                    term->function == MAP_SUBTRACT;
+    bool swaps =
+        may_swap && operands[0] != compiler->accumulated && operands[1] == compiler->accumulated;
     save_if_needed(compiler, position, swaps);
     if (operands[swaps] != compiler->accumulated) {
         emit(compiler, (Instruction){MAP_TAKE}, operands[0]);
     }
-    Instruction line = {.index = term->type, .swaps = swaps};
+    Instruction line = {.index = term->type};
     if (term->operand_count > 2) {
         line.first = (float)compiler->terms[operands[term->operand_count - 2]].constant;
         line.second = (float)compiler->terms[operands[term->operand_count - 1]].constant;
     }
     for (const Stage *stage = stages; stage < stages + stage_count; stage++) {
-        line.function = stage->function;
+        line.function =
+            swaps && stage->function == MAP_SUBTRACT ? MAP_SUBTRACT_FROM : stage->function;
         int operand = stage->operand ? operands[swaps ? 0 : stage->operand] : NONE;
         /* There is no room for a constant operand beside two more. */
         compiler->failed |=

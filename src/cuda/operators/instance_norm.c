@@ -23,13 +23,13 @@ typedef struct Norm {
     Program chain; /* one that is more than an activation */
 } Norm;
 
-/* Takes the next instruction if it is that function of a constant other than NaN. Roundings between
- * such functions do not show after the last one, but for the product of a leaky ReLU. */
+/* Takes the next instruction if it is that function of a constant. Roundings between such functions
+ * do not show after the last one, but for the product of a leaky ReLU. */
 static bool match(const Program *chain, int *position, int function, DataType type,
                   float *constant) {
     const Instruction *line = &chain->instructions[*position];
-    if (*position == chain->count || line->function != function || line->swaps ||
-        (function != MAP_RELU && (line->source != SOURCE_CONSTANT || isnan(line->first)))) {
+    if (*position == chain->count || line->function != function ||
+        (function == MAP_LEAKY_RELU && line->source != SOURCE_CONSTANT)) {
         return false;
     }
     *constant = function == MAP_RELU ? 0 : line->first;
@@ -47,9 +47,9 @@ static void find_activation(Norm *norm, DataType type) {
         chain->inputs[0] == 0) {
         match(chain, &position, MAP_LEAKY_RELU, type, &found.slope);
         if (!match(chain, &position, MAP_RELU, type, &found.low)) {
-            match(chain, &position, MAP_MAXIMUM, type, &found.low);
+            match(chain, &position, MAP_AT_LEAST, type, &found.low);
         }
-        match(chain, &position, MAP_MINIMUM, type, &found.high);
+        match(chain, &position, MAP_AT_MOST, type, &found.high);
         chain->count = position == chain->count ? 0 : chain->count;
     }
     norm->activation = chain->count == 0 ? found : none;

@@ -10,7 +10,7 @@ enum { MAX_POOLED_TAPS = 4096 };
 
 /* A longer run of outputs along the depth repeats less of its first window, or has more to set
  * against the end of measuring. But a thread's sums are only float32. */
-enum { LONGEST_OVERLAPPING_RUN = 16, MEASURED_RUN = 4 };
+enum { LONGEST_OVERLAPPING_RUN = 16, LONGEST_OTHER_RUN = 2, MEASURED_RUN = 4 };
 
 bool window_fits(const Window *window) {
     bool fits = window->rank <= POOLED_AXES;
@@ -73,9 +73,8 @@ static void choose_packing(PoolingJob *job, const Tensor *input, const Tensor *o
     job->taps = plain && job->packing != PACKING_NONE ? taps : 0;
 }
 
-/* Threads of one block that are `lanes` apart have to share their channels. */
-static bool can_measure(const PoolingJob *job, int64_t lanes) {
-    bool possible = job->taps == 2 && lanes <= BLOCK_THREADS && job->axes[DEPTH].kernel == 2;
+static bool halves_input(const PoolingJob *job) {
+    bool possible = job->taps == 2 && job->axes[DEPTH].kernel == 2;
     for (const PooledAxis *axis = job->axes; axis < job->axes + POOLED_AXES; axis++) {
         possible &= axis->stride == 2 && axis->dilation == 1 && axis->pad_begin == 0 &&
                     axis->input == 2 * axis->output;
@@ -99,9 +98,12 @@ static void share_work(PoolingJob *job, const Tensor *input, bool *measures) {
     job->lanes = divisor_of(lanes);
     job->columns = divisor_of(columns);
     int64_t blocks = divide_up(in_plane, threads) * job->batch * job->groups.value * depth->output;
-    bool overlaps = depth->kernel > depth->stride;
-    job->run_length = overlaps ? clamp(blocks / ENOUGH_BLOCKS, 1, LONGEST_OVERLAPPING_RUN) : 1;
-    if (measures && (*measures = can_measure(job, lanes))) {
+    job->run_length =
+        clamp(blocks / ENOUGH_BLOCKS, 1,
+              depth->kernel > depth->stride ? LONGEST_OVERLAPPING_RUN : LONGEST_OTHER_RUN);
+    /* Threads of one block that are `lanes` apart have to share their channels. */
+    if (measures && job->halves && lanes <= BLOCK_THREADS) {
+        *measures = true;
         threads = threads / lanes * lanes;
         job->run_length = MEASURED_RUN;
     }
@@ -134,6 +136,7 @@ void pool_describe(PoolingJob *job, const Window *window, const Tensor *input, c
                                         own >= 2 ? output->strides[own] : 0};
     }
     choose_packing(job, input, output);
+    job->halves = halves_input(job);
     share_work(job, input, measures);
 }
 

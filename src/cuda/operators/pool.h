@@ -17,6 +17,6 @@ bool has_channels_last(const Tensor *tensor);
 void arrange_by_channels(Call *call, Layout *wanted, int channel_axis);
 
 /* Describes a job for tensors with channels on axis 1. Given `measures`, it is cut for gathering
- * statistics too, and that says whether it can. */
+ * statistics too if it can be, and that is set. */
 void pool_describe(PoolingJob *job, const Window *window, const Tensor *input, const Tensor *output,
                    bool *measures);
