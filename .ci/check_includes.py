@@ -15,11 +15,12 @@ ALLOWED = {
     "src/kernels": {"base", "kernels"},
     "src/ops": {"base", "graph", "kernels", "ops"},
     "src/exec": {"base", "graph", "kernels", "ops", "parser", "exec"},
+    "src/cuda": {"base", "graph", "kernels", "ops", "cuda"},
     "tools": set(),
     "python": set(),
     "examples": set(),
 }
-MODULES = ALLOWED["src/exec"] | {"onnx"}
+MODULES = ALLOWED["src/exec"] | {"onnx", "cuda"}
 
 
 def complaint(folder: str, path: str, header: str) -> str | None:
@@ -32,6 +33,10 @@ def complaint(folder: str, path: str, header: str) -> str | None:
         return "includes start at a module's folder"
     if "protobuf-c" in header and folder != "src/parser":
         return "only the parser knows protobuf"
+    if re.match(r"cuda_|cudnn|cublas", header) and folder != "src/cuda":
+        return "only the back end knows CUDA"
+    if module in ("ops", "graph") and path.startswith("src/cuda/kernels/"):
+        return "kernels know only their jobs"
     if re.search(r"intrin\.h|arm_neon\.h", header) and not path.startswith("src/kernels/isa/"):
         return "intrinsics belong in src/kernels/isa"
     if header.startswith(("kernels/vector", "kernels/isa")) and folder != "src/kernels":
@@ -44,7 +49,7 @@ def complaint(folder: str, path: str, header: str) -> str | None:
 def main() -> int:
     complaints = []
     for folder in ALLOWED:
-        for file in sorted((ROOT / folder).rglob("*.[ch]")):
+        for file in sorted((ROOT / folder).rglob("*.[ch]*")):
             path = file.relative_to(ROOT).as_posix()
             for header in re.findall(r'^#include ["<](.+?)[">]', file.read_text(), re.MULTILINE):
                 if reason := complaint(folder, path, header):

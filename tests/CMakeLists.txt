@@ -29,4 +29,6 @@ endforeach()
 
 if(ONNXRUN_CUDA)
   add_subdirectory(cuda/simulation)
+  add_executable(device_buffers cuda/device_buffers.c)
+  target_link_libraries(device_buffers PRIVATE onnxrun::static)
 endif()

@@ -79,14 +79,22 @@ static void read_data_set(const char *folder, int number, const onnxrun_model *m
     }
 }
 
+onnxrun_model_options case_options(void) {
+    return (onnxrun_model_options){.size = sizeof(onnxrun_model_options),
+                                   .device = getenv("ONNXRUN_TEST_GPU") ? ONNXRUN_DEVICE_CUDA
+                                                                        : ONNXRUN_DEVICE_CPU};
+}
+
 static bool open_case(const char *folder, Case *test_case) {
     snprintf(test_case->model_path, sizeof test_case->model_path, "%s/model.onnx", folder);
     onnxrun_model *model = NULL;
     onnxrun_session *session = NULL;
     onnxrun_session_options options = {.size = sizeof options, .threads = 1};
-    bool runs = onnxrun_model_load(test_case->model_path, NULL, &model, NULL) == ONNXRUN_OK &&
-                onnxrun_model_output_count(model) <= MAX_PORTS &&
-                onnxrun_session_create(model, &options, &session, NULL) == ONNXRUN_OK;
+    onnxrun_model_options model_options = case_options();
+    bool runs =
+        onnxrun_model_load(test_case->model_path, &model_options, &model, NULL) == ONNXRUN_OK &&
+        onnxrun_model_output_count(model) <= MAX_PORTS &&
+        onnxrun_session_create(model, &options, &session, NULL) == ONNXRUN_OK;
     test_case->repeatable = true;
     for (int number = 0; runs && number < MAX_DATA_SETS; number++) {
         DataSet *set = &test_case->sets[number];

@@ -21,6 +21,9 @@ typedef struct Case {
     DataSet sets[MAX_DATA_SETS];
 } Case;
 
+/* The defaults; but with ONNXRUN_TEST_GPU set, for CUDA. */
+onnxrun_model_options case_options(void);
+
 /* Runs the model on one data set, and condenses the outputs' types, shapes and bits. */
 onnxrun_status run_for_digest(const onnxrun_model *model, onnxrun_session *session,
                               const DataSet *set, uint64_t *digest, onnxrun_error *error);

@@ -33,8 +33,8 @@ static const char *check_runs(const Case *test_case, onnxrun_model *model, onnxr
 
 /* What went wrong, or NULL. */
 static const char *attempt(const Case *test_case, CountingAllocator *counts, onnxrun_error *error) {
-    onnxrun_model_options model_options = {.size = sizeof model_options,
-                                           .allocator = counting_allocator(counts)};
+    onnxrun_model_options model_options = case_options();
+    model_options.allocator = counting_allocator(counts);
     onnxrun_session_options options = {.size = sizeof options, .threads = 1, .profile = true};
     onnxrun_model *model = NULL;
     onnxrun_session *session = NULL;

@@ -53,7 +53,9 @@ static void cancel_first_runs(User *users) {
 
 static bool check(const Case *test_case) {
     onnxrun_model *model = NULL;
-    bool good = onnxrun_model_load(test_case->model_path, NULL, &model, NULL) == ONNXRUN_OK;
+    onnxrun_model_options model_options = case_options();
+    bool good =
+        onnxrun_model_load(test_case->model_path, &model_options, &model, NULL) == ONNXRUN_OK;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);

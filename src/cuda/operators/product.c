@@ -12,7 +12,7 @@ enum { A, B, RESULT, MATRIX_COUNT, ADDEND = 2 };
 enum { WORKSPACE_BYTES = 32 << 20 };
 
 /* A batch has to fit a grid's last dimension. */
-enum { MAX_BATCH = 65535, BEST_ALIGNMENT = 256 };
+enum { MAX_BATCH = 65535 };
 
 typedef struct Matrix {
     char *data;
@@ -106,7 +106,8 @@ static void describe_matrix(Request *request, const Batch *batch, int which, Dat
                                                    &count, sizeof count));
     note(request, cublasLtMatrixLayoutSetAttribute(
                       layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
-    uintptr_t bits = (uintptr_t)matrix->data | stride * type_size(type) | BEST_ALIGNMENT;
+    /* No more than the arena promises, or the algorithm would depend on luck. */
+    uintptr_t bits = (uintptr_t)matrix->data | stride * type_size(type) | MEMORY_ALIGNMENT;
     uint32_t alignment = bits & -bits;
     if (which == RESULT) {
         prefer(request, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment);

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import pickle
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,8 +20,11 @@ from gpu import (
     to_device,
     to_host,
 )
+from onnx import numpy_helper
 from support import (
+    BUILD,
     DEVICE,
+    ROOT,
     SIMULATED,
     assert_same,
     bfloat16,
@@ -28,6 +32,7 @@ from support import (
     i64,
     load,
     make_graph,
+    make_model,
     node,
     random,
     run,
@@ -247,6 +252,10 @@ def test_each_output_has_memory_of_its_own():
     assert_same([to_host(array) for array in results], [-x, -x, x, i64([2, 3])])
 
 
+def test_the_c_interface():
+    subprocess.run([BUILD / "tests/device_buffers", ROOT / "models/clip_both.onnx"], check=True)
+
+
 class Relabelled:
     """Passes a DLPack capsule on as that of another device, so that NumPy can check both ends."""
 
@@ -368,13 +377,33 @@ def test_running_out_of_memory_anywhere_is_reported_and_leaks_nothing():
     assert 20 < failures < 200
 
 
+@pytest.mark.parametrize("program", ["failing_allocations", "shared_model"])
+def test_stress(program, tmp_path):
+    nodes, constants = u_net()
+    nodes += [
+        node("CumSum", "y axis", "sums"),
+        node("Pad", "sums pads", "z", mode="edge"),
+        node("MatMul", "z z", "square"),
+    ]
+    constants |= {"axis": 1, "pads": [0, 0, 0, 0, 0, 0, 0, 0, 1, 1]}
+    feeds = [random(1, 1, depth, 2, 2) for depth in (2, 4, 2, 2)]
+    model = make_model(nodes, {"x": feeds[0]}, constants=constants, dynamic=True)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    for number, x in enumerate(feeds):
+        (folder := tmp_path / f"test_data_set_{number}").mkdir()
+        (folder / "input_0.pb").write_bytes(numpy_helper.from_array(x).SerializeToString())
+    assert "1 passed, 0 failed" in subprocess.check_output(
+        [BUILD / "tests" / program, tmp_path], text=True
+    )
+
+
 def test_a_tensor_larger_than_the_gpu_is_reported():
-    nodes = [node("Add", "column row", "huge"), node("ReduceMax", "huge")]
-    copies = [node("Relu", "row", "r"), node("Expand", "r many")]
-    feed = {"column": random(3, 1), "row": random(1024)}
+    nodes = [node("Relu", "x", "r"), node("Expand", "r shape")]
+    x = random(1024)
+    session = load(nodes, {"x": x, "shape": i64([1, 1])}, **DEVICE)
     with pytest.raises(onnxrun.OutOfMemory, match="out of GPU memory for 1099511627776 bytes"):
-        run(copies, feed, constants={"many": [1 << 28, 1024]}, **DEVICE)
-    agree(nodes, feed)
+        session.run(None, {"x": x, "shape": i64([1 << 28, 1])})
+    assert_same(session.run(None, {"x": x, "shape": i64([1, 1])}), [np.maximum(x, 0)[None]])
 
 
 @needs_simulation
