@@ -70,7 +70,7 @@ set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mpref
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.c)
 list(FILTER kernel_sources EXCLUDE REGEX "/kernels/select\\.c$")
 # GCC's last scheduling pass bunches a tile's additions, which then wait for the same units.
-set_source_files_properties(src/kernels/dot/paired.c
+set_source_files_properties(src/kernels/dot/paired/multiply.c
                             PROPERTIES COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns2>)
 foreach(name IN LISTS instruction_sets)
   string(TOUPPER ${name} upper_name)

@@ -24,7 +24,7 @@ typedef struct PairedScales {
 static inline int64_t paired_pitch(int64_t depth) { return round_up(depth, 32) + 16; }
 
 typedef struct PairedKernels {
-    int tile_rows; /* blocks do best with a multiple of this, or of one less */
+    int tile_rows; /* blocks do best with a multiple of this, or of one or two less */
 
     /* Scales a B that dot_float32 could take, in place. False, with B left as it was, if it has
      * numbers that are huge or not finite; only whole ones, whose sums may be meant to be exact; or

@@ -11,7 +11,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/dot/dot.h"
-#include "kernels/vector.h"
+#include "kernels/isa/lanewise.h"
 
 enum {
 #if defined(LOW_TILES) || defined(KERNELS_GENERIC)
@@ -57,16 +57,41 @@ KERNEL_INLINE void sums_store(void *to, Sums sums, int count) {
     vector_store_first(to, (Vector)sums, count * (int)(sizeof(Sum) / sizeof(float)));
 }
 
+/* One place in each row of A. */
+typedef struct Rows {
+    const char *pointers[(NARROW_TILE_ROWS + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER];
+    int64_t stride;
+} Rows;
+
+KERNEL_INLINE Rows rows_at(const char *first, int64_t stride, const int count) {
+    Rows rows = {.stride = stride};
+    UNROLLED
+    for (int row = 0; row < count; row += ROWS_PER_POINTER) {
+        rows.pointers[row / ROWS_PER_POINTER] = first + row * stride;
+    }
+    return rows;
+}
+
+KERNEL_INLINE Sums rows_read(const Rows *rows, int row) {
+    Sum lane;
+    memcpy(&lane, rows->pointers[row / ROWS_PER_POINTER] + row % ROWS_PER_POINTER * rows->stride,
+           sizeof lane);
+    return sums_splat(lane);
+}
+
+KERNEL_INLINE void rows_advance(Rows *rows, const int count) {
+    UNROLLED
+    for (int row = 0; row < count; row += ROWS_PER_POINTER) {
+        rows->pointers[row / ROWS_PER_POINTER] += sizeof(Sum);
+        KEEP_IN_REGISTER(rows->pointers[row / ROWS_PER_POINTER]);
+    }
+}
+
 KERNEL_INLINE void add_tap(const Tile *tile, const char *a, const char **b, const char **prefetch,
                            Sums sums[][2], const int rows, const int vectors) {
-    const int64_t stride = tile->a_stride;
     const int64_t b_stride = tile->b_stride;
     const int64_t prefetch_stride = tile->prefetch_stride;
-    const char *pointers[(NARROW_TILE_ROWS + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER];
-    UNROLLED
-    for (int row = 0; row < rows; row += ROWS_PER_POINTER) {
-        pointers[row / ROWS_PER_POINTER] = a + row * stride;
-    }
+    Rows inputs = rows_at(a, tile->a_stride, rows);
     int64_t steps = tile->steps;
     do {
         Sums left = sums_load(*b, SUM_LANES);
@@ -82,19 +107,13 @@ KERNEL_INLINE void add_tap(const Tile *tile, const char *a, const char **b, cons
         }
         UNROLLED
         for (int row = 0; row < rows; row++) {
-            Sum lane;
-            memcpy(&lane, pointers[row / ROWS_PER_POINTER] + row % ROWS_PER_POINTER * stride,
-                   sizeof lane);
-            sums[row][0] = sums_step(sums_splat(lane), left, sums[row][0]);
+            Sums input = rows_read(&inputs, row);
+            sums[row][0] = sums_step(input, left, sums[row][0]);
             if (vectors == 2) {
-                sums[row][1] = sums_step(sums_splat(lane), right, sums[row][1]);
+                sums[row][1] = sums_step(input, right, sums[row][1]);
             }
         }
-        UNROLLED
-        for (int row = 0; row < rows; row += ROWS_PER_POINTER) {
-            pointers[row / ROWS_PER_POINTER] += sizeof(Sum);
-            KEEP_IN_REGISTER(pointers[row / ROWS_PER_POINTER]);
-        }
+        rows_advance(&inputs, rows);
     } while (--steps);
 }
 
@@ -172,6 +191,45 @@ typedef void TileFunction(const Tile *tile);
 
 static TileFunction *const tile_functions[][2] = {EACH_HEIGHT(LIST_TILES)};
 
+/* Widths such as 24 leave half of the second vector empty, where vectors are this long. In the
+ * tallest tile two rows then share it, which changes no bit. There is no finish. */
+enum { HAS_SHARING_TILE = SUM_LANES == 16 && GROUP == 1 };
+
+static void multiply_sharing_tile(const Tile *tile) {
+    const IntVector lanes = vector_lane_numbers();
+    const int64_t stride = tile->a_stride;
+    Sums sums[TILE_ROWS / 2][3] = {0};
+    const char *b = tile->b;
+    const char *prefetch = tile->prefetch;
+    for (int64_t tap = 0; tap < tile->tap_count; tap++) {
+        Rows a =
+            rows_at(tile->a + tile->offsets[tap] * (int64_t)sizeof(Element), stride, TILE_ROWS);
+        for (int64_t step = tile->steps; step > 0; step--, b += tile->b_stride) {
+            Sums left = sums_load(b, SUM_LANES);
+            Sums right = (Sums)vector_permute(vector_load(b + VECTOR_BYTES), lanes % (LANES / 2));
+            __builtin_prefetch(prefetch, 0, 2);
+            prefetch += tile->prefetch_stride;
+            UNROLLED
+            for (int pair = 0; pair < TILE_ROWS / 2; pair++) {
+                Sums upper = rows_read(&a, 2 * pair);
+                Sums lower = rows_read(&a, 2 * pair + 1);
+                Vector both = vector_select(lanes < LANES / 2, (Vector)upper, (Vector)lower);
+                sums[pair][0] = sums_step(upper, left, sums[pair][0]);
+                sums[pair][1] = sums_step(lower, left, sums[pair][1]);
+                sums[pair][2] = sums_step((Sums)both, right, sums[pair][2]);
+            }
+            rows_advance(&a, TILE_ROWS);
+        }
+    }
+    UNROLLED
+    for (int row = 0; row < TILE_ROWS; row++) {
+        Vector shared = (Vector)sums[row / 2][2];
+        Sum *c = tile->c + row * 2 * SUM_LANES;
+        sums_store(c, sums[row / 2][row % 2], SUM_LANES);
+        vector_store(c + SUM_LANES, row % 2 ? vector_permute(shared, lanes + LANES / 2) : shared);
+    }
+}
+
 /* Columns that do not fill their vectors pass through a buffer, so that tiles need no masks. */
 static void multiply_ragged_tile(const Tile *tile, int rows, int columns) {
     Sums buffer[NARROW_TILE_ROWS][2];
@@ -187,7 +245,9 @@ static void multiply_ragged_tile(const Tile *tile, int rows, int columns) {
                 sums_load(tile->c + row * tile->c_stride + vector * SUM_LANES, count);
         }
     }
-    tile_functions[rows - 1][vectors - 1](&whole);
+    bool shares = HAS_SHARING_TILE && rows == TILE_ROWS && vectors == 2 &&
+                  columns <= SUM_LANES * 3 / 2 && !tile->accumulates;
+    (shares ? multiply_sharing_tile : tile_functions[rows - 1][vectors - 1])(&whole);
     for (int vector = 0; vector < vectors; vector++) {
         int column = vector * SUM_LANES;
         int count = (int)minimum(columns - column, SUM_LANES);

@@ -10,11 +10,11 @@
 
 enum {
     /* For the rows in scratch and all the weights. */
-    BAND_BYTES = 640 * 1024,
+    BAND_BYTES = 768 * 1024,
     /* In multiply-adds: for all threads to meet, to start a stage on a band, and to finish a
        vector. */
-    BARRIER_COST = 8000,
-    STAGE_COST = 1500,
+    BARRIER_COST = 12000,
+    STAGE_COST = 3000,
     VECTOR_COST = 4,
     MAX_STAGE_INPUTS = INPUT_SHIFT + 1 + MAX_EXPRESSION_INPUTS,
 };
@@ -66,17 +66,6 @@ static int64_t rows_under(const Bands *bands, int stage, int64_t rows) {
     return rows;
 }
 
-static double footprint(const Bands *bands, int64_t band) {
-    double bytes = 0;
-    for (int index = 0; index < bands->count; index++) {
-        const BandStage *stage = &bands->stages[index];
-        const Filter *filter = stage->convolution ? &stage->convolution->filter : NULL;
-        bytes += (filter ? (double)filter->groups * (double)filter->group_bytes : 0) +
-                 (double)stage->row_bytes * (double)rows_under(bands, index, band);
-    }
-    return bytes;
-}
-
 /* The last stage's rows that each thread gets, counted through all images. */
 static int64_t share_of_rows(const Bands *bands) {
     const BandStage *last = last_stage(bands);
@@ -84,10 +73,24 @@ static int64_t share_of_rows(const Bands *bands) {
                      thread_pool_size(last->call->runtime->threads));
 }
 
+/* Weights need to stay in cache only if a thread has more than one band. */
+static double footprint(const Bands *bands, int64_t band) {
+    double bytes = 0;
+    for (int index = 0; index < bands->count; index++) {
+        const BandStage *stage = &bands->stages[index];
+        bytes += (double)stage->row_bytes * (double)rows_under(bands, index, band);
+        if (stage->convolution && band < share_of_rows(bands)) {
+            const Filter *filter = &stage->convolution->filter;
+            bytes += (double)filter->groups * (double)filter->group_bytes;
+        }
+    }
+    return bytes;
+}
+
 /* The tallest that fits, evened out; or 0. */
 static int64_t choose_band(const Bands *bands) {
     int64_t rows = minimum(share_of_rows(bands), last_stage(bands)->rows.output);
-    int64_t band = 0;
+    int64_t band = footprint(bands, rows) <= BAND_BYTES ? rows : 0;
     for (int64_t step = 1 << 16; step > 0; step /= 2) {
         band += band + step <= rows && footprint(bands, band + step) <= BAND_BYTES ? step : 0;
     }
@@ -99,6 +102,20 @@ static double row_cost(const BandStage *stage) {
     double steps = filter ? (double)filter->taps * (double)filter_fan_in(filter) : 0;
     return (double)stage->row_bytes / sizeof(float) / stage->call->runtime->kernels->lanes *
            (steps + VECTOR_COST);
+}
+
+/* What it takes to pass a thread's rows on to the next stage, if that runs as a step of its own:
+ * they leave the cache, the threads meet, and each needs a few rows from another's cache. */
+static double handover_cost(const Bands *bands, int index, double rows) {
+    const BandStage *stage = &bands->stages[index];
+    const WindowAxis *next = &stage[1].rows;
+    double bytes = rows * (double)stage->row_bytes;
+    double cost = traffic_cost(bytes, bytes) - traffic_cost(bytes, 0);
+    if (share_of_rows(bands) % last_stage(bands)->rows.output != 0) {
+        cost +=
+            (double)(stage->row_bytes * clamp(window_extent(next) - next->stride, 0, next->input));
+    }
+    return cost + (thread_pool_size(stage->call->runtime->threads) > 1 ? BARRIER_COST : 0);
 }
 
 double bands_saving(const Bands *bands) {
@@ -117,11 +134,7 @@ double bands_saving(const Bands *bands) {
                           (double)(share % rows ? rows_under(bands, index, share % rows) : 0);
         saving -=
             (computed - own_share) * row_cost(stage) + STAGE_COST * (double)divide_up(share, band);
-        if (index < bands->count - 1) {
-            double bytes = own_share * (double)stage->row_bytes;
-            saving += traffic_cost(bytes, bytes) - traffic_cost(bytes, 0) +
-                      (threads > 1 ? BARRIER_COST : 0);
-        }
+        saving += index < bands->count - 1 ? handover_cost(bands, index, own_share) : 0;
     }
     return saving;
 }
@@ -174,20 +187,30 @@ typedef struct BandsRun {
     ConvolutionRun stages[MAX_BAND_STAGES];
 } BandsRun;
 
-/* One thread's way down one image. */
-typedef struct Descent {
-    const BandsRun *run;
-    char *scratch;
-    int64_t image;
-    Span held[MAX_BAND_STAGES]; /* each stage's rows that are in scratch */
-} Descent;
+/* A thread's own copy of a stage. An inner tensor keeps its whole shape, but only the rows that are
+ * held exist, and its data points to where row 0 would be. */
+typedef struct StageCopy {
+    const BandStage *stage;
+    Call call;
+    Tensor *inputs[MAX_STAGE_INPUTS], *outputs[2];
+    Tensor output;
+    ConvolutionRun run;
+    Span held;
+} StageCopy;
 
-/* A stage's whole output, of which only the rows that are held exist. */
-static Tensor held_output(const Descent *descent, const BandStage *stages, int index) {
-    Tensor output = *stages[index].call->outputs[OUTPUT_Y];
-    output.data = (void *)((uintptr_t)(descent->scratch + stages[index].offset) -
-                           descent->held[index].begin * stages[index].row_bytes);
-    return output;
+static void copy_stage(const BandsRun *run, int index, StageCopy *copies) {
+    const Bands *bands = run->call->state;
+    const Call *call = bands->stages[index].call;
+    StageCopy *copy = &copies[index];
+    *copy = (StageCopy){&bands->stages[index], *call, .output = *call->outputs[OUTPUT_Y],
+                        .run = run->stages[index]};
+    memcpy(copy->inputs, call->inputs, call->input_count * sizeof *call->inputs);
+    memcpy(copy->outputs, call->outputs, call->output_count * sizeof *call->outputs);
+    copy->inputs[INPUT_X] = index > 0 ? &copies[index - 1].output : call->inputs[INPUT_X];
+    copy->outputs[OUTPUT_Y] = &copy->output;
+    copy->call.inputs = copy->inputs;
+    copy->call.outputs = copy->outputs;
+    copy->run.call = &copy->call;
 }
 
 static Tensor rows_of(Tensor tensor, int64_t image, Span rows) {
@@ -197,56 +220,44 @@ static Tensor rows_of(Tensor tensor, int64_t image, Span rows) {
     return tensor;
 }
 
-static void run_stage(const Descent *descent, int index, Span rows) {
-    const Bands *bands = descent->run->call->state;
-    Call call = *bands->stages[index].call;
-    Tensor *inputs[MAX_STAGE_INPUTS] = {0};
-    memcpy(inputs, call.inputs, call.input_count * sizeof *inputs);
-    Tensor x = index > 0 ? held_output(descent, bands->stages, index - 1) : *inputs[INPUT_X];
-    Tensor y = index < bands->count - 1 ? held_output(descent, bands->stages, index)
-                                        : *call.outputs[OUTPUT_Y];
-    if (!bands->stages[index].convolution) {
-        x = rows_of(x, descent->image, rows);
-        y = rows_of(y, descent->image, rows);
-        copy_tensor(call.runtime->kernels, NULL, &y, &x);
+static void run_stage(StageCopy *copy, int64_t image, Span rows, char *scratch) {
+    if (copy->stage->convolution) {
+        convolution_run_band(&copy->run, image, rows, scratch);
         return;
     }
-    inputs[INPUT_X] = &x;
-    call.inputs = inputs;
-    call.outputs = (Tensor *[]){&y, call.output_count > 1 ? call.outputs[1] : NULL};
-    ConvolutionRun run = descent->run->stages[index];
-    run.call = &call;
-    convolution_run_band(&run, descent->image, rows, descent->scratch + bands->stage_offset);
+    Tensor to = rows_of(copy->output, image, rows);
+    Tensor from = rows_of(*copy->inputs[0], image, rows);
+    copy_tensor(copy->call.runtime->kernels, NULL, &to, &from);
 }
 
 /* Moves those of the `needed` rows that the stage holds to the front, and returns the others. */
-static Span make_room(Descent *descent, int index, Span needed) {
-    const BandStage *stage = &((const Bands *)descent->run->call->state)->stages[index];
-    Span *held = &descent->held[index];
-    char *rows = descent->scratch + stage->offset;
-    if (held->end > needed.begin) {
-        memmove(rows, rows + (needed.begin - held->begin) * stage->row_bytes,
-                (held->end - needed.begin) * stage->row_bytes);
+static Span make_room(StageCopy *copy, Span needed, char *scratch) {
+    const int64_t row_bytes = copy->stage->row_bytes;
+    const Span held = copy->held;
+    char *rows = scratch + copy->stage->offset;
+    if (held.end > needed.begin) {
+        memmove(rows, rows + (needed.begin - held.begin) * row_bytes,
+                (held.end - needed.begin) * row_bytes);
     }
-    Span missing = {maximum(held->end, needed.begin), needed.end};
-    *held = needed;
-    return missing;
+    copy->held = needed;
+    copy->output.data = (void *)((uintptr_t)rows - needed.begin * row_bytes);
+    return (Span){maximum(held.end, needed.begin), needed.end};
 }
 
-static void run_band(Descent *descent, Span band) {
-    const Bands *bands = descent->run->call->state;
+static void run_band(const Bands *bands, StageCopy *copies, int64_t image, Span band,
+                     char *scratch) {
     Span rows[MAX_BAND_STAGES];
     int index = bands->count - 1;
     for (rows[index] = band; index > 0 && rows[index].begin < rows[index].end; index--) {
         const WindowAxis *axis = &bands->stages[index].rows;
         int64_t begin = window_position(axis, rows[index].begin, 0);
         int64_t end = begin + window_reach(axis, rows[index].end - rows[index].begin);
-        rows[index - 1] = make_room(
-            descent, index - 1, (Span){clamp(begin, 0, axis->input), clamp(end, 0, axis->input)});
+        Span needed = {clamp(begin, 0, axis->input), clamp(end, 0, axis->input)};
+        rows[index - 1] = make_room(&copies[index - 1], needed, scratch);
     }
     for (; index < bands->count; index++) {
         if (rows[index].begin < rows[index].end) {
-            run_stage(descent, index, rows[index]);
+            run_stage(&copies[index], image, rows[index], scratch + bands->stage_offset);
         }
     }
 }
@@ -256,11 +267,15 @@ static void run_rows(void *context, int64_t begin, int64_t end, int worker) {
     const Bands *bands = run->call->state;
     const int64_t rows = last_stage(bands)->rows.output;
     for (int64_t image = begin / rows; image * rows < end; image++) {
-        Descent descent = {run, call_scratch(run->call, worker), image};
+        StageCopy copies[MAX_BAND_STAGES];
+        for (int index = 0; index < bands->count; index++) {
+            copy_stage(run, index, copies);
+        }
         const int64_t last = minimum(end - image * rows, rows);
         for (int64_t row = maximum(begin - image * rows, 0);
              row < last && !call_is_cancelled(run->call); row += bands->band) {
-            run_band(&descent, (Span){row, minimum(row + bands->band, last)});
+            run_band(bands, copies, image, (Span){row, minimum(row + bands->band, last)},
+                     call_scratch(run->call, worker));
         }
     }
 }

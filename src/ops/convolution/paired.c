@@ -2,6 +2,8 @@
  * window into a row of its own, and applies a gate on the way. */
 #include "kernels/dot/paired.h"
 
+#include <math.h>
+
 #include "base/machine.h"
 #include "ops/convolution/convolution.h"
 
@@ -86,8 +88,10 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     int64_t line = box[last] * (joins ? box[last - 1] : 1);
     double planes = (double)plane_count(last + 1, box);
     double pixels = planes * (double)(box[last - 1] * box[last]);
-    double tile_rows = (double)(divide_up(line, kernels->tile_rows) * (kernels->tile_rows - 1));
-    double rows = pixels * (tile_rows > (double)line ? tile_rows / (double)line : 1);
+    double tiles = (double)divide_up(line, kernels->tile_rows);
+    double tile_rows = tiles * (kernels->tile_rows - 2);
+    /* Each tile costs a little beyond its rows. */
+    double rows = pixels * (fmax(tile_rows, (double)line) + tiles / 4) / (double)line;
     double vectors = (double)divide_up(filter->outputs, filter->kernel->lanes);
     double row_bytes = pixels * (double)paired_pitch(full_depth(filter)) * sizeof(float);
     return (BoxCost){.load = pixels * staging_cost(filter) + patch_cost(row_bytes, pixels),
