@@ -29,11 +29,12 @@ KERNEL_INLINE BlockHeader read_header(const CodedFormat *format, const char *blo
     return header;
 }
 
-/* Code `index` of each word, less its zero point. */
-KERNEL_INLINE Vector decode(BitsVector words, int index, Vector origins, const int bits) {
+/* The code that starts at that bit of each word, less its zero point. */
+KERNEL_INLINE Vector decode(BitsVector words, int bit, Vector origins, const int bits) {
     const int place = MANTISSA_BITS - bits;
-    BitsVector moved =
-        index * bits < place ? words << (place - index * bits) : words >> (index * bits - place);
+    BitsVector moved = !__builtin_constant_p(bit < place) ? words >> bit << place
+                       : bit < place                      ? words << (place - bit)
+                                                          : words >> (bit - place);
     return (Vector)((moved & ((1U << bits) - 1) << place) | (uint32_t)(EXPONENT_BIAS + bits)
                                                                 << MANTISSA_BITS) -
            origins;
@@ -44,44 +45,52 @@ KERNEL_INLINE BitsVector load_words(const char *codes) {
     return (BitsVector)vector_load(codes);
 }
 
-KERNEL_INLINE void expand_as(const int bits, const CodedFormat *format, const char *blocks,
-                             int64_t count, float *to, int vectors) {
-    const int64_t stride = vectors * LANES;
-    for (; count > 0; count--, blocks += format->block_bytes) {
-        const BlockHeader header = read_header(format, blocks, bits);
-        const char *end = blocks + format->block_bytes;
-        for (const char *codes = blocks + format->codes_offset; codes < end;
-             codes += 2 * VECTOR_BYTES, to += WORD_BITS / bits * stride) {
-            for (int side = 0; side < vectors; side++) {
-                BitsVector words = load_words(codes + side * VECTOR_BYTES);
+static void expand(const CodedFormat *given, const char *blocks, int64_t count, float *to,
+                   int vectors) {
+    const CodedFormat format = *given;
+    for (; count > 0; count--, blocks += format.block_bytes) {
+        const BlockHeader header = read_header(&format, blocks, format.bits);
+        for (const char *codes = blocks + format.codes_offset; codes < blocks + format.block_bytes;
+             codes += 2 * VECTOR_BYTES) {
+            BitsVector words[] = {load_words(codes), load_words(codes + VECTOR_BYTES)};
+            for (int bit = 0; bit < WORD_BITS; bit += format.bits, to += vectors * LANES) {
+                /* A lone vector is stored last, over the other. */
                 UNROLLED
-                for (int index = 0; index < WORD_BITS / bits; index++) {
-                    vector_store(to + index * stride + side * LANES,
-                                 decode(words, index, header.origins[side], bits) *
+                for (int side = 1; side >= 0; side--) {
+                    vector_store(to + side * (vectors - 1) * LANES,
+                                 decode(words[side], 0, header.origins[side], format.bits) *
                                      header.scales[side]);
+                    words[side] >>= format.bits;
                 }
             }
         }
     }
 }
 
-KERNEL_INLINE void multiply_as(const int bits, const CodedFormat *format, const char *blocks,
-                               int64_t count, const float *row, Vector *totals) {
+/* Takes `together` codes of each word at a time, in turns between two sums. */
+KERNEL_INLINE void multiply_as(const int bits, const int together, const CodedFormat *format,
+                               const char *blocks, int64_t count, const float *row,
+                               Vector *totals) {
     for (; count > 0; count--, blocks += format->block_bytes) {
         const BlockHeader header = read_header(format, blocks, bits);
         const char *end = blocks + format->block_bytes;
         Vector sums[2][2] = {0};
         for (const char *codes = blocks + format->codes_offset; codes < end;
-             codes += 2 * VECTOR_BYTES, row += WORD_BITS / bits) {
+             codes += 2 * VECTOR_BYTES) {
             BitsVector words[] = {load_words(codes), load_words(codes + VECTOR_BYTES)};
-            UNROLLED
-            for (int index = 0; index < 2 * WORD_BITS / bits; index++) {
-                int side = index % 2;
-                Vector *sum = &sums[side][index / 2 % 2];
-                *sum =
-                    vector_multiply_add(decode(words[side], index / 2, header.origins[side], bits),
-                                        vector_splat(row[index / 2]), *sum);
-            }
+            int bit = 0;
+            do {
+                UNROLLED
+                for (int index = 0; index < 2 * together; index++) {
+                    int side = index % 2;
+                    Vector *sum = &sums[side][index / 2 % 2];
+                    *sum = vector_multiply_add(
+                        decode(words[side], bit + index / 2 * bits, header.origins[side], bits),
+                        vector_splat(row[index / 2]), *sum);
+                }
+                row += together;
+                bit += together * bits;
+            } while (together * bits < WORD_BITS && bit < WORD_BITS);
         }
         UNROLLED
         for (int side = 0; side < 2; side++) {
@@ -91,21 +100,15 @@ KERNEL_INLINE void multiply_as(const int bits, const CodedFormat *format, const 
     }
 }
 
-#define FOR_BITS(function, format, ...)                                                            \
-    ((format)->bits == 4   ? function(4, format, __VA_ARGS__)                                      \
-     : (format)->bits == 8 ? function(8, format, __VA_ARGS__)                                      \
-                           : function(2, format, __VA_ARGS__))
-
-static void expand(const CodedFormat *format, const char *blocks, int64_t count, float *to,
-                   int vectors) {
-    const CodedFormat own = *format;
-    FOR_BITS(expand_as, &own, blocks, count, to, vectors);
-}
-
 static void multiply_row(const CodedFormat *format, const char *blocks, int64_t count,
                          const float *row, float *results, int columns, bool accumulates) {
     Vector totals[2] = {0};
-    FOR_BITS(multiply_as, format, blocks, count, row, totals);
+    /* Four bits are by far the commonest. */
+    if (format->bits == 4) {
+        multiply_as(4, WORD_BITS / 4, format, blocks, count, row, totals);
+    } else {
+        multiply_as(format->bits, 2, format, blocks, count, row, totals);
+    }
     UNROLLED
     for (int side = 0; side < 2; side++) {
         int lanes = (int)clamp(columns - side * LANES, 0, LANES);

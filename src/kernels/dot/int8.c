@@ -12,6 +12,7 @@ KERNEL_INLINE Sums sums_step(Sums a, Sums b, Sums sums) { return quads_multiply_
 /* Only float chains are clamped in registers. */
 #define sums_clamp(sums, low, high) ((void)(low), (void)(high), (sums))
 
+#define LOW_TILES
 #include "kernels/dot/tile.h"
 
 /* It needs the definitions above. */

@@ -42,13 +42,14 @@ void KERNEL_NAME(rescale)(const Rescaling *rescaling, const DotBlock *block, con
                      stride,
                      finish->addend_stride,
                      block->c_stride};
-        int64_t column = 0;
-        for (; column + VECTOR_BYTES <= block->columns; column += VECTOR_BYTES) {
-            rescale_strip(row_scales(rescaling, first_column + column), line, column, VECTOR_BYTES);
-        }
-        if (column < block->columns) {
-            rescale_strip(row_scales(rescaling, first_column + column), line, column,
-                          (int)(block->columns - column));
+        for (int64_t column = 0; column < block->columns; column += VECTOR_BYTES) {
+            const RowScales scales = row_scales(rescaling, first_column + column);
+            int columns = (int)minimum(block->columns - column, VECTOR_BYTES);
+            if (REPAYS_WHOLE_VECTORS && columns == VECTOR_BYTES) {
+                rescale_strip(scales, line, column, VECTOR_BYTES);
+            } else {
+                rescale_strip(scales, line, column, columns);
+            }
         }
     }
 }

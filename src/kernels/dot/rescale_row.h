@@ -10,6 +10,13 @@
 
 enum { PARTS = VECTOR_BYTES / LANES };
 
+/* Whether a loop is worth a second copy without masks. */
+#if defined(KERNELS_AVX2) || defined(KERNELS_NEON)
+enum { REPAYS_WHOLE_VECTORS = true };
+#else
+enum { REPAYS_WHOLE_VECTORS = false };
+#endif
+
 /* As whole vectors, which can be operands where they lie if there is no register for them. Where
  * a second stage is not the usual one, what it leaves out is done with numbers that change nothing.
  */

@@ -95,12 +95,13 @@ KERNEL_INLINE void slide_strip(const SlidingWindows *windows, int64_t column, in
 }
 
 static void slide(const SlidingWindows *windows) {
-    int64_t column = 0;
-    for (; column + VECTOR_BYTES <= windows->block->columns; column += VECTOR_BYTES) {
-        slide_strip(windows, column, VECTOR_BYTES);
-    }
-    if (column < windows->block->columns) {
-        slide_strip(windows, column, (int)(windows->block->columns - column));
+    for (int64_t column = 0; column < windows->block->columns; column += VECTOR_BYTES) {
+        int channels = (int)minimum(windows->block->columns - column, VECTOR_BYTES);
+        if (REPAYS_WHOLE_VECTORS && channels == VECTOR_BYTES) {
+            slide_strip(windows, column, VECTOR_BYTES);
+        } else {
+            slide_strip(windows, column, channels);
+        }
     }
 }
 

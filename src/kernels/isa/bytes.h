@@ -84,17 +84,25 @@ KERNEL_INLINE void bytes_store_first(void *to, IntVector lanes, int count) {
 
 #endif
 
-/* Up to a whole vector of bytes. */
+/* From one byte to a whole vector of them. */
 KERNEL_INLINE Vector vector_load_some_bytes(const void *from, int count) {
+#if defined(KERNELS_AVX512)
+    return (Vector)_mm512_maskz_loadu_epi8(~0ULL >> (VECTOR_BYTES - count), from);
+#else
     return count == VECTOR_BYTES ? vector_load(from) : vector_load_bytes(from, count);
+#endif
 }
 
 KERNEL_INLINE void vector_store_some_bytes(void *to, Vector vector, int count) {
+#if defined(KERNELS_AVX512)
+    _mm512_mask_storeu_epi8(to, ~0ULL >> (VECTOR_BYTES - count), (__m512i)vector);
+#else
     if (count == VECTOR_BYTES) {
         vector_store(to, vector);
     } else {
         vector_store_bytes(to, vector, count);
     }
+#endif
 }
 
 /* The same as bytes_load_first and bytes_store_first, for elements of a constant `size`: 1, 2 or 4

@@ -27,8 +27,6 @@ typedef float WrappingLane;
     X(MAP_NORMALIZE, normalize, 4, UINT8, FLOAT32)                                                 \
     X(MAP_QUANTIZE, quantize, 3, FLOAT32, INT8)                                                    \
     X(MAP_QUANTIZE, quantize, 3, FLOAT32, UINT8)                                                   \
-    X(MAP_REQUANTIZE, requantize, 4, FLOAT32, INT8)                                                \
-    X(MAP_REQUANTIZE, requantize, 4, FLOAT32, UINT8)                                               \
     X(MAP_REQUANTIZE, requantize, 4, INT32, FLOAT32)                                               \
     X(MAP_REQUANTIZE, requantize, 4, INT32, INT8)                                                  \
     X(MAP_REQUANTIZE, requantize, 4, INT32, UINT8)

@@ -30,7 +30,7 @@ static double products_cost(const Filter *filter, const Winograd *winograd, int6
                             double weights, double chunks) {
     double matrices = (double)(winograd->slabs * winograd->kernel->positions);
     double steps =
-        (double)(winograd->taps * filter->inputs / product_kernel(filter, winograd)->group);
+        (double)(winograd->taps * filter->inputs) / product_kernel(filter, winograd)->group;
     double mixing = winograd->across ? weights * SLAB_COST / 2 : 0;
     if (!winograd->keeps && has_few_tiles(winograd, rows)) {
         return mixing + weights * FEW_TILES_COST * (double)rows / FEW_TILES;
