@@ -23,6 +23,7 @@ typedef struct Kernels {
     const struct LineKernels *lines;
     const struct FourierKernels *fourier;
     const struct GridKernels *grid;
+    const struct HalvesKernels *halves;
     const struct IndexKernels *index;
     const struct MapKernels *map;
     const struct IntegerKernels *integer;

@@ -14,6 +14,7 @@ extern const struct DotKernel KERNEL_NAME(dot_float32), KERNEL_NAME(dot_float64)
 extern const struct LineKernels KERNEL_NAME(line_kernels);
 extern const struct FourierKernels KERNEL_NAME(fourier_kernels);
 extern const struct GridKernels KERNEL_NAME(grid_kernels);
+extern const struct HalvesKernels KERNEL_NAME(halves_kernels);
 extern const struct IndexKernels KERNEL_NAME(index_kernels);
 extern const struct MaskedReluKernels KERNEL_NAME(masked_relu_kernels);
 extern const struct IntegerKernels KERNEL_NAME(integer_kernels);
@@ -42,6 +43,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .lines = &KERNEL_NAME(line_kernels),
     .fourier = &KERNEL_NAME(fourier_kernels),
     .grid = &KERNEL_NAME(grid_kernels),
+    .halves = &KERNEL_NAME(halves_kernels),
     .index = &KERNEL_NAME(index_kernels),
     .masked_relu = &KERNEL_NAME(masked_relu_kernels),
     .integer = &KERNEL_NAME(integer_kernels),

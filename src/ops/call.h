@@ -141,7 +141,8 @@ struct Packing {
     const Kernels *kernels;
     onnxrun_precision precision;
     bool optimize;
-    Region scratch; /* released when `pack` returns */
+    int64_t weight_count; /* the elements of all the model's constants */
+    Region scratch;       /* released when `pack` returns */
 };
 
 /* The node's input if it is a constant, or NULL. */

@@ -197,7 +197,8 @@ def print_start_up(rows: Sequence[Row]) -> None:
 
 
 def print_memory_rates(rows: Sequence[Row]) -> None:
-    """A token cannot take less time than reading the weights once. It also reads the caches."""
+    """A token reads the weights once, and the caches. They count at their size in the file, so the
+    share can pass 100% where onnxrun stores float32 weights as halves, as it does Whisper's."""
     rows = [row for row in rows if row.case.weight_bytes and {OURS, COPY} <= row.results.keys()]
     if rows:
         print("\n| Decoding | Threads | Weights, MB | Memory, GB/s | Share | With the caches |")

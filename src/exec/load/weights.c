@@ -72,7 +72,7 @@ Status model_own_constant(Model *model, Constant *constant) {
     return ONNXRUN_OK;
 }
 
-static Status pack_node(Model *model, Node *node) {
+static Status pack_node(Model *model, Node *node, int64_t weight_count) {
     if (model->backend && model->backend->reads_weights(node)) {
         return ONNXRUN_OK;
     }
@@ -81,6 +81,7 @@ static Status pack_node(Model *model, Node *node) {
                        model->kernels,
                        model->precision,
                        model->optimize,
+                       weight_count,
                        {.allocator = model->store.region.allocator}};
     Status status = node->op->pack(&packing);
     region_release(&packing.scratch);
@@ -94,10 +95,16 @@ static Status pack_node(Model *model, Node *node) {
 }
 
 Status model_settle_weights(Model *model) {
+    int64_t weight_count = 0;
+    for (const Constant *constant = model->store.constants; constant; constant = constant->next) {
+        int64_t count = constant->readers > 0 ? tensor_count(&constant->tensor) : 0;
+        weight_count = saturating_add(weight_count, count);
+    }
     for (int number = 0; number < model->store.graph_count; number++) {
         const Graph *graph = model->graphs[number];
         for (int index = 0; graph && index < graph->node_count; index++) {
-            TRY(graph->nodes[index]->op->pack ? pack_node(model, graph->nodes[index]) : ONNXRUN_OK);
+            Node *node = graph->nodes[index];
+            TRY(node->op->pack ? pack_node(model, node, weight_count) : ONNXRUN_OK);
         }
     }
     for (Constant *constant = model->store.constants; constant; constant = constant->next) {

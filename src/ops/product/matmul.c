@@ -180,6 +180,13 @@ void product_lay_out(Call *call, DataType type) {
     dot->c = matrix_of(type, NULL, dot->a.shape[0], product->columns, product->columns, 1);
 }
 
+static const char *name_kernel(const DotWeights *weights) {
+    if (weights->halves) {
+        return weights->slices ? "paired product of halves" : "product of halves";
+    }
+    return weights->slices ? "paired product" : weights->panels ? "packed product" : "product";
+}
+
 static Status prepare(Call *call) {
     Product *product = call->state;
     const Runtime *runtime = call->runtime;
@@ -193,18 +200,17 @@ static Status prepare(Call *call) {
         return ONNXRUN_OK;
     }
     const DotWeights *weights = call->node->packed;
-    dot->packed = weights ? weights->panels : NULL;
-    dot->slices = weights ? weights->slices : NULL;
+    dot->weights = weights ? *weights : (DotWeights){0};
     /* Only weights are worth narrowing. */
     dot->kernel = dot_select(runtime->kernels, dot->a.type,
-                             dot->packed ? runtime->precision : ONNXRUN_PRECISION_FLOAT32);
+                             weights ? runtime->precision : ONNXRUN_PRECISION_FLOAT32);
     TRY(epilogue_prepare(call, call->outputs[0]->rank - 1, gemm_addend(call) != NULL,
                          &product->epilogue));
     dot->epilogue = call->expression ? &product->epilogue : NULL;
     int threads = thread_pool_size(runtime->threads);
     dot_product_plan(dot, product->batches >= 2 * threads ? 1 : threads);
     call->scratch_size = dot->scratch_size;
-    call->kernel = dot->slices ? "paired product" : dot->packed ? "packed product" : "product";
+    call->kernel = name_kernel(&dot->weights);
     return ONNXRUN_OK;
 }
 
@@ -231,8 +237,8 @@ static void select_batch(const Job *job, int64_t batch, DotProduct *dot) {
     int64_t offsets[2];
     product_batch_offsets(call, batch, offsets);
     dot->a.data = product->depth ? tensor_at(call->inputs[0], offsets[0]) : job->result;
-    dot->b.data =
-        product->depth && !dot->packed ? tensor_at(call->inputs[1], offsets[1]) : job->result;
+    dot->b.data = product->depth && !dot->weights.panels ? tensor_at(call->inputs[1], offsets[1])
+                                                         : job->result;
     dot->c.data = (char *)job->result + batch * tensor_bytes(&dot->c);
     dot->first_row = batch * dot->c.shape[0];
     dot->bias = job->bias;
@@ -255,8 +261,8 @@ static void multiply_tiny(void *context, int64_t begin, int64_t end, int worker)
 }
 
 static bool is_tiny(const Job *job, const DotProduct *dot) {
-    return dot->kernel && dot->a.type == ONNXRUN_FLOAT32 && !dot->packed && !dot->epilogue &&
-           !job->bias && dot->a.strides[1] == 1 &&
+    return dot->kernel && dot->a.type == ONNXRUN_FLOAT32 && !dot->weights.panels &&
+           !dot->epilogue && !job->bias && dot->a.strides[1] == 1 &&
            (dot->b.strides[0] == 1 || dot->b.strides[1] == 1) && dot->a.shape[0] <= MAX_TINY_SIDE &&
            dot->b.shape[0] <= MAX_TINY_SIDE && dot->b.shape[1] <= MAX_TINY_SIDE;
 }

@@ -230,11 +230,7 @@ static void multiply_panel(const Call *call, const DotProduct *dot, DotBlock *bl
             (const float *)block->a + row * block->a_stride,
             (float *)block->c + row * block->c_stride, (int)block->columns, block->accumulates);
     }
-    if (block->finish.bias || block->finish.addend || block->finish.clamps) {
-        block->depth = 0;
-        block->accumulates = true;
-        product->kernel.multiply(block);
-    }
+    dot_finish(&product->kernel, *block);
 }
 
 static Status prepare(Call *call) {

@@ -91,7 +91,7 @@ static Status prepare(Call *call) {
     dot->a.type = type_size(dot->kernel->type) == 1 ? dot->kernel->type : dot->a.type;
     TRY(epilogue_prepare(call, call->outputs[0]->rank - 1, true, &product->epilogue));
     dot->epilogue = call->expression ? &product->epilogue : NULL;
-    dot->packed = packed ? packed->data : NULL;
+    dot->weights.panels = packed ? packed->data : NULL;
     dot_product_plan(dot, thread_pool_size(call->runtime->threads));
     call->scratch_size = dot->scratch_size;
     call->kernel = dot->kernel->type == ONNXRUN_INT16 ? "int16 product" : "int8 product";
@@ -162,7 +162,7 @@ static void multiply_batch(const Job *job, int64_t batch) {
                       job->shift + (has_many(zeros) ? 0 : byte_at(zeros, 0)), product->columns);
     dot.a.data = product->depth ? tensor_at(&job->a, offsets[INPUT_A]) : job->bias;
     dot.c.data = tensor_at(call->outputs[0], batch * tensor_count(&dot.c));
-    dot.packed = job->b.data;
+    dot.weights.panels = job->b.data;
     dot.bias = job->bias;
     dot.first_row = batch * dot.c.shape[0];
     dot_product_run(call, &dot);

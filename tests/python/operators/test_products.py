@@ -5,7 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import bfloat16, check, check_op, f32, fails_op, i64, node, random, run, steps
+from support import (
+    assert_same,
+    bfloat16,
+    check,
+    check_op,
+    f32,
+    fails_op,
+    i64,
+    instruction_sets,
+    node,
+    random,
+    run,
+    steps,
+)
 
 
 def product(a, b):
@@ -138,7 +151,7 @@ def test_bf16_precision_rounds_the_operands_and_nothing_else(op, x, weights):
     np.testing.assert_allclose(actual, rounded if is_native else compute(x, weights), atol=3e-4)
 
 
-@pytest.mark.parametrize("rows", [1, 4, 5, 23, 150])
+@pytest.mark.parametrize("rows", [1, 8, 9, 23, 150])
 @pytest.mark.parametrize(("depth", "columns"), [(50, 97), (769, 130), (1700, 600)])
 def test_large_weights_serve_rows_features_and_columns_of_any_size(rows, depth, columns):
     """Where the processor suits paired products, these take them, in one to three slices."""
@@ -226,3 +239,40 @@ def test_optimised_products_round_at_most_a_few_times_worse(kind):
 
     # A plain product of one-hot inputs is exact.
     assert error(True) <= max(3 * error(False), 1e-6)
+
+
+def in_large_model(a, b, **keywords):
+    """Only weights that cannot all stay in cache are stored as halves."""
+    nodes = [node("Gemm", "a b c", "t"), node("Relu", "t"), node("Gather", "table place", "z")]
+    constants = {"b": b, "c": b[0], "table": np.zeros(1 << 24, np.uint8)}
+    return nodes, {"a": a, "place": i64(0)}, {"constants": constants, "outputs": "y z", **keywords}
+
+
+@pytest.mark.parametrize(
+    ("stored", "dtype", "rows", "depth", "columns"),
+    [
+        (np.float16, np.float32, 1, 1000, 205),
+        (bfloat16, np.float32, 2, 70, 303),
+        (np.float16, np.float32, 4, 800, 100),
+        (bfloat16, np.float32, 21, 1600, 141),
+        (np.float16, np.float32, 7, 30, 333),
+        (np.float16, np.float16, 2, 800, 97),
+        (bfloat16, bfloat16, 9, 50, 97),
+    ],
+)
+def test_weights_that_fit_halves_lose_nothing(stored, dtype, rows, depth, columns):
+    b = random(depth, columns) * np.logspace(-6, 1, depth)[:, None]
+    b[3], b[:, 5] = 0, 0
+    a, b = random(rows, depth, dtype=dtype), b.astype(stored).astype(dtype)
+    nodes, inputs, keywords = in_large_model(a, b)
+    expected = np.maximum(product(a, b) + b[0], 0).astype(dtype), np.uint8(0)
+    check(nodes, inputs, expected, 0 if dtype == np.float32 else 8e-3, 5e-4, **keywords)
+    if instruction_sets()[0] != "generic":
+        assert "halves" in steps(nodes, inputs, **keywords)[0].kernel
+
+
+def test_one_weight_that_does_not_fit_keeps_the_matrix_wide():
+    b = f32(random(300, 7, dtype=np.float16))
+    b[-1, -1] = 1 + 2**-20
+    nodes, inputs, keywords = in_large_model(np.eye(300, dtype=np.float32), b)
+    assert_same(run(nodes, inputs, **keywords)[0], np.maximum(b + b[0], 0))

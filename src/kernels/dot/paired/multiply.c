@@ -13,7 +13,7 @@ enum {
      */
     FETCHED_LINES = 3,
     /* The sums that a plain product keeps on the stack. */
-    PLAIN_ROWS = 4,
+    PLAIN_ROWS = 8,
     PLAIN_COLUMNS = 16 * PANEL,
 };
 

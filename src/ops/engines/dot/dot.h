@@ -32,27 +32,28 @@ int64_t dot_packed_bytes(const DotKernel *kernel, int64_t depth, int64_t columns
  * them are taps. */
 void dot_pack(const Kernels *kernels, const DotKernel *kernel, void *packed, const Tensor *b);
 
-/* A constant B. It is packed whole, or for paired products (kernels/dot/paired.h) in slices of
- * dot_slice_depth rows, each packed and balanced as a matrix of its own. */
+/* Applies the block's finish to sums that C already holds. */
+void dot_finish(const DotKernel *kernel, DotBlock block);
+
+/* A packed B. Unless either of the last two is set, it is as dot_pack left it; otherwise it is in
+ * slices of the depth, each packed as a matrix of its own. */
 typedef struct DotWeights {
     const void *panels;
-    const PairedScales *slices; /* or NULL */
+    const PairedScales *slices; /* for paired products (kernels/dot/paired.h) */
+    DataType halves;            /* the type of 16 bits that it is stored in without loss */
 } DotWeights;
 
-int64_t dot_slice_depth(int64_t depth);
-
-/* For the kernel that dot_select gives at the model's precision. */
-Status dot_pack_weights(const Packing *packing, const Tensor *b, const DotWeights **result);
+/* For the kernel that dot_select gives at the model's precision. `b` has no gaps. */
+Status dot_pack_weights(Packing *packing, const Tensor *b, const DotWeights **result);
 
 /* C = A B + bias, and then the chain. */
 typedef struct DotProduct {
     const DotKernel *kernel;
-    Tensor a, b, c;             /* matrices; planning does not look at their data */
-    const void *packed;         /* B as dot_pack left it, or NULL to pack `b` block by block */
-    const PairedScales *slices; /* if `packed` is in slices, as in DotWeights */
-    const void *bias;           /* of the kernel's sum_type, one per column, or NULL */
-    const Epilogue *epilogue;   /* or NULL */
-    int64_t first_row;          /* which of the epilogue's rows is the first of C */
+    Tensor a, b, c;           /* matrices; planning does not look at their data */
+    DotWeights weights;       /* without panels, `b` is packed block by block */
+    const void *bias;         /* of the kernel's sum_type, one per column, or NULL */
+    const Epilogue *epilogue; /* or NULL */
+    int64_t first_row;        /* which of the epilogue's rows is the first of C */
     /* For a B that is neither: multiplies the block by the panel from (k, column) on. The scratch
      * has room for that panel. */
     void (*multiply_panel)(const Call *call, const struct DotProduct *product, DotBlock *block,

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kernels/dot/thin_product.h"
-#include "ops/engines/dot/dot.h"
+#include "ops/engines/dot/weights.h"
 
 enum {
     MAX_BLOCK_DEPTH = 768,
@@ -15,14 +15,9 @@ enum {
     WEIGHT_READ_COST = 8,
     /* With no more rows or columns than this, B is not worth packing on the way. */
     MAX_THIN_SIDE = 2,
-    /* With fewer rows than this, the time goes to reading B, and paired tiles would be half empty.
-     */
-    MIN_PAIRED_ROWS = 5,
     /* Threads take rows of their own, which then stay in their caches from one product to the next,
      * as long as each has enough to hide the reading of B. */
     MIN_ROWS_PER_THREAD = 64,
-    /* Of a slice: whole vectors, and whole groups of three. */
-    SLICE_UNIT = 48,
 };
 
 typedef struct ProductRun {
@@ -44,7 +39,9 @@ static bool converts_a(const DotProduct *product) {
            a->shape[1] % product->kernel->group;
 }
 
-static bool stages_a(const DotProduct *product) { return product->slices || converts_a(product); }
+static bool stages_a(const DotProduct *product) {
+    return product->weights.slices || converts_a(product);
+}
 
 static bool stages_c(const DotProduct *product) {
     const Tensor *c = &product->c;
@@ -53,15 +50,15 @@ static bool stages_c(const DotProduct *product) {
 
 /* The extra cache line keeps rows out of each other's sets. */
 static int64_t staged_a_stride(const DotProduct *product, int64_t depth) {
-    return product->slices ? paired_pitch(depth)
-                           : depth + MEMORY_ALIGNMENT / type_size(product->kernel->type);
+    return product->weights.slices ? paired_pitch(depth)
+                                   : depth + MEMORY_ALIGNMENT / type_size(product->kernel->type);
 }
 
 static int64_t staged_a_bytes(const DotProduct *product) {
     if (!stages_a(product)) {
         return 0;
     }
-    int64_t rows = product->block_rows + (product->slices ? product->kernel->tile_rows : 0);
+    int64_t rows = product->block_rows + (product->weights.slices ? product->kernel->tile_rows : 0);
     int64_t elements = rows * staged_a_stride(product, product->block_depth);
     return (int64_t)sizeof(StagedRows) +
            round_up(elements * type_size(product->kernel->type), MEMORY_ALIGNMENT);
@@ -78,17 +75,16 @@ static int64_t even_part(int64_t total, int64_t most, int64_t unit) {
     return round_up(divide_up(total, divide_up(total, maximum(most, unit))), unit);
 }
 
-int64_t dot_slice_depth(int64_t depth) { return even_part(depth, MAX_BLOCK_DEPTH, SLICE_UNIT); }
-
 static void plan_block_of_a(DotProduct *product, int64_t sharers) {
     const DotKernel *kernel = product->kernel;
     int64_t rows = product->c.shape[0];
     int64_t depth = product->a.shape[1];
-    bool keeps_depth = rows <= kernel->tile_rows && (product->packed || product->multiply_panel) &&
-                       !stages_a(product);
+    bool keeps_depth = rows <= kernel->tile_rows &&
+                       (product->weights.panels || product->multiply_panel) && !stages_a(product);
     product->block_depth =
-        product->slices ? minimum(dot_slice_depth(depth), depth)
-                        : even_part(depth, keeps_depth ? depth : MAX_BLOCK_DEPTH, kernel->group);
+        dot_is_sliced(&product->weights)
+            ? minimum(dot_slice_depth(depth), depth)
+            : even_part(depth, keeps_depth ? depth : MAX_BLOCK_DEPTH, kernel->group);
     int64_t most_rows = BLOCK_BYTES / (product->block_depth * type_size(kernel->type));
     int64_t blocks = divide_up(rows, minimum(most_rows + 1, MAX_BLOCK_ROWS));
     blocks = maximum(blocks, minimum(round_up(blocks, sharers), rows / MIN_ROWS_PER_THREAD));
@@ -103,6 +99,9 @@ void dot_product_plan(DotProduct *product, int threads) {
     int64_t panel = dot_panel_columns(kernel);
     int64_t products = saturating_multiply((rows + WEIGHT_READ_COST) * columns, depth);
     int64_t worthwhile = maximum(products / MIN_TASK_PRODUCTS, 1);
+    if (product->weights.halves && rows < MIN_PAIRED_ROWS) {
+        product->weights.slices = NULL; /* halves are stored unscaled, so they need not be paired */
+    }
     plan_block_of_a(product, minimum(threads, worthwhile));
     int64_t row_blocks = divide_up(rows, product->block_rows);
 
@@ -119,9 +118,10 @@ void dot_product_plan(DotProduct *product, int threads) {
         product->block_rows = even_part(rows, height, kernel->tile_rows);
     }
     product->task_count = divide_up(rows, product->block_rows) * column_blocks;
+    bool needs_panel = !product->weights.panels || product->weights.halves;
     product->scratch_size =
         staged_a_bytes(product) + staged_c_bytes(product) +
-        (product->packed ? 0 : dot_packed_bytes(kernel, product->block_depth, panel));
+        (needs_panel ? dot_packed_bytes(kernel, product->block_depth, panel) : 0);
 }
 
 static void stage_a(const Call *call, const DotProduct *product, const Tensor *a, int64_t k,
@@ -134,14 +134,15 @@ static void stage_a(const Call *call, const DotProduct *product, const Tensor *a
         matrix_convert(kernels, staged, a);
         a = staged;
     }
-    if (product->slices) {
+    if (product->weights.slices) {
         kernels->paired->stage(&(DotBlock){.rows = a->shape[0],
                                            .depth = a->shape[1],
                                            .a = a->data,
                                            .a_stride = a->strides[0],
                                            .offsets = (const int64_t[]){0},
                                            .tap_count = 1},
-                               product->slices[k / product->block_depth].factors, staged->data);
+                               product->weights.slices[k / product->block_depth].factors,
+                               staged->data);
     }
 }
 
@@ -164,21 +165,24 @@ static void load_a(const Call *call, const DotProduct *product, DotBlock *block,
     }
 }
 
-static void multiply_slice(const Call *call, const DotProduct *product, DotBlock block, int64_t k,
-                           int64_t column) {
-    const PairedScales *slice = &product->slices[k / product->block_depth];
-    int64_t width = round_up(product->c.shape[1], product->kernel->lanes);
-    int64_t rest = product->a.shape[1] - k - block.depth;
-    const float *panels = (const float *)product->packed + k * width;
-    block.b = panels + column * block.depth;
-    block.b_upcoming =
-        rest ? panels + width * block.depth + column * minimum(rest, block.depth)
-        : column + block.columns < product->c.shape[1]
-            ? (const float *)product->packed + (column + block.columns) * product->block_depth
-            : NULL;
-    call->runtime->kernels->paired->multiply(
-        &block, &(PairedScales){NULL, slice->scales + column, slice->corrections + column},
-        product->c.shape[0] < MIN_PAIRED_ROWS);
+void dot_finish(const DotKernel *kernel, DotBlock block) {
+    if (block.finish.bias || block.finish.addend || block.finish.clamps) {
+        block.depth = 0;
+        block.b = block.c; /* nothing of it is read */
+        block.accumulates = true;
+        kernel->multiply(&block);
+    }
+}
+
+DotBlock dot_columns(const DotKernel *kernel, const DotBlock *block, int64_t first, int64_t count) {
+    const DotFinish *finish = &block->finish;
+    int64_t offset = first * type_size(kernel->sum_type);
+    DotBlock part = *block;
+    part.columns = minimum(block->columns - first, count);
+    part.c = (char *)block->c + offset;
+    part.finish.bias = finish->bias ? (const char *)finish->bias + offset : NULL;
+    part.finish.addend = finish->addend ? (const char *)finish->addend + offset : NULL;
+    return part;
 }
 
 /* Takes the rows of A, or else the columns of B, one at a time. False if the product is not thin.
@@ -207,12 +211,7 @@ static bool multiply_thin(const Call *call, const DotProduct *product, DotBlock 
                                                      block.rows, 1, block.a_stride, block.c_stride,
                                                      block.accumulates});
     }
-    if (block.finish.bias || block.finish.addend || block.finish.clamps) {
-        block.depth = 0;
-        block.b = scratch;
-        block.accumulates = true;
-        product->kernel->multiply(&block);
-    }
+    dot_finish(product->kernel, block);
     return true;
 }
 
@@ -221,20 +220,8 @@ static void multiply_columns(const Call *call, const DotProduct *product, DotBlo
                              int64_t column, void *scratch) {
     const DotKernel *kernel = product->kernel;
     int64_t depth = product->a.shape[1];
-    if (product->slices) {
-        multiply_slice(call, product, block, k, column);
-        return;
-    }
-    if (product->packed) {
-        block.b = (const char *)product->packed + dot_packed_bytes(kernel, depth, column);
-        block.b_depth = round_up(depth, kernel->group);
-        block.b_first = k;
-        int64_t panel = dot_panel_columns(kernel);
-        block.b_upcoming =
-            (const char *)block.b + (k + block.depth < depth
-                                         ? dot_packed_bytes(kernel, k + block.depth, panel)
-                                         : dot_packed_bytes(kernel, depth, block.columns));
-        kernel->multiply(&block);
+    if (product->weights.panels) {
+        dot_multiply_weights(call->runtime->kernels, product, block, k, column, scratch);
         return;
     }
     Tensor all =
@@ -242,15 +229,9 @@ static void multiply_columns(const Call *call, const DotProduct *product, DotBlo
     if (!product->multiply_panel && multiply_thin(call, product, block, &all, scratch)) {
         return;
     }
-    int64_t size = type_size(kernel->sum_type);
     for (int64_t done = 0; done < block.columns; done += dot_panel_columns(kernel)) {
-        DotBlock panel = block;
-        const DotFinish *finish = &block.finish;
-        panel.columns = minimum(block.columns - done, dot_panel_columns(kernel));
+        DotBlock panel = dot_columns(kernel, &block, done, dot_panel_columns(kernel));
         panel.b = scratch;
-        panel.c = (char *)block.c + done * size;
-        panel.finish.bias = finish->bias ? (const char *)finish->bias + done * size : NULL;
-        panel.finish.addend = finish->addend ? (const char *)finish->addend + done * size : NULL;
         if (product->multiply_panel) {
             product->multiply_panel(call, product, &panel, k, column + done, scratch);
             continue;

@@ -1,58 +1,199 @@
-/* Packs a constant B once for a model, for paired products where those pay. */
+/* A constant B: chooses its form, packs it once for a model, and multiplies blocks by it. */
+#include "ops/engines/dot/weights.h"
 #include "base/machine.h"
-#include "ops/engines/dot/dot.h"
+#include "kernels/dot/halves.h"
+#include "ops/engines/copy/copy.h"
 
 enum {
+    /* Of a slice: whole vectors, and whole groups of three. */
+    SLICE_UNIT = 48,
     /* In a smaller matrix, staging a row of A or finishing its sums costs what pairing saves. */
     MIN_PAIRED_DEPTH = 48,
     MIN_PAIRED_COLUMNS = 96,
+    /* A model with more weights than this reads them from memory in each run. Halves take half as
+     * long to read, while widening them costs as much as six rows of A for each block of it. */
+    MOST_CACHED_WEIGHTS = 1 << 24,
+    /* Balancing needs a whole slice in float32, which for a vocabulary would outweigh the saving.
+     */
+    MAX_BALANCED_HALVES_COLUMNS = 1 << 14,
+    /* Otherwise this many columns at a time pass through float32 on their way to halves. */
+    NARROWED_COLUMNS = 128,
+    /* Up to so many rows of A, halves are widened again for each. */
+    MAX_SEPARATE_ROWS = 4,
 };
 
-static bool suits_pairing(const Packing *packing, const DotKernel *kernel, const Tensor *b) {
-    return packing->optimize && packing->kernels->paired->multiply &&
-           machine_has(CPU_SEPARATE_ADDERS) && kernel->type == ONNXRUN_FLOAT32 &&
-           b->shape[0] >= MIN_PAIRED_DEPTH && b->shape[1] >= MIN_PAIRED_COLUMNS;
+int64_t dot_slice_depth(int64_t depth) {
+    return round_up(divide_up(depth, divide_up(depth, MAX_HALVES_DEPTH)), SLICE_UNIT);
 }
 
-/* Leaves weights->slices NULL if one of them cannot be balanced. */
-static Status pack_slices(const Packing *packing, const Tensor *b, char *panels,
-                          DotWeights *weights) {
-    const DotKernel *kernel = packing->kernels->dot_float32;
+/* ---- Packing ---- */
+
+static DataType choose_halves(const Packing *packing, const DotKernel *kernel, const Tensor *b) {
+    const HalvesKernels *halves = packing->kernels->halves;
+    if (!packing->optimize || !halves->narrowest || kernel->type != ONNXRUN_FLOAT32 ||
+        packing->weight_count <= MOST_CACHED_WEIGHTS) {
+        return ONNXRUN_UNDEFINED;
+    }
+    DataType type =
+        b->type == ONNXRUN_FLOAT32 ? halves->narrowest(b->data, tensor_count(b)) : b->type;
+    return type == ONNXRUN_FLOAT32 ? ONNXRUN_UNDEFINED : type;
+}
+
+static bool suits_pairing(const Packing *packing, const DotKernel *kernel, const Tensor *b,
+                          const DotWeights *weights) {
+    return packing->optimize && packing->kernels->paired->multiply &&
+           machine_has(CPU_SEPARATE_ADDERS) && kernel->type == ONNXRUN_FLOAT32 &&
+           b->shape[0] >= MIN_PAIRED_DEPTH && b->shape[1] >= MIN_PAIRED_COLUMNS &&
+           (!weights->halves || b->shape[1] <= MAX_BALANCED_HALVES_COLUMNS);
+}
+
+static Status allocate_scales(const Packing *packing, const Tensor *b, DotWeights *weights) {
     int64_t depth = dot_slice_depth(b->shape[0]);
     int64_t count = divide_up(b->shape[0], depth);
-    int64_t columns = round_up(b->shape[1], kernel->lanes);
+    int64_t width = round_up(b->shape[1], packing->kernels->lanes);
     PairedScales *slices = packing_allocate(packing, count, sizeof *slices);
-    float *terms = packing_allocate(packing, count * (2 * columns + depth), sizeof *terms);
+    float *terms = packing_allocate(packing, count * (2 * width + depth), sizeof *terms);
     if (!slices || !terms) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    for (int64_t index = 0; index < count; index++, terms += 2 * columns + depth) {
-        int64_t first = index * depth;
-        Tensor slice = matrix_part(b, first, 0, minimum(b->shape[0] - first, depth), b->shape[1]);
-        float *packed = (float *)(panels + dot_packed_bytes(kernel, first, columns));
-        slices[index] = (PairedScales){terms + 2 * columns, terms, terms + columns};
-        dot_pack(packing->kernels, kernel, packed, &slice);
-        if (!packing->kernels->paired->balance(packed, slice.shape[0], b->shape[1],
-                                               &slices[index])) {
-            return ONNXRUN_OK;
-        }
+    for (int64_t index = 0; index < count; index++, terms += 2 * width + depth) {
+        slices[index] = (PairedScales){terms + 2 * width, terms, terms + width};
     }
     weights->slices = slices;
     return ONNXRUN_OK;
 }
 
-Status dot_pack_weights(const Packing *packing, const Tensor *b, const DotWeights **result) {
+/* `floats` has room for `step` columns, and is left with the last of them. */
+static void pack_halves(const Kernels *kernels, uint16_t *halves, DataType type,
+                        const Tensor *slice, float *floats, int64_t step) {
+    int64_t depth = slice->shape[0];
+    for (int64_t column = 0; column < slice->shape[1]; column += step) {
+        Tensor part = matrix_part(slice, 0, column, depth, minimum(slice->shape[1] - column, step));
+        dot_pack(kernels, kernels->dot_float32, floats, &part);
+        convert_elements(kernels, halves + column * depth, type, floats, ONNXRUN_FLOAT32,
+                         depth * round_up(part.shape[1], kernels->lanes));
+    }
+}
+
+/* Sets weights->slices to NULL if one of them cannot be balanced. Halves are stored unscaled. */
+static Status pack_slices(Packing *packing, const Tensor *b, void *panels, DotWeights *weights) {
+    const Kernels *kernels = packing->kernels;
+    int64_t depth = dot_slice_depth(b->shape[0]);
+    int64_t width = round_up(b->shape[1], kernels->lanes);
+    int64_t step = weights->slices ? width : NARROWED_COLUMNS;
+    float *floats =
+        weights->halves ? region_allocate(&packing->scratch, depth * step, sizeof *floats) : panels;
+    if (!floats) {
+        return error_out_of_memory(packing->store->error);
+    }
+    for (int64_t first = 0; first < b->shape[0]; first += depth) {
+        Tensor slice = matrix_part(b, first, 0, minimum(b->shape[0] - first, depth), b->shape[1]);
+        if (weights->halves) {
+            pack_halves(kernels, (uint16_t *)panels + first * width, weights->halves, &slice,
+                        floats, step);
+        } else if (weights->slices) {
+            floats = (float *)panels + first * width;
+            dot_pack(kernels, kernels->dot_float32, floats, &slice);
+        }
+        if (weights->slices && !kernels->paired->balance(floats, slice.shape[0], b->shape[1],
+                                                         &weights->slices[first / depth])) {
+            weights->slices = NULL;
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+Status dot_pack_weights(Packing *packing, const Tensor *b, const DotWeights **result) {
     const DotKernel *kernel = dot_select(packing->kernels, b->type, packing->precision);
+    DataType halves = choose_halves(packing, kernel, b);
+    int64_t size = dot_packed_bytes(kernel, b->shape[0], b->shape[1]) / (halves ? 2 : 1);
     DotWeights *weights = store_allocate(packing->store, 1, sizeof *weights);
-    char *panels = packing_allocate(packing, dot_packed_bytes(kernel, b->shape[0], b->shape[1]), 1);
+    void *panels = packing_allocate(packing, size, 1);
     if (!weights || !panels) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    TRY(suits_pairing(packing, kernel, b) ? pack_slices(packing, b, panels, weights) : ONNXRUN_OK);
-    if (!weights->slices) {
+    *weights = (DotWeights){.panels = panels, .halves = halves};
+    TRY(suits_pairing(packing, kernel, b, weights) ? allocate_scales(packing, b, weights)
+                                                   : ONNXRUN_OK);
+    TRY(dot_is_sliced(weights) ? pack_slices(packing, b, panels, weights) : ONNXRUN_OK);
+    if (!dot_is_sliced(weights)) {
         dot_pack(packing->kernels, kernel, panels, b);
     }
-    weights->panels = panels;
     *result = weights;
     return ONNXRUN_OK;
+}
+
+/* ---- Multiplying ---- */
+
+static void multiply_whole(const DotProduct *product, DotBlock block, int64_t k, int64_t column) {
+    const DotKernel *kernel = product->kernel;
+    int64_t depth = product->a.shape[1];
+    block.b = (const char *)product->weights.panels + dot_packed_bytes(kernel, depth, column);
+    block.b_depth = round_up(depth, kernel->group);
+    block.b_first = k;
+    block.b_upcoming = (const char *)block.b +
+                       (k + block.depth < depth
+                            ? dot_packed_bytes(kernel, k + block.depth, dot_panel_columns(kernel))
+                            : dot_packed_bytes(kernel, depth, block.columns));
+    kernel->multiply(&block);
+}
+
+/* The panel of that column in the slice that starts at `k`, or NULL past the last column. */
+static const void *find_panel(const DotProduct *product, int64_t k, int64_t column) {
+    int64_t width = round_up(product->c.shape[1], product->kernel->lanes);
+    int64_t depth = minimum(product->a.shape[1] - k, product->block_depth);
+    int64_t size = product->weights.halves ? sizeof(uint16_t) : sizeof(float);
+    return column < product->c.shape[1]
+               ? (const char *)product->weights.panels + (k * width + column * depth) * size
+               : NULL;
+}
+
+static PairedScales scales_at(const DotProduct *product, int64_t k, int64_t column) {
+    const PairedScales *slice = &product->weights.slices[k / product->block_depth];
+    return (PairedScales){slice->factors, slice->scales + column, slice->corrections + column};
+}
+
+static void multiply_halves(const Kernels *kernels, const DotProduct *product, DotBlock block,
+                            int64_t k, int64_t column, float *scratch) {
+    const DotKernel *kernel = product->kernel;
+    const DataType type = product->weights.halves;
+    int64_t done = 0;
+    if (product->c.shape[0] <= MAX_SEPARATE_ROWS) {
+        done = kernels->halves->multiply(&block, type);
+        dot_finish(kernel, dot_columns(kernel, &block, 0, done));
+    }
+    for (; done < block.columns; done += dot_panel_columns(kernel)) {
+        DotBlock panel = dot_columns(kernel, &block, done, dot_panel_columns(kernel));
+        bool pairs = product->weights.slices;
+        PairedScales scales = pairs ? scales_at(product, k, column + done) : (PairedScales){0};
+        kernels->halves->widen(scratch, find_panel(product, k, column + done), type, block.depth,
+                               round_up(panel.columns, kernel->lanes), pairs ? &scales : NULL);
+        panel.b = scratch;
+        if (done + panel.columns < block.columns) {
+            panel.b_upcoming = find_panel(product, k, column + done + panel.columns);
+        }
+        if (pairs) {
+            kernels->paired->multiply(&panel, &scales, false);
+        } else {
+            kernel->multiply(&panel);
+        }
+    }
+}
+
+void dot_multiply_weights(const Kernels *kernels, const DotProduct *product, DotBlock block,
+                          int64_t k, int64_t column, void *scratch) {
+    if (!dot_is_sliced(&product->weights)) {
+        multiply_whole(product, block, k, column);
+        return;
+    }
+    block.b = find_panel(product, k, column);
+    block.b_upcoming = k + block.depth < product->a.shape[1]
+                           ? find_panel(product, k + block.depth, column)
+                           : find_panel(product, 0, column + block.columns);
+    if (product->weights.halves) {
+        multiply_halves(kernels, product, block, k, column, scratch);
+        return;
+    }
+    PairedScales scales = scales_at(product, k, column);
+    kernels->paired->multiply(&block, &scales, product->c.shape[0] < MIN_PAIRED_ROWS);
 }
