@@ -35,7 +35,8 @@
 #endif
 
 /* For a primitive that takes many instructions, on a path too rare or too slow to repay a copy of
- * it in each loop. */
+ * it in each loop. If it takes a wide vector, it must return one: else GCC forgets to clear the
+ * registers' upper halves afterwards, which slows all scalar code that follows. */
 #define KERNEL_OUTLINED static __attribute__((noinline, unused))
 
 /* Keeps the compiler from giving each unrolled step a value of its own, which would spill. */

@@ -28,14 +28,16 @@ KERNEL_INLINE void vector_store_bytes(void *to, Vector vector, int count) {
 
 #else
 
-KERNEL_INLINE Vector vector_load_bytes(const void *from, int count) {
+KERNEL_OUTLINED Vector vector_load_bytes(const void *from, int count) {
     Vector vector = {0};
     memcpy(&vector, from, count);
     return vector;
 }
 
+KERNEL_OUTLINED void bytes_copy(void *to, const void *from, int count) { memcpy(to, from, count); }
+
 KERNEL_INLINE void vector_store_bytes(void *to, Vector vector, int count) {
-    memcpy(to, &vector, count);
+    bytes_copy(to, &vector, count);
 }
 
 /* Both have the first lane in the low byte. */

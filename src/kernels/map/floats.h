@@ -18,7 +18,7 @@ SHORT_KERNEL(normalize, 4, ((a - b) * c + d))
 SHORT_KERNEL(pass_between, 4, choose((a <= c) | (a >= d), ZEROS, b))
 SHORT_KERNEL(hard_swish, 3, (a * hard_sigmoid(a, b, c)))
 KERNEL(hard_sigmoid, 3, hard_sigmoid(a, b, c))
-KERNEL(pass_above, 2, choose(a > b, a, ZEROS))
+RARE_KERNEL(pass_above, 2, choose(a > b, a, ZEROS))
 KERNEL(divide, 2, a / b)
 KERNEL(absolute, 1, (Mask)a & ~(Mask)-ZEROS)
 
@@ -98,6 +98,8 @@ static inline double gelu_tanh(double x) {
 #define MATHS_KERNEL(name, vector_formula, scalar_formula) SCALAR_KERNEL(name, 1, scalar_formula)
 SCALAR_KERNEL(power, 2, pow(a, b))
 SCALAR_KERNEL(remainder, 2, quick_fmod(a, b))
+SCALAR_KERNEL(gelu, 1, 0.5 * a * erfc(-a * M_SQRT1_2))
+SCALAR_KERNEL(gelu_tanh, 1, gelu_tanh(a))
 KERNEL(sqrt, 1, doubles_sqrt(a))
 KERNEL(exp, 1, doubles_exp(a))
 KERNEL(sin, 1, doubles_sine(a, 0))
@@ -113,13 +115,15 @@ KERNEL_INLINE Lanes nearest(Lanes a) {
     return a;
 }
 #else
-#define MATHS_KERNEL(name, vector_formula, scalar_formula) KERNEL(name, 1, vector_formula)
-KERNEL(power, 2, vector_power(a, b))
-KERNEL(remainder, 2, vector_remainder(a, b))
+#define MATHS_KERNEL(name, vector_formula, scalar_formula) RARE_KERNEL(name, 1, vector_formula)
+RARE_KERNEL(power, 2, vector_power(a, b))
+RARE_KERNEL(remainder, 2, vector_remainder(a, b))
+KERNEL(gelu, 1, vector_gelu(a))
+KERNEL(gelu_tanh, 1, vector_gelu_tanh(a))
 KERNEL(sqrt, 1, vector_sqrt(a))
 KERNEL(exp, 1, vector_exp(a))
-KERNEL(sin, 1, vector_sin(a))
-KERNEL(cos, 1, vector_cos(a))
+RARE_KERNEL(sin, 1, vector_sin(a))
+RARE_KERNEL(cos, 1, vector_cos(a))
 KERNEL(tanh, 1, vector_tanh(a))
 KERNEL(sigmoid, 1, vector_sigmoid(a))
 KERNEL(silu, 1, (a * vector_sigmoid(a)))
@@ -146,8 +150,6 @@ MATHS_KERNEL(asinh, vector_asinh(a), asinh(a))
 MATHS_KERNEL(acosh, vector_acosh(a), acosh(a))
 MATHS_KERNEL(atanh, vector_atanh(a), atanh(a))
 MATHS_KERNEL(softplus, vector_softplus(a), fmax(a, 0) + log1p(exp(-fabs(a))))
-MATHS_KERNEL(gelu, vector_gelu(a), 0.5 * a * erfc(-a * M_SQRT1_2))
-MATHS_KERNEL(gelu_tanh, vector_gelu_tanh(a), gelu_tanh(a))
 
 #define FLOAT_KERNELS                                                                              \
     NUMBER_KERNELS,                                                                                \

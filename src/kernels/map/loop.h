@@ -8,7 +8,7 @@
 
 #include "kernels/isa/bytes.h"
 #include "kernels/isa/lanewise.h"
-#include "kernels/map/map.h"
+#include "kernels/map/rows.h"
 
 typedef Lane Lanes __attribute__((vector_size(VECTOR_BYTES)));
 typedef WrappingLane WrappingLanes __attribute__((vector_size(VECTOR_BYTES)));
@@ -16,7 +16,7 @@ typedef __typeof__((Lanes){0} < (Lanes){1}) Mask;
 
 #define LANES_ARE_FLOAT32 __builtin_types_compatible_p(Lane, float)
 
-enum { LANE_COUNT = VECTOR_BYTES / sizeof(Lane), MOST_OPERANDS = 4 };
+enum { LANE_COUNT = VECTOR_BYTES / sizeof(Lane) };
 
 /* Stands for elements that are stored as Lane. */
 #define AS_LANES ONNXRUN_UNDEFINED
@@ -75,12 +75,6 @@ KERNEL_INLINE void lanes_store(DataType type, char *to, Lanes lanes, int count) 
         vector_store_bytes(to, (Vector)lanes, count * (int)sizeof(Lane));
     }
 }
-
-/* Reads an operand along a row. One that is broadcast stays on a vector of copies. */
-typedef struct Cursor {
-    const char *at;
-    int64_t step;
-} Cursor;
 
 /* Loads the first `how_many` operands. */
 KERNEL_INLINE void load_operands(Lanes *operands, Cursor *cursors, Form form, int how_many,
@@ -183,19 +177,42 @@ KERNEL_INLINE void map_loop(const MapPlane *given, int64_t rows, int64_t columns
 
 #define MAYBE_UNUSED __attribute__((unused))
 
+KERNEL_INLINE void map_vectors(char *to, const Cursor *given, int64_t vectors, int arity,
+                               Formula *formula) {
+    Cursor cursors[MOST_OPERANDS];
+    UNROLLED
+    for (int index = 0; index < arity; index++) {
+        cursors[index] = given[index];
+    }
+    do {
+        Lanes x[MOST_OPERANDS] = {0};
+        load_operands(x, cursors, (Form){arity}, arity, LANE_COUNT);
+        vector_store(to, (Vector)formula(x[0], x[1], x[2], x[3]));
+        to += VECTOR_BYTES;
+    } while (--vectors);
+}
+
 /* Defines name_kernel from a formula of the vectors a, b, c and d. Kernels that no table lists are
  * not compiled. */
-#define DEFINE_KERNEL(name, arity, first_setting, formula)                                         \
+#define DEFINE_KERNEL(name, arity, walks, first_setting, formula)                                  \
     KERNEL_INLINE Lanes name##_formula(Lanes a, MAYBE_UNUSED Lanes b, MAYBE_UNUSED Lanes c,        \
                                        MAYBE_UNUSED Lanes d) {                                     \
         return (Lanes)(formula);                                                                   \
     }                                                                                              \
+    static MAYBE_UNUSED void name##_vectors(char *to, const Cursor *operands, int64_t vectors) {   \
+        map_vectors(to, operands, vectors, arity, name##_formula);                                 \
+    }                                                                                              \
     static MAYBE_UNUSED void name##_kernel(const MapPlane *planes, int64_t rows, int64_t columns,  \
                                            bool streams) {                                         \
-        map_loop(planes, rows, columns, streams, (Form){arity, first_setting}, name##_formula);    \
+        if (walks) {                                                                               \
+            map_loop(planes, rows, columns, streams, (Form){arity, first_setting},                 \
+                     name##_formula);                                                              \
+        } else {                                                                                   \
+            KERNEL_NAME(map_rows)(planes, rows, columns, arity, sizeof(Lane), name##_vectors);     \
+        }                                                                                          \
     }
 
-/* Only float32 and the halves are common enough to repay the size of an unrolled loop. */
+/* Only float32 and the halves are common enough to repay a loop of their own. */
 #if defined(KERNELS_GENERIC)
 #define LANES_ARE_COMMON false
 #elif defined(INFINITY_BITS)
@@ -203,9 +220,15 @@ KERNEL_INLINE void map_loop(const MapPlane *given, int64_t rows, int64_t columns
 #else
 #define LANES_ARE_COMMON LANES_ARE_FLOAT32
 #endif
+
+/* In common lanes a short formula is unrolled, a usual one walks its own rows, and a rare one does
+ * not. The reduce and index engines call the folding ones on short rows of any type. */
 #define SHORT_KERNEL(name, arity, formula)                                                         \
-    DEFINE_KERNEL(name, arity, LANES_ARE_COMMON ? 1 + ((arity) == 4) : 0, formula)
-#define KERNEL(name, arity, formula) DEFINE_KERNEL(name, arity, 0, formula)
+    DEFINE_KERNEL(name, arity, LANES_ARE_COMMON, 1 + ((arity) == 4), formula)
+#define FOLDING_KERNEL(name, formula)                                                              \
+    DEFINE_KERNEL(name, 2, LANES > 4 || LANES_ARE_COMMON, LANES_ARE_COMMON, formula)
+#define KERNEL(name, arity, formula) DEFINE_KERNEL(name, arity, LANES_ARE_COMMON, 0, formula)
+#define RARE_KERNEL(name, arity, formula) DEFINE_KERNEL(name, arity, false, 0, formula)
 
 /* The loop for what has no vector form. */
 KERNEL_INLINE void scalar_loop(const MapPlane *planes, int64_t rows, int64_t columns, int arity,

@@ -37,17 +37,17 @@ KERNEL_INLINE Lanes product_and_sum(Lanes a, Lanes b, Lanes c) {
                              : sum(product(a, b), c);
 }
 
-SHORT_KERNEL(add, 2, sum(a, b))
+FOLDING_KERNEL(add, sum(a, b))
 SHORT_KERNEL(subtract, 2, (WrappingLanes)a - (WrappingLanes)b)
 SHORT_KERNEL(multiply, 2, product(a, b))
 SHORT_KERNEL(multiply_add, 3, product_and_sum(a, b, c))
-SHORT_KERNEL(minimum, 2, smaller(a, b))
-SHORT_KERNEL(maximum, 2, larger(a, b))
+FOLDING_KERNEL(minimum, smaller(a, b))
+FOLDING_KERNEL(maximum, larger(a, b))
 SHORT_KERNEL(clip, 3, smaller(larger(a, b), c))
 SHORT_KERNEL(relu, 1, choose(a <= ZEROS, ZEROS, a))
 SHORT_KERNEL(leaky_relu, 2, choose(a < ZEROS, product(a, b), a))
 KERNEL(negate, 1, -(WrappingLanes)a)
-KERNEL(sign, 1, choose(is_nan(a), a, truth(a > ZEROS) - truth(a < ZEROS)))
+RARE_KERNEL(sign, 1, choose(is_nan(a), a, truth(a > ZEROS) - truth(a < ZEROS)))
 KERNEL(equal, 2, truth(a == b))
 KERNEL(less, 2, truth(a < b))
 KERNEL(less_or_equal, 2, truth(a <= b))

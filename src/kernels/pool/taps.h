@@ -16,13 +16,13 @@ enum { MOST_UNROLLED_TAPS = 5 };
 
 typedef enum Mode { SUM, QUICK_MAX, CAREFUL_MAX } Mode;
 
-/* Whether a constant number of taps is worth its code. Halves, and picking from four lanes, take
+/* Whether a constant number of taps is worth its code. Halves, and picking from few lanes, take
  * much. */
 KERNEL_INLINE bool unrolls(DataType type, Mode mode, int taps) {
     if (mode == CAREFUL_MAX) {
         return false;
     }
-    return type == ONNXRUN_FLOAT32 ? taps <= 3 || LANES > 4
+    return type == ONNXRUN_FLOAT32 ? taps <= 3 || (LANES > 8 && mode == QUICK_MAX)
                                    : taps <= 3 && LANES > 4 && mode == QUICK_MAX;
 }
 

@@ -56,8 +56,8 @@ KERNEL_INLINE Sums sum_vectors(DataType type, const char *from, int64_t stride, 
 }
 
 /* For numbers whose squares overflow float32, and for infinities and NaN. */
-static __attribute__((noinline)) void add_singly(Moments *moments, DataType type, const char *from,
-                                                 int64_t stride, int64_t count) {
+KERNEL_OUTLINED void add_singly(Moments *moments, DataType type, const char *from, int64_t stride,
+                                int64_t count) {
     int64_t index = 0;
     for (; index < count && !isnan(moments->mean); index++) {
         moments_merge(moments, (Moments){1, vector_load_as(type, from + index * stride, 0, 1)[0]});
@@ -65,8 +65,10 @@ static __attribute__((noinline)) void add_singly(Moments *moments, DataType type
     moments->count += (double)(count - index);
 }
 
-KERNEL_INLINE Moments centre(int64_t count, double pivot, double distances, double squares) {
-    double offset = distances * (1 / (double)count);
+/* `share` is 1 / count. */
+KERNEL_INLINE Moments centre(int64_t count, double share, double pivot, double distances,
+                             double squares) {
+    double offset = distances * share;
     double centred = squares - distances * offset;
     return (Moments){(double)count, pivot + offset, centred > 0 ? centred : 0};
 }
@@ -92,7 +94,7 @@ KERNEL_INLINE void add_run(DataType type, Moments *moments, const char *from, in
         }
         float offset = distances / (float)count;
         if (again || distances * offset <= most_cancelled * squares) {
-            moments_merge(moments, centre(count, pivot, distances, squares));
+            moments_merge(moments, centre(count, 1 / (double)count, pivot, distances, squares));
             return;
         }
         pivot += offset;
@@ -106,6 +108,27 @@ KERNEL_INLINE void add_rows_of(DataType type, Moments *moments, const Samples *s
             int64_t offset = row * samples->row_stride + column;
             add_run(type, &moments[row], (const char *)samples->data + offset * float_size(type),
                     minimum(block, samples->columns - column), samples->ahead);
+        }
+    }
+}
+
+/* Here the strides of `strip` are in bytes. */
+KERNEL_OUTLINED void merge_strip(Moments *moments, const Samples *strip, const Vector *vectors) {
+    const int64_t count = strip->rows * strip->lines;
+    const double share = 1 / (double)count;
+    const float *pivots = (const float *)&vectors[0];
+    const float *distances = (const float *)&vectors[1];
+    const float *squares = (const float *)&vectors[2];
+    for (int lane = 0; lane < strip->columns; lane++) {
+        if (isfinite(squares[lane])) {
+            moments_merge(&moments[lane],
+                          centre(count, share, pivots[lane], distances[lane], squares[lane]));
+            continue;
+        }
+        const char *from = (const char *)strip->data + lane * float_size(strip->type);
+        for (int64_t line = 0; line < strip->lines; line++) {
+            add_singly(&moments[lane], strip->type, from + line * strip->line_stride,
+                       strip->row_stride, strip->rows);
         }
     }
 }
@@ -136,17 +159,8 @@ KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, 
         }
         pivot = vector_select(cancels, pivot + offset, pivot);
     }
-    for (int lane = 0; lane < lanes; lane++) {
-        if (isfinite(sums.squares[lane])) {
-            moments_merge(&moments[lane], centre(rows * lines, pivot[lane], sums.distances[lane],
-                                                 sums.squares[lane]));
-            continue;
-        }
-        for (int64_t line = 0; line < lines; line++) {
-            add_singly(&moments[lane], type, from + line * line_stride + lane * float_size(type),
-                       stride, rows);
-        }
-    }
+    merge_strip(moments, &(Samples){from, type, rows, lanes, stride, lines, line_stride},
+                (Vector[]){pivot, sums.distances, sums.squares});
 }
 
 /* Strips walk down a block, which no prefetcher follows well, so they fetch the next in order. */
@@ -213,7 +227,8 @@ static void add_rows(Moments *moments, const Samples *samples) {
     for (int64_t row = 0; row < samples->rows; row += LANES) {
         Vector turned[SHORT_ROW];
         int64_t rows = minimum(samples->rows - row, LANES);
-        FOR_FLOAT_TYPE(samples->type, turn_rows, turned, samples, row, rows);
+        samples->type == ONNXRUN_FLOAT32 ? turn_rows(ONNXRUN_FLOAT32, turned, samples, row, rows)
+                                         : turn_rows(samples->type, turned, samples, row, rows);
         add_columns(moments + row,
                     &(Samples){turned, ONNXRUN_FLOAT32, samples->columns, rows, LANES});
     }

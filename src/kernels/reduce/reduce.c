@@ -390,6 +390,17 @@ KERNEL_INLINE void fold_groups(const FoldBlock *block, Fold fold, DataType type,
     }
 }
 
+KERNEL_INLINE void add_partials(Fold fold, DataType type, Total *totals, const Vector *partials,
+                                int columns, int64_t position) {
+    for (int column = 0; column < columns; column += DOUBLE_LANES) {
+        Vector partial = words_of(type) == 2
+                             ? partials[column / DOUBLE_LANES]
+                             : (Vector)doubles_load_floats((const float *)partials + column);
+        add_to_totals(fold, type, totals + column, partial,
+                      (int)minimum(columns - column, DOUBLE_LANES), position);
+    }
+}
+
 KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type, int chains) {
     int words = words_of(type);
     Vector partials[STRIP_WORDS / LANES + 1];
@@ -404,13 +415,8 @@ KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type,
             int rows = (int)minimum(block->rows - row, RUN);
             block->group_columns ? fold_groups(block, fold, type, strip, rows)
                                  : fold_strip(block, fold, type, strip, rows, chains);
-            for (int column = 0; column < columns; column += DOUBLE_LANES) {
-                Vector partial =
-                    words == 2 ? partials[column / DOUBLE_LANES]
-                               : (Vector)doubles_load_floats((const float *)partials + column);
-                add_to_totals(fold, type, block->totals + first + column, partial,
-                              (int)minimum(columns - column, DOUBLE_LANES), block->position + row);
-            }
+            add_partials(fold, type, block->totals + first, partials, columns,
+                         block->position + row);
         }
     }
 }
@@ -419,7 +425,7 @@ KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type,
 KERNEL_INLINE void fold_as(const FoldBlock *block, Fold fold, DataType type, int chains,
                            bool is_along) {
     bool has_short_rows = block->columns * words_of(type) <= SHORT_ROW && block->rows >= LANES;
-    if (is_along && has_short_rows && LANES > 4) {
+    if (is_along && has_short_rows && (LANES > 8 || (LANES > 4 && chains > 1))) {
         fold_short_rows(block, fold, type, chains > 1);
     } else if (is_along) {
         fold_long_rows(block, fold, type, chains);
@@ -439,9 +445,9 @@ static void fold_block(const FoldBlock *block, bool is_along) {
     SPECIALISE(FOLD_SQUARES, ONNXRUN_FLOAT32, true)
     SPECIALISE(FOLD_MINIMUM, ONNXRUN_FLOAT32, LANES > 4)
     SPECIALISE(FOLD_FIRST_MATCH, ONNXRUN_FLOAT32, LANES > 4)
-    SPECIALISE(FOLD_SUM, ONNXRUN_FLOAT64, LANES > 4)
-    SPECIALISE(FOLD_MAXIMUM, ONNXRUN_FLOAT64, LANES > 4)
-    SPECIALISE(FOLD_MINIMUM, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_SUM, ONNXRUN_FLOAT64, LANES > 8)
+    SPECIALISE(FOLD_MAXIMUM, ONNXRUN_FLOAT64, LANES > 8)
+    SPECIALISE(FOLD_MINIMUM, ONNXRUN_FLOAT64, LANES > 8)
     SPECIALISE(FOLD_FIRST_MATCH, ONNXRUN_FLOAT64, LANES > 8)
     SPECIALISE(FOLD_SUM, ONNXRUN_INT64, LANES > 8)
 #undef SPECIALISE
