@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(onnxrun VERSION 0.1.0 DESCRIPTION "A small, fast ONNX runtime" LANGUAGES C)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
-option(ONNXRUN_BUILD_COMMAND "Build the command (needs libyaml, libzip, libdeflate and jansson)" ${is_top_level})
+option(ONNXRUN_BUILD_COMMAND "Build the command (needs libyaml, libzip and jansson)" ${is_top_level})
 option(ONNXRUN_BUILD_TESTS "Build the tests (needs cmocka)" OFF)
 option(ONNXRUN_BUILD_PYTHON "Build the Python package" ${ONNXRUN_BUILD_TESTS})
 option(ONNXRUN_CUDA "Build the CUDA back end (needs nvcc, cuDNN 9 and cuBLASLt)" OFF)

@@ -1,5 +1,5 @@
 # The command, and the programs that go with it.
-pkg_check_modules(FORMAT_LIBRARIES REQUIRED IMPORTED_TARGET jansson libdeflate libzip yaml-0.1)
+pkg_check_modules(FORMAT_LIBRARIES REQUIRED IMPORTED_TARGET jansson libzip yaml-0.1)
 
 # The command's file formats, apart from it so that tests and fuzzers can link them. Whoever does
 # also links one form of the library.

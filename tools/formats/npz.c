@@ -1,14 +1,10 @@
-/* Reads and writes .npz archives through libzip. libdeflate inflates, three times as fast as the
- * zlib in libzip. */
+/* Reads and writes .npz archives through libzip. */
 #include "formats/npz.h"
 
-#include <libdeflate.h>
 #include <string.h>
 #include <zip.h>
 
 #include "formats/text.h"
-
-enum { MOST_DEFLATE_EXPANSION = 1032 };
 
 static void discard_zip(void *zip) { zip_discard(zip); }
 
@@ -70,59 +66,26 @@ static int64_t read_member(Scope *scope, void *member, void *bytes, size_t size)
     return count;
 }
 
-static void free_inflater(void *inflater) { libdeflate_free_decompressor(inflater); }
-
-/* Replaces a stream of a member's deflated bytes with one of its contents. */
-static bool inflate_member(Scope *scope, const zip_stat_t *status, Stream *stream) {
-    if (status->size / MOST_DEFLATE_EXPANSION > status->comp_size) {
-        return scope_fail(scope,
-                          "the archive is damaged: the member cannot be as large as it says");
-    }
-    void *contents = scope_reserve(scope, status->size, 1);
-    REQUIRE(contents);
-    Scope passing = {.memory_limit = scope->memory_limit};
-    struct libdeflate_decompressor *inflater =
-        scope_adopt(&passing, libdeflate_alloc_decompressor(), free_inflater);
-    const void *deflated = stream_take(&passing, stream, status->comp_size, "member");
-    bool inflated = deflated && (inflater || scope_fail(&passing, "out of memory")) &&
-                    (libdeflate_deflate_decompress(inflater, deflated, status->comp_size, contents,
-                                                   status->size, NULL) == LIBDEFLATE_SUCCESS ||
-                     scope_fail(&passing, "the archive is damaged: the member cannot be inflated"));
-    scope_end(&passing);
-    REQUIRE(inflated || scope_fail(scope, "%s", passing.error.message));
-    *stream = stream_giving(scope, contents, status->size);
-    return libdeflate_crc32(0, contents, status->size) == status->crc ||
-           scope_fail(scope, "the archive is damaged: CRC error");
-}
-
-static bool read_contents(Scope *scope, const zip_stat_t *status, zip_file_t *member,
-                          Array *array) {
-    Stream stream = {read_member, member, status->comp_size};
-    REQUIRE(status->comp_method == ZIP_CM_STORE || inflate_member(scope, status, &stream));
-    REQUIRE(npy_read(scope, &stream, array));
-    /* libzip compares the checksum of a stored member only when it meets the end. */
-    char after = 0;
-    int64_t left = stream.read(scope, stream.source, &after, 1);
-    return left == 0 || (left > 0 && scope_fail(scope, "there is more data than its shape holds"));
-}
-
 static bool read_array(Scope *scope, zip_t *zip, size_t index, Array *array) {
     zip_stat_t status;
     if (zip_stat_index(zip, index, 0, &status) != 0) {
         return scope_fail(scope, "the archive is damaged: %s", zip_strerror(zip));
     }
-    /* Only for these two is the expansion bounded. */
+    /* Only for these two is the expansion bounded, at about a thousandfold. */
     if (status.comp_method != ZIP_CM_STORE && status.comp_method != ZIP_CM_DEFLATE) {
         return scope_fail(scope, "its compression is not one that NumPy writes; save it again "
                                  "with numpy.savez or numpy.savez_compressed");
     }
-    zip_file_t *member = zip_fopen_index(zip, index, ZIP_FL_COMPRESSED);
+    zip_file_t *member = zip_fopen_index(zip, index, 0);
     if (!member) {
         return scope_fail(scope, "%s", zip_strerror(zip));
     }
-    bool succeeded = read_contents(scope, &status, member, array);
+    Stream stream = {read_member, member, status.size};
+    char after = 0;
+    /* libzip compares the checksum only when it meets the end. */
+    int64_t left = npy_read(scope, &stream, array) ? read_member(scope, member, &after, 1) : -1;
     zip_fclose(member);
-    return succeeded;
+    return left == 0 || (left > 0 && scope_fail(scope, "there is more data than its shape holds"));
 }
 
 bool npz_read(Scope *scope, const Npz *npz, size_t index, Array *array) {

@@ -43,12 +43,6 @@ Stream stream_of_bytes(Scope *scope, const void *bytes, size_t size) {
     return (Stream){read_bytes, rest, size};
 }
 
-Stream stream_giving(Scope *scope, void *bytes, size_t size) {
-    Stream stream = stream_of_bytes(scope, bytes, size);
-    stream.gives = true;
-    return stream;
-}
-
 /* Reads until *filled reaches `size`, or the stream ends. */
 static bool fill(Scope *scope, Stream *stream, char *bytes, size_t size, size_t *filled) {
     int64_t count = 1;
@@ -77,12 +71,6 @@ void *stream_take(Scope *scope, Stream *stream, size_t size, const char *what) {
     if (size > stream->remaining) {
         fail_short(scope, what, size, stream->remaining);
         return NULL;
-    }
-    onnxrun_string *rest = stream->source;
-    if (stream->gives && (uintptr_t)rest->bytes % _Alignof(max_align_t) == 0) {
-        *rest = (onnxrun_string){rest->bytes + size, rest->length - size};
-        stream->remaining -= size;
-        return (char *)rest->bytes - size;
     }
     void *bytes = scope_reserve(scope, size, 1);
     return bytes && stream_read(scope, stream, bytes, size, what) ? bytes : NULL;

@@ -10,7 +10,6 @@ typedef struct Stream {
     int64_t (*read)(Scope *scope, void *source, void *bytes, size_t size);
     void *source;
     uint64_t remaining; /* or UNKNOWN_SIZE */
-    bool gives;         /* see stream_giving */
 } Stream;
 
 /* The scope closes the file, which is the stream's `source`. Messages do not name the path. */
@@ -18,9 +17,6 @@ bool stream_open(Scope *scope, const char *path, Stream *stream);
 
 /* A stream over bytes that outlive it. */
 Stream stream_of_bytes(Scope *scope, const void *bytes, size_t size);
-
-/* The same for the scope's own memory, which stream_take then hands over without a copy. */
-Stream stream_giving(Scope *scope, void *bytes, size_t size);
 
 /* Reads exactly `size` bytes. `what` names them for the message about a file that ends early. */
 bool stream_read(Scope *scope, Stream *stream, void *bytes, size_t size, const char *what);

@@ -198,17 +198,3 @@ def test_faulty_archives(fault):
     damaged = {"CRC": contents.replace(member[-4:], b"0000"), "open the archive": contents[:-30]}
     Path("x.npz").write_bytes(damaged.get(fault, contents))
     assert fault in command(save_identity(BASE), "x.npz", status=1).stderr
-
-
-@pytest.mark.parametrize(
-    ("fault", "offset", "change"),
-    [("CRC", 16, 1), ("inflated", 20, -9), ("inflated", 24, 1), ("as large as it says", 24, 2**30)],
-)
-def test_faulty_deflated_members(fault, offset, change):
-    """The offsets are those of the checksum and the two sizes, in the central directory."""
-    np.savez_compressed("x.npz", x=BASE)
-    contents = bytearray(Path("x.npz").read_bytes())
-    field = np.frombuffer(contents, "<u4", 1, contents.rindex(b"PK\1\2") + offset)
-    field[0] = (int(field[0]) + change) % 2**32
-    Path("x.npz").write_bytes(contents)
-    assert fault in command(save_identity(BASE), "x.npz", status=1).stderr
