@@ -2,7 +2,7 @@
  *
  * Padding that is zero in the kernel's type adds nothing, as it does behind a ReLU. So the edges of
  * the plane become parts of their own, with fewer taps: a sixth of the work on 7x7 pixels. */
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
 #include "kernels/dot/integer.h"
@@ -32,27 +32,34 @@ struct OverlappedPlane {
     OverlappedRow rows[];
 };
 
+/* A bound on the offsets within one box, of the input, the output and the addend. */
+static double farthest_offset(const Convolution *convolution) {
+    const Epilogue *epilogue = &convolution->epilogue;
+    double row_stride = fabs((double)epilogue->strides[epilogue->addend].row_stride);
+    double bound = 0;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        const WindowAxis *window = &convolution->axes[axis];
+        double outputs = (double)(convolution->box[axis] - 1);
+        bound += fabs((double)convolution->input_strides[axis]) *
+                     (double)minimum(window_reach(window, convolution->box[axis]), window->input) +
+                 (double)convolution->output_strides[axis] * outputs +
+                 (double)convolution->row_strides[axis] * row_stride * outputs;
+    }
+    return bound;
+}
+
 int64_t overlapped_scratch_bytes(const Call *call, const Convolution *convolution) {
     const OverlappedKernel *kernel = call->runtime->kernels->integer->overlapped;
     const Filter *filter = &convolution->filter;
     int last = convolution->rank - 1;
     int64_t pixels = convolution->box[last] * convolution->box[last - 1];
-    int64_t farthest = maximum((int64_t)call->scratch_size, filter->group_bytes);
-    for (int axis = last - 1; axis <= last; axis++) {
-        const WindowAxis *window = &convolution->axes[axis];
-        int64_t addend_stride =
-            convolution->epilogue.strides[convolution->epilogue.addend].row_stride;
-        int64_t stride = maximum(llabs(addend_stride) * convolution->row_strides[axis],
-                                 convolution->output_strides[axis]);
-        farthest = maximum(farthest, saturating_multiply(stride, window->output));
-        farthest = maximum(
-            farthest, saturating_multiply(llabs(convolution->input_strides[axis]), window->input));
-    }
+    double farthest =
+        farthest_offset(convolution) + (double)call->scratch_size + (double)filter->group_bytes;
     bool suits = kernel->multiply && convolution->epilogue.rescaling &&
                  type_size(filter->kernel->type) == 1 && filter->taps <= MOST_TAPS &&
                  filter->taps * filter_depth(filter) >= kernel->tile_rows * filter->kernel->group &&
                  filter->outputs >= kernel->columns && pixels >= FEWEST_PIXELS &&
-                 farthest < INT32_MAX / 2;
+                 farthest < INT32_MAX;
     return suits ? (int64_t)(sizeof(OverlappedPlane) +
                              (pixels + MOST_TILE_ROWS) * sizeof(OverlappedRow))
                  : 0;

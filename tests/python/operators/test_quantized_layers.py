@@ -144,3 +144,24 @@ def test_a_function_of_two_bytes_is_no_table():
     feed = {"x": codes(2000, dtype=np.uint8), "other": codes(2000, dtype=np.uint8, seed=1)}
     taken = steps(nodes, feed, constants=layer_constants(np.uint8, 1))
     assert [step.kernel for step in taken] == ["map"]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_quantized_windows(seed):
+    generator = np.random.default_rng(seed)
+    rank, dtype = generator.choice([1, 2, 2, 2, 3]), BYTES[seed % 2]
+    kernel, strides, dilations = (generator.integers(1, most, rank) for most in (5, 4, 3))
+    sizes = (kernel - 1) * dilations + generator.integers(1, 40 // rank, rank)
+    depthwise = seed % 3 == 0
+    outputs = int(generator.choice([20, 64, 96, 130]))
+    inputs = outputs if depthwise else int(generator.choice([3, 8, 30, 64]))
+    attributes = {"strides": strides.tolist(), "dilations": dilations.tolist()}
+    attributes |= {"pads": generator.integers(0, 4, 2 * rank).tolist()}
+    attributes |= {"group": outputs if depthwise else 1}
+    x = codes(int(generator.integers(1, 3)), inputs, *sizes.tolist(), dtype=dtype)
+    weights = codes(outputs, 1 if depthwise else inputs, *kernel.tolist(), dtype=np.int8)
+    zero = np.array(np.iinfo(dtype).min if seed % 5 else 77, dtype)
+    sums = window_sums(np.int32(x) - zero, weights, **attributes)
+    y = saturate(np.rint(f32(sums) / 1024) + 90, dtype)
+    inputs = [x, f32(1), zero, weights, f32(1), np.int8(0), f32(1024), np.array(90, dtype)]
+    check_op("QLinearConv", inputs, y, constant=range(1, 8), **attributes)
