@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
+#include "kernels/vector/double_maths.h"
 #include "kernels/vector/lanes.h"
 #include "kernels/vector/maths.h"
 
@@ -101,6 +102,57 @@ KERNEL_INLINE void softmax_strip(Strip strip, bool logarithm) {
 static void softmax(const Lines *lines, bool logarithm) {
     for (int64_t line = 0; line < lines->count; line += lines->step == 1 ? 1 : LANES) {
         softmax_strip(strip_at(lines, line), logarithm);
+    }
+}
+
+/* Gives each lane the sum, or the largest, of all. */
+KERNEL_INLINE Doubles join_doubles(Doubles x, bool sums) {
+    double joined = x[0];
+    UNROLLED
+    for (int lane = 1; lane < DOUBLE_LANES; lane++) {
+        joined = sums ? joined + x[lane] : x[lane] > joined ? x[lane] : joined;
+    }
+    return doubles_splat(joined);
+}
+
+/* The same three passes in float64, where a plain sum is precise enough. `width` lines go side by
+ * side, or it is 0 for a single one of adjacent elements. */
+static void softmax_strip_of_doubles(const Lines *lines, int64_t line, int width, bool logarithm) {
+    const double *from = (const double *)lines->from + line * lines->line_stride;
+    double *to = (double *)lines->to + line * lines->line_stride;
+    const int64_t stride = width ? lines->step : DOUBLE_LANES;
+    const int64_t end = lines->length * lines->step;
+    Doubles peak = doubles_splat(-INFINITY);
+    for (int64_t at = 0; at < end; at += stride) {
+        int lanes = width ? width : (int)minimum(end - at, DOUBLE_LANES);
+        Doubles x = (Doubles)vector_keep_first((Vector)doubles_load(from + at, lanes), 2 * lanes,
+                                               (Vector)peak);
+        peak = doubles_select(x > peak, x, peak);
+    }
+    peak = width ? peak : join_doubles(peak, false);
+    Doubles total = {0};
+    for (int64_t at = 0; at < end; at += stride) {
+        int lanes = width ? width : (int)minimum(end - at, DOUBLE_LANES);
+        Doubles shifted = doubles_load(from + at, lanes) - peak;
+        Doubles power = doubles_exp(shifted);
+        total += (Doubles)vector_keep_first((Vector)power, 2 * lanes, (Vector){0});
+        doubles_store(to + at, logarithm ? shifted : power, lanes);
+    }
+    total = width ? total : join_doubles(total, true);
+    for (int lane = 0; logarithm && lane < DOUBLE_LANES; lane++) {
+        total[lane] = lane == 0 || lane < width ? log(total[lane]) : total[0];
+    }
+    for (int64_t at = 0; at < end; at += stride) {
+        int lanes = width ? width : (int)minimum(end - at, DOUBLE_LANES);
+        Doubles x = doubles_load(to + at, lanes);
+        doubles_store(to + at, logarithm ? x - total : x / total, lanes);
+    }
+}
+
+static void softmax_doubles(const Lines *lines, bool logarithm) {
+    for (int64_t line = 0; line < lines->count; line += lines->step == 1 ? 1 : DOUBLE_LANES) {
+        int width = lines->step == 1 ? 0 : (int)minimum(lines->count - line, DOUBLE_LANES);
+        softmax_strip_of_doubles(lines, line, width, logarithm);
     }
 }
 
@@ -219,4 +271,5 @@ static void standardize(const Lines *lines, const Standardization *standardizati
     }
 }
 
-const LineKernels KERNEL_NAME(line_kernels) = {softmax, standardize, weigh, divide};
+const LineKernels KERNEL_NAME(line_kernels) = {softmax, softmax_doubles, standardize, weigh,
+                                               divide};

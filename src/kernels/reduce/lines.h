@@ -1,4 +1,4 @@
-/* Softmax and standardisation of whole float32 lines, each read while it is in cache. */
+/* Softmax and standardisation of whole lines, each read while it is in cache. */
 #pragma once
 
 #include <stdbool.h>
@@ -36,6 +36,7 @@ typedef struct ScoreRow {
 
 typedef struct LineKernels {
     void (*softmax)(const Lines *lines, bool logarithm);
+    void (*softmax_doubles)(const Lines *lines, bool logarithm); /* the others take float32 */
     void (*standardize)(const Lines *lines, const Standardization *standardization);
     /* Softmax without its division, in place: each score becomes e^(z - max z). A row's sum is 0,
      * and so are its weights, if every z is -infinity. */

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/reduce/lines.h"
 #include "ops/attention/block.h"
 #include "ops/engines/copy/copy.h"
-#include "ops/reduce/softmax.h"
 
 /* The keys outside this range are hidden from the query, whatever the mask holds. */
 typedef struct Range {
@@ -113,7 +113,8 @@ static void weigh_in_stages(const Job *job, const Block *block, int64_t query, v
         is_masked &= z[key] == -INFINITY;
     }
     record(job, block, query, SCORES_MASKED);
-    softmax_doubles(&(Lines){z, z, .count = 1, .length = count, .step = 1}, false);
+    job->kernels->lines->softmax_doubles(&(Lines){z, z, .count = 1, .length = count, .step = 1},
+                                         false);
     if (is_zeroed(attention, is_masked, isnan(z[0]))) {
         memset(z, 0, count * sizeof *z);
     }

@@ -18,10 +18,11 @@ const DotKernel *dot_select(const Kernels *kernels, DataType type, onnxrun_preci
 
 Tensor matrix_of(DataType type, const void *data, int64_t rows, int64_t columns, int64_t row_stride,
                  int64_t column_stride) {
-    Tensor matrix = tensor_of(type, 2, (int64_t[]){rows, columns}, (void *)data);
-    matrix.strides[0] = row_stride;
-    matrix.strides[1] = column_stride;
-    return matrix;
+    return (Tensor){.type = type,
+                    .rank = 2,
+                    .data = (void *)data,
+                    .shape = {rows, columns},
+                    .strides = {row_stride, column_stride}};
 }
 
 static void *matrix_at(const Tensor *matrix, int64_t row, int64_t column) {
