@@ -201,7 +201,10 @@ def test_softmax(shape, dtype):
 
 def test_softmax_of_special_values():
     x = f32([[-np.inf, 0, 0], [-np.inf] * 3, [0, np.nan, 1], [-3e38, 3e38, 0]])
-    check_op("Softmax", [x], f32([[0, 0.5, 0.5], [np.nan] * 3, [np.nan] * 3, [0, 1, 0]]))
+    weights = f32([[0, 0.5, 0.5], [np.nan] * 3, [np.nan] * 3, [0, 1, 0]])
+    for dtype in (np.float32, np.float64):
+        check_op("Softmax", [x.astype(dtype)], weights.astype(dtype))
+        check_op("Softmax", [x.T.astype(dtype)], weights.T.astype(dtype), axis=0)
     check_op("Hardmax", [x], f32([[0, 1, 0], [1, 0, 0], [0, 1, 0], [0, 1, 0]]))
     check_op("Hardmax", [f16([[1, 5], [2, 5]])], f16([[0, 1], [1, 0]]), axis=0)
     check_op("Softmax", [f32(np.zeros(2**20 + 3))], f32(np.full(2**20 + 3, 1 / (2**20 + 3))), 1e-6)
