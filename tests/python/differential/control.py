@@ -233,7 +233,7 @@ def try_control_seed(seed, operators=()):
         {"optimize": False, "separate_allocations": True, "threads": 1},
     ):
         try:
-            session = support.load(model, **options)
+            session = support.load(model, **options, **support.DEVICE)
             results = [flatten(outputs) for outputs in [session.run(None, feed) for feed in feeds]]
             complaint = next(filter(None, map(difference, results, expected)), None)
         except (onnxrun.Error, ValueError) as error:

@@ -78,5 +78,5 @@ def try_hostile_seed(seed, operators=()):
     options = {"instruction_set": c.pick(*support.instruction_sets()), "threads": c.integer(1, 2)}
     options |= {"separate_allocations": True, "memory_limit": MEMORY_LIMIT}
     with contextlib.suppress(onnxrun.Error):
-        support.run(node, arrays, constants=constants, opset=opset, **options)
+        support.run(node, arrays, constants=constants, opset=opset, **options, **support.DEVICE)
     return [op]
