@@ -9,6 +9,11 @@
 
 /* The module stays loaded: CUDA cannot be started twice, and kept outputs call into it. */
 static Status open_module(void **module, Error *error) {
+    /* Naming dlopen would get every static program a warning from the linker. */
+    void *(*open_library)(const char *path, int flags) = dlsym(RTLD_DEFAULT, "dlopen");
+    if (!open_library) {
+        return error_set(error, ONNXRUN_UNSUPPORTED, "a static program cannot load the CUDA back end");
+    }
     /* Beside this code, where an installed command has its libraries, and on the loader's path. */
     static const char *const usual[] = {"$ORIGIN/" MODULE_FILE, "$ORIGIN/../lib/" MODULE_FILE,
                                         MODULE_FILE};
@@ -16,7 +21,7 @@ static Status open_module(void **module, Error *error) {
     named = named && *named ? named : NULL;
     for (size_t index = 0; index < COUNT_OF(usual); index++) {
         const char *path = named ? named : usual[index];
-        *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+        *module = open_library(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
         if (*module) {
             return ONNXRUN_OK;
         }
