@@ -20,6 +20,7 @@ set_target_properties(onnxrun_python PROPERTIES PREFIX "" OUTPUT_NAME _native SU
 
 # The extension looks for the CUDA back end beside itself.
 if(ONNXRUN_CUDA)
+  add_dependencies(onnxrun_python onnxrun_cuda)
   file(CREATE_LINK ../../libonnxrun_cuda.so ${package_folder}/libonnxrun_cuda.so SYMBOLIC)
 endif()
 

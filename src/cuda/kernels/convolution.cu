@@ -7,8 +7,10 @@ namespace {
 
 /* The input that a tap brings to an output, or -1. */
 DEVICE_INLINE int source_of(const ConvolvedAxis &axis, int output, int tap, bool transposed) {
-    int source = output * axis.stride + tap * axis.dilation - axis.pad_begin;
-    if (transposed) {
+    int source;
+    if (!transposed) {
+        source = output * axis.stride + tap * axis.dilation - axis.pad_begin;
+    } else {
         int spread = output + axis.pad_begin - tap * axis.dilation;
         source = spread % axis.stride == 0 ? spread / axis.stride : -1;
     }

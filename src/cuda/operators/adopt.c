@@ -75,7 +75,8 @@ Status operators_adopt(Call *call) {
                          .signature = call->op->signature,
                          .shape_inputs = call->op->shape_inputs,
                          .flags = candidate->flags | OPERATOR_ON_DEVICE,
-                         .arrange = candidate->arrange,
+                         .arrange =
+                             candidate->arranges_as_cpu ? call->op->arrange : candidate->arrange,
                          .prepare = candidate->prepare,
                          .run = candidate->run};
         call->op = op;

@@ -23,7 +23,8 @@ static bool accepts(const Call *call, void *own) {
     return holds_floats(input) && holds_floats(weights) &&
            (state->transposed ? window_read_transposed
                               : window_read)(call, input, weights, &state->window) == ONNXRUN_OK &&
-           window_fits(&state->window) && chain_compile(&state->chain, call, call->inputs[BIAS]);
+           window_fits(&state->window, state->transposed) &&
+           chain_compile(&state->chain, call, call->inputs[BIAS]);
 }
 
 static void arrange(Call *call, Layout *wanted) {

@@ -100,17 +100,6 @@ static bool accepts_concat(const Call *call, void *state) {
     return is_worth_moving(call);
 }
 
-static void arrange_concat(Call *call, Layout *wanted) {
-    const Tensor *largest = call->inputs[0];
-    for (int index = 0; index < call->input_count; index++) {
-        wanted[index] = LAYOUT_ANY;
-        if (tensor_count(call->inputs[index]) > tensor_count(largest)) {
-            largest = call->inputs[index];
-        }
-    }
-    tensor_order_like(call->outputs[0], largest);
-}
-
 /* The planner may have had an input's producer write straight into the output. */
 static Status run_concat(Call *call) {
     int axis = *(const int *)call->state;
@@ -131,8 +120,8 @@ const Implementation cuda_concat = {
     .kernel = "cuda concat",
     .flags = OPERATOR_WRITES_SLICES,
     .takes_any_size = true,
+    .arranges_as_cpu = true,
     .state_size = sizeof(int),
     .accepts = accepts_concat,
-    .arrange = arrange_concat,
     .run = run_concat,
 };

@@ -97,23 +97,6 @@ static bool accepts(const Call *call, void *state) {
     return program_compile(state, call->expression);
 }
 
-/* The output follows the largest input, which can then be read in packets. */
-static void arrange(Call *call, Layout *wanted) {
-    Tensor *output = call->outputs[0];
-    const Tensor *model = NULL;
-    for (int index = 0; index < call->input_count; index++) {
-        const Tensor *input = call->inputs[index];
-        wanted[index] = LAYOUT_ANY;
-        if (input && input->rank == output->rank &&
-            (!model || tensor_count(input) > tensor_count(model))) {
-            model = input;
-        }
-    }
-    if (model) {
-        tensor_order_like(output, model);
-    }
-}
-
 static Status run(Call *call) {
     return program_run(call, call->state, call->outputs[0], (const Tensor *const *)call->inputs);
 }
@@ -123,8 +106,8 @@ const Implementation cuda_map = {
     .kernel = "cuda map",
     .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,
     .takes_chain = true,
+    .arranges_as_cpu = true,
     .state_size = sizeof(Program),
     .accepts = accepts,
-    .arrange = arrange,
     .run = run,
 };

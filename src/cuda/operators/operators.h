@@ -12,6 +12,7 @@ typedef struct Implementation {
     uint32_t flags;           /* OPERATOR_WRITES_SLICES and OPERATOR_READS_SLICES */
     bool takes_chain;         /* it applies call->expression */
     bool takes_any_size;      /* otherwise every tensor must be one that walk_fits */
+    bool arranges_as_cpu;     /* with the core's hook, which must not read the state */
     size_t state_size;
     /* Whether it can run the call, whose state is still the CPU's. If so, it fills its own. */
     bool (*accepts)(const Call *call, void *state);

@@ -12,19 +12,19 @@ enum { MAX_POOLED_TAPS = 4096 };
  * against the end of measuring. But a thread's sums are only float32. */
 enum { LONGEST_OVERLAPPING_RUN = 16, LONGEST_OTHER_RUN = 2, MEASURED_RUN = 4 };
 
-bool window_fits(const Window *window) {
+bool window_fits(const Window *window, bool transposed) {
     bool fits = window->rank <= POOLED_AXES;
     for (const WindowAxis *axis = window->axes; fits && axis < window->axes + window->rank;
          axis++) {
-        int64_t longer = maximum(axis->input, axis->output);
-        fits = longer <= MAX_WINDOW_SIZE &&
-               window_reach(axis, longer) + axis->pad_begin + axis->pad_end <= MAX_WINDOW_SIZE;
+        int64_t padded = maximum(axis->input, axis->output) + axis->pad_begin + axis->pad_end;
+        fits = padded <= MAX_WINDOW_SIZE &&
+               window_reach(axis, transposed ? axis->input : axis->output) <= MAX_WINDOW_SIZE;
     }
     return fits;
 }
 
 bool pool_takes(const Window *window) {
-    return window_fits(window) && window_tap_count(window) <= MAX_POOLED_TAPS;
+    return window_fits(window, false) && window_tap_count(window) <= MAX_POOLED_TAPS;
 }
 
 bool has_channels_last(const Tensor *tensor) {

@@ -5,7 +5,7 @@
 #include "ops/engines/window.h"
 
 /* Whether kernels can hold the window's positions in an int. It has up to three axes. */
-bool window_fits(const Window *window);
+bool window_fits(const Window *window, bool transposed);
 
 /* The same for the pooling kernel, whose time grows with the taps. */
 bool pool_takes(const Window *window);

@@ -5,7 +5,7 @@
 #include "ops/image/resample.h"
 
 typedef struct Resize {
-    ResizeGeometry geometry;
+    ResizeGeometry geometry; /* first, for a device's back end */
     Layout layout;
     const Resampler *resampler; /* NULL if elements are only copied */
     const MapProgram *store;

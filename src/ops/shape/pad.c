@@ -5,7 +5,7 @@
 #include "ops/shape/lists.h"
 
 typedef struct Pad {
-    PadAmounts amounts;
+    PadAmounts amounts; /* first, for a device's back end */
     Layout layout;
     RemapAxis axes[MAX_RANK];
 } Pad;
