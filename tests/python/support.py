@@ -209,12 +209,10 @@ def check(model, inputs, expected, rtol=0.0, atol=0.0, **keywords):
     serialised, feed, options = _prepare(model, inputs, keywords)
     expected = list(expected) if isinstance(expected, tuple) else [expected]
     configurations = [{"instruction_set": name} for name in instruction_sets()]
-    if (
-        SIMULATED
-        and len(serialised) + sum(getattr(x, "nbytes", 0) for x in feed.values()) > 1 << 16
-    ):
-        pytest.skip("too large for the simulation")
-    if DEVICE:
+    if DEVICE and "precision" not in options:  # bf16 products are the CPU's
+        size = len(serialised) + sum(getattr(x, "nbytes", 0) for x in feed.values())
+        if SIMULATED and size > 1 << 16:
+            pytest.skip("too large for the simulation")
         configurations, options = [{}], DEVICE | options
     configurations.append({"optimize": False, "separate_allocations": True})
     results = []

@@ -12,7 +12,8 @@ static Status open_module(void **module, Error *error) {
     /* Naming dlopen would get every static program a warning from the linker. */
     void *(*open_library)(const char *path, int flags) = dlsym(RTLD_DEFAULT, "dlopen");
     if (!open_library) {
-        return error_set(error, ONNXRUN_UNSUPPORTED, "a static program cannot load the CUDA back end");
+        return error_set(error, ONNXRUN_UNSUPPORTED,
+                         "a static program cannot load the CUDA back end");
     }
     /* Beside this code, where an installed command has its libraries, and on the loader's path. */
     static const char *const usual[] = {"$ORIGIN/" MODULE_FILE, "$ORIGIN/../lib/" MODULE_FILE,

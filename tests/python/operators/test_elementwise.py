@@ -6,7 +6,20 @@ import operator
 
 import numpy as np
 import pytest
-from support import bfloat16, check, check_op, f32, f64, fails_op, i64, node, random, run, steps
+from support import (
+    DEVICE,
+    bfloat16,
+    check,
+    check_op,
+    f32,
+    f64,
+    fails_op,
+    i64,
+    node,
+    random,
+    run,
+    steps,
+)
 
 FLOATS = {np.float32: 2e-6, np.float64: 1e-14, np.float16: 1e-3, bfloat16: 8e-3}
 INTEGERS = [np.dtype(f"{kind}{size}").type for kind in "iu" for size in (1, 2, 4, 8)]
@@ -212,5 +225,5 @@ def test_joined_gates_keep_the_bits_of_their_steps():
     feed = {"a": random(1001) * 9, "b": random(1001, seed=1) * 4}
     expected = np.tanh(feed["b"].astype(float)) / (1 + np.exp(-feed["a"].astype(float)))
     (y,) = check(nodes, feed, expected.astype(np.float32), 2e-6)
-    gate, proposal = run(nodes, feed, outputs="s t")
+    gate, proposal = run(nodes, feed, outputs="s t", **DEVICE)
     assert (y == gate * proposal).all()
