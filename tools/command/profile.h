@@ -1,7 +1,7 @@
 /* The steps of a run with their times, and the three ways to show them. */
 #pragma once
 
-#include "command/test/runner.h"
+#include "command/runner.h"
 
 /* Runs in a profiling session of its own: once, and then again for up to `seconds`. Each step's
  * time is its median. The scope owns the result. */

@@ -1,7 +1,7 @@
 /* The values that a model is run on. */
 #pragma once
 
-#include "command/test/runner.h"
+#include "command/runner.h"
 
 /* Reads the files, and converts them to the inputs' types where the rules allow. */
 bool inputs_read(Scope *scope, const Words *arguments, Runner *runner);

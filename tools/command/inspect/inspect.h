@@ -1,7 +1,7 @@
 /* The three forms in which `inspect` shows a model. */
 #pragma once
 
-#include "command/test/runner.h"
+#include "command/runner.h"
 
 typedef struct Inspection {
     Runner described;

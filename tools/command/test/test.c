@@ -12,8 +12,8 @@
 
 #include "command/actions.h"
 #include "command/interrupt.h"
+#include "command/runner.h"
 #include "command/test/cases.h"
-#include "command/test/runner.h"
 #include "formats/text.h"
 
 typedef struct Progress {

@@ -14,38 +14,38 @@ typedef struct Box {
 } Box;
 
 /* The fewest loops, innermost first, that lead through two boxes around a run of elements. */
-typedef struct Nest {
+typedef struct Route {
     int64_t columns;
     PoolLoop loops[POOL_AXES];
-} Nest;
+} Route;
 
-static Nest nest_of(int64_t inner, const int64_t *sizes, const int64_t *to, const int64_t *from) {
-    Nest nest = {inner, {{1}, {1}, {1}, {1}}};
+static Route route_of(int64_t inner, const int64_t *sizes, const int64_t *to, const int64_t *from) {
+    Route route = {inner, {{1}, {1}, {1}, {1}}};
     PoolLoop *last = NULL;
     for (int axis = POOL_WIDTH; axis >= 0; axis--) {
         if (sizes[axis] == 1) {
             continue;
         }
-        if (!last && to[axis] == nest.columns && from[axis] == nest.columns) {
-            nest.columns *= sizes[axis];
+        if (!last && to[axis] == route.columns && from[axis] == route.columns) {
+            route.columns *= sizes[axis];
         } else if (last && to[axis] == last->count * last->to_stride &&
                    from[axis] == last->count * last->from_stride) {
             last->count *= sizes[axis];
         } else {
-            last = last ? last + 1 : nest.loops;
+            last = last ? last + 1 : route.loops;
             *last = (PoolLoop){sizes[axis], to[axis], from[axis]};
         }
     }
-    return nest;
+    return route;
 }
 
 /* The offsets at the start of repetition `index` of the loops from `first` outwards. False once
  * they are done. */
-static inline bool nest_offsets(const Nest *nest, int first, int64_t index, int64_t *to,
-                                int64_t *from) {
+static inline bool route_offsets(const Route *route, int first, int64_t index, int64_t *to,
+                                 int64_t *from) {
     *to = *from = 0;
     for (int level = first; level < POOL_AXES && index > 0; level++) {
-        const PoolLoop *loop = &nest->loops[level];
+        const PoolLoop *loop = &route->loops[level];
         int64_t rest = index < loop->count ? 0 : loop->count == 1 ? index : index / loop->count;
         *to += (index - rest * loop->count) * loop->to_stride;
         *from += (index - rest * loop->count) * loop->from_stride;
@@ -73,27 +73,27 @@ static Box box_in_scratch(float *buffer, const int64_t *sizes, int64_t inner) {
 }
 
 static void convert_box(const PoolJob *job, const Box *to, const Box *from) {
-    Nest nest = nest_of(to->inner, to->sizes, to->strides, from->strides);
+    Route route = route_of(to->inner, to->sizes, to->strides, from->strides);
     int64_t target = 0;
     int64_t source = 0;
-    for (int64_t index = 0; nest_offsets(&nest, 0, index, &target, &source); index++) {
+    for (int64_t index = 0; route_offsets(&route, 0, index, &target, &source); index++) {
         convert_elements(job->kernels, box_at(to, target), to->type, box_at(from, source),
-                         from->type, nest.columns);
+                         from->type, route.columns);
     }
 }
 
 static void stage_box(const PoolJob *job, int64_t first_group, const Box *to, const Box *from) {
     int64_t sizes[POOL_AXES] = {1, to->sizes[1], to->sizes[2], to->sizes[3]};
-    Nest nest = nest_of(to->inner, sizes, to->strides, from->strides);
+    Route route = route_of(to->inner, sizes, to->strides, from->strides);
     for (int64_t group = 0; group < to->sizes[0]; group++) {
         int64_t target = 0;
         int64_t source = 0;
-        for (int64_t index = 0; nest_offsets(&nest, 1, index, &target, &source); index++) {
+        for (int64_t index = 0; route_offsets(&route, 1, index, &target, &source); index++) {
             Samples samples = {box_at(from, group * from->strides[0] + source), from->type,
-                               nest.loops[0].count, nest.columns, nest.loops[0].from_stride};
+                               route.loops[0].count, route.columns, route.loops[0].from_stride};
             job->stage(job->context, first_group + group,
-                       (float *)to->data + group * to->strides[0] + target, nest.loops[0].to_stride,
-                       &samples);
+                       (float *)to->data + group * to->strides[0] + target,
+                       route.loops[0].to_stride, &samples);
         }
     }
 }
@@ -162,20 +162,20 @@ static void sweep_segment(const Pass *pass, const Segment *segment, const PoolLa
     const Pool *pool = pass->job->pool;
     const PoolKernels *kernels = pass->job->kernels->pool;
     const int64_t never_merged = -1;
-    Nest nest = nest_of(lanes ? never_merged : pass->to.inner, segment->sizes, pass->to.strides,
-                        segment->from_strides);
+    Route route = route_of(lanes ? never_merged : pass->to.inner, segment->sizes, pass->to.strides,
+                           segment->from_strides);
     PoolSweep sweep = {.sums = pool->function != POOL_MAX,
                        .type = pass->from.type,
-                       .outer = nest.loops[1],
-                       .inner = nest.loops[0],
-                       .columns = lanes ? pass->to.sizes[POOL_WIDTH] * pool->inner : nest.columns,
+                       .outer = route.loops[1],
+                       .inner = route.loops[0],
+                       .columns = lanes ? pass->to.sizes[POOL_WIDTH] * pool->inner : route.columns,
                        .taps = list_taps(segment, pass->offsets),
                        .offsets = pass->offsets,
                        .weight = (float)segment->weight,
                        .ahead = pass->ahead};
     int64_t target = 0;
     int64_t source = 0;
-    for (int64_t index = 0; nest_offsets(&nest, 2, index, &target, &source); index++) {
+    for (int64_t index = 0; route_offsets(&route, 2, index, &target, &source); index++) {
         sweep.to = (float *)pass->to.data + segment->to + target;
         sweep.from = box_at(&pass->from, segment->from + source);
         if (lanes && sweep.taps > 0) {

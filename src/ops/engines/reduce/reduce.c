@@ -24,20 +24,20 @@ enum {
 };
 
 /* Loops from the innermost outwards, with adjacent axes joined. There is at least one. */
-typedef struct Nest {
+typedef struct Loops {
     int depth;
     int64_t sizes[MAX_RANK], strides[MAX_RANK];
     int64_t count;  /* the product of the sizes */
     int cut;        /* the loop that is cut into pieces: the innermost, or else the next */
     int64_t piece;  /* what a block takes of that loop */
-    int64_t pieces; /* in the whole nest */
-} Nest;
+    int64_t pieces; /* in all */
+} Loops;
 
 typedef struct Job {
     const Kernels *kernels;
     const Reduction *reduction;
     const Tensor *input, *result;
-    Nest kept, folded;
+    Loops kept, folded;
     bool along;       /* a block's rows, not its columns, become results */
     bool gather;      /* its columns are not adjacent */
     MapKernel *halve; /* or NULL: see halve_block */
@@ -46,9 +46,9 @@ typedef struct Job {
     Total *partial_totals; /* [part][result], if there are several parts */
 } Job;
 
-/* One piece of a nest. */
+/* One piece of such loops. */
 typedef struct Piece {
-    int64_t first; /* counting the whole nest in order */
+    int64_t first; /* counting all the loops in order */
     int64_t length;
     int64_t offset; /* in the input */
 } Piece;
@@ -91,41 +91,41 @@ Tensor reduce_result(const Tensor *input, AxisSet axes, DataType type) {
     return result;
 }
 
-static void nest_add(Nest *nest, int64_t size, int64_t stride) {
-    int last = nest->depth - 1;
-    nest->count *= size;
-    if (nest->sizes[last] == 1) {
-        nest->sizes[last] = size;
-        nest->strides[last] = stride;
-    } else if (nest->sizes[last] * nest->strides[last] == stride) {
-        nest->sizes[last] *= size;
+static void loops_add(Loops *loops, int64_t size, int64_t stride) {
+    int last = loops->depth - 1;
+    loops->count *= size;
+    if (loops->sizes[last] == 1) {
+        loops->sizes[last] = size;
+        loops->strides[last] = stride;
+    } else if (loops->sizes[last] * loops->strides[last] == stride) {
+        loops->sizes[last] *= size;
     } else {
-        nest->sizes[nest->depth] = size;
-        nest->strides[nest->depth++] = stride;
+        loops->sizes[loops->depth] = size;
+        loops->strides[loops->depth++] = stride;
     }
 }
 
 /* The elements in one step of the loop that is cut. */
-static int64_t nest_unit(const Nest *nest) { return nest->cut ? nest->sizes[0] : 1; }
+static int64_t loops_unit(const Loops *loops) { return loops->cut ? loops->sizes[0] : 1; }
 
-static void nest_cut(Nest *nest, int64_t elements) {
-    int64_t size = nest->sizes[nest->cut];
-    nest->piece = clamp(elements / nest_unit(nest), 1, maximum(size, 1));
-    nest->pieces =
-        nest->count ? nest->count / nest_unit(nest) / size * divide_up(size, nest->piece) : 0;
+static void loops_cut(Loops *loops, int64_t elements) {
+    int64_t size = loops->sizes[loops->cut];
+    loops->piece = clamp(elements / loops_unit(loops), 1, maximum(size, 1));
+    loops->pieces =
+        loops->count ? loops->count / loops_unit(loops) / size * divide_up(size, loops->piece) : 0;
 }
 
-static Piece nest_piece(const Nest *nest, int64_t index) {
-    int64_t size = nest->sizes[nest->cut];
-    int64_t per_line = divide_up(size, nest->piece);
-    int64_t start = index % per_line * nest->piece;
+static Piece loops_piece(const Loops *loops, int64_t index) {
+    int64_t size = loops->sizes[loops->cut];
+    int64_t per_line = divide_up(size, loops->piece);
+    int64_t start = index % per_line * loops->piece;
     int64_t line = index / per_line;
-    Piece piece = {.first = (line * size + start) * nest_unit(nest),
-                   .length = minimum(size - start, nest->piece) * nest_unit(nest),
-                   .offset = start * nest->strides[nest->cut]};
-    for (int depth = nest->cut + 1; depth < nest->depth; depth++) {
-        piece.offset += line % nest->sizes[depth] * nest->strides[depth];
-        line /= nest->sizes[depth];
+    Piece piece = {.first = (line * size + start) * loops_unit(loops),
+                   .length = minimum(size - start, loops->piece) * loops_unit(loops),
+                   .offset = start * loops->strides[loops->cut]};
+    for (int depth = loops->cut + 1; depth < loops->depth; depth++) {
+        piece.offset += line % loops->sizes[depth] * loops->strides[depth];
+        line /= loops->sizes[depth];
     }
     return piece;
 }
@@ -147,8 +147,8 @@ static MapKernel *halving_kernel(const Job *job) {
 }
 
 static void cut_blocks(Job *job) {
-    Nest *kept = &job->kept;
-    Nest *folded = &job->folded;
+    Loops *kept = &job->kept;
+    Loops *folded = &job->folded;
     DataType stored = job->input->type;
     bool staged = job->gather || stored != job->reduction->type;
     int64_t room = staged ? STAGE_BYTES / type_size(job->reduction->type) : BLOCK_ELEMENTS;
@@ -156,33 +156,33 @@ static void cut_blocks(Job *job) {
         room = 2 * STAGE_BYTES / type_size(stored) - MAX_TILE; /* an odd length is rounded up */
     }
     if (job->along) {
-        nest_cut(folded, room);
-        nest_cut(kept, minimum(room / folded->piece, job->halve ? HALVED_ROWS : MAX_TILE));
+        loops_cut(folded, room);
+        loops_cut(kept, minimum(room / folded->piece, job->halve ? HALVED_ROWS : MAX_TILE));
     } else {
         bool is_tall = (staged || job->halve) && folded->sizes[0] > SHORT_ROW;
         int64_t widest = kept->cut ? MAX_GROUPED_BYTES / type_size(job->reduction->type) : MAX_TILE;
-        nest_cut(kept, is_tall ? MAX_TILE / 4 : widest);
-        nest_cut(folded, room / (kept->piece * nest_unit(kept)));
+        loops_cut(kept, is_tall ? MAX_TILE / 4 : widest);
+        loops_cut(folded, room / (kept->piece * loops_unit(kept)));
     }
 }
 
 static void plan_blocks(Job *job) {
     const Tensor *input = job->input;
-    Nest *kept = &job->kept;
-    Nest *folded = &job->folded;
-    *kept = *folded = (Nest){.depth = 1, .sizes = {1}, .count = 1};
+    Loops *kept = &job->kept;
+    Loops *folded = &job->folded;
+    *kept = *folded = (Loops){.depth = 1, .sizes = {1}, .count = 1};
     int order[MAX_RANK];
     order_from_innermost(input, order);
     for (int depth = 0; depth < input->rank; depth++) {
         int axis = order[depth];
         if (input->shape[axis] != 1) {
-            nest_add(job->reduction->axes >> axis & 1 ? folded : kept, input->shape[axis],
-                     input->strides[axis]);
+            loops_add(job->reduction->axes >> axis & 1 ? folded : kept, input->shape[axis],
+                      input->strides[axis]);
         }
     }
     bool short_rows = folded->sizes[0] <= SHORT_ROW && kept->sizes[0] > SHORT_ROW;
     job->along = distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
-    const Nest *columns = job->along ? folded : kept;
+    const Loops *columns = job->along ? folded : kept;
     kept->cut = !job->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
                 kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < NARROW_TILE;
     bool reads_groups = input->type == job->reduction->type && kept->sizes[0] >= NARROWEST_GROUP;
@@ -223,8 +223,8 @@ static int halve_block(const Job *job, FoldBlock *block, Stage *stages) {
 }
 
 static void gather_block(const Job *job, FoldBlock *block, Total *gathered) {
-    const Nest *columns = job->along ? &job->folded : &job->kept;
-    int64_t shape[] = {block->rows, block->columns / nest_unit(columns), nest_unit(columns)};
+    const Loops *columns = job->along ? &job->folded : &job->kept;
+    int64_t shape[] = {block->rows, block->columns / loops_unit(columns), loops_unit(columns)};
     Tensor from = tensor_of(job->input->type, 3, shape, (void *)block->elements);
     Tensor to = tensor_of(job->input->type, 3, shape, gathered);
     from.strides[0] = block->row_stride;
@@ -262,7 +262,7 @@ static void fold_part(const Job *job, Piece tile, int64_t part, Total *totals) {
     kernels->start(reduction->fold, reduction->type, totals, tile.length);
     int64_t end = minimum((part + 1) * job->pieces_per_part, job->folded.pieces);
     for (int64_t index = part * job->pieces_per_part; index < end; index++) {
-        Piece span = nest_piece(&job->folded, index);
+        Piece span = loops_piece(&job->folded, index);
         FoldBlock block = {.fold = reduction->fold,
                            .type = reduction->type,
                            .elements = tensor_at(job->input, tile.offset + span.offset),
@@ -343,7 +343,7 @@ static void fold_tiles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const Job *job = context;
     for (int64_t task = begin; task < end; task++) {
-        Piece tile = nest_piece(&job->kept, task % job->kept.pieces);
+        Piece tile = loops_piece(&job->kept, task % job->kept.pieces);
         int64_t part = task / job->kept.pieces;
         if (job->parts > 1) {
             fold_part(job, tile, part, job->partial_totals + part * job->kept.count + tile.first);
@@ -371,7 +371,7 @@ Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *i
             return ONNXRUN_OUT_OF_MEMORY;
         }
     }
-    int64_t cost = job.kept.piece * nest_unit(&job.kept) * divide_up(job.folded.count, job.parts);
+    int64_t cost = job.kept.piece * loops_unit(&job.kept) * divide_up(job.folded.count, job.parts);
     call_parallel(call, job.kept.pieces * job.parts, parallel_grain(cost / 2), fold_tiles, &job);
     if (job.parts > 1) {
         job.kernels->reduce->merge(reduction->fold, reduction->type, job.partial_totals,

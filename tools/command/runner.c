@@ -1,5 +1,5 @@
 /* The calls to the library that every action makes. */
-#include "command/test/runner.h"
+#include "command/runner.h"
 
 #include <stdlib.h>
 #include <string.h>
