@@ -17,7 +17,14 @@ struct DeviceModel {
 };
 
 /* A step may use each of these at once, and none outlasts it. */
-typedef enum Scratch { SCRATCH_RESULT, SCRATCH_STATISTICS, SCRATCH_WORK, SCRATCH_COUNT } Scratch;
+typedef enum Scratch {
+    SCRATCH_INPUT,
+    SCRATCH_WEIGHTS,
+    SCRATCH_RESULT,
+    SCRATCH_STATISTICS,
+    SCRATCH_WORK,
+    SCRATCH_COUNT
+} Scratch;
 
 typedef struct Context {
     Device device;

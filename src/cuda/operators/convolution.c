@@ -81,6 +81,25 @@ static Status convolve_plainly(const Call *call, const Tensor *result) {
     return check_launch(call, launch_convolution(&job, stream_of(call)));
 }
 
+/* A slice, or the caller's memory, may start anywhere. */
+static Status align_input(const Call *call, int index, Scratch scratch, void **data) {
+    Tensor aligned = *call->inputs[index];
+    if ((uintptr_t)aligned.data % CUDNN_ALIGNMENT) {
+        TRY(call_device_scratch(call, scratch, tensor_bytes(&aligned), &aligned.data));
+        TRY(assign_on_device(call, &aligned, call->inputs[index]));
+    }
+    *data = aligned.data;
+    return ONNXRUN_OK;
+}
+
+static Status convolve_with_cudnn(const Call *call, const Tensor *result) {
+    void *input = NULL;
+    void *weights = NULL;
+    TRY(align_input(call, INPUT, SCRATCH_INPUT, &input));
+    TRY(align_input(call, WEIGHTS, SCRATCH_WEIGHTS, &weights));
+    return cudnn_run(call, ((const Convolver *)call->state)->plan, input, weights, result->data);
+}
+
 static Status run(Call *call) {
     const Convolver *state = call->state;
     Tensor result = *call->outputs[0];
@@ -89,11 +108,7 @@ static Status run(Call *call) {
         tensor_set_layout(&result, LAYOUT_CHANNELS_LAST);
         TRY(call_device_scratch(call, SCRATCH_RESULT, tensor_bytes(&result), &result.data));
     }
-    void *input = call->inputs[INPUT]->data;
-    void *weights = call->inputs[WEIGHTS]->data;
-    TRY(state->plan && ((uintptr_t)input | (uintptr_t)weights) % CUDNN_ALIGNMENT == 0
-            ? cudnn_run(call, state->plan, input, weights, result.data)
-            : convolve_plainly(call, &result));
+    TRY(state->plan ? convolve_with_cudnn(call, &result) : convolve_plainly(call, &result));
     Tensor bias = call->inputs[BIAS] ? *call->inputs[BIAS] : (Tensor){0};
     for (; bias.rank > 0 && bias.rank < result.rank - 1; bias.rank++) {
         bias.shape[bias.rank] = 1;

@@ -402,6 +402,19 @@ def test_products_read_views_where_they_lie(dtype):
     assert [step.kernel for step in steps] == ["cuda map", "cuda cuBLASLt"]
 
 
+@every_float
+def test_libraries_get_slices_that_start_anywhere(dtype):
+    nodes = [
+        node("Neg", "given", "all"),
+        node("Split", "all", "a b c", num_outputs=3),
+        node("Conv", "b c", "d", pads=[1] * 4),
+        node("MatMul", "b c", "e"),
+        node("Concat", "a d e", axis=0),
+    ]
+    steps = agree(nodes, {"given": random(3, 1, 3, 3, dtype=dtype)}, rounding(dtype))
+    assert "cuda cuDNN" in [step.kernel for step in steps]
+
+
 def test_a_batch_longer_than_a_grid():
     agree(node("MatMul", "x x"), {"x": random(66000, 2, 2)}, 1e-6)
 
