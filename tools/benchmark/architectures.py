@@ -136,7 +136,7 @@ def export_random(
                 layer.momentum = 1
                 # A ReLU that cuts centred values in half, followed by centring again, magnifies
                 # any error by 1.2. Over ResNet-50 that came to 30, where the trained one has 0.3.
-                layer.bias += 0.5
+                layer.bias.add_(0.5)
         if any(isinstance(layer, batch_norms) for layer in network.modules()):
             network.train()(x)
     export(network, x, folder)
