@@ -50,6 +50,13 @@ use_if_found(UTF8PROC libutf8proc "StringNormalizer beyond ASCII")
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/base/*.c src/graph/*.c src/parser/*.c
      src/ops/*.c src/exec/*.c)
 add_library(onnxrun_core OBJECT ${core_sources} src/kernels/select.c ${generated_sources})
+add_custom_target(
+  onnxrun_families
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/src/ops
+          -DOUTPUT=${generated_folder}/ops/families.h -P ${CMAKE_CURRENT_LIST_DIR}/list_families.cmake
+  BYPRODUCTS ${generated_folder}/ops/families.h
+  VERBATIM)
+add_dependencies(onnxrun_core onnxrun_families)
 target_link_libraries(onnxrun_core PRIVATE onnxrun_settings ${library_dependencies})
 set(library_objects $<TARGET_OBJECTS:onnxrun_core>)
 

@@ -3,7 +3,7 @@
 
 #include "ops/operator.h"
 
-/* One line per source file, which defines `const Operator NAME_operators[]`. */
+/* The build writes a line there for each file that defines `const Operator NAME_operators[]`. */
 #define FAMILY(name) extern const Operator name##_operators[];
 #include "ops/families.h"
 #undef FAMILY
