@@ -25,6 +25,33 @@ KERNEL_INLINE void rescale_strip(const RowScales scales, const Line line, int64_
     }
 }
 
+static void rescale_line(const Rescaling *rescaling, const Line *line, int64_t first_column,
+                         int64_t count) {
+    for (int64_t column = 0; column < count; column += VECTOR_BYTES) {
+        const RowScales scales = row_scales(rescaling, first_column + column);
+        int columns = (int)minimum(count - column, VECTOR_BYTES);
+        if (REPAYS_WHOLE_VECTORS && columns == VECTOR_BYTES) {
+            rescale_strip(scales, *line, column, VECTOR_BYTES);
+        } else {
+            rescale_strip(scales, *line, column, columns);
+        }
+    }
+}
+
+/* Short rows without gaps go several to a vector. The line keeps those that are left over. */
+static void rescale_short_rows(const Rescaling *rescaling, Line *line, int64_t columns) {
+    int64_t together = VECTOR_BYTES / columns;
+    Line joined = {line->sums,    line->addends,
+                   line->results, line->rows / together,
+                   VECTOR_BYTES,  line->addend_stride * together,
+                   VECTOR_BYTES};
+    rescale_line(rescaling, &joined, 0, VECTOR_BYTES);
+    line->sums += joined.rows * VECTOR_BYTES;
+    line->addends += joined.rows * joined.addend_stride;
+    line->results += joined.rows * VECTOR_BYTES;
+    line->rows %= together;
+}
+
 RescaleKernel KERNEL_NAME(rescale);
 
 void KERNEL_NAME(rescale)(const Rescaling *rescaling, const DotBlock *block, const int32_t *sums,
@@ -33,6 +60,10 @@ void KERNEL_NAME(rescale)(const Rescaling *rescaling, const DotBlock *block, con
     int64_t lines = maximum(block->line_count, 1);
     bool joins = block->c_line_stride == block->rows * block->c_stride &&
                  finish->addend_line_stride == block->rows * finish->addend_stride;
+    const int64_t columns = block->columns;
+    bool has_short_rows = columns < VECTOR_BYTES && VECTOR_BYTES % columns == 0 &&
+                          stride == columns && block->c_stride == columns &&
+                          (!finish->addend || finish->addend_stride == columns);
     for (int64_t index = 0; index < (joins ? 1 : lines); index++) {
         const uint8_t *addends = finish->addend;
         Line line = {sums + index * block->rows * stride,
@@ -42,14 +73,9 @@ void KERNEL_NAME(rescale)(const Rescaling *rescaling, const DotBlock *block, con
                      stride,
                      finish->addend_stride,
                      block->c_stride};
-        for (int64_t column = 0; column < block->columns; column += VECTOR_BYTES) {
-            const RowScales scales = row_scales(rescaling, first_column + column);
-            int columns = (int)minimum(block->columns - column, VECTOR_BYTES);
-            if (REPAYS_WHOLE_VECTORS && columns == VECTOR_BYTES) {
-                rescale_strip(scales, line, column, VECTOR_BYTES);
-            } else {
-                rescale_strip(scales, line, column, columns);
-            }
+        if (has_short_rows && line.rows * columns >= VECTOR_BYTES) {
+            rescale_short_rows(rescaling, &line, columns);
         }
+        rescale_line(rescaling, &line, first_column, columns);
     }
 }

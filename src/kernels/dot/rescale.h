@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-/* The arrays of a Rescaling reach this far past their last column. */
+/* The arrays of a Rescaling reach this far past their last column, and start over there. */
 enum { RESCALED_COLUMNS = 64 };
 
 /* With t = sum * multiplier + offset for each column, the result is

@@ -18,6 +18,11 @@ static void use_weights(const Work *work, DotBlock *block) {
     block->b = work->weights + work->column * block->tap_count * size;
 }
 
+/* Rows of sums that fill vectors evenly follow each other, to be rescaled as one run. */
+static int64_t sums_stride(const DotBlock *block) {
+    return STRIP_COLUMNS % block->columns == 0 ? block->columns : STRIP_COLUMNS;
+}
+
 /* Rows from `row` of lines from `line`; `part` has their numbers. */
 static void rescale_part(const Work *work, DotBlock *part, const DotBlock *whole, int64_t line,
                          int64_t row) {
@@ -27,8 +32,8 @@ static void rescale_part(const Work *work, DotBlock *part, const DotBlock *whole
     part->a = (const char *)whole->a +
               (line * whole->a_line_stride + row * whole->a_stride) * type_size(kernel->type);
     part->c = sums;
-    part->c_stride = STRIP_COLUMNS;
-    part->c_line_stride = part->rows * STRIP_COLUMNS;
+    part->c_stride = sums_stride(whole);
+    part->c_line_stride = part->rows * part->c_stride;
     part->finish = (DotFinish){finish->bias};
     kernel->multiply(part);
 
@@ -41,18 +46,19 @@ static void rescale_part(const Work *work, DotBlock *part, const DotBlock *whole
                               row * finish->addend_stride;
     }
     const Rescaling *rescaling = work->convolution->epilogue.rescaling;
-    work->call->runtime->kernels->integer->rescale(rescaling, part, sums, STRIP_COLUMNS,
+    work->call->runtime->kernels->integer->rescale(rescaling, part, sums, sums_stride(whole),
                                                    work->group * work->convolution->filter.outputs +
                                                        work->column);
 }
 
 static void rescale_strip(const Work *work, const DotBlock *strip) {
     int64_t unit = work->convolution->filter.kernel->tile_rows;
-    int64_t pieces = divide_up(strip->rows, STRIP_ROWS / unit * unit);
+    int64_t most = STRIP_ROWS * STRIP_COLUMNS / sums_stride(strip);
+    int64_t pieces = divide_up(strip->rows, most / unit * unit);
     int64_t rows = minimum(round_up(divide_up(strip->rows, pieces), unit), strip->rows);
     for (int64_t line = 0; line < strip->line_count;) {
         DotBlock part = *strip;
-        part.line_count = minimum(strip->line_count - line, STRIP_ROWS / rows);
+        part.line_count = minimum(strip->line_count - line, most / rows);
         part.lookahead = NULL;
         for (int64_t row = 0; row < strip->rows; row += rows) {
             part.rows = minimum(strip->rows - row, rows);

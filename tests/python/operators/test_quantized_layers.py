@@ -62,7 +62,7 @@ CHAINS = {
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-@pytest.mark.parametrize("channels", [24, 72])
+@pytest.mark.parametrize("channels", [8, 24, 72])
 @pytest.mark.parametrize("name", CHAINS)
 def test_chains_are_rescaled_where_they_can_be(dtype, channels, name):
     nodes = [*LAYER, *CHAINS[name], node("QuantizeLinear", "e t z")]
@@ -153,7 +153,7 @@ def test_random_quantized_windows(seed):
     kernel, strides, dilations = (generator.integers(1, most, rank) for most in (5, 4, 3))
     sizes = (kernel - 1) * dilations + generator.integers(1, 40 // rank, rank)
     depthwise = seed % 3 == 0
-    outputs = int(generator.choice([20, 64, 96, 130]))
+    outputs = int(generator.choice([16, 20, 32, 64, 96, 130]))
     inputs = outputs if depthwise else int(generator.choice([3, 8, 30, 64]))
     attributes = {"strides": strides.tolist(), "dilations": dilations.tolist()}
     attributes |= {"pads": generator.integers(0, 4, 2 * rank).tolist()}

@@ -291,6 +291,10 @@ Status rescaling_match(const Call *call, int64_t columns, Epilogue *epilogue) {
         match.multipliers[column] = 1;
     }
     if (follow_chain(&match) && is_moderate(&match)) {
+        for (int64_t column = 0; column < RESCALED_COLUMNS; column++) {
+            match.multipliers[columns + column] = match.multipliers[column];
+            match.offsets[columns + column] = match.offsets[column];
+        }
         *rescaling = rescaling_of(&match);
         epilogue->rescaling = rescaling;
         epilogue->addend = match.addend.input;
