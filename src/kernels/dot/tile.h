@@ -39,6 +39,8 @@ typedef struct Tile {
     const char *a, *b;
     int64_t a_stride, b_stride, steps, tap_count;
     const int64_t *offsets;
+    const char *half; /* for a sharing tile: B's last half vector; otherwise NULL */
+    int64_t half_stride;
     const char *prefetch;
     int64_t prefetch_stride;
     Sum *c;
@@ -191,8 +193,8 @@ typedef void TileFunction(const Tile *tile);
 
 static TileFunction *const tile_functions[][2] = {EACH_HEIGHT(LIST_TILES)};
 
-/* Widths such as 24 leave half of the second vector empty, where vectors are this long. In the
- * tallest tile two rows then share it, which changes no bit. There is no finish. */
+/* Widths such as 24 and 40 leave half of their last vector empty, where vectors are this long. Two
+ * rows then share it, which changes no bit. Such a tile has TILE_ROWS rows, and no finish. */
 enum { HAS_SHARING_TILE = SUM_LANES == 16 && GROUP == 1 };
 
 static void multiply_sharing_tile(const Tile *tile) {
@@ -200,13 +202,14 @@ static void multiply_sharing_tile(const Tile *tile) {
     const int64_t stride = tile->a_stride;
     Sums sums[TILE_ROWS / 2][3] = {0};
     const char *b = tile->b;
+    const char *half = tile->half;
     const char *prefetch = tile->prefetch;
     for (int64_t tap = 0; tap < tile->tap_count; tap++) {
         Rows a =
             rows_at(tile->a + tile->offsets[tap] * (int64_t)sizeof(Element), stride, TILE_ROWS);
-        for (int64_t step = tile->steps; step > 0; step--, b += tile->b_stride) {
+        for (int64_t step = tile->steps; step > 0; step--, b += tile->b_stride, half += tile->half_stride) {
             Sums left = sums_load(b, SUM_LANES);
-            Sums right = (Sums)vector_permute(vector_load(b + VECTOR_BYTES), lanes % (LANES / 2));
+            Sums right = (Sums)vector_permute(vector_load(half), lanes % (LANES / 2));
             __builtin_prefetch(prefetch, 0, 2);
             prefetch += tile->prefetch_stride;
             UNROLLED
@@ -231,7 +234,7 @@ static void multiply_sharing_tile(const Tile *tile) {
 }
 
 /* Columns that do not fill their vectors pass through a buffer, so that tiles need no masks. */
-static void multiply_ragged_tile(const Tile *tile, int rows, int columns) {
+static void multiply_ragged_tile(const Tile *tile, int rows, int columns, int64_t rows_left) {
     Sums buffer[NARROW_TILE_ROWS][2];
     int vectors = columns > SUM_LANES ? 2 : 1;
     Tile whole = *tile;
@@ -245,8 +248,10 @@ static void multiply_ragged_tile(const Tile *tile, int rows, int columns) {
                 sums_load(tile->c + row * tile->c_stride + vector * SUM_LANES, count);
         }
     }
-    bool shares = HAS_SHARING_TILE && rows == TILE_ROWS && vectors == 2 &&
-                  columns <= SUM_LANES * 3 / 2 && !tile->accumulates;
+    /* A sharing tile that would pass the end of its line starts earlier. */
+    const bool shares = HAS_SHARING_TILE && tile->half;
+    const int64_t early = shares ? maximum(TILE_ROWS - rows_left, 0) : 0;
+    whole.a -= early * tile->a_stride;
     (shares ? multiply_sharing_tile : tile_functions[rows - 1][vectors - 1])(&whole);
     for (int vector = 0; vector < vectors; vector++) {
         int column = vector * SUM_LANES;
@@ -258,7 +263,7 @@ static void multiply_ragged_tile(const Tile *tile, int rows, int columns) {
         const int64_t c_stride = tile->c_stride;
         Sum *c = tile->c + column;
         for (int row = 0; row < rows; row++) {
-            Sums sums = buffer[row][vector] + bias;
+            Sums sums = buffer[early + row][vector] + bias;
             if (addend) {
                 sums += sums_load(addend + row * finish.addend_stride + column, count);
             }
@@ -321,7 +326,7 @@ KERNEL_INLINE void multiply_panel(const DotBlock *block, Tile *tile, int64_t col
             if (columns == vectors * SUM_LANES) {
                 tile_functions[rows - 1][vectors - 1](tile);
             } else {
-                multiply_ragged_tile(tile, rows, columns);
+                multiply_ragged_tile(tile, rows, columns, block->rows - row);
             }
             tile->prefetch += tile->prefetch_stride * tile->steps * tile->tap_count;
             row += rows;
@@ -371,6 +376,15 @@ KERNEL_INLINE int64_t multiply_flat(const DotBlock *block, const Tile *tile, int
     return column;
 }
 
+/* Whether the columns that are left are so many vectors and a half, for which tiles can share. */
+KERNEL_INLINE bool ends_in_half(const DotBlock *block, const Tile *tile, int64_t left, int vectors) {
+    /* From this many rows on, no tile has so few that sharing would do more work. */
+    const int64_t fewest = 2 * TILE_ROWS - 4;
+    return HAS_SHARING_TILE && left > vectors * SUM_LANES && left <= vectors * SUM_LANES + SUM_LANES / 2 &&
+           (block->rows >= fewest || block->rows == TILE_ROWS) && !block->accumulates && !block->b_stride &&
+           tile->a_stride % CACHE_WAY != 0;
+}
+
 static void multiply_block(const DotBlock *block) {
     static const int64_t single_tap[] = {0};
     Tile tile;
@@ -389,18 +403,26 @@ static void multiply_block(const DotBlock *block) {
                  : block->rows == 2 ? multiply_flat(block, &tile, panel_bytes, 2)
                                     : 0;
     }
-    const char *panel = (const char *)block->b + column / (2 * SUM_LANES) * panel_bytes;
-    for (; block->rows && column < block->columns; column += 2 * SUM_LANES) {
-        int columns = (int)minimum(block->columns - column, 2 * SUM_LANES);
-        tile.b_stride = block->b_stride       ? block->b_stride * (int64_t)sizeof(Sum)
-                        : columns > SUM_LANES ? 2 * VECTOR_BYTES
-                                              : VECTOR_BYTES;
-        tile.b = panel + block->b_first / GROUP * tile.b_stride;
+    for (int columns = 0; block->rows && column < block->columns; column += columns) {
+        const int64_t first = column / (2 * SUM_LANES) * (2 * SUM_LANES); /* of the panel */
+        const int64_t left = block->columns - column;
+        const char *panel = (const char *)block->b + first / (2 * SUM_LANES) * panel_bytes;
+        columns = ends_in_half(block, &tile, left, 2) ? SUM_LANES : (int)minimum(left, 2 * SUM_LANES);
+        tile.b_stride = block->b_stride                       ? block->b_stride * (int64_t)sizeof(Sum)
+                        : block->columns - first > SUM_LANES ? 2 * VECTOR_BYTES
+                                                              : VECTOR_BYTES;
+        tile.b = panel + block->b_first / GROUP * tile.b_stride + (column - first) * sizeof(Sum);
+        tile.half = NULL;
+        if (ends_in_half(block, &tile, left, 1)) {
+            /* It is either in this panel, or is the narrow one that follows. */
+            tile.half_stride = column == first ? 2 * VECTOR_BYTES : VECTOR_BYTES;
+            tile.half = panel + (column == first ? VECTOR_BYTES : panel_bytes) +
+                        block->b_first / GROUP * tile.half_stride;
+        }
         tile.prefetch = block->b_stride                     ? tile.b
                         : column + columns < block->columns ? tile.b + panel_bytes
                         : block->b_upcoming                 ? block->b_upcoming
                                                             : tile.b;
         multiply_panel(block, &tile, column, columns);
-        panel += panel_bytes;
     }
 }
