@@ -207,7 +207,8 @@ static void multiply_sharing_tile(const Tile *tile) {
     for (int64_t tap = 0; tap < tile->tap_count; tap++) {
         Rows a =
             rows_at(tile->a + tile->offsets[tap] * (int64_t)sizeof(Element), stride, TILE_ROWS);
-        for (int64_t step = tile->steps; step > 0; step--, b += tile->b_stride, half += tile->half_stride) {
+        for (int64_t step = tile->steps; step > 0;
+             step--, b += tile->b_stride, half += tile->half_stride) {
             Sums left = sums_load(b, SUM_LANES);
             Sums right = (Sums)vector_permute(vector_load(half), lanes % (LANES / 2));
             __builtin_prefetch(prefetch, 0, 2);
@@ -377,12 +378,14 @@ KERNEL_INLINE int64_t multiply_flat(const DotBlock *block, const Tile *tile, int
 }
 
 /* Whether the columns that are left are so many vectors and a half, for which tiles can share. */
-KERNEL_INLINE bool ends_in_half(const DotBlock *block, const Tile *tile, int64_t left, int vectors) {
+KERNEL_INLINE bool ends_in_half(const DotBlock *block, const Tile *tile, int64_t left,
+                                int vectors) {
     /* From this many rows on, no tile has so few that sharing would do more work. */
     const int64_t fewest = 2 * TILE_ROWS - 4;
-    return HAS_SHARING_TILE && left > vectors * SUM_LANES && left <= vectors * SUM_LANES + SUM_LANES / 2 &&
-           (block->rows >= fewest || block->rows == TILE_ROWS) && !block->accumulates && !block->b_stride &&
-           tile->a_stride % CACHE_WAY != 0;
+    return HAS_SHARING_TILE && left > vectors * SUM_LANES &&
+           left <= vectors * SUM_LANES + SUM_LANES / 2 &&
+           (block->rows >= fewest || block->rows == TILE_ROWS) && !block->accumulates &&
+           !block->b_stride && tile->a_stride % CACHE_WAY != 0;
 }
 
 static void multiply_block(const DotBlock *block) {
@@ -407,10 +410,11 @@ static void multiply_block(const DotBlock *block) {
         const int64_t first = column / (2 * SUM_LANES) * (2 * SUM_LANES); /* of the panel */
         const int64_t left = block->columns - column;
         const char *panel = (const char *)block->b + first / (2 * SUM_LANES) * panel_bytes;
-        columns = ends_in_half(block, &tile, left, 2) ? SUM_LANES : (int)minimum(left, 2 * SUM_LANES);
-        tile.b_stride = block->b_stride                       ? block->b_stride * (int64_t)sizeof(Sum)
+        columns =
+            ends_in_half(block, &tile, left, 2) ? SUM_LANES : (int)minimum(left, 2 * SUM_LANES);
+        tile.b_stride = block->b_stride ? block->b_stride * (int64_t)sizeof(Sum)
                         : block->columns - first > SUM_LANES ? 2 * VECTOR_BYTES
-                                                              : VECTOR_BYTES;
+                                                             : VECTOR_BYTES;
         tile.b = panel + block->b_first / GROUP * tile.b_stride + (column - first) * sizeof(Sum);
         tile.half = NULL;
         if (ends_in_half(block, &tile, left, 1)) {

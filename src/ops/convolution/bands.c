@@ -130,13 +130,22 @@ double bands_saving(const Bands *bands) {
     for (int index = 0; index < bands->count; index++) {
         const BandStage *stage = &bands->stages[index];
         double own_share = (double)(image_count(bands) * stage->rows.output) / threads;
-        double computed = (double)(share / rows * stage->rows.output) +
-                          (double)(share % rows ? rows_under(bands, index, share % rows) : 0);
-        saving -=
-            (computed - own_share) * row_cost(stage) + STAGE_COST * (double)divide_up(share, band);
+        int64_t computed = share / rows * stage->rows.output +
+                           (share % rows ? rows_under(bands, index, share % rows) : 0);
+        saving -= ((double)computed - own_share) * row_cost(stage) +
+                  STAGE_COST * (double)divide_up(share, band);
         saving += index < bands->count - 1 ? handover_cost(bands, index, own_share) : 0;
     }
     return saving;
+}
+
+/* Staging takes the inputs of a whole box even where the band cuts that short, and so may read this
+ * many bytes past the rows that are held. They must lie in scratch, though nothing comes of them.
+ */
+static int64_t overshoot(const BandStage *stage) {
+    const Convolution *convolution = stage->convolution;
+    int64_t rows = divide_up(convolution->box[convolution->band_axis], convolution->band_unit);
+    return minimum((rows - 1) * stage->rows.stride, stage->rows.input) * stage[-1].row_bytes;
 }
 
 static Status name_kernels(Call *call, const Bands *bands) {
@@ -154,15 +163,13 @@ static Status prepare(Call *call) {
     Bands *bands = call->state;
     bands->band = choose_band(bands);
     int64_t band = bands->band;
-    int64_t slack = 0;
-    size_t own_scratch = 0;
+    int64_t own_scratch = 0;
     for (int index = bands->count - 1; index >= 0; index--) {
         BandStage *stage = &bands->stages[index];
         if (index < bands->count - 1) {
             stage->capacity = rows_under(bands, index, bands->band);
             stage->offset = bands->stage_offset;
             bands->stage_offset += round_up(stage->capacity * stage->row_bytes, MEMORY_ALIGNMENT);
-            slack = maximum(slack, stage->capacity * stage->row_bytes);
         }
         if (index > 0) {
             stage->call->inputs[INPUT_X]->strides[0] = 0;
@@ -170,13 +177,13 @@ static Status prepare(Call *call) {
         if (stage->convolution) {
             stage->convolution->band = band;
             TRY(convolution_prepare(stage->call));
+            own_scratch = maximum(own_scratch, index > 0 ? overshoot(stage) : 0);
         }
         band = minimum(saturating_multiply(band, stage->rows.stride), stage->rows.input);
-        own_scratch = maximum((int64_t)own_scratch, (int64_t)stage->call->scratch_size);
+        own_scratch = maximum(own_scratch, (int64_t)stage->call->scratch_size);
         call->flops += stage->call->flops;
     }
-    /* Staging takes the inputs of a whole box even where a band cuts that short. */
-    call->scratch_size = bands->stage_offset + maximum((int64_t)own_scratch, slack);
+    call->scratch_size = bands->stage_offset + own_scratch;
     return name_kernels(call, bands);
 }
 

@@ -24,17 +24,19 @@ typedef struct Paired {
 
 static int64_t full_depth(const Filter *filter) { return filter->taps * filter->inputs; }
 
-/* For one row, in multiply-adds. */
+/* These two are for one row, in multiply-adds. */
 static double staging_cost(const Filter *filter) {
-    int64_t run = filter->inputs * filter->width;
-    return ROW_COST + STAGING_COST * (double)(filter->taps / filter->width) *
-                          (double)divide_up(run, filter->kernel->lanes);
+    int64_t runs = filter->taps / filter->width;
+    int64_t vectors = runs * divide_up(filter->inputs * filter->width, filter->kernel->lanes);
+    return ROW_COST + STAGING_COST * (double)vectors;
 }
 
 static double saving(const Filter *filter) {
+    /* Measured, of the one multiply that each pair should save. A narrow panel saves none. */
+    const double realised = 0.75;
     int64_t vectors = divide_up(filter->outputs, filter->kernel->lanes);
-    return 0.75 * (double)(full_depth(filter) / 3 * (vectors / 2 * 2)) -
-           (double)(SUM_COST * vectors);
+    int64_t pairs = full_depth(filter) / 3 * (vectors - vectors % 2);
+    return realised * (double)pairs - (double)(SUM_COST * vectors);
 }
 
 static void load(Work *work) {

@@ -73,6 +73,14 @@ def test_a_gate_before_and_a_residual_behind():
     assert "bands" in kernels_of(nodes, feed, constants=constants)
 
 
+def test_a_long_stride_reads_nothing_far_past_the_band():
+    x = random(1, 8, 60000, dtype=np.float16)
+    nodes, constants, results = chain(x, block([3], strides=[3000])[:2])
+    options = {"constants": {k: np.float16(v) for k, v in constants.items()}, "outputs": "t2"}
+    check(nodes, {"t0": x}, np.float16(results[-1]), atol=1e-2, **options)
+    assert "bands" in kernels_of(nodes, {"t0": x}, **options)
+
+
 def test_changes_of_layout_join_the_chain():
     x = random(2, 40, 90, 70)
     nodes, constants, results = chain(x, [(40, [3, 3], {"group": 40, "pads": [1] * 4})])
