@@ -31,26 +31,30 @@ static double convolve_naively(const Depthwise *depthwise, int64_t lanes, int64_
     const DepthwiseAxis *height = &depthwise->height;
     const DepthwiseAxis *width = &depthwise->width;
     double sum = 0;
-    for (int64_t tap = 0; tap < depthwise->taps; tap++) {
+    const int64_t depth = depthwise->members * depthwise->taps;
+    for (int64_t step = 0; step < depth; step++) {
+        int64_t tap = step % depthwise->taps;
+        int64_t channel = (column / depthwise->multiplier) ^ (step / depthwise->taps);
         int64_t y = height->start + line * height->stride + tap / width->kernel * height->dilation;
         int64_t x = width->start + pixel * width->stride + tap % width->kernel * width->dilation;
         if (y >= 0 && y < height->size && x >= 0 && x < width->size) {
             double weight =
-                depthwise
-                    ->weights[(column / lanes * depthwise->taps + tap) * lanes + column % lanes];
-            sum += weight * depthwise->inputs[y * height->input_stride + x * width->input_stride +
-                                              column / depthwise->multiplier];
+                depthwise->weights[(column / lanes * depth + step) * lanes + column % lanes];
+            sum += weight *
+                   depthwise->inputs[y * height->input_stride + x * width->input_stride + channel];
         }
     }
     return sum;
 }
 
 static void check_random_case(const Kernels *kernels) {
-    int64_t channels = random_between(1, 40);
+    int64_t members = random_between(0, 2) ? 1 : kernels->lanes >> random_between(0, 2);
+    int64_t channels = round_up(random_between(1, 56), members);
     Depthwise depthwise = {.layers = &(DepthwiseLayer){0},
                            .layer_count = 1,
                            .width = random_axis(30, channels),
-                           .multiplier = random_between(1, random_between(1, 3))};
+                           .multiplier = members > 1 ? 1 : random_between(1, random_between(1, 3)),
+                           .members = members};
     depthwise.height = random_axis(12, depthwise.width.size * channels);
     depthwise.taps = depthwise.height.kernel * depthwise.width.kernel;
     DotBlock block = {.rows = random_between(1, 20),
@@ -59,8 +63,8 @@ static void check_random_case(const Kernels *kernels) {
     block.c_stride = block.columns;
     block.c_line_stride = block.rows * block.columns;
     int64_t counts[] = {depthwise.height.size * depthwise.height.input_stride,
-                        round_up(block.columns, kernels->lanes) * depthwise.taps, block.columns,
-                        block.line_count * block.c_line_stride};
+                        round_up(block.columns, kernels->lanes) * members * depthwise.taps,
+                        block.columns, block.line_count * block.c_line_stride};
     float *arrays[COUNT_OF(counts)];
     for (size_t index = 0; index < COUNT_OF(counts); index++) {
         arrays[index] = random_floats(counts[index]);
@@ -74,7 +78,7 @@ static void check_random_case(const Kernels *kernels) {
         int64_t column = index % block.columns;
         double sum = convolve_naively(&depthwise, kernels->lanes, index / block.c_line_stride,
                                       index / block.columns % block.rows, column);
-        assert_true(fabs(arrays[3][index] - (sum + arrays[2][column])) < 1e-5);
+        assert_true(fabs(arrays[3][index] - (sum + arrays[2][column])) < 1e-5 * (double)members);
     }
     for (size_t index = 0; index < COUNT_OF(counts); index++) {
         guarded_release(arrays[index], counts[index] * sizeof(float));

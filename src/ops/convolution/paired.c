@@ -8,8 +8,9 @@
 #include "ops/convolution/convolution.h"
 
 enum {
-    /* With fewer outputs than this, the time goes to reading the weights. */
-    FEWEST_PAIRED_PIXELS = 5,
+    /* With fewer outputs than this, the time goes to reading the weights, which a lone tile
+     * cannot fetch ahead. */
+    FEWEST_PAIRED_PIXELS = 9,
     /* In multiply-adds, what pairing adds for each row, each vector of it, and each of sums. */
     ROW_COST = 20,
     STAGING_COST = 9,
