@@ -80,20 +80,20 @@ KERNEL_INLINE Vector vector_expm1(Vector x) {
 }
 
 /* 1 + e^-x for x within [-88.73, 87]. Networks spend much of their time here, so where a vector
- * holds a useful table, of 2^(j / LANES), it takes the place of half the polynomial. */
+ * holds a useful table, of 2^(j / LANES) / 6, it takes the place of half the polynomial. */
 KERNEL_INLINE Vector one_plus_decay(Vector x) {
     if (LANES < 8) {
         return 1 + exp_in_range(-x);
     }
-    static const float powers[] = {1,           1.04427378F, 1.09050773F, 1.13878863F,
-                                   1.18920712F, 1.24185781F, 1.29683955F, 1.35425555F,
-                                   1.41421356F, 1.47682615F, 1.54221083F, 1.61049033F,
-                                   1.68179283F, 1.75625216F, 1.83400809F, 1.91520656F};
+    static const float sixths[] = {0.166666667F, 0.17404563F,  0.181751289F, 0.189798106F,
+                                   0.198201186F, 0.206976302F, 0.216139926F, 0.225709258F,
+                                   0.23570226F,  0.246137691F, 0.257035138F, 0.268415055F,
+                                   0.280298805F, 0.292708693F, 0.305668014F, 0.319201094F};
     const int shift = LANES == 16 ? 19 : 20;
     Vector table = {0};
     UNROLLED
     for (int lane = 0; lane < LANES; lane++) {
-        table[lane] = powers[lane * 16 / LANES];
+        table[lane] = sixths[lane * 16 / LANES];
     }
     /* The sum's low bits are LANES n, whose whole part goes to the exponent. */
     const float rounder = 0x1.8p23F / LANES;
@@ -103,7 +103,10 @@ KERNEL_INLINE Vector one_plus_decay(Vector x) {
     table = (Vector)((IntVector)table - (vector_lane_numbers() << shift));
     BitsVector power =
         (BitsVector)vector_permute(table, (IntVector)sum) + ((BitsVector)sum << shift);
-    Vector series = POLYNOMIAL(r, 1, -1, 0.5F + 0.00415F / (LANES * LANES), -0.166672F);
+    /* 6 e^-r, whose first step needs no multiplier. */
+    Vector series = (3 + 0.0249F / (LANES * LANES)) - r;
+    series =
+        vector_multiply_add(vector_multiply_add(series, r, vector_splat(-6)), r, vector_splat(6));
     return vector_multiply_add((Vector)power, series, vector_splat(1));
 }
 

@@ -25,7 +25,7 @@ typedef struct Tile {
     const char *prefetch;
     int64_t prefetch_stride;
     int rows, last_count; /* the rows that are stored, and the columns of the last vector */
-    bool accumulates;
+    bool accumulates, clamps;
     Vector corrections[2], scales[2], biases[2], low, high;
 } Tile;
 
@@ -130,9 +130,13 @@ KERNEL_INLINE void finish_tile(const Tile *tile, Vector sums[][2], const int hei
         }
         UNROLLED
         for (int vector = 0; vector < vectors; vector++) {
-            vector_store_first(c + vector * LANES,
-                               vector_clamp_between(sums[row][vector], own.low, own.high),
-                               counts[vector]);
+            if (own.clamps) {
+                sums[row][vector] = vector_clamp_between(sums[row][vector], own.low, own.high);
+            }
+        }
+        UNROLLED
+        for (int vector = 0; vector < vectors; vector++) {
+            vector_store_first(c + vector * LANES, sums[row][vector], counts[vector]);
         }
     }
 }
@@ -327,8 +331,9 @@ static void multiply(const DotBlock *original, const PairedScales *scales, bool 
     tile.c_stride = block.c_stride;
     tile.addend_stride = finish->addend_stride;
     tile.paired = paired_depth(block.depth);
-    tile.low = vector_splat(finish->clamps ? finish->low : -INFINITY);
-    tile.high = vector_splat(finish->clamps ? finish->high : INFINITY);
+    tile.clamps = finish->clamps;
+    tile.low = vector_splat(finish->low);
+    tile.high = vector_splat(finish->high);
     int64_t rows = block.line_count * block.rows;
     if (!plainly && count_alike(block.a, tile.pitch, rows, true) == rows) {
         multiply_in_pairs(&block, scales, &tile);
