@@ -114,19 +114,21 @@ KERNEL_INLINE void move_each(MapPlane to, MapPlane from, int64_t rows, int64_t c
     }
 }
 
-/* An element of eight bytes takes two lanes, and every other vector of the square. */
-KERNEL_INLINE void transpose_square(MapPlane to, MapPlane from, int rows, int columns, int size) {
+/* An element of eight bytes takes two lanes, and every other vector of the square. Neither `rows`
+ * nor `columns` exceeds the constant `side`, so the compiler drops the shuffles for the rest. */
+KERNEL_INLINE void transpose_square(MapPlane to, MapPlane from, int rows, int columns, int side,
+                                    int size) {
     const int span = size == 8 ? 2 : 1;
     Vector square[LANES] = {0};
     UNROLLED
-    for (int column = 0; column < LANES / span; column++) {
+    for (int column = 0; column < side; column++) {
         /* Lanes past the last column repeat it, and are not stored. */
         const void *source = plane_from(from, 0, minimum(column, columns - 1), size).data;
         square[column * span] = (Vector)elements_load_first(size / span, source, rows * span);
     }
     span == 2 ? vectors_transpose_pairs(square) : vectors_transpose(square);
     UNROLLED
-    for (int row = 0; row < LANES / span; row++) {
+    for (int row = 0; row < side; row++) {
         if (row < rows) {
             elements_store_first(size / span, plane_from(to, row, 0, size).data,
                                  (IntVector)square[row * span], columns * span);
@@ -142,7 +144,7 @@ KERNEL_INLINE void transpose_large(MapPlane to, MapPlane from, int64_t rows, int
         for (int64_t next_column = 0; next_column < columns; next_column += LANES) {
             int64_t column = minimum(next_column, columns - LANES);
             transpose_square(plane_from(to, row, column, size), plane_from(from, row, column, size),
-                             LANES, LANES, size);
+                             LANES, LANES, LANES, size);
         }
     }
 }
@@ -150,11 +152,15 @@ KERNEL_INLINE void transpose_large(MapPlane to, MapPlane from, int64_t rows, int
 KERNEL_INLINE void transpose_thin(MapPlane to, MapPlane from, int64_t rows, int64_t columns,
                                   int size) {
     const int side = size == 8 ? LANES / 2 : LANES;
+    if (size == 4 && side >= 16 && maximum(rows, columns) <= side / 2) {
+        transpose_square(to, from, (int)rows, (int)columns, side / 2, size);
+        return;
+    }
     for (int64_t row = 0; row < rows; row += side) {
         for (int64_t column = 0; column < columns; column += side) {
             transpose_square(plane_from(to, row, column, size), plane_from(from, row, column, size),
                              (int)minimum(side, rows - row), (int)minimum(side, columns - column),
-                             size);
+                             side, size);
         }
     }
 }

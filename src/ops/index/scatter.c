@@ -8,8 +8,8 @@
 
 typedef enum Reduction { REPLACE, REDUCE_ADD, REDUCE_MULTIPLY, REDUCE_MAX, REDUCE_MIN } Reduction;
 
-/* Longer items are combined by a kernel of the map engine. */
-enum { MAX_SCALAR_ITEM = 4 };
+/* Longer items are combined by a kernel of the map engine. Sums of floats have a quicker loop. */
+enum { MAX_SCALAR_ITEM = 4, MAX_SCALAR_SUM = 24 };
 
 typedef struct Scatter {
     Addresses addresses;
@@ -107,17 +107,20 @@ static inline void combine_elements(Reduction reduction, DataType type, int64_t 
 static void apply_updates(const Scatter *scatter, DataType type, Updates updates) {
     int64_t length = scatter->addresses.item_length;
     int64_t bytes = length * type_size(type);
+    bool sums_floats = scatter->reduction == REDUCE_ADD && type == ONNXRUN_FLOAT32;
     if (scatter->reduction == REPLACE) {
         scatter_items(updates.data, updates.items, updates.positions, updates.count, bytes);
+    } else if (sums_floats && length == 1) {
+        /* The constants give the commonest use, a segment sum, a loop without branches. */
+        combine_elements(REDUCE_ADD, ONNXRUN_FLOAT32, sizeof(float), updates, 1);
+    } else if (sums_floats && length <= MAX_SCALAR_SUM) {
+        combine_elements(REDUCE_ADD, ONNXRUN_FLOAT32, sizeof(float), updates, length);
     } else if (scatter->combine) {
         for (int64_t index = 0; index < updates.count; index++) {
             MapPlane item = {updates.data + updates.positions[index] * bytes, 0, 1};
             MapPlane update = {(char *)updates.items + index * bytes, 0, 1};
             scatter->combine((MapPlane[]){item, item, update}, 1, length, false);
         }
-    } else if (scatter->reduction == REDUCE_ADD && type == ONNXRUN_FLOAT32 && length == 1) {
-        /* The constants give the commonest use, a segment sum, a loop without branches. */
-        combine_elements(REDUCE_ADD, ONNXRUN_FLOAT32, sizeof(float), updates, 1);
     } else {
         combine_elements(scatter->reduction, type, type_size(type), updates, length);
     }
