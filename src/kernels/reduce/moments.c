@@ -5,7 +5,10 @@
  * the squares would cancel, the block is summed once more, from cache, around its true mean. */
 #include "kernels/reduce/moments.h"
 
+#include <float.h>
+
 #include "base/arithmetic.h"
+#include "kernels/vector/doubles.h"
 #include "kernels/vector/lanes.h"
 #include "kernels/vector/transpose.h"
 
@@ -234,6 +237,72 @@ static void add_rows(Moments *moments, const Samples *samples) {
     }
 }
 
+enum { FIELDS = sizeof(Moments) / sizeof(double) };
+
+/* One field of each of the Moments that lie in `loaded`. */
+KERNEL_INLINE Doubles pick_field(const Vector loaded[FIELDS], size_t offset) {
+    IntVector lanes = vector_lane_numbers();
+    IntVector sources = lanes / 2 * (2 * FIELDS) + lanes % 2 + (int)(offset / sizeof(float));
+    Vector picked = vector_permute(loaded[0], sources);
+    UNROLLED
+    for (int index = 1; index < FIELDS; index++) {
+        picked =
+            vector_select(sources >= index * LANES, vector_permute(loaded[index], sources), picked);
+    }
+    return (Doubles)picked;
+}
+
+KERNEL_INLINE Doubles widened(Vector floats) { return doubles_load_floats((const float *)&floats); }
+
+KERNEL_INLINE void store_narrowed(float *to, Doubles values, int count) {
+    typedef float Floats __attribute__((vector_size(VECTOR_BYTES / 2)));
+    Floats floats = __builtin_convertvector(values, Floats);
+    Vector whole = {0};
+    memcpy(&whole, &floats, sizeof floats);
+    count == DOUBLE_LANES ? (void)memcpy(to, &floats, sizeof floats)
+                          : vector_store_first(to, whole, count);
+}
+
+/* To a float's digits. GCC 12 would drop a conversion of vectors to float and back. */
+KERNEL_INLINE Doubles shortened(Doubles values) {
+    typedef uint64_t Bits __attribute__((vector_size(VECTOR_BYTES)));
+    const uint64_t unit = UINT64_C(1) << (DBL_MANT_DIG - FLT_MANT_DIG);
+    return (Doubles)(((Bits)values + unit / 2) & -unit);
+}
+
+static void set_scalings(const Normalization *how, int64_t entry, int64_t count,
+                         const Moments *moments, double epsilon, const float *gamma,
+                         const float *beta) {
+    for (int64_t first = 0; first < count; first += DOUBLE_LANES) {
+        int lanes = (int)minimum(count - first, DOUBLE_LANES);
+        Vector loaded[FIELDS] = {0};
+        UNROLLED
+        for (int index = 0; index < FIELDS; index++) {
+            int words = (int)minimum(2 * FIELDS * lanes - index * LANES, LANES);
+            if (words > 0) {
+                loaded[index] =
+                    vector_load_first((const float *)&moments[first] + index * LANES, words);
+            }
+        }
+        Doubles counts = pick_field(loaded, offsetof(Moments, count));
+        Doubles squares = pick_field(loaded, offsetof(Moments, squares));
+        Doubles exact_mean = pick_field(loaded, offsetof(Moments, mean));
+        Doubles scale = widened(vector_load_first(gamma + first, lanes)) *
+                        doubles_sqrt(counts / (squares + epsilon * counts));
+        Doubles mean = shortened(exact_mean);
+        /* What rounding took from the mean goes into the shift. */
+        Doubles lost = doubles_select((scale == INFINITY) | (scale == -INFINITY), (Doubles){0},
+                                      (exact_mean - mean) * scale);
+        Doubles shift = widened(vector_load_first(beta + first, lanes)) - lost;
+        /* A NaN becomes the plain one, as Normalization asks. */
+        Longs fails = doubles_are_nan(scale) | doubles_are_nan(shift);
+        int64_t at = entry + first;
+        store_narrowed(how->mean + at, doubles_select(fails, (Doubles){0}, mean), lanes);
+        store_narrowed(how->scale + at, doubles_select(fails, doubles_splat(NAN), scale), lanes);
+        store_narrowed(how->shift + at, doubles_select(fails, doubles_splat(NAN), shift), lanes);
+    }
+}
+
 /* `entry` is that of the first lane. Clamping between infinities costs less than a branch. */
 KERNEL_INLINE Vector normalized(Vector values, const Normalization *how, int64_t entry,
                                 bool periodic) {
@@ -273,9 +342,9 @@ KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bo
 KERNEL_INLINE void normalize_row(DataType from_type, DataType to_type, bool periodic, char *to,
                                  const char *from, int64_t count, Normalization how) {
     /* Stores cannot alias these copies, which therefore stay in registers. */
-    Scaling only = {how.mean[0], how.scale[0], how.shift[0]};
+    float mean = how.mean[0], scale = how.scale[0], shift = how.shift[0];
     if (!periodic) {
-        how.mean = &only.mean, how.scale = &only.scale, how.shift = &only.shift;
+        how.mean = &mean, how.scale = &scale, how.shift = &shift;
     }
     /* A long row first steps to an aligned address, which streaming needs and other stores like. */
     int64_t misaligned = (int64_t)(-(uintptr_t)to / float_size(to_type) % LANES);
@@ -334,4 +403,4 @@ static void normalize(void *to, DataType type, int64_t row_stride, const Samples
     }
 }
 
-const MomentKernels KERNEL_NAME(moment_kernels) = {add_rows, add_columns, normalize};
+const MomentKernels KERNEL_NAME(moment_kernels) = {add_rows, add_columns, set_scalings, normalize};

@@ -33,23 +33,6 @@ static inline void moments_merge(Moments *total, Moments part) {
     total->count += part.count;
 }
 
-/* y = (x - mean) * scale + shift, the last two fused. Folding the mean into the shift would lose
- * as many digits as the mean is larger than the spread. */
-typedef struct Scaling {
-    float mean, scale, shift;
-} Scaling;
-
-static inline Scaling moments_scaling(Moments moments, double epsilon, double gamma, double beta) {
-    double scale = gamma * sqrt(moments.count / (moments.squares + epsilon * moments.count));
-    float mean = (float)moments.mean;
-    /* What rounding took from the mean goes into the shift. */
-    double lost = isinf(scale) ? 0 : (moments.mean - mean) * scale;
-    double shift = beta - lost;
-    /* A NaN becomes the plain one, as Normalization asks. */
-    return isnan(scale) || isnan(shift) ? (Scaling){0, NAN, NAN}
-                                        : (Scaling){mean, (float)scale, (float)shift};
-}
-
 /* A matrix of float32, float16 or bfloat16 whose columns are adjacent. */
 typedef struct Samples {
     const void *data;
@@ -63,7 +46,8 @@ typedef struct Samples {
 /* At least the lanes of any instruction set. */
 enum { SCALING_OVERHANG = 16 };
 
-/* Scalings as three arrays, and bounds for the result. */
+/* y = (x - mean) * scale + shift, the last two fused, and bounds for the result. Folding the mean
+ * into the shift would lose as many digits as the mean is larger than the spread. */
 typedef struct Normalization {
     float *mean, *scale, *shift; /* any NaN has 16 low bits of zero */
     /* Row r, column c takes entry r * row_step + c % period. With a period above 1, each row's
@@ -80,6 +64,10 @@ typedef struct MomentKernels {
      * scalar operations for each entry of `moments`. */
     void (*add_rows)(Moments *moments, const Samples *samples);
     void (*add_columns)(Moments *moments, const Samples *samples);
+    /* Sets `count` entries of the three arrays, from `entry` on. */
+    void (*set_scalings)(const Normalization *normalization, int64_t entry, int64_t count,
+                         const Moments *moments, double epsilon, const float *gamma,
+                         const float *beta);
     /* `type` is float32 or that of the samples. `to` may be the samples themselves. */
     void (*normalize)(void *to, DataType type, int64_t row_stride, const Samples *samples,
                       const Normalization *normalization);

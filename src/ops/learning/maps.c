@@ -93,11 +93,12 @@ static Status run_vectorizer(Call *call) {
     }
     TRY(clear_row(call, &map, attribute_list(call->node, VOCABULARY_NAMES).shape[0],
                   (String){"", 0}));
+    int64_t *columns = call_temporary(call, map.count, sizeof *columns);
+    TRY(columns ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY);
+    lookup_elements(call->runtime->kernels, call->node->packed, map.keys, 0, map.count, columns);
     for (int64_t index = 0; index < map.count; index++) {
-        int64_t column = 0;
-        lookup_elements(call->runtime->kernels, call->node->packed, map.keys, index, 1, &column);
-        if (column >= 0) {
-            place_value(call, &map, index, column);
+        if (columns[index] >= 0) {
+            place_value(call, &map, index, columns[index]);
         }
     }
     return ONNXRUN_OK;

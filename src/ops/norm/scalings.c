@@ -3,6 +3,8 @@
 
 #include "kernels/reduce/moments.h"
 
+enum { BLOCK_CHANNELS = 64 };
+
 static Status run(Call *call) {
     const InstanceNorm *norm = call->state;
     const Moments *moments = call->inputs[0]->data;
@@ -10,18 +12,23 @@ static Status run(Call *call) {
     const float *beta = call->inputs[2]->data;
     int64_t channels = call->inputs[0]->shape[1];
     int64_t sharing = maximum(norm->sharing, 1);
-    for (int64_t first = 0; first < tensor_count(call->outputs[0]); first += sharing) {
-        Moments total = {0};
-        for (int64_t index = first; index < first + sharing; index++) {
-            moments_merge(&total, moments[index]);
+    Normalization how = {call->outputs[0]->data, call->outputs[1]->data, call->outputs[2]->data};
+    Moments total = {0};
+    for (int64_t first = 0, merged = 0; first < tensor_count(call->outputs[0]);) {
+        int64_t channel = first % channels;
+        int64_t count = minimum(BLOCK_CHANNELS, channels - channel);
+        Moments totals[BLOCK_CHANNELS];
+        for (int64_t index = 0; index < count; index++) {
+            if (first + index == merged) {
+                for (total = (Moments){0}; merged < first + index + sharing; merged++) {
+                    moments_merge(&total, moments[merged]);
+                }
+            }
+            totals[index] = total;
         }
-        for (int64_t index = first; index < first + sharing; index++) {
-            Scaling scaling = moments_scaling(total, norm->epsilon, gamma[index % channels],
-                                              beta[index % channels]);
-            ((float *)call->outputs[0]->data)[index] = scaling.mean;
-            ((float *)call->outputs[1]->data)[index] = scaling.scale;
-            ((float *)call->outputs[2]->data)[index] = scaling.shift;
-        }
+        call->runtime->kernels->moments->set_scalings(&how, first, count, totals, norm->epsilon,
+                                                      gamma + channel, beta + channel);
+        first += count;
     }
     return ONNXRUN_OK;
 }

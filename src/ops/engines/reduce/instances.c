@@ -139,34 +139,50 @@ static Normalization scalings_of(const Bundle *bundle, int64_t group) {
     return how;
 }
 
-static inline void set_scaling(Bundle *bundle, int64_t group, int64_t column, Scaling scaling) {
-    const Normalization *how = &bundle->how;
+/* Where rows have several columns, lists each group's scalings again until its entries end. */
+static void repeat_scalings(const Bundle *bundle) {
     int64_t columns = bundle->work->plan->columns;
-    int64_t end = (group + 1) * how->row_step;
-    for (int64_t entry = end - how->row_step + column; entry < end; entry += columns) {
-        how->mean[entry] = scaling.mean;
-        how->scale[entry] = scaling.scale;
-        how->shift[entry] = scaling.shift;
+    for (int64_t group = 0; columns > 1 && group < bundle->groups; group++) {
+        Normalization how = scalings_of(bundle, group);
+        for (int64_t entry = columns; entry < how.row_step; entry++) {
+            how.mean[entry] = how.mean[entry - columns];
+            how.scale[entry] = how.scale[entry - columns];
+            how.shift[entry] = how.shift[entry - columns];
+        }
     }
 }
 
-static int64_t first_channel(const Bundle *bundle, int64_t group) {
+/* Some of a bundle's instances, whose channels follow each other, and so do their entries. */
+typedef struct Stretch {
+    int64_t first, count, channel, entry;
+} Stretch;
+
+/* That which starts at the bundle's instance `first`. Past the last, it is empty. */
+static Stretch stretch_at(const Bundle *bundle, int64_t first) {
     const Instances *plan = bundle->work->plan;
-    return plan->columns == 1 ? (bundle->first_group + group) % plan->channels : 0;
+    int64_t channel = first == 0 && plan->columns == 1 ? bundle->first_group % plan->channels : 0;
+    int64_t count = minimum(plan->channels - channel, bundle->groups * plan->columns - first);
+    int64_t entry = plan->columns == 1 ? first : first / plan->columns * bundle->how.row_step;
+    return (Stretch){first, count, channel, entry};
 }
 
 /* Makes the scalings leave values as they are, except to negate those whose gamma is negative if
  * `negating`. Returns whether there are any. */
-static bool set_signs(Bundle *bundle, bool negating) {
+static bool set_signs(const Bundle *bundle, bool negating) {
+    const Normalization *how = &bundle->how;
     bool any = false;
-    for (int64_t group = 0; group < bundle->groups; group++) {
-        const float *gamma = bundle->work->arguments->gamma + first_channel(bundle, group);
-        for (int64_t column = 0; column < bundle->work->plan->columns; column++) {
-            bool negates = negating && gamma[column] < 0;
-            set_scaling(bundle, group, column, (Scaling){0, negates ? -1.0F : 1.0F, -0.0F});
+    for (Stretch each = stretch_at(bundle, 0); each.count > 0;
+         each = stretch_at(bundle, each.first + each.count)) {
+        const float *gamma = bundle->work->arguments->gamma + each.channel;
+        for (int64_t index = 0; index < each.count; index++) {
+            bool negates = negating && gamma[index] < 0;
+            how->mean[each.entry + index] = 0;
+            how->scale[each.entry + index] = negates ? -1.0F : 1.0F;
+            how->shift[each.entry + index] = -0.0F;
             any |= negates;
         }
     }
+    repeat_scalings(bundle);
     return any;
 }
 
@@ -248,7 +264,7 @@ static void share_moments(Moments *moments, int64_t count, int64_t sharing) {
     }
 }
 
-static void merge_parts(Bundle *bundle) {
+static void merge_parts(const Bundle *bundle) {
     const Instances *plan = bundle->work->plan;
     const InstanceArguments *arguments = bundle->work->arguments;
     int64_t count = bundle->groups * plan->columns;
@@ -258,27 +274,36 @@ static void merge_parts(Bundle *bundle) {
         }
     }
     share_moments(bundle->partials, count, plan->sharing);
-    int64_t channel = first_channel(bundle, 0);
-    for (int64_t group = 0, index = 0; group < bundle->groups; group++) {
-        for (int64_t column = 0; column < plan->columns; column++, index++) {
-            Moments total = bundle->partials[index];
-            float gamma = arguments->gamma[channel];
-            Scaling scaling =
-                moments_scaling(total, arguments->epsilon, gamma, arguments->beta[channel]);
-            if (bundle->work->pools_first && gamma < 0) {
-                scaling = (Scaling){-scaling.mean, -scaling.scale, scaling.shift};
-            }
-            set_scaling(bundle, group, column, scaling);
-            int64_t instance = bundle->first_group * plan->columns + index;
-            if (arguments->mean) {
-                arguments->mean[instance] = total.count > 0 ? (float)total.mean : NAN;
-            }
-            if (arguments->variance) {
-                arguments->variance[instance] = (float)(total.squares / total.count);
-            }
-            channel = channel + 1 < plan->channels ? channel + 1 : 0;
+    for (int64_t index = 0; (arguments->mean || arguments->variance) && index < count; index++) {
+        Moments total = bundle->partials[index];
+        int64_t instance = bundle->first_group * plan->columns + index;
+        if (arguments->mean) {
+            arguments->mean[instance] = total.count > 0 ? (float)total.mean : NAN;
+        }
+        if (arguments->variance) {
+            arguments->variance[instance] = (float)(total.squares / total.count);
         }
     }
+}
+
+static void find_scalings(const Bundle *bundle) {
+    const Work *work = bundle->work;
+    const Normalization *how = &bundle->how;
+    for (Stretch each = stretch_at(bundle, 0); each.count > 0;
+         each = stretch_at(bundle, each.first + each.count)) {
+        const float *gamma = work->arguments->gamma + each.channel;
+        work->kernels->set_scalings(how, each.entry, each.count, bundle->partials + each.first,
+                                    work->arguments->epsilon, gamma,
+                                    work->arguments->beta + each.channel);
+        /* These instances were negated before they were pooled. */
+        for (int64_t index = 0; work->pools_first && index < each.count; index++) {
+            if (gamma[index] < 0) {
+                how->mean[each.entry + index] = -how->mean[each.entry + index];
+                how->scale[each.entry + index] = -how->scale[each.entry + index];
+            }
+        }
+    }
+    repeat_scalings(bundle);
 }
 
 static void run_chain(const Bundle *bundle, int64_t offset, int64_t rows) {
@@ -363,6 +388,7 @@ static void run_bundle(const Work *work, int64_t number, int worker) {
     bundle.stages = work->pools_first && set_signs(&bundle, true);
     run_phase((Phase){&bundle, measure_part}, worker);
     merge_parts(&bundle);
+    find_scalings(&bundle);
     if (work->plan->pools && !work->pools_first) {
         bundle.stages = true;
         run_phase((Phase){&bundle, pool_part}, worker);
