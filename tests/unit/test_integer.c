@@ -63,8 +63,8 @@ static void check_results(const Layer *layer) {
     const DotBlock *block = &layer->block;
     for (int64_t index = 0; index < block->rows * block->columns; index++) {
         int64_t column = index % block->columns;
-        double value = layer->sums[index / block->columns][column];
-        value = value * layer->multipliers[column] + layer->offsets[column];
+        int32_t sum = layer->sums[index / block->columns][column];
+        double value = (double)sum * layer->multipliers[column] + layer->offsets[column];
         if (own->has_second_stage) {
             int addend = ((const uint8_t *)block->finish.addend)[index];
             value = fmin(fmax(value, own->low), own->high);

@@ -195,7 +195,7 @@ static TileFunction *const tile_functions[][2] = {EACH_HEIGHT(LIST_TILES)};
 
 /* Widths such as 24 and 40 leave half of their last vector empty, where vectors are this long. Two
  * rows then share it, which changes no bit. Such a tile has TILE_ROWS rows, and no finish. */
-enum { HAS_SHARING_TILE = SUM_LANES == 16 && GROUP == 1 };
+enum { HAS_SHARING_TILE = SUM_LANES == 16 && TILE_ROWS == 14 };
 
 static void multiply_sharing_tile(const Tile *tile) {
     const IntVector lanes = vector_lane_numbers();
