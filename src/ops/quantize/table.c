@@ -19,8 +19,11 @@ static void look_up(void *context, int64_t begin, int64_t end, int worker) {
 }
 
 static Status run(Call *call) {
-    enum { TASK_BYTES = 1 << 16 };
-    call_parallel(call, tensor_count(call->inputs[0]), TASK_BYTES, look_up, call);
+    enum { FEWEST_TASK_BYTES = 1 << 15 };
+    /* One piece for each thread, which is most likely the one that it has just written. */
+    int64_t count = tensor_count(call->inputs[0]);
+    int64_t share = divide_up(count, thread_pool_size(call->runtime->threads));
+    call_parallel(call, count, maximum(share, FEWEST_TASK_BYTES), look_up, call);
     return ONNXRUN_OK;
 }
 
