@@ -11,10 +11,10 @@ enum {
     MAX_SCARCE_TILES = 32,
     MAX_SCARCE_WEIGHT_BYTES = 10 << 20,
     MODEL_BUDGET_BYTES = 64 << 20,
-    /* A box's matrices may be a third as large as the transformed weights, which larger
+    /* A box's patch and matrices may be a third as large as the transformed weights, which larger
      * boxes make less often, within these bounds. Each thread has its own. */
-    SMALL_BOX_BYTES = 7 << 18,
-    MAX_BOX_BYTES = 13 << 20,
+    SMALL_BOX_BYTES = 9 << 18,
+    MAX_BOX_BYTES = 16 << 20,
     MAX_LINE_INPUTS = 128,
     NARROW_VARIANT = WINOGRAD_KERNEL_COUNT + 1,
 };
@@ -78,7 +78,8 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     cost.load += winograd->across ? plane * planes * (double)winograd->slabs * SLAB_COST : 0;
     cost.compute += winograd->across ? traffic_cost(sums * vector_bytes, footprint) : 0;
     double most = fmin(fmax(weights * vector_bytes / 3, SMALL_BOX_BYTES), MAX_BOX_BYTES);
-    cost.load = (inputs + sums / panels) * vector_bytes > most ? INFINITY : cost.load;
+    double held = plane * (double)winograd->slabs + inputs + sums / panels;
+    cost.load = held * vector_bytes > most ? INFINITY : cost.load;
     return cost;
 }
 
