@@ -120,8 +120,8 @@ KERNEL_INLINE void store_tile(Form form, const Stack *stack, const Columns *colu
         (uintptr_t)(stack->outputs + (line * block->c_line_stride + columns->column) * size);
     UNROLLED
     for (int pixel = 0; pixel < PIXELS; pixel++) {
-        if (__builtin_expect(pixel == pixels, 0)) {
-            break;
+        if (__builtin_expect(pixel >= pixels, 0)) {
+            continue; /* Clang cannot unroll a break */
         }
         UNROLLED
         for (int vector = 0; vector < form.vectors; vector++) {

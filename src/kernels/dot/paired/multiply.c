@@ -106,8 +106,8 @@ KERNEL_INLINE void finish_tile(const Tile *tile, Vector sums[][2], const int hei
     float *c = own.c;
     UNROLLED
     for (int row = 0; row < height; row++, end += own.pitch, c += own.c_stride) {
-        if (__builtin_expect(row == own.rows, false)) {
-            break;
+        if (__builtin_expect(row >= own.rows, false)) {
+            continue; /* Clang cannot unroll a break */
         }
         UNROLLED
         for (int vector = 0; vector < vectors; vector++) {
