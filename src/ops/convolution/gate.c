@@ -6,6 +6,15 @@
 /* Pixels for each output channel, from which the weights are clearly less work than the image. */
 enum { FEWEST_GATED_PIXELS = 2 };
 
+/* A gate that is not finite would spoil the zeros there. */
+static bool has_padding(const Convolution *convolution) {
+    bool found = false;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        found |= convolution->axes[axis].pad_begin > 0 || convolution->axes[axis].pad_end > 0;
+    }
+    return found;
+}
+
 bool gate_suits(const Call *call) {
     const Convolution *convolution = call->state;
     const Filter *filter = &convolution->filter;
@@ -13,7 +22,7 @@ bool gate_suits(const Call *call) {
     bool by_weights = filter->method == &dense_method && filter->groups == 1 &&
                       filter->kernel->type == ONNXRUN_FLOAT32 && x->shape[0] == 1 &&
                       tensor_count_between(x, 2, x->rank) >= FEWEST_GATED_PIXELS * filter->outputs;
-    return filter->taps == 1 && tensor_count(x) > 0 &&
+    return filter->taps == 1 && tensor_count(x) > 0 && !has_padding(convolution) &&
            (by_weights || filter->method == &paired_method);
 }
 

@@ -141,3 +141,12 @@ def test_a_gate_before_a_wide_layer():
     x, gate, w = random(3, 200, 5, 4), random(3, 200, 1, 1), random(130, 200, 1, 1) / 14
     nodes = [node("Mul", "gate x", "t"), node("Conv", "t w")]
     check(nodes, {"x": x, "gate": gate}, f32(convolve(x * gate, w)), atol=2e-5, constants={"w": w})
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(8, 8), (200, 130)])
+def test_a_gate_does_not_reach_the_padding(inputs, outputs):
+    x, gate, w = random(1, inputs, 5, 4), random(1, inputs, 1, 1), random(outputs, inputs, 1, 1)
+    gate[0, 3] = np.nan
+    nodes = [node("Mul", "gate x", "t"), node("Conv", "t w", pads=[0, 1, 0, 0])]
+    expected = f32(convolve(x * gate, w, pads=[0, 1, 0, 0]))
+    check(nodes, {"x": x, "gate": gate}, expected, constants={"w": w})
