@@ -4,6 +4,7 @@ import pytest
 from differential.choices import RULES
 from differential.control import try_control_seed
 from differential.hostile import try_hostile_seed
+from differential.layers import try_layers_seed
 from differential.trial import try_seed
 
 SEEDS_PER_CASE = 50
@@ -22,6 +23,11 @@ def test_a_peer_confirms_every_operator(op):
 
 def test_damaged_nodes_end_in_a_result_or_an_error():
     assert len({op for seed in range(1000) for op in try_hostile_seed(seed)}) > 100
+
+
+def test_random_networks_of_wide_layers():
+    kernels = {kernel for seed in range(200) for kernel in try_layers_seed(seed)}
+    assert kernels >= {"bands", "depthwise", "direct", "table", "transposed", "winograd"}
 
 
 def test_random_control_flow():

@@ -6,6 +6,7 @@ import sys
 
 from differential.control import try_control_seed
 from differential.hostile import try_hostile_seed
+from differential.layers import try_layers_seed
 from differential.trial import Fault, try_seed
 
 parser = argparse.ArgumentParser(prog="python -m differential", description=__doc__)
@@ -15,10 +16,12 @@ parser.add_argument("operators", nargs="*", help="use only these")
 parser.add_argument("--verbose", action="store_true", help="name each seed before trying it")
 parser.add_argument("--hostile", action="store_true", help="damage the nodes, and only run them")
 parser.add_argument("--control", action="store_true", help="make loops, branches and sequences")
+parser.add_argument("--layers", action="store_true", help="make networks of wide layers")
 arguments = parser.parse_args()
 
 attempt = try_hostile_seed if arguments.hostile else try_seed
 attempt = try_control_seed if arguments.control else attempt
+attempt = try_layers_seed if arguments.layers else attempt
 confirmed = collections.Counter()
 fault_count = 0
 for seed in range(arguments.first, arguments.last + 1):

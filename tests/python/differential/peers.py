@@ -35,14 +35,17 @@ def difference(actual, expected, tolerance=None):
     return None
 
 
-def run_onnxruntime(node, feed, opset):
-    model = support.make_model(node, feed, opset=opset)
+def run_model_in_onnxruntime(model, feed):
     model.ir_version = IR_VERSION
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+
+def run_onnxruntime(node, feed, opset):
+    return run_model_in_onnxruntime(support.make_model(node, feed, opset=opset), feed)
 
 
 def run_reference(node, feed, opset):
