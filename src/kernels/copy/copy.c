@@ -152,7 +152,7 @@ KERNEL_INLINE void transpose_large(MapPlane to, MapPlane from, int64_t rows, int
 KERNEL_INLINE void transpose_thin(MapPlane to, MapPlane from, int64_t rows, int64_t columns,
                                   int size) {
     const int side = size == 8 ? LANES / 2 : LANES;
-    if (size == 4 && side >= 16 && maximum(rows, columns) <= side / 2) {
+    if (side >= 16 && maximum(rows, columns) <= side / 2) {
         transpose_square(to, from, (int)rows, (int)columns, side / 2, size);
         return;
     }

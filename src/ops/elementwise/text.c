@@ -36,9 +36,20 @@ static void write_real(char *text, double number, bool is_double) {
                                : "-INF");
         return;
     }
+    /* For a float32, arithmetic in float64 settles nearly every try without any text. */
+    float size = is_double ? NAN : fabsf((float)number);
+    double gap_above = nextafterf(size, INFINITY) - size;
+    double gap_below = size - nextafterf(size, 0);
+    double unit = pow(10, floor(log10((double)size)) + 1 - FLT_DIG);
     for (int digits = is_double ? DBL_DIG : FLT_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        double error = fabs(size - unit * rint(size / unit));
+        unit /= 10;
+        if (error > 0.501 * gap_above) {
+            continue;
+        }
         snprintf(text, NUMBER_TEXT_BYTES, "%.*g", digits, number);
-        if (number == (is_double ? strtod(text, NULL) : strtof(text, NULL))) {
+        if (error < 0.499 * gap_below ||
+            number == (is_double ? strtod(text, NULL) : strtof(text, NULL))) {
             return;
         }
     }

@@ -29,36 +29,33 @@ static void read_box(const Job *job, const float *given, float *box) {
     box[BOX_AREA] = (box[BOX_HIGH] - box[BOX_LOW]) * (box[BOX_HIGH + 1] - box[BOX_LOW + 1]);
 }
 
-/* A candidate's score is above the threshold, if there is one, and is not NaN. */
-static int64_t find_candidates(const Job *job, int64_t list, SortItem *items) {
+/* Sorts the candidates, whose scores are above any threshold and not NaN, and returns how many. If
+ * they are many more than `wanted`, it may list only the best, and then sets `pruned`. */
+static int64_t rank_candidates(const Job *job, int64_t list, int64_t wanted, SortItem *items,
+                               bool *pruned) {
     const Kernels *kernels = job->call->runtime->kernels;
     const float *scores = tensor_at(job->call->inputs[SCORES], list * job->box_count);
+    int64_t limit = job->key_limit;
     int64_t found = 0;
+    int64_t too_many = 4 * wanted;
     int64_t keys[SCORE_BLOCK];
     for (int64_t first = 0; first < job->box_count; first += SCORE_BLOCK) {
         int64_t count = minimum(SCORE_BLOCK, job->box_count - first);
         sort_keys(kernels, keys, scores + first, ONNXRUN_FLOAT32, count, true);
         for (int64_t at = 0; at < count; at++) {
-            at += keys[at] < job->key_limit
-                      ? 0
-                      : kernels->order->first_below(keys + at, count - at, job->key_limit);
+            at += keys[at] < limit ? 0 : kernels->order->first_below(keys + at, count - at, limit);
             if (at < count && !isnan(scores[first + at])) {
                 items[found++] = (SortItem){keys[at], first + at};
             }
         }
+        if (found > too_many) {
+            found = keep_lowest(items, found, wanted, &limit);
+            too_many = maximum(too_many, 2 * found);
+            *pruned = true;
+        }
     }
+    sort_items(items, items + job->box_count, found, NULL);
     return found;
-}
-
-/* Sorts the candidates, or if that saves much, only some more than `wanted` of the best. */
-static int64_t sort_best(SortItem *items, SortItem *spare, int64_t count, int64_t wanted) {
-    int64_t highest = 0;
-    for (int64_t before = INT64_MAX; count > 4 * wanted && count < before - before / 4;) {
-        before = count;
-        count = keep_lowest(items, count, wanted, &highest);
-    }
-    sort_items(items, spare, count, NULL);
-    return count;
 }
 
 static void suppress(const Job *job, int64_t list, const SortItem *items, int64_t count,
@@ -83,16 +80,15 @@ static void suppress(const Job *job, int64_t list, const SortItem *items, int64_
 static void suppress_task(void *context, int64_t begin, int64_t end, int worker) {
     const Job *job = context;
     SortItem *items = (SortItem *)(job->memory + worker * job->worker_bytes);
-    SortItem *spare = items + job->box_count;
-    float *others = (float *)(spare + job->box_count);
+    float *others = (float *)(items + 2 * job->box_count);
     for (int64_t list = begin; list < end; list++) {
         int64_t *kept = job->kept + list * (1 + job->most_kept);
         kept[0] = 0;
-        int64_t found = find_candidates(job, list, items);
-        int64_t best = sort_best(items, spare, found, 4 * job->most_kept);
+        bool pruned = false;
+        int64_t best = rank_candidates(job, list, 4 * job->most_kept, items, &pruned);
         suppress(job, list, items, best, others, kept);
-        if (best < found && kept[0] < job->most_kept) {
-            sort_items(items, spare, find_candidates(job, list, items), NULL);
+        if (pruned && kept[0] < job->most_kept) {
+            int64_t found = rank_candidates(job, list, job->box_count, items, &pruned);
             suppress(job, list, items + best, found - best, others, kept);
         }
     }

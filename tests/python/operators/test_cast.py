@@ -131,6 +131,17 @@ def texts(*words):
     return np.array(words, object)
 
 
+def test_text_has_the_fewest_digits_from_six_that_read_back():
+    def spelled(number):
+        tries = (f"{float(number):.{digits}g}" for digits in range(6, 10))
+        return next(text for text in tries if np.float32(text) == number)
+
+    powers = f32([*10.0 ** np.arange(-44, 39), *2.0 ** np.arange(-148, 128)]).view(np.int32)
+    drawn = np.random.default_rng(0).integers(0, 0x7F000000, 2000, np.int32)
+    x = np.concatenate([powers - 1, powers, powers + 1, drawn]).view(np.float32)
+    check_cast(x, texts(*map(spelled, x)))
+
+
 def test_numbers_and_text():
     check_cast(f32([0.1, 100, -np.inf, np.nan, 1e20]), texts("0.1", "100", "-INF", "NaN", "1e+20"))
     check_cast(i64([-(2**63), 2**53 + 1]), texts(str(-(2**63)), str(2**53 + 1)))

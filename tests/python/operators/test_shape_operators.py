@@ -257,6 +257,7 @@ def test_thin_transpositions_and_short_runs(dtype):
         (6, 41, 1),
         (37, 12, 1),
         (8, 8, 1),
+        (5, 7, 1),
         (19, 23, 2),
         (19, 23, 3),
         (5, 70, 4),
