@@ -20,15 +20,8 @@ static Status open_model(Store *store, int gpu, DeviceModel **result) {
 
 static Status enter(Runtime *runtime) {
     Context *context = context_of(runtime);
-    TRY(check_cuda(runtime->error, cudaGetDevice(&context->callers_gpu), "find the current GPU"));
-    /* Even if it is the same: this is what gives a new thread the GPU's context. */
-    return check_cuda(runtime->error, cudaSetDevice(context->model->gpu), "use the GPU");
-}
-
-static void leave(const Context *context) {
-    if (context->callers_gpu != context->model->gpu) {
-        cudaSetDevice(context->callers_gpu);
-    }
+    return check_cuda(runtime->error, gpu_bind(context->model->gpu, &context->callers_context),
+                      "use the GPU");
 }
 
 /* Recording a stream that waits for the default one by itself would make that fail for others. */
@@ -51,27 +44,32 @@ static Status open_session(DeviceModel *model, Runtime *runtime) {
     TRY(memory_open(runtime));
     TRY(enter(runtime));
     Status status = open_stream(context, runtime->error);
-    leave(context);
+    gpu_unbind(context->callers_context);
     return status;
 }
 
 static void trim(Device *device) { memory_trim((Context *)device); }
 
-static void close_session(Device *device) {
-    Context *context = (Context *)device;
+static void destroy_handles(void *object) {
+    const Context *context = object;
     if (context->cudnn) {
         cudnnDestroy(context->cudnn);
     }
     if (context->cublas) {
         cublasLtDestroy(context->cublas);
     }
-    memory_close(context);
     if (context->callers_work) {
         cudaEventDestroy(context->callers_work);
     }
     if (context->stream) {
         cudaStreamDestroy(context->stream);
     }
+}
+
+static void close_session(Device *device) {
+    Context *context = (Context *)device;
+    memory_close(context);
+    gpu_release(context->model->gpu, destroy_handles, context);
     buffer_release(context->self);
 }
 
@@ -79,19 +77,23 @@ static Status end(Runtime *runtime, Status status) {
     Context *context = context_of(runtime);
     cudaError_t result = cudaStreamSynchronize(context->stream);
     memory_end_run(context);
-    leave(context);
+    gpu_unbind(context->callers_context);
     return status != ONNXRUN_OK ? status : check_cuda(runtime->error, result, "finish its work");
 }
 
-/* The caller's queued work may still write the inputs, or read outputs that it has released. */
-static Status begin(Runtime *runtime) {
+Status context_follow_caller(Runtime *runtime) {
     const Context *context = context_of(runtime);
-    TRY(enter(runtime));
     cudaError_t result = cudaEventRecord(context->callers_work, cudaStreamLegacy);
     if (result == cudaSuccess) {
         result = cudaStreamWaitEvent(context->stream, context->callers_work, 0);
     }
-    Status status = check_cuda(runtime->error, result, "wait for the default stream");
+    return check_cuda(runtime->error, result, "wait for the default stream");
+}
+
+/* The caller's queued work may still write the inputs. */
+static Status begin(Runtime *runtime) {
+    TRY(enter(runtime));
+    Status status = context_follow_caller(runtime);
     return status == ONNXRUN_OK ? status : end(runtime, status);
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cublasLt.h>
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <cudnn_graph.h>
 
@@ -30,7 +31,7 @@ typedef struct Context {
     Device device;
     Buffer *self;
     DeviceModel *model;
-    int callers_gpu; /* the one that was current when the run began */
+    CUcontext callers_context; /* what the thread had when the run began; often none */
     cudaStream_t stream;
     cudaEvent_t callers_work;
     /* Each takes a while to start, so they are made on first use. */
@@ -51,22 +52,35 @@ static inline Status check_launch(const Call *call, cudaError_t result) {
     return check_cuda(call->runtime->error, result, "start a kernel");
 }
 
+/* current.c */
+
+/* If this succeeds, the GPU is the thread's until `gpu_unbind` is given what was there before. */
+cudaError_t gpu_bind(int gpu, CUcontext *previous);
+void gpu_unbind(CUcontext previous);
+
+/* Calls `release` with the GPU bound, from any thread; but not once CUDA has ended. */
+void gpu_release(int gpu, void (*release)(void *object), void *object);
+
+/* backend.c: puts the session's next work behind what is queued on the default stream. */
+Status context_follow_caller(Runtime *runtime);
+
 /* memory.c */
 
 /* Zeroed memory on the host, for which `finish` is called on release; or NULL with the error set.
  */
 Buffer *handle_create(Runtime *runtime, size_t size, void (*finish)(Buffer *handle));
 
-/* The same, for `prepare`: the plan owns it. */
-void *call_keep(const Call *call, size_t size, void (*finish)(Buffer *handle));
+/* The same for `prepare`, but the plan owns it, and `release` is called with the GPU bound. */
+void *call_keep(const Call *call, size_t size, void (*release)(void *contents));
 
 Status memory_open(Runtime *runtime);
 void memory_end_run(Context *context);
 void memory_trim(Context *context);
 void memory_close(Context *context);
 
-/* cudaMalloc, but the session gives up its spare blocks before this fails. */
+/* cudaMalloc, but the session gives up its spare blocks before this fails, with NULL. */
 Status memory_allocate_block(Runtime *runtime, size_t size, void **block);
+void memory_free_block(int gpu, void *block);
 
 /* These two are the Backend's. */
 Status memory_allocate(Runtime *runtime, Tensor *tensor);

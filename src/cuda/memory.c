@@ -17,6 +17,7 @@ typedef struct Block {
 /* It lives until the session and all blocks are released, which any thread may do. */
 typedef struct Spares {
     pthread_mutex_t lock;
+    int gpu;
     bool closed;
     uint64_t run;
     int count;
@@ -29,6 +30,13 @@ typedef struct Loan {
     Buffer *spares;
 } Loan;
 
+/* What a plan keeps for one of its steps. */
+typedef struct Kept {
+    int gpu;
+    void (*release)(void *contents);
+    max_align_t contents[];
+} Kept;
+
 Buffer *handle_create(Runtime *runtime, size_t size, void (*finish)(Buffer *handle)) {
     Buffer *handle = buffer_acquire(runtime->buffers, size);
     if (!handle) {
@@ -40,14 +48,26 @@ Buffer *handle_create(Runtime *runtime, size_t size, void (*finish)(Buffer *hand
     return handle;
 }
 
-void *call_keep(const Call *call, size_t size, void (*finish)(Buffer *handle)) {
-    Buffer *handle = handle_create(call->runtime, size, finish);
+static void finish_kept(Buffer *handle) {
+    Kept *kept = (Kept *)handle->bytes;
+    gpu_release(kept->gpu, kept->release, kept->contents);
+}
+
+void *call_keep(const Call *call, size_t size, void (*release)(void *contents)) {
+    Buffer *handle = handle_create(call->runtime, sizeof(Kept) + size, finish_kept);
     if (!handle) {
         return NULL;
     }
     device_keep(call->runtime->device, handle);
-    return handle->bytes;
+    Kept *kept = (Kept *)handle->bytes;
+    kept->gpu = context_of(call->runtime)->model->gpu;
+    kept->release = release;
+    return kept->contents;
 }
+
+static void free_block(void *block) { cudaFree(block); }
+
+void memory_free_block(int gpu, void *block) { gpu_release(gpu, free_block, block); }
 
 static Spares *spares_of(const Context *context) { return (Spares *)context->spares->bytes; }
 
@@ -62,6 +82,7 @@ Status memory_open(Runtime *runtime) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     pthread_mutex_init(&spares_of(context)->lock, NULL);
+    spares_of(context)->gpu = context->model->gpu;
     spares_of(context)->run = RUNS_KEPT;
     return ONNXRUN_OK;
 }
@@ -70,7 +91,7 @@ static void free_unused_before(Spares *spares, uint64_t run) {
     pthread_mutex_lock(&spares->lock);
     for (int index = spares->count - 1; index >= 0; index--) {
         if (spares->blocks[index].last_run < run) {
-            cudaFree(spares->blocks[index].data);
+            memory_free_block(spares->gpu, spares->blocks[index].data);
             spares->blocks[index] = spares->blocks[--spares->count];
         }
     }
@@ -107,6 +128,7 @@ Status memory_allocate_block(Runtime *runtime, size_t size, void **block) {
         free_unused_before(spares, UINT64_MAX);
         result = cudaMalloc(block, size);
     }
+    *block = result == cudaSuccess ? *block : NULL;
     if (result != cudaErrorMemoryAllocation) {
         return check_cuda(runtime->error, result, "allocate memory");
     }
@@ -144,7 +166,7 @@ static void return_block(Buffer *handle) {
     if (loan->block.data && !spares->closed && spares->count < MAX_SPARES) {
         spares->blocks[spares->count++] = loan->block;
     } else if (loan->block.data) {
-        cudaFree(loan->block.data);
+        memory_free_block(spares->gpu, loan->block.data);
     }
     pthread_mutex_unlock(&spares->lock);
     buffer_release(loan->spares);
@@ -159,13 +181,14 @@ Status memory_allocate(Runtime *runtime, Tensor *tensor) {
     Loan *loan = (Loan *)handle->bytes;
     loan->spares = buffer_retain(context->spares);
     Block block = take_spare(spares_of(context), maximum(tensor_bytes(tensor), 1));
-    Status status =
-        block.data ? ONNXRUN_OK : memory_allocate_block(runtime, block.size, &block.data);
+    /* A spare may be an output that another thread released just now, with a reader still queued. */
+    Status status = block.data ? context_follow_caller(runtime)
+                               : memory_allocate_block(runtime, block.size, &block.data);
+    loan->block = (Block){block.data, block.size, spares_of(context)->run};
     if (status != ONNXRUN_OK) {
         buffer_release(handle);
         return status;
     }
-    loan->block = (Block){block.data, block.size, spares_of(context)->run};
     tensor->buffer = handle;
     tensor->data = block.data;
     tensor->on_device = true;

@@ -33,9 +33,10 @@ static void forget(Recording *recording) {
     recording->graph = NULL;
 }
 
-static void finish_stretch(Buffer *handle) {
+static void release_stretch(void *contents) {
+    Stretch *stretch = contents;
     for (int index = 0; index < MAX_RECORDINGS; index++) {
-        forget(&((Stretch *)handle->bytes)->recordings[index]);
+        forget(&stretch->recordings[index]);
     }
 }
 
@@ -124,7 +125,7 @@ static const Operator stretch_operator = {
 
 Status replay_join(Call *const *calls, int count, bool waits) {
     Call *leader = calls[0];
-    Stretch *stretch = call_keep(leader, sizeof *stretch, finish_stretch);
+    Stretch *stretch = call_keep(leader, sizeof *stretch, release_stretch);
     Call *copies = call_allocate(leader, count, sizeof *copies);
     if (!stretch || !copies) {
         return ONNXRUN_OUT_OF_MEMORY;

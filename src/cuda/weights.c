@@ -37,7 +37,7 @@ static Status find_or_upload(Runtime *runtime, Tensor *twin, const Tensor *const
     Weights *weights =
         status == ONNXRUN_OK ? store_allocate(model->store, 1, sizeof *weights) : NULL;
     if (!weights) {
-        cudaFree(twin->data);
+        memory_free_block(model->gpu, twin->data);
         return status == ONNXRUN_OK ? error_out_of_memory(runtime->error) : status;
     }
     *weights = (Weights){constant->data, dense, twin->data, model->weights};
@@ -63,6 +63,6 @@ Status weights_settle(Runtime *runtime, Tensor *twin, const Tensor *known) {
 
 void weights_release(DeviceModel *model) {
     for (const Weights *weights = model->weights; weights; weights = weights->next) {
-        cudaFree(weights->data);
+        memory_free_block(model->gpu, weights->data);
     }
 }

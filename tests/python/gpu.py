@@ -65,7 +65,10 @@ class State(ctypes.Structure):
 
     _fields_ = [
         (name, ctypes.c_int64)
-        for name in ("launches", "replays", "blocks", "bytes", "capacity", "refuses_captures")
+        for name in (
+            *("launches", "replays", "blocks", "bytes", "capacity", "refuses_captures"),
+            *("bound_threads", "default_waits", "has_ended"),
+        )
     ]
 
 

@@ -19,7 +19,7 @@ typedef struct Builder {
 
 struct CudnnPlan {
     Builder parts; /* kept, since cuDNN does not say which of them a plan still refers to */
-    Descriptor plan;
+    Descriptor execution; /* NULL until an engine is found */
     int64_t workspace_size;
 };
 
@@ -229,7 +229,7 @@ static void try_engine(CudnnPlan *plan, const Call *call, Descriptor configurati
             &plan->workspace_size);
         if (builder->status == CUDNN_STATUS_SUCCESS &&
             plan->workspace_size <= workspace_limit(call)) {
-            plan->plan = candidate;
+            plan->execution = candidate;
             return;
         }
     }
@@ -252,15 +252,15 @@ static void search(CudnnPlan *plan, const Call *call, Descriptor graph,
     }
     int64_t count = get(builder, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
                         CUDNN_TYPE_BACKEND_DESCRIPTOR, MAX_CANDIDATES, configurations);
-    for (int index = 0; index < count && !plan->plan; index++) {
+    for (int index = 0; index < count && !plan->execution; index++) {
         try_engine(plan, call, configurations[index]);
     }
-    if (!plan->plan) {
+    if (!plan->execution) {
         destroy_from(builder, before);
     }
 }
 
-static void finish_plan(Buffer *handle) { destroy_from(&((CudnnPlan *)handle->bytes)->parts, 0); }
+static void release_plan(void *plan) { destroy_from(&((CudnnPlan *)plan)->parts, 0); }
 
 /* Whether cuDNN only said that it cannot do this, which is then forgotten. */
 static bool was_refused(Builder *builder) {
@@ -280,17 +280,17 @@ Status cudnn_prepare(const Call *call, const Window *window, bool transposed,
         context->cudnn = handle;
     }
     TRY(check_cudnn(call, cudnnSetStream(context->cudnn, context->stream), "start"));
-    CudnnPlan *plan = call_keep(call, sizeof *plan, finish_plan);
+    CudnnPlan *plan = call_keep(call, sizeof *plan, release_plan);
     if (!plan) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     Descriptor graph = describe_graph(&plan->parts, call, window, transposed);
     bool described = !was_refused(&plan->parts);
-    for (size_t index = 0; described && !plan->plan && index < COUNT_OF(modes); index++) {
+    for (size_t index = 0; described && !plan->execution && index < COUNT_OF(modes); index++) {
         search(plan, call, graph, modes[index]);
         was_refused(&plan->parts);
     }
-    *result = plan->plan ? plan : NULL;
+    *result = plan->execution ? plan : NULL;
     return check_cudnn(call, plan->parts.status, "plan the convolution");
 }
 
@@ -307,7 +307,7 @@ Status cudnn_run(const Call *call, const CudnnPlan *plan, void *input, void *wei
     set(&builder, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace);
     finalize(&builder);
     if (builder.status == CUDNN_STATUS_SUCCESS) {
-        builder.status = cudnnBackendExecute(context_of(call->runtime)->cudnn, plan->plan, pack);
+        builder.status = cudnnBackendExecute(context_of(call->runtime)->cudnn, plan->execution, pack);
     }
     Status status = check_cudnn(call, builder.status, "run the convolution");
     destroy_from(&builder, 0);

@@ -81,6 +81,7 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+    require_context();
     delete handle;
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -233,6 +233,7 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
+    require_context();
     delete handle;
     return CUDNN_STATUS_SUCCESS;
 }
@@ -249,6 +250,7 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
 }
 
 cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
+    require_context();
     delete static_cast<Descriptor *>(descriptor);
     return CUDNN_STATUS_SUCCESS;
 }

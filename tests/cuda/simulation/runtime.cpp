@@ -1,4 +1,5 @@
 /* Imitates the CUDA runtime: memory, streams and graphs. */
+#include <cuda.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -22,6 +23,7 @@ struct CUgraphExec_st {
     Work work;
 };
 struct CUevent_st {};
+struct CUctx_st {};
 
 std::recursive_mutex gpu_lock;
 State state = {.capacity = int64_t(4) << 30};
@@ -33,6 +35,7 @@ static auto &blocks = *new std::map<const char *, size_t>;
 static auto &streams = *new std::set<cudaStream_t>;
 static const char *fault;
 static thread_local cudaStream_t capturing;
+static thread_local CUcontext bound;
 
 void report_fault(const char *cause) { fault = fault ? fault : cause; }
 
@@ -57,18 +60,47 @@ cudaError_t cudaGetDeviceCount(int *count) {
     return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
-cudaError_t cudaGetDevice(int *device) {
-    *device = 0;
+static CUresult get_context(CUcontext *context) {
+    *context = bound;
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_context(CUcontext context) {
+    Lock lock(gpu_lock);
+    state.bound_threads += (context != nullptr) - (bound != nullptr);
+    bound = context;
+    return CUDA_SUCCESS;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned,
+                                             unsigned long long, cudaDriverEntryPointQueryResult *) {
+    *function = !strcmp(name, "cuCtxGetCurrent")   ? reinterpret_cast<void *>(get_context)
+                : !strcmp(name, "cuCtxSetCurrent") ? reinterpret_cast<void *>(set_context)
+                                                   : nullptr;
     return cudaSuccess;
 }
 
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
+cudaError_t cudaSetDevice(int device) {
+    static CUctx_st primary;
+    if (state.has_ended || device != 0) {
+        return state.has_ended ? cudaErrorCudartUnloading : cudaErrorInvalidDevice;
+    }
+    set_context(&primary);
+    return cudaSuccess;
+}
+
+void require_context() {
+    if (!bound) {
+        report_fault("a thread that has not bound the GPU used it");
+    }
+}
 
 /* ---- Streams --------------------------------------------------------------------------------- */
 
 /* A thread that is capturing must not allocate or wait. That is a fault of the back end's, although
  * it would recover by launching step by step. */
 static bool is_forbidden() {
+    require_context();
     if (capturing) {
         report_fault("a call that cannot be captured was made during a capture");
     }
@@ -94,6 +126,7 @@ static void drain(cudaStream_t stream) {
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
     Lock lock(gpu_lock);
+    require_context();
     if (!streams.count(stream)) {
         return cudaErrorInvalidResourceHandle;
     }
@@ -118,6 +151,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     Lock lock(gpu_lock);
+    require_context();
     drain(stream);
     streams.erase(stream);
     delete stream;
@@ -136,7 +170,12 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 /* Nobody else has work on this GPU. */
 cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
-cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return cudaSuccess; }
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) {
+    Lock lock(gpu_lock);
+    state.default_waits += !is_forbidden();
+    return last_fault();
+}
 
 /* ---- Graphs ---------------------------------------------------------------------------------- */
 
@@ -178,6 +217,7 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+    require_context();
     delete executable;
     return cudaSuccess;
 }

@@ -21,6 +21,9 @@ struct State {
     int64_t launches, replays, blocks, bytes;
     int64_t capacity;         /* of the memory */
     int64_t refuses_captures; /* as if another thread had spoilt them */
+    int64_t bound_threads;    /* that have the GPU's context */
+    int64_t default_waits;    /* of other streams for the default one */
+    int64_t has_ended;        /* as if CUDA's destructors had run */
 };
 extern State state;
 
@@ -32,6 +35,9 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 /* For queued work. After a fault every wait fails, as on a GPU, and says why. */
 void report_fault(const char *cause);
 bool has_faulted();
+
+/* A fault unless the thread has bound the GPU. CUDA would bind GPU 0 by itself, right or wrong. */
+void require_context();
 
 /* Whether the bytes lie within one allocation. */
 bool is_device_memory(const void *data, size_t size);

@@ -198,7 +198,54 @@ def test_threads_share_a_session():
     assert_same(results, [pickle.loads(pickle.dumps(session)).run(None, feed) for feed in feeds])
 
 
+@needs_simulation
+def test_a_thread_is_left_without_a_gpu_and_any_thread_can_release():
+    nodes, constants = u_net()
+    feed = {"x": random(1, 1, 2, 4, 4)}
+    gc.collect()
+    blocks = simulation().blocks
+    held = [load(nodes, feed, constants=constants, device_outputs=True, **DEVICE)]
+    for _ in range(6):
+        held[1:] = held[0].run(None, feed)
+    assert simulation().bound_threads == 0
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(2):
+            pool.submit(held.__delitem__, 0).result()
+    gc.collect()
+    assert (simulation().bound_threads, simulation().blocks) == (0, blocks)
+    assert_same(to_host(to_device(feed["x"])), feed["x"])  # there was no fault
+
+
+@needs_simulation
+def test_nothing_is_called_once_cuda_has_ended():
+    nodes, constants = u_net()
+    feed = {"x": random(1, 1, 2, 4, 4)}
+    gc.collect()
+    session = load(nodes, feed, constants=constants, **DEVICE)
+    for _ in range(4):
+        session.run(None, feed)
+    blocks = simulation().blocks
+    with simulating(has_ended=1):
+        del session
+        gc.collect()
+    assert simulation().blocks == blocks
+    assert_same(to_host(to_device(feed["x"])), feed["x"])
+
+
 # ---- Arrays on the device ----
+
+
+@needs_simulation
+def test_the_memory_of_a_released_output_waits_for_its_readers():
+    """Another thread may release it after the run has begun, so the first wait is not enough."""
+    feed = {"x": to_device(random(300))}
+    session = load(node("Relu"), {"x": random(300)}, device_outputs=True, **DEVICE)
+    waits = []
+    for _ in range(3):
+        before = simulation().default_waits
+        session.run(None, feed)
+        waits.append(simulation().default_waits - before)
+    assert (waits[0], waits[2]) == (1, 2)
 
 
 def test_outputs_outlive_the_session_and_can_be_fed_back():
