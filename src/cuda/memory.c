@@ -181,7 +181,8 @@ Status memory_allocate(Runtime *runtime, Tensor *tensor) {
     Loan *loan = (Loan *)handle->bytes;
     loan->spares = buffer_retain(context->spares);
     Block block = take_spare(spares_of(context), maximum(tensor_bytes(tensor), 1));
-    /* A spare may be an output that another thread released just now, with a reader still queued. */
+    /* A spare may be an output that another thread released just now, with a reader still queued.
+     */
     Status status = block.data ? context_follow_caller(runtime)
                                : memory_allocate_block(runtime, block.size, &block.data);
     loan->block = (Block){block.data, block.size, spares_of(context)->run};

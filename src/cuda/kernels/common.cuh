@@ -117,33 +117,53 @@ DEVICE_INLINE void store_element(void *data, DataType type, int64_t offset, floa
     });
 }
 
-/* NaN if either is; of two zeros, either one. One instruction from Ampere on. */
-DEVICE_INLINE float larger(float a, float b) {
+/* NaN if either is, and +0 is larger than -0. One instruction each from Ampere on. */
 #if __CUDA_ARCH__ >= 800
+DEVICE_INLINE float larger(float a, float b) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
+}
+
+DEVICE_INLINE float smaller(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
 #else
-    return a > b || a != a ? a : b;
-#endif
+DEVICE_INLINE float larger(float a, float b) {
+    return a > b || a != a || (a == b && signbit(b)) ? a : b;
 }
 
 DEVICE_INLINE float smaller(float a, float b) { return -larger(-a, -b); }
+#endif
+
+DEVICE_INLINE float clamped(float x, float low, float high) {
+    return smaller(larger(x, low), high);
+}
 
 /* ---- Blocks ---------------------------------------------------------------------------------- */
 
 /* Joins the values of `count` threads that are `step` apart, in an order that only those numbers
- * decide. The thread at `position` 0 gets the result. All threads of the block must call this. */
+ * decide. The thread at `position` 0 gets the result. All threads of the block must call this.
+ *
+ * The block loads nothing meanwhile, so each round joins many, and needs only one barrier: the
+ * values that it writes are not among those that it reads. */
 template <typename T, typename Join>
 DEVICE_INLINE T fold_threads(T value, uint32_t position, uint32_t count, uint32_t step, Join join) {
+    constexpr uint32_t JOINED = 8;
     __shared__ T values[BLOCK_THREADS];
-    for (; count > 1; count = (count + 1) / 2) {
-        uint32_t kept = (count + 1) / 2;
-        values[threadIdx.x] = value;
-        __syncthreads();
-        if (position + kept < count) {
-            value = join(value, values[threadIdx.x + kept * step]);
+    values[threadIdx.x] = value;
+    __syncthreads();
+    while (count > 1) {
+        uint32_t kept = (count + JOINED - 1) / JOINED;
+        if (position < kept) {
+            NOT_UNROLLED
+            for (uint32_t ahead = kept; position + ahead < count; ahead += kept) {
+                value = join(value, values[threadIdx.x + ahead * step]);
+            }
+            values[threadIdx.x] = value;
         }
         __syncthreads();
+        count = kept;
     }
     return value;
 }

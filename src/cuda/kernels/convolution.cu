@@ -1,20 +1,20 @@
 /* A thread computes one output. */
 #include "cuda/kernels/convolution.h"
 
-#include "cuda/kernels/common.cuh"
+#include "cuda/kernels/window.cuh"
 
 namespace {
 
 /* The input that a tap brings to an output, or -1. */
-DEVICE_INLINE int source_of(const ConvolvedAxis &axis, int output, int tap, bool transposed) {
+DEVICE_INLINE int source_of(const SlidingAxis &axis, int output, int tap, bool transposed) {
     int source;
     if (!transposed) {
-        source = output * axis.stride + tap * axis.dilation - axis.pad_begin;
+        source = position_of(axis, output, tap);
     } else {
         int spread = output + axis.pad_begin - tap * axis.dilation;
         source = spread % axis.stride == 0 ? spread / axis.stride : -1;
     }
-    return source >= 0 && source < axis.input ? source : -1;
+    return is_inside(axis, source) ? source : -1;
 }
 
 template <typename T> __global__ void convolve(JOB(ConvolutionJob) job) {
@@ -25,10 +25,10 @@ template <typename T> __global__ void convolve(JOB(ConvolutionJob) job) {
     int output = number % job.outputs;
     int group = number / job.outputs % job.groups;
     uint32_t image = number / job.outputs / job.groups;
-    int at[CONVOLVED_AXES];
+    int at[SLIDING_AXES];
     int taps = 1;
     UNROLLED
-    for (int axis = CONVOLVED_AXES - 1; axis >= 0; axis--) {
+    for (int axis = SLIDING_AXES - 1; axis >= 0; axis--) {
         at[axis] = image % job.axes[axis].output;
         image /= job.axes[axis].output;
         taps *= job.axes[axis].kernel;
@@ -45,8 +45,8 @@ template <typename T> __global__ void convolve(JOB(ConvolutionJob) job) {
         bool inside = true;
         int inner_taps = taps;
         UNROLLED
-        for (int axis = 0; axis < CONVOLVED_AXES; axis++) {
-            const ConvolvedAxis &along = job.axes[axis];
+        for (int axis = 0; axis < SLIDING_AXES; axis++) {
+            const SlidingAxis &along = job.axes[axis];
             inner_taps /= along.kernel;
             int source =
                 source_of(along, at[axis], tap / inner_taps % along.kernel, job.transposed);

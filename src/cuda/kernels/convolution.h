@@ -2,13 +2,7 @@
  * channels-last. */
 #pragma once
 
-#include "cuda/kernels/walk.h"
-
-enum { CONVOLVED_AXES = 3 };
-
-typedef struct ConvolvedAxis {
-    int input, output, kernel, stride, dilation, pad_begin;
-} ConvolvedAxis;
+#include "cuda/kernels/window.h"
 
 typedef struct ConvolutionJob {
     void *to;
@@ -17,7 +11,7 @@ typedef struct ConvolutionJob {
     bool transposed;
     uint32_t count;
     int groups, inputs, outputs; /* channels are counted per group */
-    ConvolvedAxis axes[CONVOLVED_AXES];
+    SlidingAxis axes[SLIDING_AXES];
 } ConvolutionJob;
 
 LAUNCHER launch_convolution(const ConvolutionJob *job, cudaStream_t stream);

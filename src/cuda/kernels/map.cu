@@ -93,7 +93,7 @@ DEVICE_INLINE void store(const MapOperand &output, const Batch &from, uint32_t c
 DEVICE_INLINE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 DEVICE_INLINE float hard_sigmoid(float x, float slope, float offset) {
-    return smaller(larger(fmaf(x, slope, offset), 0), 1);
+    return clamped(fmaf(x, slope, offset), 0, 1);
 }
 
 /* The far tail is an exact 0, so that -infinity does not give NaN. */
@@ -146,9 +146,7 @@ DEVICE_INLINE void compute_alone(Instruction line, Batch &a, Memory &memory) {
     case MAP_SAVE: return assign(memory.slots[line.index], a);
     case MAP_NEGATE: EACH(-x);
     case MAP_ABSOLUTE: EACH(fabsf(x));
-    case MAP_AT_LEAST: EACH(x <= line.first ? line.first : x);
-    case MAP_AT_MOST: EACH(x >= line.first ? line.first : x);
-    case MAP_RELU: EACH(x <= 0 ? 0 : x);
+    case MAP_CLAMP: EACH(clamped(x, line.first, line.second));
     case MAP_ROUND: EACH(rintf(x));
     case MAP_HARD_SIGMOID: EACH(hard_sigmoid(x, line.first, line.second));
     case MAP_HARD_SWISH: EACH(x * hard_sigmoid(x, line.first, line.second));
@@ -203,29 +201,36 @@ DEVICE_INLINE void compute_with(Instruction line, Batch &a, const Batch &b, uint
     assign(a, memory.staged[0]);
 }
 
-/* Four blocks on each multiprocessor keep enough loads in flight to fill the memory's bandwidth. */
+template <int N>
+DEVICE_INLINE void fetch_operand(Batch &to, const MapJob &job, Instruction line, Memory &memory) {
+    if (line.source == SOURCE_INPUT) {
+        load<N>(to, job.inputs[line.index], job.count, memory);
+    } else if (line.source == SOURCE_SLOT) {
+        assign(to, memory.slots[line.index]);
+    } else {
+        UNROLLED
+        for (float &element : to) {
+            element = line.first;
+        }
+    }
+}
+
+/* Four blocks fit a multiprocessor, so that some load while the others compute. With halves there
+ * is time for few instructions, so the first operand goes straight to the accumulator. */
 template <int N> __global__ void __launch_bounds__(BLOCK_THREADS, 4) map(JOB(MapJob) job) {
     Memory memory;
-    Batch a = {};
+    Batch a;
+    fetch_operand<N>(a, job, job.instructions[0], memory);
     uint32_t chosen = 0;
-    for (int position = 0; position < job.instruction_count; position++) {
+    for (int position = 1; position < job.instruction_count; position++) {
         Instruction line = job.instructions[position];
         if (line.source == SOURCE_NONE) {
             compute_alone(line, a, memory);
-            continue;
-        }
-        Batch b;
-        if (line.source == SOURCE_INPUT) {
-            load<N>(b, job.inputs[line.index], job.count, memory);
-        } else if (line.source == SOURCE_SLOT) {
-            assign(b, memory.slots[line.index]);
         } else {
-            UNROLLED
-            for (float &element : b) {
-                element = line.first;
-            }
+            Batch b;
+            fetch_operand<N>(b, job, line, memory);
+            compute_with(line, a, b, chosen, memory);
         }
-        compute_with(line, a, b, chosen, memory);
     }
     store<N>(job.output, a, job.count, memory);
 }

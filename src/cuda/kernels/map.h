@@ -15,12 +15,12 @@ enum {
     MAP_TAKE = MAP_FUNCTION_COUNT, /* the operand */
     MAP_SAVE,                      /* to the slot `index` */
     MAP_SUBTRACT_FROM,             /* the operand */
-    MAP_AT_LEAST,                  /* the maximum with `first`, which is not NaN */
-    MAP_AT_MOST,
+    MAP_CLAMP,     /* to `first` and then `second`, which are not NaN; here -0 is less than +0 */
     MAP_OTHERWISE, /* after MAP_SELECT: the operand where the condition failed */
 };
 
-/* Of the functions with one or two operands. Most of those left out are for integers. */
+/* Of the functions with one or two operands. Most of those left out are for integers. MAP_RELU has
+ * to become a MAP_CLAMP. */
 static inline bool map_kernel_has(MapFunction function) {
     switch (function) {
     // clang-format off
@@ -61,7 +61,7 @@ typedef struct MapOperand {
     Walk walk;
 } MapOperand;
 
-/* The output may be the very same tensor as an input. */
+/* The first instruction is a MAP_TAKE. The output may be the very same tensor as an input. */
 typedef struct MapJob {
     uint32_t count;
     int packet; /* 4 or 8 elements */

@@ -10,10 +10,10 @@
 
 DEVICE_INLINE float finite_or_zero(float x) { return fabsf(x) < INFINITY ? x : 0; }
 
-DEVICE_INLINE double pivot_of(const Measurement &how, uint32_t image, uint32_t channel) {
-    uint32_t first = channel - channel % how.sharing;
-    return finite_or_zero(
-        load_element(how.input, how.type, image * how.batch_stride + first * how.channel_stride));
+DEVICE_INLINE int64_t pivot_offset(const Measurement &how, uint32_t image, uint32_t channel) {
+    uint32_t group = channel;
+    uint32_t first = channel - take_digit(group, how.sharing);
+    return image * how.batch_stride + first * how.channel_stride;
 }
 
 DEVICE_INLINE PowerSums sum_threads(PowerSums own, uint32_t position, uint32_t count,
@@ -27,14 +27,16 @@ DEVICE_INLINE PowerSums sum_threads(PowerSums own, uint32_t position, uint32_t c
 struct Share {
     uint32_t image, channel, part, lanes;
     bool planar; /* a packet lies in one channel, instead of across N */
+
+    DEVICE_INLINE uint32_t channel_of(int lane) const { return channel + (planar ? 0 : lane); }
 };
 
-template <int N> struct RunningSums {
+template <typename T, int N> struct RunningSums {
     float origin[N] = {}, sum[N] = {}, squares[N] = {};
     int count = 0;
 
     /* Before the first `add`, with any packet of the thread's. */
-    template <typename T> DEVICE_INLINE void start(const T *packet) {
+    DEVICE_INLINE void start(const T *packet) {
         load_floats<N>(origin, packet);
         UNROLLED
         for (float &x : origin) {
@@ -54,20 +56,26 @@ template <int N> struct RunningSums {
 
     /* All threads of the block must call this, even those that have added nothing. */
     DEVICE_INLINE void deposit(const Measurement &how, const Share &share) const {
+        /* All at once: between barriers, each load would wait for the one before. */
+        float pivots[N] = {};
+        if (count > 0) {
+            UNROLLED
+            for (int lane = 0; lane < N; lane++) {
+                int64_t offset = pivot_offset(how, share.image, share.channel_of(lane));
+                pivots[lane] = finite_or_zero(widen(static_cast<const T *>(how.input)[offset]));
+            }
+        }
         PowerSums own = {};
         uint32_t position = threadIdx.x / share.lanes;
-        double pivot = 0;
+        uint32_t height = blockDim.x / share.lanes;
         UNROLLED
         for (int lane = 0; lane < N; lane++) {
-            uint32_t channel = share.channel + (share.planar ? 0 : lane);
-            if (count > 0) {
-                pivot = share.planar && lane > 0 ? pivot : pivot_of(how, share.image, channel);
-                double gap = origin[lane] - pivot;
-                own.sum += sum[lane] + count * gap;
-                own.squares += squares[lane] + gap * (2.0 * sum[lane] + count * gap);
-            }
+            uint32_t channel = share.channel_of(lane);
+            double gap = double(origin[lane]) - pivots[lane];
+            own.sum += sum[lane] + count * gap;
+            own.squares += squares[lane] + gap * (2.0 * sum[lane] + count * gap);
             if (!share.planar || lane == N - 1) {
-                own = sum_threads(own, position, blockDim.x / share.lanes, share.lanes);
+                own = sum_threads(own, position, height, share.lanes);
                 if (position == 0 && channel < how.channels) {
                     uint32_t instance = share.image * how.channels + channel;
                     how.partials[int64_t(instance) * how.parts + share.part] = own;

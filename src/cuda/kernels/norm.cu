@@ -62,7 +62,7 @@ template <int N> struct Column {
 template <typename T, int N>
 __global__ void __launch_bounds__(BLOCK_THREADS, 4) measure(JOB(NormJob) job) {
     Column<N> column(job, blockIdx.x);
-    RunningSums<N> sums;
+    RunningSums<T, N> sums;
     if (column.first_row < column.end_row) {
         sums.start(column.at(static_cast<const T *>(job.measurement.input), job.from_walk,
                              column.first_row));
@@ -89,11 +89,12 @@ DEVICE_INLINE PowerSums share_total(PowerSums own) {
 }
 
 /* A thread's share, all in float64: for the rare numbers whose squares overflow float32. */
-DEVICE_INLINE PowerSums measure_again(const SettleJob &job, uint32_t image, uint32_t first,
+DEVICE_INLINE PowerSums measure_again(const ScalingJob &job, uint32_t image, uint32_t first,
                                       double pivot) {
     const Measurement &how = job.measurement;
     PowerSums own = {};
-    for (uint32_t index = threadIdx.x; index < how.sharing * job.pixel_count; index += blockDim.x) {
+    for (uint32_t index = threadIdx.x; index < how.sharing.value * job.pixel_count;
+         index += blockDim.x) {
         int64_t offset = image * how.batch_stride +
                          (first + index / job.pixel_count) * how.channel_stride +
                          offset_of(job.pixels, index % job.pixel_count);
@@ -104,27 +105,28 @@ DEVICE_INLINE PowerSums measure_again(const SettleJob &job, uint32_t image, uint
 }
 
 /* A block for each set of channels with common statistics. */
-__global__ void settle(JOB(SettleJob) job) {
+__global__ void find_scalings(JOB(ScalingJob) job) {
     const Measurement &how = job.measurement;
-    uint32_t instance = blockIdx.x * how.sharing;
+    uint32_t instance = blockIdx.x * how.sharing.value;
     const PowerSums *partials = how.partials + int64_t(instance) * how.parts;
     PowerSums own = {};
-    for (uint32_t part = threadIdx.x; part < how.sharing * how.parts; part += blockDim.x) {
+    for (uint32_t part = threadIdx.x; part < how.sharing.value * how.parts; part += blockDim.x) {
         own = {own.sum + partials[part].sum, own.squares + partials[part].squares};
     }
     uint32_t image = instance / how.channels;
     uint32_t first = instance % how.channels;
-    double pivot = pivot_of(how, image, first);
+    double pivot =
+        finite_or_zero(load_element(how.input, how.type, pivot_offset(how, image, first)));
     PowerSums total = share_total(own);
     if (!isfinite(total.squares)) {
         total = share_total(measure_again(job, image, first, pivot));
     }
-    double count = how.sharing * job.pixel_count;
+    double count = how.sharing.value * job.pixel_count;
     double offset = total.sum / count;
     double mean = pivot + offset;
     double variance = total.squares / count - offset * offset;
     variance = variance < 0 ? 0 : variance;
-    for (uint32_t index = threadIdx.x; index < how.sharing; index += blockDim.x) {
+    for (uint32_t index = threadIdx.x; index < how.sharing.value; index += blockDim.x) {
         double gamma = load_element(job.gamma, job.small_type, first + index);
         job.scalings[instance + index] =
             scaling_of(mean, gamma / sqrt(variance + job.epsilon),
@@ -158,7 +160,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 4) normalize(JOB(NormJob) job) 
         for (int lane = 0; lane < N; lane++) {
             const ChannelScaling &by = scalings[lane];
             float y = fmaf(x[lane] - by.mean, by.scale, by.shift);
-            x[lane] = smaller(larger(y < 0 ? y * then.slope : y, then.low), then.high);
+            x[lane] = clamped(y < 0 ? y * then.slope : y, then.low, then.high);
         }
         store_floats<N>(column.at(static_cast<T *>(job.to), job.to_walk, row), x);
     });
@@ -178,10 +180,12 @@ cudaError_t launch_measure(const NormJob *job, cudaStream_t stream) {
     });
 }
 
-cudaError_t launch_settle(const SettleJob *job, cudaStream_t stream) {
+cudaError_t launch_find_scalings(const ScalingJob *job, cudaStream_t stream) {
     const Measurement &how = job->measurement;
-    uint32_t threads = how.sharing * how.parts > 4 * WARP_THREADS ? BLOCK_THREADS : WARP_THREADS;
-    return launch(settle, job->batch * how.channels / how.sharing, threads, job, stream);
+    uint32_t threads =
+        how.sharing.value * how.parts > 4 * WARP_THREADS ? BLOCK_THREADS : WARP_THREADS;
+    return launch(find_scalings, job->batch * how.channels / how.sharing.value, threads, job,
+                  stream);
 }
 
 cudaError_t launch_normalize(const NormJob *job, cudaStream_t stream) {

@@ -1,4 +1,5 @@
-/* Instance and group normalisation, in three launches: measure, settle, and normalise. */
+/* Instance and group normalisation, in three launches: measure, find the scalings, and normalise.
+ */
 #pragma once
 
 #include "cuda/kernels/walk.h"
@@ -14,7 +15,7 @@ typedef struct Measurement {
     DataType type;
     int64_t batch_stride, channel_stride;
     uint32_t channels, parts;
-    uint32_t sharing;    /* adjacent channels with common statistics */
+    Divisor sharing;     /* adjacent channels with common statistics */
     PowerSums *partials; /* [batch][channels][parts] */
 } Measurement;
 
@@ -23,7 +24,7 @@ typedef struct ChannelScaling {
     float mean, scale, shift;
 } ChannelScaling;
 
-typedef struct SettleJob {
+typedef struct ScalingJob {
     Measurement measurement;
     uint32_t batch, pixel_count;
     Walk pixels; /* of one channel */
@@ -32,7 +33,7 @@ typedef struct SettleJob {
     void *mean, *variance;    /* may be NULL */
     DataType small_type;      /* of those four */
     ChannelScaling *scalings; /* [batch][channels] */
-} SettleJob;
+} ScalingJob;
 
 /* Leaky ReLU, then a clamp whose bounds are not NaN. */
 typedef struct Activation {
@@ -56,5 +57,5 @@ typedef struct NormJob {
 } NormJob;
 
 LAUNCHER launch_measure(const NormJob *job, cudaStream_t stream);
-LAUNCHER launch_settle(const SettleJob *job, cudaStream_t stream);
+LAUNCHER launch_find_scalings(const ScalingJob *job, cudaStream_t stream);
 LAUNCHER launch_normalize(const NormJob *job, cudaStream_t stream);

@@ -2,6 +2,7 @@
 #include "cuda/kernels/pool.h"
 
 #include "cuda/kernels/moments.cuh"
+#include "cuda/kernels/window.cuh"
 
 namespace {
 
@@ -39,16 +40,8 @@ struct Place {
     }
 };
 
-DEVICE_INLINE int position_of(const PooledAxis &axis, int output, int tap) {
-    return output * axis.stride + tap * axis.dilation - axis.pad_begin;
-}
-
-DEVICE_INLINE bool is_inside(const PooledAxis &axis, int position) {
-    return position >= 0 && position < axis.input;
-}
-
 /* A maximum may as well see an element twice as padding once, and then it needs no branches. */
-DEVICE_INLINE int64_t nearest_offset(const PooledAxis &axis, int position) {
+DEVICE_INLINE int64_t nearest_offset(const SlidingAxis &axis, int position) {
     return (position < 0            ? 0
             : position < axis.input ? position
                                     : axis.input - 1) *
@@ -58,8 +51,8 @@ DEVICE_INLINE int64_t nearest_offset(const PooledAxis &axis, int position) {
 /* Calls `use` with the offset of each tap of a plane's window that is not padding. */
 template <typename Use>
 DEVICE_INLINE void each_tap(const PoolingJob &job, const Place &place, Use use) {
-    const PooledAxis &height = job.axes[HEIGHT];
-    const PooledAxis &width = job.axes[WIDTH];
+    const SlidingAxis &height = job.axes[HEIGHT];
+    const SlidingAxis &width = job.axes[WIDTH];
     NOT_UNROLLED
     for (int y = 0; y < height.kernel; y++) {
         int row = position_of(height, place.row, y);
@@ -84,7 +77,7 @@ template <int N> struct Maxima {
     }
 
     /* One sign for each lane, or one for all. */
-    template <int COUNT> DEVICE_INLINE void give(const float (&signs)[COUNT]) {
+    template <int COUNT> DEVICE_INLINE void apply_signs(const float (&signs)[COUNT]) {
         UNROLLED
         for (int lane = 0; lane < N; lane++) {
             lanes[lane] *= signs[lane % COUNT];
@@ -117,11 +110,11 @@ template <int N, int TAPS> struct AcrossChannels {
         }
         UNROLLED
         for (int y = 0; y < TAPS; y++) {
-            const PooledAxis &height = job.axes[HEIGHT];
+            const SlidingAxis &height = job.axes[HEIGHT];
             const T *row = plane + nearest_offset(height, position_of(height, place.row, 0) + y);
             UNROLLED
             for (int x = 0; x < TAPS; x++) {
-                const PooledAxis &width = job.axes[WIDTH];
+                const SlidingAxis &width = job.axes[WIDTH];
                 best.raise(
                     read(row + nearest_offset(width, position_of(width, place.column, 0) + x)));
             }
@@ -141,7 +134,7 @@ template <int N, int TAPS, int STRIDE> struct AlongRows {
     template <typename T, typename Read>
     static DEVICE_INLINE Maxima<RESULTS> pool(const PoolingJob &job, const Place &place,
                                               const T *plane, float sign, Read read) {
-        const PooledAxis &height = job.axes[HEIGHT];
+        const SlidingAxis &height = job.axes[HEIGHT];
         int left = place.column > 0 ? -1 : 0;
         int right = (place.column + 1) * N < job.axes[WIDTH].input ? N : N - 1;
         Maxima<N> middle;
@@ -197,7 +190,7 @@ enum Manner { WALKS, HALVES, HALVES_AND_MEASURES };
 
 /* The maximum over the planes of one window. */
 template <Manner MANNER, int N, typename Pool>
-DEVICE_INLINE Maxima<N> pool_depth(const PooledAxis &depth, int output, RecentPlanes<N> &recent,
+DEVICE_INLINE Maxima<N> pool_depth(const SlidingAxis &depth, int output, RecentPlanes<N> &recent,
                                    Pool pool) {
     if constexpr (MANNER != WALKS) {
         Maxima<N> best = pool(2 * output);
@@ -220,7 +213,7 @@ template <typename T, typename Plane, Manner MANNER>
 __global__ void __launch_bounds__(BLOCK_THREADS, 3) max_pool(JOB(PoolingJob) job) {
     constexpr int N = Plane::LOADED;
     constexpr bool MEASURES = MANNER == HALVES_AND_MEASURES;
-    const PooledAxis &depth = job.axes[DEPTH];
+    const SlidingAxis &depth = job.axes[DEPTH];
     Place place(job, Plane::CHANNELS);
     float signs[Plane::CHANNELS];
     UNROLLED
@@ -229,7 +222,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3) max_pool(JOB(PoolingJob) job
         signs[lane] = job.gamma && load_element(job.gamma, job.gamma_type, channel) < 0 ? -1 : 1;
     }
     const T *from = place.input<T>(job);
-    RunningSums<N> sums;
+    RunningSums<T, N> sums;
     if (MEASURES && place.first_depth < place.end_depth) {
         sums.start(
             from +
@@ -242,7 +235,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3) max_pool(JOB(PoolingJob) job
         if constexpr (MEASURES) {
             sums.add(x.lanes);
         }
-        x.give(signs);
+        x.apply_signs(signs);
         return x;
     };
     RecentPlanes<Plane::RESULTS> recent;
@@ -252,7 +245,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3) max_pool(JOB(PoolingJob) job
         Maxima<Plane::RESULTS> best = pool_depth<MANNER>(depth, output, recent, [&](int at) {
             return Plane::pool(job, place, from + at * depth.from_stride, signs[0], read);
         });
-        best.give(signs);
+        best.apply_signs(signs);
         store_floats<Plane::RESULTS>(to + output * depth.to_stride, best.lanes);
     }
     if constexpr (MEASURES) {
@@ -261,7 +254,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3) max_pool(JOB(PoolingJob) job
 }
 
 /* The taps that count towards a mean. In ceil mode, some may lie even beyond the pads. */
-DEVICE_INLINE int count_taps(const PooledAxis &axis, int output, bool counts_pads) {
+DEVICE_INLINE int count_taps(const SlidingAxis &axis, int output, bool counts_pads) {
     int count = 0;
     for (int tap = 0; tap < axis.kernel; tap++) {
         int position = position_of(axis, output, tap);
@@ -271,7 +264,7 @@ DEVICE_INLINE int count_taps(const PooledAxis &axis, int output, bool counts_pad
 }
 
 template <typename T, int N> __global__ void average_pool(JOB(PoolingJob) job) {
-    const PooledAxis &depth = job.axes[DEPTH];
+    const SlidingAxis &depth = job.axes[DEPTH];
     Place place(job, N);
     int in_plane = count_taps(job.axes[HEIGHT], place.row, job.counts_pads) *
                    count_taps(job.axes[WIDTH], place.column, job.counts_pads);

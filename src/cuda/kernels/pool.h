@@ -5,13 +5,7 @@
 #pragma once
 
 #include "cuda/kernels/norm.h"
-
-enum { DEPTH, HEIGHT, WIDTH, POOLED_AXES };
-
-typedef struct PooledAxis {
-    int input, output, kernel, stride, dilation, pad_begin, pad_end;
-    int64_t from_stride, to_stride;
-} PooledAxis;
+#include "cuda/kernels/window.h"
 
 /* What a thread loads at a time. */
 typedef enum PoolPacking {
@@ -30,7 +24,7 @@ typedef struct PoolingJob {
      * Otherwise 0, which is also the only choice for PACKING_NONE, and none for PACKING_COLUMNS. */
     int taps;
     bool halves; /* windows of 2x2x2 cover each input once, and `taps` is 2 */
-    PooledAxis axes[POOLED_AXES];
+    SlidingAxis axes[SLIDING_AXES];
     int64_t from_batch_stride, to_batch_stride, from_channel_stride, to_channel_stride;
 
     /* The blocks are [batch][groups][runs][tiles], and the threads of all tiles are

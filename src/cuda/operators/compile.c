@@ -77,16 +77,43 @@ static bool is_leaf(const Term *term) {
     return term->function == MAP_INPUT || term->function == MAP_CONSTANT;
 }
 
+/* A maximum or minimum of two zeros is the second, which a clamp gives only for one sign of each.
+ */
+static Instruction as_clamp(Instruction line) {
+    float bound = line.first;
+    bool is_fixed = line.source == SOURCE_CONSTANT && !isnan(bound);
+    if (line.function == MAP_RELU) {
+        return (Instruction){MAP_CLAMP, .first = 0, .second = INFINITY};
+    }
+    if (is_fixed && line.function == MAP_MAXIMUM && (bound != 0 || !signbit(bound))) {
+        return (Instruction){MAP_CLAMP, .first = bound, .second = INFINITY};
+    }
+    if (is_fixed && line.function == MAP_MINIMUM && (bound != 0 || signbit(bound))) {
+        return (Instruction){MAP_CLAMP, .first = -INFINITY, .second = bound};
+    }
+    return line;
+}
+
+/* An upper bound joins the lower one before it. */
+static void append(Compiler *compiler, Instruction line) {
+    Program *program = compiler->program;
+    Instruction *last = program->count > 0 ? &program->instructions[program->count - 1] : NULL;
+    if (last && last->function == MAP_CLAMP && last->second == INFINITY &&
+        line.function == MAP_CLAMP && line.first == -INFINITY) {
+        last->second = line.second;
+        return;
+    }
+    compiler->failed |= program->count == MAX_INSTRUCTIONS;
+    if (!compiler->failed) {
+        program->instructions[program->count++] = line;
+    }
+}
+
 static void emit(Compiler *compiler, Instruction instruction, int operand) {
     const Term *term = operand == NONE ? NULL : &compiler->terms[operand];
     if (term && term->function == MAP_CONSTANT) {
         instruction.source = SOURCE_CONSTANT;
         instruction.first = (float)term->constant;
-        if ((instruction.function == MAP_MAXIMUM || instruction.function == MAP_MINIMUM) &&
-            !isnan(instruction.first)) {
-            instruction.function = instruction.function == MAP_MAXIMUM ? MAP_AT_LEAST : MAP_AT_MOST;
-            instruction.source = SOURCE_NONE;
-        }
     } else if (term && term->function == MAP_INPUT) {
         instruction.source = SOURCE_INPUT;
         instruction.index = find_input(compiler, term->input);
@@ -94,11 +121,7 @@ static void emit(Compiler *compiler, Instruction instruction, int operand) {
         instruction.source = SOURCE_SLOT;
         instruction.index = find_slot(compiler, operand);
     }
-    Program *program = compiler->program;
-    compiler->failed |= program->count == MAX_INSTRUCTIONS;
-    if (!compiler->failed) {
-        program->instructions[program->count++] = instruction;
-    }
+    append(compiler, as_clamp(instruction));
 }
 
 /* Before the term at `position`, whose operand `staying` is taken from the accumulator. */

@@ -3,8 +3,8 @@
 #include "cuda/kernels/convolution.h"
 #include "cuda/operators/cudnn_plan.h"
 #include "cuda/operators/operators.h"
-#include "cuda/operators/pool.h"
 #include "cuda/operators/program.h"
+#include "cuda/operators/window.h"
 
 enum { INPUT, WEIGHTS, BIAS };
 
@@ -72,12 +72,7 @@ static Status convolve_plainly(const Call *call, const Tensor *result) {
                           .groups = groups,
                           .inputs = input->shape[1] / groups,
                           .outputs = result->shape[1] / groups};
-    Window wide = window_widen(&state->window, CONVOLVED_AXES);
-    for (int index = 0; index < CONVOLVED_AXES; index++) {
-        const WindowAxis *axis = &wide.axes[index];
-        job.axes[index] = (ConvolvedAxis){axis->input,  axis->output,   axis->kernel,
-                                          axis->stride, axis->dilation, axis->pad_begin};
-    }
+    window_describe(job.axes, &state->window, input, result);
     return check_launch(call, launch_convolution(&job, stream_of(call)));
 }
 

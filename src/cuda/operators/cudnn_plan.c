@@ -18,7 +18,7 @@ typedef struct Builder {
 } Builder;
 
 struct CudnnPlan {
-    Builder parts; /* kept, since cuDNN does not say which of them a plan still refers to */
+    Builder parts;        /* kept, since cuDNN does not say which of them a plan still refers to */
     Descriptor execution; /* NULL until an engine is found */
     int64_t workspace_size;
 };
@@ -307,7 +307,8 @@ Status cudnn_run(const Call *call, const CudnnPlan *plan, void *input, void *wei
     set(&builder, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace);
     finalize(&builder);
     if (builder.status == CUDNN_STATUS_SUCCESS) {
-        builder.status = cudnnBackendExecute(context_of(call->runtime)->cudnn, plan->execution, pack);
+        builder.status =
+            cudnnBackendExecute(context_of(call->runtime)->cudnn, plan->execution, pack);
     }
     Status status = check_cudnn(call, builder.status, "run the convolution");
     destroy_from(&builder, 0);

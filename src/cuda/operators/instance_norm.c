@@ -23,19 +23,17 @@ typedef struct Norm {
     Program chain; /* one that is more than an activation */
 } Norm;
 
-/* Takes the next instruction if it is that function of a constant. Roundings between such functions
+/* Takes the next instruction if it is that function of constants. Roundings between such functions
  * do not show after the last one, but for the product of a leaky ReLU. */
-static bool match(const Program *chain, int *position, int function, DataType type,
-                  float *constant) {
+static const Instruction *match(const Program *chain, int *position, int function, DataType type) {
     const Instruction *line = &chain->instructions[*position];
     if (*position == chain->count || line->function != function ||
         (function == MAP_LEAKY_RELU && line->source != SOURCE_CONSTANT)) {
-        return false;
+        return NULL;
     }
-    *constant = function == MAP_RELU ? 0 : line->first;
     ++*position;
     *position += *position < chain->count && line[1].function == MAP_CAST && line[1].index == type;
-    return true;
+    return line;
 }
 
 static void find_activation(Norm *norm, DataType type) {
@@ -45,11 +43,12 @@ static void find_activation(Norm *norm, DataType type) {
     int position = 1;
     if (chain->count > 0 && chain->instructions[0].source == SOURCE_INPUT &&
         chain->inputs[0] == 0) {
-        match(chain, &position, MAP_LEAKY_RELU, type, &found.slope);
-        if (!match(chain, &position, MAP_RELU, type, &found.low)) {
-            match(chain, &position, MAP_AT_LEAST, type, &found.low);
+        const Instruction *line = match(chain, &position, MAP_LEAKY_RELU, type);
+        found.slope = line ? line->first : 1;
+        while ((line = match(chain, &position, MAP_CLAMP, type))) {
+            found.low = fminf(fmaxf(found.low, line->first), line->second);
+            found.high = fminf(fmaxf(found.high, line->first), line->second);
         }
-        match(chain, &position, MAP_AT_MOST, type, &found.high);
         chain->count = position == chain->count ? 0 : chain->count;
     }
     norm->activation = chain->count == 0 ? found : none;
@@ -120,7 +119,7 @@ static NormJob describe(const Tensor *from, const Tensor *to, int64_t most_rows)
 static Status find_partials(const Call *call, Measurement *measurement) {
     const InstanceNorm *settings = ((const Norm *)call->state)->settings;
     int64_t instances = call->inputs[0]->shape[0] * measurement->channels;
-    measurement->sharing = maximum(settings->sharing, 1);
+    measurement->sharing = divisor_of(maximum(settings->sharing, 1));
     return call_device_scratch(call, SCRATCH_WORK,
                                instances * measurement->parts * sizeof(PowerSums),
                                (void **)&measurement->partials);
@@ -177,23 +176,23 @@ static Status run(Call *call) {
     const Norm *norm = call->state;
     Tensor input = channels_first(call->inputs[0], norm->settings->channel_axis);
     Tensor output = channels_first(call->outputs[0], norm->settings->channel_axis);
-    SettleJob settle = {.batch = input.shape[0],
-                        .pixel_count = tensor_count_between(&input, 2, input.rank),
-                        .pixels = walk_over(&input, axes_between(2, input.rank), &input),
-                        .epsilon = norm->settings->epsilon,
-                        .gamma = call->inputs[GAMMA]->data,
-                        .beta = call->inputs[BETA]->data,
-                        .mean = statistic(call, MEAN),
-                        .variance = statistic(call, VARIANCE),
-                        .small_type = call->inputs[GAMMA]->type};
-    TRY(measure(call, &input, &output, &settle.measurement));
+    ScalingJob job = {.batch = input.shape[0],
+                      .pixel_count = tensor_count_between(&input, 2, input.rank),
+                      .pixels = walk_over(&input, axes_between(2, input.rank), &input),
+                      .epsilon = norm->settings->epsilon,
+                      .gamma = call->inputs[GAMMA]->data,
+                      .beta = call->inputs[BETA]->data,
+                      .mean = statistic(call, MEAN),
+                      .variance = statistic(call, VARIANCE),
+                      .small_type = call->inputs[GAMMA]->type};
+    TRY(measure(call, &input, &output, &job.measurement));
     TRY(call_device_scratch(call, SCRATCH_STATISTICS,
                             input.shape[0] * input.shape[1] * sizeof(ChannelScaling),
-                            (void **)&settle.scalings));
-    TRY(check_launch(call, launch_settle(&settle, stream_of(call))));
+                            (void **)&job.scalings));
+    TRY(check_launch(call, launch_find_scalings(&job, stream_of(call))));
     TRY(norm->settings->window && !norm->pools_first
-            ? normalize_then_pool(call, settle.scalings, &input, &output)
-            : normalize(call, settle.scalings, norm->pools_first ? &output : &input, &output));
+            ? normalize_then_pool(call, job.scalings, &input, &output)
+            : normalize(call, job.scalings, norm->pools_first ? &output : &input, &output));
     return chain_run(call, &norm->chain, call->outputs[0], NULL);
 }
 

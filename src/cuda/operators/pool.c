@@ -3,6 +3,7 @@
 
 #include "cuda/operators/operators.h"
 #include "cuda/operators/walks.h"
+#include "cuda/operators/window.h"
 #include "ops/pool/channels.h"
 #include "ops/pool/pooling.h"
 
@@ -11,17 +12,6 @@ enum { MAX_POOLED_TAPS = 4096 };
 /* A longer run of outputs along the depth repeats less of its first window, or has more to set
  * against the end of measuring. But a thread's sums are only float32. */
 enum { LONGEST_OVERLAPPING_RUN = 16, LONGEST_OTHER_RUN = 2, MEASURED_RUN = 4 };
-
-bool window_fits(const Window *window, bool transposed) {
-    bool fits = window->rank <= POOLED_AXES;
-    for (const WindowAxis *axis = window->axes; fits && axis < window->axes + window->rank;
-         axis++) {
-        int64_t padded = maximum(axis->input, axis->output) + axis->pad_begin + axis->pad_end;
-        fits = padded <= MAX_WINDOW_SIZE &&
-               window_reach(axis, transposed ? axis->input : axis->output) <= MAX_WINDOW_SIZE;
-    }
-    return fits;
-}
 
 bool pool_takes(const Window *window) {
     return window_fits(window, false) && window_tap_count(window) <= MAX_POOLED_TAPS;
@@ -49,13 +39,13 @@ static bool packs_along(const Tensor *tensor, int axis, int64_t packet) {
     return packs;
 }
 
-static bool has_plain_taps(const PooledAxis *axis, int taps) {
+static bool has_plain_taps(const SlidingAxis *axis, int taps) {
     return axis->kernel == taps && axis->dilation == 1 && axis->pad_begin < taps &&
            (axis->output - 1) * axis->stride - axis->pad_begin < axis->input;
 }
 
 static void choose_packing(PoolingJob *job, const Tensor *input, const Tensor *output) {
-    const PooledAxis *width = &job->axes[WIDTH];
+    const SlidingAxis *width = &job->axes[WIDTH];
     int packet = full_packet(input->type);
     int taps = width->kernel;
     bool plain = (taps == 2 || taps == 3) && has_plain_taps(width, taps) &&
@@ -75,7 +65,7 @@ static void choose_packing(PoolingJob *job, const Tensor *input, const Tensor *o
 
 static bool halves_input(const PoolingJob *job) {
     bool possible = job->taps == 2 && job->axes[DEPTH].kernel == 2;
-    for (const PooledAxis *axis = job->axes; axis < job->axes + POOLED_AXES; axis++) {
+    for (const SlidingAxis *axis = job->axes; axis < job->axes + SLIDING_AXES; axis++) {
         possible &= axis->stride == 2 && axis->dilation == 1 && axis->pad_begin == 0 &&
                     axis->input == 2 * axis->output;
     }
@@ -83,7 +73,7 @@ static bool halves_input(const PoolingJob *job) {
 }
 
 static void share_work(PoolingJob *job, const Tensor *input, bool *measures) {
-    const PooledAxis *depth = &job->axes[DEPTH];
+    const SlidingAxis *depth = &job->axes[DEPTH];
     int packet = full_packet(input->type);
     int64_t lanes = job->packing == PACKING_CHANNELS ? input->shape[1] / packet
                     : job->packing == PACKING_NONE && has_channels_last(input) ? input->shape[1]
@@ -121,20 +111,7 @@ void pool_describe(PoolingJob *job, const Window *window, const Tensor *input, c
     job->to_batch_stride = output->strides[0];
     job->from_channel_stride = input->strides[1];
     job->to_channel_stride = output->strides[1];
-    Window wide = window_widen(window, POOLED_AXES);
-    for (int index = 0; index < POOLED_AXES; index++) {
-        const WindowAxis *axis = &wide.axes[index];
-        int own = input->rank - POOLED_AXES + index;
-        job->axes[index] = (PooledAxis){axis->input,
-                                        axis->output,
-                                        axis->kernel,
-                                        axis->stride,
-                                        axis->dilation,
-                                        axis->pad_begin,
-                                        axis->pad_end,
-                                        own >= 2 ? input->strides[own] : 0,
-                                        own >= 2 ? output->strides[own] : 0};
-    }
+    window_describe(job->axes, window, input, output);
     choose_packing(job, input, output);
     job->halves = halves_input(job);
     share_work(job, input, measures);

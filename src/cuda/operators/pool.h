@@ -4,10 +4,7 @@
 #include "cuda/kernels/pool.h"
 #include "ops/engines/window.h"
 
-/* Whether kernels can hold the window's positions in an int. It has up to three axes. */
-bool window_fits(const Window *window, bool transposed);
-
-/* The same for the pooling kernel, whose time grows with the taps. */
+/* Whether the window fits the pooling kernel, whose time grows with the taps. */
 bool pool_takes(const Window *window);
 
 /* Whether the channels, on axis 1, are innermost. */

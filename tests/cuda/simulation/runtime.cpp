@@ -73,7 +73,8 @@ static CUresult set_context(CUcontext context) {
 }
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned,
-                                             unsigned long long, cudaDriverEntryPointQueryResult *) {
+                                             unsigned long long,
+                                             cudaDriverEntryPointQueryResult *) {
     *function = !strcmp(name, "cuCtxGetCurrent")   ? reinterpret_cast<void *>(get_context)
                 : !strcmp(name, "cuCtxSetCurrent") ? reinterpret_cast<void *>(set_context)
                                                    : nullptr;

@@ -39,6 +39,17 @@ def test_clamps_select_exactly(dtype, size):
     agree(nodes, {"x": x, "other": other}, outputs=outputs, constants=constants, signed_zeros=True)
 
 
+@pytest.mark.parametrize("low", [-0.0, 0.0, -1, 0.5, -np.inf, np.nan])
+def test_fixed_bounds_keep_the_signs_of_zeros(low):
+    highs = {"a": -0.0, "b": 0.0, "c": 0.25, "d": np.inf, "e": np.nan}
+    nodes = [node("Clip", f"x low high_{name}", name) for name in highs]
+    nodes += [node("Relu", "x", "t"), node("Min", "t low", "f")]
+    constants = {f"high_{name}": f32(high) for name, high in highs.items()}
+    constants["low"] = f32(low)
+    x = with_specials(random(200), 0.5)
+    agree(nodes, {"x": x}, outputs=[*highs, "f"], constants=constants, signed_zeros=True)
+
+
 @every_float
 @pytest.mark.parametrize(
     "shape", [(), (24,), (5, 1), (3, 1, 24), (2, 1, 1, 1), (2, 3, 5, 1), (2, 3, 5, 24)]
