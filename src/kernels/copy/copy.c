@@ -129,7 +129,10 @@ KERNEL_INLINE void transpose_square(MapPlane to, MapPlane from, int rows, int co
     span == 2 ? vectors_transpose_pairs(square) : vectors_transpose(square);
     UNROLLED
     for (int row = 0; row < side; row++) {
-        if (row < rows) {
+        if (row < rows && size == 4 && side < LANES && columns == side) {
+            /* A masked store would span two cache lines half of the time. */
+            memcpy(plane_from(to, row, 0, size).data, &square[row * span], (size_t)side * size);
+        } else if (row < rows) {
             elements_store_first(size / span, plane_from(to, row, 0, size).data,
                                  (IntVector)square[row * span], columns * span);
         }
