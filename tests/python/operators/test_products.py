@@ -241,6 +241,15 @@ def test_optimised_products_round_at_most_a_few_times_worse(kind):
     assert error(True) <= max(3 * error(False), 1e-6)
 
 
+@pytest.mark.parametrize("share", [0.002, 0.05])
+def test_a_pruned_weight_shuts_out_a_huge_feature(share):
+    a, b = hard_operands("normal")
+    b[np.random.default_rng(0).random(b.shape) < share] = 0
+    b[3, :5], a[:, 3] = 0, 1e9
+    (y,) = run(node("MatMul", "a b"), {"a": a}, constants={"b": b})
+    np.testing.assert_allclose(y[:, :5], product(a, b)[:, :5], atol=1e-4)
+
+
 def in_large_model(a, b, **keywords):
     """Only weights that cannot all stay in cache are stored as halves."""
     nodes = [node("Gemm", "a b c", "t"), node("Relu", "t"), node("Gather", "table place", "z")]

@@ -9,6 +9,8 @@ enum {
     /* Of the weights, one in so many may be negligible: of a row's or a column's, and of all. */
     LINE_TOLERANCE = 4,
     MATRIX_TOLERANCE = 16,
+    /* And one in so many exactly zero, as rounding to float16 leaves them. More were put there. */
+    ZERO_TOLERANCE = 4096,
 };
 
 /* The power of two nearest to the root mean square of normal numbers with that mean magnitude. */
@@ -47,6 +49,23 @@ static bool measure_columns(float *packed, int64_t depth, int64_t columns, float
         vector_store(scales + column, typical_size(total, depth));
     }
     return mask_any(fractions > 0);
+}
+
+/* A zero shuts out an input however large, which it would not do in a pair. Whole rows and columns
+ * of zeros do, and are not counted. */
+static bool is_pruned(float *packed, int64_t depth, int64_t columns, const PairedScales *scales) {
+    double zeros = 0;
+    for (int64_t column = 0; column < columns; column += LANES) {
+        Strip strip = strip_at(packed, depth, columns, column);
+        Vector counts = {0};
+        for (int64_t row = 0; row < depth; row++) {
+            IntVector is_zero = vector_load(strip.first + row * strip.stride) == 0;
+            counts += vector_select(is_zero, vector_splat(scales->factors[row] != 0), (Vector){0});
+        }
+        IntVector is_live = vector_load(scales->scales + column) != 0;
+        zeros += vector_sum_lanes(vector_select(is_live, counts, (Vector){0}))[0];
+    }
+    return zeros * ZERO_TOLERANCE > (double)(depth * columns);
 }
 
 /* Finds the sizes of `count` rows. Then counts the weights that are far below the size of their row
@@ -118,7 +137,7 @@ bool KERNEL_NAME(paired_balance)(float *packed, int64_t depth, int64_t columns,
                                  const PairedScales *scales) {
     bool suits = measure_columns(packed, depth, columns, scales->scales);
     float largest = suits ? measure_rows(packed, depth, columns, scales) : 0;
-    if (largest == 0) {
+    if (largest == 0 || is_pruned(packed, depth, columns, scales)) {
         return false;
     }
     for (int64_t column = 0; column < columns; column += LANES) {
