@@ -304,7 +304,7 @@ static Status multiply_integers(const Job *job) {
     if (!rows.a.data || !rows.b.data) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    for (int64_t batch = 0; batch < product->batches; batch++) {
+    for (int64_t batch = 0; batch < product->batches && !call_is_cancelled(call); batch++) {
         select_batch(job, batch, &dot);
         matrix_convert(kernels, &rows.a, &dot.a);
         matrix_convert(kernels, &rows.b, &dot.b);

@@ -59,6 +59,17 @@ def test_suppression_of_a_million_boxes_can_be_cancelled():
     assert_cancellable(node("NonMaxSuppression", "boxes scores most"), feed)
 
 
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceSum", "GlobalAveragePool"])
+def test_reducing_a_vast_broadcast_can_be_cancelled(op):
+    nodes = [node("Expand", "x shape", "vast"), node(op, "vast")]
+    assert_cancellable(nodes, {"x": f32([1]), "shape": i64([1, 1, 4_000_000, 4_000_000])})
+
+
+def test_a_product_of_vast_depth_can_be_cancelled():
+    nodes = [node("Expand", "x shape", "vast"), node("MatMul", "vast vast")]
+    assert_cancellable(nodes, {"x": f32([1]), "shape": i64([10**13])})
+
+
 def test_planning_a_vast_transform_can_be_cancelled():
     assert_cancellable(node("DFT", "x length"), {"x": random(1, 4, 1), "length": i64(30_000_001)})
 

@@ -261,7 +261,8 @@ void dot_product_task(const Call *call, const DotProduct *product, int64_t task,
     Tensor c = matrix_part(&product->c, row, column, rows, columns);
     Tensor sums =
         stages_c(product) ? matrix_of(kernel->sum_type, staged_c, rows, columns, columns, 1) : c;
-    for (int64_t k = 0; k == 0 || k < depth; k += product->block_depth) {
+    for (int64_t k = 0; k == 0 || (k < depth && !call_is_cancelled(call));
+         k += product->block_depth) {
         Tensor a = matrix_part(&product->a, row, k, rows, minimum(depth - k, product->block_depth));
         DotBlock block = {.rows = rows,
                           .columns = columns,

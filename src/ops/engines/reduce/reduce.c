@@ -34,6 +34,7 @@ typedef struct Loops {
 } Loops;
 
 typedef struct Job {
+    const Call *call;
     const Kernels *kernels;
     const Reduction *reduction;
     const Tensor *input, *result;
@@ -261,7 +262,9 @@ static void fold_part(const Job *job, Piece tile, int64_t part, Total *totals) {
     _Alignas(MEMORY_ALIGNMENT) Stage stages[2];
     kernels->start(reduction->fold, reduction->type, totals, tile.length);
     int64_t end = minimum((part + 1) * job->pieces_per_part, job->folded.pieces);
-    for (int64_t index = part * job->pieces_per_part; index < end; index++) {
+    /* Memory does not bound the size of a broadcast input. */
+    for (int64_t index = part * job->pieces_per_part; index < end && !call_is_cancelled(job->call);
+         index++) {
         Piece span = loops_piece(&job->folded, index);
         FoldBlock block = {.fold = reduction->fold,
                            .type = reduction->type,
@@ -357,7 +360,8 @@ static void fold_tiles(void *context, int64_t begin, int64_t end, int worker) {
 
 Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *input,
                    const Tensor *result) {
-    Job job = {.kernels = call->runtime->kernels,
+    Job job = {.call = call,
+               .kernels = call->runtime->kernels,
                .reduction = reduction,
                .input = input,
                .result = result};
