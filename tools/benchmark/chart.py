@@ -18,12 +18,12 @@ COLOURS = {"onnxrun": "#1769aa", "ONNX Runtime": "#8a949e", "OpenVINO": "#c9cfd5
 
 
 def read_times() -> dict[str, list[float]]:
-    """Each network's first row on one thread: milliseconds, in the order of COLOURS."""
+    """Each network's first row: milliseconds on one thread, in the order of COLOURS."""
     times: dict[str, list[float]] = {}
     for line in (DOCS / "performance.md").read_text().splitlines():
         cells = [cell.strip() for cell in line.strip("|").split("|")]
-        if cells[0] in TITLES and cells[1] == "1" and cells[0] not in times:
-            times[cells[0]] = [float(cell) for cell in cells[2:5]]
+        if cells[0] in TITLES and cells[0] not in times:
+            times[cells[0]] = [float(cell) for cell in cells[1:4]]
     return times
 
 
