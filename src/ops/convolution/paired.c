@@ -4,13 +4,9 @@
 
 #include <math.h>
 
-#include "base/machine.h"
 #include "ops/convolution/convolution.h"
 
 enum {
-    /* With fewer outputs than this, the time goes to reading the weights, which a lone tile
-     * cannot fetch ahead. */
-    FEWEST_PAIRED_PIXELS = 9,
     /* In multiply-adds, what pairing adds for each row, each vector of it, and each of sums. */
     ROW_COST = 20,
     STAGING_COST = 9,
@@ -117,8 +113,7 @@ static Status prepare(Call *call, Convolution *convolution) {
     int64_t rows = plane_count(last + 1, convolution->box) * convolution->box[last - 1] *
                    convolution->box[last];
     int64_t row_bytes = paired_pitch(full_depth(filter)) * (int64_t)sizeof(float);
-    paired->plainly =
-        tensor_count(call->outputs[OUTPUT_Y]) / filter->outputs < FEWEST_PAIRED_PIXELS;
+    paired->plainly = tensor_count(call->outputs[OUTPUT_Y]) / filter->outputs < MIN_PAIRED_ROWS;
     paired->factors_offset = paired->direct.patch.bytes;
     paired->rows_offset = paired->factors_offset + row_bytes;
     convolution->plan = paired;
@@ -132,21 +127,17 @@ static Status prepare(Call *call, Convolution *convolution) {
 const Method paired_method = {.prepare = prepare};
 
 Status paired_adopt(const Packing *packing, Filter *filter, char *packed) {
-    const PairedKernels *kernels = packing->kernels->paired;
-    if (!packing->optimize || !kernels->multiply || !machine_has(CPU_SEPARATE_ADDERS) ||
-        filter->method != &dense_method || filter->kernel->type != ONNXRUN_FLOAT32 ||
+    if (!dot_can_pair(packing, filter->kernel) || filter->method != &dense_method ||
         filter->groups != 1 || saving(filter) <= staging_cost(filter) ||
         filter_may_suit_winograd(packing->node, filter)) {
         return ONNXRUN_OK;
     }
-    int64_t columns = round_up(filter->outputs, filter->kernel->lanes);
-    PairedScales *scales = packing_allocate(packing, 1, sizeof *scales);
-    float *arrays = packing_allocate(packing, 2 * columns + full_depth(filter), sizeof(float));
-    if (!scales || !arrays) {
+    int64_t depth = full_depth(filter);
+    PairedScales *scales = dot_allocate_scales(packing, 1, depth, filter->outputs);
+    if (!scales) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    *scales = (PairedScales){arrays + 2 * columns, arrays, arrays + columns};
-    if (kernels->balance((float *)packed, full_depth(filter), filter->outputs, scales)) {
+    if (packing->kernels->paired->balance((float *)packed, depth, filter->outputs, scales)) {
         filter->method = &paired_method;
         filter->scales = scales;
     }

@@ -46,6 +46,16 @@ typedef struct DotWeights {
 /* For the kernel that dot_select gives at the model's precision. `b` has no gaps. */
 Status dot_pack_weights(Packing *packing, const Tensor *b, const DotWeights **result);
 
+/* With fewer rows than this, the time goes to reading B, which a lone paired tile cannot fetch. */
+enum { MIN_PAIRED_ROWS = 9 };
+
+/* Whether the options, the processor and the kernel allow paired products. */
+bool dot_can_pair(const Packing *packing, const DotKernel *kernel);
+
+/* Uninitialised scales for `count` matrices of that size, or NULL with the error set. */
+PairedScales *dot_allocate_scales(const Packing *packing, int64_t count, int64_t depth,
+                                  int64_t columns);
+
 /* C = A B + bias, and then the chain. */
 typedef struct DotProduct {
     const DotKernel *kernel;

@@ -39,28 +39,37 @@ static DataType choose_halves(const Packing *packing, const DotKernel *kernel, c
     return type == ONNXRUN_FLOAT32 ? ONNXRUN_UNDEFINED : type;
 }
 
+bool dot_can_pair(const Packing *packing, const DotKernel *kernel) {
+    return packing->optimize && packing->kernels->paired->multiply &&
+           machine_has(CPU_SEPARATE_ADDERS) && kernel->type == ONNXRUN_FLOAT32;
+}
+
 static bool suits_pairing(const Packing *packing, const DotKernel *kernel, const Tensor *b,
                           const DotWeights *weights) {
-    return packing->optimize && packing->kernels->paired->multiply &&
-           machine_has(CPU_SEPARATE_ADDERS) && kernel->type == ONNXRUN_FLOAT32 &&
-           b->shape[0] >= MIN_PAIRED_DEPTH && b->shape[1] >= MIN_PAIRED_COLUMNS &&
+    return dot_can_pair(packing, kernel) && b->shape[0] >= MIN_PAIRED_DEPTH &&
+           b->shape[1] >= MIN_PAIRED_COLUMNS &&
            (!weights->halves || b->shape[1] <= MAX_BALANCED_HALVES_COLUMNS);
 }
 
-static Status allocate_scales(const Packing *packing, const Tensor *b, DotWeights *weights) {
-    int64_t depth = dot_slice_depth(b->shape[0]);
-    int64_t count = divide_up(b->shape[0], depth);
-    int64_t width = round_up(b->shape[1], packing->kernels->lanes);
-    PairedScales *slices = packing_allocate(packing, count, sizeof *slices);
+PairedScales *dot_allocate_scales(const Packing *packing, int64_t count, int64_t depth,
+                                  int64_t columns) {
+    int64_t width = round_up(columns, packing->kernels->lanes);
+    PairedScales *scales = packing_allocate(packing, count, sizeof *scales);
     float *terms = packing_allocate(packing, count * (2 * width + depth), sizeof *terms);
-    if (!slices || !terms) {
-        return ONNXRUN_OUT_OF_MEMORY;
+    if (!scales || !terms) {
+        return NULL;
     }
     for (int64_t index = 0; index < count; index++, terms += 2 * width + depth) {
-        slices[index] = (PairedScales){terms + 2 * width, terms, terms + width};
+        scales[index] = (PairedScales){terms + 2 * width, terms, terms + width};
     }
-    weights->slices = slices;
-    return ONNXRUN_OK;
+    return scales;
+}
+
+static Status allocate_slices(const Packing *packing, const Tensor *b, DotWeights *weights) {
+    int64_t depth = dot_slice_depth(b->shape[0]);
+    weights->slices =
+        dot_allocate_scales(packing, divide_up(b->shape[0], depth), depth, b->shape[1]);
+    return weights->slices ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
 }
 
 /* `floats` has room for `step` columns, and is left with the last of them. */
@@ -113,7 +122,7 @@ Status dot_pack_weights(Packing *packing, const Tensor *b, const DotWeights **re
         return ONNXRUN_OUT_OF_MEMORY;
     }
     *weights = (DotWeights){.panels = panels, .halves = halves};
-    TRY(suits_pairing(packing, kernel, b, weights) ? allocate_scales(packing, b, weights)
+    TRY(suits_pairing(packing, kernel, b, weights) ? allocate_slices(packing, b, weights)
                                                    : ONNXRUN_OK);
     TRY(dot_is_sliced(weights) ? pack_slices(packing, b, panels, weights) : ONNXRUN_OK);
     if (!dot_is_sliced(weights)) {

@@ -3,9 +3,6 @@
 
 #include "ops/engines/dot/dot.h"
 
-/* With fewer rows than this, the time goes to reading B, which a lone paired tile cannot fetch. */
-enum { MIN_PAIRED_ROWS = 9 };
-
 static inline bool dot_is_sliced(const DotWeights *weights) {
     return weights->slices || weights->halves;
 }
