@@ -9,7 +9,8 @@ enum {
     /* Of the weights, one in so many may be negligible: of a row's or a column's, and of all. */
     LINE_TOLERANCE = 4,
     MATRIX_TOLERANCE = 16,
-    /* And one in so many exactly zero, as rounding to float16 leaves them. More were put there. */
+    /* And one in so many exactly zero, as rounding to float16 leaves them. More were put there to
+     * shut out an input however large, which a zero in a pair does not do. */
     ZERO_TOLERANCE = 4096,
 };
 
@@ -51,27 +52,11 @@ static bool measure_columns(float *packed, int64_t depth, int64_t columns, float
     return mask_any(fractions > 0);
 }
 
-/* A zero shuts out an input however large, which it would not do in a pair. Whole rows and columns
- * of zeros do, and are not counted. */
-static bool is_pruned(float *packed, int64_t depth, int64_t columns, const PairedScales *scales) {
-    double zeros = 0;
-    for (int64_t column = 0; column < columns; column += LANES) {
-        Strip strip = strip_at(packed, depth, columns, column);
-        Vector counts = {0};
-        for (int64_t row = 0; row < depth; row++) {
-            IntVector is_zero = vector_load(strip.first + row * strip.stride) == 0;
-            counts += vector_select(is_zero, vector_splat(scales->factors[row] != 0), (Vector){0});
-        }
-        IntVector is_live = vector_load(scales->scales + column) != 0;
-        zeros += vector_sum_lanes(vector_select(is_live, counts, (Vector){0}))[0];
-    }
-    return zeros * ZERO_TOLERANCE > (double)(depth * columns);
-}
-
 /* Finds the sizes of `count` rows. Then counts the weights that are far below the size of their row
- * and column, by column in scales->corrections. False if a row has too many. */
+ * and column, by column in scales->corrections, and adds those that are 0 to `zeros`. A whole row
+ * or column of zeros has no size, and so does not count. False if a row has too many. */
 static bool measure_band(float *packed, int64_t depth, int64_t columns, const PairedScales *scales,
-                         int64_t first, int count) {
+                         int64_t first, int count, double *zeros) {
     Vector totals[BAND_ROWS] = {0};
     for (int64_t column = 0; column < columns; column += LANES) {
         Strip strip = strip_at(packed, depth, columns, column);
@@ -89,6 +74,7 @@ static bool measure_band(float *packed, int64_t depth, int64_t columns, const Pa
     for (int64_t column = 0; column < columns; column += LANES) {
         Strip strip = strip_at(packed, depth, columns, column);
         Vector bound = vector_load(scales->scales + column) * 0x1p-8F;
+        Vector exact = {0};
         Vector total = first ? vector_load(scales->corrections + column) : (Vector){0};
         for (int row = 0; row < count; row++) {
             Vector weights = vector_load(strip.first + (first + row) * strip.stride);
@@ -96,7 +82,9 @@ static bool measure_band(float *packed, int64_t depth, int64_t columns, const Pa
                                               vector_splat(1), (Vector){0});
             total += negligible;
             totals[row] += negligible;
+            exact += vector_select(weights == 0, negligible, (Vector){0});
         }
+        *zeros += vector_sum_lanes(exact)[0];
         vector_store(scales->corrections + column, total);
     }
     bool dense = true;
@@ -111,9 +99,11 @@ static bool measure_band(float *packed, int64_t depth, int64_t columns, const Pa
  * depth. */
 static float measure_rows(float *packed, int64_t depth, int64_t columns,
                           const PairedScales *scales) {
+    double zeros = 0;
     for (int64_t first = 0; first < depth; first += BAND_ROWS) {
         int count = (int)minimum(depth - first, BAND_ROWS);
-        if (!measure_band(packed, depth, columns, scales, first, count)) {
+        if (!measure_band(packed, depth, columns, scales, first, count, &zeros) ||
+            zeros * ZERO_TOLERANCE > (double)(depth * columns)) {
             return 0;
         }
     }
@@ -137,7 +127,7 @@ bool KERNEL_NAME(paired_balance)(float *packed, int64_t depth, int64_t columns,
                                  const PairedScales *scales) {
     bool suits = measure_columns(packed, depth, columns, scales->scales);
     float largest = suits ? measure_rows(packed, depth, columns, scales) : 0;
-    if (largest == 0 || is_pruned(packed, depth, columns, scales)) {
+    if (largest == 0) {
         return false;
     }
     for (int64_t column = 0; column < columns; column += LANES) {
