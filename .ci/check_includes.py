@@ -13,9 +13,11 @@ ALLOWED = {
     "src/graph": {"base", "graph"},
     "src/parser": {"base", "graph", "parser", "onnx"},
     "src/kernels": {"base", "kernels"},
-    "src/ops": {"base", "graph", "kernels", "ops"},
-    "src/exec": {"base", "graph", "kernels", "ops", "parser", "exec"},
-    "src/cuda": {"base", "graph", "kernels", "ops", "cuda"},
+    "src/runtime": {"base", "graph", "kernels", "runtime"},
+    "src/engines": {"base", "graph", "kernels", "runtime", "engines"},
+    "src/ops": {"base", "graph", "kernels", "runtime", "engines", "ops"},
+    "src/exec": {"base", "graph", "kernels", "runtime", "engines", "ops", "parser", "exec"},
+    "src/cuda": {"base", "graph", "kernels", "runtime", "engines", "ops", "cuda"},
     "tools": set(),
     "python": set(),
     "examples": set(),
@@ -35,7 +37,7 @@ def complaint(folder: str, path: str, header: str) -> str | None:
         return "only the parser knows protobuf"
     if re.match(r"cuda_|cudnn|cublas", header) and folder != "src/cuda":
         return "only the back end knows CUDA"
-    if module in ("ops", "graph") and path.startswith("src/cuda/kernels/"):
+    if module in ("graph", "runtime", "engines", "ops") and path.startswith("src/cuda/kernels/"):
         return "kernels know only their jobs"
     if re.search(r"intrin\.h|arm_neon\.h", header) and not path.startswith("src/kernels/isa/"):
         return "intrinsics belong in src/kernels/isa"

@@ -48,7 +48,7 @@ use_if_found(PCRE2 libpcre2-8 "RegexFullMatch and Tokenizer")
 use_if_found(UTF8PROC libutf8proc "StringNormalizer beyond ASCII")
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/base/*.c src/graph/*.c src/parser/*.c
-     src/ops/*.c src/exec/*.c)
+     src/runtime/*.c src/engines/*.c src/ops/*.c src/exec/*.c)
 add_library(onnxrun_core OBJECT ${core_sources} src/kernels/select.c ${generated_sources})
 add_custom_target(
   onnxrun_families
@@ -77,7 +77,7 @@ set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mpref
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.c)
 list(FILTER kernel_sources EXCLUDE REGEX "/kernels/select\\.c$")
 # GCC's last scheduling pass bunches a tile's additions, which then wait for the same units.
-set_source_files_properties(src/kernels/dot/paired/multiply.c
+set_source_files_properties(src/kernels/gemm/paired/multiply.c
                             PROPERTIES COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns2>)
 foreach(name IN LISTS instruction_sets)
   string(TOUPPER ${name} upper_name)

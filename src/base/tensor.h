@@ -16,7 +16,7 @@ typedef struct Tensor {
     DataType type;
     int rank;
     bool constant;  /* one of the model's weights: the same in every run and session */
-    bool on_device; /* only the back end can read the data: see ops/device.h */
+    bool on_device; /* only the back end can read the data: see runtime/device.h */
     void *data;
     /* What owns the data. NULL when that is the arena, or something that outlives the run. */
     Buffer *buffer;

@@ -9,7 +9,7 @@
 #include <cuda_runtime_api.h>
 #include <cudnn_graph.h>
 
-#include "ops/device.h"
+#include "runtime/device.h"
 
 struct DeviceModel {
     Store *store;

@@ -1,7 +1,7 @@
 /* Puts known tensors on the GPU. A model's constants go there once for each layout, when a plan
  * first needs them, and belong to the model. What a plan has worked out belongs to that plan. */
 #include "cuda/context.h"
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 
 typedef struct Weights {
     const void *original;

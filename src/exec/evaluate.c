@@ -1,8 +1,8 @@
 /* Drives the hooks of one operator record. */
 #include "exec/evaluate.h"
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "ops/signature.h"
 
 Status call_open(Call *call, const Node *node, Runtime *runtime, Region *region) {

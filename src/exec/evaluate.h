@@ -1,7 +1,7 @@
 /* Takes a single call through its operator's hooks. Folding, planning and running all use these. */
 #pragma once
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 /* Starts a call of `node`, with its state and arrays in `region`. The caller fills the arrays. */
 Status call_open(Call *call, const Node *node, Runtime *runtime, Region *region);

@@ -18,8 +18,8 @@ typedef struct Kernels {
     const struct CopyKernels *copy;
     const struct CumulateKernels *cumulate;
     const struct DepthwiseKernels *depthwise;
-    const struct DotKernel *dot_bfloat16; /* all zeros where there is none; see dot_select */
-    const struct DotKernel *dot_float32, *dot_float64;
+    const struct GemmKernel *gemm_bfloat16; /* all zeros where there is none; see gemm_select */
+    const struct GemmKernel *gemm_float32, *gemm_float64;
     const struct LineKernels *lines;
     const struct FourierKernels *fourier;
     const struct GridKernels *grid;

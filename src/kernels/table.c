@@ -9,8 +9,8 @@ extern const struct ConvolutionKernels KERNEL_NAME(convolution_kernels);
 extern const struct CopyKernels KERNEL_NAME(copy_kernels);
 extern const struct CumulateKernels KERNEL_NAME(cumulate_kernels);
 extern const struct DepthwiseKernels KERNEL_NAME(depthwise_kernels);
-extern const struct DotKernel KERNEL_NAME(dot_bfloat16);
-extern const struct DotKernel KERNEL_NAME(dot_float32), KERNEL_NAME(dot_float64);
+extern const struct GemmKernel KERNEL_NAME(gemm_bfloat16);
+extern const struct GemmKernel KERNEL_NAME(gemm_float32), KERNEL_NAME(gemm_float64);
 extern const struct LineKernels KERNEL_NAME(line_kernels);
 extern const struct FourierKernels KERNEL_NAME(fourier_kernels);
 extern const struct GridKernels KERNEL_NAME(grid_kernels);
@@ -37,9 +37,9 @@ const Kernels KERNEL_NAME(kernels) = {
     .copy = &KERNEL_NAME(copy_kernels),
     .cumulate = &KERNEL_NAME(cumulate_kernels),
     .depthwise = &KERNEL_NAME(depthwise_kernels),
-    .dot_bfloat16 = &KERNEL_NAME(dot_bfloat16),
-    .dot_float32 = &KERNEL_NAME(dot_float32),
-    .dot_float64 = &KERNEL_NAME(dot_float64),
+    .gemm_bfloat16 = &KERNEL_NAME(gemm_bfloat16),
+    .gemm_float32 = &KERNEL_NAME(gemm_float32),
+    .gemm_float64 = &KERNEL_NAME(gemm_float64),
     .lines = &KERNEL_NAME(line_kernels),
     .fourier = &KERNEL_NAME(fourier_kernels),
     .grid = &KERNEL_NAME(grid_kernels),

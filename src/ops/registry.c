@@ -1,7 +1,7 @@
 /* Lists every family of operators. Constructors would not survive a static link. */
 #include <string.h>
 
-#include "ops/operator.h"
+#include "runtime/operator.h"
 
 /* The build writes a line there for each file that defines `const Operator NAME_operators[]`. */
 #define FAMILY(name) extern const Operator name##_operators[];

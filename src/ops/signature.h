@@ -1,7 +1,7 @@
 /* Holds nodes and calls to the `signature` and `attributes` of their operator's record. */
 #pragma once
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 /* How many inputs and outputs the signature names. */
 typedef struct Arity {

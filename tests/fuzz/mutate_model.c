@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "mutate.h"
-#include "ops/operator.h"
 #include "parser/decode/wire.h"
 #include "parser/parser.h"
+#include "runtime/operator.h"
 
 #define PROTO_KIND(name) ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##name
 

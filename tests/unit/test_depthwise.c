@@ -57,9 +57,9 @@ static void check_random_case(const Kernels *kernels) {
                            .members = members};
     depthwise.height = random_axis(12, depthwise.width.size * channels);
     depthwise.taps = depthwise.height.kernel * depthwise.width.kernel;
-    DotBlock block = {.rows = random_between(1, 20),
-                      .line_count = random_between(1, 11),
-                      .columns = channels * depthwise.multiplier};
+    GemmBlock block = {.rows = random_between(1, 20),
+                       .line_count = random_between(1, 11),
+                       .columns = channels * depthwise.multiplier};
     block.c_stride = block.columns;
     block.c_line_stride = block.rows * block.columns;
     int64_t counts[] = {depthwise.height.size * depthwise.height.input_stride,

@@ -2,7 +2,7 @@
  * instruction set, in memory that ends where the operands do. */
 #include <math.h>
 
-#include "ops/engines/dot/dot.h"
+#include "engines/gemm/gemm.h"
 #include "support/testing.h"
 
 enum { MOST_TAPS = 3, MOST_ROWS = 31, C_GAP = 2 };
@@ -29,7 +29,7 @@ typedef struct Operands {
     Tensor a, b, c, bias, addend;
 } Operands;
 
-static double expected_at(const Operands *operands, const DotBlock *block, int64_t row,
+static double expected_at(const Operands *operands, const GemmBlock *block, int64_t row,
                           int64_t column) {
     double before = at(&operands->c, row * block->c_stride + column);
     if (column >= block->columns) {
@@ -47,7 +47,7 @@ static double expected_at(const Operands *operands, const DotBlock *block, int64
 }
 
 static void check_block(const Kernels *kernels, DataType type, int64_t rows, int64_t columns) {
-    const DotKernel *kernel = dot_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
+    const GemmKernel *kernel = gemm_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
     int64_t depth = random_between(0, 9);
     int64_t taps = random_between(1, MOST_TAPS);
     const int64_t offsets[MOST_TAPS] = {0, 2, 1};
@@ -55,24 +55,24 @@ static void check_block(const Kernels *kernels, DataType type, int64_t rows, int
                          random_matrix(type, taps * depth, columns),
                          random_matrix(type, rows, columns + C_GAP),
                          random_matrix(type, 1, columns), random_matrix(type, rows, columns)};
-    size_t packed_size = dot_packed_bytes(kernel, taps * depth, columns);
+    size_t packed_size = gemm_packed_bytes(kernel, taps * depth, columns);
     void *packed = guarded_allocate(packed_size);
-    dot_pack(kernels, kernel, packed, &operands.b);
+    gemm_pack(kernels, kernel, packed, &operands.b);
     uint64_t choices = random_bits();
-    DotBlock block = {rows,
-                      columns,
-                      depth,
-                      operands.a.data,
-                      depth + 2,
-                      offsets,
-                      taps,
-                      packed,
-                      .c = operands.c.data,
-                      .c_stride = columns + C_GAP,
-                      .accumulates = choices & 1,
-                      .finish = {choices & 2 ? operands.bias.data : NULL,
-                                 choices & 4 ? operands.addend.data : NULL, columns,
-                                 .clamps = choices & 8, .low = -20, .high = 30}};
+    GemmBlock block = {rows,
+                       columns,
+                       depth,
+                       operands.a.data,
+                       depth + 2,
+                       offsets,
+                       taps,
+                       packed,
+                       .c = operands.c.data,
+                       .c_stride = columns + C_GAP,
+                       .accumulates = choices & 1,
+                       .finish = {choices & 2 ? operands.bias.data : NULL,
+                                  choices & 4 ? operands.addend.data : NULL, columns,
+                                  .clamps = choices & 8, .low = -20, .high = 30}};
     double *expected = guarded_allocate(rows * block.c_stride * sizeof *expected);
     for (int64_t index = 0; index < rows * block.c_stride; index++) {
         expected[index] =

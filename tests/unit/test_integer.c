@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "kernels/dot/integer.h"
+#include "kernels/gemm/integer.h"
 #include "kernels/kernels.h"
 #include "support/testing.h"
 
@@ -14,7 +14,7 @@ typedef struct Layer {
     Rescaling rescaling;
     float multipliers[MOST_COLUMNS + RESCALED_COLUMNS], offsets[MOST_COLUMNS + RESCALED_COLUMNS];
     int32_t bias[MOST_COLUMNS], sums[MOST_ROWS][MOST_COLUMNS];
-    DotBlock block;
+    GemmBlock block;
 } Layer;
 
 static uint8_t *random_bytes(int64_t count) {
@@ -60,7 +60,7 @@ static void start_layer(Layer *layer, int64_t rows, int64_t columns) {
 
 static void check_results(const Layer *layer) {
     const Rescaling *own = &layer->rescaling;
-    const DotBlock *block = &layer->block;
+    const GemmBlock *block = &layer->block;
     for (int64_t index = 0; index < block->rows * block->columns; index++) {
         int64_t column = index % block->columns;
         int32_t sum = layer->sums[index / block->columns][column];
@@ -92,7 +92,7 @@ static void check_rescaling(const Kernels *kernels) {
 static void check_overlapped(const Kernels *kernels) {
     static Layer layer;
     const OverlappedKernel *kernel = kernels->integer->overlapped;
-    const IntegerDot *dot = kernels->integer->dot_bytes();
+    const IntegerDot *dot = kernels->integer->gemm_bytes();
     if (!dot || !kernel->multiply) {
         return;
     }
@@ -129,7 +129,7 @@ static void check_overlapped(const Kernels *kernels) {
 }
 
 static void slide_naively(const SlidingWindows *windows, const IntegerDot *dot, Layer *layer) {
-    const DotBlock *block = windows->block;
+    const GemmBlock *block = windows->block;
     const int64_t group = dot->by_channel.group;
     for (int64_t index = 0; index < block->rows * block->columns * WINDOW_TAPS; index++) {
         int64_t tap = index % WINDOW_TAPS;
@@ -152,7 +152,7 @@ static void slide_naively(const SlidingWindows *windows, const IntegerDot *dot, 
 
 static void check_sliding(const Kernels *kernels) {
     static Layer layer;
-    const IntegerDot *dot = kernels->integer->dot_bytes();
+    const IntegerDot *dot = kernels->integer->gemm_bytes();
     if (!dot || !kernels->integer->sliding->convolve) {
         return;
     }

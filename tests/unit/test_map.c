@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "support/testing.h"
 
 #define PICK(array) (array)[random_between(0, COUNT_OF(array) - 1)]

@@ -1,7 +1,7 @@
 /* The kernels of the norms against naive loops in double, on memory that ends at an unmapped page.
  */
+#include "engines/copy/copy.h"
 #include "kernels/reduce/moments.h"
-#include "ops/engines/copy/copy.h"
 #include "support/testing.h"
 
 enum { CASES = 150, MOST_ELEMENTS = 20000, MOST_LINES = 70 };

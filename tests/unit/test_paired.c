@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/dot/paired.h"
-#include "ops/engines/dot/dot.h"
+#include "engines/gemm/gemm.h"
+#include "kernels/gemm/paired.h"
 #include "support/testing.h"
 
 enum { MOST_ROWS = 33, MOST_DEPTH = 100, MOST_COLUMNS = 80, ROOM = 96 };
@@ -46,9 +46,9 @@ static void draw(Operands *operands) {
     operands->a[random_between(0, operands->rows * operands->depth - 1)] = odd[random_bits() % 4];
 }
 
-static void check_result(const Operands *operands, const DotBlock *block, int64_t row,
+static void check_result(const Operands *operands, const GemmBlock *block, int64_t row,
                          int64_t column, float result) {
-    const DotFinish *finish = &block->finish;
+    const GemmFinish *finish = &block->finish;
     double sum = finish->bias ? operands->bias[column] : 0;
     sum += block->accumulates ? operands->addend[row * operands->columns + column] : 0;
     sum += finish->addend ? operands->addend[row * operands->columns + column] : 0;
@@ -73,7 +73,7 @@ static void check_product(const Kernels *kernels, const Operands *operands) {
     const int64_t columns = operands->columns;
     float arrays[3][ROOM + MOST_DEPTH];
     PairedScales scales = {arrays[0], arrays[1], arrays[2]};
-    const size_t sizes[] = {dot_packed_bytes(kernels->dot_float32, depth, columns),
+    const size_t sizes[] = {gemm_packed_bytes(kernels->gemm_float32, depth, columns),
                             (rows + kernels->paired->tile_rows) * paired_pitch(depth) *
                                 sizeof(float),
                             rows * depth * sizeof(float), rows * columns * sizeof(float)};
@@ -82,26 +82,26 @@ static void check_product(const Kernels *kernels, const Operands *operands) {
         buffers[index] = guarded_allocate(sizes[index]);
     }
     Tensor b = matrix_of(ONNXRUN_FLOAT32, operands->b, depth, columns, columns, 1);
-    dot_pack(kernels, kernels->dot_float32, buffers[0], &b);
+    gemm_pack(kernels, kernels->gemm_float32, buffers[0], &b);
     assert_true(kernels->paired->balance(buffers[0], depth, columns, &scales));
     memcpy(buffers[2], operands->a, sizes[2]);
     int64_t taps = depth % 3 == 0 ? 3 : 1;
     const int64_t offsets[] = {0, depth / 3, 2 * depth / 3};
-    kernels->paired->stage(&(DotBlock){rows, 0, depth / taps, buffers[2], depth, offsets, taps},
+    kernels->paired->stage(&(GemmBlock){rows, 0, depth / taps, buffers[2], depth, offsets, taps},
                            scales.factors, buffers[1]);
     memcpy(buffers[3], operands->addend, sizes[3]);
     uint64_t choices = random_bits();
-    DotBlock block = {rows,
-                      columns,
-                      depth,
-                      buffers[1],
-                      .b = buffers[0],
-                      .c = buffers[3],
-                      .c_stride = columns,
-                      .accumulates = choices & 32,
-                      .finish = {choices & 1 ? operands->bias : NULL,
-                                 choices & 2 ? operands->addend : NULL, columns,
-                                 .clamps = choices & 4, .low = -20, .high = 30}};
+    GemmBlock block = {rows,
+                       columns,
+                       depth,
+                       buffers[1],
+                       .b = buffers[0],
+                       .c = buffers[3],
+                       .c_stride = columns,
+                       .accumulates = choices & 32,
+                       .finish = {choices & 1 ? operands->bias : NULL,
+                                  choices & 2 ? operands->addend : NULL, columns,
+                                  .clamps = choices & 4, .low = -20, .high = 30}};
     kernels->paired->multiply(&block, &scales, (choices & 24) == 0);
     for (int64_t index = 0; index < rows * columns; index++) {
         check_result(operands, &block, index / columns, index % columns, buffers[3][index]);

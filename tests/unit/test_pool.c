@@ -1,6 +1,6 @@
 /* The pooling engine against naive loops in double, on tensors that end at an unmapped page. */
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/pool/pool.h"
+#include "engines/copy/copy.h"
+#include "engines/pool/pool.h"
 #include "support/testing.h"
 
 enum { CASES = 400, RANK = 5 };

@@ -1,7 +1,7 @@
 /* The fold, line and thin product kernels of every instruction set, against loops in float64. */
 #include <math.h>
 
-#include "kernels/dot/thin_product.h"
+#include "kernels/gemm/thin_product.h"
 #include "kernels/kernels.h"
 #include "kernels/reduce/lines.h"
 #include "kernels/reduce/reduce.h"

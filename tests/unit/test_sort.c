@@ -1,8 +1,8 @@
 /* The sort engine: its keys on every instruction set, its stability, and its selection. */
 #include <math.h>
 
+#include "engines/sort.h"
 #include "kernels/reduce/order.h"
-#include "ops/engines/sort.h"
 #include "support/testing.h"
 
 enum { TRIALS = 200, MAX_ITEMS = 700 };

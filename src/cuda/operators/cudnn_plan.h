@@ -1,7 +1,7 @@
 /* Convolutions through cuDNN's graph interface, which alone tells how its engines round. */
 #pragma once
 
-#include "ops/engines/window.h"
+#include "engines/window.h"
 
 enum { CUDNN_ALIGNMENT = 16 };
 

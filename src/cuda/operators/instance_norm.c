@@ -8,7 +8,7 @@
 #include "cuda/operators/pool.h"
 #include "cuda/operators/program.h"
 #include "cuda/operators/walks.h"
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 #include "ops/pool/channels.h"
 
 enum { GAMMA = 1, BETA = 2, MEAN = 1, VARIANCE = 2 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/pool.h"
-#include "ops/engines/window.h"
+#include "engines/window.h"
 
 /* Whether the window fits the pooling kernel, whose time grows with the taps. */
 bool pool_takes(const Window *window);

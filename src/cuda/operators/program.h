@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cuda/kernels/map.h"
-#include "ops/call.h"
-#include "ops/engines/map/expression.h"
+#include "engines/map/expression.h"
+#include "runtime/call.h"
 
 typedef struct Program {
     int count; /* 0 for a chain that changes nothing */

@@ -5,7 +5,7 @@
 #include "cuda/operators/operators.h"
 #include "cuda/operators/program.h"
 #include "cuda/operators/walks.h"
-#include "ops/engines/reduce/lines.h"
+#include "engines/reduce/lines.h"
 
 /* Threads share a result only as long as each has this many elements. */
 enum { MIN_SHARE = 16 };

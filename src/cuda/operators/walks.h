@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/walk.h"
-#include "ops/engines/reduce/reduce.h"
+#include "engines/reduce/reduce.h"
 
 enum { ALL_AXES = (1 << MAX_RANK) - 1 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/window.h"
-#include "ops/engines/window.h"
+#include "engines/window.h"
 
 /* Whether kernels can hold the window's positions in an int. It has up to three axes. */
 bool window_fits(const Window *window, bool transposed);

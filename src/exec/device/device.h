@@ -2,7 +2,7 @@
 #pragma once
 
 #include "exec/run/session.h"
-#include "ops/device.h"
+#include "runtime/device.h"
 
 /* These bracket a run, or planning, with or without a device. */
 static inline Status session_begin(Session *session) {

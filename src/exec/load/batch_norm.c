@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engines/convolution/convolution.h"
 #include "exec/load/model.h"
-#include "ops/convolution/convolution.h"
 #include "ops/norm/instance_norm.h"
 
 enum { SCALE = 1, SHIFT, MEAN, VARIANCE };

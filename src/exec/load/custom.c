@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "exec/load/model.h"
-#include "ops/call.h"
+#include "runtime/call.h"
 
 typedef struct CustomOperator {
     Operator op; /* first, so that a call's operator leads back here */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "exec/load/model.h"
-#include "ops/device.h"
+#include "runtime/device.h"
 
 static void count_readers(Value *const *values, int count) {
     for (int index = 0; index < count; index++) {

@@ -2,10 +2,10 @@
  * engine, where it can join its neighbours. */
 #include <math.h>
 
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
 
 /* The operator's inputs. In the formula, the factor takes the place of the scale. */
 enum { INPUT, SCALE, BIAS, MEAN, VARIANCE };

@@ -32,7 +32,7 @@ static DataType preferred_type(const Operand *operand) {
             !(is_input ? step_input(step, INPUT_X_ZERO) != NULL : can_shift_chain(step))) {
             return operand->tensor.type;
         }
-        const DotKernel *kernel = ((const Convolution *)step->call.state)->filter.kernel;
+        const GemmKernel *kernel = ((const Convolution *)step->call.state)->filter.kernel;
         type = is_input && type_size(kernel->type) == 1 ? kernel->type : type;
     }
     return type;

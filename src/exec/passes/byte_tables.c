@@ -1,8 +1,8 @@
 /* Quantised activations, such as a SiLU between DequantizeLinear and QuantizeLinear, take a byte to
  * a byte through several steps. Running those on all 256 bytes while planning leaves a table to
  * look them up in, with the same results. */
+#include "engines/map/map.h"
 #include "exec/passes/passes.h"
-#include "ops/engines/map/map.h"
 #include "ops/quantize/linear.h"
 
 enum { TABLE_SIZE = 256, FEWEST_STEPS = 3, MOST_STEPS = 32, FEWEST_ELEMENTS = 4 * TABLE_SIZE };

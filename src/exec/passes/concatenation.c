@@ -1,7 +1,7 @@
 /* Lets the producers of a Concat's inputs write straight into its output. */
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "exec/passes/passes.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
 
 static bool same_strides(const Tensor *a, const Tensor *b) {
     for (int axis = 0; axis < a->rank; axis++) {

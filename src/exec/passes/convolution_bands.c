@@ -1,6 +1,6 @@
 /* Joins neighbouring convolutions into one step that runs them a band of rows at a time. */
+#include "engines/convolution/bands.h"
 #include "exec/passes/passes.h"
-#include "ops/convolution/bands.h"
 
 /* Whether the step's result goes only to the next one, as its X. Arranging has settled which
  * operands leave the segment. */

@@ -1,9 +1,10 @@
 /* Lets a convolution's staging do the work of the Pad and the nearest-neighbour Resize before it,
  * and its weights that of a gate on its channels, so that none takes a pass over memory. */
+#include "engines/convolution/convolution.h"
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
-#include "ops/convolution/convolution.h"
 #include "ops/image/resize_geometry.h"
+#include "ops/shape/pad.h"
 
 /* The step that makes the convolution's input, if nothing else reads that. */
 static Step *private_producer(const Step *step) {

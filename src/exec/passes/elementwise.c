@@ -1,6 +1,6 @@
 /* Joins element-wise steps into one expression, so that a chain makes one trip through memory. */
+#include "engines/map/map.h"
 #include "exec/passes/passes.h"
-#include "ops/engines/map/map.h"
 
 typedef struct Chain {
     Expression expression;

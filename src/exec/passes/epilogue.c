@@ -1,7 +1,7 @@
 /* Hands an element-wise chain to the step that produces its input, which applies it to each block
  * of its result while that is still in cache. */
+#include "engines/map/map.h"
 #include "exec/passes/passes.h"
-#include "ops/engines/map/map.h"
 #include "ops/signature.h"
 
 /* The host moves to the chain's place, where all the chain's operands exist. That is only safe if

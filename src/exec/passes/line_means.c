@@ -1,8 +1,8 @@
 /* Squeeze-and-excitation starts with the mean of each channel of a depthwise convolution's result.
  * The convolution averages each line while it is in cache, which leaves the mean little to read. */
+#include "engines/convolution/convolution.h"
+#include "engines/reduce/reduce.h"
 #include "exec/passes/passes.h"
-#include "ops/convolution/convolution.h"
-#include "ops/engines/reduce/reduce.h"
 
 /* A smaller image is still in cache. Lines are summed in float32, so they must not be long. */
 enum { FEWEST_BYTES = 256 * 1024, SHORTEST_LINE = 7, LONGEST_LINE = 512 };

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engines/copy/copy.h"
 #include "exec/evaluate.h"
-#include "ops/engines/copy/copy.h"
 
 bool step_is_plain(const Step *step, const char *type) {
     const Node *node = step ? step->call.node : NULL;

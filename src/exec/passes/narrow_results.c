@@ -1,7 +1,7 @@
 /* With bfloat16 products, lets a depthwise convolution store its result as bfloat16 if all that
  * read it would round it to that anyway. They can then read it where it lies. No bit changes. */
+#include "engines/convolution/convolution.h"
 #include "exec/passes/passes.h"
-#include "ops/convolution/convolution.h"
 
 static bool would_round(const Step *step, const Operand *operand) {
     const Convolution *convolution = as_convolution(&step->call);

@@ -2,8 +2,8 @@
  * again. On a device, adding it would be a pass of its own over the whole result. */
 #include <math.h>
 
+#include "engines/copy/copy.h"
 #include "exec/passes/passes.h"
-#include "ops/engines/copy/copy.h"
 #include "ops/norm/instance_norm.h"
 
 enum { BIAS = 2, MEAN = 1 };

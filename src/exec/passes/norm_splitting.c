@@ -2,8 +2,8 @@
  * moments of each block while it is in cache, and a tiny step turns them into scalings. The next
  * convolution applies those, and the activation, as it stages its input; failing that, one
  * element-wise step does. */
+#include "engines/convolution/convolution.h"
 #include "exec/passes/passes.h"
-#include "ops/convolution/convolution.h"
 #include "ops/norm/scalings.h"
 
 static bool can_split(const Step *step) {

@@ -5,10 +5,10 @@
  * with the means over the last axes, is LayerNormalization or RMSNormalization; or, if the scale
  * goes by channel, InstanceNormalization. One of those between two Reshapes is GroupNormalization.
  * The scale and the bias may be missing. */
+#include "engines/copy/copy.h"
+#include "engines/reduce/reduce.h"
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/reduce/reduce.h"
 #include "ops/norm/instance_norm.h"
 
 enum { INPUT, SCALE, BIAS };

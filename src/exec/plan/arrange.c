@@ -1,11 +1,11 @@
 /* Chooses strides: turns rearranging steps into views, and adds a copy wherever a step, or whoever
  * reads a result after the segment, needs another layout than it would get. With a device, this is
  * also where each step gets its side. */
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "exec/device/device.h"
 #include "exec/evaluate.h"
 #include "exec/plan/edit.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
 
 Status plan_copy_in_layout(Plan *plan, Step *before, const Node *node, Operand *source,
                            Layout layout, Operand **copy) {

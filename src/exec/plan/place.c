@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "exec/plan/edit.h"
-#include "ops/device.h"
+#include "runtime/device.h"
 
 /* Afterwards a view's base is its root. */
 static void flatten_views(Plan *plan) {

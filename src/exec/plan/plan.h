@@ -4,7 +4,7 @@
  * is built in stages: trace, the passes, arrange, prepare, place. */
 #pragma once
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 typedef struct Step Step;
 

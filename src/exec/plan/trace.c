@@ -2,10 +2,10 @@
  * and finds where the segment has to end. */
 #include <string.h>
 
+#include "engines/map/map.h"
 #include "exec/evaluate.h"
 #include "exec/plan/edit.h"
 #include "exec/plan/recall.h"
-#include "ops/engines/map/map.h"
 
 /* Bounds the recursion in make_known. A longer chain just ends the segment. */
 enum { MAX_KNOWABLE_DEPTH = 48 };

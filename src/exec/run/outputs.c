@@ -2,8 +2,8 @@
  * caller gets memory that is the output's alone. */
 #include <string.h>
 
+#include "engines/copy/copy.h"
 #include "exec/device/device.h"
-#include "ops/engines/copy/copy.h"
 
 enum { SHARED_COPY_BYTES = 1 << 20 };
 

@@ -1,7 +1,7 @@
 /* The loops that surround the microkernel in a convolution: staging and Winograd's transforms. */
 #pragma once
 
-#include "kernels/dot/dot.h"
+#include "kernels/gemm/gemm.h"
 
 /* An offset that stands for padding. */
 #define STAGE_ZERO INT64_MIN
@@ -60,7 +60,7 @@ typedef struct TileGrid {
  * tap and no finish; but its B is the first of nine original taps, which are `tap_stride` apart.
  * Taps that lie alike from b_upcoming on are fetched meanwhile. */
 typedef struct PositionProducts {
-    DotBlock first;
+    GemmBlock first;
     int64_t a_position_stride, c_position_stride, tap_stride;
 } PositionProducts;
 
@@ -76,7 +76,7 @@ typedef struct WinogradKernel {
                               int64_t tap_stride, int64_t count);
     /* False if a sum was not finite before `finish`; the transforms may then have spread it.
      * WINOGRAD_1X4 also takes a NULL finish, for one whole tile of whole vectors, even in place. */
-    bool (*transform_outputs)(const TileGrid *grid, const DotFinish *finish);
+    bool (*transform_outputs)(const TileGrid *grid, const GemmFinish *finish);
     /* For very few tiles: transforms the weights in registers, once for each FEW_TILES rows. It may
      * be NULL. The bits are those of transform_weights followed by the microkernel. */
     void (*multiply_few_tiles)(const PositionProducts *products);
@@ -93,7 +93,7 @@ typedef struct PieceKernel {
     void (*transform_inputs)(const TileGrid *grid);
     void (*transform_weights)(float *to, int64_t position_stride, const float *from,
                               int64_t tap_stride, int64_t taps, int64_t count);
-    bool (*transform_outputs)(const TileGrid *grid, const DotFinish *finish);
+    bool (*transform_outputs)(const TileGrid *grid, const GemmFinish *finish);
 } PieceKernel;
 
 /* Rows of products, of which each result adds `count` that lie `step` apart. */
@@ -105,7 +105,7 @@ typedef struct Diagonals {
 typedef struct ConvolutionKernels {
     /* Makes and finishes one line of the block's C, which has at most a vector of columns. Products
      * are read in whole vectors. */
-    void (*add_diagonals)(const Diagonals *diagonals, const DotBlock *block, int64_t line);
+    void (*add_diagonals)(const Diagonals *diagonals, const GemmBlock *block, int64_t line);
     void (*stage)(const Staging *staging);
     const WinogradKernel *winograd;
     /* What transform_weights of WINOGRAD_1X4 gives for just one position, from 1 to 4. */

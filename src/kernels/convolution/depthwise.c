@@ -28,7 +28,7 @@ typedef struct Line {
 /* Tiles that lie below each other. */
 typedef struct Stack {
     const Depthwise *depthwise;
-    const DotBlock *block;
+    const GemmBlock *block;
     Line lines[STACK_LINES];
     int line_count, pixels;
     int64_t first; /* the position along the width of the first tap of the first pixel */
@@ -110,7 +110,7 @@ KERNEL_INLINE void add_line(Form form, const Stack *stack, const Columns *column
 
 KERNEL_INLINE void store_tile(Form form, const Stack *stack, const Columns *columns, int line,
                               Vector sums[][MOST_VECTORS], const bool narrows) {
-    const DotBlock *block = stack->block;
+    const GemmBlock *block = stack->block;
     const Vector low = vector_splat(stack->low);
     const Vector high = vector_splat(stack->high);
     const int pixels = stack->pixels;
@@ -140,7 +140,7 @@ KERNEL_INLINE void store_tile(Form form, const Stack *stack, const Columns *colu
 
 KERNEL_INLINE void finish_tile(Form form, const Stack *stack, const Columns *columns, int line,
                                Vector sums[][MOST_VECTORS]) {
-    const DotBlock *block = stack->block;
+    const GemmBlock *block = stack->block;
     const int pixels = stack->pixels;
     if (__builtin_expect(stack->addends != NULL, 0)) {
         const float *addends =
@@ -307,8 +307,8 @@ static Line line_at(const Depthwise *depthwise, int64_t line) {
                : (Line){0};
 }
 
-static void convolve(const Depthwise *depthwise, const DotBlock *block) {
-    const DotFinish *finish = &block->finish;
+static void convolve(const Depthwise *depthwise, const GemmBlock *block) {
+    const GemmFinish *finish = &block->finish;
     StackKernel *common = stack_kernel(depthwise);
     Stack stack = {depthwise, block, .low = finish->clamps ? finish->low : -INFINITY,
                    .high = finish->clamps ? finish->high : INFINITY};
@@ -335,7 +335,7 @@ static void convolve(const Depthwise *depthwise, const DotBlock *block) {
     }
 }
 
-static void average_lines(const DotBlock *block, float *means, int64_t stride) {
+static void average_lines(const GemmBlock *block, float *means, int64_t stride) {
     const int64_t rows = block->rows;
     const int64_t c_stride = block->c_stride;
     for (int64_t line = 0; line < block->line_count; line++, means += stride) {

@@ -1,7 +1,7 @@
 /* Depthwise convolution of one plane of channels-last float32. */
 #pragma once
 
-#include "kernels/dot/dot.h"
+#include "kernels/gemm/gemm.h"
 
 /* Tap t of output o is input start + o * stride + t * dilation. Inputs outside [0, size) are zero.
  */
@@ -33,7 +33,7 @@ typedef struct Depthwise {
 typedef struct DepthwiseKernels {
     int tile_pixels, stack_lines; /* blocks do best with multiples of these */
     /* Makes and finishes the block's C. Each sum runs in the order of its taps. */
-    void (*convolve)(const Depthwise *depthwise, const DotBlock *block);
+    void (*convolve)(const Depthwise *depthwise, const GemmBlock *block);
     /* Stores the mean of the rows of each line of C; lines are `stride` apart there. */
-    void (*average_lines)(const DotBlock *block, float *means, int64_t stride);
+    void (*average_lines)(const GemmBlock *block, float *means, int64_t stride);
 } DepthwiseKernels;

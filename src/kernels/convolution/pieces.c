@@ -82,9 +82,9 @@ KERNEL_INLINE void gather_outputs(Vector outputs[][MAX_SPAN], const float *from,
     }
 }
 
-static bool transform_outputs(const TileGrid *original, const DotFinish *original_finish) {
+static bool transform_outputs(const TileGrid *original, const GemmFinish *original_finish) {
     const TileGrid grid = *original;
-    const DotFinish finish = *original_finish;
+    const GemmFinish finish = *original_finish;
     const float *row = grid.matrices;
     Vector poison = {0};
     for (int64_t x = 0; x < grid.width; x += PIECE, row += grid.row_stride) {

@@ -123,8 +123,8 @@ static void stage(const Staging *staging) {
     }
 }
 
-static void add_diagonals(const Diagonals *diagonals, const DotBlock *block, int64_t line) {
-    const DotFinish *finish = &block->finish;
+static void add_diagonals(const Diagonals *diagonals, const GemmBlock *block, int64_t line) {
+    const GemmFinish *finish = &block->finish;
     int count = (int)block->columns;
     Vector bias = finish->bias ? vector_load_first(finish->bias, count) : (Vector){0};
     for (int64_t row = 0; row < block->rows; row++) {

@@ -175,10 +175,10 @@ KERNEL_INLINE void gather_tile(Vector outputs[][MAX_SPAN], const float *from,
     }
 }
 
-KERNEL_INLINE bool transform_outputs(const TileGrid *original, const DotFinish *original_finish,
+KERNEL_INLINE bool transform_outputs(const TileGrid *original, const GemmFinish *original_finish,
                                      const int height, const int width) {
     const TileGrid grid = *original;
-    const DotFinish finish = *original_finish;
+    const GemmFinish finish = *original_finish;
     const float *row = grid.matrices;
     Vector poison = {0}; /* zero times anything that is not finite is NaN */
     for (int64_t y = 0; y < grid.height; y += height) {
@@ -211,7 +211,7 @@ static bool join_tile(const TileGrid *original) {
 KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *a, const float *b,
                                  float *c, Mixture mixture, int64_t ahead, const bool inner) {
     const int rows = FEW_TILES;
-    const DotBlock *block = &products->first;
+    const GemmBlock *block = &products->first;
     const int64_t a_stride = block->a_stride;
     const int64_t b_stride = block->columns;
     const int64_t tap_stride = products->tap_stride;
@@ -263,7 +263,7 @@ KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *
 
 static __attribute__((noinline)) void multiply_tiles(const PositionProducts *products, int64_t row,
                                                      int64_t column, int line) {
-    const DotBlock *block = &products->first;
+    const GemmBlock *block = &products->first;
     const float *a = block->a;
     const float *b = block->b;
     float *c = block->c;
@@ -284,7 +284,7 @@ static __attribute__((noinline)) void multiply_tiles(const PositionProducts *pro
 }
 
 static void multiply_few_tiles(const PositionProducts *products) {
-    const DotBlock *block = &products->first;
+    const GemmBlock *block = &products->first;
     for (int line = 0; line < MAX_SPAN; line++) {
         for (int64_t column = 0; column < block->columns; column += LANES) {
             for (int64_t row = 0; row < block->rows; row += FEW_TILES) {
@@ -305,7 +305,7 @@ static void multiply_few_tiles(const PositionProducts *products) {
                         height, width, WEIGHTS);                                                   \
         }                                                                                          \
     }                                                                                              \
-    static bool outputs_##height##width(const TileGrid *grid, const DotFinish *finish) {           \
+    static bool outputs_##height##width(const TileGrid *grid, const GemmFinish *finish) {          \
         return (height) == 1 && !finish ? join_tile(grid)                                          \
                                         : transform_outputs(grid, finish, height, width);          \
     }

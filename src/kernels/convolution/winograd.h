@@ -26,7 +26,7 @@ KERNEL_INLINE void store_and_step(float **to, int64_t stride, Vector value) {
 }
 
 /* Stores the outputs that exist, and returns their sum before the finish. */
-KERNEL_INLINE Vector store_tile(const TileGrid *grid, const DotFinish *finish,
+KERNEL_INLINE Vector store_tile(const TileGrid *grid, const GemmFinish *finish,
                                 Vector outputs[][MAX_SPAN], int64_t top, int64_t left,
                                 int64_t channel, const int height, const int width) {
     int count = (int)minimum(grid->channels - channel, LANES);

@@ -1,5 +1,5 @@
 /* Conversions between element types. Each storage type converts to and from its compute type, and
- * the compute types to each other; ops/engines/copy/convert.h chains these steps. */
+ * the compute types to each other; engines/copy/convert.h chains these steps. */
 #pragma once
 
 #include "base/types.h"

@@ -1,8 +1,8 @@
 /* Det: Gaussian elimination with partial pivoting, in float64 whatever the type. */
 #include <math.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/dot/dot.h"
+#include "engines/copy/copy.h"
+#include "engines/gemm/gemm.h"
 
 /* Pivots are eliminated this many at a time, so that most of the work is a matrix product. */
 enum { BLOCK = 8 };
@@ -26,7 +26,7 @@ static Status infer(Call *call) {
 }
 
 typedef struct Elimination {
-    const DotKernel *kernel;
+    const GemmKernel *kernel;
     double *matrix;
     int64_t order;
     long double determinant; /* whose range holds partial products that float64's would not */
@@ -68,16 +68,16 @@ static void add_pivot_rows(const Elimination *work, int64_t first, int64_t depth
                            int64_t rows) {
     double *pivots = work->matrix + first * work->order;
     double *target = pivots + depth * work->order;
-    work->kernel->multiply(&(DotBlock){.rows = rows,
-                                       .columns = work->order - end,
-                                       .depth = depth,
-                                       .a = target + first,
-                                       .a_stride = work->order,
-                                       .b = pivots + end,
-                                       .b_stride = work->order,
-                                       .c = target + end,
-                                       .c_stride = work->order,
-                                       .accumulates = true});
+    work->kernel->multiply(&(GemmBlock){.rows = rows,
+                                        .columns = work->order - end,
+                                        .depth = depth,
+                                        .a = target + first,
+                                        .a_stride = work->order,
+                                        .b = pivots + end,
+                                        .b_stride = work->order,
+                                        .c = target + end,
+                                        .c_stride = work->order,
+                                        .accumulates = true});
 }
 
 static void find_determinants(void *context, int64_t begin, int64_t end, int worker) {
@@ -85,7 +85,7 @@ static void find_determinants(void *context, int64_t begin, int64_t end, int wor
     const Kernels *kernels = call->runtime->kernels;
     const Tensor *x = call->inputs[0];
     int64_t order = order_of(call);
-    Elimination work = {dot_select(kernels, ONNXRUN_FLOAT64, ONNXRUN_PRECISION_FLOAT32),
+    Elimination work = {gemm_select(kernels, ONNXRUN_FLOAT64, ONNXRUN_PRECISION_FLOAT32),
                         call_scratch(call, worker), order};
     for (int64_t index = begin; index < end; index++) {
         convert_elements(kernels, work.matrix, ONNXRUN_FLOAT64, tensor_at(x, index * order * order),

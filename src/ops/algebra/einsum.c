@@ -2,10 +2,10 @@
  * MatMul. Diagonals and transpositions are only strides. */
 #include <string.h>
 
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
+#include "engines/reduce/reduce.h"
 #include "ops/algebra/equation.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
-#include "ops/engines/reduce/reduce.h"
 #include "ops/shape/reshape.h"
 
 /* The cheapest pair is sought among this many factors, so that planning stays linear. */

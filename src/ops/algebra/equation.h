@@ -1,7 +1,7 @@
 /* The equation of an Einsum, read against its operands' shapes. */
 #pragma once
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 /* Labels are numbered: first the axes under an ellipsis, then A to Z, then a to z. */
 enum { MAX_ELLIPSIS_RANK = 12, LABEL_COUNT = MAX_ELLIPSIS_RANK + 2 * 26 };

@@ -2,8 +2,8 @@
  * of a literal softmax, which the next layer would spread over the whole sequence. */
 #include <math.h>
 
-#include "ops/attention/attend.h"
-#include "ops/engines/copy/copy.h"
+#include "engines/attention/attend.h"
+#include "engines/copy/copy.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
 enum { OUTPUT, PRESENT_KEY, PRESENT_VALUE, SCORES };

@@ -2,7 +2,7 @@
  * Its inputs are Q, K (as MatMul took it, so transposed), V and an optional mask. */
 #pragma once
 
-#include "ops/attention/attend.h"
+#include "engines/attention/attend.h"
 
 typedef struct FusedAttention {
     double scale;

@@ -2,7 +2,7 @@
  * operators into numbers to add to the scores. Their form depends on their shape, which the parser
  * does not know: [batch] holds where the keys that count end, and [2 * batch] then also where they
  * start; [batch, key] and [batch, query, key] hold flags. */
-#include "ops/call.h"
+#include "runtime/call.h"
 
 static Status infer(Call *call) {
     const Tensor *padding = call->inputs[0];

@@ -5,8 +5,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/dot/thin_product.h"
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
+#include "kernels/gemm/thin_product.h"
 
 enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA, INPUT_COUNT };
 

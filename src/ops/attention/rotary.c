@@ -1,9 +1,9 @@
 /* RotaryEmbedding: two element-wise formulas over the first and the second members of the pairs. */
 #include <string.h>
 
-#include "ops/attention/attend.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
+#include "engines/attention/attend.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 
 enum { INPUT, COSINES, SINES, POSITIONS };
 

@@ -1,7 +1,7 @@
 /* What If, Loop, Scan and SequenceMap share: running a subgraph. */
 #pragma once
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 /* It holds a reference to each input and output, until that is replaced or the body is closed. */
 typedef struct Body {

@@ -1,7 +1,7 @@
 /* Items of tensors, and stacks of them. */
 #include "ops/control/stack.h"
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 
 Tensor tensor_item(const Tensor *tensor, int axis, int64_t position) {
     Tensor item = {.type = tensor->type, .rank = tensor->rank - 1, .buffer = tensor->buffer};

@@ -1,7 +1,7 @@
 /* Takes a tensor apart along an axis, and builds one from such items, for loops and sequences. */
 #pragma once
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 /* The item at `position` along `axis`, which it lacks. It holds no reference. */
 Tensor tensor_item(const Tensor *tensor, int axis, int64_t position);

@@ -1,7 +1,7 @@
 /* The beginnings and ends of element-wise formulas. */
 #include "ops/elementwise/formula.h"
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 
 bool formula_known_number(const Call *call, int index, double *number) {
     const Tensor *input = call->inputs[index];

@@ -1,8 +1,8 @@
 /* What the `express` hooks of element-wise operators are written with. */
 #pragma once
 
-#include "ops/call.h"
-#include "ops/engines/map/expression.h"
+#include "engines/map/expression.h"
+#include "runtime/call.h"
 
 /* Input `index` as `type`, or as its own compute type. A constant float becomes a constant term. */
 int formula_input_as(const Call *call, Expression *expression, int index, DataType type);

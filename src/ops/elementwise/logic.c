@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engines/copy/nest.h"
 #include "ops/elementwise/formula.h"
-#include "ops/engines/copy/nest.h"
 
 static bool express_reversed(const Call *call, Expression *expression) {
     int a = formula_input(call, expression, 0);

@@ -1,8 +1,8 @@
 /* ReluV2, which also notes one bit per element, and ReluGradV2, which reads those bits. */
 #include "kernels/map/masked_relu.h"
+#include "engines/copy/nest.h"
 #include "kernels/copy/copy.h"
-#include "ops/call.h"
-#include "ops/engines/copy/nest.h"
+#include "runtime/call.h"
 
 /* In bytes of the mask, which stand for eight elements each. */
 enum { BLOCK = 64, RANGE = 8192 };

@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ops/engines/copy/convert.h"
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/convert.h"
+#include "engines/copy/copy.h"
 
 enum { NUMBER_TEXT_BYTES = 32 };
 

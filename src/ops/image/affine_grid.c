@@ -1,6 +1,6 @@
 /* AffineGrid: each matrix applied to a regular grid over [-1, 1], for GridSample. */
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "ops/shape/lists.h"
 
 enum { MAX_AXES = 3, BLOCK_POINTS = 512, POINTS_PER_TASK = 16384 };

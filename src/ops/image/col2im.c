@@ -2,9 +2,9 @@
  * in scratch with each row split by phase (column % stride), so that the additions are dense. */
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
-#include "ops/engines/window.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
+#include "engines/window.h"
 #include "ops/shape/lists.h"
 
 typedef struct Fold {

@@ -1,10 +1,10 @@
 /* DeformConv: for a block of outputs, each tap's channels are interpolated at its displaced
  * position, and those rows are multiplied by the weights. Input and output have their channels
  * last. */
-#include "ops/engines/blend.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/dot/dot.h"
-#include "ops/engines/window.h"
+#include "engines/blend.h"
+#include "engines/copy/copy.h"
+#include "engines/gemm/gemm.h"
+#include "engines/window.h"
 
 enum { IN_X, IN_WEIGHTS, IN_OFFSETS, IN_BIAS, IN_MASK };
 enum { BLOCK_BYTES = 256 * 1024, MAX_BLOCK_TILES = 4 };
@@ -13,7 +13,7 @@ typedef struct Deformation {
     Window window;
     int64_t groups, offset_groups, channels, taps, positions, block_rows;
     int64_t *tap_offsets; /* in a row of samples */
-    const DotKernel *kernel;
+    const GemmKernel *kernel;
 } Deformation;
 
 typedef struct Job {
@@ -22,17 +22,17 @@ typedef struct Job {
     const char *offsets, *mask, *bias, *packed;
 } Job;
 
-static const DotKernel *select_kernel(const Kernels *kernels, DataType type) {
-    return dot_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
+static const GemmKernel *select_kernel(const Kernels *kernels, DataType type) {
+    return gemm_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
 }
 
-static int64_t group_bytes(const DotKernel *kernel, const Tensor *weights, int64_t groups) {
-    return dot_packed_bytes(kernel, tensor_count_between(weights, 1, weights->rank),
-                            weights->shape[0] / groups);
+static int64_t group_bytes(const GemmKernel *kernel, const Tensor *weights, int64_t groups) {
+    return gemm_packed_bytes(kernel, tensor_count_between(weights, 1, weights->rank),
+                             weights->shape[0] / groups);
 }
 
 static void pack_groups(const Kernels *kernels, const Tensor *weights, int64_t groups, char *to) {
-    const DotKernel *kernel = select_kernel(kernels, weights->type);
+    const GemmKernel *kernel = select_kernel(kernels, weights->type);
     int64_t taps = tensor_count_between(weights, 2, weights->rank);
     Tensor group = {.type = weights->type,
                     .rank = 3,
@@ -40,7 +40,7 @@ static void pack_groups(const Kernels *kernels, const Tensor *weights, int64_t g
                     .strides = {1, taps, taps * weights->shape[1]}};
     for (int64_t index = 0; index < groups && tensor_count(&group); index++) {
         group.data = tensor_at(weights, index * tensor_count(&group));
-        dot_pack(kernels, kernel, to + index * group_bytes(kernel, weights, groups), &group);
+        gemm_pack(kernels, kernel, to + index * group_bytes(kernel, weights, groups), &group);
     }
 }
 
@@ -51,7 +51,7 @@ static Status pack(Packing *packing) {
         tensor_count(weights) == 0 || groups < 1 || weights->shape[0] % groups) {
         return ONNXRUN_OK;
     }
-    const DotKernel *kernel = select_kernel(packing->kernels, weights->type);
+    const GemmKernel *kernel = select_kernel(packing->kernels, weights->type);
     char *packed = packing_allocate(packing, groups, group_bytes(kernel, weights, groups));
     if (!packed) {
         return ONNXRUN_OUT_OF_MEMORY;
@@ -218,7 +218,7 @@ static void convolve_block(void *context, int64_t begin, int64_t end, int worker
     }
     int64_t columns = weights->shape[0] / shape->groups;
     for (int64_t group = 0; group < shape->groups; group++) {
-        shape->kernel->multiply(&(DotBlock){
+        shape->kernel->multiply(&(GemmBlock){
             .rows = end - begin,
             .columns = columns,
             .depth = weights->shape[1],

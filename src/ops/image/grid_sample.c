@@ -1,9 +1,9 @@
 /* GridSample of any rank: the taps of a block of points are worked out once, for all channels. */
 #include <string.h>
 
+#include "engines/blend.h"
+#include "engines/copy/copy.h"
 #include "kernels/sampling/grid.h"
-#include "ops/engines/blend.h"
-#include "ops/engines/copy/copy.h"
 
 /* The taps in a block of points, unless the fewest points have more. */
 enum { BLOCK_TAPS = 1024 };

@@ -2,8 +2,8 @@
  * is a range of slabs: what lies at one output position of the leading pass. */
 #include "ops/image/resample.h"
 
-#include "ops/engines/blend.h"
-#include "ops/engines/copy/copy.h"
+#include "engines/blend.h"
+#include "engines/copy/copy.h"
 
 /* The elements in each of a tile's buffers, unless one slab is more. The column kernel studies its
  * table on each call, so it gets several rows however long they are. */

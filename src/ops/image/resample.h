@@ -1,7 +1,7 @@
 /* Linear and cubic Resize: one pass for each axis that changes, on tiles that stay in cache. */
 #pragma once
 
-#include "ops/engines/map/map.h"
+#include "engines/map/map.h"
 #include "ops/image/resize_geometry.h"
 
 typedef struct Resampler Resampler;

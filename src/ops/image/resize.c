@@ -1,7 +1,7 @@
 /* Resize: nearest-neighbour on the remap engine, the other modes by separable interpolation. */
-#include "ops/engines/blend.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/copy/remap.h"
+#include "engines/blend.h"
+#include "engines/copy/copy.h"
+#include "engines/copy/remap.h"
 #include "ops/image/resample.h"
 
 typedef struct Resize {

@@ -1,8 +1,8 @@
 /* Resize's attributes and formulas. */
 #include "ops/image/resize_geometry.h"
 
-#include "ops/engines/blend.h"
-#include "ops/engines/copy/copy.h"
+#include "engines/blend.h"
+#include "engines/copy/copy.h"
 #include "ops/shape/lists.h"
 
 enum { CROP_INPUT = 1, SCALES_INPUT, SIZES_INPUT };

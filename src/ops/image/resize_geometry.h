@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/sampling/blend.h"
-#include "ops/call.h"
+#include "runtime/call.h"
 
 /* Each is in the order of its attribute's words. */
 typedef enum ResizeMode { RESIZE_NEAREST, RESIZE_LINEAR, RESIZE_CUBIC } ResizeMode;

@@ -2,8 +2,8 @@
  * and are applied to all channels of a channels-last image at once. */
 #include <string.h>
 
-#include "ops/engines/blend.h"
-#include "ops/engines/copy/copy.h"
+#include "engines/blend.h"
+#include "engines/copy/copy.h"
 
 enum { ROI_ALIGN, ROI_POOL };
 enum { TAP_BATCH = 128 };

@@ -2,7 +2,7 @@
  * ScatterElements, and GatherND with ScatterND. The data is input 0, and the indices input 1. */
 #pragma once
 
-#include "ops/engines/copy/index.h"
+#include "engines/copy/index.h"
 
 /* The operators' variants. */
 enum { ADDRESS_ELEMENTS, ADDRESS_TUPLES };

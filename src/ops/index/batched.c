@@ -1,6 +1,6 @@
 /* TensorScatter and ReverseSequence: operators with one index for each sequence of a batch. */
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/copy/index.h"
+#include "engines/copy/copy.h"
+#include "engines/copy/index.h"
 
 typedef struct CacheUpdate {
     int axis;

@@ -1,7 +1,7 @@
 /* Gather, GatherElements and GatherND. */
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 #include "ops/index/addresses.h"
 
 static Status infer_gather(Call *call) {

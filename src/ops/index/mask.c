@@ -1,6 +1,6 @@
 /* NonZero and Compress: dynamic operators whose output grows with the true elements of a mask. */
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/copy/index.h"
+#include "engines/copy/copy.h"
+#include "engines/copy/index.h"
 
 static bool is_nonzero(const Tensor *tensor, int64_t offset) {
     const void *element = tensor_at(tensor, offset);

@@ -1,7 +1,7 @@
 /* OneHot: a fill, and one scattered element for each index that is in range. */
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 #include "ops/shape/lists.h"
 
 static Status infer_one_hot(Call *call) {

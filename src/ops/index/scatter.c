@@ -2,8 +2,8 @@
  * index has one meaning: the last update wins, or a reduction takes them all. */
 #include <math.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "ops/index/addresses.h"
 
 typedef enum Reduction { REPLACE, REDUCE_ADD, REDUCE_MULTIPLY, REDUCE_MAX, REDUCE_MIN } Reduction;

@@ -1,8 +1,8 @@
 /* Operators that look categories up: LabelEncoder, CategoryMapper and OneHotEncoder. */
 #include <string.h>
 
-#include "ops/engines/copy/index.h"
-#include "ops/engines/lookup.h"
+#include "engines/copy/index.h"
+#include "engines/lookup.h"
 #include "ops/learning/learning.h"
 
 /* A node has two: for an input of numbers, and for one of strings. An unused one has no values. */

@@ -1,8 +1,8 @@
 /* Operators that prepare numeric features: Binarizer, Scaler, Imputer and Normalizer. */
 #include <math.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "ops/learning/learning.h"
 
 /* Integers are compared and scaled as float64, which holds them better than float32 does. */

@@ -4,7 +4,7 @@
  * one example through one tree, advance together a level at a time, without branching. */
 #include <math.h>
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 #include "ops/learning/forest.h"
 
 enum { WALKS = 512, MOST_ROWS = 128, BLOCK_NUMBERS = 8192 };

@@ -1,7 +1,7 @@
 /* The one form that all three tree ensemble operators are compiled to. */
 #pragma once
 
-#include "ops/engines/lookup.h"
+#include "engines/lookup.h"
 #include "ops/learning/learning.h"
 
 /* In the order of TreeEnsemble's numbers. */

@@ -1,7 +1,7 @@
 /* What the operators of classical machine learning share. */
 #pragma once
 
-#include "ops/attribute_lists.h"
+#include "engines/attribute_lists.h"
 
 #define LEARNING_DOMAIN "ai.onnx.ml"
 

@@ -1,9 +1,9 @@
 /* From rows to maps, and back: ZipMap, DictVectorizer, and CastMap without its cast. */
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/lookup.h"
-#include "ops/engines/sort.h"
+#include "engines/copy/copy.h"
+#include "engines/lookup.h"
+#include "engines/sort.h"
 #include "ops/learning/learning.h"
 
 /* The maps share two buffers. */

@@ -1,8 +1,8 @@
 /* From raw scores to labels and probabilities. */
 #include <math.h>
 
+#include "engines/copy/copy.h"
 #include "kernels/map/map.h"
-#include "ops/engines/copy/copy.h"
 #include "ops/learning/learning.h"
 
 /* The inverse of the normal distribution function, by Newton's method on log(P(x)). That is

@@ -1,7 +1,7 @@
 /* BatchNormalization, where it has been neither folded into weights nor made a formula. */
 #include <math.h>
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 #include "ops/norm/statistics.h"
 
 enum { INPUT, SCALE, BIAS, GIVEN_MEAN, GIVEN_VARIANCE };

@@ -2,7 +2,7 @@
  * and the statistics. */
 #include "ops/norm/instance_norm.h"
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 #include "ops/pool/channels.h"
 
 enum { MEAN = 1, VARIANCE = 2 };

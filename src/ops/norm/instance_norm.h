@@ -1,7 +1,7 @@
 /* What the passes that fuse instance normalisation need to know of it. */
 #pragma once
 
-#include "ops/engines/reduce/instances.h"
+#include "engines/reduce/instances.h"
 
 /* The state of a call of InstanceNormalization, npu's InstanceNorm or GroupNormalization. */
 typedef struct InstanceNorm {

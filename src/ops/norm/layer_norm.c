@@ -2,8 +2,8 @@
  * cache; those in float64, or with statistics as outputs, take the general way. */
 #include <math.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/reduce/lines.h"
+#include "engines/copy/copy.h"
+#include "engines/reduce/lines.h"
 #include "ops/norm/statistics.h"
 
 enum { INPUT, SCALE, BIAS };

@@ -1,5 +1,5 @@
 /* LpNormalization: divides each line by its length. */
-#include "ops/engines/map/map.h"
+#include "engines/map/map.h"
 #include "ops/norm/statistics.h"
 
 static Status infer(Call *call) {

@@ -1,7 +1,7 @@
 /* The steps that the general forms of the normalisations share. */
 #include "ops/norm/statistics.h"
 
-#include "ops/engines/map/map.h"
+#include "engines/map/map.h"
 
 Status norm_measure(const Call *call, AxisSet axes, bool centred, Tensor *mean, Tensor *variance) {
     Reduction reduction = {FOLD_SUM, FINISH_MEAN, axes, ONNXRUN_FLOAT64};

@@ -2,7 +2,7 @@
  * engine applies. */
 #pragma once
 
-#include "ops/engines/reduce/reduce.h"
+#include "engines/reduce/reduce.h"
 
 /* In float64. Uncentred, the mean is left without data. */
 Status norm_measure(const Call *call, AxisSet axes, bool centred, Tensor *mean, Tensor *variance);

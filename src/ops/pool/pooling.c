@@ -1,8 +1,8 @@
 /* Leads a pooling operator to the engine that suits its window and its type. */
 #include "ops/pool/pooling.h"
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/reduce/reduce.h"
+#include "engines/copy/copy.h"
+#include "engines/reduce/reduce.h"
 #include "ops/pool/channels.h"
 
 static Tensor *indices_of(const Call *call) {

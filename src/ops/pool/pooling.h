@@ -1,7 +1,7 @@
 /* The hooks that the pooling operators share. */
 #pragma once
 
-#include "ops/engines/pool/pool.h"
+#include "engines/pool/pool.h"
 
 #define POOL_ATTRIBUTES                                                                            \
     "auto_pad:string ceil_mode:int dilations:ints kernel_shape:ints! pads:ints strides:ints"

@@ -1,5 +1,5 @@
 /* LpPool and LRN: a power of each element, a sum over a window, and a formula of that sum. */
-#include "ops/engines/map/map.h"
+#include "engines/map/map.h"
 #include "ops/pool/pooling.h"
 
 typedef struct Powers {

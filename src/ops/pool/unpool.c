@@ -6,8 +6,8 @@
  * by each lying in its own window; only others are read the second way, and only if they fit. */
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/window.h"
+#include "engines/copy/copy.h"
+#include "engines/window.h"
 
 static Status infer_unpool(Call *call) {
     Window *window = call->state;

@@ -4,10 +4,10 @@
 
 #include <math.h>
 
-#include "kernels/dot/thin_product.h"
+#include "engines/copy/copy.h"
+#include "engines/gemm/gemm.h"
+#include "kernels/gemm/thin_product.h"
 #include "kernels/reduce/reduce.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/dot/dot.h"
 #include "ops/shape/reshape.h"
 
 enum { MATMUL, GEMM };
@@ -49,8 +49,8 @@ static Status pack(Packing *packing) {
     const void **shared =
         &packing->node->inputs[1]->constant->packed[is_transposed(packing->node, 1)];
     if (!*shared) {
-        const DotWeights *packed = NULL;
-        TRY(dot_pack_weights(packing, &b, &packed));
+        const GemmWeights *packed = NULL;
+        TRY(gemm_pack_weights(packing, &b, &packed));
         *shared = packed;
     }
     packing->node->packed = *shared;
@@ -168,7 +168,7 @@ static DataType result_type(const Call *call) {
 
 void product_lay_out(Call *call, DataType type) {
     Product *product = call->state;
-    DotProduct *dot = &product->dot;
+    GemmProduct *dot = &product->dot;
     dot->a = operand_matrix(call->node, call->inputs[0], 0);
     dot->b = operand_matrix(call->node, call->inputs[1], 1);
     find_batch_strides(call, 0);
@@ -180,7 +180,7 @@ void product_lay_out(Call *call, DataType type) {
     dot->c = matrix_of(type, NULL, dot->a.shape[0], product->columns, product->columns, 1);
 }
 
-static const char *name_kernel(const DotWeights *weights) {
+static const char *name_kernel(const GemmWeights *weights) {
     if (weights->halves) {
         return weights->slices ? "paired product of halves" : "product of halves";
     }
@@ -190,7 +190,7 @@ static const char *name_kernel(const DotWeights *weights) {
 static Status prepare(Call *call) {
     Product *product = call->state;
     const Runtime *runtime = call->runtime;
-    DotProduct *dot = &product->dot;
+    GemmProduct *dot = &product->dot;
     if (tensor_count(call->outputs[0]) == 0) {
         return ONNXRUN_OK;
     }
@@ -199,16 +199,16 @@ static Status prepare(Call *call) {
         call->kernel = "integer rows";
         return ONNXRUN_OK;
     }
-    const DotWeights *weights = call->node->packed;
-    dot->weights = weights ? *weights : (DotWeights){0};
+    const GemmWeights *weights = call->node->packed;
+    dot->weights = weights ? *weights : (GemmWeights){0};
     /* Only weights are worth narrowing. */
-    dot->kernel = dot_select(runtime->kernels, dot->a.type,
-                             weights ? runtime->precision : ONNXRUN_PRECISION_FLOAT32);
+    dot->kernel = gemm_select(runtime->kernels, dot->a.type,
+                              weights ? runtime->precision : ONNXRUN_PRECISION_FLOAT32);
     TRY(epilogue_prepare(call, call->outputs[0]->rank - 1, gemm_addend(call) != NULL,
                          &product->epilogue));
     dot->epilogue = call->expression ? &product->epilogue : NULL;
     int threads = thread_pool_size(runtime->threads);
-    dot_product_plan(dot, product->batches >= 2 * threads ? 1 : threads);
+    gemm_product_plan(dot, product->batches >= 2 * threads ? 1 : threads);
     call->scratch_size = dot->scratch_size;
     call->kernel = name_kernel(&dot->weights);
     return ONNXRUN_OK;
@@ -231,7 +231,7 @@ void product_batch_offsets(const Call *call, int64_t batch, int64_t *offsets) {
     }
 }
 
-static void select_batch(const Job *job, int64_t batch, DotProduct *dot) {
+static void select_batch(const Job *job, int64_t batch, GemmProduct *dot) {
     const Call *call = job->call;
     const Product *product = call->state;
     int64_t offsets[2];
@@ -248,7 +248,7 @@ static void select_batch(const Job *job, int64_t batch, DotProduct *dot) {
 static void multiply_tiny(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const Job *job = context;
-    DotProduct dot = ((const Product *)job->call->state)->dot;
+    GemmProduct dot = ((const Product *)job->call->state)->dot;
     for (int64_t batch = begin; batch < end; batch++) {
         select_batch(job, batch, &dot);
         for (int64_t row = 0; row < dot.c.shape[0]; row++) {
@@ -260,7 +260,7 @@ static void multiply_tiny(void *context, int64_t begin, int64_t end, int worker)
     }
 }
 
-static bool is_tiny(const Job *job, const DotProduct *dot) {
+static bool is_tiny(const Job *job, const GemmProduct *dot) {
     return dot->kernel && dot->a.type == ONNXRUN_FLOAT32 && !dot->weights.panels &&
            !dot->epilogue && !job->bias && dot->a.strides[1] == 1 &&
            (dot->b.strides[0] == 1 || dot->b.strides[1] == 1) && dot->a.shape[0] <= MAX_TINY_SIDE &&
@@ -269,10 +269,10 @@ static bool is_tiny(const Job *job, const DotProduct *dot) {
 
 static void multiply_floats(void *context, int64_t begin, int64_t end, int worker) {
     const Job *job = context;
-    DotProduct dot = ((const Product *)job->call->state)->dot;
+    GemmProduct dot = ((const Product *)job->call->state)->dot;
     for (int64_t task = begin; task < end; task++) {
         select_batch(job, task / dot.task_count, &dot);
-        dot_product_task(job->call, &dot, task % dot.task_count, call_scratch(job->call, worker));
+        gemm_product_task(job->call, &dot, task % dot.task_count, call_scratch(job->call, worker));
     }
 }
 
@@ -296,7 +296,7 @@ static Status multiply_integers(const Job *job) {
     const Call *call = job->call;
     const Product *product = call->state;
     const Kernels *kernels = call->runtime->kernels;
-    DotProduct dot = product->dot;
+    GemmProduct dot = product->dot;
     IntegerJob rows = {
         kernels->thin_product,
         tensor_of(dot.c.type, 2, dot.a.shape, call_temporary(call, tensor_count(&dot.a), 8)),
@@ -345,7 +345,7 @@ static Status scale_and_add(Call *call, void *result) {
 
 static Status run(Call *call) {
     const Product *product = call->state;
-    const DotProduct *dot = &product->dot;
+    const GemmProduct *dot = &product->dot;
     const Tensor *c = product->has_pass ? NULL : gemm_addend(call);
     Job job = {call, call_write_as(call, call->outputs[0], dot->c.type),
                c ? call_read_as(call, c, dot->kernel->sum_type) : NULL};
@@ -357,7 +357,7 @@ static Status run(Call *call) {
                       &job);
     } else if (dot->kernel) {
         int64_t cost = saturating_multiply(tensor_count(&dot->c), product->depth / 8 + 1);
-        dot_product_begin(call, dot);
+        gemm_product_begin(call, dot);
         call_parallel(call, product->batches * dot->task_count,
                       dot->task_count > 1 ? 1 : parallel_grain(cost), multiply_floats, &job);
     } else {

@@ -1,7 +1,7 @@
 /* The shapes of a batch of matrix products, for MatMul and its integer form. */
 #pragma once
 
-#include "ops/engines/dot/dot.h"
+#include "engines/gemm/gemm.h"
 
 /* The state of the call, whose inputs 0 and 1 are A and B. */
 typedef struct Product {
@@ -9,7 +9,7 @@ typedef struct Product {
     int batch_rank;
     bool has_pass; /* for alpha, beta and C */
     int64_t batch_strides[2][MAX_RANK];
-    DotProduct dot; /* of the first batch, without data */
+    GemmProduct dot; /* of the first batch, without data */
     Epilogue epilogue;
 } Product;
 

@@ -2,12 +2,12 @@
  *
  * The weights are [N, K]. Each row has whole blocks of codes, packed with the low bits first. Its
  * zero points are packed in the same way, or are floats. They are never expanded as a whole: see
- * kernels/dot/coded.h. */
+ * kernels/gemm/coded.h. */
 #include <string.h>
 
-#include "kernels/dot/coded.h"
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/dot/dot.h"
+#include "engines/copy/copy.h"
+#include "engines/gemm/gemm.h"
+#include "kernels/gemm/coded.h"
 
 enum { INPUT_A, INPUT_CODES, INPUT_SCALES, INPUT_ZEROS, INPUT_COUNT };
 
@@ -25,9 +25,9 @@ typedef struct CodedMatrix {
 } CodedMatrix;
 
 typedef struct CodedProduct {
-    DotProduct dot; /* first, so that its multiply_panel finds the rest */
+    GemmProduct dot; /* first, so that its multiply_panel finds the rest */
     CodedMatrix matrix;
-    DotKernel kernel; /* the float32 one, but with a group that keeps blocks whole */
+    GemmKernel kernel; /* the float32 one, but with a group that keeps blocks whole */
     Epilogue epilogue;
     const char *packed;
 } CodedProduct;
@@ -66,7 +66,7 @@ static Status describe(const Node *node, const Tensor *const *inputs, const Kern
         return error_set(error, ONNXRUN_INVALID_MODEL, "K and N must be the sizes of a matrix");
     }
     const Tensor *zeros = inputs[INPUT_ZEROS];
-    int64_t width = dot_panel_columns(kernels->dot_float32);
+    int64_t width = gemm_panel_columns(kernels->gemm_float32);
     CodedFormat format = {(int)bits, block, inputs[INPUT_SCALES]->type,
                           zeros ? zeros->type : ONNXRUN_UNDEFINED};
     format.zeros_offset = width * type_size(format.scale_type);
@@ -196,17 +196,17 @@ static void arrange(Call *call, Layout *wanted) {
 }
 
 /* The block has one panel's columns. */
-static void multiply_expanded(const Call *call, const CodedProduct *product, const DotBlock *block,
+static void multiply_expanded(const Call *call, const CodedProduct *product, const GemmBlock *block,
                               const char *blocks, float *scratch) {
     const CodedFormat *format = &product->matrix.format;
     int64_t most = maximum(EXPANDED_DEPTH / format->block_size, 1) * format->block_size;
-    DotBlock part = *block;
+    GemmBlock part = *block;
     part.b = scratch;
     for (int64_t done = 0; done == 0 || done < block->depth; done += most) {
         part.a = (const float *)block->a + done;
         part.depth = minimum(block->depth - done, most);
         part.accumulates = block->accumulates || done > 0;
-        part.finish = done + most < block->depth ? (DotFinish){0} : block->finish;
+        part.finish = done + most < block->depth ? (GemmFinish){0} : block->finish;
         call->runtime->kernels->coded->expand(format,
                                               blocks + block_offset(&product->matrix, done, 0),
                                               part.depth / format->block_size, scratch,
@@ -215,7 +215,7 @@ static void multiply_expanded(const Call *call, const CodedProduct *product, con
     }
 }
 
-static void multiply_panel(const Call *call, const DotProduct *dot, DotBlock *block, int64_t k,
+static void multiply_panel(const Call *call, const GemmProduct *dot, GemmBlock *block, int64_t k,
                            int64_t column, void *scratch) {
     const CodedProduct *product = (const CodedProduct *)dot;
     const CodedFormat *format = &product->matrix.format;
@@ -230,7 +230,7 @@ static void multiply_panel(const Call *call, const DotProduct *dot, DotBlock *bl
             (const float *)block->a + row * block->a_stride,
             (float *)block->c + row * block->c_stride, (int)block->columns, block->accumulates);
     }
-    dot_finish(&product->kernel, *block);
+    gemm_finish(&product->kernel, *block);
 }
 
 static Status prepare(Call *call) {
@@ -241,16 +241,17 @@ static Status prepare(Call *call) {
         return ONNXRUN_OK;
     }
     int64_t rows = tensor_count(y) / matrix->columns;
-    product->kernel = *call->runtime->kernels->dot_float32;
+    product->kernel = *call->runtime->kernels->gemm_float32;
     product->kernel.group = (int)matrix->format.block_size;
     TRY(epilogue_prepare(call, y->rank - 1, false, &product->epilogue));
-    product->dot = (DotProduct){&product->kernel,
-                                matrix_of(y->type, NULL, rows, matrix->depth, matrix->depth, 1),
-                                matrix_of(y->type, NULL, matrix->depth, matrix->columns, 0, 0),
-                                matrix_of(y->type, NULL, rows, matrix->columns, matrix->columns, 1),
-                                .multiply_panel = multiply_panel,
-                                .epilogue = call->expression ? &product->epilogue : NULL};
-    dot_product_plan(&product->dot, thread_pool_size(call->runtime->threads));
+    product->dot =
+        (GemmProduct){&product->kernel,
+                      matrix_of(y->type, NULL, rows, matrix->depth, matrix->depth, 1),
+                      matrix_of(y->type, NULL, matrix->depth, matrix->columns, 0, 0),
+                      matrix_of(y->type, NULL, rows, matrix->columns, matrix->columns, 1),
+                      .multiply_panel = multiply_panel,
+                      .epilogue = call->expression ? &product->epilogue : NULL};
+    gemm_product_plan(&product->dot, thread_pool_size(call->runtime->threads));
     call->scratch_size = product->dot.scratch_size;
     call->kernel = rows > MOST_SEPARATE_ROWS ? "coded product" : "coded rows";
     return ONNXRUN_OK;
@@ -270,7 +271,7 @@ static Status run(Call *call) {
     }
     product.dot.b.data = product.dot.c.data = call->outputs[0]->data;
     product.dot.a.data = product.matrix.depth ? call->inputs[INPUT_A]->data : product.dot.c.data;
-    dot_product_run(call, &product.dot);
+    gemm_product_run(call, &product.dot);
     return ONNXRUN_OK;
 }
 

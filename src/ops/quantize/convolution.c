@@ -11,11 +11,11 @@
 enum { MAX_INTERLEAVED_CHANNELS = 4 };
 
 /* Gives a described filter the method that suits it, on `kernel` or on its depthwise twin. */
-static void use_integers(const Kernels *kernels, const DotKernel *kernel, Filter *filter) {
+static void use_integers(const Kernels *kernels, const GemmKernel *kernel, Filter *filter) {
     filter->kernel = kernel;
     filter->method = &integer_dense_method;
     if (filter->groups > 1 && filter->inputs == 1 && filter->outputs == 1 && filter->taps > 0) {
-        filter->kernel = &integer_dot_of(kernels, kernel->type)->by_channel;
+        filter->kernel = &integer_gemm_of(kernels, kernel->type)->by_channel;
         filter->method = &integer_depthwise_method;
         filter->inputs = filter->outputs = filter->groups;
         filter->groups = filter->multiplier = filter->members = 1;
@@ -26,7 +26,7 @@ static void use_integers(const Kernels *kernels, const DotKernel *kernel, Filter
 static Status pack(Packing *packing) {
     Tensor weights;
     Filter filter;
-    const DotKernel *kernel = NULL;
+    const GemmKernel *kernel = NULL;
     TRY(integer_weights_read(packing, INPUT_WEIGHT_ZEROS, 0, &packing->scratch, &weights, &kernel));
     if (!kernel || filter_describe(packing->node, &weights, packing->kernels,
                                    ONNXRUN_PRECISION_FLOAT32, &filter, NULL) != ONNXRUN_OK) {
@@ -91,7 +91,7 @@ static Status pack_now(const Call *call, Filter *filter) {
 }
 
 /* The input's zero point as the kernel sees it. A pass may have changed the input's type. */
-static int staged_zero_point(const Call *call, const DotKernel *kernel) {
+static int staged_zero_point(const Call *call, const GemmKernel *kernel) {
     const Tensor *zero_point = call->inputs[INPUT_X_ZERO];
     DataType stored = call->inputs[INPUT_X]->type;
     return byte_at(zero_point, 0) + integer_shift(zero_point ? zero_point->type : stored, stored) +

@@ -1,7 +1,7 @@
 /* What IntegerConv shares with its methods and with the passes. */
 #pragma once
 
-#include "ops/convolution/convolution.h"
+#include "engines/convolution/convolution.h"
 
 enum { INPUT_X_ZERO = INPUT_BIAS + 1, INPUT_WEIGHT_ZEROS, INTEGER_CONV_INPUTS };
 
@@ -21,7 +21,7 @@ typedef struct OverlappedPlane OverlappedPlane;
 int64_t overlapped_scratch_bytes(const Call *call, const Convolution *convolution);
 
 /* Lists the rows and taps of any one plane of the work; all are alike. */
-void overlapped_lay_out(const Work *work, const DotBlock *block, OverlappedPlane *plane);
+void overlapped_lay_out(const Work *work, const GemmBlock *block, OverlappedPlane *plane);
 
 /* Multiplies and rescales a block that is exactly as wide as the kernel. */
-void overlapped_multiply(const Work *work, const DotBlock *block, const OverlappedPlane *plane);
+void overlapped_multiply(const Work *work, const GemmBlock *block, const OverlappedPlane *plane);

@@ -7,7 +7,7 @@
 /* The sums that wait to be rescaled. The rows are a multiple of the height of the tall tiles. */
 enum { STRIP_ROWS = 56, STRIP_COLUMNS = RESCALED_COLUMNS };
 
-static void use_weights(const Work *work, DotBlock *block) {
+static void use_weights(const Work *work, GemmBlock *block) {
     const Filter *filter = &work->convolution->filter;
     if (!filter->multiplier) {
         work_use_weights(work, block);
@@ -19,22 +19,22 @@ static void use_weights(const Work *work, DotBlock *block) {
 }
 
 /* Rows of sums that fill vectors evenly follow each other, to be rescaled as one run. */
-static int64_t sums_stride(const DotBlock *block) {
+static int64_t sums_stride(const GemmBlock *block) {
     return STRIP_COLUMNS % block->columns == 0 ? block->columns : STRIP_COLUMNS;
 }
 
 /* Rows from `row` of lines from `line`; `part` has their numbers. */
-static void rescale_part(const Work *work, DotBlock *part, const DotBlock *whole, int64_t line,
+static void rescale_part(const Work *work, GemmBlock *part, const GemmBlock *whole, int64_t line,
                          int64_t row) {
     _Alignas(MEMORY_ALIGNMENT) int32_t sums[STRIP_ROWS * STRIP_COLUMNS];
-    const DotKernel *kernel = work->convolution->filter.kernel;
-    const DotFinish *finish = &whole->finish;
+    const GemmKernel *kernel = work->convolution->filter.kernel;
+    const GemmFinish *finish = &whole->finish;
     part->a = (const char *)whole->a +
               (line * whole->a_line_stride + row * whole->a_stride) * type_size(kernel->type);
     part->c = sums;
     part->c_stride = sums_stride(whole);
     part->c_line_stride = part->rows * part->c_stride;
-    part->finish = (DotFinish){finish->bias};
+    part->finish = (GemmFinish){finish->bias};
     kernel->multiply(part);
 
     part->c = (char *)whole->c + line * whole->c_line_stride + row * whole->c_stride;
@@ -51,13 +51,13 @@ static void rescale_part(const Work *work, DotBlock *part, const DotBlock *whole
                                                        work->column);
 }
 
-static void rescale_strip(const Work *work, const DotBlock *strip) {
+static void rescale_strip(const Work *work, const GemmBlock *strip) {
     int64_t unit = work->convolution->filter.kernel->tile_rows;
     int64_t most = STRIP_ROWS * STRIP_COLUMNS / sums_stride(strip);
     int64_t pieces = divide_up(strip->rows, most / unit * unit);
     int64_t rows = minimum(round_up(divide_up(strip->rows, pieces), unit), strip->rows);
     for (int64_t line = 0; line < strip->line_count;) {
-        DotBlock part = *strip;
+        GemmBlock part = *strip;
         part.line_count = minimum(strip->line_count - line, most / rows);
         part.lookahead = NULL;
         for (int64_t row = 0; row < strip->rows; row += rows) {
@@ -76,7 +76,7 @@ static Work take_strips(const Work *work, int64_t width, OverlappedPlane *layout
     for (; left >= (layout ? width : 1); left -= strip.columns) {
         strip.columns = minimum(left, width);
         for (int64_t plane = 0; plane < plane_count(convolution->rank, work->size); plane++) {
-            DotBlock block = work_plane(&strip, plane);
+            GemmBlock block = work_plane(&strip, plane);
             direct_use_inputs(&strip, convolution->plan, plane, &block);
             use_weights(&strip, &block);
             if (layout && plane == 0 && left == work->columns) {

@@ -28,7 +28,7 @@ static int64_t group_bytes_of(const Filter *filter) {
 
 static void pack(const Kernels *kernels, const Filter *filter, void *packed,
                  const Tensor *weights) {
-    const DotKernel *kernel = filter->kernel;
+    const GemmKernel *kernel = filter->kernel;
     int64_t taps = padded_taps(filter);
     memset(packed, 0, filter->group_bytes);
     int32_t *sums = integer_sums(packed, filter->group_bytes, filter->outputs);
@@ -47,7 +47,7 @@ static void pack(const Kernels *kernels, const Filter *filter, void *packed,
             sums[column] = (int32_t)((uint32_t)sums[column] + weight);
         }
     }
-    integer_dot_of(kernels, kernel->type)
+    integer_gemm_of(kernels, kernel->type)
         ->interleave_taps(packed, filter_depth(filter) / kernel->group * taps);
 }
 
@@ -81,7 +81,7 @@ static void compute_sliding(const Work *work) {
     const WindowAxis *axes = convolution->axes;
     const int64_t *strides = convolution->input_strides;
     for (int64_t image = 0; image < work->size[0]; image++) {
-        DotBlock block = work_plane(work, image);
+        GemmBlock block = work_plane(work, image);
         block.a = tensor_at(x, (work->begin[0] + image) * strides[0] + work->column);
         block.a_line_stride = strides[1];
         block.a_stride = strides[2];

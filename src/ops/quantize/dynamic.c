@@ -1,9 +1,9 @@
 /* DynamicQuantizeLinear: one pass finds the range, and another quantises. */
 #include <math.h>
 
-#include "kernels/dot/integer.h"
+#include "engines/map/map.h"
+#include "kernels/gemm/integer.h"
 #include "ops/elementwise/formula.h"
-#include "ops/engines/map/map.h"
 #include "ops/quantize/linear.h"
 
 enum { RANGE_ELEMENTS = 1 << 17 };

@@ -1,9 +1,9 @@
 /* QuantizeLinear and DequantizeLinear, per tensor, per axis and per block. */
 #include "ops/quantize/linear.h"
 
+#include "engines/map/map.h"
 #include "kernels/copy/convert.h"
 #include "ops/elementwise/formula.h"
-#include "ops/engines/map/map.h"
 
 enum {
     QUANTIZED_TYPES = TYPES_BYTE | TYPE_BIT(INT16) | TYPE_BIT(UINT16) | TYPES_TINY_INTEGER |

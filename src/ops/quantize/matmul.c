@@ -8,21 +8,21 @@
 enum { INPUT_A, INPUT_B, INPUT_A_ZEROS, INPUT_B_ZEROS };
 
 typedef struct PackedMatrix {
-    const DotKernel *kernel;
+    const GemmKernel *kernel;
     void *data;
     int64_t bytes;
 } PackedMatrix;
 
 /* Without its data. */
-static PackedMatrix packed_matrix(const DotKernel *kernel, int64_t depth, int64_t columns) {
+static PackedMatrix packed_matrix(const GemmKernel *kernel, int64_t depth, int64_t columns) {
     return (PackedMatrix){kernel, NULL,
-                          integer_packed_bytes(dot_packed_bytes(kernel, depth, columns), columns)};
+                          integer_packed_bytes(gemm_packed_bytes(kernel, depth, columns), columns)};
 }
 
 static Status pack(Packing *packing) {
     const Tensor *given = packing_constant(packing, INPUT_B);
     Tensor b;
-    const DotKernel *kernel = NULL;
+    const GemmKernel *kernel = NULL;
     if (given && given->rank == 2) {
         TRY(integer_weights_read(packing, INPUT_B_ZEROS, 1, &packing->scratch, &b, &kernel));
     }
@@ -79,7 +79,7 @@ static void arrange(Call *call, Layout *wanted) {
 
 static Status prepare(Call *call) {
     Product *product = call->state;
-    DotProduct *dot = &product->dot;
+    GemmProduct *dot = &product->dot;
     const PackedMatrix *packed = call->node->packed;
     if (tensor_count(call->outputs[0]) == 0) {
         return ONNXRUN_OK;
@@ -92,7 +92,7 @@ static Status prepare(Call *call) {
     TRY(epilogue_prepare(call, call->outputs[0]->rank - 1, true, &product->epilogue));
     dot->epilogue = call->expression ? &product->epilogue : NULL;
     dot->weights.panels = packed ? packed->data : NULL;
-    dot_product_plan(dot, thread_pool_size(call->runtime->threads));
+    gemm_product_plan(dot, thread_pool_size(call->runtime->threads));
     call->scratch_size = dot->scratch_size;
     call->kernel = dot->kernel->type == ONNXRUN_INT16 ? "int16 product" : "int8 product";
     return ONNXRUN_OK;
@@ -137,7 +137,7 @@ static void pack_now(const Job *job, Tensor b, int64_t offset) {
 }
 
 /* The bias can only stand for a zero point that all rows share. */
-static void subtract_row_zeros(const Job *job, const DotProduct *dot, int64_t offset) {
+static void subtract_row_zeros(const Job *job, const GemmProduct *dot, int64_t offset) {
     const Product *product = job->call->state;
     Tensor zeros = zeros_at(job->call->inputs[INPUT_A_ZEROS], offset, product->depth, 0);
     bool in_all = job->call->inputs[INPUT_A_ZEROS]->rank > 1;
@@ -152,7 +152,7 @@ static void multiply_batch(const Job *job, int64_t batch) {
     const Call *call = job->call;
     const Product *product = call->state;
     const Tensor *zeros = call->inputs[INPUT_A_ZEROS];
-    DotProduct dot = product->dot;
+    GemmProduct dot = product->dot;
     int64_t offsets[2];
     product_batch_offsets(call, batch, offsets);
     if (!call->node->packed) {
@@ -165,7 +165,7 @@ static void multiply_batch(const Job *job, int64_t batch) {
     dot.weights.panels = job->b.data;
     dot.bias = job->bias;
     dot.first_row = batch * dot.c.shape[0];
-    dot_product_run(call, &dot);
+    gemm_product_run(call, &dot);
     if (has_many(zeros)) {
         subtract_row_zeros(job, &dot, offsets[INPUT_A]);
     }
@@ -173,7 +173,7 @@ static void multiply_batch(const Job *job, int64_t batch) {
 
 static Status run(Call *call) {
     const Product *product = call->state;
-    const DotKernel *kernel = product->dot.kernel;
+    const GemmKernel *kernel = product->dot.kernel;
     Job job = {call, *call->inputs[INPUT_A],
                integer_shift(call->inputs[INPUT_A]->type, kernel->type),
                .bias = call_temporary(call, product->columns, sizeof(int32_t))};

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/dot/integer.h"
+#include "kernels/gemm/integer.h"
 #include "ops/quantize/convolution.h"
 
 enum {
@@ -21,7 +21,7 @@ enum {
 /* It lies in scratch. */
 struct OverlappedPlane {
     const Work *work;
-    const DotBlock *block;
+    const GemmBlock *block;
     const OverlappedKernel *kernel;
     bool skips;
     OverlappedPart parts[MOST_PARTS];
@@ -111,7 +111,7 @@ static int64_t list_runs(const OverlappedPlane *plane, Span across, Span down,
 }
 
 static void list_rows(OverlappedPlane *plane, Span rows, Span lines) {
-    const DotBlock block = *plane->block;
+    const GemmBlock block = *plane->block;
     OverlappedRow *next = plane->rows + plane->row_count;
     for (int64_t line = lines.begin; line < lines.end; line++) {
         for (int64_t row = rows.begin; row < rows.end; row++) {
@@ -155,7 +155,7 @@ static Span interior_of(const Work *work, int from_end) {
                   clamp(interior.end - work->begin[axis], 0, work->size[axis])};
 }
 
-void overlapped_lay_out(const Work *work, const DotBlock *block, OverlappedPlane *plane) {
+void overlapped_lay_out(const Work *work, const GemmBlock *block, OverlappedPlane *plane) {
     const Convolution *convolution = work->convolution;
     const Filter *filter = &convolution->filter;
     Span rows = interior_of(work, 1);
@@ -182,9 +182,9 @@ void overlapped_lay_out(const Work *work, const DotBlock *block, OverlappedPlane
     memset(plane->rows + plane->row_count, 0, MOST_TILE_ROWS * sizeof *plane->rows);
 }
 
-void overlapped_multiply(const Work *work, const DotBlock *block, const OverlappedPlane *plane) {
+void overlapped_multiply(const Work *work, const GemmBlock *block, const OverlappedPlane *plane) {
     const Filter *filter = &work->convolution->filter;
-    int64_t bytes = dot_packed_bytes(filter->kernel, block->b_depth, block->columns);
+    int64_t bytes = gemm_packed_bytes(filter->kernel, block->b_depth, block->columns);
     int64_t pace = minimum(divide_up(bytes, plane->steps), CACHE_LINE_BYTES);
     plane->kernel->multiply(&(OverlappedStrip){
         block, bytes / 2, work->convolution->epilogue.rescaling,

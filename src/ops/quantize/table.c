@@ -1,7 +1,7 @@
 /* ByteTable(x, table): any function of one byte, as the 256 results for its bit patterns. */
-#include "kernels/dot/integer.h"
-#include "ops/call.h"
+#include "kernels/gemm/integer.h"
 #include "ops/quantize/linear.h"
+#include "runtime/call.h"
 
 static void arrange(Call *call, Layout *wanted) {
     if (tensor_is_compact(call->inputs[0])) {

@@ -5,16 +5,16 @@
 
 #include "ops/quantize/linear.h"
 
-static const DotKernel *select_kernel(const Kernels *kernels, bool fits_bytes) {
-    const IntegerDot *bytes = fits_bytes ? kernels->integer->dot_bytes() : NULL;
-    return &(bytes ? bytes : kernels->integer->dot_pairs)->dense;
+static const GemmKernel *select_kernel(const Kernels *kernels, bool fits_bytes) {
+    const IntegerDot *bytes = fits_bytes ? kernels->integer->gemm_bytes() : NULL;
+    return &(bytes ? bytes : kernels->integer->gemm_pairs)->dense;
 }
 
-const IntegerDot *integer_dot_of(const Kernels *kernels, DataType type) {
-    return type == ONNXRUN_INT16 ? kernels->integer->dot_pairs : kernels->integer->dot_bytes();
+const IntegerDot *integer_gemm_of(const Kernels *kernels, DataType type) {
+    return type == ONNXRUN_INT16 ? kernels->integer->gemm_pairs : kernels->integer->gemm_bytes();
 }
 
-const DotKernel *integer_kernel_for(const Kernels *kernels, DataType type, bool has_zero_points) {
+const GemmKernel *integer_kernel_for(const Kernels *kernels, DataType type, bool has_zero_points) {
     return select_kernel(kernels, type == ONNXRUN_INT8 && !has_zero_points);
 }
 
@@ -53,7 +53,7 @@ bool integer_weights_centre(IntegerWeights *weights, int16_t *room) {
 }
 
 Status integer_weights_read(const Packing *packing, int zero_point_input, int axis, Region *region,
-                            Tensor *values, const DotKernel **kernel) {
+                            Tensor *values, const GemmKernel **kernel) {
     const Node *node = packing->node;
     const Tensor *given = packing_constant(packing, 1);
     bool has_zero_points = zero_point_input < node->input_count && node->inputs[zero_point_input];
@@ -80,17 +80,17 @@ Status integer_weights_read(const Packing *packing, int zero_point_input, int ax
 }
 
 /* The sums are the product with a row of ones. */
-void integer_pack(const Kernels *kernels, const DotKernel *kernel, void *packed, const Tensor *b) {
+void integer_pack(const Kernels *kernels, const GemmKernel *kernel, void *packed, const Tensor *b) {
     enum { WORDS = 256 };
     uint32_t ones[WORDS];
     for (int word = 0; word < WORDS; word++) {
         ones[word] = kernel->type == ONNXRUN_INT16 ? 0x00010001 : 0x01010101;
     }
-    dot_pack(kernels, kernel, packed, b);
-    DotBlock block = {.rows = 1, .columns = b->shape[b->rank - 1], .a = ones, .b = packed};
+    gemm_pack(kernels, kernel, packed, b);
+    GemmBlock block = {.rows = 1, .columns = b->shape[b->rank - 1], .a = ones, .b = packed};
     block.b_depth =
         tensor_count_between(b, 0, b->rank - 2) * round_up(b->shape[b->rank - 2], kernel->group);
-    block.c = (char *)packed + dot_packed_bytes(kernel, block.b_depth, block.columns);
+    block.c = (char *)packed + gemm_packed_bytes(kernel, block.b_depth, block.columns);
     block.accumulates = true;
     memset(block.c, 0, block.columns * sizeof(int32_t));
     for (; block.b_first < block.b_depth; block.b_first += block.depth) {

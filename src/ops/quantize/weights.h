@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "kernels/dot/integer.h"
-#include "ops/engines/dot/dot.h"
+#include "engines/gemm/gemm.h"
+#include "kernels/gemm/integer.h"
 
 /* Dense weights of bytes, whose `axis` has the output channels. */
 typedef struct IntegerWeights {
@@ -17,10 +17,10 @@ typedef struct IntegerWeights {
 } IntegerWeights;
 
 /* The kernel for weights that are not known yet. */
-const DotKernel *integer_kernel_for(const Kernels *kernels, DataType type, bool has_zero_points);
+const GemmKernel *integer_kernel_for(const Kernels *kernels, DataType type, bool has_zero_points);
 
 /* The kernels on A of that type. */
-const IntegerDot *integer_dot_of(const Kernels *kernels, DataType type);
+const IntegerDot *integer_gemm_of(const Kernels *kernels, DataType type);
 
 /* Makes `values` W, in `room` unless they are W already. Returns whether it fits int8. */
 bool integer_weights_centre(IntegerWeights *weights, int16_t *room);
@@ -28,7 +28,7 @@ bool integer_weights_centre(IntegerWeights *weights, int16_t *room);
 /* For `pack`: reads input 1 and its zero points, centres it in memory from `region` if need be, and
  * picks the kernel. That is NULL if the weights are not constant, or look wrong. */
 Status integer_weights_read(const Packing *packing, int zero_point_input, int axis, Region *region,
-                            Tensor *values, const DotKernel **kernel);
+                            Tensor *values, const GemmKernel **kernel);
 
 /* Packed weights end with the sum of each column. */
 static inline int64_t integer_packed_bytes(int64_t weight_bytes, int64_t columns) {
@@ -40,8 +40,8 @@ static inline int32_t *integer_sums(const void *packed, int64_t bytes, int64_t c
     return (int32_t *)((const char *)packed + bytes - integer_packed_bytes(0, columns));
 }
 
-/* dot_pack, and then those sums. */
-void integer_pack(const Kernels *kernels, const DotKernel *kernel, void *packed, const Tensor *b);
+/* gemm_pack, and then those sums. */
+void integer_pack(const Kernels *kernels, const GemmKernel *kernel, void *packed, const Tensor *b);
 
 /* What must be added to a byte of `type` to stage it as `to`: 0 or ±128. */
 int integer_shift(DataType type, DataType to);

@@ -3,8 +3,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "ops/random/stream.h"
 
 enum { DRAW_UNIFORM, DRAW_NORMAL, DRAW_BERNOULLI, DRAW_DROPOUT };

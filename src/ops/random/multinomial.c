@@ -1,8 +1,8 @@
 /* Multinomial: a binary search in each row's cumulative weights. */
 #include <math.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "ops/random/stream.h"
 
 typedef struct Multinomial {

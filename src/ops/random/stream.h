@@ -2,7 +2,7 @@
  * whose state after n steps is a sum. It is not for cryptography. */
 #pragma once
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 typedef struct RandomStream {
     uint64_t key;

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "ops/engines/map/map.h"
+#include "engines/map/map.h"
 
 typedef enum CellKind { CELL_RNN, CELL_GRU, CELL_LSTM } CellKind;
 

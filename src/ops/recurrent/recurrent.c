@@ -1,11 +1,11 @@
 /* RNN, GRU and LSTM: their shapes and weights. cell.c has the formulas, and walk.c the time loop.
  */
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 #include "ops/recurrent/walk.h"
 
 /* Errors would build up over the steps, so a lower precision does not apply. */
-static const DotKernel *select_kernel(const Kernels *kernels, DataType type) {
-    return dot_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
+static const GemmKernel *select_kernel(const Kernels *kernels, DataType type) {
+    return gemm_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
 }
 
 /* One part of W or R, which is [directions, gates * units, depth], as the matrix B of a product. */
@@ -22,16 +22,16 @@ static Tensor part_matrix(const Tensor *weights, CellKind kind, int64_t index) {
 /* Returns the size that the packed weights need, and packs them unless `memory` is NULL. */
 static int64_t pack_parts(const Kernels *kernels, const Tensor *weights, CellKind kind,
                           char *memory, GateWeights *packed) {
-    const DotKernel *kernel = select_kernel(kernels, weights->type);
+    const GemmKernel *kernel = select_kernel(kernels, weights->type);
     int parts = cell_part_count(kind);
     int64_t size = 0;
     for (int64_t index = 0; index < weights->shape[0] * parts; index++) {
         Tensor matrix = part_matrix(weights, kind, index);
         if (memory) {
             packed->parts[index / parts][index % parts] = memory + size;
-            dot_pack(kernels, kernel, memory + size, &matrix);
+            gemm_pack(kernels, kernel, memory + size, &matrix);
         }
-        size = saturating_add(size, dot_packed_bytes(kernel, matrix.shape[0], matrix.shape[1]));
+        size = saturating_add(size, gemm_packed_bytes(kernel, matrix.shape[0], matrix.shape[1]));
     }
     return size;
 }

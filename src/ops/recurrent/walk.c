@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 
 enum {
     MAX_WALK_TILES = 4,
@@ -37,7 +37,7 @@ typedef struct Walk {
     const Phase *phase;
     /* The products in hand, one per part. */
     int block_count;
-    DotBlock blocks[MAX_PARTS];
+    GemmBlock blocks[MAX_PARTS];
 } Walk;
 
 /* ---- Planning -------------------------------------------------------------------------------- */
@@ -84,32 +84,32 @@ void walks_plan(Call *call) {
 /* ---- One step -------------------------------------------------------------------------------- */
 
 /* The product of `a` with a part of W (0) or R (1), into the gates' sums that start at `sums`. */
-static DotBlock part_block(const Walk *walk, int matrix, int part, MapPlane a, char *sums) {
+static GemmBlock part_block(const Walk *walk, int matrix, int part, MapPlane a, char *sums) {
     const Recurrence *shape = walk->shape;
     const char *biases = walk->operands->biases;
     CellKind kind = walk->call->op->variant;
     int64_t first = cell_part_start(kind, part) * shape->units;
     int64_t bias = (2 * walk->direction + matrix) * shape->gate_count * shape->units + first;
-    return (DotBlock){.rows = matrix ? walk->rows : walk->chunk_rows,
-                      .columns = cell_part_start(kind, part + 1) * shape->units - first,
-                      .depth = matrix ? shape->units : shape->features,
-                      .a = a.data,
-                      .a_stride = a.row_stride,
-                      .b = walk->operands->weights[matrix].parts[walk->direction][part],
-                      .c = sums + first * walk->size,
-                      .c_stride = walk->planes[PLANE_GATES].row_stride,
-                      .accumulates = matrix,
-                      .finish.bias = biases ? biases + bias * walk->size : NULL};
+    return (GemmBlock){.rows = matrix ? walk->rows : walk->chunk_rows,
+                       .columns = cell_part_start(kind, part + 1) * shape->units - first,
+                       .depth = matrix ? shape->units : shape->features,
+                       .a = a.data,
+                       .a_stride = a.row_stride,
+                       .b = walk->operands->weights[matrix].parts[walk->direction][part],
+                       .c = sums + first * walk->size,
+                       .c_stride = walk->planes[PLANE_GATES].row_stride,
+                       .accumulates = matrix,
+                       .finish.bias = biases ? biases + bias * walk->size : NULL};
 }
 
-static void multiply_slices(const Walk *walk, const DotBlock *whole, int64_t share) {
-    const DotKernel *kernel = walk->shape->kernel;
-    int64_t width = SLICE_PANELS * dot_panel_columns(kernel);
+static void multiply_slices(const Walk *walk, const GemmBlock *whole, int64_t share) {
+    const GemmKernel *kernel = walk->shape->kernel;
+    int64_t width = SLICE_PANELS * gemm_panel_columns(kernel);
     int64_t count = divide_up(whole->columns, width);
     int64_t begin = count * share / walk->shape->sharers;
     int64_t end = count * (share + 1) / walk->shape->sharers;
     int64_t slice_bytes = whole->depth * width * walk->size;
-    DotBlock block = *whole;
+    GemmBlock block = *whole;
     for (int64_t turn = begin; turn < end; turn++) {
         int64_t slice = walk->step % 2 ? begin + end - 1 - turn : turn;
         int64_t offset = slice * width * walk->size;

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "ops/engines/dot/dot.h"
+#include "engines/gemm/gemm.h"
 #include "ops/recurrent/cell.h"
 
 /* The inputs and outputs, in ONNX's order. */
@@ -19,7 +19,7 @@ typedef struct Recurrence {
     int direction_count, gate_count;
     int64_t length, batch, features, units;
     Cell cells[2];
-    const DotKernel *kernel;
+    const GemmKernel *kernel;
 
     /* Set by walks_plan. */
     int64_t walk_rows, walk_count;

@@ -1,7 +1,7 @@
 /* CumSum and CumProd. */
+#include "engines/reduce/lines.h"
 #include "kernels/reduce/cumulate.h"
 #include "kernels/reduce/reduce.h"
-#include "ops/engines/reduce/lines.h"
 
 enum { SUM, PRODUCT };
 

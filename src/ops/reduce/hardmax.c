@@ -1,8 +1,8 @@
 /* Hardmax: a one where ArgMax points, and zeros elsewhere. */
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/reduce/reduce.h"
+#include "engines/copy/copy.h"
+#include "engines/reduce/reduce.h"
 
 /* The input as [outer, length, inner]. */
 static Status infer(Call *call) {

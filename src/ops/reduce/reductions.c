@@ -1,5 +1,5 @@
 /* Reduce*, ArgMax, ArgMin and the global pools: each is a fold, a finish and a way to name axes. */
-#include "ops/engines/reduce/reduce.h"
+#include "engines/reduce/reduce.h"
 
 typedef enum Kind {
     SUM,

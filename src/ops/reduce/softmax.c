@@ -1,5 +1,5 @@
 /* Softmax and LogSoftmax along one axis. */
-#include "ops/engines/reduce/lines.h"
+#include "engines/reduce/lines.h"
 
 enum { SOFTMAX, LOG_SOFTMAX };
 

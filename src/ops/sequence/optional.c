@@ -1,5 +1,5 @@
 /* Optionals. One that holds something is just that thing. */
-#include "ops/call.h"
+#include "runtime/call.h"
 
 static Status run_optional(Call *call) {
     int64_t type = attribute_int(call->node, "type", ONNXRUN_UNDEFINED);

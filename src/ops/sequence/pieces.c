@@ -1,6 +1,6 @@
 /* From one tensor to a sequence of its pieces, and back. */
+#include "engines/copy/copy.h"
 #include "ops/control/stack.h"
-#include "ops/engines/copy/copy.h"
 
 /* The `length` positions from `start` along `axis`. It holds no reference. */
 static Tensor piece_of(const Tensor *whole, int axis, int64_t start, int64_t length) {

@@ -1,6 +1,6 @@
 /* Tile, DepthToSpace and SpaceToDepth: each is one strided copy, once its axes are split in two. */
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/copy/remap.h"
+#include "engines/copy/copy.h"
+#include "engines/copy/remap.h"
 #include "ops/shape/lists.h"
 
 static Status infer_tile(Call *call) {

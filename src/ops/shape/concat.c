@@ -1,5 +1,5 @@
 /* Concat. The planner may have had an input's producer write straight into the output. */
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 
 static Status infer_concat(Call *call) {
     Tensor *output = call->outputs[0];

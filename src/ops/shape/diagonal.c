@@ -1,8 +1,8 @@
 /* Trilu and EyeLike: operators defined by a diagonal of a matrix. */
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/copy/remap.h"
+#include "engines/copy/copy.h"
+#include "engines/copy/remap.h"
 
 static Status infer_trilu(Call *call) {
     TRY(call_expect_rank(call, 0, 2, MAX_RANK));

@@ -1,8 +1,8 @@
 /* Operators that make a tensor from a few numbers: ConstantOfShape and Range. */
 #include <math.h>
 
-#include "ops/engines/copy/copy.h"
-#include "ops/engines/map/map.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "ops/shape/lists.h"
 
 static const Tensor *fill_value(const Call *call) {

@@ -1,7 +1,7 @@
 /* Reading the short integer lists that decide shapes: dimensions and axes. */
 #pragma once
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 /* Gives `result` the dimensions that input `index` lists, without judging them. */
 Status read_dimensions(const Call *call, int index, Tensor *result);

@@ -1,5 +1,5 @@
 /* Shape and Size: operators that read no data, and so vanish while planning. */
-#include "ops/call.h"
+#include "runtime/call.h"
 
 /* Shape's bounds count from the back if negative, and are clamped. */
 static int shape_bound(const Call *call, const char *name, int fallback) {

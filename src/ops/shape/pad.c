@@ -1,7 +1,7 @@
 /* Pad, on the remap engine. */
 #include "ops/shape/pad.h"
 
-#include "ops/engines/copy/remap.h"
+#include "engines/copy/remap.h"
 #include "ops/shape/lists.h"
 
 typedef struct Pad {

@@ -1,7 +1,7 @@
 /* Reshaping without a copy, for other operators too. */
 #pragma once
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 /* Sets the strides with which `output`, of the same element count, reads the elements of `input` in
  * row-major order. False if there are none. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/sampling/fourier.h"
-#include "ops/call.h"
+#include "runtime/call.h"
 
 typedef struct Fft {
     int64_t length;

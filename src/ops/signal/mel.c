@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 
 enum { BANDS, DFT_LENGTH, SAMPLE_RATE, LOWER_EDGE, UPPER_EDGE, MEL_INPUTS };
 

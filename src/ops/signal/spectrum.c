@@ -1,7 +1,7 @@
 /* DFT and STFT: the same transform, over signals that are found in different places. */
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 #include "ops/signal/fft.h"
 
 /* Signals are transformed this many at a time, or fewer if that would be too many samples. */

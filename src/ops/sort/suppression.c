@@ -1,8 +1,8 @@
 /* NonMaxSuppression: for each image and class, a greedy walk down the boxes by score. */
 #include <math.h>
 
+#include "engines/sort.h"
 #include "kernels/reduce/order.h"
-#include "ops/engines/sort.h"
 
 enum { BOXES, SCORES, MOST_KEPT, OVERLAP_LIMIT, SCORE_LIMIT };
 enum { SCORE_BLOCK = 256 };

@@ -2,10 +2,10 @@
  * are too frequent for a branch, so for a small k many lines are ranked side by side. */
 #include <string.h>
 
+#include "engines/copy/index.h"
+#include "engines/sort.h"
 #include "kernels/copy/copy.h"
 #include "kernels/reduce/order.h"
-#include "ops/engines/copy/index.h"
-#include "ops/engines/sort.h"
 
 /* Up to this k, the best are kept in order all along. A larger one collects candidates, a stretch
  * at a time without branches, and thins them out whenever there are twice k. */

@@ -1,8 +1,8 @@
 /* Unique: sorts the slices along an axis, and groups equal neighbours. All NaNs are one value. */
 #include <string.h>
 
-#include "ops/engines/copy/index.h"
-#include "ops/engines/sort.h"
+#include "engines/copy/index.h"
+#include "engines/sort.h"
 
 enum { UNIQUE_VALUES, UNIQUE_FIRSTS, UNIQUE_INVERSE, UNIQUE_COUNTS };
 enum { LONGEST_SHORT_SLICE = 4 };

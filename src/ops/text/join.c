@@ -1,7 +1,7 @@
 /* StringConcat. */
 #include <string.h>
 
-#include "ops/engines/copy/copy.h"
+#include "engines/copy/copy.h"
 
 static char *append(char *end, String text) {
     return text.length ? mempcpy(end, text.bytes, text.length) : end;

@@ -2,8 +2,8 @@
  */
 #include <string.h>
 
-#include "ops/attribute_lists.h"
-#include "ops/engines/lookup.h"
+#include "engines/attribute_lists.h"
+#include "engines/lookup.h"
 
 typedef enum Weighting { WEIGHT_COUNTS, WEIGHT_PRESENCE, WEIGHT_BOTH } Weighting;
 

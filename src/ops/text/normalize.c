@@ -5,8 +5,8 @@
 #include <utf8proc.h>
 #endif
 
-#include "ops/attribute_lists.h"
-#include "ops/engines/lookup.h"
+#include "engines/attribute_lists.h"
+#include "engines/lookup.h"
 
 typedef enum LetterCase { CASE_KEPT, CASE_LOWER, CASE_UPPER } LetterCase;
 

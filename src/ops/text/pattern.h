@@ -1,7 +1,7 @@
 /* Regular expressions through PCRE2, in the library's own memory. Without PCRE2 this is empty. */
 #pragma once
 
-#include "ops/attribute_lists.h"
+#include "engines/attribute_lists.h"
 
 #ifdef ONNXRUN_WITH_PCRE2
 #define PCRE2_CODE_UNIT_WIDTH 8

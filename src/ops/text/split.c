@@ -1,7 +1,7 @@
 /* StringSplit, which splits as Python's str.split does. The pieces point into the input's bytes. */
 #include <string.h>
 
-#include "ops/call.h"
+#include "runtime/call.h"
 
 typedef struct Splitter {
     String delimiter; /* empty for runs of white space */

@@ -1,0 +1,47 @@
+/* softmax(Q K^T) V for a block of queries at a time, so that the scores stay in cache and memory is
+ * linear in the length of the sequence. */
+#pragma once
+
+#include "runtime/call.h"
+
+/* Which rows of weights become zero instead of NaN. */
+typedef enum Zeroing {
+    ZERO_NO_ROWS,
+    ZERO_MASKED_ROWS, /* those whose every logit is -infinity */
+    ZERO_NAN_ROWS,
+} Zeroing;
+
+/* In the order of ONNX's qk_matmul_output_mode. */
+typedef enum ScoreStage { SCORES_SCALED, SCORES_CAPPED, SCORES_MASKED, SCORES_WEIGHTS } ScoreStage;
+
+/* The tensors are [batch, head, position, feature], of any float types and strides. Those that are
+ * optional are absent if their rank is 0. Groups of adjacent query heads share a head of the keys
+ * and the values. */
+typedef struct Attention {
+    Tensor queries, keys, values, output;
+    /* Optional, [batch, head, query, key]: numbers to add, or bools. Keys past its end are masked.
+     */
+    Tensor mask;
+    bool blocking; /* the bool that replaces a logit with `fill` */
+    float fill;
+    Tensor scores; /* optional and of that shape too: receives the scores at `stage` */
+    ScoreStage stage;
+    double scale, softcap;
+    bool is_causal;
+    int64_t past;              /* with is_causal, query i sees the keys up to past + i */
+    const int64_t *key_counts; /* NULL, or for each batch how many keys are not padding */
+    bool queries_come_last;    /* `past` is instead the batch's keys less the number of queries */
+    int64_t window;            /* if positive, a query sees only the last so many of its keys */
+    bool weighs_in_float64;
+    Zeroing zeroing;
+} Attention;
+
+/* `tensor` with that shape, which it broadcasts to. */
+Tensor attention_broadcast(const Tensor *tensor, const int64_t *shape);
+
+/* A tensor of rank 4 as it is; or one of [batch, position, head * feature] as rank 4. */
+Tensor attention_heads(const Tensor *tensor, int64_t heads);
+
+/* For `prepare`, where the tensors have no data yet, and for `run`. */
+void attention_prepare(Call *call, const Attention *attention);
+void attention_run(const Call *call, const Attention *attention);

@@ -1,0 +1,47 @@
+/* What the two halves of an attention share: attend.c multiplies, and softmax.c turns the scores in
+ * between into weights. */
+#pragma once
+
+#include "engines/attention/attend.h"
+#include "engines/gemm/gemm.h"
+
+enum { BATCH, HEAD, POSITION, FEATURE };
+
+enum { MAX_BLOCK_ROWS = 64 };
+
+/* The parts of a worker's scratch. */
+typedef enum Part { KEYS, VALUES, QUERIES, SCORES, SUMS, MASK, WIDE_ROW, PART_COUNT } Part;
+
+typedef struct Job {
+    const Call *call;
+    const Attention *attention;
+    const Kernels *kernels;
+    const GemmKernel *kernel;
+    bool thin;
+    int64_t block_rows, blocks_per_head, score_stride;
+    int64_t offsets[PART_COUNT + 1];
+} Job;
+
+/* Some queries of one head. */
+typedef struct Block {
+    int64_t batch, head, key_head, first, rows;
+    char *scratch;
+} Block;
+
+static inline void *part_of(const Job *job, const Block *block, Part part) {
+    return block->scratch + job->offsets[part];
+}
+
+static inline Tensor rows_of(const Tensor *tensor, int64_t batch, int64_t head, int64_t first,
+                             int64_t rows) {
+    const int64_t *strides = tensor->strides;
+    int64_t offset = batch * strides[BATCH] + head * strides[HEAD] + first * strides[POSITION];
+    return matrix_of(tensor->type, tensor_count(tensor) ? tensor_at(tensor, offset) : tensor->data,
+                     rows, tensor->shape[FEATURE], strides[POSITION], strides[FEATURE]);
+}
+
+/* How many of the leading keys the block needs scores for. */
+int64_t attention_count_keys(const Job *job, const Block *block);
+
+/* In place. Returns whether the weighted values of each row are still to be divided by its sum. */
+bool attention_softmax(const Job *job, const Block *block, const Tensor *scores, float *sums);

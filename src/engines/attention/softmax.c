@@ -1,0 +1,146 @@
+/* Scales, caps and masks the scores of a block, and takes their softmax. */
+#include <math.h>
+#include <string.h>
+
+#include "engines/attention/block.h"
+#include "engines/copy/copy.h"
+#include "kernels/reduce/lines.h"
+
+/* The keys outside this range are hidden from the query, whatever the mask holds. */
+typedef struct Range {
+    int64_t begin, end;
+} Range;
+
+static Range visible_keys(const Attention *attention, int64_t batch, int64_t query) {
+    int64_t count = attention->keys.shape[POSITION];
+    count = attention->key_counts ? clamp(attention->key_counts[batch], 0, count) : count;
+    int64_t past = attention->queries_come_last
+                       ? maximum(count - attention->queries.shape[POSITION], 0)
+                       : attention->past;
+    int64_t end = attention->is_causal ? minimum(count, past + query + 1) : count;
+    end = attention->mask.rank ? minimum(end, attention->mask.shape[3]) : end;
+    return (Range){attention->window > 0 ? maximum(end - attention->window, 0) : 0, end};
+}
+
+/* The mask of `rows` queries, as `type` and with adjacent columns. Without one, its data is NULL.
+ */
+static Tensor mask_rows(const Job *job, const Block *block, int64_t query, int64_t rows,
+                        DataType type) {
+    const Tensor *mask = &job->attention->mask;
+    if (!mask->rank || mask->shape[3] == 0) {
+        return (Tensor){0};
+    }
+    bool repeats = mask->strides[POSITION] == 0;
+    Tensor given = rows_of(mask, block->batch, block->head, query, repeats ? 1 : rows);
+    if (mask->type == type && mask->strides[3] == 1) {
+        return given;
+    }
+    Tensor converted = tensor_of(type, 2, given.shape, part_of(job, block, MASK));
+    matrix_convert(job->kernels, &converted, &given);
+    converted.strides[0] *= !repeats;
+    return converted;
+}
+
+static bool is_zeroed(const Attention *attention, bool is_masked, bool is_nan) {
+    return attention->zeroing == ZERO_NAN_ROWS
+               ? is_nan
+               : attention->zeroing == ZERO_MASKED_ROWS && is_masked;
+}
+
+/* Turns the scores into weights, and gives what each row's weighted values are to be divided by. */
+static void softmax_quickly(const Job *job, const Block *block, const Tensor *scores, float *sums) {
+    const Attention *attention = job->attention;
+    Tensor mask = mask_rows(job, block, block->first, block->rows, ONNXRUN_FLOAT32);
+    int64_t count = scores->shape[1];
+    ScoreRow rows[MAX_BLOCK_ROWS];
+    for (int64_t row = 0; row < block->rows; row++) {
+        Range visible = visible_keys(attention, block->batch, block->first + row);
+        float *line = (float *)scores->data + row * scores->strides[0];
+        rows[row] =
+            (ScoreRow){line + visible.begin,
+                       mask.data ? tensor_at(&mask, row * mask.strides[0] + visible.begin) : NULL,
+                       visible.end - visible.begin};
+        if (rows[row].length < count) {
+            memset(line, 0, visible.begin * sizeof *line);
+            memset(line + visible.end, 0, (count - visible.end) * sizeof *line);
+        }
+    }
+    Logits logits = {(float)attention->scale, (float)attention->softcap,
+                     attention->mask.type == ONNXRUN_BOOL, attention->blocking, attention->fill};
+    job->kernels->lines->weigh(rows, block->rows, &logits, sums);
+    for (int64_t row = 0; row < block->rows; row++) {
+        if (!(sums[row] > 0) && is_zeroed(attention, sums[row] == 0, true)) {
+            memset(rows[row].scores, 0, rows[row].length * sizeof(float));
+            sums[row] = 1;
+        }
+    }
+}
+
+static void record(const Job *job, const Block *block, int64_t query, ScoreStage stage) {
+    const Attention *attention = job->attention;
+    if (attention->scores.rank && attention->stage == stage) {
+        Tensor to = rows_of(&attention->scores, block->batch, block->head, query, 1);
+        Tensor from = tensor_of(ONNXRUN_FLOAT64, 2, to.shape, part_of(job, block, WIDE_ROW));
+        matrix_convert(job->kernels, &to, &from);
+    }
+}
+
+/* The same in float64 and one stage at a time, for all keys. It leaves nothing to divide by. */
+static void softmax_in_stages(const Job *job, const Block *block, int64_t query, void *scores) {
+    const Attention *attention = job->attention;
+    int64_t count = attention->keys.shape[POSITION];
+    Range visible = visible_keys(attention, block->batch, query);
+    const double *mask = mask_rows(job, block, query, 1, ONNXRUN_FLOAT64).data;
+    double *z = part_of(job, block, WIDE_ROW);
+    convert_elements(job->kernels, z, ONNXRUN_FLOAT64, scores, job->kernel->sum_type, count);
+    for (int64_t key = 0; key < count; key++) {
+        z[key] *= attention->scale;
+    }
+    record(job, block, query, SCORES_SCALED);
+    for (int64_t key = 0; attention->softcap > 0 && key < count; key++) {
+        z[key] = attention->softcap * tanh(z[key] / attention->softcap);
+    }
+    record(job, block, query, SCORES_CAPPED);
+    bool is_masked = true;
+    for (int64_t key = 0; key < count; key++) {
+        if (key < visible.begin || key >= visible.end) {
+            z[key] = -INFINITY;
+        } else if (mask && attention->mask.type != ONNXRUN_BOOL) {
+            z[key] += mask[key];
+        } else if (mask && mask[key] == attention->blocking) {
+            z[key] = attention->fill;
+        }
+        is_masked &= z[key] == -INFINITY;
+    }
+    record(job, block, query, SCORES_MASKED);
+    job->kernels->lines->softmax_doubles(&(Lines){z, z, .count = 1, .length = count, .step = 1},
+                                         false);
+    if (is_zeroed(attention, is_masked, isnan(z[0]))) {
+        memset(z, 0, count * sizeof *z);
+    }
+    record(job, block, query, SCORES_WEIGHTS);
+    convert_elements(job->kernels, scores, job->kernel->sum_type, z, ONNXRUN_FLOAT64, count);
+}
+
+static bool goes_in_stages(const Job *job) {
+    return job->kernel->sum_type == ONNXRUN_FLOAT64 || job->attention->weighs_in_float64 ||
+           job->attention->scores.rank;
+}
+
+int64_t attention_count_keys(const Job *job, const Block *block) {
+    return goes_in_stages(job)
+               ? job->attention->keys.shape[POSITION]
+               : visible_keys(job->attention, block->batch, block->first + block->rows - 1).end;
+}
+
+bool attention_softmax(const Job *job, const Block *block, const Tensor *scores, float *sums) {
+    if (!goes_in_stages(job)) {
+        softmax_quickly(job, block, scores, sums);
+        return true;
+    }
+    for (int64_t row = 0; row < block->rows; row++) {
+        softmax_in_stages(job, block, block->first + row,
+                          tensor_at(scores, row * scores->strides[0]));
+    }
+    return false;
+}

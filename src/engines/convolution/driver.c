@@ -1,0 +1,311 @@
+/* Spreads the blocks of a convolution over the threads, and finishes each while it is in cache.
+ *
+ * The unit of work is one panel of columns for one box and group. A thread that gets neighbouring
+ * units loads their inputs once. */
+#include <string.h>
+
+#include "engines/convolution/convolution.h"
+#include "engines/copy/copy.h"
+#include "kernels/reduce/moments.h"
+
+enum {
+    /* The most results that wait for a pass in cache. */
+    FINISHED_BLOCK_BYTES = 256 * 1024,
+    /* With this many boxes for each thread, no box is shared. */
+    BOXES_PER_THREAD = 8,
+    MIN_TASK_FLOPS = 1 << 20,
+};
+
+/* Whether sums cannot be left where the output's elements are. */
+static bool stages_sums(const Call *call) {
+    const Convolution *convolution = call->state;
+    return call->outputs[OUTPUT_Y]->type != convolution->filter.kernel->sum_type &&
+           !convolution->finishes;
+}
+
+static void read_strides(const Call *call, Convolution *convolution) {
+    int64_t rows = 1;
+    for (int axis = convolution->rank - 1; axis >= 0; axis--) {
+        int spatial = axis - convolution->batch_axis;
+        int own = spatial > 0 ? spatial + 1 : 0;
+        convolution->input_strides[axis] = call->inputs[INPUT_X]->strides[own];
+        convolution->output_strides[axis] = call->outputs[OUTPUT_Y]->strides[own];
+        convolution->row_strides[axis] = rows;
+        rows *= convolution->axes[axis].output;
+    }
+}
+
+static void set_spans(const Call *call, Convolution *convolution) {
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        convolution->spans[axis] = convolution->axes[axis].output;
+    }
+    convolution->threads = convolution->band ? 1 : thread_pool_size(call->runtime->threads);
+    convolution->band_axis = convolution->batch_axis + 1;
+    convolution->band_unit = 1;
+    if (convolution->band) {
+        convolution->spans[convolution->batch_axis] = 1;
+        convolution->spans[convolution->band_axis] = convolution->band;
+    }
+}
+
+Status convolution_prepare(Call *call) {
+    Convolution *convolution = call->state;
+    const Filter *filter = &convolution->filter;
+    const Tensor *dense_side = filter->transposed ? call->inputs[INPUT_X] : call->outputs[OUTPUT_Y];
+    int64_t fan_out = filter->multiplier ? filter->multiplier : filter->outputs;
+    call->flops = 2.0 * (double)tensor_count(dense_side) * (double)filter->taps *
+                  (double)(filter->transposed ? fan_out : filter_fan_in(filter));
+    read_strides(call, convolution);
+    set_spans(call, convolution);
+    TRY(epilogue_prepare(call, 1, call->inputs[INPUT_BIAS], &convolution->epilogue));
+    TRY(filter->method->prepare(call, convolution));
+
+    int64_t column_bytes = type_size(filter->kernel->sum_type);
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        column_bytes *= convolution->box[axis];
+    }
+    int64_t panel = gemm_panel_columns(filter->kernel);
+    convolution->block_columns = round_up(filter->outputs, panel);
+    if (stages_sums(call) || convolution->epilogue.program || convolution->measures ||
+        convolution->averages) {
+        int64_t most = maximum(FINISHED_BLOCK_BYTES / column_bytes / panel, 1) * panel;
+        convolution->block_columns = minimum(convolution->block_columns, most);
+    }
+    const int64_t *box = convolution->box + convolution->rank - 3;
+    call->kernel = region_format(call->region, "%s, box %" PRId64 "x%" PRId64 "x%" PRId64,
+                                 call->kernel, box[0], box[1], box[2]);
+    TRY(call->kernel ? ONNXRUN_OK : error_out_of_memory(call->runtime->error));
+    convolution->sums_offset =
+        round_up(minimum((int64_t)call->scratch_size, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT);
+    call->scratch_size = convolution->sums_offset +
+                         (stages_sums(call) ? convolution->block_columns * column_bytes : 0);
+    return ONNXRUN_OK;
+}
+
+static void count_boxes(ConvolutionRun *run) {
+    const Convolution *convolution = run->call->state;
+    run->box_count = 1;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        run->box_count *=
+            divide_up(run->outputs[axis].end - run->outputs[axis].begin, convolution->box[axis]);
+    }
+}
+
+static void select_box(const ConvolutionRun *run, Work *work, int64_t box) {
+    const Convolution *convolution = work->convolution;
+    work->row = 0;
+    for (int axis = convolution->rank - 1; axis >= 0; axis--) {
+        Span outputs = run->outputs[axis];
+        int64_t count = divide_up(outputs.end - outputs.begin, convolution->box[axis]);
+        work->begin[axis] = outputs.begin + box % count * convolution->box[axis];
+        work->size[axis] = minimum(outputs.end - work->begin[axis], convolution->box[axis]);
+        work->row += work->begin[axis] * convolution->row_strides[axis];
+        work->row_strides[axis] = convolution->row_strides[axis];
+        box /= count;
+    }
+}
+
+/* Converts the sums, applies the chain and gathers the moments, a run of pixels at a time. */
+static void finish_block(const Work *work, char *output, Moments *moments) {
+    const Call *call = work->call;
+    const Convolution *convolution = work->convolution;
+    const Kernels *kernels = call->runtime->kernels;
+    const int64_t *strides = convolution->output_strides;
+    DataType type = call->outputs[OUTPUT_Y]->type;
+    int last = convolution->rank - 1;
+    int64_t channel = work->group * convolution->filter.outputs + work->column;
+    bool joins = work->size[last] == convolution->axes[last].output &&
+                 strides[last - 1] == strides[last] * work->size[last];
+    bool has_pass = stages_sums(call) || convolution->epilogue.program;
+    int64_t lines = joins ? 1 : work->size[last - 1];
+    int64_t pixels = work->size[last] * (joins ? work->size[last - 1] : 1);
+    for (int64_t plane = 0; plane < plane_count(last + 1, work->size); plane++) {
+        char *sums = has_pass ? work_plane(work, plane).c : NULL;
+        int64_t offset = plane_offset(last + 1, work->size, plane, strides);
+        int64_t row = work->row + plane_offset(last + 1, work->size, plane, work->row_strides);
+        for (int64_t line = 0; has_pass && line < lines; line++) {
+            Tensor run = matrix_of(type, output, pixels, work->columns, strides[last], 1);
+            run.data = tensor_at(&run, offset + line * strides[last - 1]);
+            if (stages_sums(call)) {
+                Tensor from = matrix_of(convolution->filter.kernel->sum_type, sums, pixels,
+                                        work->columns, work->sum_strides[last], 1);
+                from.data = tensor_at(&from, line * work->sum_strides[last - 1]);
+                if (epilogue_from_integers(call, &convolution->epilogue, &run, &from,
+                                           row + line * work->row_strides[last - 1], channel)) {
+                    continue;
+                }
+                matrix_convert(kernels, &run, &from);
+            }
+            epilogue_in_cache(call, &convolution->epilogue, &run,
+                              row + line * work->row_strides[last - 1], 1, channel);
+        }
+        if (moments) {
+            Samples samples = {output + offset * type_size(type),
+                               type,
+                               pixels,
+                               work->columns,
+                               strides[last],
+                               lines,
+                               strides[last - 1]};
+            kernels->moments->add_columns(moments + channel, &samples);
+        }
+    }
+}
+
+static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
+    const Convolution *convolution = work->convolution;
+    int64_t channel = work->group * convolution->filter.outputs + work->column;
+    bool staged = stages_sums(run->call);
+    int64_t stride = work->columns;
+    for (int axis = convolution->rank - 1; axis >= 0; axis--) {
+        work->sum_strides[axis] = staged ? stride : convolution->output_strides[axis];
+        stride *= work->size[axis];
+    }
+    char *output = work_output(work);
+    work->sums = staged ? work->scratch + convolution->sums_offset : output;
+    work->bias =
+        run->bias ? run->bias + channel * type_size(convolution->filter.kernel->sum_type) : NULL;
+    convolution->compute(work);
+    if (staged || convolution->epilogue.program || moments) {
+        finish_block(work, output, moments);
+    }
+    if (convolution->averages) {
+        depthwise_average_lines(work);
+    }
+}
+
+static void select_load(const ConvolutionRun *run, Work *work, int64_t load) {
+    const Filter *filter = &work->convolution->filter;
+    select_box(run, work, load / filter->groups);
+    work->group = load % filter->groups;
+    work->weights = run->weights + work->group * filter->group_bytes;
+}
+
+/* A box is taken to last as long as the one before it did. */
+static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next_load) {
+    const Convolution *convolution = work->convolution;
+    int64_t last_work = work->lookahead->work;
+    *work->lookahead = (Lookahead){0};
+    if (last_work > 0 && next_load < run->box_count && convolution->filter.groups == 1 &&
+        !convolution->band) {
+        Work next = *work;
+        select_load(run, &next, next_load);
+        patch_look_ahead(&next, last_work);
+        if (!convolution->fetches_outputs) {
+            next.column = 0;
+            next.columns = convolution->filter.outputs;
+            work_look_ahead(&next, last_work);
+        }
+    }
+}
+
+static int64_t count_panels(const Filter *filter) {
+    return divide_up(filter->outputs, gemm_panel_columns(filter->kernel));
+}
+
+static void run_units(const ConvolutionRun *run, int64_t begin, int64_t end, char *scratch) {
+    const Convolution *convolution = run->call->state;
+    const Filter *filter = &convolution->filter;
+    int64_t panel = gemm_panel_columns(filter->kernel);
+    int64_t panels = count_panels(filter);
+    Lookahead lookahead = {0};
+    Work work = {run->call, convolution, .lookahead = &lookahead, .scratch = scratch};
+    /* A lone thread gets all boxes as one task. */
+    for (int64_t load = begin / panels; load * panels < end && !call_is_cancelled(run->call);
+         load++) {
+        int64_t box = load / filter->groups;
+        select_load(run, &work, load);
+        convolution->load(&work);
+        look_ahead(run, &work, load + 1);
+        int64_t last_column = minimum((end - load * panels) * panel, filter->outputs);
+        for (work.column = maximum(begin - load * panels, 0) * panel; work.column < last_column;
+             work.column += work.columns) {
+            work.columns = minimum(last_column - work.column, convolution->block_columns);
+            run_block(run, &work,
+                      run->moments ? run->moments + box * filter->groups * filter->outputs : NULL);
+        }
+    }
+}
+
+static void run_task(void *context, int64_t begin, int64_t end, int worker) {
+    const ConvolutionRun *run = context;
+    run_units(run, begin, end, call_scratch(run->call, worker));
+}
+
+void convolution_run_band(ConvolutionRun *run, int64_t image, Span rows, char *scratch) {
+    const Convolution *convolution = run->call->state;
+    const Filter *filter = &convolution->filter;
+    run->outputs[convolution->batch_axis] = (Span){image, image + 1};
+    run->outputs[convolution->band_axis] =
+        (Span){rows.begin * convolution->band_unit, rows.end * convolution->band_unit};
+    count_boxes(run);
+    run_units(run, 0, run->box_count * filter->groups * count_panels(filter), scratch);
+}
+
+/* Boxes do not span images when there are moments, so each image has a run of them. */
+static void merge_moments(const ConvolutionRun *run, Tensor *output) {
+    Moments *totals = output->data;
+    int64_t channels = output->shape[1];
+    int64_t boxes_per_image = run->box_count / output->shape[0];
+    memset(totals, 0, tensor_bytes(output));
+    for (int64_t box = 0; box < run->box_count; box++) {
+        for (int64_t channel = 0; channel < channels; channel++) {
+            moments_merge(&totals[box / boxes_per_image * channels + channel],
+                          run->moments[box * channels + channel]);
+        }
+    }
+}
+
+static int64_t choose_grain(const Call *call, int64_t loads, int64_t panels) {
+    int64_t threads = thread_pool_size(call->runtime->threads);
+    int64_t units = loads * panels;
+    int64_t grain = loads >= threads * BOXES_PER_THREAD
+                        ? divide_up(loads, threads == 1 ? 1 : threads * BOXES_PER_THREAD) * panels
+                        : divide_up(units, threads);
+    return maximum(grain,
+                   (int64_t)((double)units * MIN_TASK_FLOPS / (call->flops + MIN_TASK_FLOPS)));
+}
+
+Status convolution_begin(const Call *call, ConvolutionRun *run) {
+    const Convolution *convolution = call->state;
+    const Filter *filter = &convolution->filter;
+    *run = (ConvolutionRun){call, filter->packed};
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        run->outputs[axis].end = convolution->axes[axis].output;
+    }
+    count_boxes(run);
+    if (!run->weights) {
+        char *packed = call_temporary(call, filter->groups, filter->group_bytes);
+        if (!packed) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+        filter_pack(call->runtime->kernels, filter, packed, call->inputs[INPUT_WEIGHTS]);
+        run->weights = packed;
+    }
+    TRY(convolution->gated && !filter->scales ? gate_weights(call, &run->weights) : ONNXRUN_OK);
+    const Tensor *bias = call->inputs[INPUT_BIAS];
+    run->bias = bias ? call_read_as(call, bias, filter->kernel->sum_type) : NULL;
+    return bias && !run->bias ? ONNXRUN_OUT_OF_MEMORY : ONNXRUN_OK;
+}
+
+Status convolution_run(Call *call) {
+    const Convolution *convolution = call->state;
+    Tensor *moments = convolution->measures ? call->outputs[OUTPUT_MOMENTS] : NULL;
+    ConvolutionRun run;
+    TRY(convolution_begin(call, &run));
+    if (moments) {
+        int64_t count = run.box_count * moments->shape[1];
+        run.moments = call_temporary(call, count, sizeof(Moments));
+        if (!run.moments) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+        memset(run.moments, 0, count * sizeof(Moments));
+    }
+    int64_t loads = run.box_count * convolution->filter.groups;
+    int64_t panels = count_panels(&convolution->filter);
+    call_parallel(call, loads * panels, choose_grain(call, loads, panels), run_task, &run);
+    if (moments) {
+        merge_moments(&run, moments);
+    }
+    return ONNXRUN_OK;
+}

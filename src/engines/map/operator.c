@@ -1,0 +1,120 @@
+/* Applies a program to whole tensors: a loop nest whose planes it evaluates. */
+#include "engines/copy/nest.h"
+#include "engines/map/program.h"
+
+typedef struct MapPlan {
+    const MapProgram *program;
+    bool streams;
+    Nest nest;
+} MapPlan;
+
+static void plan_nest(MapPlan *plan, NestAxis *axes, const Tensor *output,
+                      const Tensor *const *inputs) {
+    const MapProgram *program = plan->program;
+    /* Inputs that the formula does not read may be absent, or not broadcast. */
+    static const Tensor unread;
+    const Tensor *operands[MAX_NEST_OPERANDS] = {output};
+    for (int index = 0; index < program->input_count; index++) {
+        operands[index + 1] = &unread;
+    }
+    bool in_place = false;
+    for (const MapStep *step = program->steps; step < program->steps + program->step_count;
+         step++) {
+        if (step->function == MAP_INPUT) {
+            operands[step->input + 1] = inputs[step->input];
+            in_place |= output->data && inputs[step->input]->data == output->data;
+        }
+    }
+    nest_plan(&plan->nest, axes, operands, program->input_count + 1, program->cost);
+    plan->streams = !in_place && nest_streams(&plan->nest, output);
+}
+
+static void map_tile(const void *context, const MapPlane *planes, int64_t rows, int64_t columns) {
+    const MapPlan *plan = context;
+    map_evaluate(plan->program, planes, planes + 1, rows, columns, false);
+}
+
+/* A long row that does not start on a cache line is split where the first one does. */
+static void stream_tile(const void *context, const MapPlane *planes, int64_t rows,
+                        int64_t columns) {
+    const MapPlan *plan = context;
+    const uint8_t *sizes = plan->nest.element_sizes;
+    int64_t misaligned = (int64_t)(-(uintptr_t)planes[0].data % CACHE_LINE_BYTES) / sizes[0];
+    int64_t head = rows == 1 ? minimum(misaligned, columns) : 0;
+    MapPlane rest[MAX_NEST_OPERANDS];
+    for (int index = 0; index < plan->nest.operand_count; index++) {
+        rest[index] = head ? plane_from(planes[index], 0, head, sizes[index]) : planes[index];
+    }
+    map_tile(plan, planes, rows, head);
+    map_evaluate(plan->program, rest, rest + 1, rows, columns - head, true);
+    plan->program->copy->end_streaming();
+}
+
+static void run_nest(const MapPlan *plan, ThreadPool *threads, const Tensor *output,
+                     const Tensor *const *inputs) {
+    void *data[MAX_NEST_OPERANDS];
+    data[0] = output->data;
+    for (int index = 0; index < plan->program->input_count; index++) {
+        data[index + 1] = inputs[index] ? inputs[index]->data : NULL;
+    }
+    nest_run(&plan->nest, threads, data, plan->streams ? stream_tile : map_tile, plan);
+}
+
+Status map_tensors(const Call *call, const Expression *expression, const Tensor *output,
+                   const Tensor *const *inputs) {
+    Expression simplified;
+    map_simplify(call->runtime->kernels, expression, &simplified);
+    MapStep steps[MAX_TERMS];
+    MapProgram program;
+    TRY(map_assemble(call, &simplified, steps, &program));
+    NestAxis axes[MAX_RANK];
+    MapPlan plan = {.program = &program};
+    plan_nest(&plan, axes, output, inputs);
+    run_nest(&plan, call->runtime->threads, output, inputs);
+    return ONNXRUN_OK;
+}
+
+/* The output follows the largest input, which then need not be transposed. */
+static void arrange_map(Call *call, Layout *wanted) {
+    Tensor *output = call->outputs[0];
+    const Tensor *model = NULL;
+    for (int index = 0; index < call->input_count; index++) {
+        const Tensor *input = call->inputs[index];
+        wanted[index] = LAYOUT_ANY;
+        if (input && input->rank == output->rank &&
+            (!model || tensor_count(input) > tensor_count(model))) {
+            model = input;
+        }
+    }
+    if (model) {
+        tensor_order_like(output, model);
+    }
+}
+
+static Status prepare_map(Call *call) {
+    MapPlan *plan = call->state;
+    TRY(map_compile(call, call->expression, &plan->program));
+    NestAxis *axes = call_allocate(call, nest_axis_count(call->outputs[0]), sizeof *axes);
+    if (!axes) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    plan_nest(plan, axes, call->outputs[0], (const Tensor *const *)call->inputs);
+    call->kernel = "map";
+    return ONNXRUN_OK;
+}
+
+static Status run_map(Call *call) {
+    run_nest(call->state, call->runtime->threads, call->outputs[0],
+             (const Tensor *const *)call->inputs);
+    return ONNXRUN_OK;
+}
+
+const Operator map_operator = {
+    .name = "Map",
+    .signature = "A*->N",
+    .flags = OPERATOR_INTERNAL | OPERATOR_WRITES_SLICES,
+    .state_size = sizeof(MapPlan),
+    .arrange = arrange_map,
+    .prepare = prepare_map,
+    .run = run_map,
+};

@@ -1,0 +1,100 @@
+/* The pooling engine: maxima, sums and means over a window, in either layout.
+ *
+ * All three are separable. Where windows overlap much, a tile is pooled along one axis after
+ * another, in float32 and in cache, so a result costs the sum of the kernel's sizes and not their
+ * product. Where they overlap little, one pass takes several axes. */
+#pragma once
+
+#include "engines/window.h"
+#include "kernels/pool/pool.h"
+#include "kernels/reduce/moments.h"
+
+typedef enum PoolFunction {
+    POOL_MAX,
+    POOL_SUM,
+    POOL_MEAN,           /* of the taps that are not padding */
+    POOL_MEAN_WITH_PADS, /* of those within the pads, which ceil mode can reach beyond */
+} PoolFunction;
+
+/* The axes of a tile: the group, then depth, height and width. */
+enum { POOL_AXES = 4, POOL_WIDTH = POOL_AXES - 1 };
+
+/* A tensor is seen as [batches, groups, depth, height, width, inner], the last adjacent. Channels
+ * are either the groups or `inner`. */
+typedef struct Pool {
+    PoolFunction function;
+    DataType type;
+    int64_t batches, inner;
+    WindowAxis axes[POOL_AXES]; /* that of the groups has a window of 1 */
+    int64_t from_batch_stride, to_batch_stride;
+    int64_t from_strides[POOL_AXES], to_strides[POOL_AXES];
+    int64_t from_end; /* one past the input's last element in memory */
+
+    unsigned pass_ends; /* a bit for each axis that is the last of a pass */
+    PoolLanes lanes;    /* if it has sources, the width is pooled within vectors */
+    int64_t ahead;      /* for the first pass: see PoolSweep */
+    /* If not 0, a tile is so many whole planes, which are pooled side by side like channels. */
+    int64_t turned_planes;
+
+    int64_t tile[POOL_AXES];        /* in outputs */
+    int64_t tile_counts[POOL_AXES]; /* tiles are numbered in this order, within each batch */
+    int64_t tile_count, grain;
+    int64_t buffer_floats; /* in each of the two buffers in scratch, which a list of taps follows */
+    size_t scratch_size;
+} Pool;
+
+/* Whether the engine takes these. pool_directly takes the rest. */
+bool pool_is_separable(DataType type, const Window *window);
+
+/* For `arrange`, with channels on axis 1: lays out `output` like `input`. False means that the
+ * input has to be made dense, and leaves the output alone. */
+bool pool_keep_layout(const Tensor *input, Tensor *output);
+
+/* For `prepare`. The innermost axis of the tensors is the last or the channels; their other strides
+ * are free. `may_stage` leaves room for a PoolJob's `stage`. Ask for pool->scratch_size. */
+void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const Window *window,
+               const Tensor *input, const Tensor *output, bool may_stage);
+
+void pool_run(const Call *call, const Pool *pool, const void *from, void *to);
+
+/* For operators that do more with a tile while it is in cache. */
+typedef struct PoolJob {
+    const Pool *pool;
+    const Kernels *kernels;
+    const void *from;
+    void *to;
+    /* If not NULL, this is pooled instead of the input: it writes float32 for rows of one group. */
+    void (*stage)(const void *context, int64_t group, float *to, int64_t row_stride,
+                  const Samples *samples);
+    const void *context;
+} PoolJob;
+
+void pool_run_tiles(const PoolJob *job, int64_t begin, int64_t end, void *scratch);
+
+/* What pool_run does instead of tiles where it can. */
+bool pool_takes_bytes(const Pool *pool);
+void pool_bytes(const Call *call, const PoolJob *job);
+
+/* What a sum over the window of one output is multiplied by, along one axis. */
+double pool_weight(PoolFunction function, const WindowAxis *axis, int64_t output);
+
+/* Pools a dense tensor of any rank window by window, in double. `indices`, which may be NULL, gets
+ * the position in the input of each first maximum, or -1 for a window of padding; `column_major`
+ * reverses the spatial axes in that position. */
+typedef struct DirectPool {
+    PoolFunction function;
+    const Window *window;
+    const Tensor *input, *output, *indices;
+    bool column_major;
+} DirectPool;
+
+size_t pool_directly_scratch_size(const Window *window);
+void pool_directly(const Call *call, const DirectPool *pool);
+
+/* How far an index moves with a step along each axis of the window. */
+void pool_index_strides(const DirectPool *pool, int64_t *strides);
+
+/* The same as pool_directly for maxima with indices, but in vectors, where the input allows. */
+bool pool_can_search(const Tensor *input);
+size_t pool_search_scratch_size(const Window *window);
+void pool_search(const Call *call, const DirectPool *pool);

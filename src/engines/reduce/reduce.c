@@ -1,0 +1,393 @@
+/* Cuts a reduction into blocks of two axes: the innermost kept one and the innermost folded one.
+ * A task owns a tile of adjacent results. Where there are few tiles, the folded axes are also cut
+ * into parts, whose totals are merged in order. */
+#include "engines/reduce/reduce.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "engines/copy/convert.h"
+#include "engines/copy/copy.h"
+#include "engines/map/map.h"
+
+enum {
+    MAX_TILE = 1024,        /* results */
+    BLOCK_ELEMENTS = 32768, /* for a block that is read in place */
+    STAGE_BYTES = 16384,    /* for one that is first gathered or converted */
+    SHORT_ROW = 8,          /* up to here, transposing beats folding along a row */
+    SMALL_BLOCK = 1024,  /* below this, a block is mostly overhead, so several are taken at once */
+    NARROW_TILE = 64,    /* unless their rows are at least this long */
+    NARROWEST_GROUP = 5, /* narrower ones are gathered, to fill the vectors */
+    HALVED_ROW_BYTES = 64, /* what halving leaves of a row */
+    HALVED_ROWS = 64,      /* so many such rows still fit a stage once they are converted */
+    ENOUGH_TASKS = 32,
+};
+
+/* Loops from the innermost outwards, with adjacent axes joined. There is at least one. */
+typedef struct Loops {
+    int depth;
+    int64_t sizes[MAX_RANK], strides[MAX_RANK];
+    int64_t count;  /* the product of the sizes */
+    int cut;        /* the loop that is cut into pieces: the innermost, or else the next */
+    int64_t piece;  /* what a block takes of that loop */
+    int64_t pieces; /* in all */
+} Loops;
+
+typedef struct Job {
+    const Call *call;
+    const Kernels *kernels;
+    const Reduction *reduction;
+    const Tensor *input, *result;
+    Loops kept, folded;
+    bool along;       /* a block's rows, not its columns, become results */
+    bool gather;      /* its columns are not adjacent */
+    MapKernel *halve; /* or NULL: see halve_block */
+    Conversion loading;
+    int64_t parts, pieces_per_part;
+    Total *partial_totals; /* [part][result], if there are several parts */
+} Job;
+
+/* One piece of such loops. */
+typedef struct Piece {
+    int64_t first; /* counting all the loops in order */
+    int64_t length;
+    int64_t offset; /* in the input */
+} Piece;
+
+DataType reduce_exact_type(Fold fold, DataType type) {
+    if (type_size(type) <= 2 || type == ONNXRUN_FLOAT32) {
+        return ONNXRUN_FLOAT32;
+    }
+    DataType wider = fold >= FOLD_MAXIMUM ? ONNXRUN_FLOAT64 : ONNXRUN_INT64;
+    return type_size(type) == 4 ? wider : type;
+}
+
+/* Broadcast axes go outermost. */
+static uint64_t distance_of(int64_t stride) { return (uint64_t)llabs(stride) - 1; }
+
+static void order_from_innermost(const Tensor *tensor, int *order) {
+    for (int count = 0; count < tensor->rank; count++) {
+        int axis = tensor->rank - 1 - count;
+        int slot = count;
+        for (; slot > 0 &&
+               distance_of(tensor->strides[order[slot - 1]]) > distance_of(tensor->strides[axis]);
+             slot--) {
+            order[slot] = order[slot - 1];
+        }
+        order[slot] = axis;
+    }
+}
+
+Tensor reduce_result(const Tensor *input, AxisSet axes, DataType type) {
+    Tensor result = {.type = type, .rank = input->rank};
+    int order[MAX_RANK];
+    order_from_innermost(input, order);
+    int64_t stride = 1;
+    for (int depth = 0; depth < input->rank; depth++) {
+        int axis = order[depth];
+        result.shape[axis] = axes >> axis & 1 ? 1 : input->shape[axis];
+        result.strides[axis] = stride;
+        stride *= result.shape[axis];
+    }
+    return result;
+}
+
+static void loops_add(Loops *loops, int64_t size, int64_t stride) {
+    int last = loops->depth - 1;
+    loops->count *= size;
+    if (loops->sizes[last] == 1) {
+        loops->sizes[last] = size;
+        loops->strides[last] = stride;
+    } else if (loops->sizes[last] * loops->strides[last] == stride) {
+        loops->sizes[last] *= size;
+    } else {
+        loops->sizes[loops->depth] = size;
+        loops->strides[loops->depth++] = stride;
+    }
+}
+
+/* The elements in one step of the loop that is cut. */
+static int64_t loops_unit(const Loops *loops) { return loops->cut ? loops->sizes[0] : 1; }
+
+static void loops_cut(Loops *loops, int64_t elements) {
+    int64_t size = loops->sizes[loops->cut];
+    loops->piece = clamp(elements / loops_unit(loops), 1, maximum(size, 1));
+    loops->pieces =
+        loops->count ? loops->count / loops_unit(loops) / size * divide_up(size, loops->piece) : 0;
+}
+
+static Piece loops_piece(const Loops *loops, int64_t index) {
+    int64_t size = loops->sizes[loops->cut];
+    int64_t per_line = divide_up(size, loops->piece);
+    int64_t start = index % per_line * loops->piece;
+    int64_t line = index / per_line;
+    Piece piece = {.first = (line * size + start) * loops_unit(loops),
+                   .length = minimum(size - start, loops->piece) * loops_unit(loops),
+                   .offset = start * loops->strides[loops->cut]};
+    for (int depth = loops->cut + 1; depth < loops->depth; depth++) {
+        piece.offset += line % loops->sizes[depth] * loops->strides[depth];
+        line /= loops->sizes[depth];
+    }
+    return piece;
+}
+
+static MapKernel *halving_kernel(const Job *job) {
+    DataType stored = job->input->type;
+    Fold fold = job->reduction->fold;
+    int64_t length = job->folded.sizes[0];
+    bool is_long =
+        job->along ? length * type_size(stored) >= 2 * HALVED_ROW_BYTES : length > SHORT_ROW;
+    if (!is_long || job->gather || job->kept.cut || stored == ONNXRUN_FLOAT32 ||
+        stored == ONNXRUN_FLOAT64 || (fold != FOLD_MAXIMUM && fold != FOLD_MINIMUM)) {
+        return NULL;
+    }
+    if (stored == ONNXRUN_BOOL) {
+        return map_find_kernel(job->kernels, stored, fold == FOLD_MAXIMUM ? MAP_OR : MAP_AND);
+    }
+    return map_find_kernel(job->kernels, stored, fold == FOLD_MAXIMUM ? MAP_MAXIMUM : MAP_MINIMUM);
+}
+
+static void cut_blocks(Job *job) {
+    Loops *kept = &job->kept;
+    Loops *folded = &job->folded;
+    DataType stored = job->input->type;
+    bool staged = job->gather || stored != job->reduction->type;
+    int64_t room = staged ? STAGE_BYTES / type_size(job->reduction->type) : BLOCK_ELEMENTS;
+    if (job->halve) {
+        room = 2 * STAGE_BYTES / type_size(stored) - MAX_TILE; /* an odd length is rounded up */
+    }
+    if (job->along) {
+        loops_cut(folded, room);
+        loops_cut(kept, minimum(room / folded->piece, job->halve ? HALVED_ROWS : MAX_TILE));
+    } else {
+        bool is_tall = (staged || job->halve) && folded->sizes[0] > SHORT_ROW;
+        int64_t widest = kept->cut ? MAX_GROUPED_BYTES / type_size(job->reduction->type) : MAX_TILE;
+        loops_cut(kept, is_tall ? MAX_TILE / 4 : widest);
+        loops_cut(folded, room / (kept->piece * loops_unit(kept)));
+    }
+}
+
+static void plan_blocks(Job *job) {
+    const Tensor *input = job->input;
+    Loops *kept = &job->kept;
+    Loops *folded = &job->folded;
+    *kept = *folded = (Loops){.depth = 1, .sizes = {1}, .count = 1};
+    int order[MAX_RANK];
+    order_from_innermost(input, order);
+    for (int depth = 0; depth < input->rank; depth++) {
+        int axis = order[depth];
+        if (input->shape[axis] != 1) {
+            loops_add(job->reduction->axes >> axis & 1 ? folded : kept, input->shape[axis],
+                      input->strides[axis]);
+        }
+    }
+    bool short_rows = folded->sizes[0] <= SHORT_ROW && kept->sizes[0] > SHORT_ROW;
+    job->along = distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
+    const Loops *columns = job->along ? folded : kept;
+    kept->cut = !job->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
+                kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < NARROW_TILE;
+    bool reads_groups = input->type == job->reduction->type && kept->sizes[0] >= NARROWEST_GROUP;
+    job->gather =
+        (kept->cut && !reads_groups) || (columns->strides[0] != 1 && columns->sizes[0] > 1);
+    job->halve = halving_kernel(job);
+    job->loading = conversion_plan(job->kernels, job->reduction->type, input->type, 0);
+    cut_blocks(job);
+    int64_t wanted = ENOUGH_TASKS / maximum(kept->pieces, 1);
+    int64_t parts = maximum(minimum(wanted, kept->piece * folded->count / BLOCK_ELEMENTS), 1);
+    job->pieces_per_part = maximum(divide_up(folded->pieces, parts), 1);
+    job->parts = maximum(divide_up(folded->pieces, job->pieces_per_part), 1);
+}
+
+typedef Total Stage[STAGE_BYTES / sizeof(Total)];
+
+/* An extreme is exact in any type, so a block is first shortened in the type that it is stored in,
+ * by folding its second half onto its first again and again. Halves may overlap. Returns the stage
+ * that is left free. */
+static int halve_block(const Job *job, FoldBlock *block, Stage *stages) {
+    int64_t size = type_size(job->input->type);
+    int64_t *length = job->along ? &block->columns : &block->rows;
+    int vacant = 0;
+    for (; job->along ? *length * size > HALVED_ROW_BYTES : *length > 1; vacant = !vacant) {
+        int64_t skipped = *length / 2;
+        *length -= skipped;
+        MapPlane first = {(void *)block->elements, block->row_stride, 1};
+        MapPlane planes[] = {
+            {stages[vacant], block->columns, 1},
+            first,
+            plane_from(first, job->along ? 0 : skipped, job->along ? skipped : 0, size)};
+        int64_t rows = block->row_stride == block->columns ? 1 : block->rows;
+        job->halve(planes, rows, block->rows * block->columns / rows, false);
+        block->elements = stages[vacant];
+        block->row_stride = block->columns;
+    }
+    return vacant;
+}
+
+static void gather_block(const Job *job, FoldBlock *block, Total *gathered) {
+    const Loops *columns = job->along ? &job->folded : &job->kept;
+    int64_t shape[] = {block->rows, block->columns / loops_unit(columns), loops_unit(columns)};
+    Tensor from = tensor_of(job->input->type, 3, shape, (void *)block->elements);
+    Tensor to = tensor_of(job->input->type, 3, shape, gathered);
+    from.strides[0] = block->row_stride;
+    from.strides[1] = columns->strides[columns->cut];
+    from.strides[2] = columns->strides[0];
+    copy_tensor(job->kernels, NULL, &to, &from);
+    block->elements = gathered;
+    block->row_stride = block->columns;
+}
+
+/* Makes the block's columns adjacent and of the type that is computed in. */
+static void stage_block(const Job *job, FoldBlock *block, Stage *stages) {
+    bool converts = job->input->type != block->type;
+    int vacant = job->halve ? halve_block(job, block, stages) : 0;
+    if (job->gather || (converts && block->columns != block->row_stride && block->rows > 1)) {
+        gather_block(job, block, stages[vacant]);
+        vacant = !vacant;
+    }
+    if (converts) {
+        conversion_run(&job->loading, stages[vacant], block->elements,
+                       block->rows * block->columns);
+        block->elements = stages[vacant];
+    }
+}
+
+static const void *centres_at(const Reduction *reduction, int64_t first) {
+    const char *centres = reduction->centres;
+    return centres ? centres + first * type_size(reduction->type) : NULL;
+}
+
+static void fold_part(const Job *job, Piece tile, int64_t part, Total *totals) {
+    const Reduction *reduction = job->reduction;
+    const ReduceKernels *kernels = job->kernels->reduce;
+    _Alignas(MEMORY_ALIGNMENT) Stage stages[2];
+    kernels->start(reduction->fold, reduction->type, totals, tile.length);
+    int64_t end = minimum((part + 1) * job->pieces_per_part, job->folded.pieces);
+    /* Memory does not bound the size of a broadcast input. */
+    for (int64_t index = part * job->pieces_per_part; index < end && !call_is_cancelled(job->call);
+         index++) {
+        Piece span = loops_piece(&job->folded, index);
+        FoldBlock block = {.fold = reduction->fold,
+                           .type = reduction->type,
+                           .elements = tensor_at(job->input, tile.offset + span.offset),
+                           .rows = job->along ? tile.length : span.length,
+                           .columns = job->along ? span.length : tile.length,
+                           .row_stride = (job->along ? &job->kept : &job->folded)->strides[0],
+                           .centres = centres_at(reduction, tile.first),
+                           .power = reduction->power,
+                           .position = span.first,
+                           .totals = totals};
+        stage_block(job, &block, stages);
+        if (job->kept.cut && !job->gather) {
+            block.group_columns = job->kept.sizes[0];
+            block.group_stride = job->kept.strides[1];
+        }
+        (job->along ? kernels->along : kernels->across)(&block);
+    }
+}
+
+static void take_means(const Job *job, Total *totals, int64_t length, DataType type) {
+    int64_t count = job->folded.count;
+    if (type == ONNXRUN_FLOAT64) {
+        job->kernels->reduce->divide(totals, length, (double)count);
+        return;
+    }
+    for (int64_t index = 0; index < length; index++) {
+        if (type == ONNXRUN_INT64) {
+            totals[index].integer /= maximum(count, 1);
+        } else {
+            totals[index].natural /= (uint64_t)maximum(count, 1);
+        }
+    }
+}
+
+static void take_logarithms(const Reduction *reduction, Piece tile, Total *totals) {
+    const void *centres = centres_at(reduction, tile.first);
+    for (int64_t index = 0; index < tile.length; index++) {
+        double centre = !centres                             ? 0
+                        : reduction->type == ONNXRUN_FLOAT32 ? ((const float *)centres)[index]
+                                                             : ((const double *)centres)[index];
+        totals[index].real = isinf(centre) ? centre : log(totals[index].real) + centre;
+    }
+}
+
+/* The extreme of no integers is the far end of their own type, not of the one computed in. */
+static int64_t integer_bound(DataType type, bool lowest) {
+    int bits = type == ONNXRUN_BOOL ? 1 : type_facts[type].bits;
+    uint64_t highest = UINT64_MAX >> (64 - bits + type_in(type, TYPES_SIGNED));
+    return (int64_t)(!lowest ? highest : type_in(type, TYPES_SIGNED) ? ~highest : 0);
+}
+
+static void finish_tile(const Job *job, Piece tile, Total *totals) {
+    const Reduction *reduction = job->reduction;
+    DataType type = fold_total_type(reduction->fold, reduction->type);
+    DataType stored = job->result->type;
+    if (reduction->finish == FINISH_MEAN) {
+        take_means(job, totals, tile.length, type);
+    } else if (reduction->finish == FINISH_LOGARITHM) {
+        take_logarithms(reduction, tile, totals);
+    } else if (reduction->finish == FINISH_ROOT && reduction->fold == FOLD_SQUARES) {
+        job->kernels->reduce->take_square_roots(totals, tile.length);
+    } else if (reduction->finish == FINISH_ROOT) {
+        for (Total *total = totals; total < totals + tile.length; total++) {
+            total->real = pow(total->real, 1 / reduction->power);
+        }
+    } else if (!job->folded.count && reduction->fold >= FOLD_MAXIMUM &&
+               !type_in(stored, TYPES_FLOAT)) {
+        type = ONNXRUN_INT64;
+        for (Total *total = totals; total < totals + tile.length; total++) {
+            total->integer = integer_bound(stored, reduction->fold == FOLD_MAXIMUM);
+        }
+    }
+    convert_elements(job->kernels, tensor_at(job->result, tile.first), stored, totals, type,
+                     tile.length);
+}
+
+static void fold_tiles(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const Job *job = context;
+    for (int64_t task = begin; task < end; task++) {
+        Piece tile = loops_piece(&job->kept, task % job->kept.pieces);
+        int64_t part = task / job->kept.pieces;
+        if (job->parts > 1) {
+            fold_part(job, tile, part, job->partial_totals + part * job->kept.count + tile.first);
+        } else {
+            _Alignas(MEMORY_ALIGNMENT) Total totals[MAX_TILE];
+            fold_part(job, tile, part, totals);
+            finish_tile(job, tile, totals);
+        }
+    }
+}
+
+Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *input,
+                   const Tensor *result) {
+    Job job = {.call = call,
+               .kernels = call->runtime->kernels,
+               .reduction = reduction,
+               .input = input,
+               .result = result};
+    plan_blocks(&job);
+    if (job.kept.count == 0) {
+        return ONNXRUN_OK;
+    }
+    if (job.parts > 1) {
+        job.partial_totals = call_temporary(call, job.parts * job.kept.count, sizeof(Total));
+        if (!job.partial_totals) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+    }
+    int64_t cost = job.kept.piece * loops_unit(&job.kept) * divide_up(job.folded.count, job.parts);
+    call_parallel(call, job.kept.pieces * job.parts, parallel_grain(cost / 2), fold_tiles, &job);
+    if (job.parts > 1) {
+        job.kernels->reduce->merge(reduction->fold, reduction->type, job.partial_totals,
+                                   job.kept.count, job.parts);
+        finish_tile(&job, (Piece){.length = job.kept.count}, job.partial_totals);
+    }
+    return ONNXRUN_OK;
+}
+
+Status reduce_to_temporary(const Call *call, const Reduction *reduction, const Tensor *input,
+                           Tensor *result) {
+    *result = reduce_result(input, reduction->axes, reduction->type);
+    result->data = call_temporary(call, tensor_count(result), type_size(result->type));
+    return result->data ? reduce_into(call, reduction, input, result) : ONNXRUN_OUT_OF_MEMORY;
+}

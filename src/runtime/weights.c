@@ -1,0 +1,76 @@
+/* Weights in the form that operators want them. They belong to the model, so sessions share them.
+ */
+#include "runtime/call.h"
+
+typedef struct DerivedWeights {
+    uint64_t key;
+    bool filled; /* false after a fill that was cancelled part of the way */
+    void *data;
+    struct DerivedWeights *next;
+} DerivedWeights;
+
+bool call_input_is_constant(const Call *call, int index) {
+    return call->inputs[index] && call->inputs[index]->constant;
+}
+
+const Tensor *packing_constant(const Packing *packing, int index) {
+    const Node *node = packing->node;
+    const Value *input = index < node->input_count ? node->inputs[index] : NULL;
+    return input && input->constant ? &input->constant->tensor : NULL;
+}
+
+static void *allocate_weights(Store *store, int64_t size) {
+    Constant *constant = NULL;
+    Status status = constant_create(store, ONNXRUN_UINT8, 1, &size, NULL, &constant);
+    return status == ONNXRUN_OK ? constant->tensor.data : NULL;
+}
+
+void *packing_allocate(const Packing *packing, int64_t count, size_t item_size) {
+    return allocate_weights(packing->store, saturating_multiply(count, (int64_t)item_size));
+}
+
+static DerivedWeights *find_or_add(Store *store, Node *node, uint64_t key, size_t size) {
+    for (DerivedWeights *entry = node->derived; entry; entry = entry->next) {
+        if (entry->key == key) {
+            return entry;
+        }
+    }
+    DerivedWeights *entry = store_allocate(store, 1, sizeof *entry);
+    void *data = entry ? allocate_weights(store, (int64_t)size) : NULL;
+    if (!data) {
+        return NULL;
+    }
+    *entry = (DerivedWeights){.key = key, .data = data, .next = node->derived};
+    node->derived = entry;
+    return entry;
+}
+
+bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget) {
+    Store *store = call->runtime->store;
+    pthread_mutex_lock(&store->lock);
+    bool possible = !call->runtime->runs_once && store->derived_bytes + size <= budget;
+    for (const DerivedWeights *entry = call->node->derived; entry; entry = entry->next) {
+        possible = possible || entry->key == key;
+    }
+    pthread_mutex_unlock(&store->lock);
+    return possible;
+}
+
+Status call_derive_weights(Call *call, uint64_t key, size_t size,
+                           void (*fill)(Call *call, void *weights), const void **weights) {
+    TRY(runtime_reserve_scratch(call->runtime, call->scratch_size));
+    Store *store = call->runtime->store;
+    pthread_mutex_lock(&store->lock);
+    /* This list is the one part of a loaded model that changes. */
+    DerivedWeights *entry = find_or_add(store, (Node *)call->node, key, size);
+    Status status = entry ? ONNXRUN_OK : error_out_of_memory(call->runtime->error);
+    if (entry && !entry->filled) {
+        fill(call, entry->data);
+        status = call_check_cancelled(call);
+        entry->filled = status == ONNXRUN_OK;
+        store->derived_bytes += entry->filled ? size : 0;
+    }
+    *weights = entry ? entry->data : NULL;
+    pthread_mutex_unlock(&store->lock);
+    return status;
+}
