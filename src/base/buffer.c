@@ -1,10 +1,10 @@
 /* Free lists by size class, so that a repeated run allocates nothing. */
 #include "base/buffer.h"
 
-#include <pthread.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "base/os/lock.h"
 
 enum {
     SMALLEST_CLASS_BYTES = 256,
@@ -16,7 +16,7 @@ enum {
 
 struct BufferPool {
     Allocator allocator;
-    pthread_mutex_t lock;
+    Lock lock;
     size_t users; /* the owner, and each buffer that is in use */
     bool recycle;
     bool missed; /* in this round; only the owner's thread acquires from a recycling pool */
@@ -38,7 +38,7 @@ static void free_buffer(Buffer *buffer) {
 }
 
 static void free_unused_before(BufferPool *pool, uint64_t round) {
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     for (int index = 0; index < CLASS_COUNT; index++) {
         for (Buffer **link = &pool->free_lists[index]; *link;) {
             Buffer *buffer = *link;
@@ -50,15 +50,15 @@ static void free_unused_before(BufferPool *pool, uint64_t round) {
             }
         }
     }
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
 }
 
 /* Entered with the lock held. */
 static void unlock_and_leave(BufferPool *pool) {
     bool last = --pool->users == 0;
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
     if (last) {
-        pthread_mutex_destroy(&pool->lock);
+        lock_destroy(&pool->lock);
         onnxrun_allocator hooks = pool->allocator.hooks;
         hooks.release(hooks.context, pool, sizeof *pool);
     }
@@ -73,7 +73,7 @@ BufferPool *buffer_pool_create(const onnxrun_allocator *hooks, size_t limit, boo
     }
     memset(pool, 0, sizeof *pool);
     allocator_initialize(&pool->allocator, &allocator.hooks, allocator.limit);
-    pthread_mutex_init(&pool->lock, NULL);
+    lock_initialize(&pool->lock);
     pool->users = 1;
     pool->recycle = recycle;
     pool->round = ROUNDS_KEPT;
@@ -81,11 +81,11 @@ BufferPool *buffer_pool_create(const onnxrun_allocator *hooks, size_t limit, boo
 }
 
 void buffer_pool_close(BufferPool *pool) {
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     pool->recycle = false;
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
     buffer_pool_trim(pool);
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     unlock_and_leave(pool);
 }
 
@@ -104,7 +104,7 @@ void buffer_pool_trim(BufferPool *pool) { free_unused_before(pool, UINT64_MAX); 
 /* Takes a free buffer of up to twice the size, which spares changing shapes most page faults. */
 static Buffer *reuse_buffer(BufferPool *pool, size_t *size) {
     Buffer *buffer = NULL;
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     int first = pool->recycle ? size_class(size) : CLASS_COUNT;
     for (int index = first; !buffer && index < minimum(first + CLASSES_PER_DOUBLING, CLASS_COUNT);
          index++) {
@@ -112,7 +112,7 @@ static Buffer *reuse_buffer(BufferPool *pool, size_t *size) {
         pool->free_lists[index] = buffer ? buffer->next : NULL;
     }
     pool->users += buffer != NULL;
-    pthread_mutex_unlock(&pool->lock);
+    lock_release(&pool->lock);
     return buffer;
 }
 
@@ -131,10 +131,10 @@ static Buffer *allocate_buffer(BufferPool *pool, size_t capacity) {
     if (buffer) {
         buffer->pool = pool;
         buffer->capacity = capacity;
-        pthread_mutex_lock(&pool->lock);
+        lock_acquire(&pool->lock);
         pool->users++;
         pool->missed = true;
-        pthread_mutex_unlock(&pool->lock);
+        lock_release(&pool->lock);
     }
     return buffer;
 }
@@ -170,7 +170,7 @@ void buffer_release(Buffer *buffer) {
         buffer->finish(buffer);
     }
     BufferPool *pool = buffer->pool;
-    pthread_mutex_lock(&pool->lock);
+    lock_acquire(&pool->lock);
     if (pool->recycle) {
         size_t size = buffer->capacity;
         Buffer **list = &pool->free_lists[size_class(&size)];

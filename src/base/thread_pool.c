@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
-#include "base/machine.h"
+#include "base/os/clock.h"
 
 enum { WORKER_STACK_BYTES = 1 << 20, SPINS_PER_YIELD = 256 };
 
@@ -71,10 +71,10 @@ static bool has_news(ThreadPool *pool, unsigned seen) {
 }
 
 static void await_news(Worker *worker, unsigned seen) {
-    double deadline = machine_seconds() + spin_seconds;
+    double deadline = os_seconds() + spin_seconds;
     for (unsigned spins = 1; !has_news(worker->pool, seen); spins++) {
         relax(spins);
-        if (spins % SPINS_PER_YIELD == 0 && machine_seconds() > deadline) {
+        if (spins % SPINS_PER_YIELD == 0 && os_seconds() > deadline) {
             atomic_store(&worker->asleep, true);
             /* Whoever clears the flag owes one post, which must be consumed. */
             if (!has_news(worker->pool, seen) || !atomic_exchange(&worker->asleep, false)) {

@@ -3,8 +3,8 @@
  * That takes two functions of the driver. With the runtime alone, a thread that had no GPU would be
  * left with GPU 0, which starts a context there and takes some of its memory. */
 #include <cudaTypedefs.h>
-#include <pthread.h>
 
+#include "base/os/lock.h"
 #include "cuda/context.h"
 
 static struct {
@@ -30,8 +30,8 @@ static void find_driver(void) {
 }
 
 cudaError_t gpu_bind(int gpu, CUcontext *previous) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_driver);
+    static Once once = ONCE_INITIALIZER;
+    os_once(&once, find_driver);
     if (driver.result != cudaSuccess) {
         return driver.result;
     }

@@ -1,8 +1,8 @@
 /* Memory on the GPU. A session keeps the blocks that it has released, because allocating is slow,
  * and because a graph can be replayed only on the addresses that it was recorded with. */
-#include <pthread.h>
 #include <string.h>
 
+#include "base/os/lock.h"
 #include "cuda/context.h"
 
 /* A caller that feeds outputs back in alternates between two sets of blocks. */
@@ -16,7 +16,7 @@ typedef struct Block {
 
 /* It lives until the session and all blocks are released, which any thread may do. */
 typedef struct Spares {
-    pthread_mutex_t lock;
+    Lock lock;
     int gpu;
     bool closed;
     uint64_t run;
@@ -71,9 +71,7 @@ void memory_free_block(int gpu, void *block) { gpu_release(gpu, free_block, bloc
 
 static Spares *spares_of(const Context *context) { return (Spares *)context->spares->bytes; }
 
-static void finish_spares(Buffer *handle) {
-    pthread_mutex_destroy(&((Spares *)handle->bytes)->lock);
-}
+static void finish_spares(Buffer *handle) { lock_destroy(&((Spares *)handle->bytes)->lock); }
 
 Status memory_open(Runtime *runtime) {
     Context *context = context_of(runtime);
@@ -81,21 +79,21 @@ Status memory_open(Runtime *runtime) {
     if (!context->spares) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    pthread_mutex_init(&spares_of(context)->lock, NULL);
+    lock_initialize(&spares_of(context)->lock);
     spares_of(context)->gpu = context->model->gpu;
     spares_of(context)->run = RUNS_KEPT;
     return ONNXRUN_OK;
 }
 
 static void free_unused_before(Spares *spares, uint64_t run) {
-    pthread_mutex_lock(&spares->lock);
+    lock_acquire(&spares->lock);
     for (int index = spares->count - 1; index >= 0; index--) {
         if (spares->blocks[index].last_run < run) {
             memory_free_block(spares->gpu, spares->blocks[index].data);
             spares->blocks[index] = spares->blocks[--spares->count];
         }
     }
-    pthread_mutex_unlock(&spares->lock);
+    lock_release(&spares->lock);
 }
 
 void memory_end_run(Context *context) { spares_of(context)->run++; }
@@ -112,9 +110,9 @@ void memory_trim(Context *context) {
 void memory_close(Context *context) {
     if (context->spares) {
         Spares *spares = spares_of(context);
-        pthread_mutex_lock(&spares->lock);
+        lock_acquire(&spares->lock);
         spares->closed = true;
-        pthread_mutex_unlock(&spares->lock);
+        lock_release(&spares->lock);
         memory_trim(context);
         buffer_release(context->spares);
     }
@@ -144,7 +142,7 @@ Status memory_allocate_block(Runtime *runtime, size_t size, void **block) {
  * repeated run gets the same blocks in whatever order they came back. */
 static Block take_spare(Spares *spares, size_t size) {
     Block *best = NULL;
-    pthread_mutex_lock(&spares->lock);
+    lock_acquire(&spares->lock);
     for (Block *block = spares->blocks; block < spares->blocks + spares->count; block++) {
         bool better = !best || block->size < best->size ||
                       (block->size == best->size && (uintptr_t)block->data < (uintptr_t)best->data);
@@ -154,7 +152,7 @@ static Block take_spare(Spares *spares, size_t size) {
     if (best) {
         *best = spares->blocks[--spares->count];
     }
-    pthread_mutex_unlock(&spares->lock);
+    lock_release(&spares->lock);
     return taken;
 }
 
@@ -162,13 +160,13 @@ static Block take_spare(Spares *spares, size_t size) {
 static void return_block(Buffer *handle) {
     const Loan *loan = (const Loan *)handle->bytes;
     Spares *spares = (Spares *)loan->spares->bytes;
-    pthread_mutex_lock(&spares->lock);
+    lock_acquire(&spares->lock);
     if (loan->block.data && !spares->closed && spares->count < MAX_SPARES) {
         spares->blocks[spares->count++] = loan->block;
     } else if (loan->block.data) {
         memory_free_block(spares->gpu, loan->block.data);
     }
-    pthread_mutex_unlock(&spares->lock);
+    lock_release(&spares->lock);
     buffer_release(loan->spares);
 }
 

@@ -55,9 +55,9 @@ Status weights_settle(Runtime *runtime, Tensor *twin, const Tensor *known) {
         twin->buffer = NULL;
         return upload(runtime, twin, known);
     }
-    pthread_mutex_lock(&runtime->store->lock);
+    lock_acquire(&runtime->store->lock);
     Status status = find_or_upload(runtime, twin, known);
-    pthread_mutex_unlock(&runtime->store->lock);
+    lock_release(&runtime->store->lock);
     return status;
 }
 

@@ -1,8 +1,7 @@
 /* A model's graph: values, and the nodes between them. It is immutable once the model is loaded. */
 #pragma once
 
-#include <pthread.h>
-
+#include "base/os/lock.h"
 #include "base/region.h"
 #include "base/tensor.h"
 
@@ -14,7 +13,7 @@ typedef struct Store {
     Region region;
     BufferPool *buffers;
     struct Constant *constants;
-    pthread_mutex_t lock; /* for weights that sessions derive after loading */
+    Lock lock; /* for weights that sessions derive after loading */
     int graph_count;
     int node_count;
     size_t derived_bytes; /* of weights made by call_derive_weights; guarded by the lock */

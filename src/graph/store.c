@@ -8,7 +8,7 @@ Status store_open(Store *store, const onnxrun_allocator *hooks, size_t limit, Er
     if (!store->buffers) {
         return error_out_of_memory(error);
     }
-    pthread_mutex_init(&store->lock, NULL);
+    lock_initialize(&store->lock);
     store->region.allocator = buffer_pool_allocator(store->buffers);
     return ONNXRUN_OK;
 }
@@ -17,7 +17,7 @@ void store_close(Store *store) {
     for (Constant *constant = store->constants; constant; constant = constant->next) {
         tensor_release(&constant->tensor);
     }
-    pthread_mutex_destroy(&store->lock);
+    lock_destroy(&store->lock);
     region_release(&store->region);
     buffer_pool_close(store->buffers);
 }

@@ -1,5 +1,5 @@
 /* The memory and threads that a session lends to a call. */
-#include "base/machine.h"
+#include "base/os/clock.h"
 #include "runtime/call.h"
 
 static void *refuse_memory(const Call *call, int64_t count, size_t item_size) {
@@ -64,7 +64,7 @@ Status call_allocate_output(const Call *call, int index) {
 
 static bool is_cancelled(Runtime *runtime) {
     return atomic_load_explicit(&runtime->cancelled, memory_order_relaxed) ||
-           (runtime->deadline > 0 && machine_rough_seconds() > runtime->deadline);
+           (runtime->deadline > 0 && os_rough_seconds() > runtime->deadline);
 }
 
 bool call_is_cancelled(const Call *call) { return is_cancelled(call->runtime); }

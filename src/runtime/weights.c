@@ -47,12 +47,12 @@ static DerivedWeights *find_or_add(Store *store, Node *node, uint64_t key, size_
 
 bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget) {
     Store *store = call->runtime->store;
-    pthread_mutex_lock(&store->lock);
+    lock_acquire(&store->lock);
     bool possible = !call->runtime->runs_once && store->derived_bytes + size <= budget;
     for (const DerivedWeights *entry = call->node->derived; entry; entry = entry->next) {
         possible = possible || entry->key == key;
     }
-    pthread_mutex_unlock(&store->lock);
+    lock_release(&store->lock);
     return possible;
 }
 
@@ -60,7 +60,7 @@ Status call_derive_weights(Call *call, uint64_t key, size_t size,
                            void (*fill)(Call *call, void *weights), const void **weights) {
     TRY(runtime_reserve_scratch(call->runtime, call->scratch_size));
     Store *store = call->runtime->store;
-    pthread_mutex_lock(&store->lock);
+    lock_acquire(&store->lock);
     /* This list is the one part of a loaded model that changes. */
     DerivedWeights *entry = find_or_add(store, (Node *)call->node, key, size);
     Status status = entry ? ONNXRUN_OK : error_out_of_memory(call->runtime->error);
@@ -71,6 +71,6 @@ Status call_derive_weights(Call *call, uint64_t key, size_t size,
         store->derived_bytes += entry->filled ? size : 0;
     }
     *weights = entry ? entry->data : NULL;
-    pthread_mutex_unlock(&store->lock);
+    lock_release(&store->lock);
     return status;
 }

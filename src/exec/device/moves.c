@@ -1,5 +1,5 @@
 /* Device memory during a run: the arena, and the values that change sides outside any plan. */
-#include "base/machine.h"
+#include "base/os/clock.h"
 #include "exec/device/device.h"
 
 Status runtime_check_device(Runtime *runtime, onnxrun_device device, const void *data) {
@@ -12,7 +12,7 @@ Status runtime_check_device(Runtime *runtime, onnxrun_device device, const void 
 
 static Status fill(Session *session, Tensor *to, Tensor *from) {
     Runtime *runtime = &session->runtime;
-    double start = machine_seconds();
+    double start = os_seconds();
     TRY(runtime->device->backend->copy(runtime, to, from));
     Call call = {.op = &transfer_operator,
                  .runtime = runtime,

@@ -1,5 +1,5 @@
 /* Load-time rewrites that need no shapes: dead nodes go, and constant ones are computed. */
-#include "base/machine.h"
+#include "base/os/clock.h"
 #include "exec/evaluate.h"
 #include "exec/load/model.h"
 #include "ops/signature.h"
@@ -177,7 +177,7 @@ Status model_simplify(Model *model) {
         folder.bytes = saturating_add(folder.bytes, FOLDED_BYTES_PER_WEIGHT_BYTE * bytes);
         seconds += MAX_FOLDING_SECONDS * (double)bytes / MAX_FOLDED_BYTES;
     }
-    folder.runtime.deadline = machine_seconds() + seconds;
+    folder.runtime.deadline = os_seconds() + seconds;
     Status status = ONNXRUN_OK;
     for (int number = 0; status == ONNXRUN_OK && number < store->graph_count; number++) {
         if (model->graphs[number]) {

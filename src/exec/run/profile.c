@@ -1,14 +1,14 @@
 /* Records what each step of a run was, and how long it took. */
 #include <string.h>
 
-#include "base/machine.h"
+#include "base/os/clock.h"
 #include "exec/run/session.h"
 
 void profile_begin(Profile *profile) {
     profile->result = (onnxrun_profile){0};
     if (profile->enabled) {
         region_reset(&profile->region);
-        profile->start_seconds = machine_seconds();
+        profile->start_seconds = os_seconds();
     }
 }
 
@@ -47,7 +47,7 @@ static double total_bytes(Tensor *const *tensors, int count) {
 
 Status profile_record(Profile *profile, const Call *call, const Credit *credits,
                       double start_seconds) {
-    double seconds = machine_seconds() - start_seconds;
+    double seconds = os_seconds() - start_seconds;
     Region *region = &profile->region;
     onnxrun_step step = {.nodes = join_origins(region, credits, false),
                          .op = join_origins(region, credits, true),

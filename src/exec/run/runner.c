@@ -1,5 +1,5 @@
 /* Runs a graph: planned segments, and between them the nodes that cannot be planned. */
-#include "base/machine.h"
+#include "base/os/clock.h"
 #include "exec/device/device.h"
 #include "exec/evaluate.h"
 #include "ops/signature.h"
@@ -43,7 +43,7 @@ static Status run_dynamic_node(Session *session, Frame *frame, const Node *node)
         }
     }
     TRY(signature_bind_types(&call));
-    double start = session->profile.enabled ? machine_seconds() : 0;
+    double start = session->profile.enabled ? os_seconds() : 0;
     Status status = call.op->run(&call);
     runtime_release_temporaries(&session->runtime);
     TRY(call_check_cancelled(&call));

@@ -1,7 +1,7 @@
 /* Finds, builds and runs the plan of one segment. A repeated run allocates nothing here. */
 #include <string.h>
 
-#include "base/machine.h"
+#include "base/os/clock.h"
 #include "exec/device/device.h"
 
 static bool plan_fits(const Plan *plan, const Tensor *slots) {
@@ -134,7 +134,7 @@ static Status run_steps(Session *session, const Plan *plan) {
     Runtime *runtime = &session->runtime;
     Profile *profile = &session->profile;
     for (Step *step = plan->first_step; step; step = step->next) {
-        double start = profile->enabled ? machine_seconds() : 0;
+        double start = profile->enabled ? os_seconds() : 0;
         Status status = step->call.op->run(&step->call);
         if (runtime->temporaries) {
             runtime_release_temporaries(runtime);

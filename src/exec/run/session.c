@@ -2,6 +2,7 @@
 #include "exec/run/session.h"
 
 #include "base/machine.h"
+#include "base/os/clock.h"
 #include "exec/device/device.h"
 
 /* Smaller outputs are not worth the search of the inputs that releasing them early takes. */
@@ -221,7 +222,7 @@ Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t in
     session->runtime.error = error;
     atomic_store_explicit(&session->runtime.cancelled, false, memory_order_relaxed);
     session->runtime.deadline =
-        session->time_limit > 0 ? machine_rough_seconds() + session->time_limit : 0;
+        session->time_limit > 0 ? os_rough_seconds() + session->time_limit : 0;
     TRY(session_begin(session));
     profile_begin(&session->profile);
     retire_outputs(session, inputs, input_count);

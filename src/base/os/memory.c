@@ -1,0 +1,44 @@
+/* Anonymous mappings, and the figures of sysconf and /proc/meminfo. */
+#include "base/os/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/arithmetic.h"
+#include "base/os/cgroup.h"
+#include "base/os/facts.h"
+
+enum { LARGEST_PAGE_BYTES = 64 << 10 };
+
+static size_t mapping_size(size_t size) { return round_up((int64_t)size, LARGEST_PAGE_BYTES); }
+
+void *os_map_block(size_t size) {
+    size = mapping_size(size);
+    char *mapping = mmap(NULL, size + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) {
+        return NULL;
+    }
+    size_t lead = -(uintptr_t)mapping % HUGE_PAGE_BYTES;
+    if (lead > 0) {
+        munmap(mapping, lead);
+    }
+    munmap(mapping + lead + size, HUGE_PAGE_BYTES - lead);
+    madvise(mapping + lead, size, MADV_HUGEPAGE);
+    return mapping + lead;
+}
+
+void os_unmap_block(void *block, size_t size) { munmap(block, mapping_size(size)); }
+
+size_t os_memory_bytes(void) {
+    int64_t bytes = saturating_multiply(sysconf(_SC_PHYS_PAGES), sysconf(_SC_PAGESIZE));
+    return (size_t)minimum(bytes, os_cgroup_memory_bytes(""));
+}
+
+size_t os_available_bytes(void) {
+    char text[4096];
+    read_fact(text, sizeof text, "/proc/meminfo");
+    int64_t memory_kib = labelled_number(text, "MemAvailable:");
+    int64_t swap_kib = labelled_number(text, "SwapFree:");
+    return memory_kib < 0 || swap_kib < 0 ? SIZE_MAX : (size_t)(memory_kib + swap_kib) << 10;
+}
