@@ -8,6 +8,7 @@ option(ONNXRUN_BUILD_PYTHON "Build the Python package" ${ONNXRUN_BUILD_TESTS})
 option(ONNXRUN_CUDA "Build the CUDA back end (needs nvcc, cuDNN 9 and cuBLASLt)" OFF)
 option(ONNXRUN_INSTALL "Provide the install and package targets" ${is_top_level})
 option(ONNXRUN_FUZZ "Build the fuzz targets (needs Clang and ONNXRUN_SANITIZE)" OFF)
+option(ONNXRUN_EMULATE_AVX512 "For tests: run the AVX-512 kernels, slowly, on AVX2" OFF)
 option(ONNXRUN_WERROR "Treat warnings as errors" OFF)
 set(ONNXRUN_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
 

@@ -134,7 +134,7 @@ KERNEL_INLINE Vector doubles_extreme(bool larger, Vector a, Vector b) {
 }
 
 KERNEL_INLINE Vector vector_in_register(Vector x) {
-#if defined(KERNELS_AVX512) || defined(KERNELS_AVX2)
+#if defined(__AVX512F__) || defined(KERNELS_AVX2)
     __asm__("" : "+v"(x));
 #endif
     return x;

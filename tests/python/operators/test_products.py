@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import (
+    BUILD,
     assert_same,
     bfloat16,
     check,
@@ -147,7 +148,8 @@ def test_bf16_precision_rounds_the_operands_and_nothing_else(op, x, weights):
 
     actual = compute(x, weights, precision="bf16")
     rounded = compute(f32(x.astype(bfloat16)), f32(weights.astype(bfloat16)))
-    is_native = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    is_emulated = "ONNXRUN_EMULATE_AVX512:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
+    is_native = is_emulated or "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     np.testing.assert_allclose(actual, rounded if is_native else compute(x, weights), atol=3e-4)
 
 
