@@ -33,7 +33,7 @@ typedef struct Kernels {
     const struct PairedKernels *paired; /* all zeros where there are none */
     const struct PoolKernels *pool;
     const struct ReduceKernels *reduce;
-    const struct ThinProductKernels *thin_product;
+    const struct GemvKernels *gemv;
 } Kernels;
 
 /* The table of that name, or the best that the processor can run if `name` is NULL. */

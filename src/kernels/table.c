@@ -24,7 +24,7 @@ extern const struct MomentKernels KERNEL_NAME(moment_kernels);
 extern const struct PairedKernels KERNEL_NAME(paired_kernels);
 extern const struct PoolKernels KERNEL_NAME(pool_kernels);
 extern const struct ReduceKernels KERNEL_NAME(reduce_kernels);
-extern const struct ThinProductKernels KERNEL_NAME(thin_product_kernels);
+extern const struct GemvKernels KERNEL_NAME(gemv_kernels);
 
 const Kernels KERNEL_NAME(kernels) = {
     .name = INSTRUCTION_SET_NAME,
@@ -53,5 +53,5 @@ const Kernels KERNEL_NAME(kernels) = {
     .paired = &KERNEL_NAME(paired_kernels),
     .pool = &KERNEL_NAME(pool_kernels),
     .reduce = &KERNEL_NAME(reduce_kernels),
-    .thin_product = &KERNEL_NAME(thin_product_kernels),
+    .gemv = &KERNEL_NAME(gemv_kernels),
 };

@@ -31,15 +31,15 @@ static double convolve_naively(const Depthwise *depthwise, int64_t lanes, int64_
     const DepthwiseAxis *height = &depthwise->height;
     const DepthwiseAxis *width = &depthwise->width;
     double sum = 0;
-    const int64_t depth = depthwise->members * depthwise->taps;
-    for (int64_t step = 0; step < depth; step++) {
+    const int64_t k = depthwise->members * depthwise->taps;
+    for (int64_t step = 0; step < k; step++) {
         int64_t tap = step % depthwise->taps;
         int64_t channel = (column / depthwise->multiplier) ^ (step / depthwise->taps);
         int64_t y = height->start + line * height->stride + tap / width->kernel * height->dilation;
         int64_t x = width->start + pixel * width->stride + tap % width->kernel * width->dilation;
         if (y >= 0 && y < height->size && x >= 0 && x < width->size) {
             double weight =
-                depthwise->weights[(column / lanes * depth + step) * lanes + column % lanes];
+                depthwise->weights[(column / lanes * k + step) * lanes + column % lanes];
             sum += weight *
                    depthwise->inputs[y * height->input_stride + x * width->input_stride + channel];
         }
@@ -71,7 +71,7 @@ static void check_random_case(const Kernels *kernels) {
     }
     depthwise.inputs = arrays[0];
     depthwise.weights = arrays[1];
-    block.finish.bias = arrays[2];
+    block.epilogue.bias = arrays[2];
     block.c = arrays[3];
     kernels->depthwise->convolve(&depthwise, &block);
     for (int64_t index = 0; index < counts[3]; index++) {

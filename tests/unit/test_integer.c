@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "kernels/gemm/integer.h"
+#include "kernels/integer/integer.h"
 #include "kernels/kernels.h"
 #include "support/testing.h"
 
@@ -11,8 +11,9 @@ enum { CASES = 60, MOST_COLUMNS = 150, MOST_ROWS = 20, LANE_BYTES = 4, WINDOW_TA
 
 /* Rows of results, with what they are made of. All numbers are such that float32 is exact. */
 typedef struct Layer {
-    Rescaling rescaling;
-    float multipliers[MOST_COLUMNS + RESCALED_COLUMNS], offsets[MOST_COLUMNS + RESCALED_COLUMNS];
+    Requantization requantization;
+    float multipliers[MOST_COLUMNS + REQUANTIZED_COLUMNS],
+        offsets[MOST_COLUMNS + REQUANTIZED_COLUMNS];
     int32_t bias[MOST_COLUMNS], sums[MOST_ROWS][MOST_COLUMNS];
     GemmBlock block;
 } Layer;
@@ -31,23 +32,23 @@ static int value_of(uint8_t byte, DataType type) {
 
 static void start_layer(Layer *layer, int64_t rows, int64_t columns) {
     *layer = (Layer){.block = {rows, columns, .c = random_bytes(rows * columns),
-                               .c_stride = columns, .line_count = 1, .finish.bias = layer->bias}};
-    layer->rescaling = (Rescaling){layer->multipliers,
-                                   layer->offsets,
-                                   random_between(0, 2),
-                                   random_between(0, 2),
-                                   !random_between(0, 2),
-                                   random_between(0, 1),
-                                   .low = -100,
-                                   .high = 155,
-                                   .scale = 0.5F,
-                                   .addend_scale = 0.25F,
-                                   .shift = -20,
-                                   .zero_point = (int)random_between(0, 200),
-                                   .lowest = (int)random_between(0, 9),
-                                   .highest = random_between(0, 2) ? UINT8_MAX : 230};
-    layer->block.finish.addend = random_bytes(rows * columns);
-    layer->block.finish.addend_stride = columns;
+                               .c_stride = columns, .line_count = 1, .epilogue.bias = layer->bias}};
+    layer->requantization = (Requantization){layer->multipliers,
+                                             layer->offsets,
+                                             random_between(0, 2),
+                                             random_between(0, 2),
+                                             !random_between(0, 2),
+                                             random_between(0, 1),
+                                             .low = -100,
+                                             .high = 155,
+                                             .scale = 0.5F,
+                                             .addend_scale = 0.25F,
+                                             .shift = -20,
+                                             .zero_point = (int)random_between(0, 200),
+                                             .lowest = (int)random_between(0, 9),
+                                             .highest = random_between(0, 2) ? UINT8_MAX : 230};
+    layer->block.epilogue.addend = random_bytes(rows * columns);
+    layer->block.epilogue.addend_stride = columns;
     for (int64_t column = 0; column < columns; column++) {
         layer->multipliers[column] = ldexpf(1, -(int)random_between(4, 11));
         layer->offsets[column] = (float)random_between(-9, 9) / 2;
@@ -59,14 +60,14 @@ static void start_layer(Layer *layer, int64_t rows, int64_t columns) {
 }
 
 static void check_results(const Layer *layer) {
-    const Rescaling *own = &layer->rescaling;
+    const Requantization *own = &layer->requantization;
     const GemmBlock *block = &layer->block;
     for (int64_t index = 0; index < block->rows * block->columns; index++) {
         int64_t column = index % block->columns;
         int32_t sum = layer->sums[index / block->columns][column];
         double value = (double)sum * layer->multipliers[column] + layer->offsets[column];
         if (own->has_second_stage) {
-            int addend = ((const uint8_t *)block->finish.addend)[index];
+            int addend = ((const uint8_t *)block->epilogue.addend)[index];
             value = fmin(fmax(value, own->low), own->high);
             value = (own->rounds ? rint(value) : value) * own->scale + own->shift +
                     (double)(addend ^ (own->addend_is_signed ? 0x80 : 0)) * own->addend_scale;
@@ -75,60 +76,60 @@ static void check_results(const Layer *layer) {
         assert_int_equal(((const uint8_t *)block->c)[index], code ^ (own->is_signed ? 0x80 : 0));
     }
     guarded_release(block->c, block->rows * block->columns);
-    guarded_release((void *)block->finish.addend, block->rows * block->columns);
+    guarded_release((void *)block->epilogue.addend, block->rows * block->columns);
 }
 
-static void check_rescaling(const Kernels *kernels) {
+static void check_requantization(const Kernels *kernels) {
     static Layer layer;
     start_layer(&layer, random_between(1, MOST_ROWS), random_between(1, MOST_COLUMNS));
     for (int index = 0; index < MOST_ROWS * MOST_COLUMNS; index++) {
         layer.sums[index / MOST_COLUMNS][index % MOST_COLUMNS] =
             (int32_t)random_between(-99999, 99999);
     }
-    kernels->integer->rescale(&layer.rescaling, &layer.block, layer.sums[0], MOST_COLUMNS, 0);
+    kernels->integer->requantize(&layer.requantization, &layer.block, layer.sums[0], MOST_COLUMNS,
+                                 0);
     check_results(&layer);
 }
 
-static void check_overlapped(const Kernels *kernels) {
+static void check_pipelined(const Kernels *kernels) {
     static Layer layer;
-    const OverlappedKernel *kernel = kernels->integer->overlapped;
-    const IntegerDot *dot = kernels->integer->gemm_bytes();
+    const PipelinedKernel *kernel = kernels->integer->pipelined;
+    const IntegerGemm *dot = kernels->integer->gemm_bytes();
     if (!dot || !kernel->multiply) {
         return;
     }
     const int64_t count = random_between(1, MOST_ROWS);
     const int32_t run_depth = LANE_BYTES * (int32_t)random_between(1, 3);
-    const int32_t depth = run_depth * kernel->tile_rows;
+    const int32_t k = run_depth * kernel->mr;
     const int32_t width = kernel->columns / 2;
     start_layer(&layer, count, kernel->columns);
-    uint8_t *a = random_bytes(count * depth);
-    uint8_t *b = random_bytes(depth * kernel->columns);
-    OverlappedRow rows[2 * MOST_ROWS] = {0};
-    OverlappedRun runs[MOST_ROWS];
-    for (int32_t run = 0; run < kernel->tile_rows; run++) {
-        runs[run] = (OverlappedRun){run * run_depth, run * run_depth * width,
-                                    (run + 1) * run_depth * width};
+    uint8_t *a = random_bytes(count * k);
+    uint8_t *b = random_bytes(k * kernel->columns);
+    PipelinedRow rows[2 * MOST_ROWS] = {0};
+    PipelinedRun runs[MOST_ROWS];
+    for (int32_t run = 0; run < kernel->mr; run++) {
+        runs[run] =
+            (PipelinedRun){run * run_depth, run * run_depth * width, (run + 1) * run_depth * width};
     }
     for (int32_t row = 0; row < count; row++) {
-        rows[row] = (OverlappedRow){row * depth, row * kernel->columns, row * kernel->columns};
-        for (int32_t index = 0; index < depth * kernel->columns; index++) {
-            int32_t column = index / (depth * width) * width + index / LANE_BYTES % width;
-            int32_t k = index / (LANE_BYTES * width) * LANE_BYTES % depth + index % LANE_BYTES;
+        rows[row] = (PipelinedRow){row * k, row * kernel->columns, row * kernel->columns};
+        for (int32_t index = 0; index < k * kernel->columns; index++) {
+            int32_t column = index / (k * width) * width + index / LANE_BYTES % width;
+            int32_t step = index / (LANE_BYTES * width) * LANE_BYTES % k + index % LANE_BYTES;
             layer.sums[row][column] +=
-                value_of(a[row * depth + k], dot->dense.type) * value_of(b[index], ONNXRUN_INT8);
+                value_of(a[row * k + step], dot->dense.type) * value_of(b[index], ONNXRUN_INT8);
         }
     }
     layer.block.a = a;
     layer.block.b = b;
-    kernel->multiply(&(OverlappedStrip){&layer.block, depth * width, &layer.rescaling, 0,
-                                        &(OverlappedPart){rows, runs, count, kernel->tile_rows},
-                                        1});
+    kernel->multiply(&(PipelinedStrip){&layer.block, k * width, &layer.requantization, 0,
+                                       &(PipelinedPart){rows, runs, count, kernel->mr}, 1});
     check_results(&layer);
-    guarded_release(a, count * depth);
-    guarded_release(b, depth * kernel->columns);
+    guarded_release(a, count * k);
+    guarded_release(b, k * kernel->columns);
 }
 
-static void slide_naively(const SlidingWindows *windows, const IntegerDot *dot, Layer *layer) {
+static void slide_naively(const SlidingWindows *windows, const IntegerGemm *dot, Layer *layer) {
     const GemmBlock *block = windows->block;
     const int64_t group = dot->by_channel.group;
     for (int64_t index = 0; index < block->rows * block->columns * WINDOW_TAPS; index++) {
@@ -152,7 +153,7 @@ static void slide_naively(const SlidingWindows *windows, const IntegerDot *dot, 
 
 static void check_sliding(const Kernels *kernels) {
     static Layer layer;
-    const IntegerDot *dot = kernels->integer->gemm_bytes();
+    const IntegerGemm *dot = kernels->integer->gemm_bytes();
     if (!dot || !kernels->integer->sliding->convolve) {
         return;
     }
@@ -164,7 +165,7 @@ static void check_sliding(const Kernels *kernels) {
         &layer.block,          random_between(1, 3),  random_between(1, 30),
         random_between(-1, 0), random_between(-3, 1), 1,
         random_between(1, 2),  random_between(0, 1),  (int)random_between(0, 99),
-        &layer.rescaling};
+        &layer.requantization};
     uint8_t *a = random_bytes(windows.height * windows.width * columns);
     uint8_t *b = random_bytes(vectors * group);
     for (int64_t vector = SLIDING_SIZE; vector < vectors; vector += LANE_BYTES) {
@@ -198,8 +199,8 @@ static void test_random_cases(void **state) {
     (void)state;
     for (int index = 0; kernels_at(index); index++) {
         for (int repeat = 0; repeat < CASES; repeat++) {
-            check_rescaling(kernels_at(index));
-            check_overlapped(kernels_at(index));
+            check_requantization(kernels_at(index));
+            check_pipelined(kernels_at(index));
             check_sliding(kernels_at(index));
             check_table(kernels_at(index));
         }

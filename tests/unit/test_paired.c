@@ -10,7 +10,7 @@
 enum { MOST_ROWS = 33, MOST_DEPTH = 100, MOST_COLUMNS = 80, ROOM = 96 };
 
 typedef struct Operands {
-    int64_t rows, depth, columns;
+    int64_t rows, k, columns;
     float a[MOST_ROWS * MOST_DEPTH], b[MOST_DEPTH * MOST_COLUMNS];
     float bias[MOST_COLUMNS], addend[MOST_ROWS * MOST_COLUMNS];
     double row_sizes[MOST_ROWS], column_sizes[MOST_COLUMNS];
@@ -28,10 +28,10 @@ static void draw(Operands *operands) {
         operands->column_sizes[column] = random_size(12);
         operands->bias[column] = (float)random_number();
     }
-    for (int64_t step = 0; step < operands->depth; step++) {
+    for (int64_t step = 0; step < operands->k; step++) {
         double size = random_size(8);
         for (int64_t row = 0; row < operands->rows; row++) {
-            operands->a[row * operands->depth + step] =
+            operands->a[row * operands->k + step] =
                 (float)(random_number() * operands->row_sizes[row] * size);
         }
         for (int64_t column = 0; column < operands->columns; column++) {
@@ -43,65 +43,64 @@ static void draw(Operands *operands) {
         operands->addend[index] = (float)random_number();
     }
     const float odd[] = {NAN, INFINITY, -INFINITY, 0};
-    operands->a[random_between(0, operands->rows * operands->depth - 1)] = odd[random_bits() % 4];
+    operands->a[random_between(0, operands->rows * operands->k - 1)] = odd[random_bits() % 4];
 }
 
 static void check_result(const Operands *operands, const GemmBlock *block, int64_t row,
                          int64_t column, float result) {
-    const GemmFinish *finish = &block->finish;
-    double sum = finish->bias ? operands->bias[column] : 0;
+    const GemmEpilogue *epilogue = &block->epilogue;
+    double sum = epilogue->bias ? operands->bias[column] : 0;
     sum += block->accumulates ? operands->addend[row * operands->columns + column] : 0;
-    sum += finish->addend ? operands->addend[row * operands->columns + column] : 0;
-    for (int64_t step = 0; step < operands->depth; step++) {
-        sum += (double)operands->a[row * operands->depth + step] *
+    sum += epilogue->addend ? operands->addend[row * operands->columns + column] : 0;
+    for (int64_t step = 0; step < operands->k; step++) {
+        sum += (double)operands->a[row * operands->k + step] *
                operands->b[step * operands->columns + column];
     }
     double typical = operands->row_sizes[row] * operands->column_sizes[column];
     double bound =
-        2e-5 * typical + (finish->bias || finish->addend || block->accumulates ? 5e-7 : 0);
+        2e-5 * typical + (epilogue->bias || epilogue->addend || block->accumulates ? 5e-7 : 0);
     if (isnan(sum)) {
         assert_true(isnan(result));
         return;
     }
-    sum = finish->clamps ? fmin(fmax(sum, finish->low), finish->high) : sum;
+    sum = epilogue->clamps ? fmin(fmax(sum, epilogue->low), epilogue->high) : sum;
     assert_true(result == sum || fabs(result - sum) <= bound);
 }
 
 static void check_product(const Kernels *kernels, const Operands *operands) {
     const int64_t rows = operands->rows;
-    const int64_t depth = operands->depth;
+    const int64_t k = operands->k;
     const int64_t columns = operands->columns;
     float arrays[3][ROOM + MOST_DEPTH];
     PairedScales scales = {arrays[0], arrays[1], arrays[2]};
-    const size_t sizes[] = {gemm_packed_bytes(kernels->gemm_float32, depth, columns),
-                            (rows + kernels->paired->tile_rows) * paired_pitch(depth) *
-                                sizeof(float),
-                            rows * depth * sizeof(float), rows * columns * sizeof(float)};
+    const size_t sizes[] = {gemm_packed_bytes(kernels->gemm_float32, k, columns),
+                            (rows + kernels->paired->mr) * paired_pitch(k) * sizeof(float),
+                            rows * k * sizeof(float), rows * columns * sizeof(float)};
     float *buffers[COUNT_OF(sizes)];
     for (size_t index = 0; index < COUNT_OF(sizes); index++) {
         buffers[index] = guarded_allocate(sizes[index]);
     }
-    Tensor b = matrix_of(ONNXRUN_FLOAT32, operands->b, depth, columns, columns, 1);
+    Tensor b = matrix_of(ONNXRUN_FLOAT32, operands->b, k, columns, columns, 1);
     gemm_pack(kernels, kernels->gemm_float32, buffers[0], &b);
-    assert_true(kernels->paired->balance(buffers[0], depth, columns, &scales));
+    assert_true(kernels->paired->balance(buffers[0], k, columns, &scales));
     memcpy(buffers[2], operands->a, sizes[2]);
-    int64_t taps = depth % 3 == 0 ? 3 : 1;
-    const int64_t offsets[] = {0, depth / 3, 2 * depth / 3};
-    kernels->paired->stage(&(GemmBlock){rows, 0, depth / taps, buffers[2], depth, offsets, taps},
+    int64_t taps = k % 3 == 0 ? 3 : 1;
+    const int64_t offsets[] = {0, k / 3, 2 * k / 3};
+    kernels->paired->stage(&(GemmBlock){rows, 0, k / taps, buffers[2], k, offsets, taps},
                            scales.factors, buffers[1]);
     memcpy(buffers[3], operands->addend, sizes[3]);
     uint64_t choices = random_bits();
     GemmBlock block = {rows,
                        columns,
-                       depth,
+                       k,
                        buffers[1],
                        .b = buffers[0],
                        .c = buffers[3],
                        .c_stride = columns,
                        .accumulates = choices & 32,
-                       .finish = {choices & 1 ? operands->bias : NULL,
-                                  choices & 2 ? operands->addend : NULL, columns,
-                                  .clamps = choices & 4, .low = -20, .high = 30}};
+                       .epilogue = {choices & 1 ? operands->bias : NULL,
+                                    choices & 2 ? operands->addend : NULL, columns,
+                                    .clamps = choices & 4, .low = -20, .high = 30}};
     kernels->paired->multiply(&block, &scales, (choices & 24) == 0);
     for (int64_t index = 0; index < rows * columns; index++) {
         check_result(operands, &block, index / columns, index % columns, buffers[3][index]);
@@ -117,7 +116,7 @@ static void test_every_tile(void **state) {
     for (int index = 0; kernels_at(index); index++) {
         for (int trial = 0; kernels_at(index)->paired->multiply && trial < 1000; trial++) {
             operands.rows = 1 + trial % MOST_ROWS;
-            operands.depth = random_between(16, MOST_DEPTH);
+            operands.k = random_between(16, MOST_DEPTH);
             operands.columns = random_between(8, MOST_COLUMNS);
             draw(&operands);
             check_product(kernels_at(index), &operands);

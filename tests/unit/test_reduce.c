@@ -1,7 +1,7 @@
 /* The fold, line and thin product kernels of every instruction set, against loops in float64. */
 #include <math.h>
 
-#include "kernels/gemm/thin_product.h"
+#include "kernels/gemm/gemv.h"
 #include "kernels/kernels.h"
 #include "kernels/reduce/lines.h"
 #include "kernels/reduce/reduce.h"
@@ -144,20 +144,20 @@ static void check_lines(const LineKernels *kernels, bool along) {
     }
 }
 
-static void check_thin_product(const ThinProductKernels *kernels, bool along) {
+static void check_gemv(const GemvKernels *kernels, bool along) {
     Matrix matrix = any_matrix();
     int64_t count = along ? matrix.rows : matrix.columns;
     int64_t depth = along ? matrix.columns : matrix.rows;
     Matrix vector = random_matrix(1, depth, 0);
     Matrix result = random_matrix(1, count, 0);
-    ThinProduct product = {vector.data,
-                           matrix.data,
-                           result.data,
-                           depth,
-                           count,
-                           along ? 1 : matrix.stride,
-                           along ? matrix.stride : 1,
-                           1};
+    Gemv product = {vector.data,
+                    matrix.data,
+                    result.data,
+                    depth,
+                    count,
+                    along ? 1 : matrix.stride,
+                    along ? matrix.stride : 1,
+                    1};
     kernels->floats(&product);
     product.accumulates = true;
     kernels->floats(&product);
@@ -173,12 +173,12 @@ static void check_thin_product(const ThinProductKernels *kernels, bool along) {
     release(result);
 }
 
-static void test_lines_and_thin_products(void **state) {
+static void test_lines_and_gemvs(void **state) {
     (void)state;
     for (int table = 0; kernels_at(table); table++) {
         for (int trial = 0; trial < TRIALS; trial++) {
             check_lines(kernels_at(table)->lines, trial % 2);
-            check_thin_product(kernels_at(table)->thin_product, trial % 2);
+            check_gemv(kernels_at(table)->gemv, trial % 2);
         }
     }
 }
@@ -186,7 +186,7 @@ static void test_lines_and_thin_products(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_folds),
-        cmocka_unit_test(test_lines_and_thin_products),
+        cmocka_unit_test(test_lines_and_gemvs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "engines/attention/block.h"
-#include "kernels/gemm/thin_product.h"
+#include "kernels/gemm/gemv.h"
 #include "kernels/reduce/lines.h"
 
 enum {
@@ -47,7 +47,7 @@ static Job plan(const Call *call, const Attention *attention) {
         attention->queries.type == ONNXRUN_FLOAT64 || attention->values.type == ONNXRUN_FLOAT64;
     const GemmKernel *kernel =
         gemm_select(kernels, wide ? ONNXRUN_FLOAT64 : ONNXRUN_FLOAT32, ONNXRUN_PRECISION_FLOAT32);
-    int64_t size = type_size(kernel->sum_type);
+    int64_t size = type_size(kernel->c_type);
     int64_t queries = maximum(attention->queries.shape[POSITION], 1);
     int64_t keys = attention->keys.shape[POSITION];
     int64_t depth = attention->keys.shape[FEATURE];
@@ -58,7 +58,7 @@ static Job plan(const Call *call, const Attention *attention) {
     /* An odd number of cache lines keeps the rows out of each other's sets. */
     job.score_stride = (divide_up(keys * size, MEMORY_ALIGNMENT) | 1) * MEMORY_ALIGNMENT / size;
     int64_t rows = minimum(SCORE_BYTES / (job.score_stride * size), MAX_BLOCK_ROWS);
-    rows = maximum(rows / kernel->tile_rows, 1) * kernel->tile_rows;
+    rows = maximum(rows / kernel->mr, 1) * kernel->mr;
     job.blocks_per_head = divide_up(queries, rows);
     job.block_rows = minimum(rows, queries);
     int64_t bytes[PART_COUNT] = {
@@ -97,31 +97,30 @@ static void multiply(const Job *job, const Block *block, const Tensor *c, const 
         int64_t columns = round_up(c->shape[1], gemm_panel_columns(job->kernel));
         job->kernel->multiply(&(GemmBlock){.rows = block->rows,
                                            .columns = minimum(columns, packed),
-                                           .depth = a->shape[1],
+                                           .k = a->shape[1],
                                            .a = a->data,
                                            .a_stride = a->strides[0],
                                            .b = part_of(job, block, part),
-                                           .b_depth = b.shape[0],
+                                           .b_rows = b.shape[0],
                                            .c = c->data,
                                            .c_stride = c->strides[0]});
         return;
     }
     for (int64_t row = 0; row < block->rows; row++) {
-        job->kernels->thin_product->floats(
-            &(ThinProduct){.vector = tensor_at(a, row * a->strides[0]),
-                           .matrix = b.data,
-                           .result = tensor_at(c, row * c->strides[0]),
-                           .depth = a->shape[1],
-                           .count = c->shape[1],
-                           .depth_stride = b.strides[0],
-                           .count_stride = b.strides[1],
-                           .result_stride = 1});
+        job->kernels->gemv->floats(&(Gemv){.vector = tensor_at(a, row * a->strides[0]),
+                                           .matrix = b.data,
+                                           .result = tensor_at(c, row * c->strides[0]),
+                                           .k = a->shape[1],
+                                           .count = c->shape[1],
+                                           .k_stride = b.strides[0],
+                                           .count_stride = b.strides[1],
+                                           .result_stride = 1});
     }
 }
 
 /* The block's rows of a tensor where the kernel can use them in place, or else room for them. */
 static Tensor in_place_or(const Job *job, const Block *block, const Tensor *rows, Part part) {
-    DataType type = job->kernel->sum_type;
+    DataType type = job->kernel->c_type;
     return rows->type == type && rows->strides[1] == 1
                ? *rows
                : tensor_of(type, 2, rows->shape, part_of(job, block, part));
@@ -129,7 +128,7 @@ static Tensor in_place_or(const Job *job, const Block *block, const Tensor *rows
 
 static void attend_block(const Job *job, const Block *block) {
     const Attention *attention = job->attention;
-    DataType type = job->kernel->sum_type;
+    DataType type = job->kernel->c_type;
     int64_t keys = attention_count_keys(job, block);
     Tensor given =
         rows_of(&attention->queries, block->batch, block->head, block->first, block->rows);

@@ -92,7 +92,7 @@ static void softmax_in_stages(const Job *job, const Block *block, int64_t query,
     Range visible = visible_keys(attention, block->batch, query);
     const double *mask = mask_rows(job, block, query, 1, ONNXRUN_FLOAT64).data;
     double *z = part_of(job, block, WIDE_ROW);
-    convert_elements(job->kernels, z, ONNXRUN_FLOAT64, scores, job->kernel->sum_type, count);
+    convert_elements(job->kernels, z, ONNXRUN_FLOAT64, scores, job->kernel->c_type, count);
     for (int64_t key = 0; key < count; key++) {
         z[key] *= attention->scale;
     }
@@ -119,11 +119,11 @@ static void softmax_in_stages(const Job *job, const Block *block, int64_t query,
         memset(z, 0, count * sizeof *z);
     }
     record(job, block, query, SCORES_WEIGHTS);
-    convert_elements(job->kernels, scores, job->kernel->sum_type, z, ONNXRUN_FLOAT64, count);
+    convert_elements(job->kernels, scores, job->kernel->c_type, z, ONNXRUN_FLOAT64, count);
 }
 
 static bool goes_in_stages(const Job *job) {
-    return job->kernel->sum_type == ONNXRUN_FLOAT64 || job->attention->weighs_in_float64 ||
+    return job->kernel->c_type == ONNXRUN_FLOAT64 || job->attention->weighs_in_float64 ||
            job->attention->scores.rank;
 }
 

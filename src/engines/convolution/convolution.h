@@ -1,10 +1,10 @@
 /* What the parts of Conv and ConvTranspose share.
  *
- * The output is cut into boxes of pixels. For each box and group an algorithm first loads the
+ * The output is cut into tiles of pixels. For each tile and group an algorithm first loads the
  * inputs that it needs into scratch, and then computes the output channels a few panels at a time.
  * The driver finishes each such block while it is in cache.
  *
- * The batch counts as one more axis of the window, before the spatial ones, so that a box can span
+ * The batch counts as one more axis of the window, before the spatial ones, so that a tile can span
  * small images. A 1-D window gets a unit axis before that: there are always planes of lines. */
 #pragma once
 
@@ -21,14 +21,14 @@ enum { INPUT_X, INPUT_WEIGHTS, INPUT_BIAS, INPUT_MEAN, INPUT_SCALE, INPUT_SHIFT 
 enum { INPUT_GATE = INPUT_MEAN };
 enum { OUTPUT_Y, OUTPUT_MOMENTS, OUTPUT_LINE_MEANS = OUTPUT_MOMENTS };
 
-/* The streams of a Work's lookahead. The driver runs the first, and by default the next two. */
-enum { AHEAD_INPUTS, AHEAD_OUTPUTS, AHEAD_ADDENDS, AHEAD_WEIGHTS, AHEAD_MATRICES };
+/* The streams of a Work's prefetcher. The driver runs the first, and by default the next two. */
+enum { PREFETCH_INPUTS, PREFETCH_OUTPUTS, PREFETCH_ADDENDS, PREFETCH_WEIGHTS, PREFETCH_MATRICES };
 
-/* Weights this small stay in the cache from one box to the next. */
+/* Weights this small stay in the cache from one tile to the next. */
 enum { CACHED_WEIGHT_BYTES = 256 * 1024 };
 
 /* More than this would push out what is in use. */
-enum { MAX_LOOKAHEAD_BYTES = 384 * 1024 };
+enum { MAX_PREFETCH_BYTES = 384 * 1024 };
 
 typedef struct Convolution Convolution;
 typedef struct Work Work;
@@ -54,7 +54,7 @@ typedef struct Method {
     int64_t (*group_bytes)(const Filter *filter);
     /* `weights` is one group's, as [taps, inputs, outputs]. */
     void (*pack)(const Kernels *kernels, const Filter *filter, void *packed, const Tensor *weights);
-    /* Sets the box, the algorithm and its plan, call->kernel and call->scratch_size. */
+    /* Sets the tile, the algorithm and its plan, call->kernel and call->scratch_size. */
     Status (*prepare)(Call *call, Convolution *convolution);
 } Method;
 
@@ -86,13 +86,13 @@ struct Convolution {
     int band_axis;
     int64_t band_unit; /* outputs along that axis for each row */
 
-    int threads;             /* that share its boxes */
+    int threads;             /* that share its tiles */
     int64_t spans[MAX_RANK]; /* of the outputs that are made at a time */
-    int64_t box[MAX_RANK];
+    int64_t tile[MAX_RANK];
     void (*load)(Work *work);
     void (*compute)(const Work *work);
     const void *plan;     /* the algorithm's own */
-    bool fetches_outputs; /* itself; otherwise the driver fetches those of the next box */
+    bool fetches_outputs; /* itself; otherwise the driver fetches those of the next tile */
 
     /* The driver's own. */
     int64_t block_columns;
@@ -107,11 +107,11 @@ struct Work {
     int64_t group, column, columns;
     const char *weights; /* the group's */
     const char *bias;    /* of the first column, or NULL */
-    char *sums;          /* where the first result goes, as the kernel's sum_type */
+    char *sums;          /* where the first result goes, as the kernel's c_type */
     int64_t sum_strides[MAX_RANK];
     int64_t row, row_strides[MAX_RANK];
     char *scratch;
-    Lookahead *lookahead;
+    Prefetcher *prefetcher;
     const char *inputs; /* for `load` to leave something to `compute` */
 };
 
@@ -197,9 +197,9 @@ Status convolution_run(Call *call);
 typedef struct ConvolutionRun {
     const Call *call;
     const char *weights, *bias;
-    struct Moments *moments; /* by box and channel, or NULL */
+    struct Moments *moments; /* by tile and channel, or NULL */
     Span outputs[MAX_RANK];  /* that are to be made */
-    int64_t box_count;
+    int64_t tile_count;
 } ConvolutionRun;
 
 /* For one that has a `band`. The first is for `run`, and the second for its tasks. */
@@ -211,7 +211,7 @@ void convolution_run_band(ConvolutionRun *run, int64_t image, Span rows, char *s
 /* The work's first element in the output. */
 char *work_output(const Work *work);
 
-/* The planes of a box are its positions along all axes but the last two. */
+/* The planes of a tile are its positions along all axes but the last two. */
 int64_t plane_count(int rank, const int64_t *size);
 int64_t plane_offset(int rank, const int64_t *size, int64_t plane, const int64_t *strides);
 
@@ -225,27 +225,27 @@ void work_use_weights(const Work *work, GemmBlock *block);
 void work_first_inputs(const Work *work, int64_t *start);
 
 /* Has the work's outputs and addends fetched in the course of `pace_work`. */
-void work_look_ahead(const Work *work, int64_t pace_work);
+void work_prefetch(const Work *work, int64_t pace_work);
 
 /* Along one axis, keeps `count` outputs that are `step` apart, starting with its own `first`. */
 void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t step);
 
-/* boxes.c */
+/* tiles.c */
 
-/* Rough times for one box and group, in units of one vector multiply-add. */
-typedef struct BoxCost {
+/* Rough times for one tile and group, in units of one vector multiply-add. */
+typedef struct TileCost {
     double load, compute;
-} BoxCost;
+} TileCost;
 
-typedef struct BoxSearch {
+typedef struct TileSearch {
     const Convolution *convolution;
     int64_t units[3]; /* along the last three axes, sizes are multiples of these */
-    BoxCost (*cost)(const struct BoxSearch *search, const int64_t *box);
+    TileCost (*cost)(const struct TileSearch *search, const int64_t *tile);
     const void *context;
-} BoxSearch;
+} TileSearch;
 
-/* Finds the box with which `threads` finish soonest, and returns that time. */
-double choose_box(const BoxSearch *search, int threads, int64_t *box);
+/* Finds the tile with which `threads` finish soonest, and returns that time. */
+double choose_tile(const TileSearch *search, int threads, int64_t *tile);
 
 /* The time of `steps` steps of the microkernel on that many rows and on the filter's columns. */
 double multiply_cost(const GemmKernel *kernel, int64_t rows, int64_t columns, double steps);
@@ -277,8 +277,8 @@ void patch_measure(const Convolution *convolution, Patch *patch);
 /* Stages the work's group in `scratch`, starting at input `start`, which may lie in the padding. */
 void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char *scratch);
 
-/* Has the inputs under the work's box fetched in the course of `pace_work`. */
-void patch_look_ahead(const Work *work, int64_t pace_work);
+/* Has the inputs under the work's tile fetched in the course of `pace_work`. */
+void patch_prefetch(const Work *work, int64_t pace_work);
 
 /* Whether the kernel can read the input where it lies, as long as it stays within it. */
 bool input_is_ready(const Call *call, const Convolution *convolution);
@@ -286,29 +286,29 @@ const char *input_at(const Work *work, const int64_t *position);
 
 /* direct.c */
 
-/* How the microkernel walks the windows of a box. */
+/* How the microkernel walks the windows of a tile. */
 typedef struct Direct {
     bool in_place;
     Patch patch;
     int64_t strides[MAX_RANK]; /* from one output's window to the next */
     int64_t *offsets;
-    int64_t tap_count, depth;
+    int64_t tap_count, k;
 } Direct;
 
 /* Plans for the window `axes`, which need not be the convolution's own. */
 Status direct_plan(const Call *call, const Convolution *convolution, const WindowAxis *axes,
-                   const int64_t *box, Direct *direct);
+                   const int64_t *tile, Direct *direct);
 
-/* Returns the first window of the work's box, after staging it in `scratch` if need be. */
+/* Returns the first window of the work's tile, after staging it in `scratch` if need be. */
 const char *direct_load(const Work *work, const Direct *direct, char *scratch);
 
 /* Points the block at the windows of one plane. */
 void direct_use_inputs(const Work *work, const Direct *direct, int64_t plane, GemmBlock *block);
 void direct_compute(const Work *work, const Direct *direct);
-BoxCost direct_cost(const BoxSearch *search, const int64_t *box);
+TileCost direct_cost(const TileSearch *search, const int64_t *tile);
 
-/* The part of that which waits for memory, if the box's A has that many bytes. */
-double direct_traffic_cost(const Convolution *convolution, const int64_t *box, double input_bytes);
+/* The part of that which waits for memory, if the tile's A has that many bytes. */
+double direct_traffic_cost(const Convolution *convolution, const int64_t *tile, double input_bytes);
 
 /* Makes one long line of the axes along which every output reads just its own input. */
 void direct_join_axes(Convolution *convolution);

@@ -61,7 +61,7 @@ static void pack(const Kernels *kernels, const Filter *filter, void *packed,
                  const Tensor *weights) {
     int64_t lanes = filter->kernel->lanes;
     int64_t members = filter->members;
-    int64_t depth = members * filter->taps;
+    int64_t k = members * filter->taps;
     memset(packed, 0, filter->group_bytes);
     for (int64_t column = 0; column < filter->outputs; column += lanes) {
         int64_t count = minimum(lanes, filter->outputs - column) / members;
@@ -69,11 +69,11 @@ static void pack(const Kernels *kernels, const Filter *filter, void *packed,
         for (int64_t pair = 0; pair < members * members; pair++) {
             int64_t own = pair % members;
             int64_t turn = pair / members;
-            float *first = (float *)packed + column * depth + turn * filter->taps * lanes + own;
+            float *first = (float *)packed + column * k + turn * filter->taps * lanes + own;
             Tensor to = matrix_of(ONNXRUN_FLOAT32, first, filter->taps, count, lanes, members);
-            int64_t offset = (column + own) * depth + (own ^ turn) * filter->taps;
+            int64_t offset = (column + own) * k + (own ^ turn) * filter->taps;
             Tensor from = matrix_of(weights->type, tensor_at(weights, offset), filter->taps, count,
-                                    1, members * depth);
+                                    1, members * k);
             matrix_convert(kernels, &to, &from);
         }
     }
@@ -83,7 +83,7 @@ static bool reads_in_place(const Call *call, const Convolution *convolution) {
     return convolution->border == PAD_CONSTANT && input_is_ready(call, convolution);
 }
 
-static BoxCost cost(const BoxSearch *search, const int64_t *box) {
+static TileCost cost(const TileSearch *search, const int64_t *tile) {
     const Convolution *convolution = search->convolution;
     const Filter *filter = &convolution->filter;
     const Call *call = search->context;
@@ -92,21 +92,22 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     double input_bytes = (double)filter->inputs * sizeof(float);
     for (int axis = 0; axis <= last; axis++) {
         const WindowAxis *window = &convolution->axes[axis];
-        input_bytes *= (double)minimum(window_reach(window, box[axis]), box[axis] * window->kernel);
+        input_bytes *=
+            (double)minimum(window_reach(window, tile[axis]), tile[axis] * window->kernel);
     }
-    double lines = (double)plane_count(last + 1, box) * (double)box[last - 1];
-    double vectors = (double)round_up(box[last], kernels->tile_pixels) *
+    double lines = (double)plane_count(last + 1, tile) * (double)tile[last - 1];
+    double vectors = (double)round_up(tile[last], kernels->tile_pixels) *
                      (double)divide_up(filter->outputs, filter->kernel->lanes);
     double stacks =
         vectors / (double)kernels->tile_pixels *
-        (double)(plane_count(last + 1, box) * divide_up(box[last - 1], kernels->stack_lines));
-    double output_bytes = lines * (double)(box[last] * filter->outputs) * sizeof(float);
+        (double)(plane_count(last + 1, tile) * divide_up(tile[last - 1], kernels->stack_lines));
+    double output_bytes = lines * (double)(tile[last] * filter->outputs) * sizeof(float);
     double revisited =
         convolution->epilogue.program || convolution->measures || convolution->averages
             ? output_bytes
             : 0;
     double staged = reads_in_place(call, convolution) ? 0 : input_bytes;
-    return (BoxCost){
+    return (TileCost){
         .load = traffic_cost(input_bytes + 2 * staged, NEAR_CACHE_RATIO * staged),
         .compute =
             lines * (LINE_COST + vectors * (double)(filter->members * filter->taps + FINISH_COST)) +
@@ -119,7 +120,7 @@ static void load(Work *work) {
                                          : direct_load(work, &plan->staged, work->scratch);
 }
 
-/* The axis with its start at the box's output `index`. */
+/* The axis with its start at the tile's output `index`. */
 static DepthwiseAxis axis_from(const Work *work, int axis, int64_t index) {
     const DepthwisePlan *plan = work->convolution->plan;
     DepthwiseAxis result = plan->axes[axis];
@@ -127,7 +128,7 @@ static DepthwiseAxis axis_from(const Work *work, int axis, int64_t index) {
     return result;
 }
 
-/* Lists the planes of the input under one plane of the box, in the order of their taps. */
+/* Lists the planes of the input under one plane of the tile, in the order of their taps. */
 static int64_t list_layers(const Work *work, int64_t plane, DepthwiseLayer *layers) {
     int rank = work->convolution->rank;
     const WindowAxis *windows = work->convolution->axes;
@@ -216,11 +217,11 @@ static Status prepare(Call *call, Convolution *convolution) {
     }
     int64_t unit = convolution->averages ? convolution->axes[rank - 1].output
                                          : runtime->kernels->depthwise->tile_pixels;
-    BoxSearch search = {convolution, {1, 1, unit}, cost, call};
-    choose_box(&search, convolution->threads, convolution->box);
+    TileSearch search = {convolution, {1, 1, unit}, cost, call};
+    choose_tile(&search, convolution->threads, convolution->tile);
     plan->staged.in_place = reads_in_place(call, convolution);
     if (!plan->staged.in_place) {
-        TRY(direct_plan(call, convolution, convolution->axes, convolution->box, &plan->staged));
+        TRY(direct_plan(call, convolution, convolution->axes, convolution->tile, &plan->staged));
     }
     for (int axis = 0; axis < rank; axis++) {
         plan->axes[axis] = describe_axis(convolution, &plan->staged, axis);

@@ -1,6 +1,6 @@
 /* Spreads the blocks of a convolution over the threads, and finishes each while it is in cache.
  *
- * The unit of work is one panel of columns for one box and group. A thread that gets neighbouring
+ * The unit of work is one panel of columns for one tile and group. A thread that gets neighbouring
  * units loads their inputs once. */
 #include <string.h>
 
@@ -11,15 +11,15 @@
 enum {
     /* The most results that wait for a pass in cache. */
     FINISHED_BLOCK_BYTES = 256 * 1024,
-    /* With this many boxes for each thread, no box is shared. */
-    BOXES_PER_THREAD = 8,
+    /* With this many tiles for each thread, no tile is shared. */
+    TILES_PER_THREAD = 8,
     MIN_TASK_FLOPS = 1 << 20,
 };
 
 /* Whether sums cannot be left where the output's elements are. */
 static bool stages_sums(const Call *call) {
     const Convolution *convolution = call->state;
-    return call->outputs[OUTPUT_Y]->type != convolution->filter.kernel->sum_type &&
+    return call->outputs[OUTPUT_Y]->type != convolution->filter.kernel->c_type &&
            !convolution->finishes;
 }
 
@@ -60,9 +60,9 @@ Status convolution_prepare(Call *call) {
     TRY(epilogue_prepare(call, 1, call->inputs[INPUT_BIAS], &convolution->epilogue));
     TRY(filter->method->prepare(call, convolution));
 
-    int64_t column_bytes = type_size(filter->kernel->sum_type);
+    int64_t column_bytes = type_size(filter->kernel->c_type);
     for (int axis = 0; axis < convolution->rank; axis++) {
-        column_bytes *= convolution->box[axis];
+        column_bytes *= convolution->tile[axis];
     }
     int64_t panel = gemm_panel_columns(filter->kernel);
     convolution->block_columns = round_up(filter->outputs, panel);
@@ -71,9 +71,9 @@ Status convolution_prepare(Call *call) {
         int64_t most = maximum(FINISHED_BLOCK_BYTES / column_bytes / panel, 1) * panel;
         convolution->block_columns = minimum(convolution->block_columns, most);
     }
-    const int64_t *box = convolution->box + convolution->rank - 3;
-    call->kernel = region_format(call->region, "%s, box %" PRId64 "x%" PRId64 "x%" PRId64,
-                                 call->kernel, box[0], box[1], box[2]);
+    const int64_t *tile = convolution->tile + convolution->rank - 3;
+    call->kernel = region_format(call->region, "%s, tile %" PRId64 "x%" PRId64 "x%" PRId64,
+                                 call->kernel, tile[0], tile[1], tile[2]);
     TRY(call->kernel ? ONNXRUN_OK : error_out_of_memory(call->runtime->error));
     convolution->sums_offset =
         round_up(minimum((int64_t)call->scratch_size, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT);
@@ -82,26 +82,26 @@ Status convolution_prepare(Call *call) {
     return ONNXRUN_OK;
 }
 
-static void count_boxes(ConvolutionRun *run) {
+static void count_tiles(ConvolutionRun *run) {
     const Convolution *convolution = run->call->state;
-    run->box_count = 1;
+    run->tile_count = 1;
     for (int axis = 0; axis < convolution->rank; axis++) {
-        run->box_count *=
-            divide_up(run->outputs[axis].end - run->outputs[axis].begin, convolution->box[axis]);
+        run->tile_count *=
+            divide_up(run->outputs[axis].end - run->outputs[axis].begin, convolution->tile[axis]);
     }
 }
 
-static void select_box(const ConvolutionRun *run, Work *work, int64_t box) {
+static void select_tile(const ConvolutionRun *run, Work *work, int64_t tile) {
     const Convolution *convolution = work->convolution;
     work->row = 0;
     for (int axis = convolution->rank - 1; axis >= 0; axis--) {
         Span outputs = run->outputs[axis];
-        int64_t count = divide_up(outputs.end - outputs.begin, convolution->box[axis]);
-        work->begin[axis] = outputs.begin + box % count * convolution->box[axis];
-        work->size[axis] = minimum(outputs.end - work->begin[axis], convolution->box[axis]);
+        int64_t count = divide_up(outputs.end - outputs.begin, convolution->tile[axis]);
+        work->begin[axis] = outputs.begin + tile % count * convolution->tile[axis];
+        work->size[axis] = minimum(outputs.end - work->begin[axis], convolution->tile[axis]);
         work->row += work->begin[axis] * convolution->row_strides[axis];
         work->row_strides[axis] = convolution->row_strides[axis];
-        box /= count;
+        tile /= count;
     }
 }
 
@@ -127,7 +127,7 @@ static void finish_block(const Work *work, char *output, Moments *moments) {
             Tensor run = matrix_of(type, output, pixels, work->columns, strides[last], 1);
             run.data = tensor_at(&run, offset + line * strides[last - 1]);
             if (stages_sums(call)) {
-                Tensor from = matrix_of(convolution->filter.kernel->sum_type, sums, pixels,
+                Tensor from = matrix_of(convolution->filter.kernel->c_type, sums, pixels,
                                         work->columns, work->sum_strides[last], 1);
                 from.data = tensor_at(&from, line * work->sum_strides[last - 1]);
                 if (epilogue_from_integers(call, &convolution->epilogue, &run, &from,
@@ -164,7 +164,7 @@ static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
     char *output = work_output(work);
     work->sums = staged ? work->scratch + convolution->sums_offset : output;
     work->bias =
-        run->bias ? run->bias + channel * type_size(convolution->filter.kernel->sum_type) : NULL;
+        run->bias ? run->bias + channel * type_size(convolution->filter.kernel->c_type) : NULL;
     convolution->compute(work);
     if (staged || convolution->epilogue.program || moments) {
         finish_block(work, output, moments);
@@ -176,25 +176,25 @@ static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
 
 static void select_load(const ConvolutionRun *run, Work *work, int64_t load) {
     const Filter *filter = &work->convolution->filter;
-    select_box(run, work, load / filter->groups);
+    select_tile(run, work, load / filter->groups);
     work->group = load % filter->groups;
     work->weights = run->weights + work->group * filter->group_bytes;
 }
 
-/* A box is taken to last as long as the one before it did. */
-static void look_ahead(const ConvolutionRun *run, const Work *work, int64_t next_load) {
+/* A tile is taken to last as long as the one before it did. */
+static void prefetch_next(const ConvolutionRun *run, const Work *work, int64_t next_load) {
     const Convolution *convolution = work->convolution;
-    int64_t last_work = work->lookahead->work;
-    *work->lookahead = (Lookahead){0};
-    if (last_work > 0 && next_load < run->box_count && convolution->filter.groups == 1 &&
+    int64_t last_work = work->prefetcher->work;
+    *work->prefetcher = (Prefetcher){0};
+    if (last_work > 0 && next_load < run->tile_count && convolution->filter.groups == 1 &&
         !convolution->band) {
         Work next = *work;
         select_load(run, &next, next_load);
-        patch_look_ahead(&next, last_work);
+        patch_prefetch(&next, last_work);
         if (!convolution->fetches_outputs) {
             next.column = 0;
             next.columns = convolution->filter.outputs;
-            work_look_ahead(&next, last_work);
+            work_prefetch(&next, last_work);
         }
     }
 }
@@ -208,21 +208,21 @@ static void run_units(const ConvolutionRun *run, int64_t begin, int64_t end, cha
     const Filter *filter = &convolution->filter;
     int64_t panel = gemm_panel_columns(filter->kernel);
     int64_t panels = count_panels(filter);
-    Lookahead lookahead = {0};
-    Work work = {run->call, convolution, .lookahead = &lookahead, .scratch = scratch};
-    /* A lone thread gets all boxes as one task. */
+    Prefetcher prefetcher = {0};
+    Work work = {run->call, convolution, .prefetcher = &prefetcher, .scratch = scratch};
+    /* A lone thread gets all tiles as one task. */
     for (int64_t load = begin / panels; load * panels < end && !call_is_cancelled(run->call);
          load++) {
-        int64_t box = load / filter->groups;
+        int64_t tile = load / filter->groups;
         select_load(run, &work, load);
         convolution->load(&work);
-        look_ahead(run, &work, load + 1);
+        prefetch_next(run, &work, load + 1);
         int64_t last_column = minimum((end - load * panels) * panel, filter->outputs);
         for (work.column = maximum(begin - load * panels, 0) * panel; work.column < last_column;
              work.column += work.columns) {
             work.columns = minimum(last_column - work.column, convolution->block_columns);
             run_block(run, &work,
-                      run->moments ? run->moments + box * filter->groups * filter->outputs : NULL);
+                      run->moments ? run->moments + tile * filter->groups * filter->outputs : NULL);
         }
     }
 }
@@ -238,20 +238,20 @@ void convolution_run_band(ConvolutionRun *run, int64_t image, Span rows, char *s
     run->outputs[convolution->batch_axis] = (Span){image, image + 1};
     run->outputs[convolution->band_axis] =
         (Span){rows.begin * convolution->band_unit, rows.end * convolution->band_unit};
-    count_boxes(run);
-    run_units(run, 0, run->box_count * filter->groups * count_panels(filter), scratch);
+    count_tiles(run);
+    run_units(run, 0, run->tile_count * filter->groups * count_panels(filter), scratch);
 }
 
-/* Boxes do not span images when there are moments, so each image has a run of them. */
+/* Tiles do not span images when there are moments, so each image has a run of them. */
 static void merge_moments(const ConvolutionRun *run, Tensor *output) {
     Moments *totals = output->data;
     int64_t channels = output->shape[1];
-    int64_t boxes_per_image = run->box_count / output->shape[0];
+    int64_t tiles_per_image = run->tile_count / output->shape[0];
     memset(totals, 0, tensor_bytes(output));
-    for (int64_t box = 0; box < run->box_count; box++) {
+    for (int64_t tile = 0; tile < run->tile_count; tile++) {
         for (int64_t channel = 0; channel < channels; channel++) {
-            moments_merge(&totals[box / boxes_per_image * channels + channel],
-                          run->moments[box * channels + channel]);
+            moments_merge(&totals[tile / tiles_per_image * channels + channel],
+                          run->moments[tile * channels + channel]);
         }
     }
 }
@@ -259,8 +259,8 @@ static void merge_moments(const ConvolutionRun *run, Tensor *output) {
 static int64_t choose_grain(const Call *call, int64_t loads, int64_t panels) {
     int64_t threads = thread_pool_size(call->runtime->threads);
     int64_t units = loads * panels;
-    int64_t grain = loads >= threads * BOXES_PER_THREAD
-                        ? divide_up(loads, threads == 1 ? 1 : threads * BOXES_PER_THREAD) * panels
+    int64_t grain = loads >= threads * TILES_PER_THREAD
+                        ? divide_up(loads, threads == 1 ? 1 : threads * TILES_PER_THREAD) * panels
                         : divide_up(units, threads);
     return maximum(grain,
                    (int64_t)((double)units * MIN_TASK_FLOPS / (call->flops + MIN_TASK_FLOPS)));
@@ -273,7 +273,7 @@ Status convolution_begin(const Call *call, ConvolutionRun *run) {
     for (int axis = 0; axis < convolution->rank; axis++) {
         run->outputs[axis].end = convolution->axes[axis].output;
     }
-    count_boxes(run);
+    count_tiles(run);
     if (!run->weights) {
         char *packed = call_temporary(call, filter->groups, filter->group_bytes);
         if (!packed) {
@@ -284,7 +284,7 @@ Status convolution_begin(const Call *call, ConvolutionRun *run) {
     }
     TRY(convolution->gated && !filter->scales ? gate_weights(call, &run->weights) : ONNXRUN_OK);
     const Tensor *bias = call->inputs[INPUT_BIAS];
-    run->bias = bias ? call_read_as(call, bias, filter->kernel->sum_type) : NULL;
+    run->bias = bias ? call_read_as(call, bias, filter->kernel->c_type) : NULL;
     return bias && !run->bias ? ONNXRUN_OUT_OF_MEMORY : ONNXRUN_OK;
 }
 
@@ -294,14 +294,14 @@ Status convolution_run(Call *call) {
     ConvolutionRun run;
     TRY(convolution_begin(call, &run));
     if (moments) {
-        int64_t count = run.box_count * moments->shape[1];
+        int64_t count = run.tile_count * moments->shape[1];
         run.moments = call_temporary(call, count, sizeof(Moments));
         if (!run.moments) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
         memset(run.moments, 0, count * sizeof(Moments));
     }
-    int64_t loads = run.box_count * convolution->filter.groups;
+    int64_t loads = run.tile_count * convolution->filter.groups;
     int64_t panels = count_panels(&convolution->filter);
     call_parallel(call, loads * panels, choose_grain(call, loads, panels), run_task, &run);
     if (moments) {

@@ -72,30 +72,30 @@ static void compute(const Work *work) {
         GemmBlock block = work_plane(work, plane);
         work_use_weights(work, &block);
         block.a = rows;
-        block.depth = full_depth(filter);
+        block.k = full_depth(filter);
         work->call->runtime->kernels->paired->multiply(&block, &scales, paired->plainly);
-        rows += block.rows * block.line_count * paired_pitch(block.depth);
+        rows += block.rows * block.line_count * paired_pitch(block.k);
     }
 }
 
-static BoxCost cost(const BoxSearch *search, const int64_t *box) {
+static TileCost cost(const TileSearch *search, const int64_t *tile) {
     const Convolution *convolution = search->convolution;
     const Filter *filter = &convolution->filter;
     const PairedKernels *kernels = search->context;
     int last = convolution->rank - 1;
-    bool joins = box[last] == convolution->axes[last].output;
-    int64_t line = box[last] * (joins ? box[last - 1] : 1);
-    double planes = (double)plane_count(last + 1, box);
-    double pixels = planes * (double)(box[last - 1] * box[last]);
-    double tiles = (double)divide_up(line, kernels->tile_rows);
-    double tile_rows = tiles * (kernels->tile_rows - 2);
+    bool joins = tile[last] == convolution->axes[last].output;
+    int64_t line = tile[last] * (joins ? tile[last - 1] : 1);
+    double planes = (double)plane_count(last + 1, tile);
+    double pixels = planes * (double)(tile[last - 1] * tile[last]);
+    double tiles = (double)divide_up(line, kernels->mr);
+    double mr = tiles * (kernels->mr - 2);
     /* Each tile costs a little beyond its rows. */
-    double rows = pixels * (fmax(tile_rows, (double)line) + tiles / 4) / (double)line;
+    double rows = pixels * (fmax(mr, (double)line) + tiles / 4) / (double)line;
     double vectors = (double)divide_up(filter->outputs, filter->kernel->lanes);
     double row_bytes = pixels * (double)paired_pitch(full_depth(filter)) * sizeof(float);
-    return (BoxCost){.load = pixels * staging_cost(filter) + patch_cost(row_bytes, pixels),
-                     .compute = rows * ((double)full_depth(filter) * vectors - saving(filter)) +
-                                direct_traffic_cost(convolution, box, row_bytes)};
+    return (TileCost){.load = pixels * staging_cost(filter) + patch_cost(row_bytes, pixels),
+                      .compute = rows * ((double)full_depth(filter) * vectors - saving(filter)) +
+                                 direct_traffic_cost(convolution, tile, row_bytes)};
 }
 
 static Status prepare(Call *call, Convolution *convolution) {
@@ -106,12 +106,12 @@ static Status prepare(Call *call, Convolution *convolution) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     direct_join_axes(convolution);
-    BoxSearch search = {convolution, {1, 1, 1}, cost, kernels};
-    choose_box(&search, convolution->threads, convolution->box);
-    TRY(direct_plan(call, convolution, convolution->axes, convolution->box, &paired->direct));
+    TileSearch search = {convolution, {1, 1, 1}, cost, kernels};
+    choose_tile(&search, convolution->threads, convolution->tile);
+    TRY(direct_plan(call, convolution, convolution->axes, convolution->tile, &paired->direct));
     int last = convolution->rank - 1;
-    int64_t rows = plane_count(last + 1, convolution->box) * convolution->box[last - 1] *
-                   convolution->box[last];
+    int64_t rows = plane_count(last + 1, convolution->tile) * convolution->tile[last - 1] *
+                   convolution->tile[last];
     int64_t row_bytes = paired_pitch(full_depth(filter)) * (int64_t)sizeof(float);
     paired->plainly = tensor_count(call->outputs[OUTPUT_Y]) / filter->outputs < MIN_PAIRED_ROWS;
     paired->factors_offset = paired->direct.patch.bytes;
@@ -120,7 +120,7 @@ static Status prepare(Call *call, Convolution *convolution) {
     convolution->load = load;
     convolution->compute = compute;
     call->kernel = "paired";
-    call->scratch_size = paired->rows_offset + (rows + kernels->tile_rows) * row_bytes;
+    call->scratch_size = paired->rows_offset + (rows + kernels->mr) * row_bytes;
     return ONNXRUN_OK;
 }
 
@@ -132,12 +132,12 @@ Status paired_adopt(const Packing *packing, Filter *filter, char *packed) {
         filter_may_suit_winograd(packing->node, filter)) {
         return ONNXRUN_OK;
     }
-    int64_t depth = full_depth(filter);
-    PairedScales *scales = gemm_allocate_scales(packing, 1, depth, filter->outputs);
+    int64_t k = full_depth(filter);
+    PairedScales *scales = gemm_allocate_scales(packing, 1, k, filter->outputs);
     if (!scales) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    if (packing->kernels->paired->balance((float *)packed, depth, filter->outputs, scales)) {
+    if (packing->kernels->paired->balance((float *)packed, k, filter->outputs, scales)) {
         filter->method = &paired_method;
         filter->scales = scales;
     }

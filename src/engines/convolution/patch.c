@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engines/convolution/convolution.h"
-#include "kernels/gemm/integer.h"
+#include "kernels/integer/integer.h"
 
 /* For bfloat16 products, pixels that need more than rounding are first staged as floats, this many
  * at a time. */
@@ -164,7 +164,7 @@ void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char
     for (int64_t plane = 0; plane_bytes && plane < planes; plane++) {
         int64_t offset = locate_plane(convolution, patch, start, plane);
         staging.to = scratch + plane * plane_bytes;
-        if (filter->kernel->sum_type == ONNXRUN_INT32) {
+        if (filter->kernel->c_type == ONNXRUN_INT32) {
             staging.from =
                 offset == STAGE_ZERO
                     ? NULL
@@ -199,7 +199,7 @@ static Span inputs_under(const Convolution *convolution, int axis, int64_t begin
                   divide_up(clamp(span.end, 0, window->input), convolution->repeats[axis])};
 }
 
-void patch_look_ahead(const Work *work, int64_t pace_work) {
+void patch_prefetch(const Work *work, int64_t pace_work) {
     const Convolution *convolution = work->convolution;
     const Tensor *x = work->call->inputs[INPUT_X];
     int64_t start[MAX_RANK];
@@ -218,9 +218,9 @@ void patch_look_ahead(const Work *work, int64_t pace_work) {
             counts[level] > 1 ? step * convolution->input_strides[axis] * type_size(x->type) : 0;
         total *= counts[level];
     }
-    if (total > 0 && total <= MAX_LOOKAHEAD_BYTES && (x->strides[1] == 1 || x->shape[1] == 1)) {
-        lookahead_start(work->lookahead, AHEAD_INPUTS, input_at(work, start), bytes, counts,
-                        strides, pace_work);
+    if (total > 0 && total <= MAX_PREFETCH_BYTES && (x->strides[1] == 1 || x->shape[1] == 1)) {
+        prefetcher_start(work->prefetcher, PREFETCH_INPUTS, input_at(work, start), bytes, counts,
+                         strides, pace_work);
     }
 }
 

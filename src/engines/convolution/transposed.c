@@ -1,5 +1,5 @@
 /* ConvTranspose: each tap is a product of inputs that lands on evenly spaced outputs. Those of one
- * box are added up in cache. Where every output gets exactly one tap, nothing needs adding. */
+ * tile are added up in cache. Where every output gets exactly one tap, nothing needs adding. */
 #include "engines/convolution/convolution.h"
 
 typedef struct Transposed {
@@ -61,13 +61,13 @@ static void multiply_tap(const Work *work, int64_t tap) {
                                type_size(filter->kernel->type);
         block.a_stride = strides[rank - 1];
         block.a_line_stride = strides[rank - 2];
-        block.depth = filter_depth(filter);
-        block.b_first = tap * block.depth;
+        block.k = filter_depth(filter);
+        block.b_row = tap * block.k;
         block.b_upcoming = NULL;
         block.accumulates = transposed->overlaps;
         block.c_is_cold =
-            !transposed->overlaps && work->lookahead->streams[AHEAD_OUTPUTS].pace == 0;
-        block.finish = transposed->overlaps ? (GemmFinish){0} : block.finish;
+            !transposed->overlaps && work->prefetcher->streams[PREFETCH_OUTPUTS].pace == 0;
+        block.epilogue = transposed->overlaps ? (GemmEpilogue){0} : block.epilogue;
         filter->kernel->multiply(&block);
     }
 }
@@ -78,7 +78,7 @@ static void sweep(const Work *work, bool finishes) {
         GemmBlock block = work_plane(work, plane);
         block.a = block.b = work->weights;
         block.accumulates = finishes;
-        block.finish = finishes ? block.finish : (GemmFinish){0};
+        block.epilogue = finishes ? block.epilogue : (GemmEpilogue){0};
         work->convolution->filter.kernel->multiply(&block);
     }
 }
@@ -97,7 +97,7 @@ static void compute(const Work *work) {
     }
 }
 
-static BoxCost cost(const BoxSearch *search, const int64_t *box) {
+static TileCost cost(const TileSearch *search, const int64_t *tile) {
     const Convolution *convolution = search->convolution;
     const Filter *filter = &convolution->filter;
     const int tap_cost = 300;
@@ -106,20 +106,20 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
     double outputs = 1;
     double lines = 1;
     for (int axis = 0; axis <= last; axis++) {
-        inputs *= (double)input_count(&convolution->axes[axis], box[axis]);
-        outputs *= (double)box[axis];
-        lines *= axis < last ? (double)box[axis] / (double)convolution->axes[axis].stride : 1;
+        inputs *= (double)input_count(&convolution->axes[axis], tile[axis]);
+        outputs *= (double)tile[axis];
+        lines *= axis < last ? (double)tile[axis] / (double)convolution->axes[axis].stride : 1;
     }
     double input_bytes = inputs * (double)filter->inputs * sizeof(float);
     double output_bytes = outputs * (double)filter->outputs * sizeof(float);
     double weight_bytes = (double)filter->group_bytes;
     double line =
-        multiply_cost(filter->kernel, divide_up(box[last], convolution->axes[last].stride),
+        multiply_cost(filter->kernel, divide_up(tile[last], convolution->axes[last].stride),
                       filter->outputs, (double)filter->inputs);
-    return (BoxCost){.load = patch_cost(input_bytes, outputs),
-                     .compute = (double)filter->taps * (lines * line + tap_cost) +
-                                traffic_cost(weight_bytes + 2 * output_bytes,
-                                             weight_bytes + input_bytes + output_bytes)};
+    return (TileCost){.load = patch_cost(input_bytes, outputs),
+                      .compute = (double)filter->taps * (lines * line + tap_cost) +
+                                 traffic_cost(weight_bytes + 2 * output_bytes,
+                                              weight_bytes + input_bytes + output_bytes)};
 }
 
 static Status prepare(Call *call, Convolution *convolution) {
@@ -127,8 +127,8 @@ static Status prepare(Call *call, Convolution *convolution) {
     if (!transposed) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    BoxSearch search = {convolution, {1, 1, 1}, cost};
-    choose_box(&search, convolution->threads, convolution->box);
+    TileSearch search = {convolution, {1, 1, 1}, cost};
+    choose_tile(&search, convolution->threads, convolution->tile);
     transposed->overlaps = convolution->filter.inputs == 0;
     for (int axis = 0; axis < convolution->rank; axis++) {
         const WindowAxis *window = &convolution->axes[axis];
@@ -136,7 +136,7 @@ static Status prepare(Call *call, Convolution *convolution) {
                      window->output + window->pad_begin <= window->input * window->stride;
         transposed->overlaps = transposed->overlaps || !tiles;
         transposed->patch.reaches[axis] =
-            (Reach){input_count(window, convolution->box[axis]), 1, 1};
+            (Reach){input_count(window, convolution->tile[axis]), 1, 1};
     }
     transposed->in_place = input_is_ready(call, convolution);
     transposed->patch.pitch = filter_depth(&convolution->filter);

@@ -23,31 +23,31 @@ GemmBlock work_plane(const Work *work, int64_t plane) {
     int rank = convolution->rank;
     int64_t offset = plane_offset(rank, work->size, plane, work->sum_strides);
     int64_t size = type_size(convolution->finishes ? work->call->outputs[OUTPUT_Y]->type
-                                                   : filter->kernel->sum_type);
+                                                   : filter->kernel->c_type);
     GemmBlock block = {.rows = work->size[rank - 1],
                        .line_count = work->size[rank - 2],
                        .columns = work->columns,
                        .c = work->sums + offset * size,
                        .c_stride = work->sum_strides[rank - 1],
                        .c_line_stride = work->sum_strides[rank - 2],
-                       .lookahead = work->lookahead,
-                       .finish.bias = work->bias};
+                       .prefetcher = work->prefetcher,
+                       .epilogue.bias = work->bias};
     epilogue_in_registers(work->call, &convolution->epilogue,
                           work->row + plane_offset(rank, work->size, plane, work->row_strides),
-                          work->group * filter->outputs + work->column, &block.finish);
-    block.finish.addend_line_stride = block.finish.addend_stride * work->row_strides[rank - 2];
-    block.finish.addend_stride *= work->row_strides[rank - 1];
+                          work->group * filter->outputs + work->column, &block.epilogue);
+    block.epilogue.addend_line_stride = block.epilogue.addend_stride * work->row_strides[rank - 2];
+    block.epilogue.addend_stride *= work->row_strides[rank - 1];
     return block;
 }
 
 void work_use_weights(const Work *work, GemmBlock *block) {
     const Filter *filter = &work->convolution->filter;
-    block->b_depth = filter->taps * filter_depth(filter);
-    block->b = work->weights + gemm_packed_bytes(filter->kernel, block->b_depth, work->column);
+    block->b_rows = filter->taps * filter_depth(filter);
+    block->b = work->weights + gemm_packed_bytes(filter->kernel, block->b_rows, work->column);
     block->b_is_cached = work->row > 0 && filter->group_bytes <= CACHED_WEIGHT_BYTES;
     if (work->column + work->columns < filter->outputs) {
         block->b_upcoming = (const char *)block->b +
-                            gemm_packed_bytes(filter->kernel, block->b_depth, work->columns);
+                            gemm_packed_bytes(filter->kernel, block->b_rows, work->columns);
     }
 }
 
@@ -58,7 +58,7 @@ void work_first_inputs(const Work *work, int64_t *start) {
 }
 
 void work_narrow(Work *work, int axis, int64_t first, int64_t count, int64_t step) {
-    int64_t size = type_size(work->convolution->filter.kernel->sum_type);
+    int64_t size = type_size(work->convolution->filter.kernel->c_type);
     work->begin[axis] += first;
     work->size[axis] = count;
     work->sums += first * work->sum_strides[axis] * size;
@@ -76,28 +76,28 @@ char *work_output(const Work *work) {
     return tensor_at(work->call->outputs[OUTPUT_Y], offset);
 }
 
-void work_look_ahead(const Work *work, int64_t pace_work) {
+void work_prefetch(const Work *work, int64_t pace_work) {
     const Convolution *convolution = work->convolution;
     const int first = convolution->rank - 3;
     const int64_t *size = work->size + first;
     const int64_t element = type_size(work->call->outputs[OUTPUT_Y]->type);
     const int64_t bytes = work->columns * element;
-    if (size[0] * size[1] * size[2] * bytes > MAX_LOOKAHEAD_BYTES) {
+    if (size[0] * size[1] * size[2] * bytes > MAX_PREFETCH_BYTES) {
         return;
     }
-    GemmFinish finish = {0};
+    GemmEpilogue epilogue = {0};
     epilogue_in_registers(work->call, &convolution->epilogue, work->row,
-                          work->group * convolution->filter.outputs + work->column, &finish);
+                          work->group * convolution->filter.outputs + work->column, &epilogue);
     int64_t strides[3];
     int64_t addend_strides[3];
     for (int axis = 0; axis < 3; axis++) {
         strides[axis] = convolution->output_strides[first + axis] * element;
-        addend_strides[axis] = work->row_strides[first + axis] * finish.addend_stride * element;
+        addend_strides[axis] = work->row_strides[first + axis] * epilogue.addend_stride * element;
     }
-    lookahead_start(work->lookahead, AHEAD_OUTPUTS, work_output(work), bytes, size, strides,
-                    pace_work);
-    if (finish.addend) {
-        lookahead_start(work->lookahead, AHEAD_ADDENDS, finish.addend, bytes, size, addend_strides,
-                        pace_work);
+    prefetcher_start(work->prefetcher, PREFETCH_OUTPUTS, work_output(work), bytes, size, strides,
+                     pace_work);
+    if (epilogue.addend) {
+        prefetcher_start(work->prefetcher, PREFETCH_ADDENDS, epilogue.addend, bytes, size,
+                         addend_strides, pace_work);
     }
 }

@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "engines/copy/copy.h"
-#include "engines/gemm/rescaling.h"
-#include "kernels/gemm/integer.h"
+#include "engines/gemm/requantization.h"
+#include "kernels/integer/integer.h"
 
 static const Tensor *chain_input(const Call *call, int input) {
     return call->inputs[call->first_operand + input - 1];
@@ -179,9 +179,9 @@ Status epilogue_prepare(const Call *call, int column_axis, bool has_bias, Epilog
         *epilogue = matched;
         return ONNXRUN_OK;
     }
-    TRY(rescaling_match(call, call->outputs[0]->shape[column_axis], epilogue));
-    return epilogue->rescaling ? ONNXRUN_OK
-                               : map_compile(call, call->expression, &epilogue->program);
+    TRY(requantization_match(call, call->outputs[0]->shape[column_axis], epilogue));
+    return epilogue->requantization ? ONNXRUN_OK
+                                    : map_compile(call, call->expression, &epilogue->program);
 }
 
 static void *locate(const Call *call, const Epilogue *epilogue, int input, int64_t row,
@@ -192,17 +192,17 @@ static void *locate(const Call *call, const Epilogue *epilogue, int input, int64
 }
 
 void epilogue_in_registers(const Call *call, const Epilogue *epilogue, int64_t row, int64_t column,
-                           GemmFinish *finish) {
+                           GemmEpilogue *fused) {
     if (epilogue->bias) {
-        finish->bias = locate(call, epilogue, epilogue->bias, 0, column);
+        fused->bias = locate(call, epilogue, epilogue->bias, 0, column);
     }
     if (epilogue->addend) {
-        finish->addend = locate(call, epilogue, epilogue->addend, row, column);
-        finish->addend_stride = epilogue->strides[epilogue->addend].row_stride;
+        fused->addend = locate(call, epilogue, epilogue->addend, row, column);
+        fused->addend_stride = epilogue->strides[epilogue->addend].row_stride;
     }
-    finish->clamps = epilogue->clamps;
-    finish->low = epilogue->low;
-    finish->high = epilogue->high;
+    fused->clamps = epilogue->clamps;
+    fused->low = epilogue->low;
+    fused->high = epilogue->high;
 }
 
 static void run_chain(const Call *call, const Epilogue *epilogue, const Tensor *to,
@@ -227,12 +227,12 @@ void epilogue_in_cache(const Call *call, const Epilogue *epilogue, const Tensor 
 
 bool epilogue_from_integers(const Call *call, const Epilogue *epilogue, const Tensor *block,
                             const Tensor *sums, int64_t row, int64_t column) {
-    if (epilogue && epilogue->rescaling) {
+    if (epilogue && epilogue->requantization) {
         GemmBlock bytes = {block->shape[0], block->shape[1], .c = block->data,
                            .c_stride = block->strides[0]};
-        epilogue_in_registers(call, epilogue, row, column, &bytes.finish);
-        call->runtime->kernels->integer->rescale(epilogue->rescaling, &bytes, sums->data,
-                                                 sums->strides[0], column);
+        epilogue_in_registers(call, epilogue, row, column, &bytes.epilogue);
+        call->runtime->kernels->integer->requantize(epilogue->requantization, &bytes, sums->data,
+                                                    sums->strides[0], column);
         return true;
     }
     bool applies = sums->type == ONNXRUN_INT32 && epilogue && epilogue->program;

@@ -10,7 +10,8 @@
 
 typedef struct Epilogue {
     const MapProgram *program; /* NULL if there is no chain, or the registers do all of it */
-    const struct Rescaling *rescaling; /* in place of a program, behind an integer product */
+    const struct Requantization
+        *requantization; /* in place of a program, behind an integer product */
     int input_count;
     MapPlane strides[MAX_EXPRESSION_INPUTS]; /* of the chain's inputs, without data */
     int bias, addend;                        /* inputs of the chain, or 0 */
@@ -33,15 +34,15 @@ bool epilogue_is_clamp(const Call *call, float *low, float *high);
  * No chain at all does too. */
 bool epilogue_is_activation(const Call *call, float *slope, float *low, float *high);
 
-/* For `prepare`, with or without a chain. `has_bias` says that the operator needs GemmFinish.bias
+/* For `prepare`, with or without a chain. `has_bias` says that the operator needs GemmEpilogue.bias
  * for itself. */
 Status epilogue_prepare(const Call *call, int column_axis, bool has_bias, Epilogue *epilogue);
 
 /* Each block goes through both of these, and at most one has work to do. The first completes
- * `finish` for a block that starts at (row, column). The second is given that block of the output,
+ * `fused` for a block that starts at (row, column). The second is given that block of the output,
  * whose rows are every `row_step`th of the whole. */
 void epilogue_in_registers(const Call *call, const Epilogue *epilogue, int64_t row, int64_t column,
-                           GemmFinish *finish);
+                           GemmEpilogue *fused);
 void epilogue_in_cache(const Call *call, const Epilogue *epilogue, const Tensor *block, int64_t row,
                        int64_t row_step, int64_t column);
 

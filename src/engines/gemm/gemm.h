@@ -25,10 +25,10 @@ void matrix_convert(const Kernels *kernels, const Tensor *to, const Tensor *from
 
 /* The size of a packed matrix; it saturates. If `columns` is a multiple of gemm_panel_columns, it
  * is also where that column's panel starts in a wider matrix. */
-int64_t gemm_packed_bytes(const GemmKernel *kernel, int64_t depth, int64_t columns);
+int64_t gemm_packed_bytes(const GemmKernel *kernel, int64_t k, int64_t columns);
 
 /* Packs B, of any real type, strides and alignment, on the calling thread. Its last two axes are
- * the depth, which is padded with zeros to the kernel's group, and the columns. Any axes before
+ * K, which is padded with zeros to the kernel's group, and the columns. Any axes before
  * them are taps. */
 void gemm_pack(const Kernels *kernels, const GemmKernel *kernel, void *packed, const Tensor *b);
 
@@ -36,7 +36,7 @@ void gemm_pack(const Kernels *kernels, const GemmKernel *kernel, void *packed, c
 void gemm_finish(const GemmKernel *kernel, GemmBlock block);
 
 /* A packed B. Unless either of the last two is set, it is as gemm_pack left it; otherwise it is in
- * slices of the depth, each packed as a matrix of its own. */
+ * slices of K, each packed as a matrix of its own. */
 typedef struct GemmWeights {
     const void *panels;
     const PairedScales *slices; /* for paired products (kernels/gemm/paired.h) */
@@ -53,7 +53,7 @@ enum { MIN_PAIRED_ROWS = 9 };
 bool gemm_can_pair(const Packing *packing, const GemmKernel *kernel);
 
 /* Uninitialised scales for `count` matrices of that size, or NULL with the error set. */
-PairedScales *gemm_allocate_scales(const Packing *packing, int64_t count, int64_t depth,
+PairedScales *gemm_allocate_scales(const Packing *packing, int64_t count, int64_t k,
                                    int64_t columns);
 
 /* C = A B + bias, and then the chain. */
@@ -61,16 +61,16 @@ typedef struct GemmProduct {
     const GemmKernel *kernel;
     Tensor a, b, c;           /* matrices; planning does not look at their data */
     GemmWeights weights;      /* without panels, `b` is packed block by block */
-    const void *bias;         /* of the kernel's sum_type, one per column, or NULL */
+    const void *bias;         /* of the kernel's c_type, one per column, or NULL */
     const Epilogue *epilogue; /* or NULL */
     int64_t first_row;        /* which of the epilogue's rows is the first of C */
-    /* For a B that is neither: multiplies the block by the panel from (k, column) on. The scratch
+    /* For a B that is neither: multiplies the block by the panel from (k0, column) on. The scratch
      * has room for that panel. */
     void (*multiply_panel)(const Call *call, const struct GemmProduct *product, GemmBlock *block,
-                           int64_t k, int64_t column, void *scratch);
+                           int64_t k0, int64_t column, void *scratch);
 
     /* Set by gemm_product_plan. */
-    int64_t block_rows, block_columns, block_depth;
+    int64_t block_rows, block_columns, block_k;
     int64_t task_count;
     size_t scratch_size;
 } GemmProduct;

@@ -70,9 +70,9 @@ void matrix_convert(const Kernels *kernels, const Tensor *to, const Tensor *from
     }
 }
 
-int64_t gemm_packed_bytes(const GemmKernel *kernel, int64_t depth, int64_t columns) {
+int64_t gemm_packed_bytes(const GemmKernel *kernel, int64_t k, int64_t columns) {
     int64_t elements =
-        saturating_multiply(round_up(depth, kernel->group), round_up(columns, kernel->lanes));
+        saturating_multiply(round_up(k, kernel->group), round_up(columns, kernel->lanes));
     return saturating_multiply(elements, type_size(kernel->type));
 }
 
@@ -91,12 +91,12 @@ static void pack_member(const Kernels *kernels, const GemmKernel *kernel, char *
 static void pack_panel(const Kernels *kernels, const GemmKernel *kernel, char *packed,
                        const Tensor *b) {
     int depth_axis = b->rank - 2;
-    int64_t depth = b->shape[depth_axis];
+    int64_t k = b->shape[depth_axis];
     int64_t columns = b->shape[depth_axis + 1];
     int64_t width = round_up(columns, kernel->lanes);
     int64_t taps = tensor_count_between(b, 0, depth_axis);
-    int64_t tap_bytes = gemm_packed_bytes(kernel, depth, columns);
-    if (width != columns || depth % kernel->group) {
+    int64_t tap_bytes = gemm_packed_bytes(kernel, k, columns);
+    if (width != columns || k % kernel->group) {
         memset(packed, 0, taps * tap_bytes);
     }
     if (b->type == kernel->type && kernel->group == 1) {
@@ -113,9 +113,9 @@ static void pack_panel(const Kernels *kernels, const GemmKernel *kernel, char *p
         for (int axis = depth_axis - 1; axis >= 0; rest /= b->shape[axis--]) {
             offset += rest % b->shape[axis] * b->strides[axis];
         }
-        Tensor matrix = matrix_of(b->type, tensor_at(b, offset), depth, columns,
-                                  b->strides[depth_axis], b->strides[depth_axis + 1]);
-        for (int member = 0; member < minimum(kernel->group, depth); member++) {
+        Tensor matrix = matrix_of(b->type, tensor_at(b, offset), k, columns, b->strides[depth_axis],
+                                  b->strides[depth_axis + 1]);
+        for (int member = 0; member < minimum(kernel->group, k); member++) {
             pack_member(kernels, kernel, packed + tap * tap_bytes, width, &matrix, member);
         }
     }
@@ -123,14 +123,12 @@ static void pack_panel(const Kernels *kernels, const GemmKernel *kernel, char *p
 
 void gemm_pack(const Kernels *kernels, const GemmKernel *kernel, void *packed, const Tensor *b) {
     int last = b->rank - 1;
-    int64_t depth =
-        tensor_count_between(b, 0, last - 1) * round_up(b->shape[last - 1], kernel->group);
+    int64_t k = tensor_count_between(b, 0, last - 1) * round_up(b->shape[last - 1], kernel->group);
     int64_t width = gemm_panel_columns(kernel);
-    for (int64_t column = 0; depth && column < b->shape[last]; column += width) {
+    for (int64_t column = 0; k && column < b->shape[last]; column += width) {
         Tensor panel = *b;
         panel.data = tensor_at(b, column * b->strides[last]);
         panel.shape[last] = minimum(b->shape[last] - column, width);
-        pack_panel(kernels, kernel, (char *)packed + gemm_packed_bytes(kernel, depth, column),
-                   &panel);
+        pack_panel(kernels, kernel, (char *)packed + gemm_packed_bytes(kernel, k, column), &panel);
     }
 }

@@ -22,8 +22,8 @@ enum {
     MAX_SEPARATE_ROWS = 4,
 };
 
-int64_t gemm_slice_depth(int64_t depth) {
-    return round_up(divide_up(depth, divide_up(depth, MAX_HALVES_DEPTH)), SLICE_UNIT);
+int64_t gemm_slice_depth(int64_t k) {
+    return round_up(divide_up(k, divide_up(k, MAX_HALVES_DEPTH)), SLICE_UNIT);
 }
 
 /* ---- Packing ---- */
@@ -51,52 +51,51 @@ static bool suits_pairing(const Packing *packing, const GemmKernel *kernel, cons
            (!weights->halves || b->shape[1] <= MAX_BALANCED_HALVES_COLUMNS);
 }
 
-PairedScales *gemm_allocate_scales(const Packing *packing, int64_t count, int64_t depth,
+PairedScales *gemm_allocate_scales(const Packing *packing, int64_t count, int64_t k,
                                    int64_t columns) {
     int64_t width = round_up(columns, packing->kernels->lanes);
     PairedScales *scales = packing_allocate(packing, count, sizeof *scales);
-    float *terms = packing_allocate(packing, count * (2 * width + depth), sizeof *terms);
+    float *terms = packing_allocate(packing, count * (2 * width + k), sizeof *terms);
     if (!scales || !terms) {
         return NULL;
     }
-    for (int64_t index = 0; index < count; index++, terms += 2 * width + depth) {
+    for (int64_t index = 0; index < count; index++, terms += 2 * width + k) {
         scales[index] = (PairedScales){terms + 2 * width, terms, terms + width};
     }
     return scales;
 }
 
 static Status allocate_slices(const Packing *packing, const Tensor *b, GemmWeights *weights) {
-    int64_t depth = gemm_slice_depth(b->shape[0]);
-    weights->slices =
-        gemm_allocate_scales(packing, divide_up(b->shape[0], depth), depth, b->shape[1]);
+    int64_t k = gemm_slice_depth(b->shape[0]);
+    weights->slices = gemm_allocate_scales(packing, divide_up(b->shape[0], k), k, b->shape[1]);
     return weights->slices ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
 }
 
 /* `floats` has room for `step` columns, and is left with the last of them. */
 static void pack_halves(const Kernels *kernels, uint16_t *halves, DataType type,
                         const Tensor *slice, float *floats, int64_t step) {
-    int64_t depth = slice->shape[0];
+    int64_t k = slice->shape[0];
     for (int64_t column = 0; column < slice->shape[1]; column += step) {
-        Tensor part = matrix_part(slice, 0, column, depth, minimum(slice->shape[1] - column, step));
+        Tensor part = matrix_part(slice, 0, column, k, minimum(slice->shape[1] - column, step));
         gemm_pack(kernels, kernels->gemm_float32, floats, &part);
-        convert_elements(kernels, halves + column * depth, type, floats, ONNXRUN_FLOAT32,
-                         depth * round_up(part.shape[1], kernels->lanes));
+        convert_elements(kernels, halves + column * k, type, floats, ONNXRUN_FLOAT32,
+                         k * round_up(part.shape[1], kernels->lanes));
     }
 }
 
 /* Sets weights->slices to NULL if one of them cannot be balanced. Halves are stored unscaled. */
 static Status pack_slices(Packing *packing, const Tensor *b, void *panels, GemmWeights *weights) {
     const Kernels *kernels = packing->kernels;
-    int64_t depth = gemm_slice_depth(b->shape[0]);
+    int64_t k = gemm_slice_depth(b->shape[0]);
     int64_t width = round_up(b->shape[1], kernels->lanes);
     int64_t step = weights->slices ? width : NARROWED_COLUMNS;
     float *floats =
-        weights->halves ? region_allocate(&packing->scratch, depth * step, sizeof *floats) : panels;
+        weights->halves ? region_allocate(&packing->scratch, k * step, sizeof *floats) : panels;
     if (!floats) {
         return error_out_of_memory(packing->store->error);
     }
-    for (int64_t first = 0; first < b->shape[0]; first += depth) {
-        Tensor slice = matrix_part(b, first, 0, minimum(b->shape[0] - first, depth), b->shape[1]);
+    for (int64_t first = 0; first < b->shape[0]; first += k) {
+        Tensor slice = matrix_part(b, first, 0, minimum(b->shape[0] - first, k), b->shape[1]);
         if (weights->halves) {
             pack_halves(kernels, (uint16_t *)panels + first * width, weights->halves, &slice,
                         floats, step);
@@ -105,7 +104,7 @@ static Status pack_slices(Packing *packing, const Tensor *b, void *panels, GemmW
             gemm_pack(kernels, kernels->gemm_float32, floats, &slice);
         }
         if (weights->slices && !kernels->paired->balance(floats, slice.shape[0], b->shape[1],
-                                                         &weights->slices[first / depth])) {
+                                                         &weights->slices[first / k])) {
             weights->slices = NULL;
         }
     }
@@ -134,36 +133,37 @@ Status gemm_pack_weights(Packing *packing, const Tensor *b, const GemmWeights **
 
 /* ---- Multiplying ---- */
 
-static void multiply_whole(const GemmProduct *product, GemmBlock block, int64_t k, int64_t column) {
+static void multiply_whole(const GemmProduct *product, GemmBlock block, int64_t k0,
+                           int64_t column) {
     const GemmKernel *kernel = product->kernel;
-    int64_t depth = product->a.shape[1];
-    block.b = (const char *)product->weights.panels + gemm_packed_bytes(kernel, depth, column);
-    block.b_depth = round_up(depth, kernel->group);
-    block.b_first = k;
-    block.b_upcoming = (const char *)block.b +
-                       (k + block.depth < depth
-                            ? gemm_packed_bytes(kernel, k + block.depth, gemm_panel_columns(kernel))
-                            : gemm_packed_bytes(kernel, depth, block.columns));
+    int64_t k = product->a.shape[1];
+    block.b = (const char *)product->weights.panels + gemm_packed_bytes(kernel, k, column);
+    block.b_rows = round_up(k, kernel->group);
+    block.b_row = k0;
+    block.b_upcoming =
+        (const char *)block.b +
+        (k0 + block.k < k ? gemm_packed_bytes(kernel, k0 + block.k, gemm_panel_columns(kernel))
+                          : gemm_packed_bytes(kernel, k, block.columns));
     kernel->multiply(&block);
 }
 
-/* The panel of that column in the slice that starts at `k`, or NULL past the last column. */
-static const void *find_panel(const GemmProduct *product, int64_t k, int64_t column) {
+/* The panel of that column in the slice that starts at `k0`, or NULL past the last column. */
+static const void *find_panel(const GemmProduct *product, int64_t k0, int64_t column) {
     int64_t width = round_up(product->c.shape[1], product->kernel->lanes);
-    int64_t depth = minimum(product->a.shape[1] - k, product->block_depth);
+    int64_t k = minimum(product->a.shape[1] - k0, product->block_k);
     int64_t size = product->weights.halves ? sizeof(uint16_t) : sizeof(float);
     return column < product->c.shape[1]
-               ? (const char *)product->weights.panels + (k * width + column * depth) * size
+               ? (const char *)product->weights.panels + (k0 * width + column * k) * size
                : NULL;
 }
 
-static PairedScales scales_at(const GemmProduct *product, int64_t k, int64_t column) {
-    const PairedScales *slice = &product->weights.slices[k / product->block_depth];
+static PairedScales scales_at(const GemmProduct *product, int64_t k0, int64_t column) {
+    const PairedScales *slice = &product->weights.slices[k0 / product->block_k];
     return (PairedScales){slice->factors, slice->scales + column, slice->corrections + column};
 }
 
 static void multiply_halves(const Kernels *kernels, const GemmProduct *product, GemmBlock block,
-                            int64_t k, int64_t column, float *scratch) {
+                            int64_t k0, int64_t column, float *scratch) {
     const GemmKernel *kernel = product->kernel;
     const DataType type = product->weights.halves;
     int64_t done = 0;
@@ -174,12 +174,12 @@ static void multiply_halves(const Kernels *kernels, const GemmProduct *product, 
     for (; done < block.columns; done += gemm_panel_columns(kernel)) {
         GemmBlock panel = gemm_columns(kernel, &block, done, gemm_panel_columns(kernel));
         bool pairs = product->weights.slices;
-        PairedScales scales = pairs ? scales_at(product, k, column + done) : (PairedScales){0};
-        kernels->halves->widen(scratch, find_panel(product, k, column + done), type, block.depth,
+        PairedScales scales = pairs ? scales_at(product, k0, column + done) : (PairedScales){0};
+        kernels->halves->widen(scratch, find_panel(product, k0, column + done), type, block.k,
                                round_up(panel.columns, kernel->lanes), pairs ? &scales : NULL);
         panel.b = scratch;
         if (done + panel.columns < block.columns) {
-            panel.b_upcoming = find_panel(product, k, column + done + panel.columns);
+            panel.b_upcoming = find_panel(product, k0, column + done + panel.columns);
         }
         if (pairs) {
             kernels->paired->multiply(&panel, &scales, false);
@@ -190,19 +190,19 @@ static void multiply_halves(const Kernels *kernels, const GemmProduct *product, 
 }
 
 void gemm_multiply_weights(const Kernels *kernels, const GemmProduct *product, GemmBlock block,
-                           int64_t k, int64_t column, void *scratch) {
+                           int64_t k0, int64_t column, void *scratch) {
     if (!gemm_is_sliced(&product->weights)) {
-        multiply_whole(product, block, k, column);
+        multiply_whole(product, block, k0, column);
         return;
     }
-    block.b = find_panel(product, k, column);
-    block.b_upcoming = k + block.depth < product->a.shape[1]
-                           ? find_panel(product, k + block.depth, column)
+    block.b = find_panel(product, k0, column);
+    block.b_upcoming = k0 + block.k < product->a.shape[1]
+                           ? find_panel(product, k0 + block.k, column)
                            : find_panel(product, 0, column + block.columns);
     if (product->weights.halves) {
-        multiply_halves(kernels, product, block, k, column, scratch);
+        multiply_halves(kernels, product, block, k0, column, scratch);
         return;
     }
-    PairedScales scales = scales_at(product, k, column);
+    PairedScales scales = scales_at(product, k0, column);
     kernels->paired->multiply(&block, &scales, product->c.shape[0] < MIN_PAIRED_ROWS);
 }

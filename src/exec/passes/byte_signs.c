@@ -1,6 +1,6 @@
 /* A processor's dot product takes inputs of one kind of byte: unsigned on x86, signed on Arm. Where
  * one integer convolution feeds others, this moves the values between them by 128 to that kind, so
- * that they can be read where they lie. A Rescaling takes up the shift for nothing. */
+ * that they can be read where they lie. A Requantization takes up the shift for nothing. */
 #include "exec/passes/passes.h"
 #include "ops/elementwise/formula.h"
 #include "ops/quantize/convolution.h"

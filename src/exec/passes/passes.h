@@ -18,7 +18,7 @@ Pass split_norms;
 Pass drop_biases_before_norms;
 Pass gather_line_means;
 Pass match_byte_signs;
-Pass narrow_results;
+Pass store_results_as_bfloat16;
 
 /* These need strides, so they run after the plan is arranged. */
 Pass concatenate_in_place;

@@ -5,11 +5,19 @@
 
 /* They run in this order, on logical shapes, before any layout is chosen. */
 static Pass *const passes[] = {
-    fuse_attention, fuse_normalizations,   express_batch_norms,
-    fuse_gelus,     tabulate_bytes,        fuse_elementwise_chains,
-    fuse_epilogues, fuse_norms_with_pools, fuse_convolution_inputs,
-    split_norms,    gather_line_means,     match_byte_signs,
-    narrow_results,
+    fuse_attention,
+    fuse_normalizations,
+    express_batch_norms,
+    fuse_gelus,
+    tabulate_bytes,
+    fuse_elementwise_chains,
+    fuse_epilogues,
+    fuse_norms_with_pools,
+    fuse_convolution_inputs,
+    split_norms,
+    gather_line_means,
+    match_byte_signs,
+    store_results_as_bfloat16,
 };
 
 /* The others make steps that only the CPU can run. */

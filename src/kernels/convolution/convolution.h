@@ -76,7 +76,7 @@ typedef struct WinogradKernel {
                               int64_t tap_stride, int64_t count);
     /* False if a sum was not finite before `finish`; the transforms may then have spread it.
      * WINOGRAD_1X4 also takes a NULL finish, for one whole tile of whole vectors, even in place. */
-    bool (*transform_outputs)(const TileGrid *grid, const GemmFinish *finish);
+    bool (*transform_outputs)(const TileGrid *grid, const GemmEpilogue *epilogue);
     /* For very few tiles: transforms the weights in registers, once for each FEW_TILES rows. It may
      * be NULL. The bits are those of transform_weights followed by the microkernel. */
     void (*multiply_few_tiles)(const PositionProducts *products);
@@ -93,7 +93,7 @@ typedef struct PieceKernel {
     void (*transform_inputs)(const TileGrid *grid);
     void (*transform_weights)(float *to, int64_t position_stride, const float *from,
                               int64_t tap_stride, int64_t taps, int64_t count);
-    bool (*transform_outputs)(const TileGrid *grid, const GemmFinish *finish);
+    bool (*transform_outputs)(const TileGrid *grid, const GemmEpilogue *epilogue);
 } PieceKernel;
 
 /* Rows of products, of which each result adds `count` that lie `step` apart. */

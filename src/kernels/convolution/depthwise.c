@@ -144,13 +144,13 @@ KERNEL_INLINE void finish_tile(Form form, const Stack *stack, const Columns *col
     const int pixels = stack->pixels;
     if (__builtin_expect(stack->addends != NULL, 0)) {
         const float *addends =
-            stack->addends + line * block->finish.addend_line_stride + columns->column;
+            stack->addends + line * block->epilogue.addend_line_stride + columns->column;
         UNROLLED
         for (int index = 0; index < PIXELS * form.vectors; index++) {
             int vector = index % form.vectors;
             int64_t pixel = minimum(index / form.vectors, pixels - 1);
             sums[index / form.vectors][vector] += vector_load_first(
-                addends + pixel * block->finish.addend_stride + vector * LANES, columns->lanes);
+                addends + pixel * block->epilogue.addend_stride + vector * LANES, columns->lanes);
         }
     }
     if (HAS_BFLOAT16_PRODUCTS && stack->depthwise->narrows) {
@@ -205,9 +205,9 @@ KERNEL_INLINE void convolve_stack(Form form, const Stack *stack, const Columns c
     const Depthwise *depthwise = stack->depthwise;
     const Walk walk = walk_of(form, stack, columns.channel);
     const int turns = form.permutes ? (int)depthwise->members : 1;
-    const int64_t depth = turns * depthwise->taps;
-    const float *weights = depthwise->weights + (depthwise->first_column + columns.column) * depth;
-    const float *bias = stack->block->finish.bias;
+    const int64_t k = turns * depthwise->taps;
+    const float *weights = depthwise->weights + (depthwise->first_column + columns.column) * k;
+    const float *bias = stack->block->epilogue.bias;
     bias = bias ? bias + columns.column : no_bias;
     Vector biases[MOST_VECTORS];
     UNROLLED
@@ -224,7 +224,7 @@ KERNEL_INLINE void convolve_stack(Form form, const Stack *stack, const Columns c
             Columns turned = columns;
             turned.picks ^= turn;
             add_window(form, stack, &turned, walk, &stack->lines[line],
-                       weights + turn * depthwise->taps * LANES, depth * LANES, sums);
+                       weights + turn * depthwise->taps * LANES, k * LANES, sums);
         }
         finish_tile(form, stack, &columns, line, sums);
     }
@@ -308,10 +308,10 @@ static Line line_at(const Depthwise *depthwise, int64_t line) {
 }
 
 static void convolve(const Depthwise *depthwise, const GemmBlock *block) {
-    const GemmFinish *finish = &block->finish;
+    const GemmEpilogue *epilogue = &block->epilogue;
     StackKernel *common = stack_kernel(depthwise);
-    Stack stack = {depthwise, block, .low = finish->clamps ? finish->low : -INFINITY,
-                   .high = finish->clamps ? finish->high : INFINITY};
+    Stack stack = {depthwise, block, .low = epilogue->clamps ? epilogue->low : -INFINITY,
+                   .high = epilogue->clamps ? epilogue->high : INFINITY};
     for (int64_t line = 0; line < block->line_count; line += stack.line_count) {
         stack.line_count = (int)minimum(STACK_LINES, block->line_count - line);
         for (int index = 0; index < stack.line_count; index++) {
@@ -323,10 +323,10 @@ static void convolve(const Depthwise *depthwise, const GemmBlock *block) {
             stack.outputs =
                 (char *)block->c + (line * block->c_line_stride + pixel * block->c_stride) *
                                        (depthwise->narrows ? 2 : 4);
-            stack.addends = finish->addend ? (const float *)finish->addend +
-                                                 line * finish->addend_line_stride +
-                                                 pixel * finish->addend_stride
-                                           : NULL;
+            stack.addends = epilogue->addend ? (const float *)epilogue->addend +
+                                                   line * epilogue->addend_line_stride +
+                                                   pixel * epilogue->addend_stride
+                                             : NULL;
             for (int64_t column = 0; column < block->columns;) {
                 bool fits = MASKS_ARE_FREE || column + LANES <= block->columns;
                 column += (fits ? common : any_columns)(&stack, column);

@@ -124,9 +124,9 @@ static void stage(const Staging *staging) {
 }
 
 static void add_diagonals(const Diagonals *diagonals, const GemmBlock *block, int64_t line) {
-    const GemmFinish *finish = &block->finish;
+    const GemmEpilogue *epilogue = &block->epilogue;
     int count = (int)block->columns;
-    Vector bias = finish->bias ? vector_load_first(finish->bias, count) : (Vector){0};
+    Vector bias = epilogue->bias ? vector_load_first(epilogue->bias, count) : (Vector){0};
     for (int64_t row = 0; row < block->rows; row++) {
         const float *products = diagonals->products + row * diagonals->row_stride;
         Vector sum = vector_load(products);
@@ -134,12 +134,13 @@ static void add_diagonals(const Diagonals *diagonals, const GemmBlock *block, in
             sum += vector_load(products + index * diagonals->step);
         }
         sum += bias;
-        if (finish->addend) {
-            int64_t offset = line * finish->addend_line_stride + row * finish->addend_stride;
-            sum += vector_load_first((const float *)finish->addend + offset, count);
+        if (epilogue->addend) {
+            int64_t offset = line * epilogue->addend_line_stride + row * epilogue->addend_stride;
+            sum += vector_load_first((const float *)epilogue->addend + offset, count);
         }
-        if (finish->clamps) {
-            sum = vector_clamp_between(sum, vector_splat(finish->low), vector_splat(finish->high));
+        if (epilogue->clamps) {
+            sum = vector_clamp_between(sum, vector_splat(epilogue->low),
+                                       vector_splat(epilogue->high));
         }
         vector_store_first((float *)block->c + line * block->c_line_stride + row * block->c_stride,
                            sum, count);

@@ -175,10 +175,11 @@ KERNEL_INLINE void gather_tile(Vector outputs[][MAX_SPAN], const float *from,
     }
 }
 
-KERNEL_INLINE bool transform_outputs(const TileGrid *original, const GemmFinish *original_finish,
-                                     const int height, const int width) {
+KERNEL_INLINE bool transform_outputs(const TileGrid *original,
+                                     const GemmEpilogue *original_epilogue, const int height,
+                                     const int width) {
     const TileGrid grid = *original;
-    const GemmFinish finish = *original_finish;
+    const GemmEpilogue epilogue = *original_epilogue;
     const float *row = grid.matrices;
     Vector poison = {0}; /* zero times anything that is not finite is NaN */
     for (int64_t y = 0; y < grid.height; y += height) {
@@ -186,7 +187,7 @@ KERNEL_INLINE bool transform_outputs(const TileGrid *original, const GemmFinish 
             for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
                 Vector outputs[MAX_SPAN][MAX_SPAN];
                 gather_tile(outputs, row + channel, grid.position_stride, height, width);
-                Vector total = store_tile(&grid, &finish, outputs, y, x, channel, height, width);
+                Vector total = store_tile(&grid, &epilogue, outputs, y, x, channel, height, width);
                 poison = add_times(poison, 0, total);
             }
         }
@@ -226,7 +227,7 @@ KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *
             sums[x][row] = block->accumulates ? load_and_step(&from, block->c_stride) : (Vector){0};
         }
     }
-    for (int64_t steps = block->depth; steps > 0; steps--, b += b_stride) {
+    for (int64_t steps = block->k; steps > 0; steps--, b += b_stride) {
         Vector taps[3];
         Vector weights[MAX_SPAN];
         const float *from = b;
@@ -305,9 +306,9 @@ static void multiply_few_tiles(const PositionProducts *products) {
                         height, width, WEIGHTS);                                                   \
         }                                                                                          \
     }                                                                                              \
-    static bool outputs_##height##width(const TileGrid *grid, const GemmFinish *finish) {          \
-        return (height) == 1 && !finish ? join_tile(grid)                                          \
-                                        : transform_outputs(grid, finish, height, width);          \
+    static bool outputs_##height##width(const TileGrid *grid, const GemmEpilogue *epilogue) {      \
+        return (height) == 1 && !epilogue ? join_tile(grid)                                        \
+                                          : transform_outputs(grid, epilogue, height, width);      \
     }
 
 DEFINE_TRANSFORMS(4, 4)

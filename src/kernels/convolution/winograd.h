@@ -26,15 +26,15 @@ KERNEL_INLINE void store_and_step(float **to, int64_t stride, Vector value) {
 }
 
 /* Stores the outputs that exist, and returns their sum before the finish. */
-KERNEL_INLINE Vector store_tile(const TileGrid *grid, const GemmFinish *finish,
+KERNEL_INLINE Vector store_tile(const TileGrid *grid, const GemmEpilogue *epilogue,
                                 Vector outputs[][MAX_SPAN], int64_t top, int64_t left,
                                 int64_t channel, const int height, const int width) {
     int count = (int)minimum(grid->channels - channel, LANES);
-    const float *biases = finish->bias;
-    const float *addends = finish->addend;
+    const float *biases = epilogue->bias;
+    const float *addends = epilogue->addend;
     Vector bias = biases ? vector_load_first(biases + channel, count) : (Vector){0};
-    Vector low = vector_splat(finish->clamps ? finish->low : -__builtin_inff());
-    Vector high = vector_splat(finish->clamps ? finish->high : __builtin_inff());
+    Vector low = vector_splat(epilogue->clamps ? epilogue->low : -__builtin_inff());
+    Vector high = vector_splat(epilogue->clamps ? epilogue->high : __builtin_inff());
     Vector total = {0};
     UNROLLED
     for (int y = 0; y < height; y++) {
@@ -42,7 +42,7 @@ KERNEL_INLINE Vector store_tile(const TileGrid *grid, const GemmFinish *finish,
             break;
         }
         float *to = grid->pixels + (top + y) * grid->line_stride + channel;
-        int64_t addend = (top + y) * finish->addend_line_stride + channel;
+        int64_t addend = (top + y) * epilogue->addend_line_stride + channel;
         Vector line = {0};
         UNROLLED
         for (int x = 0; x < width; x++) {
@@ -52,8 +52,8 @@ KERNEL_INLINE Vector store_tile(const TileGrid *grid, const GemmFinish *finish,
             line += outputs[x][y];
             Vector value = outputs[x][y] + bias;
             if (addends) {
-                value +=
-                    vector_load_first(addends + addend + (left + x) * finish->addend_stride, count);
+                value += vector_load_first(addends + addend + (left + x) * epilogue->addend_stride,
+                                           count);
             }
             vector_store_first(to + (left + x) * grid->pixel_stride,
                                vector_clamp_between(value, low, high), count);

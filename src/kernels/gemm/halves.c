@@ -39,11 +39,11 @@ static void invert(float *inverses, const float *scales, int64_t count) {
     }
 }
 
-KERNEL_INLINE void widen_as(DataType type, float *panel, const uint16_t *halves, int64_t depth,
+KERNEL_INLINE void widen_as(DataType type, float *panel, const uint16_t *halves, int64_t k,
                             int64_t width, const float *by_row, const float *by_column) {
     const Vector left = vector_load(by_column);
     const Vector right = vector_load(by_column + width - LANES);
-    for (int64_t row = 0; row < depth; row++, panel += width, halves += width) {
+    for (int64_t row = 0; row < k; row++, panel += width, halves += width) {
         Vector factor = vector_splat(by_row[row]);
         vector_store(panel, vector_load_as(type, halves, 0, LANES) * left * factor);
         vector_store(panel + width - LANES,
@@ -51,16 +51,16 @@ KERNEL_INLINE void widen_as(DataType type, float *panel, const uint16_t *halves,
     }
 }
 
-static void widen(float *panel, const uint16_t *halves, DataType type, int64_t depth, int64_t width,
+static void widen(float *panel, const uint16_t *halves, DataType type, int64_t k, int64_t width,
                   const PairedScales *scales) {
     float by_row[MAX_HALVES_DEPTH];
     float by_column[PANEL];
-    invert(by_row, scales ? scales->factors : NULL, depth);
+    invert(by_row, scales ? scales->factors : NULL, k);
     invert(by_column, scales ? scales->scales : NULL, width);
     if (type == ONNXRUN_FLOAT16) {
-        widen_as(ONNXRUN_FLOAT16, panel, halves, depth, width, by_row, by_column);
+        widen_as(ONNXRUN_FLOAT16, panel, halves, k, width, by_row, by_column);
     } else {
-        widen_as(ONNXRUN_BFLOAT16, panel, halves, depth, width, by_row, by_column);
+        widen_as(ONNXRUN_BFLOAT16, panel, halves, k, width, by_row, by_column);
     }
 }
 
@@ -75,10 +75,10 @@ KERNEL_INLINE void multiply_group(DataType type, float *c, const float *a, const
         const float *place = c + columns[index / 2] + index % 2 * LANES;
         sums[index / 2][index % 2] = block->accumulates ? vector_load(place) : (Vector){0};
     }
-    for (int64_t step = 0; step < block->depth; step++, b += PANEL) {
+    for (int64_t step = 0; step < block->k; step++, b += PANEL) {
         UNROLLED
         for (int index = 0; index < 2 * GROUP_PANELS; index++) {
-            int64_t offset = columns[index / 2] * block->depth + index % 2 * LANES;
+            int64_t offset = columns[index / 2] * block->k + index % 2 * LANES;
             if (index % 2 == 0) {
                 __builtin_prefetch(b + offset + FETCH_AHEAD);
             }
@@ -96,7 +96,7 @@ KERNEL_INLINE void multiply_group(DataType type, float *c, const float *a, const
 static int64_t multiply(const GemmBlock *block, DataType type) {
     const int64_t panels = block->columns / PANEL;
     for (int64_t panel = 0; panel < panels; panel += GROUP_PANELS) {
-        const uint16_t *b = (const uint16_t *)block->b + panel * PANEL * block->depth;
+        const uint16_t *b = (const uint16_t *)block->b + panel * PANEL * block->k;
         for (int64_t row = 0; row < block->rows; row++) {
             const float *a = (const float *)block->a + row * block->a_stride;
             float *c = (float *)block->c + row * block->c_stride + panel * PANEL;

@@ -14,7 +14,7 @@ typedef struct HalvesKernels {
 
     /* One panel, `width` columns wide. Given the `scales` that balancing found, from the panel's
      * first column on, it is balanced as well. */
-    void (*widen)(float *panel, const uint16_t *halves, DataType type, int64_t depth, int64_t width,
+    void (*widen)(float *panel, const uint16_t *halves, DataType type, int64_t k, int64_t width,
                   const PairedScales *scales);
 
     /* For very few rows, and without the block's finish: multiplies as the panels are read. It

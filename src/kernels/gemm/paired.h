@@ -1,5 +1,5 @@
 /* Products of float32 with a third fewer multiplies, for processors whose vector adders are apart
- * from their multipliers. Two thirds of the depth go in pairs, by Winograd's inner product:
+ * from their multipliers. Two thirds of K go in pairs, by Winograd's inner product:
  *
  *   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
  *
@@ -21,19 +21,19 @@ typedef struct PairedScales {
 } PairedScales;
 
 /* The floats from one staged row to the next. They end with the row's own two terms. */
-static inline int64_t paired_pitch(int64_t depth) { return round_up(depth, 32) + 16; }
+static inline int64_t paired_pitch(int64_t k) { return round_up(k, 32) + 16; }
 
 typedef struct PairedKernels {
-    int tile_rows; /* blocks do best with a multiple of this, or of one or two less */
+    int mr; /* blocks do best with a multiple of this, or of one or two less */
 
     /* Scales a B that gemm_float32 could take, in place. False, with B left as it was, if it has
      * numbers that are huge or not finite; only whole ones, whose sums may be meant to be exact; or
      * so many negligible ones, in all or in one row or column, that it may be meant to keep
      * channels apart. */
-    bool (*balance)(float *packed, int64_t depth, int64_t columns, const PairedScales *scales);
+    bool (*balance)(float *packed, int64_t k, int64_t columns, const PairedScales *scales);
 
     /* Gathers the block's A, with its taps and lines, into aligned rows. `staged` has room for
-     * tile_rows more, which tiles may read. */
+     * mr more, which tiles may read. */
     void (*stage)(const GemmBlock *block, const float *factors, float *staged);
 
     /* For staged rows, and a single tap of all of B's depth. `scales` start at the

@@ -70,7 +70,7 @@ static void add_pivot_rows(const Elimination *work, int64_t first, int64_t depth
     double *target = pivots + depth * work->order;
     work->kernel->multiply(&(GemmBlock){.rows = rows,
                                         .columns = work->order - end,
-                                        .depth = depth,
+                                        .k = depth,
                                         .a = target + first,
                                         .a_stride = work->order,
                                         .b = pivots + end,

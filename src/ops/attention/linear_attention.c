@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "engines/copy/copy.h"
-#include "kernels/gemm/thin_product.h"
+#include "kernels/gemm/gemv.h"
 
 enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA, INPUT_COUNT };
 
@@ -77,15 +77,14 @@ typedef struct Job {
 
 static void read_state(const Job *job, float *result, const float *vector, const float *state) {
     const Sizes *sizes = job->call->state;
-    job->call->runtime->kernels->thin_product->floats(
-        &(ThinProduct){.vector = vector,
-                       .matrix = state,
-                       .result = result,
-                       .depth = sizes->key_size,
-                       .count = sizes->value_size,
-                       .depth_stride = sizes->value_size,
-                       .count_stride = 1,
-                       .result_stride = 1});
+    job->call->runtime->kernels->gemv->floats(&(Gemv){.vector = vector,
+                                                      .matrix = state,
+                                                      .result = result,
+                                                      .k = sizes->key_size,
+                                                      .count = sizes->value_size,
+                                                      .k_stride = sizes->value_size,
+                                                      .count_stride = 1,
+                                                      .result_stride = 1});
 }
 
 /* `token` counts through the whole batch. */
@@ -113,8 +112,8 @@ static void advance(const Job *job, int64_t token, int64_t head, float *state, f
         }
         value = correction;
     }
-    call->runtime->kernels->thin_product->update(state, decay, key, value, sizes.key_size,
-                                                 sizes.value_size);
+    call->runtime->kernels->gemv->update(state, decay, key, value, sizes.key_size,
+                                         sizes.value_size);
     int64_t group = sizes.query_heads / sizes.heads;
     for (int64_t query = slot * group; query < (slot + 1) * group; query++) {
         for (int64_t index = 0; index < sizes.key_size; index++) {

@@ -117,7 +117,7 @@ static Status prepare(Call *call) {
         return ONNXRUN_OK;
     }
     shape->kernel = select_kernel(call->runtime->kernels, call->inputs[IN_X]->type);
-    int tile = shape->kernel->tile_rows;
+    int tile = shape->kernel->mr;
     shape->block_rows =
         clamp(BLOCK_BYTES / maximum(samples_bytes(shape, tile), 1), 1, MAX_BLOCK_TILES) * tile;
     shape->tap_offsets = call_allocate(call, shape->taps, sizeof(int64_t));
@@ -221,7 +221,7 @@ static void convolve_block(void *context, int64_t begin, int64_t end, int worker
         shape->kernel->multiply(&(GemmBlock){
             .rows = end - begin,
             .columns = columns,
-            .depth = weights->shape[1],
+            .k = weights->shape[1],
             .a = samples + group * weights->shape[1] * size,
             .a_stride = row_length,
             .offsets = shape->tap_offsets,
@@ -229,7 +229,7 @@ static void convolve_block(void *context, int64_t begin, int64_t end, int worker
             .b = job->packed + group * group_bytes(shape->kernel, weights, shape->groups),
             .c = tensor_at(&job->output, begin * weights->shape[0] + group * columns),
             .c_stride = weights->shape[0],
-            .finish.bias = job->bias ? job->bias + group * columns * size : NULL});
+            .epilogue.bias = job->bias ? job->bias + group * columns * size : NULL});
     }
 }
 

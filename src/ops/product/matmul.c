@@ -6,7 +6,7 @@
 
 #include "engines/copy/copy.h"
 #include "engines/gemm/gemm.h"
-#include "kernels/gemm/thin_product.h"
+#include "kernels/gemm/gemv.h"
 #include "kernels/reduce/reduce.h"
 #include "ops/shape/reshape.h"
 
@@ -104,7 +104,7 @@ Status product_infer(Call *call) {
     }
     product->batch_rank = output->rank;
     product->rows = a.shape[0];
-    product->depth = a.shape[1];
+    product->k = a.shape[1];
     product->columns = b.shape[1];
     if (call->inputs[0]->rank > 1) {
         output->shape[output->rank++] = product->rows;
@@ -114,7 +114,7 @@ Status product_infer(Call *call) {
     }
     TRY(tensor_check_shape(output, call->runtime->error));
     product->batches = tensor_count_between(output, 0, product->batch_rank);
-    call->flops = 2 * (double)tensor_count(output) * (double)product->depth;
+    call->flops = 2 * (double)tensor_count(output) * (double)product->k;
     return infer_addend(call);
 }
 
@@ -133,9 +133,9 @@ static bool shares_b(const Call *call) {
 
 static bool stack_rows(const Call *call, Tensor *stacked) {
     const Product *product = call->state;
-    *stacked = matrix_of(call->inputs[0]->type, NULL, product->batches * product->rows,
-                         product->depth, product->depth, 1);
-    return product->depth == 0 || reshape_strides(stacked, call->inputs[0]);
+    *stacked = matrix_of(call->inputs[0]->type, NULL, product->batches * product->rows, product->k,
+                         product->k, 1);
+    return product->k == 0 || reshape_strides(stacked, call->inputs[0]);
 }
 
 static void arrange(Call *call, Layout *wanted) {
@@ -236,9 +236,9 @@ static void select_batch(const Job *job, int64_t batch, GemmProduct *dot) {
     const Product *product = call->state;
     int64_t offsets[2];
     product_batch_offsets(call, batch, offsets);
-    dot->a.data = product->depth ? tensor_at(call->inputs[0], offsets[0]) : job->result;
-    dot->b.data = product->depth && !dot->weights.panels ? tensor_at(call->inputs[1], offsets[1])
-                                                         : job->result;
+    dot->a.data = product->k ? tensor_at(call->inputs[0], offsets[0]) : job->result;
+    dot->b.data =
+        product->k && !dot->weights.panels ? tensor_at(call->inputs[1], offsets[1]) : job->result;
     dot->c.data = (char *)job->result + batch * tensor_bytes(&dot->c);
     dot->first_row = batch * dot->c.shape[0];
     dot->bias = job->bias;
@@ -252,10 +252,10 @@ static void multiply_tiny(void *context, int64_t begin, int64_t end, int worker)
     for (int64_t batch = begin; batch < end; batch++) {
         select_batch(job, batch, &dot);
         for (int64_t row = 0; row < dot.c.shape[0]; row++) {
-            job->call->runtime->kernels->thin_product->floats(
-                &(ThinProduct){(const float *)dot.a.data + row * dot.a.strides[0], dot.b.data,
-                               (float *)dot.c.data + row * dot.c.shape[1], dot.b.shape[0],
-                               dot.b.shape[1], dot.b.strides[0], dot.b.strides[1], 1});
+            job->call->runtime->kernels->gemv->floats(
+                &(Gemv){(const float *)dot.a.data + row * dot.a.strides[0], dot.b.data,
+                        (float *)dot.c.data + row * dot.c.shape[1], dot.b.shape[0], dot.b.shape[1],
+                        dot.b.strides[0], dot.b.strides[1], 1});
         }
     }
 }
@@ -277,18 +277,18 @@ static void multiply_floats(void *context, int64_t begin, int64_t end, int worke
 }
 
 typedef struct IntegerJob {
-    const ThinProductKernels *kernels;
+    const GemvKernels *kernels;
     Tensor a, b, c; /* dense, of 64 bits */
 } IntegerJob;
 
 static void multiply_integer_rows(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const IntegerJob *job = context;
-    int64_t depth = job->b.shape[0];
+    int64_t k = job->b.shape[0];
     int64_t columns = job->b.shape[1];
     for (int64_t row = begin; row < end; row++) {
-        job->kernels->integers(tensor_at(&job->c, row * columns), tensor_at(&job->a, row * depth),
-                               job->b.data, depth, columns);
+        job->kernels->integers(tensor_at(&job->c, row * columns), tensor_at(&job->a, row * k),
+                               job->b.data, k, columns);
     }
 }
 
@@ -298,7 +298,7 @@ static Status multiply_integers(const Job *job) {
     const Kernels *kernels = call->runtime->kernels;
     GemmProduct dot = product->dot;
     IntegerJob rows = {
-        kernels->thin_product,
+        kernels->gemv,
         tensor_of(dot.c.type, 2, dot.a.shape, call_temporary(call, tensor_count(&dot.a), 8)),
         tensor_of(dot.c.type, 2, dot.b.shape, call_temporary(call, tensor_count(&dot.b), 8))};
     if (!rows.a.data || !rows.b.data) {
@@ -348,7 +348,7 @@ static Status run(Call *call) {
     const GemmProduct *dot = &product->dot;
     const Tensor *c = product->has_pass ? NULL : gemm_addend(call);
     Job job = {call, call_write_as(call, call->outputs[0], dot->c.type),
-               c ? call_read_as(call, c, dot->kernel->sum_type) : NULL};
+               c ? call_read_as(call, c, dot->kernel->c_type) : NULL};
     if (!job.result || (c && !job.bias)) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
@@ -356,7 +356,7 @@ static Status run(Call *call) {
         call_parallel(call, product->batches, parallel_grain(64 * dot->c.shape[0]), multiply_tiny,
                       &job);
     } else if (dot->kernel) {
-        int64_t cost = saturating_multiply(tensor_count(&dot->c), product->depth / 8 + 1);
+        int64_t cost = saturating_multiply(tensor_count(&dot->c), product->k / 8 + 1);
         gemm_product_begin(call, dot);
         call_parallel(call, product->batches * dot->task_count,
                       dot->task_count > 1 ? 1 : parallel_grain(cost), multiply_floats, &job);

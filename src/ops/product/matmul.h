@@ -5,7 +5,7 @@
 
 /* The state of the call, whose inputs 0 and 1 are A and B. */
 typedef struct Product {
-    int64_t rows, columns, depth, batches;
+    int64_t rows, columns, k, batches;
     int batch_rank;
     bool has_pass; /* for alpha, beta and C */
     int64_t batch_strides[2][MAX_RANK];

@@ -21,7 +21,7 @@ enum {
 
 typedef struct CodedMatrix {
     CodedFormat format;
-    int64_t depth, columns, blocks, panel_columns;
+    int64_t k, columns, blocks, panel_columns;
 } CodedMatrix;
 
 typedef struct CodedProduct {
@@ -54,7 +54,7 @@ static Status describe(const Node *node, const Tensor *const *inputs, const Kern
                        CodedMatrix *matrix, Error *error) {
     int64_t bits = attribute_int(node, "bits", 4);
     int64_t block = attribute_int(node, "block_size", 0);
-    int64_t depth = attribute_int(node, "K", 0);
+    int64_t k = attribute_int(node, "K", 0);
     int64_t columns = attribute_int(node, "N", 0);
     if ((bits != 2 && bits != 4 && bits != 8) || block < 16 || block > LARGEST_BLOCK ||
         block % 16) {
@@ -62,7 +62,7 @@ static Status describe(const Node *node, const Tensor *const *inputs, const Kern
                          "bits must be 2, 4 or 8, and block_size a multiple of 16 up to %d",
                          LARGEST_BLOCK);
     }
-    if (depth < 0 || columns < 0 || maximum(depth, columns) > MAX_TENSOR_BYTES) {
+    if (k < 0 || columns < 0 || maximum(k, columns) > MAX_TENSOR_BYTES) {
         return error_set(error, ONNXRUN_INVALID_MODEL, "K and N must be the sizes of a matrix");
     }
     const Tensor *zeros = inputs[INPUT_ZEROS];
@@ -72,7 +72,7 @@ static Status describe(const Node *node, const Tensor *const *inputs, const Kern
     format.zeros_offset = width * type_size(format.scale_type);
     format.codes_offset = format.zeros_offset + (zeros ? width * type_size(zeros->type) : 0);
     format.block_bytes = format.codes_offset + width * block * bits / 8;
-    *matrix = (CodedMatrix){format, depth, columns, divide_up(depth, block), width};
+    *matrix = (CodedMatrix){format, k, columns, divide_up(k, block), width};
     TRY(expect_per_row(matrix, inputs[INPUT_CODES], "weights", matrix->blocks * (block * bits / 8),
                        error));
     TRY(expect_per_row(matrix, inputs[INPUT_SCALES], "scales", matrix->blocks, error));
@@ -80,8 +80,8 @@ static Status describe(const Node *node, const Tensor *const *inputs, const Kern
 }
 
 /* Where the block at that depth starts, in the panel of that column. */
-static int64_t block_offset(const CodedMatrix *matrix, int64_t depth, int64_t column) {
-    return (column / matrix->panel_columns * matrix->blocks + depth / matrix->format.block_size) *
+static int64_t block_offset(const CodedMatrix *matrix, int64_t k, int64_t column) {
+    return (column / matrix->panel_columns * matrix->blocks + k / matrix->format.block_size) *
            matrix->format.block_bytes;
 }
 
@@ -176,14 +176,13 @@ static Status infer(Call *call) {
     Tensor *y = call->outputs[0];
     TRY(describe(call->node, (const Tensor *const *)call->inputs, call->runtime->kernels, matrix,
                  call->runtime->error));
-    if (a->rank == 0 || a->shape[a->rank - 1] != matrix->depth) {
-        return call_fail(call, "A has shape %s, but K is %" PRId64, shape_text(a).text,
-                         matrix->depth);
+    if (a->rank == 0 || a->shape[a->rank - 1] != matrix->k) {
+        return call_fail(call, "A has shape %s, but K is %" PRId64, shape_text(a).text, matrix->k);
     }
     tensor_copy_shape(y, a);
     y->shape[y->rank - 1] = matrix->columns;
     TRY(tensor_check_shape(y, call->runtime->error));
-    call->flops = 2 * (double)tensor_count(y) * (double)matrix->depth;
+    call->flops = 2 * (double)tensor_count(y) * (double)matrix->k;
     return ONNXRUN_OK;
 }
 
@@ -202,33 +201,32 @@ static void multiply_expanded(const Call *call, const CodedProduct *product, con
     int64_t most = maximum(EXPANDED_DEPTH / format->block_size, 1) * format->block_size;
     GemmBlock part = *block;
     part.b = scratch;
-    for (int64_t done = 0; done == 0 || done < block->depth; done += most) {
+    for (int64_t done = 0; done == 0 || done < block->k; done += most) {
         part.a = (const float *)block->a + done;
-        part.depth = minimum(block->depth - done, most);
+        part.k = minimum(block->k - done, most);
         part.accumulates = block->accumulates || done > 0;
-        part.finish = done + most < block->depth ? (GemmFinish){0} : block->finish;
-        call->runtime->kernels->coded->expand(format,
-                                              blocks + block_offset(&product->matrix, done, 0),
-                                              part.depth / format->block_size, scratch,
-                                              block->columns > product->kernel.lanes ? 2 : 1);
+        part.epilogue = done + most < block->k ? (GemmEpilogue){0} : block->epilogue;
+        call->runtime->kernels->coded->expand(
+            format, blocks + block_offset(&product->matrix, done, 0), part.k / format->block_size,
+            scratch, block->columns > product->kernel.lanes ? 2 : 1);
         product->kernel.multiply(&part);
     }
 }
 
-static void multiply_panel(const Call *call, const GemmProduct *dot, GemmBlock *block, int64_t k,
+static void multiply_panel(const Call *call, const GemmProduct *dot, GemmBlock *block, int64_t k0,
                            int64_t column, void *scratch) {
     const CodedProduct *product = (const CodedProduct *)dot;
     const CodedFormat *format = &product->matrix.format;
-    const char *blocks = product->packed + block_offset(&product->matrix, k, column);
+    const char *blocks = product->packed + block_offset(&product->matrix, k0, column);
     if (dot->c.shape[0] > MOST_SEPARATE_ROWS) {
         multiply_expanded(call, product, block, blocks, scratch);
         return;
     }
     for (int64_t row = 0; row < block->rows; row++) {
-        call->runtime->kernels->coded->multiply_row(
-            format, blocks, block->depth / format->block_size,
-            (const float *)block->a + row * block->a_stride,
-            (float *)block->c + row * block->c_stride, (int)block->columns, block->accumulates);
+        call->runtime->kernels->coded->multiply_row(format, blocks, block->k / format->block_size,
+                                                    (const float *)block->a + row * block->a_stride,
+                                                    (float *)block->c + row * block->c_stride,
+                                                    (int)block->columns, block->accumulates);
     }
     gemm_finish(&product->kernel, *block);
 }
@@ -246,8 +244,8 @@ static Status prepare(Call *call) {
     TRY(epilogue_prepare(call, y->rank - 1, false, &product->epilogue));
     product->dot =
         (GemmProduct){&product->kernel,
-                      matrix_of(y->type, NULL, rows, matrix->depth, matrix->depth, 1),
-                      matrix_of(y->type, NULL, matrix->depth, matrix->columns, 0, 0),
+                      matrix_of(y->type, NULL, rows, matrix->k, matrix->k, 1),
+                      matrix_of(y->type, NULL, matrix->k, matrix->columns, 0, 0),
                       matrix_of(y->type, NULL, rows, matrix->columns, matrix->columns, 1),
                       .multiply_panel = multiply_panel,
                       .epilogue = call->expression ? &product->epilogue : NULL};
@@ -270,7 +268,7 @@ static Status run(Call *call) {
         product.packed = packed;
     }
     product.dot.b.data = product.dot.c.data = call->outputs[0]->data;
-    product.dot.a.data = product.matrix.depth ? call->inputs[INPUT_A]->data : product.dot.c.data;
+    product.dot.a.data = product.matrix.k ? call->inputs[INPUT_A]->data : product.dot.c.data;
     gemm_product_run(call, &product.dot);
     return ONNXRUN_OK;
 }

@@ -10,18 +10,19 @@ extern const Method integer_dense_method, integer_depthwise_method;
 
 /* dense.c */
 
-/* Multiplies the windows of a Direct plan with either kernel, and rescales if that is the chain. */
+/* Multiplies the windows of a Direct plan with either kernel, and requantizes if that is the chain.
+ */
 void integer_compute(const Work *work);
 
-/* overlapped.c */
+/* pipelined.c */
 
-typedef struct OverlappedPlane OverlappedPlane;
+typedef struct PipelinedPlane PipelinedPlane;
 
 /* For a prepared dense convolution: the size of that, or 0 if the kernel does not suit. */
-int64_t overlapped_scratch_bytes(const Call *call, const Convolution *convolution);
+int64_t pipelined_scratch_bytes(const Call *call, const Convolution *convolution);
 
 /* Lists the rows and taps of any one plane of the work; all are alike. */
-void overlapped_lay_out(const Work *work, const GemmBlock *block, OverlappedPlane *plane);
+void pipelined_lay_out(const Work *work, const GemmBlock *block, PipelinedPlane *plane);
 
-/* Multiplies and rescales a block that is exactly as wide as the kernel. */
-void overlapped_multiply(const Work *work, const GemmBlock *block, const OverlappedPlane *plane);
+/* Multiplies and requantizes a block that is exactly as wide as the kernel. */
+void pipelined_multiply(const Work *work, const GemmBlock *block, const PipelinedPlane *plane);

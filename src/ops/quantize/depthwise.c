@@ -51,21 +51,21 @@ static void pack(const Kernels *kernels, const Filter *filter, void *packed,
         ->interleave_taps(packed, filter_depth(filter) / kernel->group * taps);
 }
 
-static BoxCost cost(const BoxSearch *search, const int64_t *box) {
+static TileCost cost(const TileSearch *search, const int64_t *tile) {
     const Convolution *convolution = search->convolution;
     const Filter *filter = &convolution->filter;
     int last = convolution->rank - 1;
     double inputs = 1;
     for (int axis = 0; axis <= last; axis++) {
         const WindowAxis *window = &convolution->axes[axis];
-        inputs *= (double)minimum(window_reach(window, box[axis]), box[axis] * window->kernel);
+        inputs *= (double)minimum(window_reach(window, tile[axis]), tile[axis] * window->kernel);
     }
     double bytes = inputs * (double)(filter_depth(filter) * type_size(filter->kernel->type));
-    double lines = (double)plane_count(last + 1, box) * (double)box[last - 1];
+    double lines = (double)plane_count(last + 1, tile) * (double)tile[last - 1];
     double strips = (double)divide_up(filter->outputs, filter->kernel->group);
     double pixel = (double)(filter->taps + FINISH_COST) * sizeof(int32_t);
-    return (BoxCost){.load = 2 * inputs + 3 * patch_cost(bytes, lines * (double)box[last]),
-                     .compute = lines * strips * (LINE_COST + (double)box[last] * pixel)};
+    return (TileCost){.load = 2 * inputs + 3 * patch_cost(bytes, lines * (double)tile[last]),
+                      .compute = lines * strips * (LINE_COST + (double)tile[last] * pixel)};
 }
 
 static void load(Work *work) {
@@ -89,14 +89,15 @@ static void compute_sliding(const Work *work) {
         work->call->runtime->kernels->integer->sliding->convolve(&(SlidingWindows){
             &block, axes[1].input, axes[2].input, window_position(&axes[1], work->begin[1], 0),
             window_position(&axes[2], work->begin[2], 0), axes[1].stride, axes[2].stride,
-            x->type != filter->kernel->type, convolution->padding, convolution->epilogue.rescaling,
-            work->column});
+            x->type != filter->kernel->type, convolution->padding,
+            convolution->epilogue.requantization, work->column});
     }
 }
 
 static bool can_slide(const Call *call, const Convolution *convolution) {
     const WindowAxis *axes = convolution->axes;
-    return call->runtime->kernels->integer->sliding->convolve && convolution->epilogue.rescaling &&
+    return call->runtime->kernels->integer->sliding->convolve &&
+           convolution->epilogue.requantization &&
            type_size(convolution->filter.kernel->type) == 1 && convolution->rank == 3 &&
            call->inputs[INPUT_X]->strides[1] == 1 && tensor_count(call->inputs[INPUT_X]) > 0 &&
            axes[1].kernel == SLIDING_SIZE && axes[1].dilation == 1 &&
@@ -105,12 +106,13 @@ static bool can_slide(const Call *call, const Convolution *convolution) {
 
 static Status prepare(Call *call, Convolution *convolution) {
     const Filter *filter = &convolution->filter;
-    convolution->finishes = convolution->epilogue.rescaling != NULL;
-    choose_box(&(BoxSearch){convolution, {1, 1, 1}, cost}, convolution->threads, convolution->box);
+    convolution->finishes = convolution->epilogue.requantization != NULL;
+    choose_tile(&(TileSearch){convolution, {1, 1, 1}, cost}, convolution->threads,
+                convolution->tile);
     if (can_slide(call, convolution)) {
         convolution->load = load_nothing;
         convolution->compute = compute_sliding;
-        call->kernel = "sliding, rescaled";
+        call->kernel = "sliding, requantized";
         return ONNXRUN_OK;
     }
     Direct *direct = call_allocate(call, 1, sizeof *direct);
@@ -118,7 +120,7 @@ static Status prepare(Call *call, Convolution *convolution) {
     if (!direct || !offsets) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    TRY(direct_plan(call, convolution, convolution->axes, convolution->box, direct));
+    TRY(direct_plan(call, convolution, convolution->axes, convolution->tile, direct));
     /* Taps that were joined into a longer one come apart again. */
     int64_t joined = filter->taps / direct->tap_count;
     for (int64_t tap = 0; tap < filter->taps; tap++) {
@@ -130,7 +132,7 @@ static Status prepare(Call *call, Convolution *convolution) {
     convolution->plan = direct;
     convolution->load = load;
     convolution->compute = integer_compute;
-    call->kernel = convolution->epilogue.rescaling ? "depthwise, rescaled" : "depthwise";
+    call->kernel = convolution->epilogue.requantization ? "depthwise, requantized" : "depthwise";
     call->scratch_size = direct->patch.bytes;
     return ONNXRUN_OK;
 }

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "engines/map/map.h"
-#include "kernels/gemm/integer.h"
+#include "kernels/integer/integer.h"
 #include "ops/elementwise/formula.h"
 #include "ops/quantize/linear.h"
 

@@ -14,9 +14,9 @@ typedef struct PackedMatrix {
 } PackedMatrix;
 
 /* Without its data. */
-static PackedMatrix packed_matrix(const GemmKernel *kernel, int64_t depth, int64_t columns) {
+static PackedMatrix packed_matrix(const GemmKernel *kernel, int64_t k, int64_t columns) {
     return (PackedMatrix){kernel, NULL,
-                          integer_packed_bytes(gemm_packed_bytes(kernel, depth, columns), columns)};
+                          integer_packed_bytes(gemm_packed_bytes(kernel, k, columns), columns)};
 }
 
 static Status pack(Packing *packing) {
@@ -121,10 +121,10 @@ static Status shift_a(Job *job) {
 }
 
 /* The zero points of the matrix that starts at `offset`, as a vector of `count`. */
-static Tensor zeros_at(const Tensor *zeros, int64_t offset, int64_t depth, int64_t count) {
+static Tensor zeros_at(const Tensor *zeros, int64_t offset, int64_t k, int64_t count) {
     bool in_all = has_many(zeros) && zeros->rank > 1;
     return tensor_of(zeros->type, 1, (int64_t[]){has_many(zeros) ? count : 1},
-                     tensor_at(zeros, in_all ? offset / maximum(depth, 1) : 0));
+                     tensor_at(zeros, in_all ? offset / maximum(k, 1) : 0));
 }
 
 static void pack_now(const Job *job, Tensor b, int64_t offset) {
@@ -139,7 +139,7 @@ static void pack_now(const Job *job, Tensor b, int64_t offset) {
 /* The bias can only stand for a zero point that all rows share. */
 static void subtract_row_zeros(const Job *job, const GemmProduct *dot, int64_t offset) {
     const Product *product = job->call->state;
-    Tensor zeros = zeros_at(job->call->inputs[INPUT_A_ZEROS], offset, product->depth, 0);
+    Tensor zeros = zeros_at(job->call->inputs[INPUT_A_ZEROS], offset, product->k, 0);
     bool in_all = job->call->inputs[INPUT_A_ZEROS]->rank > 1;
     for (int64_t row = 0; row < dot->c.shape[0]; row++) {
         int32_t *sums = tensor_at(&dot->c, row * product->columns);
@@ -160,7 +160,7 @@ static void multiply_batch(const Job *job, int64_t batch) {
     }
     integer_fold_bias(job->bias, NULL, job->sums,
                       job->shift + (has_many(zeros) ? 0 : byte_at(zeros, 0)), product->columns);
-    dot.a.data = product->depth ? tensor_at(&job->a, offsets[INPUT_A]) : job->bias;
+    dot.a.data = product->k ? tensor_at(&job->a, offsets[INPUT_A]) : job->bias;
     dot.c.data = tensor_at(call->outputs[0], batch * tensor_count(&dot.c));
     dot.weights.panels = job->b.data;
     dot.bias = job->bias;
@@ -180,9 +180,9 @@ static Status run(Call *call) {
     if (call->node->packed) {
         job.b = *(const PackedMatrix *)call->node->packed;
     } else {
-        job.b = packed_matrix(kernel, product->depth, product->columns);
+        job.b = packed_matrix(kernel, product->k, product->columns);
         job.b.data = call_temporary(call, job.b.bytes, 1);
-        job.centred = call_temporary(call, product->depth * product->columns, sizeof(int16_t));
+        job.centred = call_temporary(call, product->k * product->columns, sizeof(int16_t));
     }
     if (!job.bias || !job.b.data || (!call->node->packed && !job.centred)) {
         return ONNXRUN_OUT_OF_MEMORY;

@@ -1,5 +1,5 @@
 /* ByteTable(x, table): any function of one byte, as the 256 results for its bit patterns. */
-#include "kernels/gemm/integer.h"
+#include "kernels/integer/integer.h"
 #include "ops/quantize/linear.h"
 #include "runtime/call.h"
 

@@ -6,11 +6,11 @@
 #include "ops/quantize/linear.h"
 
 static const GemmKernel *select_kernel(const Kernels *kernels, bool fits_bytes) {
-    const IntegerDot *bytes = fits_bytes ? kernels->integer->gemm_bytes() : NULL;
+    const IntegerGemm *bytes = fits_bytes ? kernels->integer->gemm_bytes() : NULL;
     return &(bytes ? bytes : kernels->integer->gemm_pairs)->dense;
 }
 
-const IntegerDot *integer_gemm_of(const Kernels *kernels, DataType type) {
+const IntegerGemm *integer_gemm_of(const Kernels *kernels, DataType type) {
     return type == ONNXRUN_INT16 ? kernels->integer->gemm_pairs : kernels->integer->gemm_bytes();
 }
 
@@ -88,13 +88,13 @@ void integer_pack(const Kernels *kernels, const GemmKernel *kernel, void *packed
     }
     gemm_pack(kernels, kernel, packed, b);
     GemmBlock block = {.rows = 1, .columns = b->shape[b->rank - 1], .a = ones, .b = packed};
-    block.b_depth =
+    block.b_rows =
         tensor_count_between(b, 0, b->rank - 2) * round_up(b->shape[b->rank - 2], kernel->group);
-    block.c = (char *)packed + gemm_packed_bytes(kernel, block.b_depth, block.columns);
+    block.c = (char *)packed + gemm_packed_bytes(kernel, block.b_rows, block.columns);
     block.accumulates = true;
     memset(block.c, 0, block.columns * sizeof(int32_t));
-    for (; block.b_first < block.b_depth; block.b_first += block.depth) {
-        block.depth = minimum(block.b_depth - block.b_first, WORDS * kernel->group);
+    for (; block.b_row < block.b_rows; block.b_row += block.k) {
+        block.k = minimum(block.b_rows - block.b_row, WORDS * kernel->group);
         kernel->multiply(&block);
     }
 }

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "engines/gemm/gemm.h"
-#include "kernels/gemm/integer.h"
+#include "kernels/integer/integer.h"
 
 /* Dense weights of bytes, whose `axis` has the output channels. */
 typedef struct IntegerWeights {
@@ -20,7 +20,7 @@ typedef struct IntegerWeights {
 const GemmKernel *integer_kernel_for(const Kernels *kernels, DataType type, bool has_zero_points);
 
 /* The kernels on A of that type. */
-const IntegerDot *integer_gemm_of(const Kernels *kernels, DataType type);
+const IntegerGemm *integer_gemm_of(const Kernels *kernels, DataType type);
 
 /* Makes `values` W, in `room` unless they are W already. Returns whether it fits int8. */
 bool integer_weights_centre(IntegerWeights *weights, int16_t *room);

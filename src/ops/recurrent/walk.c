@@ -57,7 +57,7 @@ static void share_work(Recurrence *shape, int threads) {
         saturating_multiply(shape->gate_count * shape->units * (shape->units + shape->features),
                             shape->length * shape->batch * shape->direction_count);
     int64_t useful = clamp(products / MIN_WALK_PRODUCTS, 1, threads);
-    int64_t groups = maximum(divide_up(shape->batch, MAX_WALK_TILES * shape->kernel->tile_rows), 1);
+    int64_t groups = maximum(divide_up(shape->batch, MAX_WALK_TILES * shape->kernel->mr), 1);
     int64_t sharers = minimum(weights * type_size(shape->kernel->type) / MIN_SHARE_BYTES, threads);
     shape->sharers = 1;
     if (sharers > divide_up(shape->batch, MIN_WALK_ROWS) * shape->direction_count) {
@@ -92,14 +92,14 @@ static GemmBlock part_block(const Walk *walk, int matrix, int part, MapPlane a, 
     int64_t bias = (2 * walk->direction + matrix) * shape->gate_count * shape->units + first;
     return (GemmBlock){.rows = matrix ? walk->rows : walk->chunk_rows,
                        .columns = cell_part_start(kind, part + 1) * shape->units - first,
-                       .depth = matrix ? shape->units : shape->features,
+                       .k = matrix ? shape->units : shape->features,
                        .a = a.data,
                        .a_stride = a.row_stride,
                        .b = walk->operands->weights[matrix].parts[walk->direction][part],
                        .c = sums + first * walk->size,
                        .c_stride = walk->planes[PLANE_GATES].row_stride,
                        .accumulates = matrix,
-                       .finish.bias = biases ? biases + bias * walk->size : NULL};
+                       .epilogue.bias = biases ? biases + bias * walk->size : NULL};
 }
 
 static void multiply_slices(const Walk *walk, const GemmBlock *whole, int64_t share) {
@@ -108,7 +108,7 @@ static void multiply_slices(const Walk *walk, const GemmBlock *whole, int64_t sh
     int64_t count = divide_up(whole->columns, width);
     int64_t begin = count * share / walk->shape->sharers;
     int64_t end = count * (share + 1) / walk->shape->sharers;
-    int64_t slice_bytes = whole->depth * width * walk->size;
+    int64_t slice_bytes = whole->k * width * walk->size;
     GemmBlock block = *whole;
     for (int64_t turn = begin; turn < end; turn++) {
         int64_t slice = walk->step % 2 ? begin + end - 1 - turn : turn;
@@ -116,7 +116,8 @@ static void multiply_slices(const Walk *walk, const GemmBlock *whole, int64_t sh
         block.columns = minimum(width, whole->columns - slice * width);
         block.b = (const char *)whole->b + slice * slice_bytes;
         block.c = (char *)whole->c + offset;
-        block.finish.bias = whole->finish.bias ? (const char *)whole->finish.bias + offset : NULL;
+        block.epilogue.bias =
+            whole->epilogue.bias ? (const char *)whole->epilogue.bias + offset : NULL;
         kernel->multiply(&block);
     }
 }

@@ -19,7 +19,7 @@ def check_convolution(op, x, w, bias, constant=True, **attributes):
     check(model, inputs, expected.astype(x.dtype), atol=atol, constants=constants)
     return next(
         (
-            s.kernel.split(", box")[0].split("; ")[-1]
+            s.kernel.split(", tile")[0].split("; ")[-1]
             for s in steps(model, inputs, constants=constants)
             if s.op == op and s.flops
         ),

@@ -73,7 +73,7 @@ def test_chains_are_rescaled_where_they_can_be(dtype, channels, name):
     # A first rounding that goes the other way is u / t codes at the end.
     (actual,) = check(nodes, feed, expected, atol=3, constants=constants)
     assert np.mean(actual != expected) < 0.002
-    rescaled = any("rescaled" in step.kernel for step in steps(nodes, feed, constants=constants))
+    rescaled = any("requantized" in step.kernel for step in steps(nodes, feed, constants=constants))
     assert rescaled != name.startswith("not")
 
 

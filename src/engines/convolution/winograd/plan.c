@@ -1,5 +1,5 @@
 /* Decides whether a convolution is worth Winograd's transforms, with which tiles, and in which
- * boxes. */
+ * tiles. */
 #include <math.h>
 
 #include "engines/convolution/winograd/winograd.h"
@@ -11,10 +11,10 @@ enum {
     MAX_SCARCE_TILES = 32,
     MAX_SCARCE_WEIGHT_BYTES = 10 << 20,
     MODEL_BUDGET_BYTES = 64 << 20,
-    /* A box's patch and matrices may be a third as large as the transformed weights, which larger
-     * boxes make less often, within these bounds. Each thread has its own. */
-    SMALL_BOX_BYTES = 9 << 18,
-    MAX_BOX_BYTES = 16 << 20,
+    /* A tile's patch and matrices may be a third as large as the transformed weights, which larger
+     * tiles make less often, within these bounds. Each thread has its own. */
+    SMALL_TILE_BYTES = 9 << 18,
+    MAX_TILE_BYTES = 16 << 20,
     MAX_LINE_INPUTS = 128,
     NARROW_VARIANT = WINOGRAD_KERNEL_COUNT + 1,
 };
@@ -40,12 +40,12 @@ static double products_cost(const Filter *filter, const Winograd *winograd, int6
            (winograd->keeps ? 0 : mixing + weights * weight_transform_cost(filter));
 }
 
-static BoxCost cost(const BoxSearch *search, const int64_t *box) {
+static TileCost cost(const TileSearch *search, const int64_t *tile) {
     const Convolution *convolution = search->convolution;
     const Filter *filter = &convolution->filter;
     const Winograd *winograd = search->context;
     const WindowAxis *axes = plane_axis(convolution);
-    const int64_t *size = box + convolution->rank - 3;
+    const int64_t *size = tile + convolution->rank - 3;
     const double matrices = (double)(winograd->slabs * winograd->kernel->positions);
     const double vector_bytes = filter->kernel->lanes * sizeof(float);
     int64_t tiles = tiles_per_plane(winograd, size);
@@ -69,15 +69,15 @@ static BoxCost cost(const BoxSearch *search, const int64_t *box) {
                          vector_bytes,
                      footprint) +
         traffic_cost(weights * vector_bytes, footprint + weights * vector_bytes);
-    BoxCost cost = {.load =
-                        plane * planes * (double)winograd->slabs * STAGING_COST +
-                        inputs * (INPUT_TRANSFORM_COST + (winograd->narrow ? NARROWING_COST : 0)) +
-                        planes * PLANE_COST + traffic_cost(inputs * vector_bytes, footprint),
-                    .compute = products_cost(filter, winograd, rows, weights, chunks) +
-                               overlapped / 3 + sums * OUTPUT_TRANSFORM_COST};
+    TileCost cost = {.load =
+                         plane * planes * (double)winograd->slabs * STAGING_COST +
+                         inputs * (INPUT_TRANSFORM_COST + (winograd->narrow ? NARROWING_COST : 0)) +
+                         planes * PLANE_COST + traffic_cost(inputs * vector_bytes, footprint),
+                     .compute = products_cost(filter, winograd, rows, weights, chunks) +
+                                overlapped / 3 + sums * OUTPUT_TRANSFORM_COST};
     cost.load += winograd->across ? plane * planes * (double)winograd->slabs * SLAB_COST : 0;
     cost.compute += winograd->across ? traffic_cost(sums * vector_bytes, footprint) : 0;
-    double most = fmin(fmax(weights * vector_bytes / 3, SMALL_BOX_BYTES), MAX_BOX_BYTES);
+    double most = fmin(fmax(weights * vector_bytes / 3, SMALL_TILE_BYTES), MAX_TILE_BYTES);
     double held = plane * (double)winograd->slabs + inputs + sums / panels;
     cost.load = held * vector_bytes > most ? INFINITY : cost.load;
     return cost;
@@ -108,23 +108,23 @@ static bool applies(const Convolution *convolution, const Winograd *winograd) {
 static Status plan_staging(const Call *call, const Convolution *convolution, Winograd *winograd) {
     const WinogradKernel *kernel = winograd->kernel;
     int rank = convolution->rank;
-    int64_t tile[MAX_RANK];
+    int64_t one_tile[MAX_RANK];
     for (int axis = 0; axis < rank; axis++) {
-        tile[axis] = axis == rank - 1 ? kernel->width : axis == rank - 2 ? kernel->height : 1;
-        int64_t reach = window_reach(&convolution->axes[axis], convolution->box[axis]);
+        one_tile[axis] = axis == rank - 1 ? kernel->width : axis == rank - 2 ? kernel->height : 1;
+        int64_t reach = window_reach(&convolution->axes[axis], convolution->tile[axis]);
         winograd->patch.reaches[axis] = (Reach){axis < rank - 2 ? 1 : reach, 1, 1};
     }
     winograd->patch.reaches[rank - 3].count = winograd->slabs;
     winograd->input_pitch = input_pitch(&convolution->filter);
     winograd->patch.pitch = winograd->input_pitch;
     patch_measure(convolution, &winograd->patch);
-    return direct_plan(call, convolution, convolution->axes, tile, &winograd->one_tile);
+    return direct_plan(call, convolution, convolution->axes, one_tile, &winograd->one_tile);
 }
 
 /* Returns the size of scratch. */
 static int64_t lay_out(const Convolution *convolution, Winograd *winograd) {
     const Filter *filter = &convolution->filter;
-    const int64_t *size = convolution->box + convolution->rank - 3;
+    const int64_t *size = convolution->tile + convolution->rank - 3;
     const int64_t float_size = sizeof(float);
     int64_t tiles = tiles_per_plane(winograd, size);
     int64_t width = round_up(minimum(filter->outputs, gemm_panel_columns(filter->kernel)),
@@ -144,13 +144,13 @@ static int64_t lay_out(const Convolution *convolution, Winograd *winograd) {
 }
 
 static double choose_tiles(const Convolution *convolution, const Winograd *winograd, int threads,
-                           int64_t *box) {
-    BoxSearch search = {convolution,
-                        {winograd->across ? winograd->across->width : 1, winograd->kernel->height,
-                         winograd->kernel->width},
-                        cost,
-                        winograd};
-    return choose_box(&search, threads, box);
+                           int64_t *tile) {
+    TileSearch search = {convolution,
+                         {winograd->across ? winograd->across->width : 1, winograd->kernel->height,
+                          winograd->kernel->width},
+                         cost,
+                         winograd};
+    return choose_tile(&search, threads, tile);
 }
 
 static int64_t kept_bytes(const Convolution *convolution, const Winograd *winograd) {
@@ -207,8 +207,8 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
             continue;
         }
         variant.keeps = variant.narrow || is_worth_keeping(convolution, &variant);
-        int64_t box[MAX_RANK];
-        double time = choose_tiles(convolution, &variant, 1, box);
+        int64_t tile[MAX_RANK];
+        double time = choose_tiles(convolution, &variant, 1, tile);
         if (time < best_time) {
             best = variant;
             best_index = index;
@@ -228,7 +228,7 @@ Status winograd_prepare(Call *call, Convolution *convolution, double direct_time
             call_can_derive(call, best_index, kept_bytes(convolution, &best), MODEL_BUDGET_BYTES);
     }
     *winograd = best;
-    choose_tiles(convolution, winograd, convolution->threads, convolution->box);
+    choose_tiles(convolution, winograd, convolution->threads, convolution->tile);
     TRY(plan_staging(call, convolution, winograd));
     convolution->plan = winograd;
     convolution->fetches_outputs = true;

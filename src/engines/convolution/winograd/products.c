@@ -2,7 +2,7 @@
  *
  * Those are four or eight times as large as the originals. Small ones are kept. Large ones would
  * double a model's memory, and take as long to fetch as to make, so they are made again in cache
- * for each box, a chunk at a time. */
+ * for each tile, a chunk at a time. */
 #include "engines/convolution/winograd/winograd.h"
 
 /* Transformed inputs this large do not stay in the last-level cache. */
@@ -11,7 +11,7 @@ enum { FAR_INPUT_BYTES = 10 << 20 };
 /* Some input channels of one panel, for one slab or plane tap. */
 typedef struct Chunk {
     int64_t column, width;
-    int64_t turn, first, depth;
+    int64_t turn, first, k;
 } Chunk;
 
 int64_t winograd_weight_bytes(const Convolution *convolution, const Winograd *winograd,
@@ -55,7 +55,7 @@ static const float *plane_weights(const Call *call, const char *group, Chunk chu
     for (int64_t tap = 0; tap < taps; tap++) {
         call->runtime->kernels->convolution->mix_taps(scratch + tap * *tap_stride,
                                                       originals + tap * stride, taps * stride,
-                                                      chunk.depth * chunk.width, (int)chunk.turn);
+                                                      chunk.k * chunk.width, (int)chunk.turn);
     }
     return scratch;
 }
@@ -64,7 +64,7 @@ static const float *plane_weights(const Call *call, const char *group, Chunk chu
 static bool next_chunk(const Convolution *convolution, Chunk *chunk) {
     const Filter *filter = &convolution->filter;
     const Winograd *winograd = convolution->plan;
-    chunk->first += chunk->depth;
+    chunk->first += chunk->k;
     if (chunk->first == filter->inputs) {
         chunk->first = 0;
         chunk->turn = (chunk->turn + 1) % (winograd->slabs * winograd->taps);
@@ -72,7 +72,7 @@ static bool next_chunk(const Convolution *convolution, Chunk *chunk) {
     }
     int64_t columns = clamp(filter->outputs - chunk->column, 0, gemm_panel_columns(filter->kernel));
     chunk->width = round_up(columns, filter->kernel->lanes);
-    chunk->depth = minimum(filter->inputs - chunk->first, WEIGHT_CHUNK);
+    chunk->k = minimum(filter->inputs - chunk->first, WEIGHT_CHUNK);
     return columns > 0;
 }
 
@@ -82,10 +82,10 @@ static void keep_narrowed(const Call *call, Chunk chunk, const float *taps, int6
     const Winograd *winograd = convolution->plan;
     float *floats = (float *)((char *)call_scratch(call, 0) + winograd->weights_offset);
     winograd->kernel->transform_weights(floats, winograd->weight_matrix, taps, tap_stride,
-                                        chunk.depth * chunk.width);
+                                        chunk.k * chunk.width);
     for (int64_t position = 0; position < winograd->kernel->positions; position++) {
         Tensor matrix = matrix_of(ONNXRUN_FLOAT32, floats + position * winograd->weight_matrix,
-                                  chunk.depth, chunk.width, chunk.width, 1);
+                                  chunk.k, chunk.width, chunk.width, 1);
         gemm_pack(call->runtime->kernels, winograd->narrow,
                   panel + (position * convolution->filter.inputs + chunk.first) * chunk.width,
                   &matrix);
@@ -114,7 +114,7 @@ void winograd_transform_weights(Call *call, void *kept) {
             to += winograd->across ? chunk.turn * winograd->kernel->positions * matrix : 0;
             to += (tap_of(winograd, chunk.turn) * filter->inputs + chunk.first) * chunk.width;
             winograd->kernel->transform_weights(to, matrix, taps, tap_stride,
-                                                chunk.depth * chunk.width);
+                                                chunk.k * chunk.width);
         }
     }
 }
@@ -125,14 +125,14 @@ static void multiply_matrices(const Work *work, GemmBlock block, int64_t count,
     const GemmKernel *kernel = product_kernel(&work->convolution->filter, winograd);
     const int64_t size = type_size(kernel->type);
     /* A chunk's short runs of inputs come from far, where nothing else would fetch them in time. */
-    bool fetches = !winograd->keeps && block.depth < work->convolution->filter.inputs &&
+    bool fetches = !winograd->keeps && block.k < work->convolution->filter.inputs &&
                    winograd->sums_offset > FAR_INPUT_BYTES;
     for (int64_t matrix = 0; matrix < count; matrix++) {
         if (fetches) {
-            lookahead_start(work->lookahead, AHEAD_MATRICES,
-                            (const float *)block.a + winograd->input_matrix, block.depth * size,
-                            (int64_t[]){1, 1, block.rows}, (int64_t[]){0, 0, block.a_stride * size},
-                            block.rows * block.depth);
+            prefetcher_start(work->prefetcher, PREFETCH_MATRICES,
+                             (const float *)block.a + winograd->input_matrix, block.k * size,
+                             (int64_t[]){1, 1, block.rows},
+                             (int64_t[]){0, 0, block.a_stride * size}, block.rows * block.k);
         }
         const char *next = (const char *)block.b + weight_matrix * size;
         block.b_upcoming = winograd->keeps ? next : NULL;
@@ -157,20 +157,20 @@ static void multiply_kept(const Work *work, GemmBlock block, int64_t tiles) {
         work->group * winograd_weight_bytes(convolution, winograd, convolution->filter.outputs) +
         winograd_weight_bytes(convolution, winograd, work->column);
     multiply_matrices(work, block, winograd->slabs * winograd->kernel->positions,
-                      winograd->taps * block.depth * block.columns);
+                      winograd->taps * block.k * block.columns);
 }
 
-static void look_ahead(const Work *work, Chunk chunk, const GemmBlock *block) {
+static void prefetch_next(const Work *work, Chunk chunk, const GemmBlock *block) {
     const Convolution *convolution = work->convolution;
     const Winograd *winograd = convolution->plan;
     if (next_chunk(convolution, &chunk)) {
         int64_t row_bytes = chunk.width * (int64_t)sizeof(float);
         int64_t taps = winograd->across ? convolution->filter.taps : taps_per_plane(convolution);
-        lookahead_start(work->lookahead, AHEAD_WEIGHTS,
-                        originals_of(convolution, work->weights, chunk), chunk.depth * row_bytes,
-                        (int64_t[]){1, 1, taps},
-                        (int64_t[]){0, 0, convolution->filter.inputs * row_bytes},
-                        winograd->kernel->positions * block->rows * block->depth);
+        prefetcher_start(work->prefetcher, PREFETCH_WEIGHTS,
+                         originals_of(convolution, work->weights, chunk), chunk.k * row_bytes,
+                         (int64_t[]){1, 1, taps},
+                         (int64_t[]){0, 0, convolution->filter.inputs * row_bytes},
+                         winograd->kernel->positions * block->rows * block->k);
     }
 }
 
@@ -184,15 +184,15 @@ static void multiply_chunk(const Work *work, Chunk chunk, GemmBlock block) {
     if (has_few_tiles(winograd, block.rows)) {
         Chunk next = chunk;
         bool follows = !winograd->across && next_chunk(work->convolution, &next) &&
-                       next.width == chunk.width && next.depth == chunk.depth;
+                       next.width == chunk.width && next.k == chunk.k;
         block.b_upcoming = follows ? originals_of(work->convolution, work->weights, next) : block.b;
         kernel->multiply_few_tiles(
             &(PositionProducts){block, winograd->input_matrix, winograd->sum_matrix, tap_stride});
         return;
     }
-    look_ahead(work, chunk, &block);
+    prefetch_next(work, chunk, &block);
     kernel->transform_weights(weights, winograd->weight_matrix, block.b, tap_stride,
-                              chunk.depth * chunk.width);
+                              chunk.k * chunk.width);
     block.b = weights;
     multiply_matrices(work, block, kernel->positions, winograd->weight_matrix);
 }
@@ -215,7 +215,7 @@ static void multiply_transforming(const Work *work, const GemmBlock *first, int6
                         : (Span){0, planes};
         GemmBlock block = *first;
         block.rows = (used.end - used.begin) * tiles;
-        block.depth = chunk.depth;
+        block.k = chunk.k;
         block.a = (const float *)first->a + matrix * winograd->input_matrix + chunk.first +
                   (used.begin + tap * axis->dilation) * tiles * block.a_stride;
         block.c =
@@ -235,10 +235,10 @@ void winograd_multiply(const Work *work) {
     int64_t width = round_up(work->columns, convolution->filter.kernel->lanes);
     GemmBlock first = {.rows = sum_planes(winograd, size) * tiles,
                        .columns = width,
-                       .depth = convolution->filter.inputs,
+                       .k = convolution->filter.inputs,
                        .a = work->scratch + winograd->inputs_offset,
                        .a_stride = winograd->input_pitch,
-                       .lookahead = work->lookahead,
+                       .prefetcher = work->prefetcher,
                        .c = work->scratch + winograd->sums_offset,
                        .c_stride = width};
     if (winograd->keeps) {

@@ -76,7 +76,7 @@ static bool transform_outputs(const Work *work, int64_t plane, const float *sums
     TileGrid grid =
         grid_of_outputs(&block, sums, winograd->sum_matrix,
                         round_up(block.columns, work->convolution->filter.kernel->lanes));
-    return winograd->kernel->transform_outputs(&grid, &block.finish);
+    return winograd->kernel->transform_outputs(&grid, &block.epilogue);
 }
 
 /* The transforms spread a NaN or an infinity over its whole tile, so such tiles are done again. */
@@ -98,13 +98,13 @@ static void repair_plane(const Work *work, int64_t plane, const float *sums, int
     }
 }
 
-static void look_ahead_to_outputs(const Work *work) {
+static void prefetch_outputs(const Work *work) {
     const Convolution *convolution = work->convolution;
     const Winograd *winograd = convolution->plan;
     const int64_t *size = work->size + convolution->rank - 3;
     int64_t steps =
         winograd->slabs * winograd->kernel->positions * winograd->taps * convolution->filter.inputs;
-    work_look_ahead(work, steps * sum_planes(winograd, size) * tiles_per_plane(winograd, size));
+    work_prefetch(work, steps * sum_planes(winograd, size) * tiles_per_plane(winograd, size));
 }
 
 /* Turns the six slabs of sums into four planes, in the places of the first four. */
@@ -150,7 +150,7 @@ void for_each_panel(const Work *work, void (*compute)(const Work *panel)) {
 }
 
 static void compute_panel(const Work *work) {
-    look_ahead_to_outputs(work);
+    prefetch_outputs(work);
     winograd_multiply(work);
     store_panel(work);
 }

@@ -53,7 +53,7 @@ static inline const WindowAxis *plane_axis(const Convolution *convolution) {
     return &convolution->axes[convolution->rank - 3];
 }
 
-/* `size` is that of a box's last three axes, here and below. */
+/* `size` is that of a tile's last three axes, here and below. */
 static inline int64_t tiles_per_plane(const Winograd *winograd, const int64_t *size) {
     return divide_up(size[1], winograd->kernel->height) *
            divide_up(size[2], winograd->kernel->width);

@@ -17,11 +17,11 @@ enum {
     PLAIN_COLUMNS = 16 * PANEL,
 };
 
-/* Up to TILE_ROWS rows of one panel. */
+/* Up to MR rows of one panel. */
 typedef struct Tile {
     const float *a, *b, *addend;
     float *c;
-    int64_t pitch, depth, paired, c_stride, addend_stride;
+    int64_t pitch, k, paired, c_stride, addend_stride;
     const char *prefetch;
     int64_t prefetch_stride;
     int rows, last_count; /* the rows that are stored, and the columns of the last vector */
@@ -31,14 +31,14 @@ typedef struct Tile {
 
 /* One place in each row of A. */
 typedef struct Rows {
-    const char *pointers[(TILE_ROWS + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER];
+    const char *pointers[(MR + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER];
     int64_t stride;
 } Rows;
 
 KERNEL_INLINE Rows rows_at(const Tile *tile, int64_t place) {
     Rows rows = {.stride = tile->pitch * (int64_t)sizeof(float)};
     UNROLLED
-    for (int row = 0; row < TILE_ROWS; row += ROWS_PER_POINTER) {
+    for (int row = 0; row < MR; row += ROWS_PER_POINTER) {
         rows.pointers[row / ROWS_PER_POINTER] = (const char *)(tile->a + place) + row * rows.stride;
     }
     return rows;
@@ -52,7 +52,7 @@ KERNEL_INLINE Vector rows_read(const Rows *rows, int row, int ahead) {
 
 KERNEL_INLINE void rows_advance(Rows *rows, int count) {
     UNROLLED
-    for (int row = 0; row < TILE_ROWS; row += ROWS_PER_POINTER) {
+    for (int row = 0; row < MR; row += ROWS_PER_POINTER) {
         rows->pointers[row / ROWS_PER_POINTER] += count * sizeof(float);
         KEEP_IN_REGISTER(rows->pointers[row / ROWS_PER_POINTER]);
     }
@@ -142,7 +142,7 @@ KERNEL_INLINE void finish_tile(const Tile *tile, Vector sums[][2], const int hei
 }
 
 KERNEL_INLINE void multiply_tile(const Tile *tile, const int height, const int vectors) {
-    Vector sums[TILE_ROWS][2];
+    Vector sums[MR][2];
     UNROLLED
     for (int index = 0; index < height * vectors; index++) {
         sums[index / vectors][index % vectors] =
@@ -164,26 +164,26 @@ KERNEL_INLINE void multiply_tile(const Tile *tile, const int height, const int v
         add_pair(sums, &pairs, &pair_weights, height, vectors);
         add_single(sums, &singles, &single_weights, height, vectors);
     }
-    while (single_weights != tile->b + tile->depth * vectors * LANES) {
+    while (single_weights != tile->b + tile->k * vectors * LANES) {
         add_single(sums, &singles, &single_weights, height, vectors);
     }
     KEEP_IN_REGISTER(tile);
     finish_tile(tile, sums, height, vectors);
 }
 
-static void tall_narrow(const Tile *tile) { multiply_tile(tile, TILE_ROWS, 1); }
-static void tall_wide(const Tile *tile) { multiply_tile(tile, TILE_ROWS, 2); }
-static void low_narrow(const Tile *tile) { multiply_tile(tile, TILE_ROWS - 1, 1); }
-static void low_wide(const Tile *tile) { multiply_tile(tile, TILE_ROWS - 1, 2); }
-static void lowest_wide(const Tile *tile) { multiply_tile(tile, TILE_ROWS - 2, 2); }
+static void tall_narrow(const Tile *tile) { multiply_tile(tile, MR, 1); }
+static void tall_wide(const Tile *tile) { multiply_tile(tile, MR, 2); }
+static void low_narrow(const Tile *tile) { multiply_tile(tile, MR - 1, 1); }
+static void low_wide(const Tile *tile) { multiply_tile(tile, MR - 1, 2); }
+static void lowest_wide(const Tile *tile) { multiply_tile(tile, MR - 2, 2); }
 
 static void (*const tile_functions[][2])(const Tile *tile) = {
     {tall_narrow, tall_wide}, {low_narrow, low_wide}, {low_narrow, lowest_wide}};
 
 KERNEL_INLINE void aim_at_columns(Tile *tile, const GemmBlock *block, const PairedScales *scales,
                                   int64_t column) {
-    const float *bias = block->finish.bias;
-    tile->b = (const float *)block->b + column * block->depth;
+    const float *bias = block->epilogue.bias;
+    tile->b = (const float *)block->b + column * block->k;
     UNROLLED
     for (int vector = 0; vector < 2; vector++) {
         int count = (int)clamp(block->columns - column - vector * LANES, 0, LANES);
@@ -201,12 +201,12 @@ KERNEL_INLINE void aim_at_columns(Tile *tile, const GemmBlock *block, const Pair
 
 KERNEL_INLINE void aim_at_row(Tile *tile, const GemmBlock *block, int64_t line, int64_t row,
                               int64_t column) {
-    const GemmFinish *finish = &block->finish;
+    const GemmEpilogue *epilogue = &block->epilogue;
     tile->a = (const float *)block->a + (line * block->rows + row) * tile->pitch;
     tile->c = (float *)block->c + line * block->c_line_stride + row * block->c_stride + column;
-    tile->addend = finish->addend
-                       ? (const float *)finish->addend + line * finish->addend_line_stride +
-                             row * finish->addend_stride + column
+    tile->addend = epilogue->addend
+                       ? (const float *)epilogue->addend + line * epilogue->addend_line_stride +
+                             row * epilogue->addend_stride + column
                        : NULL;
 }
 
@@ -219,14 +219,13 @@ KERNEL_INLINE void prefetch_rows(const float *first, int64_t stride, int rows) {
 
 /* Splits each line into tiles of nearly equal heights. */
 static void multiply_panel(const GemmBlock *block, Tile *tile, int64_t column) {
-    const int64_t tiles = divide_up(block->rows, TILE_ROWS);
+    const int64_t tiles = divide_up(block->rows, MR);
     const int64_t height = block->rows / tiles;
     const int64_t taller = block->rows % tiles;
-    const int64_t steps = block->depth / 3;
+    const int64_t steps = block->k / 3;
     /* The tiles share the work of fetching the next panel. */
-    tile->prefetch = column + PANEL < block->columns
-                         ? (const char *)(tile->b + PANEL * block->depth)
-                         : block->b_upcoming;
+    tile->prefetch = column + PANEL < block->columns ? (const char *)(tile->b + PANEL * block->k)
+                                                     : block->b_upcoming;
     tile->prefetch_stride =
         tile->prefetch ? divide_up(3 * PANEL * sizeof(float), tiles * block->line_count) : 0;
     tile->prefetch = tile->prefetch ? tile->prefetch : (const char *)tile->b;
@@ -240,13 +239,12 @@ static void multiply_panel(const GemmBlock *block, Tile *tile, int64_t column) {
             if (block->c_is_cold) {
                 prefetch_rows(tile->c, tile->c_stride, tile->rows);
             }
-            if (block->lookahead) {
-                lookahead_serve(block->lookahead, tile->rows * block->depth,
-                                block->b_is_cached ? steps : 0, FETCHED_LINES, &tile->prefetch,
-                                &tile->prefetch_stride);
+            if (block->prefetcher) {
+                prefetcher_serve(block->prefetcher, tile->rows * block->k,
+                                 block->b_is_cached ? steps : 0, FETCHED_LINES, &tile->prefetch,
+                                 &tile->prefetch_stride);
             }
-            tile_functions[minimum(TILE_ROWS - tile->rows, 2)][column + LANES < block->columns](
-                tile);
+            tile_functions[minimum(MR - tile->rows, 2)][column + LANES < block->columns](tile);
             tile->prefetch += tile->prefetch_stride * steps;
         }
     }
@@ -265,13 +263,13 @@ static void multiply_plainly(const GemmBlock *block, const PairedScales *scales,
     tile->rows = 1;
     for (int64_t first = 0; first < block->columns; first += PLAIN_COLUMNS) {
         int64_t columns = minimum(block->columns - first, PLAIN_COLUMNS);
-        const float *b = (const float *)block->b + first * block->depth;
+        const float *b = (const float *)block->b + first * block->k;
         KERNEL_NAME(gemm_float32)
-            .multiply(&(GemmBlock){
-                block->rows, columns, block->depth, block->a, tile->pitch, .b = b,
-                .b_upcoming = first + columns < block->columns ? b + columns * block->depth
-                                                               : block->b_upcoming,
-                .c = sums, .c_stride = PLAIN_COLUMNS});
+            .multiply(&(GemmBlock){block->rows, columns, block->k, block->a, tile->pitch, .b = b,
+                                   .b_upcoming = first + columns < block->columns
+                                                     ? b + columns * block->k
+                                                     : block->b_upcoming,
+                                   .c = sums, .c_stride = PLAIN_COLUMNS});
         for (int64_t column = 0; column < columns; column += LANES) {
             aim_at_columns(tile, block, scales, first + column);
             tile->last_count = (int)minimum(columns - column, LANES);
@@ -302,7 +300,7 @@ static void multiply_runs(const GemmBlock *block, const PairedScales *scales, Ti
         aim_at_row(tile, block, line, row, 0);
         run.a = tile->a;
         run.c = tile->c;
-        run.finish.addend = tile->addend;
+        run.epilogue.addend = tile->addend;
         run.rows = plainly ? 0 : count_alike(run.a, tile->pitch, block->rows - row, true);
         if (run.rows) {
             multiply_in_pairs(&run, scales, tile);
@@ -316,24 +314,24 @@ static void multiply_runs(const GemmBlock *block, const PairedScales *scales, Ti
 
 static void multiply(const GemmBlock *original, const PairedScales *scales, bool plainly) {
     GemmBlock block = *original;
-    const GemmFinish *finish = &block.finish;
+    const GemmEpilogue *epilogue = &block.epilogue;
     block.line_count = maximum(block.line_count, 1);
     if (block.c_line_stride == block.rows * block.c_stride &&
-        finish->addend_line_stride == block.rows * finish->addend_stride) {
+        epilogue->addend_line_stride == block.rows * epilogue->addend_stride) {
         block.rows *= block.line_count;
         block.line_count = 1;
     }
     Tile tile;
     tile.last_count = 0;
-    tile.pitch = paired_pitch(block.depth);
-    tile.depth = block.depth;
+    tile.pitch = paired_pitch(block.k);
+    tile.k = block.k;
     tile.accumulates = block.accumulates;
     tile.c_stride = block.c_stride;
-    tile.addend_stride = finish->addend_stride;
-    tile.paired = paired_depth(block.depth);
-    tile.clamps = finish->clamps;
-    tile.low = vector_splat(finish->low);
-    tile.high = vector_splat(finish->high);
+    tile.addend_stride = epilogue->addend_stride;
+    tile.paired = paired_depth(block.k);
+    tile.clamps = epilogue->clamps;
+    tile.low = vector_splat(epilogue->low);
+    tile.high = vector_splat(epilogue->high);
     int64_t rows = block.line_count * block.rows;
     if (!plainly && count_alike(block.a, tile.pitch, rows, true) == rows) {
         multiply_in_pairs(&block, scales, &tile);
@@ -344,7 +342,7 @@ static void multiply(const GemmBlock *original, const PairedScales *scales, bool
     }
 }
 
-const PairedKernels KERNEL_NAME(paired_kernels) = {TILE_ROWS, KERNEL_NAME(paired_balance),
+const PairedKernels KERNEL_NAME(paired_kernels) = {MR, KERNEL_NAME(paired_balance),
                                                    KERNEL_NAME(paired_stage), multiply};
 
 #else

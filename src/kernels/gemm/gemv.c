@@ -1,0 +1,118 @@
+/* Vector-matrix products that read the matrix in the order of its memory. */
+#include "kernels/gemm/gemv.h"
+
+#include "base/arithmetic.h"
+#include "kernels/vector/lanes.h"
+
+enum {
+    STREAMS = 4, /* independent sums, which hide the latency of an addition */
+    LONG_RUN = 256,
+    PREFETCHED_RUNS = 16,
+    DEPTH_BLOCK = 8, /* rows read side by side in a wide matrix: few enough for the prefetcher */
+};
+
+/* How far ahead to fetch, in a matrix whose runs of adjacent elements are `stride` apart. */
+KERNEL_INLINE int64_t prefetch_offset(int64_t run, int64_t stride) {
+    return run < LONG_RUN ? PREFETCHED_RUNS * stride : LONG_RUN / 2;
+}
+
+/* Dot products of the vector with `streams` columns whose elements are adjacent. */
+KERNEL_INLINE void gemm_columns(const Gemv *product, int64_t first, int streams) {
+    const float *matrix = product->matrix + first * product->count_stride;
+    Vector sums[STREAMS] = {0};
+    int64_t ahead = prefetch_offset(product->k, product->count_stride);
+    int64_t step = 0;
+    for (; step + LANES <= product->k; step += LANES) {
+        Vector x = vector_load(product->vector + step);
+        UNROLLED
+        for (int stream = 0; stream < streams; stream++) {
+            __builtin_prefetch(matrix + stream * product->count_stride + step + ahead);
+            Vector y = vector_load(matrix + stream * product->count_stride + step);
+            sums[stream] = vector_multiply_add(x, y, sums[stream]);
+        }
+    }
+    int rest = (int)(product->k - step);
+    UNROLLED
+    for (int stream = 0; stream < streams; stream++) {
+        if (rest) {
+            Vector y = vector_load_first(matrix + stream * product->count_stride + step, rest);
+            sums[stream] = vector_multiply_add(vector_load_first(product->vector + step, rest), y,
+                                               sums[stream]);
+        }
+        float *result = product->result + (first + stream) * product->result_stride;
+        *result = vector_sum_lanes(sums[stream])[0] + (product->accumulates ? *result : 0);
+    }
+}
+
+/* Adds rows [begin, end), each times its element of the vector, to `vectors` vectors of results. */
+KERNEL_INLINE void add_rows(const Gemv *product, int64_t begin, int64_t end, int64_t column,
+                            int vectors, int lanes) {
+    float *result = product->result + column;
+    Vector sums[STREAMS] = {0};
+    UNROLLED
+    for (int index = 0; index < vectors; index++) {
+        if (begin || product->accumulates) {
+            sums[index] = vector_load_first(result + index * LANES, lanes);
+        }
+    }
+    int64_t ahead = prefetch_offset(product->count, product->k_stride);
+    for (int64_t step = begin; step < end; step++) {
+        const float *row = product->matrix + step * product->k_stride + column;
+        UNROLLED
+        for (int index = 0; index < vectors; index++) {
+            __builtin_prefetch(row + index * LANES + ahead);
+            Vector y = vector_load_first(row + index * LANES, lanes);
+            sums[index] = vector_multiply_add(vector_splat(product->vector[step]), y, sums[index]);
+        }
+    }
+    UNROLLED
+    for (int index = 0; index < vectors; index++) {
+        vector_store_first(result + index * LANES, sums[index], lanes);
+    }
+}
+
+static void floats(const Gemv *product) {
+    int64_t count = product->count;
+    if (product->k_stride == 1) {
+        int64_t column = 0;
+        for (; column + STREAMS <= count; column += STREAMS) {
+            gemm_columns(product, column, STREAMS);
+        }
+        for (; column < count; column++) {
+            gemm_columns(product, column, 1);
+        }
+        return;
+    }
+    int64_t block = count <= STREAMS * LANES ? product->k + 1 : DEPTH_BLOCK;
+    for (int64_t begin = 0; begin == 0 || begin < product->k; begin += block) {
+        int64_t end = minimum(begin + block, product->k);
+        int64_t column = 0;
+        for (; column + STREAMS * LANES <= count; column += STREAMS * LANES) {
+            add_rows(product, begin, end, column, STREAMS, LANES);
+        }
+        for (; column < count; column += LANES) {
+            add_rows(product, begin, end, column, 1, (int)minimum(count - column, LANES));
+        }
+    }
+}
+
+static void update(float *restrict matrix, const float *decay, const float *column,
+                   const float *row, int64_t rows, int64_t columns) {
+    for (int64_t i = 0; i < rows; i++) {
+        for (int64_t j = 0; j < columns; j++) {
+            matrix[i * columns + j] = decay[i] * matrix[i * columns + j] + column[i] * row[j];
+        }
+    }
+}
+
+static void integers(uint64_t *restrict result, const uint64_t *vector, const uint64_t *matrix,
+                     int64_t k, int64_t count) {
+    memset(result, 0, count * sizeof *result);
+    for (int64_t step = 0; step < k; step++) {
+        for (int64_t column = 0; column < count; column++) {
+            result[column] += vector[step] * matrix[step * count + column];
+        }
+    }
+}
+
+const GemvKernels KERNEL_NAME(gemv_kernels) = {floats, update, integers};

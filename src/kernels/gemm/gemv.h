@@ -1,0 +1,26 @@
+/* Products that packing would not repay: a matrix that is read once, and integers. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* result = vector * matrix, where the matrix has `k` rows and `count` columns, and one of its
+ * strides is 1. The bits of a result do not depend on which others are computed with it. */
+typedef struct Gemv {
+    const float *vector, *matrix;
+    float *result;
+    int64_t k, count;
+    int64_t k_stride, count_stride, result_stride;
+    bool accumulates; /* adds to the result */
+} Gemv;
+
+typedef struct GemvKernels {
+    /* The result must be adjacent unless depth_stride is 1. */
+    void (*floats)(const Gemv *product);
+    /* matrix[i][j] = decay[i] * matrix[i][j] + column[i] * row[j], for a dense matrix. */
+    void (*update)(float *matrix, const float *decay, const float *column, const float *row,
+                   int64_t rows, int64_t columns);
+    /* For a dense matrix. Sums wrap around, so this serves signed integers too. */
+    void (*integers)(uint64_t *result, const uint64_t *vector, const uint64_t *matrix, int64_t k,
+                     int64_t count);
+} GemvKernels;
