@@ -174,6 +174,14 @@ typedef enum onnxrun_precision {
     ONNXRUN_PRECISION_TF32      /* the same in TF32 on a GPU, where bf16 also means this */
 } onnxrun_precision;
 
+/* Fixes the size of the inputs' dynamic dimensions that have this name, or this denotation (such as
+ * "DATA_BATCH", in either case). One that fits no dimension is ignored. */
+typedef struct onnxrun_dimension {
+    const char *name;
+    int64_t size;
+    bool by_denotation;
+} onnxrun_dimension;
+
 /* Nothing here needs to outlive the call to load, except the contexts of callbacks. */
 typedef struct onnxrun_model_options {
     size_t size;
@@ -195,6 +203,8 @@ typedef struct onnxrun_model_options {
     size_t custom_operator_count;
     onnxrun_device device; /* CUDA loads the optional back end */
     int gpu;               /* which, by CUDA's numbering */
+    const onnxrun_dimension *dimensions;
+    size_t dimension_count;
 } onnxrun_model_options;
 
 /* Loads a model. Afterwards it depends on neither the file nor `bytes`. Thread-safe. */
@@ -212,12 +222,14 @@ ONNXRUN_API void onnxrun_model_release(onnxrun_model *model);
 typedef struct onnxrun_port {
     const char *name;
     onnxrun_kind kind;
-    onnxrun_type type;                  /* ONNXRUN_UNDEFINED if not declared */
-    int rank;                           /* -1 if not declared */
-    const int64_t *shape;               /* -1 for a dynamic dimension */
-    const char *const *dimension_names; /* `rank` entries, NULL where there is no name */
-    bool optional;                      /* has ONNX's optional type: it may be ONNXRUN_NONE */
-    bool has_default;                   /* has an initializer, and may be left out */
+    onnxrun_type type;                   /* ONNXRUN_UNDEFINED if not declared */
+    int rank;                            /* -1 if not declared; an input of rank 0 takes any */
+    const int64_t *shape;                /* -1 for a dynamic dimension */
+    const char *const *dimension_names;  /* `rank` entries, NULL where there is no name */
+    bool optional;                       /* has ONNX's optional type: it may be ONNXRUN_NONE */
+    bool has_default;                    /* has an initializer, and may be left out */
+    onnxrun_type key_type;               /* of a map */
+    const struct onnxrun_port *contents; /* a sequence's items or a map's values; else NULL */
 } onnxrun_port;
 
 /* The inputs that must be given come first, in the model's order, then those with a default.
@@ -234,6 +246,7 @@ typedef struct onnxrun_metadata {
     int64_t version;
     size_t property_count;
     const char *const *keys, *const *values; /* of ONNX's metadata_props, in their order */
+    const char *graph_description;
 } onnxrun_metadata;
 
 /* The model owns it. Thread-safe. */
@@ -253,6 +266,9 @@ typedef struct onnxrun_session_options {
     size_t memory_limit;         /* in bytes. Default: 7/8 of the machine's, less the weights. */
     bool device_outputs;         /* leave tensors of numbers in the memory of the model's device */
     bool runs_once; /* a hint: prepare nothing that only later runs would repay. Same results. */
+    /* Makes the session's runs repeatable where random operators have no seed of their own.
+     * Default: they draw from the system. */
+    uint64_t seed;
 } onnxrun_session_options;
 
 /* Thread-safe. Releasing accepts NULL, and ends the life of outputs that were not kept. */
@@ -269,6 +285,14 @@ ONNXRUN_API void onnxrun_session_release(onnxrun_session *session);
 ONNXRUN_API onnxrun_status onnxrun_run(onnxrun_session *session, const onnxrun_value *inputs,
                                        size_t input_count, onnxrun_value *outputs,
                                        size_t output_count, onnxrun_error *error);
+
+/* Makes later runs compute only the outputs i with wanted[i] set, and only the nodes that those
+ * need. The others come back as ONNXRUN_NONE, and their buffers are left alone. `count` is the
+ * model's output count; NULL selects all again. Changing between a few selections keeps their
+ * plans. */
+ONNXRUN_API onnxrun_status onnxrun_session_select_outputs(onnxrun_session *session,
+                                                          const bool *wanted, size_t count,
+                                                          onnxrun_error *error);
 
 typedef struct onnxrun_buffer {
     void *data;
@@ -356,6 +380,14 @@ typedef struct onnxrun_plan {
 ONNXRUN_API onnxrun_status onnxrun_session_plan(onnxrun_session *session,
                                                 const onnxrun_value *inputs, size_t input_count,
                                                 onnxrun_plan *plan, onnxrun_error *error);
+
+/* An output as the model declares it, with the type, rank, sizes and dimension names that it leaves
+ * open filled in where they follow from the inputs' declarations. They are found by tracing shapes
+ * for several sizes of the dynamic dimensions, up to control flow or shapes that depend on data.
+ * The session owns the port. */
+ONNXRUN_API onnxrun_status onnxrun_session_infer_output(onnxrun_session *session, size_t index,
+                                                        const onnxrun_port **port,
+                                                        onnxrun_error *error);
 
 typedef struct onnxrun_operator {
     const char *domain, *name;

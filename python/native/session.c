@@ -24,6 +24,7 @@ typedef struct Session {
     onnxrun_session_options options;
     int gpu;
     Runner *runners;
+    uint64_t runner_count;
     PyObject *inputs, *outputs; /* lists that describe the ports, each a tuple led by its name */
     PyObject *steps;            /* of the last run */
     size_t arena_bytes;
@@ -43,8 +44,10 @@ static PyObject *declared_dimension_at(const void *context, size_t axis) {
 static PyObject *describe_port(const onnxrun_port *port) {
     PyObject *shape =
         port->rank < 0 ? Py_NewRef(Py_None) : build_list(port->rank, declared_dimension_at, port);
-    return Py_BuildValue("NiiNii", decode_text(port->name, strlen(port->name)), (int)port->kind,
-                         (int)port->type, shape, (int)port->optional, (int)port->has_default);
+    PyObject *contents = port->contents ? describe_port(port->contents) : Py_NewRef(Py_None);
+    return Py_BuildValue("NiiiNNii", decode_text(port->name, strlen(port->name)), (int)port->kind,
+                         (int)port->type, (int)port->key_type, contents, shape, (int)port->optional,
+                         (int)port->has_default);
 }
 
 static PyObject *input_at(const void *model, size_t index) {
@@ -65,6 +68,25 @@ static bool borrow_names(PyObject *names, Loan **loans, onnxrun_model_options *o
         }
     }
     return texts != NULL;
+}
+
+/* `given` is NULL, or a tuple of (name, size, by_denotation). */
+static bool borrow_dimensions(PyObject *given, Loan **loans, onnxrun_model_options *options) {
+    options->dimension_count = given ? PyTuple_Size(given) : 0;
+    onnxrun_dimension *dimensions =
+        loans_allocate(loans, options->dimension_count, sizeof *dimensions);
+    options->dimensions = dimensions;
+    for (size_t index = 0; dimensions && index < options->dimension_count; index++) {
+        long long size = 0;
+        int by_denotation = 0;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(given, (Py_ssize_t)index), "sLp",
+                              &dimensions[index].name, &size, &by_denotation)) {
+            return false;
+        }
+        dimensions[index].size = size;
+        dimensions[index].by_denotation = by_denotation;
+    }
+    return dimensions != NULL;
 }
 
 static bool load_model(Session *self, const Py_buffer *source, bool is_path,
@@ -102,6 +124,8 @@ static Runner *find_free_runner(Session *self) {
     }
     onnxrun_session_options options = self->options;
     options.threads = self->runners ? 1 : options.threads;
+    options.seed +=
+        options.seed ? self->runner_count++ : 0; /* or all would draw the same numbers */
     onnxrun_error error;
     if (onnxrun_session_create(self->model, &options, &runner->session, &error) != ONNXRUN_OK) {
         PyMem_Free(runner);
@@ -113,14 +137,28 @@ static Runner *find_free_runner(Session *self) {
 }
 
 static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"source",        "is_path",         "external_data_folder",
-                            "optimize",      "cann_strict",     "precision",
-                            "extra_outputs", "instruction_set", "memory_limit",
-                            "threads",       "profile",         "separate_allocations",
-                            "gpu",           "device_outputs",  NULL};
+    static char *names[] = {"source",
+                            "is_path",
+                            "external_data_folder",
+                            "optimize",
+                            "cann_strict",
+                            "precision",
+                            "extra_outputs",
+                            "instruction_set",
+                            "memory_limit",
+                            "threads",
+                            "profile",
+                            "separate_allocations",
+                            "gpu",
+                            "device_outputs",
+                            "dimensions",
+                            "seed",
+                            NULL};
     onnxrun_model_options options = {.size = sizeof options};
     Py_buffer source;
     PyObject *extra_outputs = NULL;
+    PyObject *dimensions = NULL;
+    unsigned long long seed = 0;
     Py_ssize_t folder_length = 0;
     Py_ssize_t memory_limit = 0;
     struct {
@@ -128,11 +166,11 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
         int gpu, device_outputs;
     } given;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "y*pz#ppiO!znippip", names, &source, &given.is_path,
+            arguments, keywords, "y*pz#ppiO!znippip|O!K", names, &source, &given.is_path,
             &options.external_data_folder, &folder_length, &given.optimize, &given.cann_strict,
             &given.precision, &PyTuple_Type, &extra_outputs, &options.instruction_set,
             &memory_limit, &given.threads, &given.profile, &given.separate_allocations, &given.gpu,
-            &given.device_outputs)) {
+            &given.device_outputs, &PyTuple_Type, &dimensions, &seed)) {
         return NULL;
     }
     options.no_optimize = !given.optimize;
@@ -150,8 +188,10 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
                                       .profile = given.profile,
                                       .separate_allocations = given.separate_allocations,
                                       .memory_limit = memory_limit,
-                                      .device_outputs = given.device_outputs};
+                                      .device_outputs = given.device_outputs,
+                                      .seed = seed};
         if (!borrow_names(extra_outputs, &loans, &options) ||
+            !borrow_dimensions(dimensions, &loans, &options) ||
             !load_model(self, &source, given.is_path, &options) || !find_free_runner(self)) {
             Py_CLEAR(self);
         }
@@ -186,6 +226,7 @@ typedef struct Run {
     onnxrun_value *inputs, *outputs;
     size_t input_count, output_count;
     PyObject *wanted; /* a list of output indices, or None for all */
+    bool *selected;   /* by output; NULL for all */
 } Run;
 
 /* Returns false with an exception; or without one, if the names do not fit the model. */
@@ -209,6 +250,23 @@ static bool borrow_inputs(const Run *run, PyObject *feed, Loan **loans) {
         }
     }
     return used == PyDict_Size(feed);
+}
+
+static bool select_outputs(Run *run, Loan **loans) {
+    if (run->wanted == Py_None) {
+        return true;
+    }
+    run->selected = loans_allocate(loans, run->output_count, sizeof *run->selected);
+    for (Py_ssize_t position = 0; run->selected && position < PyList_Size(run->wanted);
+         position++) {
+        size_t index = PyLong_AsSize_t(PyList_GetItem(run->wanted, position));
+        if (index >= run->output_count) {
+            PyErr_SetString(PyExc_IndexError, "no such output");
+            return false;
+        }
+        run->selected[index] = true;
+    }
+    return run->selected != NULL;
 }
 
 static double clock_seconds(void) {
@@ -241,9 +299,10 @@ static onnxrun_status attempt(const Run *run, Runner *runner, onnxrun_error *err
 
 static bool execute(const Run *run, Runner *runner) {
     onnxrun_error error;
-    onnxrun_status status = ONNXRUN_OK;
+    onnxrun_status status =
+        onnxrun_session_select_outputs(run->session, run->selected, run->output_count, &error);
     runner->cancelled = false;
-    for (bool again = true; again;) {
+    for (bool again = status == ONNXRUN_OK; again;) {
         status = attempt(run, runner, &error, &again);
         /* As with system calls, a handler that raises nothing lets the run start over. */
         if (again && PyErr_CheckSignals() < 0) {
@@ -313,7 +372,7 @@ static PyObject *session_run(Session *self, PyObject *const *arguments, Py_ssize
     Loan *loans = NULL;
     PyObject *results = NULL;
     run.inputs = loans_allocate(&loans, run.input_count + run.output_count, sizeof *run.inputs);
-    if (run.inputs && borrow_inputs(&run, arguments[1], &loans)) {
+    if (run.inputs && select_outputs(&run, &loans) && borrow_inputs(&run, arguments[1], &loans)) {
         run.outputs = run.inputs + run.input_count;
         results = run_on_free_runner(&run, arguments[2]);
     } else if (!PyErr_Occurred()) {
@@ -330,7 +389,7 @@ static PyObject *session_cancel(Session *self, PyObject *token) {
             onnxrun_session_cancel(runner->session);
         }
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *session_trim(Session *self, PyObject *Py_UNUSED(arguments)) {
@@ -339,11 +398,31 @@ static PyObject *session_trim(Session *self, PyObject *Py_UNUSED(arguments)) {
             onnxrun_session_trim(runner->session);
         }
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *session_ports(Session *self, PyObject *Py_UNUSED(arguments)) {
     return Py_BuildValue("NN", PyList_AsTuple(self->inputs), PyList_AsTuple(self->outputs));
+}
+
+static PyObject *inferred_output_at(const void *runner, size_t index) {
+    const onnxrun_port *port = NULL;
+    onnxrun_error error;
+    onnxrun_status status =
+        onnxrun_session_infer_output(((const Runner *)runner)->session, index, &port, &error);
+    return status == ONNXRUN_OK ? describe_port(port) : raise_error(&error);
+}
+
+static PyObject *session_infer_outputs(Session *self, PyObject *Py_UNUSED(arguments)) {
+    Runner *runner = find_free_runner(self);
+    if (!runner) {
+        return NULL;
+    }
+    runner->token = (PyObject *)self; /* making objects can let another thread in */
+    PyObject *ports =
+        build_list(onnxrun_model_output_count(self->model), inferred_output_at, runner);
+    runner->token = NULL;
+    return ports;
 }
 
 static PyObject *text_at(const void *texts, size_t index) {
@@ -353,7 +432,8 @@ static PyObject *text_at(const void *texts, size_t index) {
 
 static PyObject *session_metadata(Session *self, PyObject *Py_UNUSED(arguments)) {
     const onnxrun_metadata *about = onnxrun_model_metadata(self->model);
-    const char *texts[] = {about->producer, about->domain, about->description, about->graph_name};
+    const char *texts[] = {about->producer, about->domain, about->description, about->graph_name,
+                           about->graph_description};
     return Py_BuildValue("NLNN", build_list(sizeof texts / sizeof *texts, text_at, texts),
                          (long long)about->version,
                          build_list(about->property_count, text_at, about->keys),
@@ -371,6 +451,7 @@ static PyMethodDef session_methods[] = {
     {"cancel", (PyCFunction)session_cancel, METH_O},
     {"trim", (PyCFunction)session_trim, METH_NOARGS},
     {"ports", (PyCFunction)session_ports, METH_NOARGS},
+    {"infer_outputs", (PyCFunction)session_infer_outputs, METH_NOARGS},
     {"metadata", (PyCFunction)session_metadata, METH_NOARGS},
     {"profile", (PyCFunction)session_profile, METH_NOARGS},
     {0},

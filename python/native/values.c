@@ -277,6 +277,6 @@ PyObject *value_to_python(Result result) {
     case ONNXRUN_MAP:
         return map_to_python(result);
     default:
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     }
 }

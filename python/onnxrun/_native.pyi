@@ -2,8 +2,8 @@ from typing import Any
 
 version: str
 
-# name, kind, type, shape, optional, has_default
-Port = tuple[str, int, int, list[int | str | None] | None, int, int]
+# name, kind, type, key_type, contents, shape, optional, has_default
+Port = tuple[str, int, int, int, Any, list[int | str | None] | None, int, int]
 
 def export_dlpack(
     owner: object, address: int, type: int, shape: tuple[int, ...], gpu: int, /
@@ -27,6 +27,8 @@ class Session:
         separate_allocations: bool,
         gpu: int,  # -1 for the CPU
         device_outputs: bool,
+        dimensions: tuple[tuple[str, int, bool], ...] = (),  # as onnxrun_dimension
+        seed: int = 0,
     ) -> None: ...
     def run(
         self, wanted: list[int] | None, feed: dict[str, Any], token: object, /
@@ -38,7 +40,8 @@ class Session:
 
     def trim(self) -> None: ...
     def ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]: ...
+    def infer_outputs(self) -> list[Port]: ...
     def metadata(self) -> tuple[list[str], int, list[str], list[str]]:
-        """The four texts of onnxrun_metadata, its version, its keys and its values."""
+        """The five texts of onnxrun_metadata, its version, its keys and its values."""
 
     def profile(self) -> tuple[list[tuple[str, str, str, float, float, float, float]], int]: ...

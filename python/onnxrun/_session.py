@@ -43,6 +43,7 @@ class ModelMetadata:
     graph_name: str
     version: int
     custom_metadata_map: dict[str, str]
+    graph_description: str = ""
 
 
 class Step(NamedTuple):
@@ -88,6 +89,9 @@ class InferenceSession:
         external_data_folder: str | os.PathLike[str] | None = None,
         separate_allocations: bool = False,
         memory_limit: int = 0,
+        dimensions: Mapping[str, int] | None = None,
+        denotations: Mapping[str, int] | None = None,
+        seed: int | None = None,
     ) -> None:
         common = sess_options or SessionOptions()
         gpu = _find_gpu(device)
@@ -113,6 +117,12 @@ class InferenceSession:
             "memory_limit": memory_limit,
             "gpu": gpu,
             "device_outputs": device_outputs,
+            "dimensions": tuple(
+                (name, size, by_denotation)
+                for sizes, by_denotation in ((dimensions, False), (denotations, True))
+                for name, size in (sizes or {}).items()
+            ),
+            "seed": 0 if seed is None else seed << 16 | 1,  # the library takes 0 for none
         }
         if isinstance(path_or_bytes, str | os.PathLike):
             self._load(_ModelFile.at(Path(path_or_bytes).absolute()), options)
@@ -182,18 +192,21 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that have no default."""
-        return [_describe(port) for port in self._inputs if not port[-1]]
+        return [describe_port(port) for port in self._inputs if not port[-1]]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default."""
-        return [_describe(port) for port in self._inputs if port[-1]]
+        return [describe_port(port) for port in self._inputs if port[-1]]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_describe(port) for port in self._outputs]
+        return [describe_port(port) for port in self._outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
-        (producer, domain, description, graph), version, keys, values = self._native.metadata()
-        return ModelMetadata(producer, domain, description, graph, version, dict(zip(keys, values)))
+        (producer, domain, description, graph, about), version, keys, values = (
+            self._native.metadata()
+        )
+        properties = dict(zip(keys, values))
+        return ModelMetadata(producer, domain, description, graph, version, properties, about)
 
     def get_providers(self) -> list[str]:
         return _providers(self._options["gpu"])
@@ -247,11 +260,14 @@ class _ModelFile(NamedTuple):
         return self == _ModelFile.at(self.path)
 
 
-def _describe(port: "Port") -> NodeArg:
-    name, kind, element_type, shape, optional, _ = port
-    text = f"tensor({TYPE_NAMES[element_type]})"
-    if kind in (SEQUENCE, MAP):
-        text = f"{'seq' if kind == SEQUENCE else 'map'}({text})"
+def describe_port(port: "Port") -> NodeArg:
+    name, kind, element_type, key_type, contents, shape, optional, _ = port
+    if kind == SEQUENCE:
+        text = f"seq({describe_port(contents).type})"
+    elif kind == MAP:
+        text = f"map({TYPE_NAMES[key_type]},{describe_port(contents).type})"
+    else:
+        text = f"tensor({TYPE_NAMES[element_type]})"
     return NodeArg(name, f"optional({text})" if optional else text, list(shape or ()))
 
 

@@ -18,8 +18,8 @@ typedef struct ParsedModel {
 } ParsedModel;
 
 /* Both report to store->error. `model` starts zeroed, and needs parsed_model_unmap before the store
- * closes, whether or not they succeed. The options that count are cann_strict, external_data_folder
- * and extra_outputs. */
+ * closes, whether or not they succeed. The options that count are cann_strict,
+ * external_data_folder, extra_outputs and dimensions. */
 Status parse_model_file(Store *store, const char *path, const onnxrun_model_options *options,
                         ParsedModel *model);
 Status parse_model_bytes(Store *store, const void *bytes, size_t size,

@@ -22,6 +22,7 @@ typedef struct Runtime {
     double deadline; /* on the monotonic clock: then it counts as cancelled; 0 for none */
     Region *strings; /* for the bytes of new strings; it outlives the run */
     struct SeededNode *seeded_nodes; /* those that have drawn in this run; in the same region */
+    uint64_t seed; /* advances with each draw of the other nodes; 0 if the system seeds them */
     Buffer *temporaries;
     char *scratch;
     size_t scratch_stride;

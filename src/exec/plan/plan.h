@@ -73,7 +73,8 @@ typedef struct Export {
 typedef struct Plan {
     Region region;
     Runtime *runtime;
-    int begin, end; /* the graph's nodes that it covers */
+    int begin, end;       /* the graph's nodes that it covers */
+    const int *last_uses; /* those of the request that it was built for */
     Step *first_step, *last_step;
     Operand *operands;
     int guard_count, export_count, external_count;
@@ -94,6 +95,8 @@ typedef struct PlanRequest {
     int begin;
     const Tensor *slots; /* by value: what earlier segments left */
     Operand **operands;  /* by value: working space, all NULL before and after */
+    /* By value, if only some outputs are wanted: stands in for Value.last_use. Otherwise NULL. */
+    const int *last_uses;
     bool optimize;
     bool separate_allocations;
     bool profile;
@@ -101,11 +104,18 @@ typedef struct PlanRequest {
 
 static inline Operand *operand_of(const Tensor *tensor) { return (Operand *)tensor; }
 
+static inline int value_last_use(const Value *value, const int *last_uses) {
+    return last_uses ? last_uses[value->index] : value->last_use;
+}
+
+/* Whether only some outputs are wanted, and none of them needs the node. */
+bool node_is_skipped(const Node *node, const int *last_uses);
+
 /* Whether the node has to run on its own, between segments. `slots` holds the values that were
  * computed before the node at `begin`. */
 bool node_is_dynamic(const Node *node, const Tensor *slots, int begin);
 
-/* The node at request->begin must not be dynamic. */
+/* The node at request->begin must be neither dynamic nor skipped. */
 Status plan_build(const PlanRequest *request, Plan **plan);
 void plan_release(Plan *plan);
 

@@ -10,6 +10,15 @@
 /* Bounds the recursion in make_known. A longer chain just ends the segment. */
 enum { MAX_KNOWABLE_DEPTH = 48 };
 
+bool node_is_skipped(const Node *node, const int *last_uses) {
+    for (int index = 0; last_uses && index < node->output_count; index++) {
+        if (node->outputs[index] && last_uses[node->outputs[index]->index] >= 0) {
+            return false;
+        }
+    }
+    return last_uses != NULL;
+}
+
 bool node_is_dynamic(const Node *node, const Tensor *slots, int begin) {
     for (int index = 0; index < node->input_count; index++) {
         const Value *input = node->inputs[index];
@@ -219,7 +228,7 @@ static Status recall_or_trace(Plan *plan, const PlanRequest *request, Recall *re
 static Status export_outputs(Plan *plan, const PlanRequest *request, const Node *node) {
     for (int index = 0; index < node->output_count; index++) {
         const Value *value = node->outputs[index];
-        if (!value || value->last_use < plan->end) {
+        if (!value || value_last_use(value, request->last_uses) < plan->end) {
             continue;
         }
         Export *exports =
@@ -239,6 +248,9 @@ static Status trace_nodes(Plan *plan, const PlanRequest *request) {
     Recall recall = {0};
     for (int steps = 0; plan->end < graph->node_count && steps < MAX_SEGMENT_STEPS; plan->end++) {
         const Node *node = graph->nodes[plan->end];
+        if (node_is_skipped(node, request->last_uses)) {
+            continue;
+        }
         if (node_is_dynamic(node, request->slots, plan->begin) || must_wait(request, node)) {
             break;
         }
@@ -254,6 +266,7 @@ static Status trace_nodes(Plan *plan, const PlanRequest *request) {
 
 Status plan_trace(Plan *plan, const PlanRequest *request) {
     plan->begin = plan->end = request->begin;
+    plan->last_uses = request->last_uses;
     Status status = trace_nodes(plan, request);
     for (const Operand *operand = plan->operands; operand; operand = operand->next) {
         request->operands[operand->value->index] = NULL;

@@ -45,7 +45,9 @@ static Status check_declared(const Tensor *tensor, const onnxrun_port *port, Err
         return ONNXRUN_OK;
     }
     TRY(check_type(tensor, port, error));
-    bool fits = port->rank < 0 || port->rank == tensor->rank;
+    /* Some exporters write an empty shape for an unknown one, so it is not held against the input.
+     */
+    bool fits = port->rank <= 0 || port->rank == tensor->rank;
     for (int axis = 0; fits && axis < port->rank; axis++) {
         fits = port->shape[axis] < 0 || port->shape[axis] == tensor->shape[axis];
     }

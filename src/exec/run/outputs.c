@@ -145,7 +145,7 @@ Status session_deliver_outputs(Session *session, const onnxrun_buffer *buffers,
     Error *error = session->runtime.error;
     for (int index = 0; index < graph->output_count; index++) {
         Tensor *tensor = &session->outputs[index];
-        Status status = buffers && buffers[index].data
+        Status status = buffers && buffers[index].data && frame_wants(session->main_frame, index)
                             ? deliver_into(session, tensor, &buffers[index], &values[index])
                             : deliver(session, tensor, session->device_outputs, &values[index]);
         if (status != ONNXRUN_OK) {

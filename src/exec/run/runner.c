@@ -14,7 +14,7 @@ static Tensor *frame_tensor(const Frame *frame, const Value *value) {
 /* Releases the values that nothing after `position` reads. */
 static void release_finished(Frame *frame, Value *const *values, int count, int position) {
     for (int index = 0; index < count; index++) {
-        if (values[index] && values[index]->last_use <= position) {
+        if (values[index] && value_last_use(values[index], frame->last_uses) <= position) {
             tensor_release(&frame->slots[values[index]->index]);
         }
     }
@@ -57,8 +57,17 @@ static Status run_dynamic_node(Session *session, Frame *frame, const Node *node)
     return ONNXRUN_OK;
 }
 
+/* The first node from `position` on that a wanted output needs, or the count of nodes. */
+static int next_needed(const Frame *frame, int position) {
+    while (position < frame->graph->node_count &&
+           node_is_skipped(frame->graph->nodes[position], frame->last_uses)) {
+        position++;
+    }
+    return position;
+}
+
 static Status run_nodes(Session *session, Frame *frame) {
-    for (int position = 0; position < frame->graph->node_count;) {
+    for (int position = 0; (position = next_needed(frame, position)) < frame->graph->node_count;) {
         const Node *node = frame->graph->nodes[position];
         TRY(session->runtime.device ? frame_fetch_inputs(session, frame, node) : ONNXRUN_OK);
         Plan *plan = segment_find_plan(frame, position);
@@ -101,7 +110,10 @@ Status frame_run(Session *session, Frame *frame, Tensor *outputs) {
         return status;
     }
     for (int index = 0; index < graph->output_count; index++) {
-        tensor_share(&outputs[index], frame_tensor(frame, graph->outputs[index]));
+        static const Tensor none = {.kind = ONNXRUN_NONE};
+        tensor_share(&outputs[index], frame_wants(frame, index)
+                                          ? frame_tensor(frame, graph->outputs[index])
+                                          : &none);
     }
     release_finished(frame, graph->inputs, graph->input_count, graph->node_count);
     release_finished(frame, graph->outputs, graph->output_count, graph->node_count);
@@ -126,15 +138,16 @@ static Status plan_first_segment(Session *session, const onnxrun_value *inputs, 
                                  Plan **plan) {
     Frame *frame = session->main_frame;
     TRY(session_bind_inputs(session, inputs, input_count));
-    if (frame->graph->node_count == 0) {
+    int begin = next_needed(frame, 0);
+    if (begin == frame->graph->node_count) {
         return ONNXRUN_OK;
     }
-    const Node *node = frame->graph->nodes[0];
+    const Node *node = frame->graph->nodes[begin];
     TRY(session->runtime.device ? frame_fetch_inputs(session, frame, node) : ONNXRUN_OK);
-    *plan = segment_find_plan(frame, 0);
-    return *plan || node_is_dynamic(node, frame->slots, 0)
+    *plan = segment_find_plan(frame, begin);
+    return *plan || node_is_dynamic(node, frame->slots, begin)
                ? ONNXRUN_OK
-               : segment_add_plan(session, frame, 0, plan);
+               : segment_add_plan(session, frame, begin, plan);
 }
 
 Status onnxrun_session_plan(Session *session, const onnxrun_value *inputs, size_t input_count,
@@ -155,6 +168,6 @@ Status onnxrun_session_plan(Session *session, const onnxrun_value *inputs, size_
     frame_clear(frame);
     TRY(status);
     *result = (onnxrun_plan){plan ? plan->arena_size + plan->device_arena_size : 0,
-                             (plan ? plan->end : 0) == graph->node_count};
+                             next_needed(frame, plan ? plan->end : 0) == graph->node_count};
     return ONNXRUN_OK;
 }

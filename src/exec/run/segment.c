@@ -21,7 +21,7 @@ static bool plan_fits(const Plan *plan, const Tensor *slots) {
 Plan *segment_find_plan(Frame *frame, int begin) {
     for (Plan **link = &frame->plans[begin]; *link; link = &(*link)->next) {
         Plan *plan = *link;
-        if (plan_fits(plan, frame->slots)) {
+        if (plan->last_uses == frame->last_uses && plan_fits(plan, frame->slots)) {
             *link = plan->next;
             plan->next = frame->plans[begin];
             frame->plans[begin] = plan;
@@ -49,6 +49,7 @@ Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan) 
                            .begin = begin,
                            .slots = frame->slots,
                            .operands = frame->operands,
+                           .last_uses = frame->last_uses,
                            .optimize = session->model->optimize,
                            .separate_allocations = session->separate_allocations,
                            .profile = session->profile.enabled};
@@ -167,7 +168,7 @@ static void hand_over(Frame *frame, const Plan *plan) {
     }
     for (int index = 0; index < plan->guard_count; index++) {
         const Value *value = plan->guards[index].value;
-        if (value->last_use < plan->end) {
+        if (value_last_use(value, frame->last_uses) < plan->end) {
             tensor_release(&frame->slots[value->index]);
         }
     }

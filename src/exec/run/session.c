@@ -62,6 +62,7 @@ static Session *allocate_session(Model *model, const onnxrun_session_options *op
                     .store = &model->store,
                     .precision = model->precision,
                     .runs_once = options->runs_once,
+                    .seed = options->seed,
                     .strings = &session->run_region,
                     .run_graph = run_subgraph},
         .model = model,
@@ -178,7 +179,7 @@ static void retire_outputs(Session *session, const onnxrun_value *inputs, size_t
 static void set_destinations(Frame *frame, const onnxrun_buffer *buffers) {
     for (int index = 0; index < frame->graph->output_count; index++) {
         frame->destinations[frame->graph->outputs[index]->index] =
-            buffers && buffers[index].data ? &buffers[index] : NULL;
+            buffers && buffers[index].data && frame_wants(frame, index) ? &buffers[index] : NULL;
     }
 }
 

@@ -13,7 +13,15 @@ typedef struct Frame {
     Region region;      /* for the call of a dynamic node */
     /* By value, in the main graph: where the caller wants it written, or NULL. */
     const onnxrun_buffer **destinations;
+    /* By output and by value, in the main graph, if only some outputs are wanted. Otherwise NULL.
+     */
+    const bool *wanted;
+    const int *last_uses;
 } Frame;
+
+static inline bool frame_wants(const Frame *frame, int output) {
+    return !frame->wanted || frame->wanted[output];
+}
 
 typedef struct Profile {
     bool enabled;
@@ -36,6 +44,8 @@ struct onnxrun_session {
     Tensor *outputs;     /* of the last run */
     Tensor *old_outputs; /* of the run before, while they may be inputs of this one */
     Profile profile;
+    struct Selection *selections;         /* of outputs: see select.c */
+    const onnxrun_port *inferred_outputs; /* NULL until they are asked for */
 };
 
 typedef onnxrun_session Session;

@@ -36,6 +36,9 @@ Status random_stream_open(const Call *call, int bits, RandomStream *stream) {
     uint64_t key = 0;
     if (attribute_find(call->node, "seed")) {
         TRY(next_seed(call, &key));
+    } else if (call->runtime->seed) {
+        key = random_mix(call->runtime->seed);
+        call->runtime->seed = key | 1;
     } else if (getentropy(&key, sizeof key) != 0) {
         return error_set(call->runtime->error, ONNXRUN_SYSTEM_ERROR,
                          "the system has no random numbers to give");

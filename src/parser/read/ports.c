@@ -1,4 +1,8 @@
 /* The inputs and outputs as the model declares them. Nothing is ever sized from these shapes. */
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
 #include "parser/read/reader.h"
 
 #define TYPE_CASE(name) ONNX__TYPE_PROTO__VALUE_##name##_TYPE
@@ -59,9 +63,18 @@ static Status read_shape(Store *store, const Onnx__TensorShapeProto *proto, onnx
     return ONNXRUN_OK;
 }
 
-static Status read_port(Store *store, const Value *value, const Onnx__TypeProto *type,
+static Status read_port(Store *store, const char *name, const Onnx__TypeProto *type,
+                        onnxrun_port *port);
+
+static Status read_contents(Store *store, const Onnx__TypeProto *type, onnxrun_port *port) {
+    onnxrun_port *contents = store_allocate(store, 1, sizeof *contents);
+    port->contents = contents;
+    return contents ? read_port(store, port->name, type, contents) : ONNXRUN_OUT_OF_MEMORY;
+}
+
+static Status read_port(Store *store, const char *name, const Onnx__TypeProto *type,
                         onnxrun_port *port) {
-    *port = (onnxrun_port){.name = value->name, .rank = -1, .type = declared_element_type(type)};
+    *port = (onnxrun_port){.name = name, .rank = -1, .type = declared_element_type(type)};
     Innermost tensors = innermost(type);
     if (tensors.type != (int32_t)port->type) {
         return error_set(store->error, ONNXRUN_UNSUPPORTED, "unknown element type %d",
@@ -73,22 +86,60 @@ static Status read_port(Store *store, const Value *value, const Onnx__TypeProto 
     }
     if (type && type->value_case == TYPE_CASE(SEQUENCE)) {
         port->kind = ONNXRUN_SEQUENCE;
+        TRY(read_contents(store, type->sequence_type->elem_type, port));
     } else if (type && type->value_case == TYPE_CASE(MAP)) {
+        DataType key = (DataType)type->map_type->key_type;
         port->kind = ONNXRUN_MAP;
+        port->key_type = type_in(key, TYPES_ALL) ? key : ONNXRUN_UNDEFINED;
+        TRY(read_contents(store, type->map_type->value_type, port));
     }
     return tensors.shape ? read_shape(store, tensors.shape, port) : ONNXRUN_OK;
 }
 
+static bool is_dimension(const Onnx__TensorShapeProto__Dimension *proto, const char *name,
+                         const onnxrun_dimension *given) {
+    const char *own = given->by_denotation ? proto->denotation : name;
+    return own && own[0] && given->name &&
+           (given->by_denotation ? strcasecmp : strcmp)(own, given->name) == 0;
+}
+
+static Status fix_dimensions(const Onnx__TypeProto *type, const onnxrun_model_options *options,
+                             const onnxrun_port *port, Error *error) {
+    int64_t *shape = (int64_t *)port->shape; /* read_shape has just made it */
+    for (int axis = 0; port->kind == ONNXRUN_TENSOR && axis < port->rank; axis++) {
+        for (size_t index = 0; index < options->dimension_count; index++) {
+            const onnxrun_dimension *given = &options->dimensions[index];
+            if (!is_dimension(innermost(type).shape->dim[axis], port->dimension_names[axis],
+                              given)) {
+                continue;
+            }
+            if (given->size < 0 || (shape[axis] >= 0 && shape[axis] != given->size)) {
+                return error_set(error, ONNXRUN_INVALID_ARGUMENT,
+                                 "dimension %d, '%.100s', cannot be given the size %" PRId64 "%s",
+                                 axis, given->name, given->size,
+                                 given->size < 0 ? "" : ": it has another");
+            }
+            shape[axis] = given->size;
+        }
+        if (shape[axis] >= 0) {
+            ((const char **)port->dimension_names)[axis] = NULL;
+        }
+    }
+    return ONNXRUN_OK;
+}
+
 static Status read_input_ports(Reader *reader, const Graph *graph, const Onnx__GraphProto *proto,
-                               onnxrun_port *ports) {
+                               const onnxrun_model_options *options, onnxrun_port *ports) {
     Table types = {reader->scratch};
     for (size_t index = 0; index < proto->n_input; index++) {
         TRY(table_put(&types, proto->input[index]->name, proto->input[index]->type, reader->error));
     }
     for (int index = 0; index < graph->input_count; index++) {
         const Value *value = graph->inputs[index];
-        Status status =
-            read_port(reader->store, value, table_find(&types, value->name), &ports[index]);
+        const Onnx__TypeProto *type = table_find(&types, value->name);
+        Status status = read_port(reader->store, value->name, type, &ports[index]);
+        status = status == ONNXRUN_OK ? fix_dimensions(type, options, &ports[index], reader->error)
+                                      : status;
         TRY(error_prefix(reader->error, status, "input '%.200s'", value->name));
         ports[index].has_default = value->default_value != NULL;
     }
@@ -106,7 +157,7 @@ static Status read_output_ports(const Graph *graph, const Onnx__GraphProto *prot
         const Value *value = graph->outputs[index];
         const Onnx__TypeProto *type =
             (size_t)index < proto->n_output ? proto->output[index]->type : NULL;
-        TRY(error_prefix(store->error, read_port(store, value, type, &(*ports)[index]),
+        TRY(error_prefix(store->error, read_port(store, value->name, type, &(*ports)[index]),
                          "output '%.200s'", value->name));
     }
     return ONNXRUN_OK;
@@ -133,6 +184,6 @@ Status read_ports(Reader *reader, const Scope *scope, const Onnx__GraphProto *pr
     }
     TRY(read_output_ports(graph, proto, &model->outputs));
     model->inputs = store_allocate(reader->store, graph->input_count, sizeof(onnxrun_port));
-    return model->inputs ? read_input_ports(reader, graph, proto, model->inputs)
+    return model->inputs ? read_input_ports(reader, graph, proto, options, model->inputs)
                          : ONNXRUN_OUT_OF_MEMORY;
 }
