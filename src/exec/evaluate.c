@@ -3,7 +3,7 @@
 
 #include "engines/copy/copy.h"
 #include "engines/map/map.h"
-#include "ops/signature.h"
+#include "runtime/signature.h"
 
 Status call_open(Call *call, const Node *node, Runtime *runtime, Region *region) {
     *call = (Call){.op = node->op,
@@ -76,11 +76,11 @@ bool call_try_views(const Call *call, int64_t *offsets) {
     return possible;
 }
 
-const Layout *call_arrange(Call *call) {
+const Layout *call_choose_layouts(Call *call) {
     int count = (int)maximum(call->input_count, signature_arity(call->op).inputs);
     Layout *wanted = call_allocate(call, count, sizeof *wanted);
-    if (wanted && call->op->arrange) {
-        call->op->arrange(call, wanted);
+    if (wanted && call->op->layouts) {
+        call->op->layouts(call, wanted);
     }
     return wanted;
 }
@@ -115,8 +115,8 @@ static Status convert_input(Call *call, int index, Layout layout) {
 
 /* Runs the operator in the layouts that it prefers, through temporaries where those are not dense.
  */
-static Status run_arranged(Call *call) {
-    const Layout *wanted = call_arrange(call);
+static Status run_in_layouts(Call *call) {
+    const Layout *wanted = call_choose_layouts(call);
     void **own_data = call_allocate(call, call->output_count, sizeof *own_data);
     if (!wanted || !own_data) {
         return ONNXRUN_OUT_OF_MEMORY;
@@ -152,7 +152,7 @@ Status call_evaluate(Call *call) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     if (!call_try_views(call, offsets)) {
-        Status status = run_arranged(call);
+        Status status = run_in_layouts(call);
         runtime_release_temporaries(call->runtime);
         return status;
     }

@@ -17,7 +17,7 @@ bool call_is_empty(const Call *call);
 bool call_try_views(const Call *call, int64_t *offsets);
 
 /* The layout that the call needs of each input, or NULL with the error set. */
-const Layout *call_arrange(Call *call);
+const Layout *call_choose_layouts(Call *call);
 
 /* Computes an inferred call at once. Its inputs and outputs are dense, and have data. */
 Status call_evaluate(Call *call);

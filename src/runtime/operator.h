@@ -14,14 +14,14 @@ enum {
     OPERATOR_RANDOM = 1 << 0,
     /* `run` reads only the shapes of its inputs, so it is computed while planning. */
     OPERATOR_READS_SHAPES = 1 << 1,
-    /* `run` follows any strides of output 0 that keep the axes in the order that `arrange` chose,
+    /* `run` follows any strides of output 0 that keep the axes in the order that `layouts` chose,
      * and the innermost one adjacent. It can then write straight into a slice of a Concat. */
     OPERATOR_WRITES_SLICES = 1 << 2,
     /* Made only by the parser or by a pass; not listed as supported. */
     OPERATOR_INTERNAL = 1 << 3,
     /* `run` is called even when every output is empty. Other operators never see that case. */
     OPERATOR_RUNS_WHEN_EMPTY = 1 << 4,
-    /* If `arrange` takes input 0 as it is, that may later gain gaps, as a slice of a Concat. */
+    /* If `layouts` takes input 0 as it is, that may later gain gaps, as a slice of a Concat. */
     OPERATOR_READS_SLICES = 1 << 5,
     /* Never computed while loading or planning: it needs what `pack` makes, or the shapes do not
      * bound what it costs. */
@@ -84,7 +84,7 @@ typedef struct Operator {
     /* Sees the inputs' strides, and says which layout it needs of each. `wanted` and the outputs
      * start as dense, which is all that an operator without this hook ever sees. Outputs may be
      * given any compact strides. */
-    void (*arrange)(Call *call, Layout *wanted);
+    void (*layouts)(Call *call, Layout *wanted);
 
     /* Once all strides are final: picks tiles and kernels, and asks for scratch. */
     Status (*prepare)(Call *call);

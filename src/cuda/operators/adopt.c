@@ -39,7 +39,7 @@ bool is_worth_moving(const Call *call) {
            (is_there && type_in(type, TYPES_NUMERIC | TYPE_BIT(BOOL)));
 }
 
-void arrange_like_input(Call *call, Layout *wanted) {
+void layouts_like_input(Call *call, Layout *wanted) {
     wanted[0] = LAYOUT_ANY;
     tensor_order_like(call->outputs[0], call->inputs[0]);
 }
@@ -75,8 +75,8 @@ Status operators_adopt(Call *call) {
                          .signature = call->op->signature,
                          .shape_inputs = call->op->shape_inputs,
                          .flags = candidate->flags | OPERATOR_ON_DEVICE,
-                         .arrange =
-                             candidate->arranges_as_cpu ? call->op->arrange : candidate->arrange,
+                         .layouts =
+                             candidate->has_cpu_layouts ? call->op->layouts : candidate->layouts,
                          .prepare = candidate->prepare,
                          .run = candidate->run};
         call->op = op;

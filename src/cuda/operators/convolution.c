@@ -27,9 +27,9 @@ static bool accepts(const Call *call, void *own) {
            chain_compile(&state->chain, call, call->inputs[BIAS]);
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     wanted[INPUT] = wanted[WEIGHTS] = LAYOUT_CHANNELS_LAST;
-    chain_arrange(call, wanted);
+    chain_layouts(call, wanted);
     tensor_set_layout(call->outputs[0], LAYOUT_CHANNELS_LAST);
 }
 
@@ -118,7 +118,7 @@ const Implementation cuda_convolution = {
     .takes_chain = true,
     .state_size = sizeof(Convolver),
     .accepts = accepts,
-    .arrange = arrange,
+    .layouts = choose_layouts,
     .prepare = prepare,
     .run = run,
 };

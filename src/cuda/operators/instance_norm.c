@@ -78,10 +78,10 @@ static bool accepts(const Call *call, void *state) {
     return true;
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     const InstanceNorm *settings = ((const Norm *)call->state)->settings;
-    arrange_by_channels(call, wanted, settings->channel_axis);
-    chain_arrange(call, wanted);
+    layouts_by_channels(call, wanted, settings->channel_axis);
+    chain_layouts(call, wanted);
     call->flops = 5 * (double)tensor_count(call->inputs[0]);
     call->kernel = settings->window ? "cuda instance norm and pool" : call->kernel;
 }
@@ -203,6 +203,6 @@ const Implementation cuda_instance_norm = {
     .takes_chain = true,
     .state_size = sizeof(Norm),
     .accepts = accepts,
-    .arrange = arrange,
+    .layouts = choose_layouts,
     .run = run,
 };

@@ -87,7 +87,7 @@ Status chain_run(const Call *call, const Program *chain, const Tensor *result, c
     return program_run(call, chain, output, inputs);
 }
 
-void chain_arrange(const Call *call, Layout *wanted) {
+void chain_layouts(const Call *call, Layout *wanted) {
     for (int index = 0; index < operand_count(call); index++) {
         wanted[call->first_operand + index] = LAYOUT_ANY;
     }
@@ -106,7 +106,7 @@ const Implementation cuda_map = {
     .kernel = "cuda map",
     .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,
     .takes_chain = true,
-    .arranges_as_cpu = true,
+    .has_cpu_layouts = true,
     .state_size = sizeof(Program),
     .accepts = accepts,
     .run = run,

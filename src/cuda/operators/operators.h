@@ -12,11 +12,11 @@ typedef struct Implementation {
     uint32_t flags;           /* OPERATOR_WRITES_SLICES and OPERATOR_READS_SLICES */
     bool takes_chain;         /* it applies call->expression */
     bool takes_any_size;      /* otherwise every tensor must be one that walk_fits */
-    bool arranges_as_cpu;     /* with the core's hook, which must not read the state */
+    bool has_cpu_layouts;     /* with the core's hook, which must not read the state */
     size_t state_size;
     /* Whether it can run the call, whose state is still the CPU's. If so, it fills its own. */
     bool (*accepts)(const Call *call, void *state);
-    void (*arrange)(Call *call, Layout *wanted);
+    void (*layouts)(Call *call, Layout *wanted);
     Status (*prepare)(Call *call);
     Status (*run)(Call *call);
 } Implementation;
@@ -40,5 +40,5 @@ bool holds_floats(const Tensor *tensor);
  * needs, so they are moved on the GPU only if some are there already. */
 bool is_worth_moving(const Call *call);
 
-/* An `arrange` hook: input 0 may have any strides, and output 0 follows their order. */
-void arrange_like_input(Call *call, Layout *wanted);
+/* An `layouts` hook: input 0 may have any strides, and output 0 follows their order. */
+void layouts_like_input(Call *call, Layout *wanted);

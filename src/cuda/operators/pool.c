@@ -21,7 +21,7 @@ bool has_channels_last(const Tensor *tensor) {
     return tensor->shape[1] > 1 && tensor->strides[1] == 1;
 }
 
-void arrange_by_channels(Call *call, Layout *wanted, int channel_axis) {
+void layouts_by_channels(Call *call, Layout *wanted, int channel_axis) {
     Tensor input = channels_first(call->inputs[0], channel_axis);
     Tensor output = channels_first(call->outputs[0], channel_axis);
     tensor_set_layout(&output, has_channels_last(&input) ? LAYOUT_CHANNELS_LAST : LAYOUT_DENSE);
@@ -127,8 +127,8 @@ static bool accepts(const Call *call, void *state) {
 
 static const Pooling *pooling_of(const Call *call) { return *(const Pooling **)call->state; }
 
-static void arrange(Call *call, Layout *wanted) {
-    arrange_by_channels(call, wanted, pooling_of(call)->channel_axis);
+static void choose_layouts(Call *call, Layout *wanted) {
+    layouts_by_channels(call, wanted, pooling_of(call)->channel_axis);
     call->flops = (double)tensor_count(call->outputs[0]) *
                   (double)window_tap_count(&pooling_of(call)->window);
 }
@@ -149,6 +149,6 @@ const Implementation cuda_pool = {
     .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,
     .state_size = sizeof(const Pooling *),
     .accepts = accepts,
-    .arrange = arrange,
+    .layouts = choose_layouts,
     .run = run,
 };

@@ -10,8 +10,8 @@ bool pool_takes(const Window *window);
 /* Whether the channels, on axis 1, are innermost. */
 bool has_channels_last(const Tensor *tensor);
 
-/* For `arrange`: input 0 may have any strides, and output 0 gets the nearer of the two layouts. */
-void arrange_by_channels(Call *call, Layout *wanted, int channel_axis);
+/* For `layouts`: input 0 may have any strides, and output 0 gets the nearer of the two layouts. */
+void layouts_by_channels(Call *call, Layout *wanted, int channel_axis);
 
 /* Describes a job for tensors with channels on axis 1. Given `measures`, it is cut for gathering
  * statistics too if it can be, and that is set. */

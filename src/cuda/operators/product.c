@@ -61,7 +61,7 @@ static bool accepts(const Call *call, void *state) {
            attribute_float(call->node, "alpha", 1) != 0 && chain_compile(state, call, NULL);
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     for (int input = A; input <= B; input++) {
         Matrix matrix;
         bool usable = find_matrix(call, input, &matrix);
@@ -70,7 +70,7 @@ static void arrange(Call *call, Layout *wanted) {
         }
         wanted[input] = usable ? LAYOUT_ANY : LAYOUT_DENSE;
     }
-    chain_arrange(call, wanted);
+    chain_layouts(call, wanted);
 }
 
 /* ---- One strided batch ----------------------------------------------------------------------- */
@@ -261,6 +261,6 @@ const Implementation cuda_product = {
     .takes_chain = true,
     .state_size = sizeof(Program),
     .accepts = accepts,
-    .arrange = arrange,
+    .layouts = choose_layouts,
     .run = run,
 };

@@ -31,5 +31,5 @@ bool chain_compile(Program *chain, const Call *call, const Tensor *bias);
 /* From `result` to output 0, which may be the same tensor. */
 Status chain_run(const Call *call, const Program *chain, const Tensor *result, const Tensor *bias);
 
-/* For `arrange`: the chain's operands may have any strides. */
-void chain_arrange(const Call *call, Layout *wanted);
+/* For `layouts`: the chain's operands may have any strides. */
+void chain_layouts(const Call *call, Layout *wanted);

@@ -81,7 +81,7 @@ static bool accepts_reduction(const Call *call, void *state) {
     return holds_floats(call->inputs[0]) && how->fold != FOLD_POWERS;
 }
 
-static void arrange_reduction(Call *call, Layout *wanted) {
+static void reduction_layouts(Call *call, Layout *wanted) {
     (void)call;
     wanted[0] = LAYOUT_ANY;
 }
@@ -101,7 +101,7 @@ const Implementation cuda_reduction = {
     .flags = OPERATOR_READS_SLICES,
     .state_size = sizeof(Folding),
     .accepts = accepts_reduction,
-    .arrange = arrange_reduction,
+    .layouts = reduction_layouts,
     .run = run_reduction,
 };
 
@@ -195,7 +195,7 @@ static bool accepts_layer_norm(const Call *call, void *own) {
 
 #define LINES(accepting, name)                                                                     \
     .kernel = (name), .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,                     \
-    .state_size = sizeof(LineFormula), .accepts = (accepting), .arrange = arrange_like_input,      \
+    .state_size = sizeof(LineFormula), .accepts = (accepting), .layouts = layouts_like_input,      \
     .run = run_lines
 
 const Implementation cuda_softmax = {.names = NAMES("Softmax", "LogSoftmax"),

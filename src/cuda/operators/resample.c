@@ -108,7 +108,7 @@ const Implementation cuda_pad = {
     .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,
     .state_size = sizeof(Resampling),
     .accepts = accepts_pad,
-    .arrange = arrange_like_input,
+    .layouts = layouts_like_input,
     .prepare = prepare_pad,
     .run = run,
 };
@@ -169,7 +169,7 @@ const Implementation cuda_resize = {
     .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,
     .state_size = sizeof(Resampling),
     .accepts = accepts_resize,
-    .arrange = arrange_like_input,
+    .layouts = layouts_like_input,
     .prepare = prepare_resize,
     .run = run,
 };

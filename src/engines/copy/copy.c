@@ -51,7 +51,7 @@ void fill_tensor(const Kernels *kernels, ThreadPool *threads, const Tensor *to,
     copy_tensor(kernels, threads, to, &scalar);
 }
 
-static void arrange_copy(Call *call, Layout *wanted) {
+static void copy_layouts(Call *call, Layout *wanted) {
     (void)call;
     wanted[0] = LAYOUT_ANY;
 }
@@ -80,7 +80,7 @@ const Operator copy_operator = {
     .flags = OPERATOR_INTERNAL | OPERATOR_WRITES_SLICES,
     .state_size = sizeof(CopyPlan),
     .infer = infer_same_shape,
-    .arrange = arrange_copy,
+    .layouts = copy_layouts,
     .prepare = prepare_copy,
     .run = run_copy,
 };

@@ -14,7 +14,7 @@ typedef struct RemapAxis {
 
 static inline RemapAxis remap_unchanged(int64_t size) { return (RemapAxis){.end = size}; }
 
-/* For `arrange`: asks for input 0 in the layout that it is nearest to, dense or channels-last, and
+/* For `layouts`: asks for input 0 in the layout that it is nearest to, dense or channels-last, and
  * gives output 0 the same. */
 Layout keep_layout(Call *call, Layout *wanted);
 

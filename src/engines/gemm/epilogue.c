@@ -49,7 +49,7 @@ bool epilogue_accepts(const Call *call, const Tensor *operand, int column_axis) 
     return count == columns || has_all_rows;
 }
 
-void epilogue_arrange(const Call *call, int column_axis, Layout *wanted) {
+void epilogue_layouts(const Call *call, int column_axis, Layout *wanted) {
     const Tensor *output = call->outputs[0];
     Layout compact = column_axis == output->rank - 1 ? LAYOUT_DENSE : LAYOUT_CHANNELS_LAST;
     for (int index = call->first_operand; call->expression && index < call->input_count; index++) {

@@ -22,9 +22,9 @@ typedef struct Epilogue {
 /* For `fuses`: takes an operand that is the same in all rows, or has rows of its own throughout. */
 bool epilogue_accepts(const Call *call, const Tensor *operand, int column_axis);
 
-/* For `arrange`: asks for the operands in layouts whose rows are evenly spaced. `column_axis` is
+/* For `layouts`: asks for the operands in layouts whose rows are evenly spaced. `column_axis` is
  * either 1 or the last. */
-void epilogue_arrange(const Call *call, int column_axis, Layout *wanted);
+void epilogue_layouts(const Call *call, int column_axis, Layout *wanted);
 
 /* Whether there is a chain, and all it does is clamp between constants. For halves, clamping before
  * the result is rounded gives the same bits. */

@@ -75,7 +75,7 @@ Status map_tensors(const Call *call, const Expression *expression, const Tensor 
 }
 
 /* The output follows the largest input, which then need not be transposed. */
-static void arrange_map(Call *call, Layout *wanted) {
+static void map_layouts(Call *call, Layout *wanted) {
     Tensor *output = call->outputs[0];
     const Tensor *model = NULL;
     for (int index = 0; index < call->input_count; index++) {
@@ -114,7 +114,7 @@ const Operator map_operator = {
     .signature = "A*->N",
     .flags = OPERATOR_INTERNAL | OPERATOR_WRITES_SLICES,
     .state_size = sizeof(MapPlan),
-    .arrange = arrange_map,
+    .layouts = map_layouts,
     .prepare = prepare_map,
     .run = run_map,
 };

@@ -46,7 +46,7 @@ typedef struct Pool {
 /* Whether the engine takes these. pool_directly takes the rest. */
 bool pool_is_separable(DataType type, const Window *window);
 
-/* For `arrange`, with channels on axis 1: lays out `output` like `input`. False means that the
+/* For `layouts`, with channels on axis 1: lays out `output` like `input`. False means that the
  * input has to be made dense, and leaves the output alone. */
 bool pool_keep_layout(const Tensor *input, Tensor *output);
 

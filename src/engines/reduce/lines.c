@@ -16,7 +16,7 @@ enum {
     MIN_LINES = 16,         /* side by side: a vector and a cache line of float32 */
 };
 
-void lines_arrange(Call *call, Layout *wanted) {
+void lines_layouts(Call *call, Layout *wanted) {
     const LinePlan *plan = call->state;
     const Tensor *input = call->inputs[0];
     bool usable = plan->end == plan->begin + 1 && tensor_is_compact(input);

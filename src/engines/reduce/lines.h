@@ -20,7 +20,7 @@ typedef struct LinePlan {
 } LinePlan;
 
 /* The operator's hooks. */
-void lines_arrange(Call *call, Layout *wanted);
+void lines_layouts(Call *call, Layout *wanted);
 Status lines_prepare(Call *call);
 
 typedef void LineTransform(const Call *call, const Lines *lines, const void *context);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "exec/load/model.h"
-#include "ops/signature.h"
+#include "runtime/signature.h"
 
 /* More names than this would not fit in a message. */
 enum { MAX_LISTED = 100 };

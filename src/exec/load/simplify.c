@@ -2,7 +2,7 @@
 #include "base/os/clock.h"
 #include "exec/evaluate.h"
 #include "exec/load/model.h"
-#include "ops/signature.h"
+#include "runtime/signature.h"
 
 /* Enough to dequantise every weight and then transpose it. */
 enum { FOLDED_BYTES_PER_WEIGHT_BYTE = 16 };

@@ -2,7 +2,7 @@
 #include "engines/convolution/depth_first.h"
 #include "exec/passes/passes.h"
 
-/* Whether the step's result goes only to the next one, as its X. Arranging has settled which
+/* Whether the step's result goes only to the next one, as its X. Choosing layouts has settled which
  * operands leave the segment. */
 static bool only_feeds_next(const Step *step) {
     const Operand *result = step_output(step, OUTPUT_Y);

@@ -2,7 +2,7 @@
  * of its result while that is still in cache. */
 #include "engines/map/map.h"
 #include "exec/passes/passes.h"
-#include "ops/signature.h"
+#include "runtime/signature.h"
 
 /* The host moves to the chain's place, where all the chain's operands exist. That is only safe if
  * nothing in between reads another of its outputs. */

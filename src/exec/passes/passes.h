@@ -20,6 +20,6 @@ Pass gather_line_means;
 Pass match_byte_signs;
 Pass store_results_as_bfloat16;
 
-/* These need strides, so they run after the plan is arranged. */
+/* These need strides, so they run after layouts are chosen. */
 Pass concatenate_in_place;
 Pass join_convolutions;

@@ -51,11 +51,11 @@ static Status build(Plan *plan, const PlanRequest *request) {
         TRY((has_device ? device_passes : passes)[index](plan));
     }
     plan_remove_dead_steps(plan);
-    TRY(plan_arrange(plan));
+    TRY(plan_choose_layouts(plan));
     TRY(request->optimize ? concatenate_in_place(plan) : ONNXRUN_OK);
     TRY(request->optimize && !has_device ? join_convolutions(plan) : ONNXRUN_OK);
     TRY(prepare_steps(plan));
-    TRY(plan_place(plan, request->separate_allocations));
+    TRY(plan_memory(plan, request->separate_allocations));
     return has_device ? plan_join_device_steps(plan, request->profile) : ONNXRUN_OK;
 }
 

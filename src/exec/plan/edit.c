@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "ops/signature.h"
+#include "runtime/signature.h"
 
 Operand *step_input(const Step *step, int index) {
     return index < step->call.input_count ? operand_of(step->call.inputs[index]) : NULL;

@@ -1,6 +1,6 @@
 /* Looks at and edits a plan's steps, keeping producers and uses right. This is what passes use.
  *
- * Before the plan is arranged, all strides are dense and mean nothing. Only a known operand has
+ * Before layouts are chosen, all strides are dense and mean nothing. Only a known operand has
  * data, and even that is NULL for a weight that its reader has packed. */
 #pragma once
 

@@ -1,7 +1,7 @@
 /* A plan: how one segment of a graph runs on inputs of particular shapes.
  *
  * A segment is the longest run of nodes whose shapes follow from what is known when it starts. It
- * is built in stages: trace, the passes, arrange, prepare, place. */
+ * is built in stages: trace, the passes, layout, prepare, the memory plan. */
 #pragma once
 
 #include "runtime/call.h"
@@ -121,8 +121,8 @@ void plan_release(Plan *plan);
 
 /* The stages of plan_build. */
 Status plan_trace(Plan *plan, const PlanRequest *request);
-Status plan_arrange(Plan *plan);
-Status plan_place(Plan *plan, bool separate_allocations);
+Status plan_choose_layouts(Plan *plan);
+Status plan_memory(Plan *plan, bool separate_allocations);
 
 /* Gives a copy of `source` on the same side, made before `before` (NULL: last) unless it exists. */
 Status plan_copy_in_layout(Plan *plan, Step *before, const Node *node, Operand *source,

@@ -5,7 +5,7 @@
 #include "engines/map/map.h"
 #include "exec/evaluate.h"
 #include "exec/plan/edit.h"
-#include "exec/plan/recall.h"
+#include "exec/plan/memo.h"
 
 /* Bounds the recursion in make_known. A longer chain just ends the segment. */
 enum { MAX_KNOWABLE_DEPTH = 48 };
@@ -207,13 +207,13 @@ static Status trace_node(Plan *plan, const PlanRequest *request, const Node *nod
     return plan_append_step(plan, step);
 }
 
-static Status recall_or_trace(Plan *plan, const PlanRequest *request, Recall *recall,
-                              const Node *node) {
+static Status look_up_or_trace(Plan *plan, const PlanRequest *request, Memo *memo,
+                               const Node *node) {
     if (!request->optimize) {
         return trace_node(plan, request, node);
     }
-    Question question;
-    Operand *result = recall_find(recall, node, request->operands, &question);
+    MemoKey key;
+    Operand *result = memo_find(memo, node, request->operands, &key);
     if (result) {
         request->operands[node->outputs[0]->index] = result;
         return ONNXRUN_OK;
@@ -221,7 +221,7 @@ static Status recall_or_trace(Plan *plan, const PlanRequest *request, Recall *re
     TRY(trace_node(plan, request, node));
     result =
         node->output_count && node->outputs[0] ? request->operands[node->outputs[0]->index] : NULL;
-    return result && result->kind == OPERAND_KNOWN ? recall_keep(recall, plan, &question, result)
+    return result && result->kind == OPERAND_KNOWN ? memo_add(memo, plan, &key, result)
                                                    : ONNXRUN_OK;
 }
 
@@ -245,7 +245,7 @@ static Status export_outputs(Plan *plan, const PlanRequest *request, const Node 
 
 static Status trace_nodes(Plan *plan, const PlanRequest *request) {
     const Graph *graph = request->graph;
-    Recall recall = {0};
+    Memo memo = {0};
     for (int steps = 0; plan->end < graph->node_count && steps < MAX_SEGMENT_STEPS; plan->end++) {
         const Node *node = graph->nodes[plan->end];
         if (node_is_skipped(node, request->last_uses)) {
@@ -255,7 +255,7 @@ static Status trace_nodes(Plan *plan, const PlanRequest *request) {
             break;
         }
         const Step *last = plan->last_step;
-        TRY(recall_or_trace(plan, request, &recall, node));
+        TRY(look_up_or_trace(plan, request, &memo, node));
         steps += plan->last_step != last;
     }
     for (int index = plan->begin; index < plan->end; index++) {
@@ -271,7 +271,7 @@ Status plan_trace(Plan *plan, const PlanRequest *request) {
     for (const Operand *operand = plan->operands; operand; operand = operand->next) {
         request->operands[operand->value->index] = NULL;
     }
-    /* A recalled result has no operand of its own. */
+    /* A result from the memo has no operand of its own. */
     for (int index = plan->begin; index < plan->end; index++) {
         const Node *node = request->graph->nodes[index];
         if (node->output_count == 1 && node->outputs[0]) {

@@ -2,7 +2,7 @@
 #include "base/os/clock.h"
 #include "exec/device/device.h"
 #include "exec/evaluate.h"
-#include "ops/signature.h"
+#include "runtime/signature.h"
 
 static Tensor *frame_tensor(const Frame *frame, const Value *value) {
     if (!value) {

@@ -56,7 +56,7 @@ static Status infer(Call *call) {
     return ONNXRUN_OK;
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     for (int index = 0; index < call->input_count; index++) {
         wanted[index] = LAYOUT_ANY;
     }
@@ -415,6 +415,6 @@ static Status run(Call *call) {
 const Operator einsum_operators[] = {
     {"Einsum", .since = 12, .signature = "T*->T", .types = {TYPES_NUMERIC},
      .attributes = "equation:string!", .state_size = sizeof(Einsum), .infer = infer,
-     .arrange = arrange, .prepare = prepare, .run = run},
+     .layouts = choose_layouts, .prepare = prepare, .run = run},
     {0},
 };

@@ -98,7 +98,7 @@ static Status infer(Call *call) {
     return ONNXRUN_OK;
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     for (int input = QUERY; input <= PAST_VALUE; input++) {
         wanted[input] = LAYOUT_ANY;
     }
@@ -193,7 +193,7 @@ const Operator attention_operators[] = {
                    /* For ONNX Runtime's GroupQueryAttention. */
                    "queries_come_last:int window:int",
      .infer = infer,
-     .arrange = arrange,
+     .layouts = choose_layouts,
      .prepare = prepare,
      .run = run},
     {0},

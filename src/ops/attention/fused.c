@@ -3,7 +3,7 @@
 
 enum { QUERY, KEY, VALUE, MASK };
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     for (int input = QUERY; input <= MASK; input++) {
         wanted[input] = LAYOUT_ANY;
     }
@@ -68,6 +68,6 @@ const Operator fused_attention_operator = {.name = "FusedAttention",
                                            .types = {TYPES_SINGLE_OR_HALF},
                                            .flags = OPERATOR_INTERNAL,
                                            .state_size = sizeof(FusedAttention),
-                                           .arrange = arrange,
+                                           .layouts = choose_layouts,
                                            .prepare = prepare,
                                            .run = run};

@@ -79,7 +79,7 @@ static Status infer(Call *call) {
     return infer_same_shape(call);
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     wanted[INPUT] = LAYOUT_ANY;
     tensor_order_like(call->outputs[0], call->inputs[INPUT]);
 }
@@ -184,7 +184,7 @@ const Operator rotary_operators[] = {
      .types = {TYPES_SINGLE_OR_HALF},
      .attributes = "interleaved:int num_heads:int rotary_embedding_dim:int sized_by_cache:int",
      .infer = infer,
-     .arrange = arrange,
+     .layouts = choose_layouts,
      .run = run},
     {0},
 };

@@ -83,7 +83,7 @@ static bool fuses(const Call *call, const Tensor *operand) {
     return epilogue_accepts(call, operand, 1);
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     const Tensor *x = call->inputs[INPUT_X];
     bool interleaves = x->type == ONNXRUN_FLOAT32 && x->shape[1] <= MAX_INTERLEAVED_CHANNELS &&
                        !as_convolution(call)->normalizes;
@@ -93,7 +93,7 @@ static void arrange(Call *call, Layout *wanted) {
     if (as_convolution(call)->averages) {
         tensor_set_layout(call->outputs[OUTPUT_LINE_MEANS], LAYOUT_CHANNELS_LAST);
     }
-    epilogue_arrange(call, 1, wanted);
+    epilogue_layouts(call, 1, wanted);
 }
 
 #define WINDOW_ATTRIBUTES                                                                          \
@@ -101,7 +101,7 @@ static void arrange(Call *call, Layout *wanted) {
 #define SHARED_FIELDS                                                                              \
     .since = 1, .signature = "T,T,T?->T", .types = {TYPES_FLOAT},                                  \
     .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES, .state_size = sizeof(Convolution),    \
-    .pack = pack, .infer = infer, .fuses = fuses, .arrange = arrange,                              \
+    .pack = pack, .infer = infer, .fuses = fuses, .layouts = choose_layouts,                       \
     .prepare = convolution_prepare, .run = convolution_run
 
 const Operator convolution_operators[] = {

@@ -100,7 +100,7 @@ static Status infer(Call *call) {
     return call_expect_shape(call, IN_BIAS, 1, weights->shape);
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     wanted[IN_X] = LAYOUT_CHANNELS_LAST;
     tensor_set_layout(call->outputs[0], LAYOUT_CHANNELS_LAST);
 }
@@ -266,7 +266,7 @@ const Operator deform_conv_operators[] = {
     {"DeformConv", .since = 19, .signature = "T,T,T,T?,T?->T", .types = {TYPES_FLOAT},
      .attributes =
          "dilations:ints group:int kernel_shape:ints offset_group:int pads:ints strides:ints",
-     .state_size = sizeof(Deformation), .pack = pack, .infer = infer, .arrange = arrange,
+     .state_size = sizeof(Deformation), .pack = pack, .infer = infer, .layouts = choose_layouts,
      .prepare = prepare, .run = run},
     {0},
 };

@@ -54,7 +54,7 @@ static Status infer_grid_sample(Call *call) {
     return ONNXRUN_OK;
 }
 
-static void arrange_grid_sample(Call *call, Layout *wanted) {
+static void grid_sample_layouts(Call *call, Layout *wanted) {
     GridSample *sample = call->state;
     const Tensor *input = call->inputs[0];
     sample->channels_last = input->shape[1] >= MIN_BLEND_WIDTH || sample->type == ONNXRUN_FLOAT64 ||
@@ -183,7 +183,7 @@ const Operator grid_sample_operators[] = {
      .attributes = "align_corners:int mode:string padding_mode:string",
      .state_size = sizeof(GridSample),
      .infer = infer_grid_sample,
-     .arrange = arrange_grid_sample,
+     .layouts = grid_sample_layouts,
      .prepare = prepare_grid_sample,
      .run = run_grid_sample},
     {0},

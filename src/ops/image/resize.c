@@ -46,7 +46,7 @@ bool resize_repeats(const Call *call, int64_t *factors) {
     return repeats;
 }
 
-static void arrange_resize(Call *call, Layout *wanted) {
+static void resize_layouts(Call *call, Layout *wanted) {
     ((Resize *)call->state)->layout = keep_layout(call, wanted);
 }
 
@@ -153,7 +153,7 @@ const Operator resize_operators[] = {
      .shape_inputs = 1 << 2 | 1 << 3,
      .state_size = sizeof(Resize),
      .infer = infer_resize,
-     .arrange = arrange_resize,
+     .layouts = resize_layouts,
      .prepare = prepare_resize,
      .run = run_resize},
     {0},

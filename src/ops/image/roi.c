@@ -218,7 +218,7 @@ static Status infer_roi_pool(Call *call) {
     return infer_regions(call, 5, shape.ints[0], shape.ints[1]);
 }
 
-static void arrange_roi(Call *call, Layout *wanted) {
+static void roi_layouts(Call *call, Layout *wanted) {
     wanted[0] = LAYOUT_CHANNELS_LAST;
     tensor_set_layout(call->outputs[0], LAYOUT_CHANNELS_LAST);
 }
@@ -241,7 +241,7 @@ const Operator roi_operators[] = {
      .variant = ROI_ALIGN,
      .state_size = sizeof(Roi),
      .infer = infer_roi_align,
-     .arrange = arrange_roi,
+     .layouts = roi_layouts,
      .prepare = prepare_roi,
      .run = run_roi},
     {.name = "MaxRoiPool",
@@ -252,7 +252,7 @@ const Operator roi_operators[] = {
      .variant = ROI_POOL,
      .state_size = sizeof(Roi),
      .infer = infer_roi_pool,
-     .arrange = arrange_roi,
+     .layouts = roi_layouts,
      .prepare = prepare_roi,
      .run = run_roi},
     {0},

@@ -26,7 +26,7 @@ static Status infer_tensor_scatter(Call *call) {
     return infer_same_shape(call);
 }
 
-static void arrange_tensor_scatter(Call *call, Layout *wanted) {
+static void tensor_scatter_layouts(Call *call, Layout *wanted) {
     (void)call;
     wanted[0] = wanted[1] = LAYOUT_ANY;
 }
@@ -114,7 +114,7 @@ const Operator batched_operators[] = {
      .attributes = "axis:int mode:string",
      .state_size = sizeof(CacheUpdate),
      .infer = infer_tensor_scatter,
-     .arrange = arrange_tensor_scatter,
+     .layouts = tensor_scatter_layouts,
      .run = run_tensor_scatter},
     {.name = "ReverseSequence",
      .since = 10,

@@ -22,7 +22,7 @@ static Status infer_gather(Call *call) {
 }
 
 /* x[i] is one strided copy, so a transposed x is not made dense first. */
-static void arrange_gather(Call *call, Layout *wanted) {
+static void gather_layouts(Call *call, Layout *wanted) {
     if (tensor_count(call->inputs[1]) == 1) {
         wanted[0] = LAYOUT_ANY;
     }
@@ -102,7 +102,7 @@ const Operator gather_operators[] = {
      .attributes = "axis:int",
      .state_size = sizeof(int),
      .infer = infer_gather,
-     .arrange = arrange_gather,
+     .layouts = gather_layouts,
      .run = run_gather},
     {.name = "GatherElements",
      .since = 11,

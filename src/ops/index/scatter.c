@@ -40,7 +40,7 @@ static Status infer_scatter(Call *call) {
     return infer_same_shape(call);
 }
 
-static void arrange_scatter(Call *call, Layout *wanted) {
+static void scatter_layouts(Call *call, Layout *wanted) {
     (void)call;
     wanted[0] = LAYOUT_ANY;
 }
@@ -182,7 +182,7 @@ const Operator scatter_operators[] = {
      .variant = ADDRESS_ELEMENTS,
      .state_size = sizeof(Scatter),
      .infer = infer_scatter,
-     .arrange = arrange_scatter,
+     .layouts = scatter_layouts,
      .prepare = prepare_scatter,
      .run = run_scatter},
     {.name = "ScatterND",
@@ -193,7 +193,7 @@ const Operator scatter_operators[] = {
      .variant = ADDRESS_TUPLES,
      .state_size = sizeof(Scatter),
      .infer = infer_scatter,
-     .arrange = arrange_scatter,
+     .layouts = scatter_layouts,
      .prepare = prepare_scatter,
      .run = run_scatter},
     {0},

@@ -76,7 +76,7 @@ const Operator batch_norm_operators[] = {
      .types = {TYPES_FLOAT, TYPES_FLOAT, TYPES_FLOAT},
      .attributes = "epsilon:float momentum:float training_mode:int",
      .infer = infer,
-     .arrange = norm_arrange,
+     .layouts = norm_layouts,
      .run = run},
     {0},
 };

@@ -107,7 +107,7 @@ static bool fuses_chain(const Call *call, const Tensor *operand) {
                                         (output->shape[0] == 1 && is_per_channel(operand, output)));
 }
 
-static void arrange_norm(Call *call, Layout *wanted) {
+static void norm_layouts(Call *call, Layout *wanted) {
     const InstanceNorm *state = vectorized(call);
     if (!state) {
         return;
@@ -244,7 +244,7 @@ const Operator instance_norm_operators[] = {
      .state_size = sizeof(InstanceNorm),
      .infer = infer_onnx,
      .fuses = fuses_chain,
-     .arrange = arrange_norm,
+     .layouts = norm_layouts,
      .prepare = prepare_norm,
      .run = run_norm},
     {.name = "GroupNormalization",
@@ -255,7 +255,7 @@ const Operator instance_norm_operators[] = {
      .state_size = sizeof(InstanceNorm),
      .infer = infer_groups,
      .fuses = fuses_chain,
-     .arrange = arrange_norm,
+     .layouts = norm_layouts,
      .prepare = prepare_norm,
      .run = run_norm},
     {.name = "InstanceNorm",
@@ -267,7 +267,7 @@ const Operator instance_norm_operators[] = {
      .state_size = sizeof(InstanceNorm),
      .infer = infer_npu,
      .fuses = fuses_chain,
-     .arrange = arrange_norm,
+     .layouts = norm_layouts,
      .prepare = prepare_norm,
      .run = run_norm},
     {0},

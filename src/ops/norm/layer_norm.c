@@ -55,9 +55,9 @@ static Status infer_layer(Call *call) {
     return infer_same_shape(call);
 }
 
-static void arrange_layer(Call *call, Layout *wanted) {
+static void layer_layouts(Call *call, Layout *wanted) {
     if (((const LayerNorm *)call->state)->by_lines) {
-        lines_arrange(call, wanted);
+        lines_layouts(call, wanted);
     }
 }
 
@@ -120,7 +120,7 @@ static Status run_layer(Call *call) {
 
 #define LAYER_HOOKS                                                                                \
     .attributes = "axis:int epsilon:float stash_type:int", .state_size = sizeof(LayerNorm),        \
-    .infer = infer_layer, .arrange = arrange_layer, .prepare = prepare_layer, .run = run_layer
+    .infer = infer_layer, .layouts = layer_layouts, .prepare = prepare_layer, .run = run_layer
 
 const Operator layer_norm_operators[] = {
     {.name = "LayerNormalization",

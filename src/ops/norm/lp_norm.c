@@ -42,7 +42,7 @@ const Operator lp_norm_operators[] = {
      .attributes = "axis:int p:int",
      .state_size = sizeof(Reduction),
      .infer = infer,
-     .arrange = norm_arrange,
+     .layouts = norm_layouts,
      .run = run},
     {0},
 };

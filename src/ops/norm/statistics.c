@@ -36,7 +36,7 @@ Status norm_apply(Call *call, DataType type, const Tensor *mean, const Tensor *f
 
 float norm_epsilon(const Call *call) { return attribute_float(call->node, "epsilon", 1e-5F); }
 
-void norm_arrange(Call *call, Layout *wanted) {
+void norm_layouts(Call *call, Layout *wanted) {
     wanted[0] = LAYOUT_ANY;
     tensor_order_like(call->outputs[0], call->inputs[0]);
 }

@@ -94,7 +94,7 @@ const Operator max_pool_3d_operators[] = {
      .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,
      .state_size = sizeof(Pooling),
      .infer = infer_max_pool_3d,
-     .arrange = pooling_arrange,
+     .layouts = pooling_layouts,
      .prepare = pooling_prepare,
      .run = pooling_run},
     {0},

@@ -22,7 +22,7 @@ void pooling_set_outputs(const Call *call) {
     state->separable = !indices_of(call) && pool_is_separable(input->type, &state->window);
 }
 
-void pooling_arrange(Call *call, Layout *wanted) {
+void pooling_layouts(Call *call, Layout *wanted) {
     const Pooling *state = call->state;
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);

@@ -19,7 +19,7 @@ typedef struct Pooling {
 /* Output 1, if there is one, holds the positions of the maxima. */
 void pooling_set_outputs(const Call *call);
 
-void pooling_arrange(Call *call, Layout *wanted);
+void pooling_layouts(Call *call, Layout *wanted);
 Status pooling_prepare(Call *call);
 Status pooling_run(Call *call);
 

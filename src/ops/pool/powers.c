@@ -78,7 +78,7 @@ static Status infer_lrn(Call *call) {
     return infer_same_shape(call);
 }
 
-static void arrange_lrn(Call *call, Layout *wanted) {
+static void lrn_layouts(Call *call, Layout *wanted) {
     if (tensor_has_layout(call->inputs[0], LAYOUT_CHANNELS_LAST)) {
         wanted[0] = LAYOUT_CHANNELS_LAST;
         tensor_set_layout(call->outputs[0], LAYOUT_CHANNELS_LAST);
@@ -159,7 +159,7 @@ const Operator powers_operators[] = {
      .attributes = "alpha:float beta:float bias:float size:int!",
      .state_size = sizeof(Powers),
      .infer = infer_lrn,
-     .arrange = arrange_lrn,
+     .layouts = lrn_layouts,
      .prepare = prepare_lrn,
      .run = run_powers},
     {0},

@@ -138,12 +138,12 @@ static bool stack_rows(const Call *call, Tensor *stacked) {
     return product->k == 0 || reshape_strides(stacked, call->inputs[0]);
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     Tensor stacked;
     wanted[0] = !shares_b(call) || stack_rows(call, &stacked) ? LAYOUT_ANY : LAYOUT_DENSE;
     wanted[1] = LAYOUT_ANY;
     if (call->expression) {
-        epilogue_arrange(call, call->outputs[0]->rank - 1, wanted);
+        epilogue_layouts(call, call->outputs[0]->rank - 1, wanted);
     }
 }
 
@@ -372,7 +372,8 @@ static Status run(Call *call) {
 
 #define PRODUCT_HOOKS                                                                              \
     .since = 1, .types = {TYPES_ACCUMULATED}, .state_size = sizeof(Product), .pack = pack,         \
-    .infer = product_infer, .fuses = fuses, .arrange = arrange, .prepare = prepare, .run = run
+    .infer = product_infer, .fuses = fuses, .layouts = choose_layouts, .prepare = prepare,         \
+    .run = run
 
 const Operator matmul_operators[] = {
     {.name = "MatMul", .signature = "T,T->T", .variant = MATMUL, PRODUCT_HOOKS},

@@ -190,8 +190,8 @@ static bool fuses(const Call *call, const Tensor *operand) {
     return epilogue_accepts(call, operand, call->outputs[0]->rank - 1);
 }
 
-static void arrange(Call *call, Layout *wanted) {
-    epilogue_arrange(call, call->outputs[0]->rank - 1, wanted);
+static void choose_layouts(Call *call, Layout *wanted) {
+    epilogue_layouts(call, call->outputs[0]->rank - 1, wanted);
 }
 
 /* The block has one panel's columns. */
@@ -283,7 +283,7 @@ const Operator coded_matmul_operators[] = {
      .pack = pack,
      .infer = infer,
      .fuses = fuses,
-     .arrange = arrange,
+     .layouts = choose_layouts,
      .prepare = prepare,
      .run = run},
     {0},

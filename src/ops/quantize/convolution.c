@@ -68,13 +68,13 @@ static bool fuses(const Call *call, const Tensor *operand) {
     return epilogue_accepts(call, operand, 1);
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     const Tensor *x = call->inputs[INPUT_X];
     wanted[INPUT_X] = x->strides[1] == 1 || x->shape[1] <= MAX_INTERLEAVED_CHANNELS
                           ? LAYOUT_ANY
                           : LAYOUT_CHANNELS_LAST;
     tensor_set_layout(call->outputs[OUTPUT_Y], LAYOUT_CHANNELS_LAST);
-    epilogue_arrange(call, 1, wanted);
+    epilogue_layouts(call, 1, wanted);
 }
 
 static Status pack_now(const Call *call, Filter *filter) {
@@ -138,7 +138,7 @@ const Operator integer_convolution_operators[] = {
      .pack = pack,
      .infer = infer,
      .fuses = fuses,
-     .arrange = arrange,
+     .layouts = choose_layouts,
      .prepare = convolution_prepare,
      .run = run},
     {0},

@@ -23,7 +23,7 @@ static Status infer(Call *call) {
     return infer_same_shape(call);
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     if (tensor_is_compact(call->inputs[0])) {
         wanted[0] = LAYOUT_ANY;
         tensor_order_like(call->outputs[0], call->inputs[0]);
@@ -74,7 +74,7 @@ const Operator dynamic_quantize_operators[] = {
      .signature = "F->T,F,T",
      .types = {TYPE_BIT(UINT8)},
      .infer = infer,
-     .arrange = arrange,
+     .layouts = choose_layouts,
      .run = run},
     {0},
 };

@@ -71,9 +71,9 @@ static bool fuses(const Call *call, const Tensor *operand) {
            epilogue_accepts(call, operand, call->outputs[0]->rank - 1);
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     if (call->expression) {
-        epilogue_arrange(call, call->outputs[0]->rank - 1, wanted);
+        epilogue_layouts(call, call->outputs[0]->rank - 1, wanted);
     }
 }
 
@@ -206,7 +206,7 @@ const Operator integer_matmul_operators[] = {
      .pack = pack,
      .infer = infer,
      .fuses = fuses,
-     .arrange = arrange,
+     .layouts = choose_layouts,
      .prepare = prepare,
      .run = run},
     {0},

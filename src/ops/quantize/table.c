@@ -3,7 +3,7 @@
 #include "ops/quantize/linear.h"
 #include "runtime/call.h"
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     if (tensor_is_compact(call->inputs[0])) {
         wanted[0] = LAYOUT_ANY;
         tensor_order_like(call->outputs[0], call->inputs[0]);
@@ -30,5 +30,5 @@ static Status run(Call *call) {
 const Operator byte_table_operator = {.name = "ByteTable",
                                       .signature = "N,N->N",
                                       .flags = OPERATOR_INTERNAL,
-                                      .arrange = arrange,
+                                      .layouts = choose_layouts,
                                       .run = run};

@@ -39,7 +39,7 @@ static Status run(Call *call) {
         .name = (operator_name), .since = (opset), .signature = "T,I->T",                          \
         .types = {TYPES_ACCUMULATED}, .attributes = "exclusive:int reverse:int",                   \
         .shape_inputs = 1 << 1, .variant = (kind), .state_size = sizeof(Cumulative),               \
-        .infer = infer, .arrange = lines_arrange, .prepare = lines_prepare, .run = run             \
+        .infer = infer, .layouts = lines_layouts, .prepare = lines_prepare, .run = run             \
     }
 
 const Operator cumulative_operators[] = {

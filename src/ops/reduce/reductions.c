@@ -102,7 +102,7 @@ static Status infer_global_pool(Call *call) {
     return ONNXRUN_OK;
 }
 
-static void arrange(Call *call, Layout *wanted) {
+static void choose_layouts(Call *call, Layout *wanted) {
     AxisSet axes = ((const Reduction *)call->state)->axes;
     const Tensor *input = call->inputs[0];
     Tensor *output = call->outputs[0];
@@ -133,7 +133,7 @@ enum { TYPES_ORDERED = TYPES_NUMERIC | TYPE_BIT(BOOL) };
 
 #define FOLDING(operator_name, kind, type_set)                                                     \
     .name = (operator_name), .since = 1, .types = {type_set}, .variant = (kind),                   \
-    .state_size = sizeof(Reduction), .arrange = arrange, .run = run
+    .state_size = sizeof(Reduction), .layouts = choose_layouts, .run = run
 
 #define REDUCE(operator_name, kind, type_set)                                                      \
     {                                                                                              \

@@ -32,7 +32,7 @@ static Status run(Call *call) {
     {                                                                                              \
         .name = (operator_name), .since = 1, .signature = "T->T", .types = {TYPES_FLOAT},          \
         .attributes = "axis:int through_last:int", .variant = (kind),                              \
-        .state_size = sizeof(LinePlan), .infer = infer, .arrange = lines_arrange,                  \
+        .state_size = sizeof(LinePlan), .infer = infer, .layouts = lines_layouts,                  \
         .prepare = lines_prepare, .run = run                                                       \
     }
 

@@ -20,7 +20,7 @@ static Status infer_tile(Call *call) {
     return call_check_rank(call, split_rank);
 }
 
-static void arrange_tile(Call *call, Layout *wanted) {
+static void tile_layouts(Call *call, Layout *wanted) {
     wanted[0] = LAYOUT_ANY;
     tensor_order_like(call->outputs[0], call->inputs[0]);
 }
@@ -102,7 +102,7 @@ static Status infer_blocks(Call *call) {
     return ONNXRUN_OK;
 }
 
-static void arrange_blocks(Call *call, Layout *wanted) {
+static void blocks_layouts(Call *call, Layout *wanted) {
     keep_layout(call, wanted);
     wanted[0] = LAYOUT_ANY;
 }
@@ -137,7 +137,7 @@ const Operator blocks_operators[] = {
      .shape_inputs = 1 << 1,
      .flags = OPERATOR_WRITES_SLICES,
      .infer = infer_tile,
-     .arrange = arrange_tile,
+     .layouts = tile_layouts,
      .run = run_tile},
     {.name = "DepthToSpace",
      .since = 1,
@@ -148,7 +148,7 @@ const Operator blocks_operators[] = {
      .variant = DEPTH_TO_SPACE,
      .state_size = sizeof(Blocks),
      .infer = infer_blocks,
-     .arrange = arrange_blocks,
+     .layouts = blocks_layouts,
      .run = run_blocks},
     {.name = "SpaceToDepth",
      .since = 1,
@@ -159,7 +159,7 @@ const Operator blocks_operators[] = {
      .variant = SPACE_TO_DEPTH,
      .state_size = sizeof(Blocks),
      .infer = infer_blocks,
-     .arrange = arrange_blocks,
+     .layouts = blocks_layouts,
      .run = run_blocks},
     {0},
 };

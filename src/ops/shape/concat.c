@@ -20,7 +20,7 @@ static Status infer_concat(Call *call) {
     return ONNXRUN_OK;
 }
 
-static void arrange_concat(Call *call, Layout *wanted) {
+static void concat_layouts(Call *call, Layout *wanted) {
     const Tensor *largest = call->inputs[0];
     for (int index = 0; index < call->input_count; index++) {
         wanted[index] = LAYOUT_ANY;
@@ -56,7 +56,7 @@ const Operator concat_operators[] = {
      .flags = OPERATOR_WRITES_SLICES,
      .state_size = sizeof(int),
      .infer = infer_concat,
-     .arrange = arrange_concat,
+     .layouts = concat_layouts,
      .run = run_concat},
     {0},
 };

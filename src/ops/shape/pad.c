@@ -66,7 +66,7 @@ const PadAmounts *pad_amounts(const Call *call) {
     return call->op->infer == infer_pad ? &((const Pad *)call->state)->amounts : NULL;
 }
 
-static void arrange_pad(Call *call, Layout *wanted) {
+static void pad_layouts(Call *call, Layout *wanted) {
     ((Pad *)call->state)->layout = keep_layout(call, wanted);
 }
 
@@ -109,7 +109,7 @@ const Operator pad_operators[] = {
      .shape_inputs = 1 << 1 | 1 << 3,
      .state_size = sizeof(Pad),
      .infer = infer_pad,
-     .arrange = arrange_pad,
+     .layouts = pad_layouts,
      .prepare = prepare_pad,
      .run = run_pad},
     {0},

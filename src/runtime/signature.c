@@ -1,5 +1,5 @@
 /* Interprets the signatures and attribute lists of operator records. */
-#include "ops/signature.h"
+#include "runtime/signature.h"
 
 #include <string.h>
 

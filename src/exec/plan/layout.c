@@ -87,13 +87,13 @@ static Status try_views(Plan *plan, Step *step) {
     return ONNXRUN_OK;
 }
 
-static Status arrange_step(Plan *plan, Step *step) {
+static Status choose_step_layouts(Plan *plan, Step *step) {
     TRY(step->call.op->view ? try_views(plan, step) : ONNXRUN_OK);
     if (step->is_view) {
         return ONNXRUN_OK;
     }
     TRY(plan->runtime->device ? choose_side(plan, step) : ONNXRUN_OK);
-    const Layout *wanted = call_arrange(&step->call);
+    const Layout *wanted = call_choose_layouts(&step->call);
     if (!wanted) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
@@ -109,7 +109,7 @@ static Status arrange_step(Plan *plan, Step *step) {
 }
 
 /* A result leaves the segment in the memory of its root, if it fills that densely. */
-static Status arrange_export(Plan *plan, Export *export) {
+static Status choose_export_layout(Plan *plan, Export *export) {
     Operand *root = export->operand;
     while (root->base) {
         root = root->base;
@@ -128,12 +128,12 @@ static Status arrange_export(Plan *plan, Export *export) {
     return ONNXRUN_OK;
 }
 
-Status plan_arrange(Plan *plan) {
+Status plan_choose_layouts(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
-        TRY(arrange_step(plan, step));
+        TRY(choose_step_layouts(plan, step));
     }
     for (int index = 0; index < plan->export_count; index++) {
-        TRY(arrange_export(plan, &plan->exports[index]));
+        TRY(choose_export_layout(plan, &plan->exports[index]));
     }
     return ONNXRUN_OK;
 }

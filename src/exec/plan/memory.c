@@ -137,7 +137,7 @@ static void place_views(Plan *plan) {
     }
 }
 
-Status plan_place(Plan *plan, bool separate_allocations) {
+Status plan_memory(Plan *plan, bool separate_allocations) {
     flatten_views(plan);
     int position = 0;
     for (const Step *step = plan->first_step; step; step = step->next, position++) {
