@@ -37,6 +37,13 @@ const char *attribute_text(const Node *node, const char *name, const char *fallb
     return attribute.count ? attribute.strings[0].bytes : fallback;
 }
 
+DataType attribute_type(const Node *node, const char *name, DataType fallback) {
+    int64_t number = attribute_int(node, name, 0);
+    return number == 0                         ? fallback
+           : number > 0 && number < TYPE_COUNT ? (DataType)number
+                                               : ONNXRUN_UNDEFINED;
+}
+
 Status node_set_attribute(Store *store, Node *node, Attribute attribute) {
     int position = attribute_position(node, attribute.name);
     if (position < 0) {

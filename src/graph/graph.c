@@ -1,6 +1,8 @@
 /* Builds graphs. */
 #include "graph/graph.h"
 
+#include <string.h>
+
 Status graph_create(Store *store, Graph **graph) {
     *graph = store_allocate(store, 1, sizeof **graph);
     if (!*graph) {
@@ -105,6 +107,10 @@ void graph_count_uses(Graph *graph) {
     }
     graph->node_count = kept;
     count_uses(graph->outputs, graph->output_count, kept);
+}
+
+bool node_is(const Node *node, const char *type) {
+    return node && node->type[0] == type[0] && strcmp(node->type, type) == 0 && !*node->domain;
 }
 
 Status node_blame(const Node *node, Status status, Error *error) {

@@ -18,6 +18,9 @@ typedef struct Store {
     int node_count;
     size_t derived_bytes; /* of weights made by call_derive_weights; guarded by the lock */
     Error *error;         /* where the functions below report, while the model is loading */
+    /* Gives a new or edited node its operator, if that is built in, and its outputs their types.
+     * The loader supplies this, since graphs and the parser know no operators. */
+    void (*bind)(Node *node);
 } Store;
 
 /* A weight. Values in several graphs may share one. */
@@ -26,6 +29,8 @@ typedef struct Constant {
     /* The data still lies in the model's file or the caller's bytes, and may be misaligned. Loading
      * ends by copying or packing all such data. Small constants are never borrowed. */
     bool borrowed;
+    /* The float16 weight that this is the float32 form of, for as long as it has no data yet. */
+    struct Constant *narrow;
     int readers; /* counted by the loader, which drops the data after the last one */
     /* As the right-hand matrix of a product, plain and transposed: layers often share one. */
     const void *packed[2];
@@ -35,7 +40,7 @@ typedef struct Constant {
 typedef struct Value {
     const char *name;
     int index;      /* among its graph's values */
-    DataType type;  /* as far as the parser knows it; ONNXRUN_UNDEFINED otherwise */
+    DataType type;  /* of its elements, if that is known at load time; or ONNXRUN_UNDEFINED */
     Node *producer; /* NULL for inputs and constants */
     Constant *constant;
     Constant *default_value; /* for an input that the caller may leave out */
@@ -67,6 +72,7 @@ typedef struct Attribute {
         Constant *tensor;
         Graph *graph;
     };
+    bool from_file; /* rather than from a rule or a rewrite */
 } Attribute;
 
 /* The ONNX node that a node was lowered from, as users know it. */
@@ -158,6 +164,21 @@ const char *attribute_text(const Node *node, const char *name, const char *fallb
 
 /* The attribute, or one whose count is 0 and whose pointer is NULL. */
 Attribute attribute_get(const Node *node, const char *name, AttributeKind kind);
+
+/* An int attribute that names an element type. A number that is none gives ONNXRUN_UNDEFINED. */
+DataType attribute_type(const Node *node, const char *name, DataType fallback);
+
+/* NULL, or ONNXRUN_UNDEFINED, for an absent input. */
+static inline Value *node_input(const Node *node, int index) {
+    return index < node->input_count ? node->inputs[index] : NULL;
+}
+
+static inline DataType node_input_type(const Node *node, int index) {
+    return node_input(node, index) ? node->inputs[index]->type : ONNXRUN_UNDEFINED;
+}
+
+/* Whether the node, which may be NULL, is of that type in ONNX's own domain. */
+bool node_is(const Node *node, const char *type);
 
 /* Names the node, as users know it, before the message of a failure. */
 Status node_blame(const Node *node, Status status, Error *error);

@@ -135,3 +135,9 @@ Status infer_broadcast(Call *call) {
     }
     return ONNXRUN_OK;
 }
+
+DataType output_type_by_dtype(const Node *node, int output) {
+    (void)output;
+    return attribute_type(node, "dtype",
+                          node->input_count ? node_input_type(node, 0) : ONNXRUN_FLOAT32);
+}

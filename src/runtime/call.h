@@ -93,6 +93,9 @@ Status call_broadcast(const Call *call, Tensor *result, const Tensor *operand);
 Status infer_same_shape(Call *call);
 Status infer_broadcast(Call *call);
 
+/* A common `output_type` hook: the attribute "dtype", or else the type of input 0, or float32. */
+DataType output_type_by_dtype(const Node *node, int output);
+
 /* Zeroed memory that lives as long as the call, or NULL with the error set. For `infer`, `prepare`
  * and dynamic operators. */
 void *call_allocate(const Call *call, int64_t count, size_t item_size);

@@ -26,6 +26,12 @@ enum {
     /* Never computed while loading or planning: it needs what `pack` makes, or the shapes do not
      * bound what it costs. */
     OPERATOR_NOT_FOLDED = 1 << 6,
+    /* It computes nothing: each element of output 0 is a constant, or one of the inputs' elements,
+     * perhaps with another sign. So it cannot overflow, and commutes with rounding. A `view` says
+     * as much. */
+    OPERATOR_SELECTS = 1 << 8,
+    /* Its inputs after the first may be a KV cache, which is too large to convert in each run. */
+    OPERATOR_READS_CACHE = 1 << 9,
     /* A back end's: its inputs and outputs are on the device. */
     OPERATOR_ON_DEVICE = 1 << 15,
 };
@@ -54,11 +60,23 @@ typedef struct Operator {
     /* As in "axis:int perm:ints mode:string!", with '!' for a required one. The kinds are int,
      * float, string, their plurals, tensor and graph. Other attributes are refused at load time. */
     const char *attributes;
+    /* More of the same, which only lowering and rewrites may set. A file that has one is refused.
+     */
+    const char *private_attributes;
 
     uint32_t shape_inputs; /* a bit for each input whose contents `infer` reads; they are dense */
+    /* A bit for each input whose memory output 0 may take over, if both have one type, shape and
+     * strides and nothing reads the input later. `run` tells by comparing their `data`. */
+    uint32_t in_place_inputs;
     uint32_t flags;
     int variant;       /* tells apart records that share their functions */
     size_t state_size; /* of call->state, which starts zeroed */
+
+    /* While loading: the element type of an output that the signature leaves open, going by the
+     * attributes and the types of node->inputs, none of which has been checked yet. It gives
+     * ONNXRUN_UNDEFINED if it cannot tell. Without this hook, an S or an A has the type of input 0.
+     */
+    DataType (*output_type)(const Node *node, int output);
 
     /* Once per model: rearranges constant inputs into the form that `run` wants. */
     Status (*pack)(Packing *packing);
@@ -89,7 +107,8 @@ typedef struct Operator {
     /* Once all strides are final: picks tiles and kernels, and asks for scratch. */
     Status (*prepare)(Call *call);
 
-    /* Outputs never overlap inputs. A plan runs many times, so this leaves call->state as it is. */
+    /* Outputs overlap inputs only as in_place_inputs allows. A plan runs many times, so this leaves
+     * call->state as it is. */
     Status (*run)(Call *call);
 } Operator;
 

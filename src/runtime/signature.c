@@ -39,12 +39,24 @@ Arity signature_arity(const Operator *op) {
     return (Arity){count_slots(op->signature), count_slots(output_slots(op))};
 }
 
-bool signature_output_is_optional(const Operator *op, int index) {
-    const char *cursor = output_slots(op);
+static Slot slot_at(const char *cursor, int index) {
     Slot slot = next_slot(&cursor);
-    for (; index > 0 && !slot.repeats; index--) {
+    for (; index > 0 && slot.letter && !slot.repeats; index--) {
         slot = next_slot(&cursor);
     }
+    return slot;
+}
+
+char signature_input_letter(const Operator *op, int index) {
+    return slot_at(op->signature, index).letter;
+}
+
+char signature_output_letter(const Operator *op, int index) {
+    return slot_at(output_slots(op), index).letter;
+}
+
+bool signature_output_is_optional(const Operator *op, int index) {
+    Slot slot = slot_at(output_slots(op), index);
     return slot.optional && !slot.repeats;
 }
 
@@ -91,6 +103,15 @@ static bool next_declaration(const char **cursor, Declaration *declaration) {
     return true;
 }
 
+static bool find_declaration(const char *list, const char *name, Declaration *declaration) {
+    while (next_declaration(&list, declaration)) {
+        if (strcmp(declaration->name, name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static Status check_attribute(const Operator *op, const Attribute *attribute, Error *error) {
     static const char *const kind_names[] = {
         [ATTRIBUTE_INT] = "int",       [ATTRIBUTE_FLOAT] = "float",
@@ -98,17 +119,17 @@ static Status check_attribute(const Operator *op, const Attribute *attribute, Er
         [ATTRIBUTE_FLOATS] = "floats", [ATTRIBUTE_STRINGS] = "strings",
         [ATTRIBUTE_TENSOR] = "tensor", [ATTRIBUTE_GRAPH] = "graph"};
     Declaration declared;
-    for (const char *cursor = op->attributes; next_declaration(&cursor, &declared);) {
-        if (strcmp(declared.name, attribute->name) != 0) {
-            continue;
-        }
-        if (strcmp(declared.kind, kind_names[attribute->kind]) == 0) {
-            return ONNXRUN_OK;
-        }
+    if (!find_declaration(op->attributes, attribute->name, &declared) &&
+        (attribute->from_file ||
+         !find_declaration(op->private_attributes, attribute->name, &declared))) {
+        return error_set(error, ONNXRUN_INVALID_MODEL, "unknown attribute '%.100s'",
+                         attribute->name);
+    }
+    if (strcmp(declared.kind, kind_names[attribute->kind]) != 0) {
         return error_set(error, ONNXRUN_INVALID_MODEL, "attribute '%s' has type %s, but must be %s",
                          declared.name, kind_names[attribute->kind], declared.kind);
     }
-    return error_set(error, ONNXRUN_INVALID_MODEL, "unknown attribute '%.100s'", attribute->name);
+    return ONNXRUN_OK;
 }
 
 Status signature_check_node(const Node *node, Error *error) {
@@ -127,8 +148,6 @@ Status signature_check_node(const Node *node, Error *error) {
     }
     return ONNXRUN_OK;
 }
-
-static bool is_variable(char letter) { return letter >= 'T' && letter <= 'W'; }
 
 static TypeSet fixed_types(char letter) {
     switch (letter) {
@@ -169,14 +188,45 @@ static Status bind_input(const Call *call, int index, char letter, TypeSet *vari
     if (input->kind != (letter == 'S' ? ONNXRUN_SEQUENCE : ONNXRUN_TENSOR)) {
         return refuse_input(call, index, letter == 'S' ? "a sequence" : "a tensor", 0);
     }
-    TypeSet allowed = is_variable(letter) ? variables[letter - 'T'] : fixed_types(letter);
+    TypeSet allowed = letter_is_variable(letter) ? variables[letter - 'T'] : fixed_types(letter);
     if (letter != 'S' && !type_in(input->type, allowed)) {
         return refuse_input(call, index, "", allowed);
     }
-    if (is_variable(letter)) {
+    if (letter_is_variable(letter)) {
         variables[letter - 'T'] = 1U << input->type;
     }
     return ONNXRUN_OK;
+}
+
+/* The one type that the letter can still stand for, or ONNXRUN_UNDEFINED. */
+static DataType settled_type(char letter, const TypeSet *variables) {
+    TypeSet types = letter_is_variable(letter) ? variables[letter - 'T'] : fixed_types(letter);
+    return types && !(types & (types - 1)) ? (DataType)__builtin_ctz(types) : ONNXRUN_UNDEFINED;
+}
+
+void signature_infer_types(const Node *node) {
+    const Operator *op = node->op;
+    TypeSet variables[COUNT_OF(op->types)];
+    memcpy(variables, op->types, sizeof variables);
+    /* Backwards, so that the first input with a letter has the last word. */
+    for (int index = node->input_count - 1; index >= 0; index--) {
+        char letter = signature_input_letter(op, index);
+        if (letter_is_variable(letter) && node_input_type(node, index)) {
+            variables[letter - 'T'] = 1U << node_input_type(node, index);
+        }
+    }
+    for (int index = 0; index < node->output_count; index++) {
+        char letter = signature_output_letter(op, index);
+        DataType type = settled_type(letter, variables);
+        if (!type && op->output_type) {
+            type = op->output_type(node, index);
+        } else if (letter == 'S' || letter == 'A') {
+            type = node_input_type(node, 0);
+        }
+        if (node->outputs[index]) {
+            node->outputs[index]->type = type;
+        }
+    }
 }
 
 Status signature_bind_types(Call *call) {
@@ -192,9 +242,8 @@ Status signature_bind_types(Call *call) {
     cursor = output_slots(call->op);
     for (int index = 0; index < call->output_count; index++) {
         char letter = next_slot(&cursor).letter;
-        TypeSet types = is_variable(letter) ? variables[letter - 'T'] : fixed_types(letter);
-        if (call->outputs[index] && types && !(types & (types - 1))) {
-            call->outputs[index]->type = __builtin_ctz(types);
+        if (call->outputs[index] && settled_type(letter, variables)) {
+            call->outputs[index]->type = settled_type(letter, variables);
         }
     }
     return ONNXRUN_OK;

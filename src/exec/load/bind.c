@@ -45,6 +45,13 @@ const Operator *model_find_built_in_operator(const Node *node) {
     return op && op->flags & OPERATOR_INTERNAL && is_from_file ? NULL : op;
 }
 
+void model_bind_node(Node *node) {
+    node->op = model_find_built_in_operator(node);
+    if (node->op) {
+        signature_infer_types(node);
+    }
+}
+
 Status model_bind_operators(Model *model) {
     Error *error = model->store.error;
     Missing missing = {0};

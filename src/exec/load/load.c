@@ -39,6 +39,7 @@ typedef struct Source {
 
 static Status build_model(Model *model, Source source, const onnxrun_model_options *options) {
     Store *store = &model->store;
+    store->bind = model_bind_node;
     model->optimize = !options->no_optimize;
     model->precision = options->precision;
     TRY(kernels_select(options->instruction_set, &model->kernels, store->error));

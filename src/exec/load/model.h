@@ -28,6 +28,9 @@ Status model_adopt_custom_operators(Model *model, const onnxrun_model_options *o
 /* The host's operator for this node, or NULL. It takes any attributes but graphs. */
 const struct Operator *model_find_custom_operator(const Model *model, const Node *node);
 
+/* The store's `bind`. */
+void model_bind_node(Node *node);
+
 /* Gives each node its operator, or refuses the model with a list of all that are missing. */
 Status model_bind_operators(Model *model);
 

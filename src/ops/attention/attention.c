@@ -189,9 +189,10 @@ const Operator attention_operators[] = {
      .signature = "T,T,U,V?,T?,U?,L?->T,T?,U?,T?",
      .types = {TYPES_FLOAT, TYPES_FLOAT, TYPES_NUMERIC | TYPE_BIT(BOOL)},
      .attributes = "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int "
-                   "scale:float softcap:float softmax_precision:int "
-                   /* For ONNX Runtime's GroupQueryAttention. */
-                   "queries_come_last:int window:int",
+                   "scale:float softcap:float softmax_precision:int",
+     /* For ONNX Runtime's GroupQueryAttention. */
+     .private_attributes = "queries_come_last:int window:int",
+     .flags = OPERATOR_READS_CACHE,
      .infer = infer,
      .layouts = choose_layouts,
      .prepare = prepare,

@@ -65,3 +65,10 @@ Tensor body_declared_output(const Body *body, int index) {
     }
     return item;
 }
+
+DataType body_output_type(const Node *node, int output) {
+    Attribute body = attribute_get(node, "body", ATTRIBUTE_GRAPH);
+    body = body.count ? body : attribute_get(node, "then_branch", ATTRIBUTE_GRAPH);
+    int skipped = body.count ? body.graph->output_count - node->output_count : -1;
+    return skipped >= 0 ? body.graph->outputs[skipped + output]->type : ONNXRUN_UNDEFINED;
+}

@@ -34,3 +34,6 @@ Status call_expect_present(const Call *call, int begin);
 /* What the body declares that output to be, for a loop without iterations. Unknown dimensions are
  * 0, and an unknown shape is a scalar's. */
 Tensor body_declared_output(const Body *body, int index);
+
+/* An `output_type` hook: the node's outputs have the types of its subgraph's last ones. */
+DataType body_output_type(const Node *node, int output);

@@ -130,11 +130,13 @@ const Operator loop_operators[] = {
      .since = 1,
      .signature = "B,A*->A*",
      .attributes = "then_branch:graph! else_branch:graph!",
+     .output_type = body_output_type,
      .run = run_if},
     {.name = "Loop",
      .since = 1,
      .signature = "L?,B?,A*->A*",
      .attributes = "body:graph!",
+     .output_type = body_output_type,
      .run = run_loop},
     {0},
 };

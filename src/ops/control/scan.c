@@ -141,6 +141,7 @@ const Operator scan_operators[] = {
      .signature = "A*->A*",
      .attributes = "body:graph! num_scan_inputs:int! scan_input_axes:ints "
                    "scan_input_directions:ints scan_output_axes:ints scan_output_directions:ints",
+     .output_type = body_output_type,
      .run = run_scan},
     {0},
 };

@@ -105,7 +105,10 @@ static void choose_layouts(Call *call, Layout *wanted) {
     .prepare = convolution_prepare, .run = convolution_run
 
 const Operator convolution_operators[] = {
-    {.name = "Conv", .attributes = WINDOW_ATTRIBUTES " depthwise:int", SHARED_FIELDS},
+    {.name = "Conv",
+     .attributes = WINDOW_ATTRIBUTES,
+     .private_attributes = "depthwise:int",
+     SHARED_FIELDS},
     {.name = "ConvTranspose",
      .attributes = WINDOW_ATTRIBUTES " output_padding:ints output_shape:ints",
      .variant = true,

@@ -120,7 +120,7 @@ static bool express_shrink(const Call *call, Expression *expression) {
 }
 
 const Operator activations_operators[] = {
-    {FUNCTION("Relu", 1, "T->T", TYPES_FLOAT | TYPES_SIGNED, MAP_RELU)},
+    {FUNCTION("Relu", 1, "T->T", TYPES_FLOAT | TYPES_SIGNED, MAP_RELU), .flags = OPERATOR_SELECTS},
     {FUNCTION("Sigmoid", 1, "T->T", TYPES_FLOAT, MAP_SIGMOID)},
     {FUNCTION("Softplus", 1, "T->T", TYPES_FLOAT, MAP_SOFTPLUS)},
     {FORMULA("Softsign", 1, "T->T", TYPES_FLOAT, express_softsign)},

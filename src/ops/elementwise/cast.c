@@ -66,6 +66,11 @@ static bool express_bit_cast(const Call *call, Expression *expression) {
     return formula_finish(call, expression, x);
 }
 
+static DataType target_type(const Node *node, int output) {
+    (void)output;
+    return attribute_type(node, "to", ONNXRUN_UNDEFINED);
+}
+
 const Operator cast_operators[] = {
     {.name = "Cast",
      .since = 1,
@@ -73,6 +78,7 @@ const Operator cast_operators[] = {
      .types = {CAST_TYPES},
      .attributes = "to:int! saturate:int round_mode:string",
      .state_size = sizeof(int),
+     .output_type = target_type,
      .infer = infer_cast,
      .express = express_cast,
      .view = view_if_same_type,
@@ -92,6 +98,7 @@ const Operator cast_operators[] = {
      .signature = "T->N",
      .types = {BIT_CAST_TYPES},
      .attributes = "to:int!",
+     .output_type = target_type,
      .infer = infer_bit_cast,
      .express = express_bit_cast,
      .view = view_same_bits},

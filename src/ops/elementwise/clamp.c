@@ -43,8 +43,9 @@ static bool express_hardtanh_grad(const Call *call, Expression *expression) {
 
 #define CLAMP(operator_name, form, function)                                                       \
     .name = (operator_name), .domain = "npu", .since = 1, .signature = (form),                     \
-    .types = {TYPES_NUMERIC}, .attributes = "scalar_bounds:int", .variant = (function),            \
-    .infer = infer_clamp, .express = express_variant
+    .types = {TYPES_NUMERIC}, .private_attributes = "scalar_bounds:int",                           \
+    .flags = OPERATOR_SELECTS, .variant = (function), .infer = infer_clamp,                        \
+    .express = express_variant
 
 const Operator clamp_operators[] = {
     {CLAMP("ClipByValue", "T,T,T->T", MAP_CLIP)},

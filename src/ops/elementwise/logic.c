@@ -111,7 +111,7 @@ const Operator logic_operators[] = {
              express_if_real),
      .variant = MAP_EQUAL, .run = run_on_elements},
     {FORMULA("Where", 9, "B,T,T->T", TYPES_ALL, express_if_real), .variant = MAP_SELECT,
-     .run = run_on_elements},
+     .flags = OPERATOR_SELECTS, .run = run_on_elements},
     {FUNCTION("Less", 1, "T,T->B", TYPES_NUMERIC, MAP_LESS)},
     {FUNCTION("LessOrEqual", 12, "T,T->B", TYPES_NUMERIC, MAP_LESS_OR_EQUAL)},
     {FORMULA("Greater", 1, "T,T->B", TYPES_NUMERIC, express_reversed), .variant = MAP_LESS},

@@ -95,6 +95,7 @@ const Operator mask_operators[] = {
      .signature = "T,B->T",
      .types = {TYPES_ALL},
      .attributes = "axis:int",
+     .flags = OPERATOR_SELECTS,
      .run = run_compress},
     {0},
 };

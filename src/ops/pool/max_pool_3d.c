@@ -91,7 +91,7 @@ const Operator max_pool_3d_operators[] = {
      .types = {TYPES_FLOAT | TYPE_BIT(INT8) | TYPE_BIT(UINT8)},
      .attributes = "ksize:ints! strides:ints! padding:string! pads:ints dilation:ints "
                    "ceil_mode:int data_format:string",
-     .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,
+     .flags = OPERATOR_SELECTS | OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,
      .state_size = sizeof(Pooling),
      .infer = infer_max_pool_3d,
      .layouts = pooling_layouts,

@@ -191,6 +191,19 @@ static bool express_requantize(const Call *call, Expression *expression) {
     return true;
 }
 
+static DataType quantized_type(const Node *node, int output) {
+    (void)output;
+    return node_input(node, 2) ? node_input_type(node, 2)
+                               : attribute_type(node, "output_dtype", ONNXRUN_UINT8);
+}
+
+static DataType dequantized_type(const Node *node, int output) {
+    (void)output;
+    DataType scale = node_input_type(node, 1);
+    return attribute_type(node, "output_dtype",
+                          scale == ONNXRUN_FLOAT8_E8M0 ? ONNXRUN_FLOAT32 : scale);
+}
+
 const Operator linear_quantize_operators[] = {
     {.name = "QuantizeLinear",
      .since = 10,
@@ -200,6 +213,7 @@ const Operator linear_quantize_operators[] = {
      .attributes = "axis:int block_size:int output_dtype:int precision:int saturate:int",
      .variant = QUANTIZE,
      .state_size = sizeof(Granularity),
+     .output_type = quantized_type,
      .infer = infer_quantize,
      .express = express_linear,
      .run = run_linear},
@@ -210,6 +224,7 @@ const Operator linear_quantize_operators[] = {
      .attributes = "axis:int block_size:int output_dtype:int",
      .variant = DEQUANTIZE,
      .state_size = sizeof(Granularity),
+     .output_type = dequantized_type,
      .infer = infer_dequantize,
      .express = express_linear,
      .run = run_linear},

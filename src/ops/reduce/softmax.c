@@ -31,7 +31,7 @@ static Status run(Call *call) {
 #define ALONG_AXIS(operator_name, kind)                                                            \
     {                                                                                              \
         .name = (operator_name), .since = 1, .signature = "T->T", .types = {TYPES_FLOAT},          \
-        .attributes = "axis:int through_last:int", .variant = (kind),                              \
+        .attributes = "axis:int", .private_attributes = "through_last:int", .variant = (kind),     \
         .state_size = sizeof(LinePlan), .infer = infer, .layouts = lines_layouts,                  \
         .prepare = lines_prepare, .run = run                                                       \
     }

@@ -121,6 +121,7 @@ const Operator pieces_operators[] = {
      .since = 11,
      .signature = "S->N",
      .attributes = "axis:int! new_axis:int",
+     .output_type = output_type_by_dtype,
      .run = run_concat},
     {0},
 };

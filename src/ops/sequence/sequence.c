@@ -153,6 +153,11 @@ static Status run_map(Call *call) {
     return body_use(call, "body", call_own_input_count(call), call->node->output_count, map_items);
 }
 
+static DataType inserted_type(const Node *node, int output) {
+    (void)output;
+    return node_input_type(node, 1);
+}
+
 const Operator sequence_operators[] = {
     {.name = "SequenceEmpty",
      .since = 11,
@@ -164,7 +169,11 @@ const Operator sequence_operators[] = {
      .signature = "T*->S",
      .types = {TYPES_ALL},
      .run = run_construct},
-    {.name = "SequenceInsert", .since = 11, .signature = "S,N,I?->S", .run = run_insert},
+    {.name = "SequenceInsert",
+     .since = 11,
+     .signature = "S,N,I?->S",
+     .output_type = inserted_type,
+     .run = run_insert},
     {.name = "SequenceErase", .since = 11, .signature = "S,I?->S", .run = run_erase},
     {.name = "SequenceAt", .since = 11, .signature = "S,I->A", .run = run_at},
     {.name = "SequenceLength", .since = 11, .signature = "S->L", .run = run_length},
@@ -172,6 +181,7 @@ const Operator sequence_operators[] = {
      .since = 17,
      .signature = "S,A*->A*",
      .attributes = "body:graph!",
+     .output_type = body_output_type,
      .run = run_map},
     {0},
 };

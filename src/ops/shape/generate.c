@@ -119,6 +119,12 @@ static Status run_range(Call *call) {
     return ONNXRUN_OK;
 }
 
+static DataType value_type(const Node *node, int output) {
+    (void)output;
+    Attribute value = attribute_get(node, "value", ATTRIBUTE_TENSOR);
+    return value.count ? value.tensor->tensor.type : ONNXRUN_FLOAT32;
+}
+
 const Operator generate_operators[] = {
     {.name = "ConstantOfShape",
      .since = 9,
@@ -126,6 +132,7 @@ const Operator generate_operators[] = {
      .types = {TYPES_REAL},
      .attributes = "value:tensor",
      .shape_inputs = 1 << 0,
+     .output_type = value_type,
      .infer = infer_constant_of_shape,
      .run = run_constant_of_shape},
     {.name = "Range",

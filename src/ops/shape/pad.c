@@ -108,6 +108,7 @@ const Operator pad_operators[] = {
      .attributes = "mode:string",
      .shape_inputs = 1 << 1 | 1 << 3,
      .state_size = sizeof(Pad),
+     .flags = OPERATOR_SELECTS,
      .infer = infer_pad,
      .layouts = pad_layouts,
      .prepare = prepare_pad,

@@ -51,9 +51,13 @@ static Status lower_subgraphs(Lowering *lowering, const Node *node) {
             continue;
         }
         Graph *graph = node->attributes[position].graph;
-        for (int back = 1; back <= node->capture_count; back++) {
-            graph->inputs[graph->input_count - back]->type =
-                node->inputs[node->input_count - back]->type;
+        /* The body of a Loop, a Scan or a SequenceMap has an input for each of the node's. */
+        int shared =
+            graph->input_count == node->input_count ? node->input_count : node->capture_count;
+        for (int back = 1; back <= shared; back++) {
+            DataType given = node_input_type(node, node->input_count - back);
+            Value *input = graph->inputs[graph->input_count - back];
+            input->type = given ? given : input->type;
         }
         TRY(lower_graph(lowering, graph));
     }
@@ -83,7 +87,7 @@ static Status lower_node(Lowering *lowering, Graph *graph, Node *node) {
         }
         return ONNXRUN_OK;
     }
-    propagate_types(node);
+    lowering->store->bind(node);
     return graph_append_node(graph, node);
 }
 

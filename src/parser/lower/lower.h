@@ -5,6 +5,3 @@
 
 /* Gives each node a unique name, sorts the graph and its subgraphs, and applies the rules. */
 Status lower_model(Graph *graph, const onnxrun_model_options *options);
-
-/* Sets the types of the node's outputs, as far as they follow from its inputs and attributes. */
-void propagate_types(const Node *node);

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "parser/lower/lower.h"
-
 static Store *store_of(const Rewrite *rewrite) { return rewrite->graph->store; }
 
 bool rewrite_check(Rewrite *rewrite, Status status) {
@@ -190,7 +188,9 @@ Value *rewrite_emit(Rewrite *rewrite, const char *type, int count, Value *const 
         rewrite_check(rewrite, node_add_input(store_of(rewrite), node, inputs[index]));
     }
     Value *output = rewrite_next_output(rewrite);
-    propagate_types(node);
+    if (output) {
+        store_of(rewrite)->bind(node);
+    }
     return output;
 }
 
@@ -222,7 +222,7 @@ void rewrite_set(Rewrite *rewrite, Attribute attribute) {
     if (is_working(rewrite) &&
         rewrite_check(rewrite,
                       node_set_attribute(store_of(rewrite), rewrite->current, attribute))) {
-        propagate_types(rewrite->current);
+        store_of(rewrite)->bind(rewrite->current);
     }
 }
 

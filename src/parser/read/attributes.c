@@ -166,7 +166,8 @@ static Status read_attribute(Reader *reader, const Scope *scope, const Onnx__Att
     if (!source.proto) {
         return ONNXRUN_OK;
     }
-    Attribute attribute = {region_text(&reader->store->region, text_or_empty(proto->name))};
+    Attribute attribute = {region_text(&reader->store->region, text_or_empty(proto->name)),
+                           .from_file = true};
     if (!attribute.name) {
         return error_out_of_memory(reader->error);
     }

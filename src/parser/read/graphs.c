@@ -36,7 +36,7 @@ static Status read_input(Reader *reader, Scope *scope, const Onnx__ValueInfoProt
         return ONNXRUN_OK;
     }
     TRY(scope_define(reader, scope, name, &value));
-    if (proto->type && proto->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE) {
+    if (proto->type) {
         value->type = declared_element_type(proto->type);
     }
     return graph_add_input(scope->body->graph, value);

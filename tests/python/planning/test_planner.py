@@ -170,6 +170,25 @@ def test_a_file_cannot_name_an_internal_operator():
     fails("unsupported operator: AlignVector", node("AlignVector"), {"x": f32([1, 2])})
 
 
+@pytest.mark.parametrize(
+    ("op", "inputs", "attribute"),
+    [
+        ("Softmax", "x", "through_last"),
+        ("LogSoftmax", "x", "through_last"),
+        ("Hardmax", "x", "through_last"),
+        ("Conv", "x x", "depthwise"),
+        ("com.microsoft.FusedConv", "x x", "depthwise"),
+        ("npu.Maximum", "x x", "scalar_bounds"),
+        ("RotaryEmbedding", "x x x", "sized_by_cache"),
+        ("Attention", "x x x", "queries_come_last"),
+        ("Attention", "x x x", "window"),
+    ],
+)
+def test_a_file_cannot_set_a_private_attribute(op, inputs, attribute):
+    only = node(op, inputs, **{attribute: 1})
+    fails(f"unknown attribute '{attribute}'", only, {"x": random(1, 1, 2, 2)})
+
+
 def test_all_unsupported_operators_are_listed():
     inner = make_graph(node("Frobnicate", "x", "a"))
     nodes = [
