@@ -26,9 +26,11 @@ typedef struct Store {
 /* A weight. Values in several graphs may share one. */
 typedef struct Constant {
     Tensor tensor; /* dense */
-    /* The data still lies in the model's file or the caller's bytes, and may be misaligned. Loading
-     * ends by copying or packing all such data. Small constants are never borrowed. */
-    bool borrowed;
+    /* Set while the data is unread: it is still in the model's file or the caller's bytes, and
+     * tensor.data is NULL. Call constant_own before looking at it. Constants of up to
+     * MAX_PLAN_TIME_ELEMENTS are read at once, and loading ends by reading or packing the rest. */
+    struct Source *source;
+    int64_t offset; /* in the source */
     /* The float16 weight that this is the float32 form of, for as long as it has no data yet. */
     struct Constant *narrow;
     int readers; /* counted by the loader, which drops the data after the last one */
@@ -120,11 +122,15 @@ void store_close(Store *store);
 /* Zeroed memory that lives as long as the model, or NULL with the error set. */
 void *store_allocate(Store *store, size_t count, size_t item_size);
 
-/* A constant with uninitialised data of its own; or, given `borrowed_data`, with that. */
+/* A constant with a copy of `data`, or uninitialised if that is NULL. */
 Status constant_create(Store *store, DataType type, int rank, const int64_t *shape,
-                       const void *borrowed_data, Constant **constant);
+                       const void *data, Constant **constant);
 
-/* Replaces borrowed data with an aligned copy. */
+/* A constant with the type and shape of `like`, whose data lies in `source`. */
+Status constant_create_unread(Store *store, const Tensor *like, struct Source *source,
+                              int64_t offset, Constant **constant);
+
+/* Reads an unread constant into memory of its own. Does nothing to any other. */
 Status constant_own(Store *store, Constant *constant);
 
 /* Names are not copied by any of these: they must live as long as the store. */

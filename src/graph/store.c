@@ -1,6 +1,7 @@
 /* The memory of a model, and its constants. */
 #include <string.h>
 
+#include "base/source.h"
 #include "graph/graph.h"
 
 Status store_open(Store *store, const onnxrun_allocator *hooks, size_t limit, Error *error) {
@@ -30,8 +31,8 @@ void *store_allocate(Store *store, size_t count, size_t item_size) {
     return memory;
 }
 
-Status constant_create(Store *store, DataType type, int rank, const int64_t *shape,
-                       const void *borrowed_data, Constant **constant) {
+static Status add_constant(Store *store, DataType type, int rank, const int64_t *shape,
+                           Constant **constant) {
     if (rank > MAX_RANK) {
         return error_set(store->error, ONNXRUN_LIMIT_EXCEEDED, "rank %d is past the limit of %d",
                          rank, MAX_RANK);
@@ -48,23 +49,37 @@ Status constant_create(Store *store, DataType type, int rank, const int64_t *sha
     tensor->type = type;
     tensor->constant = true;
     tensor_set_shape(tensor, rank, shape);
-    if (!borrowed_data) {
-        return tensor_allocate(tensor, store->buffers, store->error);
+    return tensor_check_shape(tensor, store->error);
+}
+
+Status constant_create(Store *store, DataType type, int rank, const int64_t *shape,
+                       const void *data, Constant **constant) {
+    TRY(add_constant(store, type, rank, shape, constant));
+    Tensor *tensor = &(*constant)->tensor;
+    TRY(tensor_allocate(tensor, store->buffers, store->error));
+    if (data) {
+        memcpy(tensor->data, data, tensor_bytes(tensor));
     }
-    TRY(tensor_check_shape(tensor, store->error));
-    tensor_set_layout(tensor, LAYOUT_DENSE);
-    tensor->data = (void *)borrowed_data;
-    created->borrowed = true;
-    return tensor_count(tensor) <= MAX_PLAN_TIME_ELEMENTS ? constant_own(store, created)
-                                                          : ONNXRUN_OK;
+    return ONNXRUN_OK;
+}
+
+Status constant_create_unread(Store *store, const Tensor *like, Source *source, int64_t offset,
+                              Constant **constant) {
+    TRY(add_constant(store, like->type, like->rank, like->shape, constant));
+    tensor_set_layout(&(*constant)->tensor, LAYOUT_DENSE);
+    (*constant)->source = source;
+    (*constant)->offset = offset;
+    return tensor_count(like) <= MAX_PLAN_TIME_ELEMENTS ? constant_own(store, *constant)
+                                                        : ONNXRUN_OK;
 }
 
 Status constant_own(Store *store, Constant *constant) {
-    if (constant->borrowed) {
-        const void *source = constant->tensor.data;
-        TRY(tensor_allocate(&constant->tensor, store->buffers, store->error));
-        memcpy(constant->tensor.data, source, tensor_bytes(&constant->tensor));
-        constant->borrowed = false;
+    Source *source = constant->source;
+    if (!source) {
+        return ONNXRUN_OK;
     }
-    return ONNXRUN_OK;
+    Tensor *tensor = &constant->tensor;
+    TRY(tensor_allocate(tensor, store->buffers, store->error));
+    constant->source = NULL;
+    return source_read(source, constant->offset, tensor->data, tensor_bytes(tensor), store->error);
 }

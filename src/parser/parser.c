@@ -8,12 +8,15 @@
 #include "parser/read/reader.h"
 
 /* Names the commonest results of a failed download, none of which decodes as a model. */
-static const char *describe_impostor(const uint8_t *bytes, size_t size) {
+static const char *describe_impostor(Source *source) {
     static const uint8_t byte_order_mark[] = {0xEF, 0xBB, 0xBF};
+    uint8_t bytes[SOURCE_WINDOW_BYTES] = {0};
+    size_t size = minimum(source->size, sizeof bytes);
+    source_read(source, 0, bytes, (int64_t)size, NULL);
     if (size == 0) {
         return "the file is empty";
     }
-    if (files_is_lfs_pointer(bytes, size)) {
+    if (files_is_lfs_pointer(source)) {
         return "this is a Git LFS pointer, not the model: run 'git lfs pull', or download the file";
     }
     size_t start = size >= 3 && memcmp(bytes, byte_order_mark, 3) == 0 ? 3 : 0;
@@ -37,24 +40,22 @@ static const char *describe_impostor(const uint8_t *bytes, size_t size) {
     return NULL;
 }
 
-static Status decode_model(const Files *files, const void *bytes, size_t size,
-                           const Onnx__ModelProto **proto) {
+static Status decode_model(const Files *files, Source *source, const Onnx__ModelProto **proto) {
     Error *error = files->store->error;
     ProtobufCMessage *message = NULL;
     Status status =
-        wire_decode(files->scratch, &onnx__model_proto__descriptor, bytes, size, &message, error);
+        wire_decode(files->scratch, &onnx__model_proto__descriptor, source, &message, error);
     *proto = (const Onnx__ModelProto *)message;
     if (status == ONNXRUN_OK && !(*proto)->graph) {
         status = error_set(error, ONNXRUN_INVALID_MODEL, "not an ONNX model: it has no graph");
     }
-    const char *impostor = status == ONNXRUN_INVALID_MODEL ? describe_impostor(bytes, size) : NULL;
+    const char *impostor = status == ONNXRUN_INVALID_MODEL ? describe_impostor(source) : NULL;
     return impostor ? error_set(error, status, "%s", impostor) : status;
 }
 
-static Status read_model(Files *files, const void *bytes, size_t size,
-                         const onnxrun_model_options *options) {
+static Status read_model(Files *files, Source *source, const onnxrun_model_options *options) {
     const Onnx__ModelProto *proto = NULL;
-    TRY(decode_model(files, bytes, size, &proto));
+    TRY(decode_model(files, source, &proto));
     Store *store = files->store;
     Reader reader = {.store = store,
                      .error = store->error,
@@ -83,16 +84,18 @@ static void retype_outputs(ParsedModel *model) {
     }
 }
 
-/* Reads the file at `path`, or without one, `source`. */
-static Status parse(Store *store, const char *path, const MappedFile *source,
+/* Reads the file at `path`, or without one, `bytes`. */
+static Status parse(Store *store, const char *path, const void *bytes, size_t size,
                     const onnxrun_model_options *options, ParsedModel *model) {
     static const onnxrun_model_options defaults = {0};
     options = options ? options : &defaults;
     Region scratch = {.allocator = store->region.allocator};
     Files files = {store, &scratch, model, options->external_data_folder, .opened = {&scratch}};
-    Status status = path ? files_open_model(&files, path, &source) : ONNXRUN_OK;
+    Source *source = NULL;
+    Status status = path ? files_open_model(&files, path, &source)
+                         : files_adopt_bytes(&files, bytes, size, &source);
     if (status == ONNXRUN_OK) {
-        status = read_model(&files, source->bytes, source->size, options);
+        status = read_model(&files, source, options);
     }
     region_release(&scratch);
     TRY(status);
@@ -105,10 +108,10 @@ static Status parse(Store *store, const char *path, const MappedFile *source,
 
 Status parse_model_file(Store *store, const char *path, const onnxrun_model_options *options,
                         ParsedModel *model) {
-    return parse(store, path, NULL, options, model);
+    return parse(store, path, NULL, 0, options, model);
 }
 
 Status parse_model_bytes(Store *store, const void *bytes, size_t size,
                          const onnxrun_model_options *options, ParsedModel *model) {
-    return parse(store, NULL, &(MappedFile){bytes, size}, options, model);
+    return parse(store, NULL, bytes, size, options, model);
 }

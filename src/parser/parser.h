@@ -14,10 +14,10 @@ typedef struct ParsedModel {
     onnxrun_port *inputs;
     onnxrun_port *outputs;
     onnxrun_metadata metadata;
-    struct MappedFile *files; /* what borrowed constants point into */
+    struct ModelFile *files; /* the sources of unread constants */
 } ParsedModel;
 
-/* Both report to store->error. `model` starts zeroed, and needs parsed_model_unmap before the store
+/* Both report to store->error. `model` starts zeroed, and needs parsed_model_close before the store
  * closes, whether or not they succeed. The options that count are cann_strict,
  * external_data_folder, extra_outputs and dimensions. */
 Status parse_model_file(Store *store, const char *path, const onnxrun_model_options *options,
@@ -25,10 +25,9 @@ Status parse_model_file(Store *store, const char *path, const onnxrun_model_opti
 Status parse_model_bytes(Store *store, const void *bytes, size_t size,
                          const onnxrun_model_options *options, ParsedModel *model);
 
-/* Mapped pages count as resident memory: this gives back those of data that has been consumed. They
- * can still be read. Memory that is not in a mapped file is left alone. */
-void parsed_model_drop_pages(const ParsedModel *model, const void *data, size_t size);
-void parsed_model_unmap(ParsedModel *model);
+/* Ends the reading of constants, and gives the status of the load. That is `status`, unless a file
+ * could not be read or has changed meanwhile, which explains any other failure. */
+Status parsed_model_close(ParsedModel *model, Status status, Error *error);
 
 /* The newest opset of a domain that this version follows, or 0 for an unknown domain. */
 int parser_newest_opset(const char *domain);

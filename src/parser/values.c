@@ -146,7 +146,8 @@ static Status read_message(TensorReader *reader, const ProtobufCMessage *message
 static Status parse_value(Store *store, Region *scratch, const void *bytes, size_t size,
                           const ProtobufCMessageDescriptor *descriptor, onnxrun_value **value) {
     ProtobufCMessage *message = NULL;
-    TRY(wire_decode(scratch, descriptor, bytes, size, &message, store->error));
+    Source source = source_of_memory(bytes, size);
+    TRY(wire_decode(scratch, descriptor, &source, &message, store->error));
     ParsedValue *parsed = store_allocate(store, 1, sizeof *parsed);
     if (!parsed) {
         return ONNXRUN_OUT_OF_MEMORY;

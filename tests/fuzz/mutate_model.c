@@ -196,8 +196,8 @@ static size_t mutate_model(Mutator *mutator, uint8_t *bytes, size_t size, size_t
         set_attribute, change_attribute, change_attribute, change_structure, change_operator,
         change_opset,  insert_node,      add_operand,      freeze_input};
     ProtobufCMessage *checked = NULL;
-    if (wire_decode(&mutator->region, &onnx__model_proto__descriptor, bytes, size, &checked,
-                    NULL)) {
+    Source source = source_of_memory(bytes, size);
+    if (wire_decode(&mutator->region, &onnx__model_proto__descriptor, &source, &checked, NULL)) {
         return 0;
     }
     ProtobufCAllocator hooks = {allocate_in_region, leave_in_region, &mutator->region};

@@ -1,35 +1,26 @@
 /* Plain system calls, because stdio would allocate behind the back of a custom allocator. */
 #include "base/os/facts.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "base/os/file.h"
 
 char *read_fact(char *text, size_t size, const char *path_format, ...) {
-    char path[PATH_MAX];
+    char path[OS_PATH_BYTES];
     va_list arguments;
     va_start(arguments, path_format);
     int path_length = vsnprintf(path, sizeof path, path_format, arguments);
     va_end(arguments);
-    int file = path_length < PATH_MAX ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    size_t length = 0;
-    while (file >= 0 && length < size - 1) {
-        ssize_t count = read(file, text + length, size - 1 - length);
-        if (count > 0) {
-            length += count;
-        } else if (count == 0 || errno != EINTR) {
-            break;
-        }
-    }
+    int file = path_length < OS_PATH_BYTES ? os_file_open(path, false) : -1;
+    int64_t length = 0;
     if (file >= 0) {
-        close(file);
+        length = os_file_read(file, AT_CURRENT_POSITION, text, (int64_t)size - 1);
+        os_file_close(file);
     }
-    text[length] = '\0';
+    text[length > 0 ? length : 0] = '\0';
     return text;
 }
 

@@ -16,11 +16,8 @@ static const Tensor *float_constant(const Node *node, int index) {
     return fits ? &value->constant->tensor : NULL;
 }
 
-/* The data may still lie, misaligned, in the file. */
 static float element(const Tensor *tensor, int64_t index) {
-    float value = 0;
-    memcpy(&value, tensor_at(tensor, index), sizeof value);
-    return value;
+    return ((const float *)tensor->data)[index];
 }
 
 static bool is_list(const Tensor *tensor, int64_t count) {
@@ -89,62 +86,72 @@ static bool can_fold(const Model *model, const Node *norm, Filter *filter) {
     int64_t channels = filter->groups * filter->outputs;
     bool has_bias = node->input_count > INPUT_BIAS && node->inputs[INPUT_BIAS];
     bool fits = !has_bias || is_list(float_constant(node, INPUT_BIAS), channels);
-    fits = fits && has_channel_constants(norm, weights->rank, channels);
-    for (int64_t channel = 0; fits && channel < channels; channel++) {
-        fits = isfinite((float)factor_of(norm, channel));
-    }
-    return fits;
+    return fits && has_channel_constants(norm, weights->rank, channels);
 }
 
-static Status replace_input(Model *model, Graph *graph, Node *node, int index, Constant *constant) {
+static bool has_finite_factors(const Node *norm, int64_t channels) {
+    bool finite = true;
+    for (int64_t channel = 0; finite && channel < channels; channel++) {
+        finite = isfinite((float)factor_of(norm, channel));
+    }
+    return finite;
+}
+
+static Status own_constant_inputs(Store *store, const Node *node) {
+    for (int index = 0; index < node->input_count; index++) {
+        const Value *input = node->inputs[index];
+        TRY(input && input->constant ? constant_own(store, input->constant) : ONNXRUN_OK);
+    }
+    return ONNXRUN_OK;
+}
+
+static Status replace_input(Graph *graph, Node *node, int index, Constant *constant) {
     Value *value = NULL;
     TRY(graph_add_value(graph, node->outputs[0]->name, &value));
     value->constant = constant;
     value->use_count = constant->readers = 1;
     TRY(index < node->input_count ? ONNXRUN_OK : node_add_input(graph->store, node, NULL));
     if (node->inputs[index]) {
-        model_release_reader(model, node->inputs[index]->constant);
+        model_release_reader(node->inputs[index]->constant);
     }
     node->inputs[index] = value;
     return ONNXRUN_OK;
 }
 
-static void scale_weights(const Filter *filter, const Tensor *weights, int64_t channel,
-                          float factor, float *to) {
+static void scale_weights(const Filter *filter, int64_t channel, float factor, float *weights) {
     /* A channel has one run of weights, or in a transposed filter one for each input. */
     int64_t runs = filter->transposed ? filter_fan_in(filter) : 1;
     int64_t count = filter_fan_in(filter) * filter->taps / runs;
     int64_t first = channel / filter->outputs * runs * filter->outputs + channel % filter->outputs;
     for (int64_t run = 0; run < runs; run++) {
         int64_t start = (first + run * filter->outputs) * count;
-        memcpy(to + start, tensor_at(weights, start), count * sizeof *to);
         for (int64_t index = start; index < start + count; index++) {
-            to[index] *= factor;
+            weights[index] *= factor;
         }
     }
 }
 
-static Status fold(Model *model, Graph *graph, const Node *norm, const Filter *filter) {
+static Status fold(Graph *graph, const Node *norm, const Filter *filter) {
     Node *node = norm->inputs[data_input(norm)]->producer;
     const Tensor *weights = float_constant(node, INPUT_WEIGHTS);
     const Tensor *bias = float_constant(node, INPUT_BIAS);
     int64_t channels = filter->groups * filter->outputs;
-    Constant *new_weights = NULL;
+    TRY(own_constant_inputs(graph->store, norm));
+    if (!has_finite_factors(norm, channels)) {
+        return ONNXRUN_OK;
+    }
+    TRY(own_constant_inputs(graph->store, node));
     Constant *new_bias = NULL;
-    TRY(constant_create(graph->store, weights->type, weights->rank, weights->shape, NULL,
-                        &new_weights));
     TRY(constant_create(graph->store, weights->type, 1, &channels, NULL, &new_bias));
     for (int64_t channel = 0; channel < channels; channel++) {
         ((float *)new_bias->tensor.data)[channel] =
             (float)apply(norm, channel, bias ? element(bias, channel) : 0);
-        scale_weights(filter, weights, channel, (float)factor_of(norm, channel),
-                      new_weights->tensor.data);
+        scale_weights(filter, channel, (float)factor_of(norm, channel), weights->data);
     }
-    TRY(replace_input(model, graph, node, INPUT_WEIGHTS, new_weights));
-    TRY(replace_input(model, graph, node, INPUT_BIAS, new_bias));
+    TRY(replace_input(graph, node, INPUT_BIAS, new_bias));
     node->outputs[0] = norm->outputs[0];
     node->outputs[0]->producer = node;
-    model_remove_node(model, graph, norm);
+    model_remove_node(graph, norm);
     return ONNXRUN_OK;
 }
 
@@ -152,7 +159,7 @@ Status model_fold_batch_norms(Model *model, Graph *graph) {
     for (int index = 0; index < graph->node_count; index++) {
         Filter filter;
         if (can_fold(model, graph->nodes[index], &filter)) {
-            TRY(fold(model, graph, graph->nodes[index], &filter));
+            TRY(fold(graph, graph->nodes[index], &filter));
         }
     }
     graph_count_uses(graph);

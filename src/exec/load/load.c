@@ -31,21 +31,21 @@ static void collect_graphs(Model *model, Graph *graph) {
 }
 
 /* A file's path, or else bytes in memory. */
-typedef struct Source {
+typedef struct ModelInput {
     const char *path;
     const void *bytes;
     size_t size;
-} Source;
+} ModelInput;
 
-static Status build_model(Model *model, Source source, const onnxrun_model_options *options) {
+static Status build_model(Model *model, ModelInput input, const onnxrun_model_options *options) {
     Store *store = &model->store;
     store->bind = model_bind_node;
     model->optimize = !options->no_optimize;
     model->precision = options->precision;
     TRY(kernels_select(options->instruction_set, &model->kernels, store->error));
     TRY(model_adopt_custom_operators(model, options));
-    TRY(source.path ? parse_model_file(store, source.path, options, &model->parsed)
-                    : parse_model_bytes(store, source.bytes, source.size, options, &model->parsed));
+    TRY(input.path ? parse_model_file(store, input.path, options, &model->parsed)
+                   : parse_model_bytes(store, input.bytes, input.size, options, &model->parsed));
     if (options->describe_only) {
         return model_describe(model);
     }
@@ -61,9 +61,9 @@ static Status build_model(Model *model, Source source, const onnxrun_model_optio
     return model_settle_weights(model);
 }
 
-static Status load(Source source, const onnxrun_model_options *given, Model **result,
+static Status load(ModelInput input, const onnxrun_model_options *given, Model **result,
                    Error *error) {
-    if (!result || (!source.path && !source.bytes)) {
+    if (!result || (!input.path && !input.bytes)) {
         return error_set(error, ONNXRUN_INVALID_ARGUMENT, "a required argument is NULL");
     }
     *result = NULL;
@@ -78,8 +78,8 @@ static Status load(Source source, const onnxrun_model_options *given, Model **re
     }
     model->store = store;
     atomic_init(&model->references, 1);
-    Status status = build_model(model, source, &options);
-    parsed_model_unmap(&model->parsed);
+    Status status = build_model(model, input, &options);
+    status = parsed_model_close(&model->parsed, status, error);
     model->store.error = NULL;
     if (status != ONNXRUN_OK) {
         onnxrun_model_release(model);
@@ -91,13 +91,13 @@ static Status load(Source source, const onnxrun_model_options *given, Model **re
 
 Status onnxrun_model_load(const char *path, const onnxrun_model_options *options, Model **model,
                           Error *error) {
-    return load((Source){.path = path}, options, model, error);
+    return load((ModelInput){.path = path}, options, model, error);
 }
 
 Status onnxrun_model_load_memory(const void *bytes, size_t size,
                                  const onnxrun_model_options *options, Model **model,
                                  Error *error) {
-    return load((Source){.bytes = size ? bytes : "", .size = size}, options, model, error);
+    return load((ModelInput){.bytes = size ? bytes : "", .size = size}, options, model, error);
 }
 
 void onnxrun_model_release(Model *model) {

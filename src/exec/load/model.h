@@ -42,16 +42,13 @@ Status model_simplify(Model *model);
 
 /* Parts of that. Removing a node leaves a gap, until graph_count_uses. */
 Status model_fold_batch_norms(Model *model, Graph *graph);
-void model_remove_node(Model *model, Graph *graph, const Node *node);
+void model_remove_node(Graph *graph, const Node *node);
 
 /* Packs or copies each weight, after which the model needs its file no more. */
 Status model_settle_weights(Model *model);
 
 /* A constant has been read for the last time by one of its readers. */
-void model_release_reader(Model *model, Constant *constant);
-
-/* Copies a borrowed constant, and gives back the pages that it was read from. */
-Status model_own_constant(Model *model, Constant *constant);
+void model_release_reader(Constant *constant);
 
 Status model_describe(Model *model);
 

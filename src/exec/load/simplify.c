@@ -16,20 +16,20 @@ typedef struct Folder {
     double flops;
 } Folder;
 
-void model_remove_node(Model *model, Graph *graph, const Node *node) {
+void model_remove_node(Graph *graph, const Node *node) {
     for (int index = 0; index < node->input_count; index++) {
         Value *input = node->inputs[index];
         if (input) {
             input->use_count--;
         }
         if (input && input->constant) {
-            model_release_reader(model, input->constant);
+            model_release_reader(input->constant);
         }
     }
     graph->nodes[node->index] = NULL;
 }
 
-static void remove_dead_nodes(Model *model, Graph *graph) {
+static void remove_dead_nodes(Graph *graph) {
     for (int position = graph->node_count - 1; position >= 0; position--) {
         Node *node = graph->nodes[position];
         bool needed = false;
@@ -45,7 +45,7 @@ static void remove_dead_nodes(Model *model, Graph *graph) {
             node->output_count--;
         }
         if (!needed) {
-            model_remove_node(model, graph, node);
+            model_remove_node(graph, node);
         }
     }
     graph_count_uses(graph);
@@ -64,12 +64,12 @@ static Status open_call(Folder *folder, const Node *node, Call *call) {
     TRY(call_open(call, node, &folder->runtime, &folder->region));
     for (int index = 0; index < node->attribute_count; index++) {
         if (node->attributes[index].kind == ATTRIBUTE_TENSOR) {
-            TRY(model_own_constant(folder->model, node->attributes[index].tensor));
+            TRY(constant_own(&folder->model->store, node->attributes[index].tensor));
         }
     }
     for (int index = 0; index < node->input_count; index++) {
         if (node->inputs[index]) {
-            TRY(model_own_constant(folder->model, node->inputs[index]->constant));
+            TRY(constant_own(&folder->model->store, node->inputs[index]->constant));
             call->inputs[index] = &node->inputs[index]->constant->tensor;
         }
     }
@@ -152,7 +152,7 @@ static Status fold_constants(Folder *folder, Graph *graph) {
         Status status = share_constant(node) ? ONNXRUN_OK : fold_node(folder, node);
         region_reset(&folder->region);
         if (status == ONNXRUN_OK) {
-            model_remove_node(folder->model, graph, node);
+            model_remove_node(graph, node);
         } else if (status == ONNXRUN_OUT_OF_MEMORY) {
             return node_blame(node, error_out_of_memory(graph->store->error), graph->store->error);
         }
@@ -181,7 +181,7 @@ Status model_simplify(Model *model) {
     Status status = ONNXRUN_OK;
     for (int number = 0; status == ONNXRUN_OK && number < store->graph_count; number++) {
         if (model->graphs[number]) {
-            remove_dead_nodes(model, model->graphs[number]);
+            remove_dead_nodes(model->graphs[number]);
             status = fold_constants(&folder, model->graphs[number]);
             status = status == ONNXRUN_OK ? model_fold_batch_norms(model, model->graphs[number])
                                           : status;

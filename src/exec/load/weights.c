@@ -1,7 +1,6 @@
 /* Moves weights out of the model's file one at a time, so that loading never holds two copies of
  * more than one of them. */
-#include <string.h>
-
+#include "base/source.h"
 #include "exec/load/model.h"
 #include "runtime/device.h"
 
@@ -39,40 +38,91 @@ void model_count_readers(Model *model) {
     }
 }
 
-void model_release_reader(Model *model, Constant *constant) {
+void model_release_reader(Constant *constant) {
     /* Small constants stay, so that passes can always look at them. */
     if (--constant->readers > 0 || tensor_count(&constant->tensor) <= MAX_PLAN_TIME_ELEMENTS) {
         return;
     }
-    if (constant->borrowed) {
-        parsed_model_drop_pages(&model->parsed, constant->tensor.data,
-                                tensor_bytes(&constant->tensor));
-    }
-    constant->borrowed = false;
+    constant->source = NULL;
     /* Other string constants may point into this one's memory. */
     if (constant->tensor.type != ONNXRUN_STRING) {
         tensor_release(&constant->tensor);
     }
 }
 
-Status model_own_constant(Model *model, Constant *constant) {
-    /* Piece by piece, since an embedding table can be half of the model. */
-    const int64_t piece = 4 << 20;
-    if (!constant->borrowed) {
-        return ONNXRUN_OK;
-    }
-    const char *source = constant->tensor.data;
+/* Where a weight waits between the file and its operator's `pack`. Using the same memory for one
+ * weight after another spares the page faults, which cost more than the reading does. */
+typedef struct Staging {
+    Allocator allocator; /* its own, so that a model needs no more of its limit than it keeps */
+    void *bytes;
+    int64_t size;
+    int64_t unread_bytes; /* of the weights that are still to come */
+} Staging;
+
+static void release_staging(Staging *staging) {
+    allocator_release(&staging->allocator, staging->bytes, staging->size);
+    staging->bytes = NULL;
+    staging->size = 0;
+}
+
+static Status stage(Staging *staging, Constant *constant, Error *error) {
     int64_t size = tensor_bytes(&constant->tensor);
-    TRY(tensor_allocate(&constant->tensor, model->store.buffers, model->store.error));
-    for (int64_t done = 0; done < size; done += piece) {
-        memcpy((char *)constant->tensor.data + done, source + done, minimum(size - done, piece));
-        parsed_model_drop_pages(&model->parsed, source + done, minimum(size - done, piece));
+    if (size > staging->size) {
+        release_staging(staging);
+        staging->bytes = allocator_allocate(&staging->allocator, size);
+        TRY(staging->bytes ? ONNXRUN_OK : error_out_of_memory(error));
+        staging->size = size;
     }
-    constant->borrowed = false;
+    constant->tensor.data = staging->bytes;
+    return source_read(constant->source, constant->offset, staging->bytes, size, error);
+}
+
+static Constant *unread_input(const Node *node, int index) {
+    Constant *constant = node->inputs[index] ? node->inputs[index]->constant : NULL;
+    return constant && constant->source ? constant : NULL;
+}
+
+/* Gives all of the node's constants data. Those in the caller's memory are used where they lie. Of
+ * those in a file, the largest that no other node reads is staged, and the rest are read for good.
+ */
+static Status lend_inputs(Store *store, const Node *node, Staging *staging) {
+    Constant *largest = NULL;
+    for (int index = 0; index < node->input_count; index++) {
+        Constant *constant = unread_input(node, index);
+        if (constant && constant->readers == 1 &&
+            (!largest || tensor_bytes(&constant->tensor) > tensor_bytes(&largest->tensor))) {
+            largest = constant;
+        }
+    }
+    for (int index = 0; index < node->input_count; index++) {
+        Constant *constant = unread_input(node, index);
+        if (!constant) {
+            continue;
+        }
+        constant->tensor.data = (void *)source_address(constant->source, constant->offset);
+        if (!constant->tensor.data) {
+            staging->unread_bytes -= tensor_bytes(&constant->tensor);
+            TRY(constant == largest ? stage(staging, constant, store->error)
+                                    : constant_own(store, constant));
+        }
+    }
     return ONNXRUN_OK;
 }
 
-static Status pack_node(Model *model, Node *node, int64_t weight_count) {
+static void take_back_inputs(const Node *node, Staging *staging) {
+    for (int index = 0; index < node->input_count; index++) {
+        Constant *constant = unread_input(node, index);
+        if (constant) {
+            constant->tensor.data = NULL;
+        }
+    }
+    /* Keeping it any longer would raise the peak of memory. */
+    if (staging->size > staging->unread_bytes) {
+        release_staging(staging);
+    }
+}
+
+static Status pack_node(Model *model, Node *node, int64_t weight_count, Staging *staging) {
     if (model->backend && model->backend->reads_weights(node)) {
         return ONNXRUN_OK;
     }
@@ -83,36 +133,47 @@ static Status pack_node(Model *model, Node *node, int64_t weight_count) {
                        model->optimize,
                        weight_count,
                        {.allocator = model->store.region.allocator}};
-    Status status = node->op->pack(&packing);
+    Status status = lend_inputs(&model->store, node, staging);
+    status = status == ONNXRUN_OK ? node->op->pack(&packing) : status;
+    take_back_inputs(node, staging);
     region_release(&packing.scratch);
     TRY(node_blame(node, status, model->store.error));
     for (int index = 0; index < minimum(node->input_count, 32); index++) {
         if (node->packed_inputs >> index & 1) {
-            model_release_reader(model, node->inputs[index]->constant);
+            model_release_reader(node->inputs[index]->constant);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+static Status pack_nodes(Model *model, int64_t weight_count, Staging *staging) {
+    for (int number = 0; number < model->store.graph_count; number++) {
+        const Graph *graph = model->graphs[number];
+        for (int index = 0; graph && index < graph->node_count; index++) {
+            Node *node = graph->nodes[index];
+            TRY(node->op->pack ? pack_node(model, node, weight_count, staging) : ONNXRUN_OK);
         }
     }
     return ONNXRUN_OK;
 }
 
 Status model_settle_weights(Model *model) {
+    const Allocator *allocator = model->store.region.allocator;
+    Staging staging = {0};
+    allocator_initialize(&staging.allocator, &allocator->hooks, allocator->limit);
     int64_t weight_count = 0;
     for (const Constant *constant = model->store.constants; constant; constant = constant->next) {
-        int64_t count = constant->readers > 0 ? tensor_count(&constant->tensor) : 0;
-        weight_count = saturating_add(weight_count, count);
-    }
-    for (int number = 0; number < model->store.graph_count; number++) {
-        const Graph *graph = model->graphs[number];
-        for (int index = 0; graph && index < graph->node_count; index++) {
-            Node *node = graph->nodes[index];
-            TRY(node->op->pack ? pack_node(model, node, weight_count) : ONNXRUN_OK);
-        }
-    }
-    for (Constant *constant = model->store.constants; constant; constant = constant->next) {
         if (constant->readers > 0) {
-            TRY(model_own_constant(model, constant));
-        } else if (constant->borrowed) {
-            constant->tensor.data = NULL;
+            weight_count = saturating_add(weight_count, tensor_count(&constant->tensor));
+            int64_t unread = constant->source ? tensor_bytes(&constant->tensor) : 0;
+            staging.unread_bytes = saturating_add(staging.unread_bytes, unread);
         }
+    }
+    Status status = pack_nodes(model, weight_count, &staging);
+    release_staging(&staging);
+    TRY(status);
+    for (Constant *constant = model->store.constants; constant; constant = constant->next) {
+        TRY(constant->readers > 0 ? constant_own(&model->store, constant) : ONNXRUN_OK);
     }
     return ONNXRUN_OK;
 }

@@ -1,88 +1,87 @@
-/* Maps files, and keeps external data inside the model's folder. */
+/* Opens a model's files, and keeps external data inside the model's folder. */
 #include "parser/decode/files.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-enum { FIRST_PIPE_BYTES = 64 << 10 };
+enum {
+    FIRST_PIPE_BYTES = 64 << 10,
+    /* A model may have a file for each weight, and a process only 1,024 descriptors. Files past
+     * these are opened again for each read. */
+    MAX_OPEN_FILES = 16,
+};
 
 static Status system_failure(const Files *files, const char *action) {
     return error_set(files->store->error, ONNXRUN_SYSTEM_ERROR, "cannot %s the file: %m", action);
 }
 
-static Status map_file(const Files *files, int descriptor, size_t size, MappedFile *file) {
-    void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
-    if (bytes == MAP_FAILED) {
-        return system_failure(files, "map");
+static Status add_file(const Files *files, Source source, ModelFile **file) {
+    *file = store_allocate(files->store, 1, sizeof **file);
+    if (!*file) {
+        return ONNXRUN_OUT_OF_MEMORY;
     }
-    file->bytes = bytes;
-    file->size = size;
+    **file = (ModelFile){source, .next = files->model->files};
+    files->model->files = *file;
     return ONNXRUN_OK;
 }
 
-static Status grow_pipe_buffer(const Files *files, MappedFile *file) {
-    if (file->size > MAX_MESSAGE_BYTES) {
+static Status grow_pipe_buffer(const Files *files, ModelFile *file) {
+    const Source *source = &file->source;
+    if (source->size > MAX_MESSAGE_BYTES) {
         return error_set(files->store->error, ONNXRUN_LIMIT_EXCEEDED,
                          "the pipe holds more than protobuf's limit of 2 GiB");
     }
-    int64_t capacity = clamp(2 * (int64_t)file->size, FIRST_PIPE_BYTES, MAX_MESSAGE_BYTES + 1);
+    int64_t capacity = clamp(2 * source->size, FIRST_PIPE_BYTES, MAX_MESSAGE_BYTES + 1);
     Buffer *larger = buffer_acquire(files->store->buffers, capacity);
     if (!larger) {
         return error_out_of_memory(files->store->error);
     }
-    file->bytes = memcpy(larger->bytes, file->bytes, file->size);
+    memcpy(larger->bytes, source->window, source->size);
     buffer_release(file->buffer);
     file->buffer = larger;
     return ONNXRUN_OK;
 }
 
-static Status read_pipe(const Files *files, int descriptor, MappedFile *file) {
-    for (;;) {
-        if (!file->buffer || file->size == file->buffer->capacity) {
-            TRY(grow_pipe_buffer(files, file));
+static Status read_pipe(const Files *files, int descriptor, ModelFile *file) {
+    do {
+        TRY(grow_pipe_buffer(files, file));
+        int64_t size = file->source.size;
+        int64_t count = os_file_read(descriptor, AT_CURRENT_POSITION, file->buffer->bytes + size,
+                                     (int64_t)file->buffer->capacity - size);
+        if (count < 0) {
+            return system_failure(files, "read");
         }
-        ssize_t count =
-            read(descriptor, file->buffer->bytes + file->size, file->buffer->capacity - file->size);
-        if (count <= 0) {
-            return count == 0 ? ONNXRUN_OK : system_failure(files, "read");
-        }
-        file->size += count;
-    }
+        file->source = source_of_memory(file->buffer->bytes, size + count);
+    } while (file->source.size == (int64_t)file->buffer->capacity);
+    return ONNXRUN_OK;
 }
 
-static Status open_file(const Files *files, const char *path, bool may_be_pipe, MappedFile **file) {
-    *file = store_allocate(files->store, 1, sizeof **file);
-    if (!*file) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
-    **file = (MappedFile){.bytes = (const uint8_t *)"", .next = files->model->files};
-    files->model->files = *file;
-
-    /* Opening a pipe waits for its writer, unless told not to. */
-    int flags = O_RDONLY | O_CLOEXEC | O_NOCTTY | (may_be_pipe ? 0 : O_NONBLOCK | O_NOFOLLOW);
-    int descriptor = open(path, flags);
+/* `path` must last as long as loading does. */
+static Status open_file(Files *files, const char *path, bool is_external, ModelFile **file) {
+    TRY(add_file(files, source_of_memory(NULL, 0), file));
+    int descriptor = os_file_open(path, is_external);
     if (descriptor < 0) {
         return system_failure(files, "open");
     }
-    struct stat facts;
+    FileStamp stamp;
     Status status = ONNXRUN_OK;
-    if (fstat(descriptor, &facts) != 0) {
+    if (!os_file_stamp(descriptor, &stamp)) {
         status = system_failure(files, "examine");
-    } else if (S_ISREG(facts.st_mode)) {
-        status = map_file(files, descriptor, facts.st_size, *file);
-    } else if (may_be_pipe && S_ISFIFO(facts.st_mode)) {
+    } else if (stamp.kind == FILE_REGULAR) {
+        bool stays_open = ++files->file_count <= MAX_OPEN_FILES;
+        (*file)->source = (Source){
+            .size = stamp.size, .path = path, .file = stays_open ? descriptor : -1, .stamp = stamp};
+    } else if (!is_external && stamp.kind == FILE_PIPE) {
         status = read_pipe(files, descriptor, *file);
     } else {
-        status = error_set(files->store->error, ONNXRUN_INVALID_MODEL, "this is %s",
-                           S_ISDIR(facts.st_mode) ? "a folder, not a file" : "not a regular file");
+        status =
+            error_set(files->store->error, ONNXRUN_INVALID_MODEL, "this is %s",
+                      stamp.kind == FILE_FOLDER ? "a folder, not a file" : "not a regular file");
     }
-    close(descriptor);
+    if ((*file)->source.file < 0) {
+        os_file_close(descriptor);
+    }
     return status;
 }
 
@@ -92,15 +91,24 @@ static char *folder_of(Region *region, const char *path) {
                  : region_text(region, ".");
 }
 
-Status files_open_model(Files *files, const char *path, const MappedFile **file) {
-    MappedFile *opened = NULL;
-    TRY(open_file(files, path, true, &opened));
-    *file = opened;
-    if (!opened->buffer) {
-        files->linked_path = path;
-        files->folder = folder_of(files->scratch, path);
-        return files->folder ? ONNXRUN_OK : error_out_of_memory(files->store->error);
+Status files_open_model(Files *files, const char *path, Source **source) {
+    ModelFile *file = NULL;
+    TRY(open_file(files, path, false, &file));
+    *source = &file->source;
+    if (file->buffer) {
+        return ONNXRUN_OK;
     }
+    file->source.window_buffer = store_allocate(files->store, SOURCE_WINDOW_BYTES, 1);
+    files->linked_path = path;
+    files->folder = folder_of(files->scratch, path);
+    return files->folder && file->source.window_buffer ? ONNXRUN_OK
+                                                       : error_out_of_memory(files->store->error);
+}
+
+Status files_adopt_bytes(Files *files, const void *bytes, size_t size, Source **source) {
+    ModelFile *file = NULL;
+    TRY(add_file(files, source_of_memory(bytes, size), &file));
+    *source = &file->source;
     return ONNXRUN_OK;
 }
 
@@ -122,15 +130,15 @@ static bool lies_under(const char *path, const char *folder, size_t length) {
 /* The Hugging Face cache links both a model and its data into one folder elsewhere, so the folder
  * of the model's real path counts as well. */
 static bool is_confined(const Files *files, const char *real_path) {
-    char root[PATH_MAX];
-    if (realpath(files->folder, root) && lies_under(real_path, root, strlen(root))) {
+    char root[OS_PATH_BYTES];
+    if (os_resolve_path(files->folder, root) && lies_under(real_path, root, strlen(root))) {
         return true;
     }
-    return files->linked_path && realpath(files->linked_path, root) &&
+    return files->linked_path && os_resolve_path(files->linked_path, root) &&
            lies_under(real_path, root, strrchr(root, '/') - root);
 }
 
-static Status open_external(Files *files, const char *location, MappedFile **file) {
+static Status open_external(Files *files, const char *location, ModelFile **file) {
     Error *error = files->store->error;
     if (!files->folder) {
         return error_set(error, ONNXRUN_INVALID_ARGUMENT,
@@ -145,8 +153,8 @@ static Status open_external(Files *files, const char *location, MappedFile **fil
     if (!joined) {
         return error_out_of_memory(error);
     }
-    char real_path[PATH_MAX];
-    if (!realpath(joined, real_path)) {
+    char real_path[OS_PATH_BYTES];
+    if (!os_resolve_path(joined, real_path)) {
         return system_failure(files, "find");
     }
     *file = table_find(&files->opened, real_path);
@@ -156,9 +164,18 @@ static Status open_external(Files *files, const char *location, MappedFile **fil
     if (!is_confined(files, real_path)) {
         return error_set(error, ONNXRUN_INVALID_MODEL, "a link leads out of the model's folder");
     }
-    TRY(open_file(files, real_path, false, file));
-    const char *key = region_text(files->scratch, real_path);
-    return key ? table_put(&files->opened, key, *file, error) : error_out_of_memory(error);
+    const char *path = region_text(&files->store->region, real_path);
+    const char *name = region_text(&files->store->region, location);
+    if (!path || !name) {
+        return error_out_of_memory(error);
+    }
+    TRY(open_file(files, path, true, file));
+    (*file)->location = name;
+    if (files_is_lfs_pointer(&(*file)->source)) {
+        return error_set(error, ONNXRUN_INVALID_MODEL,
+                         "this is a Git LFS pointer, not the data: run 'git lfs pull'");
+    }
+    return table_put(&files->opened, path, *file, error);
 }
 
 static const char *external_entry(const Onnx__TensorProto *tensor, const char *key) {
@@ -189,24 +206,21 @@ static Status external_number(const Onnx__TensorProto *tensor, const char *key, 
 static Status find_payload(Files *files, const Onnx__TensorProto *tensor, const char *location,
                            Payload *payload) {
     Error *error = files->store->error;
-    MappedFile *file = NULL;
+    ModelFile *file = NULL;
     TRY(open_external(files, location, &file));
     uint64_t offset = 0;
     uint64_t length = payload->size;
     TRY(external_number(tensor, "offset", &offset, error));
     TRY(external_number(tensor, "length", &length, error));
     length = length ? length : payload->size;
-    if (files_is_lfs_pointer(file->bytes, file->size)) {
-        return error_set(error, ONNXRUN_INVALID_MODEL,
-                         "this is a Git LFS pointer, not the data: run 'git lfs pull'");
-    }
-    if (offset > file->size || length > file->size - offset) {
+    uint64_t size = file->source.size;
+    if (offset > size || length > size - offset) {
         return error_set(error, ONNXRUN_INVALID_MODEL,
                          "offset %" PRIu64 " and length %" PRIu64
-                         " reach past the end of the file, which has %zu bytes",
-                         offset, length, file->size);
+                         " reach past the end of the file, which has %" PRIu64 " bytes",
+                         offset, length, size);
     }
-    *payload = (Payload){file->bytes + offset, length};
+    *payload = (Payload){&file->source, (int64_t)offset, length};
     return ONNXRUN_OK;
 }
 
@@ -216,30 +230,27 @@ Status files_external_payload(Files *files, const Onnx__TensorProto *tensor, Pay
                         "external data '%.300s'", location);
 }
 
-bool files_is_lfs_pointer(const uint8_t *bytes, size_t size) {
-    static const char start[] = "version https://git-lfs";
-    return size >= strlen(start) && memcmp(bytes, start, strlen(start)) == 0;
+bool files_is_lfs_pointer(Source *source) {
+    static const char expected[] = "version https://git-lfs";
+    char start[sizeof expected - 1];
+    return source->size >= (int64_t)sizeof start &&
+           source_read(source, 0, start, sizeof start, NULL) == ONNXRUN_OK &&
+           memcmp(start, expected, sizeof start) == 0;
 }
 
-void parsed_model_drop_pages(const ParsedModel *model, const void *data, size_t size) {
-    size_t page = sysconf(_SC_PAGESIZE);
-    for (const MappedFile *file = model->files; file && size >= page; file = file->next) {
-        size_t offset = (uintptr_t)data - (uintptr_t)file->bytes;
-        if (!file->buffer && offset < file->size && size <= file->size - offset) {
-            size_t lead = offset % page;
-            madvise((void *)(file->bytes + offset - lead), lead + size, MADV_DONTNEED);
-            return;
+Status parsed_model_close(ParsedModel *model, Status status, Error *error) {
+    for (ModelFile *file = model->files; file; file = file->next) {
+        Status verdict = source_verify(&file->source, error);
+        if (verdict != ONNXRUN_OK) {
+            status = file->location
+                         ? error_prefix(error, verdict, "external data '%.300s'", file->location)
+                         : verdict;
         }
-    }
-}
-
-void parsed_model_unmap(ParsedModel *model) {
-    for (const MappedFile *file = model->files; file; file = file->next) {
-        if (file->buffer) {
-            buffer_release(file->buffer);
-        } else if (file->size > 0) {
-            munmap((void *)file->bytes, file->size);
+        if (file->source.file >= 0) {
+            os_file_close(file->source.file);
         }
+        buffer_release(file->buffer);
     }
     model->files = NULL;
+    return status;
 }

@@ -5,12 +5,12 @@
 #include "parser/parser.h"
 #include "parser/table.h"
 
-typedef struct MappedFile {
-    const uint8_t *bytes;
-    size_t size;
-    Buffer *buffer; /* for a pipe, which is read and not mapped */
-    struct MappedFile *next;
-} MappedFile;
+typedef struct ModelFile {
+    Source source;
+    const char *location; /* for external data: as the model names it */
+    Buffer *buffer;       /* for a pipe: all that it held */
+    struct ModelFile *next;
+} ModelFile;
 
 typedef struct Files {
     Store *store;
@@ -18,14 +18,18 @@ typedef struct Files {
     ParsedModel *model;
     const char *folder;      /* of external data; NULL if there may be none */
     const char *linked_path; /* of the model, if it is a regular file: it may be a link */
-    Table opened;            /* real path -> MappedFile */
+    Table opened;            /* real path -> ModelFile */
+    int file_count;
 } Files;
 
-/* Maps a regular file, whose folder becomes that of external data, or reads all of a pipe. */
-Status files_open_model(Files *files, const char *path, const MappedFile **file);
+/* Opens a regular file, whose folder becomes that of external data, or reads all of a pipe. */
+Status files_open_model(Files *files, const char *path, Source **source);
+
+/* The same for a model in memory. */
+Status files_adopt_bytes(Files *files, const void *bytes, size_t size, Source **source);
 
 /* payload->size starts as what the tensor needs, which is the default of its length. */
 Status files_external_payload(Files *files, const Onnx__TensorProto *tensor, Payload *payload);
 
 /* What a clone holds in place of a large file that was never fetched. */
-bool files_is_lfs_pointer(const uint8_t *bytes, size_t size);
+bool files_is_lfs_pointer(Source *source);

@@ -12,6 +12,7 @@ typedef struct Entries {
     const void *start;
     size_t count;
     int64_t stride, width;
+    Payload payload; /* in place of `start`, for bytes that are still in the file */
 } Entries;
 
 static Status describe(int32_t type, const int64_t *dimensions, size_t rank, Tensor *tensor,
@@ -67,7 +68,7 @@ static Status find_entries(const TensorReader *reader, const Onnx__TensorProto *
     *entries = typed_entries(proto, tensor->type);
     if (payload.is_float_data ? strcmp(entries->field, "float_data") == 0 : payload.size > 0) {
         const char *field = payload.is_float_data ? entries->field : "raw data";
-        *entries = (Entries){field, payload.bytes, payload.size, 1, 1};
+        *entries = (Entries){field, NULL, payload.size, 1, 1, payload};
     }
     if (entries->count * entries->width != needed) {
         return error_set(error, ONNXRUN_INVALID_MODEL, "%s %s needs %zu bytes, but its %s has %zu",
@@ -77,13 +78,14 @@ static Status find_entries(const TensorReader *reader, const Onnx__TensorProto *
     return ONNXRUN_OK;
 }
 
+/* Entries of one byte may lie at the start of the tensor's own data. */
 static void copy_entries(const Entries *entries, const Tensor *tensor) {
     const uint8_t *from = entries->start;
     uint8_t *to = tensor->data;
     int64_t count = tensor_count(tensor);
     int bits = type_facts[tensor->type].bits;
     if (bits < 8) {
-        for (int64_t index = 0; index < count; index++) {
+        for (int64_t index = count - 1; index >= 0; index--) {
             uint8_t byte = from[index * bits / 8 * entries->stride];
             to[index] = byte >> (index * bits % 8) & ((1 << bits) - 1);
         }
@@ -131,13 +133,17 @@ Status read_tensor(TensorReader *reader, const Onnx__TensorProto *proto, Constan
     }
     Entries entries = {0};
     TRY(find_entries(reader, proto, &tensor, &entries));
-    bool usable_as_stored =
-        entries.stride == 1 && type_facts[tensor.type].bits >= 8 && tensor.type != ONNXRUN_BOOL;
-    TRY(constant_create(store, tensor.type, tensor.rank, tensor.shape,
-                        usable_as_stored ? entries.start : NULL, constant));
-    if (!usable_as_stored) {
-        copy_entries(&entries, &(*constant)->tensor);
+    Payload payload = entries.payload;
+    if (payload.source && type_facts[tensor.type].bits >= 8 && tensor.type != ONNXRUN_BOOL) {
+        return constant_create_unread(store, &tensor, payload.source, payload.offset, constant);
     }
+    TRY(constant_create(store, tensor.type, tensor.rank, tensor.shape, NULL, constant));
+    if (payload.source) {
+        void *data = (*constant)->tensor.data;
+        TRY(source_read(payload.source, payload.offset, data, (int64_t)payload.size, store->error));
+        entries.start = data;
+    }
+    copy_entries(&entries, &(*constant)->tensor);
     return ONNXRUN_OK;
 }
 

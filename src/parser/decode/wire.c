@@ -6,6 +6,7 @@
  * that copy, and to write it. */
 #include "parser/decode/wire.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
@@ -18,29 +19,30 @@ enum {
     RAW_DATA_FIELD = 9,
 };
 
+/* A range of offsets in the source. */
 typedef struct Cursor {
-    const uint8_t *next, *end;
+    int64_t next, end;
 } Cursor;
 
 typedef struct Field {
-    const uint8_t *start; /* of its tag */
+    int64_t start; /* of its tag */
     uint64_t number;
     int wire_type;
     Cursor content; /* after the tag, and after the length if it has one */
 } Field;
 
 typedef struct Scan {
-    const uint8_t *file;
+    Source *source;
     uint8_t *copy; /* NULL while measuring */
     int64_t size, capacity;
     int64_t length_count, node_count;
     Error *error;
 } Scan;
 
-static bool read_varint(Cursor *cursor, uint64_t *value) {
+static bool read_varint(Source *source, Cursor *cursor, uint64_t *value) {
     *value = 0;
     for (int shift = 0; shift < 64 && cursor->next < cursor->end; shift += 7) {
-        uint8_t byte = *cursor->next++;
+        uint8_t byte = source_byte(source, cursor->next++);
         *value |= (uint64_t)(byte & 0x7F) << shift;
         if (byte < 0x80) {
             return true;
@@ -50,27 +52,28 @@ static bool read_varint(Cursor *cursor, uint64_t *value) {
 }
 
 /* `rest` starts after a field's tag. False if it ends before the content does. */
-static inline bool find_content(Cursor rest, int wire_type, Cursor *content) {
+static inline bool find_content(Source *source, Cursor rest, int wire_type, Cursor *content) {
     *content = rest;
     uint64_t length = wire_type == PROTOBUF_C_WIRE_TYPE_64BIT ? 8 : 4;
     if (wire_type == PROTOBUF_C_WIRE_TYPE_VARINT) {
-        bool is_whole = read_varint(&rest, &length);
+        bool is_whole = read_varint(source, &rest, &length);
         content->end = rest.next;
         return is_whole;
     }
-    if ((wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED && !read_varint(&rest, &length)) ||
+    if ((wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED &&
+         !read_varint(source, &rest, &length)) ||
         length > (uint64_t)(rest.end - rest.next)) {
         return false;
     }
-    *content = (Cursor){rest.next, rest.next + length};
+    *content = (Cursor){rest.next, rest.next + (int64_t)length};
     return true;
 }
 
 /* Returns what is wrong, or NULL. */
-static const char *read_field(Cursor *cursor, Field *field) {
+static const char *read_field(Source *source, Cursor *cursor, Field *field) {
     field->start = cursor->next;
     uint64_t tag = 0;
-    if (!read_varint(cursor, &tag) || tag >> 3 == 0 || tag > UINT32_MAX) {
+    if (!read_varint(source, cursor, &tag) || tag >> 3 == 0 || tag > UINT32_MAX) {
         return "a field has no valid tag";
     }
     field->number = tag >> 3;
@@ -79,7 +82,7 @@ static const char *read_field(Cursor *cursor, Field *field) {
         field->wire_type != PROTOBUF_C_WIRE_TYPE_32BIT) {
         return "a field has an unknown encoding";
     }
-    if (!find_content(*cursor, field->wire_type, &field->content)) {
+    if (!find_content(source, *cursor, field->wire_type, &field->content)) {
         return "a field runs past the end; the file may be truncated";
     }
     cursor->next = field->content.end;
@@ -124,6 +127,13 @@ static void write_bytes(Scan *scan, const void *bytes, int64_t size) {
     scan->size += size;
 }
 
+static void copy_range(Scan *scan, int64_t start, int64_t end) {
+    if (scan->size + end - start <= scan->capacity) {
+        source_read(scan->source, start, scan->copy + scan->size, end - start, NULL);
+    }
+    scan->size += end - start;
+}
+
 /* Leaves room for a length, and returns where the content starts. */
 static int64_t skip_length(Scan *scan) {
     scan->length_count++;
@@ -139,31 +149,34 @@ static void fill_length(const Scan *scan, int64_t start) {
 }
 
 /* Whether a number with a tag of one byte is followed by another with the same tag. */
-static bool starts_list(const ProtobufCFieldDescriptor *expected, const Field *field, Cursor rest) {
+static bool starts_list(Source *source, const ProtobufCFieldDescriptor *expected,
+                        const Field *field, Cursor rest) {
     return expected->label == PROTOBUF_C_LABEL_REPEATED &&
-           field->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED && *field->start < 0x80 &&
-           rest.next < rest.end && *rest.next == *field->start;
+           field->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED &&
+           field->content.next == field->start + 1 && rest.next < rest.end &&
+           source_byte(source, field->start) == source_byte(source, rest.next);
 }
 
 /* Attributes have a field for each number, millions in a forest, and protobuf-c would keep a record
  * of 32 bytes for each. Stops before anything that is damaged. */
 static void write_list(Scan *scan, const Field *first, Cursor *rest) {
-    const uint8_t tag = *first->start;
+    Source *source = scan->source;
+    const uint8_t tag = source_byte(source, first->start);
     write_bytes(scan, &(uint8_t){(tag & ~7) | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED}, 1);
     int64_t start = skip_length(scan);
     Cursor number = first->content;
     do {
         rest->next = number.end;
         for (; number.next < number.end; number.next++) {
-            write_bytes(scan, number.next, 1);
+            write_bytes(scan, &(uint8_t){source_byte(source, number.next)}, 1);
         }
-    } while (rest->next < rest->end && *rest->next == tag &&
-             find_content((Cursor){rest->next + 1, rest->end}, first->wire_type, &number));
+    } while (rest->next < rest->end && source_byte(source, rest->next) == tag &&
+             find_content(source, (Cursor){rest->next + 1, rest->end}, first->wire_type, &number));
     fill_length(scan, start);
 }
 
 static void write_payload(Scan *scan, const Field *field) {
-    Payload payload = {field->content.next, field->content.end - field->content.next,
+    Payload payload = {scan->source, field->content.next, field->content.end - field->content.next,
                        field->number == FLOAT_DATA_FIELD};
     uint8_t head[] = {RAW_DATA_FIELD << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED, sizeof payload};
     write_bytes(scan, head, sizeof head);
@@ -172,11 +185,11 @@ static void write_payload(Scan *scan, const Field *field) {
 
 /* The number of the field that becomes a tensor's Payload. One packed run of float_data has the
  * same bytes as raw_data would, and older exporters store all weights that way. */
-static uint64_t payload_field(Cursor tensor) {
+static uint64_t payload_field(Source *source, Cursor tensor) {
     int count = 0;
     bool packed_floats = false;
     Field field;
-    while (count < 2 && tensor.next < tensor.end && !read_field(&tensor, &field)) {
+    while (count < 2 && tensor.next < tensor.end && !read_field(source, &tensor, &field)) {
         if (field.number == FLOAT_DATA_FIELD || field.number == RAW_DATA_FIELD) {
             count++;
             packed_floats = field.number == FLOAT_DATA_FIELD &&
@@ -193,8 +206,8 @@ static Status scan_nested(Scan *scan, const ProtobufCMessageDescriptor *descript
                           const Field *field, int depth) {
     if (depth > MAX_MESSAGE_DEPTH) {
         return error_set(scan->error, ONNXRUN_LIMIT_EXCEEDED,
-                         "messages are nested more than %d deep at byte %td", MAX_MESSAGE_DEPTH,
-                         field->start - scan->file);
+                         "messages are nested more than %d deep at byte %" PRId64,
+                         MAX_MESSAGE_DEPTH, field->start);
     }
     if (descriptor == &onnx__node_proto__descriptor && ++scan->node_count > MAX_NODES) {
         return error_set(scan->error, ONNXRUN_LIMIT_EXCEEDED, "the model has more than %d nodes",
@@ -202,17 +215,24 @@ static Status scan_nested(Scan *scan, const ProtobufCMessageDescriptor *descript
     }
     Cursor tag = {field->start, field->content.next};
     uint64_t unused = 0;
-    read_varint(&tag, &unused);
-    write_bytes(scan, field->start, tag.next - field->start);
+    read_varint(scan->source, &tag, &unused);
+    copy_range(scan, field->start, tag.next);
     int64_t start = skip_length(scan);
     TRY(scan_message(scan, descriptor, field->content, depth));
     fill_length(scan, start);
     return ONNXRUN_OK;
 }
 
+static bool holds_nul(Source *source, Cursor text) {
+    while (text.next < text.end && source_byte(source, text.next) != 0) {
+        text.next++;
+    }
+    return text.next < text.end;
+}
+
 /* Returns what is wrong, or NULL. */
-static const char *check_field(const ProtobufCFieldDescriptor *expected, const Field *field,
-                               bool seen, bool has_names) {
+static const char *check_field(Source *source, const ProtobufCFieldDescriptor *expected,
+                               const Field *field, bool seen, bool has_names) {
     if (!encoding_fits(expected, field->wire_type)) {
         return "has the wrong encoding";
     }
@@ -221,7 +241,7 @@ static const char *check_field(const ProtobufCFieldDescriptor *expected, const F
         return "occurs twice";
     }
     if (has_names && expected->type == PROTOBUF_C_TYPE_STRING &&
-        memchr(field->content.next, 0, field->content.end - field->content.next)) {
+        holds_nul(source, field->content)) {
         return "holds a NUL character";
     }
     return NULL;
@@ -229,17 +249,17 @@ static const char *check_field(const ProtobufCFieldDescriptor *expected, const F
 
 static Status scan_message(Scan *scan, const ProtobufCMessageDescriptor *descriptor, Cursor cursor,
                            int depth) {
-    uint64_t payload = descriptor == &onnx__tensor_proto__descriptor ? payload_field(cursor) : 0;
+    uint64_t payload =
+        descriptor == &onnx__tensor_proto__descriptor ? payload_field(scan->source, cursor) : 0;
     bool is_metadata = descriptor == &onnx__model_proto__descriptor ||
                        (depth == 1 && descriptor == &onnx__string_string_entry_proto__descriptor);
     uint64_t seen = 0; /* a bit for each of the descriptor's fields */
     while (cursor.next < cursor.end) {
         Field field;
-        const char *problem = read_field(&cursor, &field);
+        const char *problem = read_field(scan->source, &cursor, &field);
         if (problem) {
             return error_set(scan->error, ONNXRUN_INVALID_MODEL,
-                             "damaged or not ONNX: at byte %td, %s", field.start - scan->file,
-                             problem);
+                             "damaged or not ONNX: at byte %" PRId64 ", %s", field.start, problem);
         }
         const ProtobufCFieldDescriptor *expected =
             protobuf_c_message_descriptor_get_field(descriptor, field.number);
@@ -247,10 +267,10 @@ static Status scan_message(Scan *scan, const ProtobufCMessageDescriptor *descrip
             continue;
         }
         uint64_t bit = (uint64_t)1 << (expected - descriptor->fields);
-        problem = check_field(expected, &field, seen & bit, !is_metadata);
+        problem = check_field(scan->source, expected, &field, seen & bit, !is_metadata);
         if (problem) {
             return error_set(scan->error, ONNXRUN_INVALID_MODEL,
-                             "damaged or not ONNX: at byte %td, %s.%s %s", field.start - scan->file,
+                             "damaged or not ONNX: at byte %" PRId64 ", %s.%s %s", field.start,
                              descriptor->short_name, expected->name, problem);
         }
         seen |= bit;
@@ -258,10 +278,10 @@ static Status scan_message(Scan *scan, const ProtobufCMessageDescriptor *descrip
             write_payload(scan, &field);
         } else if (expected->type == PROTOBUF_C_TYPE_MESSAGE) {
             TRY(scan_nested(scan, expected->descriptor, &field, depth + 1));
-        } else if (starts_list(expected, &field, cursor)) {
+        } else if (starts_list(scan->source, expected, &field, cursor)) {
             write_list(scan, &field, &cursor);
         } else {
-            write_bytes(scan, field.start, field.content.end - field.start);
+            copy_range(scan, field.start, field.content.end);
         }
     }
     return ONNXRUN_OK;
@@ -308,27 +328,27 @@ static Status unpack(Region *region, const ProtobufCMessageDescriptor *descripto
                                 "damaged or not ONNX: a number is malformed");
 }
 
-Status wire_decode(Region *region, const ProtobufCMessageDescriptor *descriptor, const void *bytes,
-                   size_t size, ProtobufCMessage **message, Error *error) {
-    const uint8_t *file = size ? bytes : (const uint8_t *)"";
-    Cursor all = {file, file + size};
-    Scan measured = {.file = file, .error = error};
+Status wire_decode(Region *region, const ProtobufCMessageDescriptor *descriptor, Source *source,
+                   ProtobufCMessage **message, Error *error) {
+    Cursor all = {0, source->size};
+    Scan measured = {.source = source, .error = error};
     TRY(scan_message(&measured, descriptor, all, 0));
     if (measured.size > MAX_MESSAGE_BYTES) {
         return error_set(error, ONNXRUN_LIMIT_EXCEEDED,
                          "without its weights, the file is past protobuf's limit of 2 GiB");
     }
-    Scan scan = {file, allocator_allocate(region->allocator, measured.size),
+    Scan scan = {source, allocator_allocate(region->allocator, measured.size),
                  .capacity = measured.size, .error = error};
     if (!scan.copy) {
         return error_out_of_memory(error);
     }
     Status status = scan_message(&scan, descriptor, all, 0);
     if (status == ONNXRUN_OK) {
-        status = scan.size == measured.size
-                     ? unpack(region, descriptor, &scan, message)
-                     : error_set(error, ONNXRUN_SYSTEM_ERROR, "the file changed while it was read");
+        /* protobuf-c gets only a copy that is whole, and that both passes saw alike. */
+        source->failure = scan.size == measured.size ? source->failure : SOURCE_CHANGED;
+        status = source_verify(source, error);
     }
+    status = status == ONNXRUN_OK ? unpack(region, descriptor, &scan, message) : status;
     allocator_release(region->allocator, scan.copy, measured.size);
     return status;
 }

@@ -2,15 +2,17 @@
 #pragma once
 
 #include "base/region.h"
+#include "base/source.h"
 #include "onnx/onnx-data.pb-c.h"
 
 /* The message lives in `region`. Fields that running a model never needs are left out. */
-Status wire_decode(Region *region, const ProtobufCMessageDescriptor *descriptor, const void *bytes,
-                   size_t size, ProtobufCMessage **message, Error *error);
+Status wire_decode(Region *region, const ProtobufCMessageDescriptor *descriptor, Source *source,
+                   ProtobufCMessage **message, Error *error);
 
-/* Where a tensor's little-endian elements lie in the bytes that were decoded. */
+/* Where a tensor's little-endian elements lie. */
 typedef struct Payload {
-    const uint8_t *bytes; /* NULL if the tensor has none */
+    Source *source; /* NULL if the tensor has none */
+    int64_t offset;
     size_t size;
     bool is_float_data; /* they came from that field, and not from raw_data */
 } Payload;

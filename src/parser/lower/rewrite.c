@@ -140,10 +140,8 @@ Value *rewrite_constant(Rewrite *rewrite, DataType type, int rank, int64_t count
                         const void *data) {
     Store *store = store_of(rewrite);
     Value *value = add_value(rewrite, rewrite->node->name, rewrite->graph->value_count);
-    if (!value ||
-        !rewrite_check(rewrite,
-                       constant_create(store, type, rank, &count, data, &value->constant)) ||
-        !rewrite_check(rewrite, constant_own(store, value->constant))) {
+    if (!value || !rewrite_check(rewrite, constant_create(store, type, rank, &count, data,
+                                                          &value->constant))) {
         return NULL;
     }
     value->type = type;

@@ -6,10 +6,10 @@
 #define PROTO_KIND(name) ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##name
 
 /* Where an attribute's value is written: for a reference, in a caller or in the function's head. */
-typedef struct Source {
+typedef struct BoundAttribute {
     const Onnx__AttributeProto *proto; /* NULL if it has no value anywhere */
     const Scope *scope;
-} Source;
+} BoundAttribute;
 
 static const Onnx__AttributeProto *find_named(Onnx__AttributeProto *const *list, size_t count,
                                               const char *name) {
@@ -26,7 +26,7 @@ static bool is_reference(const Onnx__AttributeProto *proto) {
 }
 
 /* The caller's value, or else the function's default. */
-static Source follow(Source source) {
+static BoundAttribute follow(BoundAttribute source) {
     const Frame *frame = source.scope->frame;
     if (!is_reference(source.proto) || !frame) {
         return source;
@@ -34,7 +34,7 @@ static Source follow(Source source) {
     const char *name = source.proto->ref_attr_name;
     const Onnx__AttributeProto *given =
         find_named(frame->call->attribute, frame->call->n_attribute, name);
-    Source found = follow((Source){given, frame->caller});
+    BoundAttribute found = follow((BoundAttribute){given, frame->caller});
     if (!found.proto) {
         found.scope = source.scope;
         found.proto =
@@ -44,8 +44,8 @@ static Source follow(Source source) {
 }
 
 static Status find_source(Reader *reader, const Scope *scope, const Onnx__AttributeProto *proto,
-                          Source *source) {
-    *source = follow((Source){proto, scope});
+                          BoundAttribute *source) {
+    *source = follow((BoundAttribute){proto, scope});
     if (is_reference(source->proto)) {
         return reader_invalid(reader, "the reference to", source->proto->ref_attr_name,
                               "is outside the body of a function");
@@ -129,7 +129,7 @@ static Status read_data(Reader *reader, const Onnx__AttributeProto *proto, Attri
     }
 }
 
-static Status read_subgraph(Reader *reader, Source source, Body *outer, Captures *captures,
+static Status read_subgraph(Reader *reader, BoundAttribute source, Body *outer, Captures *captures,
                             Attribute *attribute) {
     if (!source.proto->g) {
         return error_set(reader->error, ONNXRUN_INVALID_MODEL, "the graph is missing");
@@ -161,7 +161,7 @@ static Status read_subgraph(Reader *reader, Source source, Body *outer, Captures
 
 static Status read_attribute(Reader *reader, const Scope *scope, const Onnx__AttributeProto *proto,
                              Captures *captures) {
-    Source source;
+    BoundAttribute source;
     TRY(find_source(reader, scope, proto, &source));
     if (!source.proto) {
         return ONNXRUN_OK;
@@ -206,9 +206,8 @@ static Status constant_from(Reader *reader, const Onnx__AttributeProto *proto,
         *constant = attribute.tensor;
         return ONNXRUN_OK;
     }
-    TRY(constant_create(reader->store, forms[attribute.kind].type, forms[attribute.kind].rank,
-                        &attribute.count, attribute.ints, constant));
-    return constant_own(reader->store, *constant);
+    return constant_create(reader->store, forms[attribute.kind].type, forms[attribute.kind].rank,
+                           &attribute.count, attribute.ints, constant);
 }
 
 Status read_constant_node(Reader *reader, const Scope *scope, const Onnx__NodeProto *proto) {
@@ -219,7 +218,7 @@ Status read_constant_node(Reader *reader, const Scope *scope, const Onnx__NodePr
         if (strncmp(name, "value", strlen("value")) != 0 && strcmp(name, "sparse_value") != 0) {
             return reader_invalid(reader, "the attribute", name, "is unknown");
         }
-        Source source;
+        BoundAttribute source;
         TRY(find_source(reader, scope, proto->attribute[index], &source));
         if (source.proto) {
             TRY(constant_from(reader, source.proto, &constant));

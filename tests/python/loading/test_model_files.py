@@ -1,6 +1,7 @@
 """Reading the bytes of a model: damaged files, the forms of tensors, and external data."""
 
 import os
+import resource
 import threading
 
 import ml_dtypes
@@ -235,6 +236,31 @@ def test_files_may_change_after_loading(tmp_path):
     for name in ("m.onnx", "w.bin"):
         os.truncate(tmp_path / name, 0)
     assert_same(session.run(None, {"x": f32(np.eye(3))}), [WEIGHT])
+
+
+@pytest.mark.parametrize("padding", range(4070, 4100, 3))
+def test_fields_that_straddle_two_reads_of_the_file(tmp_path, padding):
+    model = make_model(node("Transpose", "w", "y" * 5000, perm=[1, 0]), constants={"w": WEIGHT})
+    model.producer_name = "p" * padding
+    onnx.save(model, tmp_path / "m.onnx")
+    assert_same(onnxrun.InferenceSession(tmp_path / "m.onnx").run(None, {}), [WEIGHT.T])
+
+
+def test_more_files_than_the_process_may_have_open(tmp_path):
+    weights = {f"w{index}": random(20, 20, seed=index) for index in range(150)}
+    nodes = [node("MatMul", f"x {name}", f"y{name}") for name in weights]
+    x = {"x": f32(np.eye(20))}
+    model = make_model(nodes, x, [f"y{name}" for name in weights], weights)
+    onnx.save(model, tmp_path / "m", save_as_external_data=True, all_tensors_to_one_file=False)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    in_use = len(os.listdir("/proc/self/fd"))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 50, limits[1]))
+    try:
+        session = onnxrun.InferenceSession(tmp_path / "m")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(os.listdir("/proc/self/fd")) == in_use
+    assert_same(session.run(None, x), list(weights.values()))
 
 
 def test_a_model_in_onnx_runtimes_own_format_is_named():

@@ -1,0 +1,87 @@
+/* Files are read, never mapped: touching a mapping of a file that has been truncated, as `cp` does
+ * first, raises SIGBUS, which a library has no right to handle. */
+#include "base/os/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+_Static_assert(OS_PATH_BYTES >= PATH_MAX, "realpath writes that many");
+
+int os_file_open(const char *path, bool is_resolved) {
+    int flags = O_RDONLY | O_CLOEXEC | O_NOCTTY | (is_resolved ? O_NONBLOCK | O_NOFOLLOW : 0);
+    int file = -1;
+    do {
+        file = open(path, flags);
+    } while (file < 0 && errno == EINTR);
+    return file;
+}
+
+void os_file_close(int file) {
+    int cause = errno;
+    close(file);
+    errno = cause;
+}
+
+static int64_t nanoseconds(struct timespec time) {
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
+}
+
+bool os_file_stamp(int file, FileStamp *stamp) {
+    struct stat facts;
+    while (fstat(file, &facts) != 0) {
+        if (errno != EINTR) {
+            return false;
+        }
+    }
+    *stamp = (FileStamp){.kind = S_ISREG(facts.st_mode)    ? FILE_REGULAR
+                                 : S_ISFIFO(facts.st_mode) ? FILE_PIPE
+                                 : S_ISDIR(facts.st_mode)  ? FILE_FOLDER
+                                                           : FILE_OTHER,
+                         .size = facts.st_size,
+                         .device = facts.st_dev,
+                         .inode = facts.st_ino,
+                         .links = facts.st_nlink,
+                         .mode = facts.st_mode,
+                         .written_nanoseconds = nanoseconds(facts.st_mtim),
+                         .touched_nanoseconds = nanoseconds(facts.st_ctim)};
+    return true;
+}
+
+bool file_stamps_agree(const FileStamp *before, const FileStamp *after) {
+    /* Deleting a file, renaming another over it and chmod all move ctime, and harm no reader. */
+    bool is_touch_explained = before->links != after->links || before->mode != after->mode;
+    return before->device == after->device && before->inode == after->inode &&
+           before->size == after->size &&
+           before->written_nanoseconds == after->written_nanoseconds &&
+           (before->touched_nanoseconds == after->touched_nanoseconds || is_touch_explained);
+}
+
+int64_t os_file_read(int file, int64_t offset, void *bytes, int64_t size) {
+    int64_t done = 0;
+    while (done < size) {
+        char *to = (char *)bytes + done;
+        ssize_t count = offset == AT_CURRENT_POSITION ? read(file, to, size - done)
+                                                      : pread(file, to, size - done, offset + done);
+        if (count == 0) {
+            break;
+        }
+        if (count < 0 && errno != EINTR) {
+            return -1;
+        }
+        done += count > 0 ? count : 0;
+    }
+    return done;
+}
+
+bool os_resolve_path(const char *path, char resolved[OS_PATH_BYTES]) {
+    while (!realpath(path, resolved)) {
+        if (errno != EINTR) {
+            return false;
+        }
+    }
+    return true;
+}
