@@ -23,6 +23,9 @@ enum {
      * byte of text may cost before a method with bounded time takes over. */
     MAX_REGEX_DEPTH = 64,
     MAX_REGEX_STEPS_PER_BYTE = 32,
+    /* A pattern's length, and its classes such as (?i)\p{Lu}, each of which takes milliseconds. */
+    MAX_REGEX_BYTES = 1 << 17,
+    MAX_REGEX_FOLDED_PROPERTIES = 32,
     /* Plans kept for each segment of a graph; the least recently used one goes first. */
     MAX_CACHED_PLANS = 8,
     /* A longer stretch of a graph is planned in pieces, which keeps planning linear. */

@@ -1,6 +1,8 @@
 /* Gives PCRE2 its memory and its limits, and turns its errors into statuses. */
 #include "ops/text/pattern.h"
 
+#include "ops/text/re2_syntax.h"
+
 #ifdef ONNXRUN_WITH_PCRE2
 enum { AUTOMATON_WORKSPACE = 1024, BACKTRACKING_KIBIBYTES = 4096 };
 
@@ -10,19 +12,24 @@ static void *allocate_in_region(size_t size, void *region) {
 
 static void leave_in_region(void *memory, void *region) { (void)memory, (void)region; }
 
-Status pattern_compile(const Packing *packing, String pattern, uint32_t options,
-                       const pcre2_code **code) {
-    pcre2_general_context *memory =
-        pcre2_general_context_create(allocate_in_region, leave_in_region, &packing->store->region);
+static pcre2_general_context *memory_in(Region *region) {
+    return pcre2_general_context_create(allocate_in_region, leave_in_region, region);
+}
+
+static Status compile(const Packing *packing, String pattern, Translation translation,
+                      uint32_t options, const pcre2_code **code) {
+    pcre2_general_context *memory = memory_in(&packing->store->region);
     pcre2_compile_context *context = memory ? pcre2_compile_context_create(memory) : NULL;
     TRY(context ? ONNXRUN_OK : error_out_of_memory(packing->store->error));
     pcre2_set_newline(context, PCRE2_NEWLINE_LF);
     pcre2_set_parens_nest_limit(context, MAX_REGEX_DEPTH);
-    options |= PCRE2_UTF | PCRE2_ANCHORED | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C;
+    pcre2_set_compile_extra_options(context, PCRE2_EXTRA_ALLOW_SURROGATE_ESCAPES);
+    options |= PCRE2_UTF | PCRE2_ANCHORED | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_CIRCUMFLEX |
+               PCRE2_NEVER_BACKSLASH_C;
     int problem = 0;
     size_t offset = 0;
-    *code = pcre2_compile((PCRE2_SPTR)pattern.bytes, pattern.length, options, &problem, &offset,
-                          context);
+    *code = pcre2_compile((PCRE2_SPTR)(translation.length ? translation.text : ""),
+                          translation.length, options, &problem, &offset, context);
     if (*code) {
         return ONNXRUN_OK;
     }
@@ -31,7 +38,23 @@ Status pattern_compile(const Packing *packing, String pattern, uint32_t options,
     }
     char reason[128];
     pcre2_get_error_message(problem, (PCRE2_UCHAR *)reason, sizeof reason);
-    return packing_fail(packing, "the pattern is invalid at byte %zu: %s", offset, reason);
+    return packing_fail(packing, "the pattern is invalid at byte %zu: %s",
+                        offset < translation.length ? translation.origins[offset] : pattern.length,
+                        reason);
+}
+
+Status pattern_compile(const Packing *packing, String pattern, uint32_t options,
+                       const pcre2_code **code) {
+    Region region = {.allocator = packing->store->region.allocator};
+    pcre2_general_context *memory = memory_in(&region);
+    Translation translation;
+    Status status = memory ? re2_translate(packing, pattern, &region, memory, &translation)
+                           : error_out_of_memory(packing->store->error);
+    if (memory && status == ONNXRUN_OK) {
+        status = compile(packing, pattern, translation, options, code);
+    }
+    region_release(&region);
+    return status;
 }
 
 /* PCRE2 does not say how large a block is when it frees it, so the size goes before the block. */

@@ -7,7 +7,8 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-/* The pattern is UTF-8, and matches only where a search starts. The code belongs to the model. */
+/* The pattern is UTF-8 in RE2's syntax, with a NUL after it, and matches only where a search
+ * starts. The code belongs to the model. */
 Status pattern_compile(const Packing *packing, String pattern, uint32_t options,
                        const pcre2_code **code);
 

@@ -1,4 +1,4 @@
-/* RegexFullMatch, through PCRE2, whose syntax includes that of RE2. Without PCRE2 it is absent.
+/* RegexFullMatch, through PCRE2. Without PCRE2 it is absent.
  *
  * Backtracking is fast on ordinary patterns and exponential on others. It gets a budget in
  * proportion to the text; past that, PCRE2's automaton decides, with a bounded number of states. */
