@@ -8,11 +8,13 @@ import sys
 import time
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
+import onnx
 import onnxrun
 import pytest
 from command_support import MODELS, endless_loop, save_array, save_identity, save_model
-from support import BUILD, assert_same, command, f16, f32, f64, node, random
+from support import BUILD, assert_same, bf16, command, f16, f32, f64, node, random
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 CHAIN = [
@@ -196,3 +198,48 @@ def test_running_once_changes_no_bit():
     model = save_model(node("Conv", "x w", pads=[1] * 4), {"x": x}, constants=constants)
     command(model, save_array(x), "-o", "y.npy")
     assert_same([np.load("y.npy")], onnxrun.InferenceSession(model).run(None, {"x": x}))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fits", "too_large"),
+    [
+        (np.float16, f32([65519, -np.inf, np.nan, 1e-30]), f32([-70000])),
+        (np.float16, bf16([6e4]), bf16([7e4])),
+        (np.float32, f64([3.4e38, np.inf]), f64([1e39])),
+        (ml_dtypes.bfloat16, f32([3e38]), f32([3.4e38])),
+        (ml_dtypes.float8_e4m3fn, f32([448, np.nan]), f32([500])),
+        (ml_dtypes.float8_e5m2, f32([-57344]), f32([1e5])),
+        (ml_dtypes.float4_e2m1fn, f16([6]), f16([np.nan])),
+    ],
+)
+def test_a_conversion_that_overflows_is_refused(dtype, fits, too_large):
+    model = save_identity(np.zeros(1, dtype), dynamic=True)
+    onnx.save_tensor(onnx.numpy_helper.from_array(fits), "fits.pb")
+    assert "converting" in command(model, "fits.pb").stderr
+    late = np.concatenate([np.ones(3000, too_large.dtype), too_large])
+    onnx.save_tensor(onnx.numpy_helper.from_array(late), "late.pb")
+    message = command(model, "late.pb", status=1).stderr
+    assert "cannot hold" in message and "[3000]" in message
+
+
+@pytest.mark.parametrize("name", ["y", "y" * 300])
+@pytest.mark.parametrize("shorter", [0, 2])
+def test_a_shorter_sequence_leaves_no_item_of_a_longer_one(name, shorter):
+    model = save_model(node("SplitToSequence", "x", name), {"x": f32([1])}, dynamic=True)
+    command(model, save_array(f32(range(12))), "-o", "out")
+    others = {"y.npy", "y.01.npy", "y.2024.npy", "y.old.npy", "z.3.npy"}
+    for other in others:
+        np.save(f"out/{other}", 7)
+    Path("out/y.12.npy").write_text("no array")
+    command(model, save_array(f32([5] * shorter)), "-o", "out")
+    ours = set(os.listdir("out")) - others - {"y.12.npy"}
+    assert [np.load(f"out/{file}").tolist() for file in ours] == [[5]] * shorter
+    assert len(os.listdir("out")) == shorter + len(others) + 1
+
+
+def test_leftovers_of_maps_go_and_other_outputs_stay():
+    nodes = [node("ai.onnx.ml.ZipMap", classlabels_int64s=[4]), node("Neg", "x", "y.1")]
+    model = save_model(nodes, {"x": f32([[1]])}, dynamic=True, outputs="y y.1")
+    command(model, save_array(f32([[1]] * 3)), "-o", "out")
+    command(model, save_array(f32([[1]])), "-o", "out")
+    assert sorted(os.listdir("out")) == ["y.0.keys.npy", "y.0.values.npy", "y.1.npy"]

@@ -13,10 +13,19 @@
 #include "formats/npz.h"
 #include "formats/text.h"
 
+/* Where a sequence ends, or an optional is empty: an earlier run may have saved more there. */
+typedef struct Gap {
+    const char *name;
+    const onnxrun_value *value;
+    size_t position; /* that the next tensor would have had */
+} Gap;
+
 typedef struct Tensors {
     NamedTensor *items;
     size_t count;
     NameTable *names;
+    Gap *gaps;
+    size_t gap_count;
 } Tensors;
 
 /* The items of a sequence become NAME.0, NAME.1 and so on; a map, NAME.keys and NAME.values. */
@@ -36,6 +45,10 @@ static bool flatten(Scope *scope, const char *name, const onnxrun_value *value, 
     for (size_t index = 0; index < element_count(value); index++) {
         const char *item = scope_format(scope, "%s.%s", name, item_name(scope, value, index));
         REQUIRE(flatten(scope, item, (const onnxrun_value *)value->data + index, tensors));
+    }
+    if (value->kind != ONNXRUN_MAP) {
+        tensors->gaps = scope_grow(scope, tensors->gaps, tensors->gap_count, sizeof(Gap));
+        tensors->gaps[tensors->gap_count++] = (Gap){name, value, tensors->count};
     }
     return true;
 }
@@ -66,29 +79,91 @@ static bool stage_npz(Staging *staging, const char *path, const Tensors *tensors
 }
 
 /* A name too long for a file is cut, and marked by "%-" and its index, which no encoding gives. */
-static const char *file_name(Scope *scope, const char *name, size_t index) {
+static const char *path_in(Scope *scope, const char *folder, const char *name, size_t index) {
     const char *encoded = text_for(scope, name, MEDIUM_FILE_NAME);
     if (strlen(encoded) + strlen(".npy") <= NAME_MAX) {
-        return scope_format(scope, "%s.npy", encoded);
+        return scope_format(scope, "%s/%s.npy", folder, encoded);
     }
     int length = NAME_MAX / 2;
     while ((encoded[length] & 0xC0) == 0x80) { /* inside a character */
         length--;
     }
-    return scope_format(scope, "%.*s%%-%zu.npy", length, encoded, index);
+    return scope_format(scope, "%s/%.*s%%-%zu.npy", folder, length, encoded, index);
+}
+
+/* The files that an earlier run left where this one has nothing. */
+typedef struct Leftovers {
+    Scope *scope;
+    const char *folder;
+    NameTable *taken; /* the paths that are written or removed */
+    Words paths;
+} Leftovers;
+
+static bool holds_array(const char *path) {
+    struct stat status;
+    FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
+    char magic[sizeof NPY_MAGIC] = "";
+    if (file) {
+        (void)!fread(magic, 1, strlen(NPY_MAGIC), file);
+        fclose(file);
+    }
+    return strcmp(magic, NPY_MAGIC) == 0;
+}
+
+/* Notes the files of a tensor or a map of this name, and tells whether there are any. */
+static bool find_item(Leftovers *leftovers, const char *name, size_t *position) {
+    static const char *const suffixes[] = {"", ".keys", ".values"};
+    Scope *scope = leftovers->scope;
+    size_t first = *position;
+    for (size_t index = 0; index < sizeof suffixes / sizeof *suffixes; index++) {
+        const char *whole = scope_format(scope, "%s%s", name, suffixes[index]);
+        const char *path = path_in(scope, leftovers->folder, whole, *position);
+        if (holds_array(path)) {
+            ++*position;
+            if (name_table_get(leftovers->taken, path) < 0) {
+                name_table_set(leftovers->taken, path, 0);
+                words_add(scope, &leftovers->paths, path);
+            }
+        }
+    }
+    return *position > first;
+}
+
+/* Only arrays that continue a sequence without a break count as its earlier items. They have names
+ * that a longer result would have overwritten. */
+static void find_leftovers(Leftovers *leftovers, Gap gap) {
+    if (gap.value->kind == ONNXRUN_NONE) {
+        find_item(leftovers, gap.name, &gap.position);
+    }
+    size_t index = element_count(gap.value);
+    while (find_item(leftovers, scope_format(leftovers->scope, "%s.%zu", gap.name, index),
+                     &gap.position)) {
+        index++;
+    }
+}
+
+static bool stage_folder(Staging *staging, const char *folder, const Tensors *tensors) {
+    Scope *scope = staging->scope;
+    Leftovers leftovers = {scope, folder, name_table_create(scope)};
+    for (size_t index = 0; index < tensors->count; index++) {
+        const char *path = path_in(scope, folder, tensors->items[index].name, index);
+        name_table_set(leftovers.taken, path, index);
+        REQUIRE(stage_npy(staging, path, &tensors->items[index]));
+    }
+    for (size_t index = 0; index < tensors->gap_count; index++) {
+        find_leftovers(&leftovers, tensors->gaps[index]);
+    }
+    for (size_t index = 0; index < leftovers.paths.count; index++) {
+        REQUIRE(staging_remove(staging, leftovers.paths.items[index]));
+    }
+    return true;
 }
 
 static bool save_in_folder(Scope *scope, const char *folder, const Tensors *tensors) {
     bool is_new = mkdir(folder, 0777) == 0;
     REQUIRE(is_new || errno == EEXIST || scope_fail_system(scope, folder));
     Staging staging = {scope};
-    bool saved = true;
-    for (size_t index = 0; saved && index < tensors->count; index++) {
-        const char *name = file_name(scope, tensors->items[index].name, index);
-        const char *path = scope_format(scope, "%s/%s", folder, name);
-        saved = stage_npy(&staging, path, &tensors->items[index]);
-    }
-    saved = staging_finish(&staging, saved);
+    bool saved = staging_finish(&staging, stage_folder(&staging, folder, tensors));
     if (!saved && is_new) {
         rmdir(folder);
     }

@@ -10,7 +10,8 @@
 #include "command/interrupt.h"
 
 typedef struct StagedFile {
-    const char *temporary, *path;
+    const char *temporary; /* NULL for a file that is to go */
+    const char *path;
     mode_t mode;
 } StagedFile;
 
@@ -56,6 +57,13 @@ const char *staging_add(Staging *staging, const char *path) {
     return temporary;
 }
 
+bool staging_remove(Staging *staging, const char *path) {
+    REQUIRE(access(path, W_OK) == 0 || scope_fail_system(staging->scope, path));
+    staging->files = scope_grow(staging->scope, staging->files, staging->count, sizeof(StagedFile));
+    staging->files[staging->count++] = (StagedFile){.path = path};
+    return true;
+}
+
 bool staging_write(Staging *staging, const char *path, const onnxrun_string *pieces, size_t count) {
     struct stat status;
     bool is_special = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
@@ -73,16 +81,20 @@ bool staging_write(Staging *staging, const char *path, const onnxrun_string *pie
     return (fclose(file) == 0 || scope_fail_system(staging->scope, path)) && written;
 }
 
+static bool commit(const StagedFile *file) {
+    if (!file->temporary) {
+        return unlink(file->path) == 0;
+    }
+    chmod(file->temporary, file->mode); /* some file systems have no modes */
+    return rename(file->temporary, file->path) == 0;
+}
+
 bool staging_finish(Staging *staging, bool succeeded) {
     succeeded = succeeded && !interrupt_is_pending();
     for (size_t index = 0; index < staging->count; index++) {
         const StagedFile *file = &staging->files[index];
-        if (succeeded) {
-            chmod(file->temporary, file->mode); /* some file systems have no modes */
-            succeeded = rename(file->temporary, file->path) == 0 ||
-                        scope_fail_system(staging->scope, file->path);
-        }
-        if (!succeeded) {
+        succeeded = succeeded && (commit(file) || scope_fail_system(staging->scope, file->path));
+        if (!succeeded && file->temporary) {
             unlink(file->temporary);
         }
     }

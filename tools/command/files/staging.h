@@ -14,6 +14,9 @@ typedef struct Staging {
 /* Creates an empty file that will replace `path`, and returns its name, or NULL on failure. */
 const char *staging_add(Staging *staging, const char *path);
 
+/* The file goes once those that were staged before it are in place. */
+bool staging_remove(Staging *staging, const char *path);
+
 /* Stages a file made of these pieces. A pipe or a device is written to directly. */
 bool staging_write(Staging *staging, const char *path, const onnxrun_string *pieces, size_t count);
 

@@ -1,6 +1,8 @@
 /* Fits the arrays in files to the inputs of a model. */
 #include "command/inputs/inputs.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "command/inputs/bind.h"
@@ -22,6 +24,11 @@ static bool may_convert(onnxrun_type from, onnxrun_type to) {
                                    : from_integer && to_integer;
 }
 
+static void widen(double *numbers, const onnxrun_value *value, size_t start, size_t length) {
+    const char *first = (const char *)value->data + start * onnxrun_type_size(value->type);
+    onnxrun_convert(numbers, ONNXRUN_FLOAT64, first, value->type, length, NULL);
+}
+
 /* The first element that converting has changed, or the count. The way back finds lost digits, and
  * comparing as float64 finds a sign that has wrapped around. */
 static size_t first_change(const onnxrun_value *from, const onnxrun_value *to) {
@@ -35,13 +42,42 @@ static size_t first_change(const onnxrun_value *from, const onnxrun_value *to) {
         double before[BLOCK];
         double after[BLOCK];
         onnxrun_convert(back, from->type, converted, to->type, length, NULL);
-        onnxrun_convert(before, ONNXRUN_FLOAT64, original, from->type, length, NULL);
-        onnxrun_convert(after, ONNXRUN_FLOAT64, converted, to->type, length, NULL);
+        widen(before, from, start, length);
+        widen(after, to, start, length);
         bool has_lost_digits = memcmp(back, original, length * from_size) != 0;
         for (size_t index = 0; index < length; index++) {
             size_t offset = index * from_size;
             if (before[index] != after[index] ||
                 (has_lost_digits && memcmp((char *)back + offset, original + offset, from_size))) {
+                return start + index;
+            }
+        }
+    }
+    return count;
+}
+
+/* The largest number of a type of floats that saturates; for the others, no finite number. */
+static double saturation_of(onnxrun_type type) {
+    double largest = type == ONNXRUN_FLOAT64 ? INFINITY : DBL_MAX;
+    uint64_t stored = 0;
+    onnxrun_convert(&stored, type, &largest, ONNXRUN_FLOAT64, 1, NULL);
+    onnxrun_convert(&largest, ONNXRUN_FLOAT64, &stored, type, 1, NULL);
+    return largest;
+}
+
+/* The first float that converting has done more to than round, or the count. */
+static size_t first_overflow(const onnxrun_value *from, const onnxrun_value *to) {
+    size_t count = element_count(from);
+    double saturation = saturation_of(to->type);
+    for (size_t start = 0; start < count; start += BLOCK) {
+        size_t length = count - start < BLOCK ? count - start : BLOCK;
+        double before[BLOCK];
+        double after[BLOCK];
+        widen(before, from, start, length);
+        widen(after, to, start, length);
+        for (size_t index = 0; index < length; index++) {
+            if (fabs(before[index]) > saturation || !isnan(before[index]) != !isnan(after[index]) ||
+                !isinf(before[index]) != !isinf(after[index])) {
                 return start + index;
             }
         }
@@ -58,7 +94,7 @@ static bool convert(Scope *scope, const Binding *binding, onnxrun_value *input) 
     REQUIRE(data && onnxrun_convert(data, input->type, from->data, from->type, count,
                                     &scope->error) == ONNXRUN_OK);
     input->data = data;
-    size_t change = element_kind(from->type) == 'f' ? count : first_change(from, input);
+    size_t change = (element_kind(from->type) == 'f' ? first_overflow : first_change)(from, input);
     if (change < count) {
         return scope_fail(scope, "input '%s' is %s, which cannot hold the %s value %s at %s",
                           binding->port->name, onnxrun_type_name(input->type), from_name,
