@@ -146,7 +146,8 @@ DEVICE_INLINE void compute_alone(Instruction line, Batch &a, Memory &memory) {
     case MAP_SAVE: return assign(memory.slots[line.index], a);
     case MAP_NEGATE: EACH(-x);
     case MAP_ABSOLUTE: EACH(fabsf(x));
-    case MAP_CLAMP: EACH(clamped(x, line.first, line.second));
+    case MAP_CLAMP: EACH(x == 0 && !line.index && line.first <= 0 && line.second >= 0
+                             ? x : clamped(x, line.first, line.second));
     case MAP_ROUND: EACH(rintf(x));
     case MAP_HARD_SIGMOID: EACH(hard_sigmoid(x, line.first, line.second));
     case MAP_HARD_SWISH: EACH(x * hard_sigmoid(x, line.first, line.second));
@@ -167,7 +168,7 @@ DEVICE_INLINE void compute_alone(Instruction line, Batch &a, Memory &memory) {
 }
 
 /* `chosen` has a bit for each element whose condition held in the last MAP_SELECT. The minimum and
- * the maximum of two zeros are the second, as on the CPU. */
+ * the maximum of two zeros are the first, as on the CPU. */
 DEVICE_INLINE void compute_with(Instruction line, Batch &a, const Batch &b, uint32_t &chosen,
                                 Memory &memory) {
     // clang-format off
@@ -178,8 +179,8 @@ DEVICE_INLINE void compute_with(Instruction line, Batch &a, const Batch &b, uint
     case MAP_SUBTRACT_FROM: EACH(b[index] - x);
     case MAP_MULTIPLY: EACH(x * b[index]);
     case MAP_DIVIDE: EACH(x / b[index]);
-    case MAP_MINIMUM: EACH(x < b[index] || x != x ? x : b[index]);
-    case MAP_MAXIMUM: EACH(x > b[index] || x != x ? x : b[index]);
+    case MAP_MINIMUM: EACH(x <= b[index] || x != x ? x : b[index]);
+    case MAP_MAXIMUM: EACH(x >= b[index] || x != x ? x : b[index]);
     case MAP_LEAKY_RELU: EACH(x < 0 ? x * b[index] : x);
     case MAP_EQUAL: EACH(x == b[index]);
     case MAP_LESS: EACH(x < b[index]);

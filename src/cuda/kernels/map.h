@@ -15,7 +15,8 @@ enum {
     MAP_TAKE = MAP_FUNCTION_COUNT, /* the operand */
     MAP_SAVE,                      /* to the slot `index` */
     MAP_SUBTRACT_FROM,             /* the operand */
-    MAP_CLAMP,     /* to `first` and then `second`, which are not NaN; here -0 is less than +0 */
+    /* To `first` and then `second`, which are not NaN. Only with an `index` does -0 become +0. */
+    MAP_CLAMP,
     MAP_OTHERWISE, /* after MAP_SELECT: the operand where the condition failed */
 };
 

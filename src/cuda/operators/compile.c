@@ -77,29 +77,27 @@ static bool is_leaf(const Term *term) {
     return term->function == MAP_INPUT || term->function == MAP_CONSTANT;
 }
 
-/* A maximum or minimum of two zeros is the second, which a clamp gives only for one sign of each.
- */
 static Instruction as_clamp(Instruction line) {
     float bound = line.first;
     bool is_fixed = line.source == SOURCE_CONSTANT && !isnan(bound);
     if (line.function == MAP_RELU) {
-        return (Instruction){MAP_CLAMP, .first = 0, .second = INFINITY};
+        return (Instruction){MAP_CLAMP, .index = 1, .first = 0, .second = INFINITY};
     }
-    if (is_fixed && line.function == MAP_MAXIMUM && (bound != 0 || !signbit(bound))) {
+    if (is_fixed && line.function == MAP_MAXIMUM) {
         return (Instruction){MAP_CLAMP, .first = bound, .second = INFINITY};
     }
-    if (is_fixed && line.function == MAP_MINIMUM && (bound != 0 || signbit(bound))) {
+    if (is_fixed && line.function == MAP_MINIMUM) {
         return (Instruction){MAP_CLAMP, .first = -INFINITY, .second = bound};
     }
     return line;
 }
 
-/* An upper bound joins the lower one before it. */
+/* An upper bound joins the lower one before it, unless it is a zero that the lower might tie. */
 static void append(Compiler *compiler, Instruction line) {
     Program *program = compiler->program;
     Instruction *last = program->count > 0 ? &program->instructions[program->count - 1] : NULL;
     if (last && last->function == MAP_CLAMP && last->second == INFINITY &&
-        line.function == MAP_CLAMP && line.first == -INFINITY) {
+        line.function == MAP_CLAMP && line.first == -INFINITY && line.second != 0) {
         last->second = line.second;
         return;
     }

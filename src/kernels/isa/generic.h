@@ -19,7 +19,8 @@ KERNEL_INLINE Vector vector_min(Vector a, Vector b) {
 }
 
 KERNEL_INLINE Vector vector_clamp_between(Vector a, Vector low, Vector high) {
-    return vector_min(vector_max(a, low), high);
+    a = vector_select(a < low, low, a);
+    return vector_select(a > high, high, a);
 }
 
 KERNEL_INLINE Vector doubles_multiply_add(Vector a, Vector b, Vector c) {

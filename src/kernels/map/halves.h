@@ -12,13 +12,10 @@ typedef uint16_t WrappingLane;
 /* The sign is that of an integer, which is cheaper to spread than a comparison's result. */
 KERNEL_INLINE Mask is_nan(Lanes a) { return (INFINITY_BITS - (a & INT16_MAX)) >> 15; }
 
-/* Integers in the order of the floats, with -0 just below 0. It is its own inverse. */
-KERNEL_INLINE Lanes ranked(Lanes a) { return a ^ (a >> 15 & INT16_MAX); }
+/* Integers in the order of the floats, with one rank for both zeros. */
+KERNEL_INLINE Lanes compared(Lanes a) { return (a ^ (a >> 15 & INT16_MAX)) - (a >> 15); }
 
-/* The same with one rank for both zeros, and no inverse. */
-KERNEL_INLINE Lanes compared(Lanes a) { return ranked(a) - (a >> 15); }
-
-/* Compilers make one instruction of each. */
+/* Compilers make one instruction of it. */
 KERNEL_INLINE Lanes higher(Lanes a, Lanes b) {
     for (int lane = 0; lane < LANE_COUNT; lane++) {
         a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
@@ -26,18 +23,18 @@ KERNEL_INLINE Lanes higher(Lanes a, Lanes b) {
     return a;
 }
 
-KERNEL_INLINE Lanes lower(Lanes a, Lanes b) {
-    for (int lane = 0; lane < LANE_COUNT; lane++) {
-        a[lane] = a[lane] < b[lane] ? a[lane] : b[lane];
-    }
-    return a;
+/* `a`, but `b` where `low` ranks below `high`. So of two zeros the first stays, as in float32. */
+KERNEL_INLINE Lanes replaced(Lanes a, Lanes b, Lanes low, Lanes high) {
+    return a ^ ((a ^ b) & (low < high));
 }
 
+KERNEL_INLINE Lanes larger(Lanes a, Lanes b) { return replaced(a, b, compared(a), compared(b)); }
+
 /* All ones is a NaN, so a mask of the NaN operands only has to be merged in. */
-SHORT_KERNEL(minimum, 2, ranked(lower(ranked(a), ranked(b))) | is_nan(a) | is_nan(b))
-SHORT_KERNEL(maximum, 2, ranked(higher(ranked(a), ranked(b))) | is_nan(a) | is_nan(b))
+SHORT_KERNEL(minimum, 2, replaced(a, b, compared(b), compared(a)) | is_nan(a) | is_nan(b))
+SHORT_KERNEL(maximum, 2, larger(a, b) | is_nan(a) | is_nan(b))
 SHORT_KERNEL(clip, 3,
-             ranked(lower(higher(ranked(a), ranked(b)), ranked(c))) | is_nan(a) |
+             replaced(larger(a, b), c, compared(c), higher(compared(a), compared(b))) | is_nan(a) |
                  (is_nan(b) | is_nan(c)))
 SHORT_KERNEL(relu, 1, a &(~(a >> 15) | is_nan(a)))
 

@@ -16,14 +16,18 @@ KERNEL_INLINE Mask is_nan(Lanes a) {
     return a != same;
 }
 
+/* Of two zeros these give the first, so Clip leaves a value within its bounds as it is. A mask of
+ * all ones is a NaN. */
 KERNEL_INLINE Lanes larger(Lanes a, Lanes b) {
-    return LANES_ARE_FLOAT32 ? (Lanes)vector_max((Vector)a, (Vector)b)
-                             : choose((a > b) | is_nan(a), a, b);
+    Lanes best =
+        LANES_ARE_FLOAT32 ? (Lanes)vector_larger((Vector)b, (Vector)a) : choose(b > a, b, a);
+    return (Lanes)((Mask)best | is_nan(b));
 }
 
 KERNEL_INLINE Lanes smaller(Lanes a, Lanes b) {
-    return LANES_ARE_FLOAT32 ? (Lanes)vector_min((Vector)a, (Vector)b)
-                             : choose((a < b) | is_nan(a), a, b);
+    Lanes best =
+        LANES_ARE_FLOAT32 ? (Lanes)vector_smaller((Vector)b, (Vector)a) : choose(b < a, b, a);
+    return (Lanes)((Mask)best | is_nan(b));
 }
 
 KERNEL_INLINE Lanes sum(Lanes a, Lanes b) { return (Lanes)((WrappingLanes)a + (WrappingLanes)b); }

@@ -4,7 +4,21 @@ import itertools
 
 import numpy as np
 import pytest
-from support import bfloat16, check, check_op, f16, f32, f64, fails_op, i64, node, random
+from support import (
+    bf16,
+    bfloat16,
+    check,
+    check_op,
+    f16,
+    f32,
+    f64,
+    fails_op,
+    i64,
+    instruction_sets,
+    node,
+    random,
+    run,
+)
 
 FLOATS = [np.float32, np.float16, bfloat16]
 NAN, INF = np.nan, np.inf
@@ -98,3 +112,26 @@ def test_relu_with_a_mask_example_and_limits():
     fails_op("multiple of 8", "npu.ReluV2", [random(8, 12)], output_count=2)
     fails_op("multiple of 8", "npu.ReluV2", [f32(1)], output_count=2)
     fails_op("shape", "npu.ReluGradV2", [random(16), np.uint8([1])])
+
+
+@pytest.mark.parametrize("dtype", [f16, bf16, f32, f64])
+@pytest.mark.parametrize("zero", [0.0, -0.0])
+@pytest.mark.parametrize("bounds_are", ["inputs", "constants"])
+def test_of_two_zeros_the_first_is_kept(dtype, zero, bounds_are):
+    x, zero = dtype([-0.0, 0.0, -1, 1, 0.0] * 15), dtype(zero)
+    raised, lowered = np.where(x < 0, zero, x), np.where(x > 0, zero, x)
+    cases = {
+        ("Clip", "x zero one"): raised,
+        ("Clip", "x zero"): raised,
+        ("Max", "x zero"): raised,
+        ("Clip", "x minus zero"): lowered,
+        ("Clip", "x _ zero"): lowered,
+        ("Min", "x zero"): lowered,
+        ("Clip", "x zero opposite"): np.where(x > 0, -zero, raised),
+    }
+    bounds = {"zero": zero, "opposite": np.asarray(-zero), "one": dtype(1), "minus": dtype(-1)}
+    feed, constants = ({"x": x} | bounds, {}) if bounds_are == "inputs" else ({"x": x}, bounds)
+    for (op, inputs), expected in cases.items():
+        for name in instruction_sets():
+            (y,) = run(node(op, inputs), feed, constants=constants, instruction_set=name)
+            assert y.tobytes() == expected.tobytes(), (op, inputs, name)
