@@ -172,7 +172,7 @@ void nest_plan(Nest *nest, NestAxis *axes, const Tensor *const *operands, int op
 }
 
 bool nest_streams(const Nest *nest, const Tensor *output) {
-    if (tensor_bytes(output) < STREAMED_OUTPUT_BYTES || nest->axes[0].strides[0] != 1) {
+    if (!overflows_cache(output) || nest->axes[0].strides[0] != 1) {
         return false;
     }
     const NestAxis *rows = &nest->axes[nest->row_axis];

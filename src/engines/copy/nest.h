@@ -1,6 +1,7 @@
 /* Loop nests: how the map and copy engines walk tensors of any strides, as a series of planes. */
 #pragma once
 
+#include "base/machine.h"
 #include "base/tensor.h"
 #include "base/thread_pool.h"
 #include "engines/map/expression.h"
@@ -8,8 +9,10 @@
 
 enum { MAX_NEST_OPERANDS = 1 + MAX_EXPRESSION_INPUTS };
 
-/* A larger output would only push its own inputs out of the cache. */
-enum { STREAMED_OUTPUT_BYTES = 16 << 20 };
+/* Whether an output would only push its own inputs out of the last-level cache. */
+static inline bool overflows_cache(const Tensor *output) {
+    return tensor_bytes(output) >= machine()->last_level_bytes / 2;
+}
 
 typedef struct NestAxis {
     int64_t size;

@@ -1,6 +1,7 @@
 /* Turns the terms of an expression into steps, and gives each a kernel and a register. */
 #include <string.h>
 
+#include "base/machine.h"
 #include "engines/copy/copy.h"
 #include "engines/map/program.h"
 
@@ -80,7 +81,8 @@ static void assign_registers(MapProgram *program) {
         busy_until[chosen] = last_uses[index];
         program->steps[index].register_offset = chosen;
     }
-    program->block = (int)minimum(REGISTER_FILE_BYTES / (count * widest) / 64 * 64, LARGEST_BLOCK);
+    int64_t room = minimum(machine()->l1_bytes * 2 / 3, REGISTER_FILE_BYTES);
+    program->block = (int)clamp(room / (count * widest) / 64 * 64, 64, LARGEST_BLOCK);
     for (int index = 0; index < program->step_count; index++) {
         program->steps[index].register_offset *= program->block * widest;
     }

@@ -1,14 +1,11 @@
 /* Chooses how the pooling engine sees a tensor, its passes and its tiles, by a rough count of the
  * vectors that each choice would load. */
+#include "base/machine.h"
 #include "engines/pool/pool.h"
 
 enum {
-    /* What a tile reads, in elements. It stays in the second-level cache, with what one pass hands
-     * to the next; within these bounds, there are enough tiles to share among threads. */
+    /* A tile reads at least so many elements. Above that, it is cut to share among threads. */
     SMALLEST_TILE = 16 << 10,
-    LARGEST_STAGED_TILE = 32 << 10,
-    LARGEST_TILE = 128 << 10,
-    LARGEST_BETWEEN = 32 << 10,
     WANTED_TILES = 16,
     /* Costs, in elements read: of starting on a tile, and on a separate run of the input. */
     TILE_COST = 4096,
@@ -25,11 +22,14 @@ enum {
     TURNED_TILE = 4096,
     /* The gathering kernel counts in 32 bits. */
     MOST_GATHERED_PADDING = 1 << 16,
-    /* Prefetching gains a quarter on an input that comes from memory, and costs one in cache. */
-    PREFETCHED_BYTES = 16 << 20,
     NEAREST_PREFETCH = 4096,
     FURTHEST_PREFETCH = 64 << 10,
 };
+
+/* In floats. What a tile reads stays in the second-level cache, beside two buffers that hold what
+ * one pass hands to the next. */
+static int64_t largest_tile(void) { return machine()->l2_bytes / 2 / (int64_t)sizeof(float); }
+static int64_t largest_buffer(void) { return maximum(largest_tile() / 4, SMALLEST_TILE); }
 
 bool pool_is_separable(DataType type, const Window *window) {
     const TypeSet exact_in_float32 = TYPES_SINGLE_OR_HALF | TYPE_BIT(INT8) | TYPE_BIT(UINT8);
@@ -272,7 +272,8 @@ static double excess(const Pool *pool, Estimate estimate, int64_t limit) {
     for (int axis = 0; axis < POOL_AXES; axis++) {
         output *= (double)pool->tile[axis];
     }
-    return fmax(fmax(estimate.input, output) / (double)limit, estimate.between / LARGEST_BETWEEN);
+    return fmax(fmax(estimate.input, output) / (double)limit,
+                estimate.between / (double)largest_buffer());
 }
 
 /* The axis along which halving the tile costs least for the room that it gains, or -1. Ties go to
@@ -338,8 +339,10 @@ void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const 
     consider_turning(pool, kernels->lanes, choose_passes(pool, kernels->lanes));
     bool stages = may_stage || pool->turned_planes || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
     choose_tile(pool, clamp(tensor_count(input) / WANTED_TILES, SMALLEST_TILE,
-                            stages ? LARGEST_STAGED_TILE : LARGEST_TILE));
-    pool->ahead = tensor_bytes(input) >= PREFETCHED_BYTES ? prefetch_distance(pool) : 0;
+                            stages ? largest_buffer() : largest_tile()));
+    /* Prefetching gains a quarter on an input that comes from memory, and costs one in cache. */
+    pool->ahead =
+        tensor_bytes(input) >= machine()->last_level_bytes / 2 ? prefetch_distance(pool) : 0;
     Estimate tile = estimate(pool);
     pool->buffer_floats = scratch_count(fmax(tile.between, stages ? tile.input : 0));
     pool->grain = parallel_grain(scratch_count(tile.input) / 4);

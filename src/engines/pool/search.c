@@ -1,10 +1,11 @@
 /* Max-pooling with the positions of the maxima, in vectors. The rows that lie under one row of
  * outputs are listed once, and serve a block of planes. Tiny planes are turned side by side
  * instead, so that each has a lane, and every tap is a row. */
+#include "base/machine.h"
 #include "engines/copy/copy.h"
 #include "engines/pool/pool.h"
 
-enum { BLOCK_PLANES = 16, BLOCK_ELEMENTS = 1 << 17 };
+enum { BLOCK_PLANES = 16 };
 enum { TURNED_PLANES = 64, LARGEST_TURNED_PLANE = 256, WIDEST_TURNED_ROW = 8 };
 
 typedef struct Work {
@@ -182,7 +183,8 @@ void pool_search(const Call *call, const DirectPool *pool) {
     work.output_rows = tensor_count_between(output, 2, output->rank - 1);
     work.listed_axes = turns ? window->rank : window->rank - 1;
     work.row_length = turns ? TURNED_PLANES : window->axes[window->rank - 1].input;
-    work.block = turns ? TURNED_PLANES : clamp(BLOCK_ELEMENTS / work.plane_size, 1, BLOCK_PLANES);
+    int64_t cached_floats = machine()->l2_bytes / 2 / (int64_t)sizeof(float);
+    work.block = turns ? TURNED_PLANES : clamp(cached_floats / work.plane_size, 1, BLOCK_PLANES);
     work.blocks = divide_up(output->shape[1], work.block);
     int64_t outputs = turns ? count_elements(window, false) : output->shape[output->rank - 1];
     int64_t grain =

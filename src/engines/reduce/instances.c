@@ -4,6 +4,7 @@
 #include <float.h>
 #include <string.h>
 
+#include "base/machine.h"
 #include "engines/gemm/epilogue.h"
 
 enum {
@@ -11,13 +12,11 @@ enum {
     PART_ELEMENTS = 32768,
     FEWEST_PART_ROWS = 512,
     MOST_PARTIAL_MOMENTS = 65536,
-    WIDE_COLUMNS = 64,          /* from here on, one partial vector in each row costs little */
-    LONGEST_PERIOD = 1024,      /* whose three arrays leave room in the first-level cache */
-    STREAMING_BYTES = 12 << 20, /* below this, the output is better left in the last cache */
-    /* How far ahead measuring fetches, from that cache and from memory. */
+    WIDE_COLUMNS = 64,     /* from here on, one partial vector in each row costs little */
+    LONGEST_PERIOD = 1024, /* whose three arrays leave room in the first-level cache */
+    /* How far ahead the statistics pass prefetches, from the last-level cache and from memory. */
     NEAR_BYTES = 2 << 10,
     FAR_BYTES = 12 << 10,
-    FETCHED_BUNDLE_BYTES = 20 << 10,
 };
 
 /* Offsets in a worker's scratch, which begins with the pool's. */
@@ -90,11 +89,13 @@ Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const
     if (call->expression && !settings->clamps) {
         TRY(map_compile(call, call->expression, &plan->program));
     }
-    settings->streams = !window && !plan->program && tensor_bytes(output) >= STREAMING_BYTES;
-    plan->ahead = tensor_bytes(input) >= STREAMING_BYTES ? FAR_BYTES : NEAR_BYTES;
+    /* Below this, an input and its output are better left in the last-level cache. */
+    int64_t uncached_bytes = machine()->last_level_bytes * 3 / 8;
+    settings->streams = !window && !plan->program && tensor_bytes(output) >= uncached_bytes;
+    plan->ahead = tensor_bytes(input) >= uncached_bytes ? FAR_BYTES : NEAR_BYTES;
     /* Where two bundles fit the first-level cache, the next is read while this one is written. */
     int64_t bundle_bytes = plan->bundle * plan->rows * plan->columns * type_size(input->type);
-    settings->ahead = !window && bundle_bytes <= FETCHED_BUNDLE_BYTES ? bundle_bytes : 0;
+    settings->ahead = !window && bundle_bytes <= machine()->l1_bytes * 5 / 12 ? bundle_bytes : 0;
     call->scratch_size = places_of(plan).end;
     return ONNXRUN_OK;
 }

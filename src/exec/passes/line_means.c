@@ -1,11 +1,16 @@
 /* Squeeze-and-excitation starts with the mean of each channel of a depthwise convolution's result.
  * The convolution averages each line while it is in cache, which leaves the mean little to read. */
+#include "base/machine.h"
 #include "engines/convolution/convolution.h"
 #include "engines/reduce/reduce.h"
 #include "exec/passes/passes.h"
 
-/* A smaller image is still in cache. Lines are summed in float32, so they must not be long. */
-enum { FEWEST_BYTES = 256 * 1024, SHORTEST_LINE = 7, LONGEST_LINE = 512 };
+/* Lines are summed in float32, so they must not be long. */
+enum { SHORTEST_LINE = 7, LONGEST_LINE = 512 };
+
+static bool stays_in_cache(const Tensor *image) {
+    return tensor_bytes(image) < machine()->l2_bytes / 4;
+}
 
 static Convolution *find_producer(const Step *mean) {
     const Operand *y = step_input(mean, 0);
@@ -14,7 +19,7 @@ static Convolution *find_producer(const Step *mean) {
     if (!convolution || convolution->filter.method != &depthwise_method ||
         convolution->filter.transposed || step_output(y->producer, OUTPUT_LINE_MEANS) ||
         y != step_output(y->producer, OUTPUT_Y) || tensor->type != ONNXRUN_FLOAT32 ||
-        tensor_bytes(tensor) < FEWEST_BYTES || tensor->rank < 4) {
+        stays_in_cache(tensor) || tensor->rank < 4) {
         return NULL;
     }
     int last = tensor->rank - 1;

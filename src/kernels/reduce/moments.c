@@ -8,6 +8,7 @@
 #include <float.h>
 
 #include "base/arithmetic.h"
+#include "base/machine.h"
 #include "kernels/vector/doubles.h"
 #include "kernels/vector/lanes.h"
 #include "kernels/vector/transpose.h"
@@ -16,7 +17,6 @@ enum {
     CHAINS = 4,          /* independent sums, to hide the latency of an addition */
     BLOCK_VECTORS = 256, /* so no float32 sum has more than 64 terms */
     BLOCK_LINES = 64,
-    BLOCK_BYTES = 256 << 10,
     FEWEST_BLOCK_ROWS = 32,
     SHORT_ROW = 64,
 };
@@ -172,8 +172,9 @@ KERNEL_INLINE void add_columns_of(DataType type, Moments *moments, const Samples
     const int64_t size = float_size(type);
     int64_t columns = samples->columns;
     int64_t stride = samples->row_stride * size;
+    int64_t cached_bytes = machine()->l2_bytes / 4; /* a block may have to be read again */
     int64_t block =
-        clamp(BLOCK_BYTES / maximum(columns * size, 1), FEWEST_BLOCK_ROWS, BLOCK_VECTORS);
+        clamp(cached_bytes / maximum(columns * size, 1), FEWEST_BLOCK_ROWS, BLOCK_VECTORS);
     for (int64_t row = 0; row < samples->rows; row += block) {
         int64_t rows = minimum(block, samples->rows - row);
         const char *from = (const char *)samples->data + row * stride;

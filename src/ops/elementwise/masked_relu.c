@@ -38,7 +38,7 @@ static void run_range(void *context, int64_t begin, int64_t end, int worker) {
     const Tensor *x = call->inputs[0];
     bool forward = call->op->variant == FORWARD;
     const Tensor *mask = forward ? call->outputs[1] : call->inputs[1];
-    bool streams = tensor_bytes(x) >= STREAMED_OUTPUT_BYTES;
+    bool streams = overflows_cache(x);
     _Alignas(MEMORY_ALIGNMENT) uint64_t staged[8 * BLOCK];
     uint8_t unwanted_mask[BLOCK];
     for (int64_t first = begin; first < end; first += BLOCK) {

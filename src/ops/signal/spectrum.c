@@ -1,11 +1,12 @@
 /* DFT and STFT: the same transform, over signals that are found in different places. */
 #include <string.h>
 
+#include "base/machine.h"
 #include "engines/copy/copy.h"
 #include "ops/signal/fft.h"
 
-/* Signals are transformed this many at a time, or fewer if that would be too many samples. */
-enum { MAX_BATCH = 8, MAX_BATCH_SAMPLES = 1 << 17 };
+/* Signals are transformed this many at a time, or fewer if they would leave the cache. */
+enum { MAX_BATCH = 8 };
 
 /* Sample n of signal (o, i) starts at o * outer + i * inner + n * step, and has 1 or 2 parts. */
 typedef struct Placement {
@@ -110,7 +111,7 @@ static void spectrum_task(void *context, int64_t begin, int64_t end, int worker)
 static Status prepare_spectrum(Call *call) {
     Spectrum *spectrum = call->state;
     TRY(fft_plan(call, spectrum->length, &spectrum->fft));
-    spectrum->batch = clamp(MAX_BATCH_SAMPLES / spectrum->fft.padded, 1,
+    spectrum->batch = clamp(machine()->l2_bytes / (int64_t)sizeof(double) / spectrum->fft.padded, 1,
                             minimum(MAX_BATCH, spectrum->outer_count * spectrum->inner_count));
     call->scratch_size = 4 * array_size(spectrum) * sizeof(double);
     call->kernel = spectrum->fft.padded == spectrum->length ? "fft" : "bluestein";
