@@ -6,10 +6,34 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static int64_t read_file(Scope *scope, void *file, void *bytes, size_t size) {
-    size_t count = fread(bytes, 1, size, file);
-    if (ferror((FILE *)file)) {
+typedef struct OpenFile {
+    FILE *file;
+    struct stat when_opened;
+} OpenFile;
+
+static bool same_time(struct timespec a, struct timespec b) {
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* `cp -p` sets mtime back, but cannot set ctime. Deleting the file or renaming another over it also
+ * moves ctime, and does no harm. */
+static bool has_changed(const OpenFile *open) {
+    const struct stat *before = &open->when_opened;
+    struct stat now;
+    return S_ISREG(before->st_mode) && fstat(fileno(open->file), &now) == 0 &&
+           (now.st_size != before->st_size || !same_time(now.st_mtim, before->st_mtim) ||
+            (now.st_nlink == before->st_nlink && !same_time(now.st_ctim, before->st_ctim)));
+}
+
+static int64_t read_file(Scope *scope, void *source, void *bytes, size_t size) {
+    const OpenFile *open = source;
+    size_t count = fread(bytes, 1, size, open->file);
+    if (ferror(open->file)) {
         scope_fail(scope, "%s", strerror(errno));
+        return -1;
+    }
+    if (has_changed(open)) {
+        scope_fail(scope, "the file changed while it was read");
         return -1;
     }
     return (int64_t)count;
@@ -18,14 +42,21 @@ static int64_t read_file(Scope *scope, void *file, void *bytes, size_t size) {
 static void close_file(void *file) { fclose(file); }
 
 bool stream_open(Scope *scope, const char *path, Stream *stream) {
-    FILE *file = fopen(path, "rb");
-    struct stat status;
-    if (!file || fstat(fileno((FILE *)scope_adopt(scope, file, close_file)), &status) != 0) {
+    OpenFile *open = scope_allocate(scope, 1, sizeof *open);
+    const struct stat *status = &open->when_opened;
+    open->file = fopen(path, "rb");
+    if (!open->file || fstat(fileno((FILE *)scope_adopt(scope, open->file, close_file)),
+                             &open->when_opened) != 0) {
         return scope_fail(scope, "%s", strerror(errno));
     }
-    *stream = (Stream){read_file, file,
-                       S_ISREG(status.st_mode) ? (uint64_t)status.st_size : UNKNOWN_SIZE};
+    *stream = (Stream){read_file, open,
+                       S_ISREG(status->st_mode) ? (uint64_t)status->st_size : UNKNOWN_SIZE};
     return true;
+}
+
+int stream_peek_file(const Stream *stream) {
+    FILE *file = ((const OpenFile *)stream->source)->file;
+    return ungetc(getc(file), file);
 }
 
 static int64_t read_bytes(Scope *scope, void *source, void *bytes, size_t size) {

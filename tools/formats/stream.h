@@ -12,8 +12,12 @@ typedef struct Stream {
     uint64_t remaining; /* or UNKNOWN_SIZE */
 } Stream;
 
-/* The scope closes the file, which is the stream's `source`. Messages do not name the path. */
+/* The scope closes the file. Reading fails once it has been written to. Messages do not name the
+ * path. */
 bool stream_open(Scope *scope, const char *path, Stream *stream);
+
+/* The next byte of such a stream, which stays unread, or EOF. */
+int stream_peek_file(const Stream *stream);
 
 /* A stream over bytes that outlive it. */
 Stream stream_of_bytes(Scope *scope, const void *bytes, size_t size);

@@ -27,7 +27,7 @@ static bool read_array(Scope *scope, const char *path, const onnxrun_port *port,
     Stream stream;
     REQUIRE(stream_open(scope, path, &stream));
     /* A pipe has no extension to go by. */
-    int first = ungetc(getc(stream.source), stream.source);
+    int first = stream_peek_file(&stream);
     if (text_ends_with(path, ".pb")) {
         return read_proto(scope, &stream, port, array);
     }
