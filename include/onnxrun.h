@@ -46,8 +46,8 @@ typedef struct onnxrun_error {
 
 /* ---- Values ---------------------------------------------------------------------------------- */
 
-/* The numbers are those of ONNX's TensorProto.DataType. A bool is one byte, 0 or 1. The 4- and
- * 2-bit types take one byte per element, in its low bits, as in ml_dtypes. */
+/* The numbers are those of ONNX's TensorProto.DataType. A bool is one byte, 0 or 1. The 6-, 4-
+ * and 2-bit types take one byte per element, in its low bits, as in ml_dtypes. */
 typedef enum onnxrun_type {
     ONNXRUN_UNDEFINED = 0,
     ONNXRUN_FLOAT32 = 1,
@@ -75,7 +75,9 @@ typedef enum onnxrun_type {
     ONNXRUN_FLOAT4_E2M1 = 23,
     ONNXRUN_FLOAT8_E8M0 = 24,
     ONNXRUN_UINT2 = 25,
-    ONNXRUN_INT2 = 26
+    ONNXRUN_INT2 = 26,
+    ONNXRUN_FLOAT6_E2M3 = 27,
+    ONNXRUN_FLOAT6_E3M2 = 28
 } onnxrun_type;
 
 /* UTF-8 that may hold NULs and need not end in one. */
@@ -205,6 +207,9 @@ typedef struct onnxrun_model_options {
     int gpu;               /* which, by CUDA's numbering */
     const onnxrun_dimension *dimensions;
     size_t dimension_count;
+    /* Reads an opset past the newest that is known as that one, although operators may have changed
+     * their meaning since. Default: such a model is ONNXRUN_UNSUPPORTED. */
+    bool try_newer_opset;
 } onnxrun_model_options;
 
 /* Loads a model. Afterwards it depends on neither the file nor `bytes`. Thread-safe. */

@@ -137,23 +137,12 @@ static Runner *find_free_runner(Session *self) {
 }
 
 static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"source",
-                            "is_path",
-                            "external_data_folder",
-                            "optimize",
-                            "cann_strict",
-                            "precision",
-                            "extra_outputs",
-                            "instruction_set",
-                            "memory_limit",
-                            "threads",
-                            "profile",
-                            "separate_allocations",
-                            "gpu",
-                            "device_outputs",
-                            "dimensions",
-                            "seed",
-                            NULL};
+    static char *names[] = {"source",        "is_path",         "external_data_folder",
+                            "optimize",      "cann_strict",     "precision",
+                            "extra_outputs", "instruction_set", "memory_limit",
+                            "threads",       "profile",         "separate_allocations",
+                            "gpu",           "device_outputs",  "dimensions",
+                            "seed",          "try_newer_opset", NULL};
     onnxrun_model_options options = {.size = sizeof options};
     Py_buffer source;
     PyObject *extra_outputs = NULL;
@@ -161,20 +150,22 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
     unsigned long long seed = 0;
     Py_ssize_t folder_length = 0;
     Py_ssize_t memory_limit = 0;
+    int try_newer_opset = 0;
     struct {
         int is_path, optimize, cann_strict, precision, threads, profile, separate_allocations;
         int gpu, device_outputs;
     } given;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "y*pz#ppiO!znippip|O!K", names, &source, &given.is_path,
+            arguments, keywords, "y*pz#ppiO!znippip|O!Kp", names, &source, &given.is_path,
             &options.external_data_folder, &folder_length, &given.optimize, &given.cann_strict,
             &given.precision, &PyTuple_Type, &extra_outputs, &options.instruction_set,
             &memory_limit, &given.threads, &given.profile, &given.separate_allocations, &given.gpu,
-            &given.device_outputs, &PyTuple_Type, &dimensions, &seed)) {
+            &given.device_outputs, &PyTuple_Type, &dimensions, &seed, &try_newer_opset)) {
         return NULL;
     }
     options.no_optimize = !given.optimize;
     options.cann_strict = given.cann_strict;
+    options.try_newer_opset = try_newer_opset;
     options.precision = given.precision;
     options.memory_limit = memory_limit;
     options.device = given.gpu < 0 ? ONNXRUN_DEVICE_CPU : ONNXRUN_DEVICE_CUDA;

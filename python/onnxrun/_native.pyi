@@ -29,6 +29,7 @@ class Session:
         device_outputs: bool,
         dimensions: tuple[tuple[str, int, bool], ...] = (),  # as onnxrun_dimension
         seed: int = 0,
+        try_newer_opset: bool = False,
     ) -> None: ...
     def run(
         self, wanted: list[int] | None, feed: dict[str, Any], token: object, /

@@ -81,6 +81,7 @@ class InferenceSession:
         optimize: bool | None = None,
         profile: bool | None = None,
         cann_strict: bool = False,
+        try_newer_opset: bool = False,
         precision: Literal["f32", "bf16", "tf32"] = "f32",
         device: str = "cpu",
         device_outputs: bool = False,
@@ -109,6 +110,7 @@ class InferenceSession:
             "optimize": optimize,
             "profile": common.enable_profiling if profile is None else profile,
             "cann_strict": cann_strict,
+            "try_newer_opset": try_newer_opset,
             "precision": _PRECISIONS.index(precision),
             "instruction_set": instruction_set,
             "extra_outputs": tuple(name.encode("utf-8", "surrogateescape") for name in names),
@@ -132,6 +134,8 @@ class InferenceSession:
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
 
     def _load(self, source: "_ModelFile | bytes", options: dict[str, Any]) -> None:
+        # A session that version 0.1.0 pickled has no such option, and took any opset.
+        options = {"try_newer_opset": True} | options
         self._source, self._options = source, options
         if isinstance(source, bytes):
             self._native = Session(source, False, **options)

@@ -62,6 +62,7 @@ static Status read_model(Files *files, Source *source, const onnxrun_model_optio
                      .scratch = files->scratch,
                      .tensors = {store, files},
                      .ir_version = proto->ir_version,
+                     .allows_newer_opsets = options->try_newer_opset || options->describe_only,
                      .functions = {files->scratch},
                      .shared_constants = {files->scratch, .by_address = true}};
     TRY(read_metadata(store, proto, &files->model->metadata));

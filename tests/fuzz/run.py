@@ -6,12 +6,13 @@
     python tests/fuzz/run.py build-fuzz --seconds 1200
 
 The corpus grows in BUILD/corpus from run to run. An input that fails is kept in BUILD/faults; give
-it to its target to see the fault again. Seeds come from the onnx package's test data;
+it to its target to see the fault again. Seeds come from the test data that scripts/test writes;
 record_seeds.py adds more for a long run.
 """
 
 import argparse
 import io
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ import onnx
 from onnx import numpy_helper
 
 ROOT = Path(__file__).resolve().parents[2]
-ONNX_DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
+ONNX_DATA = Path(os.environ.get("ONNXRUN_BUILD", ROOT / "build")) / "onnx-data"
 LARGEST_INPUT = 1 << 15
 LONGEST_SEED_GRAPH = 40
 

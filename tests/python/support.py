@@ -24,7 +24,7 @@ from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = conftest.build.resolve()
-ONNX_DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
+ONNX_DATA = BUILD / "onnx-data"  # from scripts/fetch_test_data.py
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 SEVERAL_THREADS = 3
 # ONNXRUN_TEST_GPU, "real" or "simulated", moves `check` and the differential test to the GPU.

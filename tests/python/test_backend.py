@@ -15,7 +15,7 @@ BEYOND_THE_RUNNER = ["test_loop16_seq_none"]
 
 def known_failures():
     suites = "".join(path.read_text() for path in (ROOT / "tests" / "suites").glob("*.yaml"))
-    return sorted(re.findall(r"^  (test_\w+):", suites, re.M) + BEYOND_THE_RUNNER)
+    return sorted(re.findall(r"^  (test_\S+):", suites, re.M) + BEYOND_THE_RUNNER)
 
 
 @pytest.mark.filterwarnings("ignore")

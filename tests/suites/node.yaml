@@ -20,6 +20,73 @@ known_failures:
     which is past atol.
   test_dft_inverse_opset19: *noise
 
+  test_attention_4d_causal_fp16_expanded: >-
+    The expected output has the reference's own roundings to float16, inside Softmax. Two elements
+    of 192 are two units in the last place away.
+
+  test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True: >-
+    It counts as padding what ceil_mode lets a window overhang. PyTorch, ONNX Runtime and this same
+    case in onnx 1.22 do not.
+
+  test_cast_FLOAT_to_INT2: &undefined >-
+    It casts floats that the integer type cannot hold, which ONNX leaves undefined. We wrap, and the
+    expected zeros are what one version of ml_dtypes gives.
+  test_castlike_FLOAT_to_INT2: *undefined
+  test_castlike_FLOAT_to_INT2_expanded: *undefined
+  test_cast_FLOAT_to_INT4: *undefined
+  test_castlike_FLOAT_to_INT4: *undefined
+  test_castlike_FLOAT_to_INT4_expanded: *undefined
+  test_cast_FLOAT_to_UINT2: *undefined
+  test_castlike_FLOAT_to_UINT2: *undefined
+  test_castlike_FLOAT_to_UINT2_expanded: *undefined
+  test_cast_FLOAT_to_UINT4: *undefined
+  test_castlike_FLOAT_to_UINT4: *undefined
+  test_castlike_FLOAT_to_UINT4_expanded: *undefined
+  test_cast_FLOAT16_to_INT2: *undefined
+  test_castlike_FLOAT16_to_INT2: *undefined
+  test_castlike_FLOAT16_to_INT2_expanded: *undefined
+  test_cast_FLOAT16_to_INT4: *undefined
+  test_castlike_FLOAT16_to_INT4: *undefined
+  test_castlike_FLOAT16_to_INT4_expanded: *undefined
+  test_cast_FLOAT16_to_UINT2: *undefined
+  test_castlike_FLOAT16_to_UINT2: *undefined
+  test_castlike_FLOAT16_to_UINT2_expanded: *undefined
+  test_cast_FLOAT16_to_UINT4: *undefined
+  test_castlike_FLOAT16_to_UINT4: *undefined
+  test_castlike_FLOAT16_to_UINT4_expanded: *undefined
+
+  test_logsoftmax_small_log_probability_float16_axis_-1_expanded: &spelled >-
+    It spells out log(1 + tiny) as a sum and a Log, and expects the result of log1p.
+  test_logsoftmax_small_log_probability_float16_axis_-1_expanded_ver18: *spelled
+  test_logsoftmax_small_log_probability_float16_axis_0_expanded: *spelled
+  test_logsoftmax_small_log_probability_float16_axis_0_expanded_ver18: *spelled
+  test_logsoftmax_small_log_probability_float16_axis_1_expanded: *spelled
+  test_logsoftmax_small_log_probability_float16_axis_1_expanded_ver18: *spelled
+  test_logsoftmax_small_log_probability_float32_axis_-1_expanded: *spelled
+  test_logsoftmax_small_log_probability_float32_axis_-1_expanded_ver18: *spelled
+  test_logsoftmax_small_log_probability_float32_axis_0_expanded: *spelled
+  test_logsoftmax_small_log_probability_float32_axis_0_expanded_ver18: *spelled
+  test_logsoftmax_small_log_probability_float32_axis_1_expanded: *spelled
+  test_logsoftmax_small_log_probability_float32_axis_1_expanded_ver18: *spelled
+  test_logsoftmax_small_log_probability_float64_axis_-1_expanded: *spelled
+  test_logsoftmax_small_log_probability_float64_axis_-1_expanded_ver18: *spelled
+  test_logsoftmax_small_log_probability_float64_axis_0_expanded: *spelled
+  test_logsoftmax_small_log_probability_float64_axis_0_expanded_ver18: *spelled
+  test_logsoftmax_small_log_probability_float64_axis_1_expanded: *spelled
+  test_logsoftmax_small_log_probability_float64_axis_1_expanded_ver18: *spelled
+
+  test_gemm_high_rank_transpose: &ranks Gemm takes only matrices.
+  test_gemm_linear_empty_batch_bias: *ranks
+  test_gemm_linear_empty_batch_no_bias: *ranks
+  test_gemm_linear_empty_features_bias: *ranks
+  test_gemm_linear_empty_features_no_bias: *ranks
+  test_gemm_linear_rank3_bias: *ranks
+  test_gemm_linear_rank3_no_bias: *ranks
+  test_gemm_linear_rank4_bias: *ranks
+  test_gemm_linear_rank4_no_bias: *ranks
+  test_gemm_linear_vector_bias: *ranks
+  test_gemm_linear_vector_no_bias: *ranks
+
   test_image_decoder_decode_bmp_rgb: &codecs ImageDecoder is left out, as it needs image codecs.
   test_image_decoder_decode_jpeg2k_rgb: *codecs
   test_image_decoder_decode_jpeg_bgr: *codecs

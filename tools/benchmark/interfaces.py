@@ -9,7 +9,6 @@ C: ONNX Runtime's wheel has no C header, so its side is a run from Python on bou
 
 import dataclasses
 import functools
-import importlib.util
 import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -82,12 +81,11 @@ def warm_run(command: Path | None, shape: tuple[int, ...], name: str, folder: Pa
 
 
 def conformance(command: Path, name: str, folder: Path) -> Case:
-    """Without the operators whose cases are known to fail."""
-    onnx = importlib.util.find_spec("onnx")
-    assert onnx and onnx.origin
-    every = sorted(Path(onnx.origin).parent.glob("backend/test/data/node/test_*"))
-    failing = "image_decoder|bernoulli|training_dropout|dft_inverse"
-    job = SuiteJob(command, [case for case in every if not re.search(failing, case.name)])
+    """Without the cases that are known to fail. scripts/test writes the data."""
+    suite = Path(__file__).parents[2] / "tests" / "suites" / "node.yaml"
+    failing = re.findall(r"^  (test_\S+):", suite.read_text(), re.M)
+    every = sorted((command.parent / "onnx-data" / "node").iterdir())
+    job = SuiteJob(command, [case for case in every if case.name not in failing])
     return Case(name, folder, {}, peers=[PEER], loaders={OURS: job.ours, PEER: job.peer})
 
 

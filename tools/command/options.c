@@ -161,6 +161,8 @@ static const Option table[] = {
     {"no-optimize", NULL, MODELS, set_flag, AT(model.no_optimize), "no rewrites after lowering"},
     {"cann-strict", NULL, MODELS, set_flag, AT(model.cann_strict),
      "lower Clip exactly as CANN's parser plugin does"},
+    {"try-newer-opset", NULL, MODELS, set_flag, AT(model.try_newer_opset),
+     "run an opset that is newer than this version knows"},
     {"precision", "P", MODELS, set_precision, AT(model.precision),
      "f32; or bf16, or on a GPU tf32, for products (f32)"},
     {"device", "NAME", MODELS, set_device, AT(model.device), "cpu or cuda (cpu)"},

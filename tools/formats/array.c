@@ -28,6 +28,8 @@ static const struct {
     [ONNXRUN_FLOAT8_E5M2] = {'f'},
     [ONNXRUN_FLOAT8_E5M2FNUZ] = {'f'},
     [ONNXRUN_FLOAT8_E8M0] = {'f'},
+    [ONNXRUN_FLOAT6_E2M3] = {'f'},
+    [ONNXRUN_FLOAT6_E3M2] = {'f'},
     [ONNXRUN_FLOAT4_E2M1] = {'f'},
     [ONNXRUN_INT4] = {'i'},
     [ONNXRUN_UINT4] = {'u'},

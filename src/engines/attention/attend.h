@@ -27,11 +27,15 @@ typedef struct Attention {
     Tensor scores; /* optional and of that shape too: receives the scores at `stage` */
     ScoreStage stage;
     double scale, softcap;
-    bool is_causal;
-    int64_t past;              /* with is_causal, query i sees the keys up to past + i */
     const int64_t *key_counts; /* NULL, or for each batch how many keys are not padding */
-    bool queries_come_last;    /* `past` is instead the batch's keys less the number of queries */
-    int64_t window;            /* if positive, a query sees only the last so many of its keys */
+    /* Query i has the position past + i among the keys. With `queries_come_last` it has at least
+     * that, and otherwise the one that puts the last query at the batch's last key. */
+    int64_t past;
+    bool queries_come_last;
+    /* If positive, a query sees only so many keys to that side, counting the one at its position.
+     * Causal attention has a right window of 1. */
+    int64_t left_window, right_window;
+    bool last_query_sees_all; /* it has no right window */
     bool weighs_in_float64;
     Zeroing zeroing;
 } Attention;

@@ -14,12 +14,16 @@ typedef struct Range {
 static Range visible_keys(const Attention *attention, int64_t batch, int64_t query) {
     int64_t count = attention->keys.shape[POSITION];
     count = attention->key_counts ? clamp(attention->key_counts[batch], 0, count) : count;
-    int64_t past = attention->queries_come_last
-                       ? maximum(count - attention->queries.shape[POSITION], 0)
-                       : attention->past;
-    int64_t end = attention->is_causal ? minimum(count, past + query + 1) : count;
-    end = attention->mask.rank ? minimum(end, attention->mask.shape[3]) : end;
-    return (Range){attention->window > 0 ? maximum(end - attention->window, 0) : 0, end};
+    int64_t last_past = count - attention->queries.shape[POSITION];
+    int64_t position = query + (attention->queries_come_last ? maximum(last_past, attention->past)
+                                                             : attention->past);
+    int64_t end = attention->mask.rank ? minimum(count, attention->mask.shape[3]) : count;
+    bool is_last = query == attention->queries.shape[POSITION] - 1;
+    if (attention->right_window > 0 && !(is_last && attention->last_query_sees_all)) {
+        end = clamp(position + attention->right_window, 0, end);
+    }
+    int64_t begin = attention->left_window > 0 ? position + 1 - attention->left_window : 0;
+    return (Range){clamp(begin, 0, end), end};
 }
 
 /* The mask of `rows` queries, as `type` and with adjacent columns. Without one, its data is NULL.

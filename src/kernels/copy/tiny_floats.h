@@ -1,4 +1,4 @@
-/* Encodes and decodes the floats of eight and four bits. */
+/* Encodes and decodes the floats of eight, six and four bits. */
 #pragma once
 
 #include <math.h>
@@ -24,7 +24,11 @@ static inline TinyFormat tiny_format(DataType type) {
         return (TinyFormat){2, 15, 0x80, 0x7b, 0x7c, 0x7e};
     case ONNXRUN_FLOAT8_E5M2FNUZ:
         return (TinyFormat){2, 16, 0x80, 0x7f, 0x80, 0x80};
-    default: /* float4 has neither infinity nor NaN */
+    case ONNXRUN_FLOAT6_E2M3: /* under eight bits, there is neither infinity nor NaN */
+        return (TinyFormat){3, 1, 0x20, 0x1f, 0x1f, 0x0};
+    case ONNXRUN_FLOAT6_E3M2:
+        return (TinyFormat){2, 3, 0x20, 0x1f, 0x1f, 0x0};
+    default:
         return (TinyFormat){1, 1, 0x8, 0x7, 0x7, 0x0};
     }
 }

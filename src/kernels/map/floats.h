@@ -94,10 +94,17 @@ static inline double gelu_tanh(double x) {
     return x * sigmoid(2 * M_2_SQRTPI * M_SQRT1_2 * (x + 0.044715 * x * x * x));
 }
 
+/* Turns the remainder of a division that truncates into that of one that rounds down. */
+KERNEL_INLINE Lanes floored_rest(Lanes rest, Lanes divisor) {
+    Lanes moved = choose((rest < ZEROS) ^ (divisor < ZEROS), rest + divisor, rest);
+    return choose(rest == ZEROS, (Lanes)((Mask)divisor & (Mask)-ZEROS), moved);
+}
+
 #ifdef LANES_ARE_FLOAT64
 #define MATHS_KERNEL(name, vector_formula, scalar_formula) SCALAR_KERNEL(name, 1, scalar_formula)
 SCALAR_KERNEL(power, 2, pow(a, b))
 SCALAR_KERNEL(remainder, 2, quick_fmod(a, b))
+SCALAR_KERNEL(modulo, 2, floored_rest(quick_fmod(a, b) - ZEROS, b - ZEROS)[0])
 SCALAR_KERNEL(gelu, 1, 0.5 * a * erfc(-a * M_SQRT1_2))
 SCALAR_KERNEL(gelu_tanh, 1, gelu_tanh(a))
 KERNEL(sqrt, 1, doubles_sqrt(a))
@@ -118,6 +125,7 @@ KERNEL_INLINE Lanes nearest(Lanes a) {
 #define MATHS_KERNEL(name, vector_formula, scalar_formula) RARE_KERNEL(name, 1, vector_formula)
 RARE_KERNEL(power, 2, vector_power(a, b))
 RARE_KERNEL(remainder, 2, vector_remainder(a, b))
+RARE_KERNEL(modulo, 2, floored_rest(vector_remainder(a, b), b))
 KERNEL(gelu, 1, vector_gelu(a))
 KERNEL(gelu_tanh, 1, vector_gelu_tanh(a))
 KERNEL(sqrt, 1, vector_sqrt(a))
@@ -139,6 +147,7 @@ MATHS_KERNEL(floor, vector_floor(a), floor(a))
 MATHS_KERNEL(ceiling, -vector_floor(-a), ceil(a))
 MATHS_KERNEL(expm1, vector_expm1(a), expm1(a))
 MATHS_KERNEL(log, vector_log(a), log(a))
+MATHS_KERNEL(log1p, vector_select(a == 0, a, vector_log1p(a)), log1p(a))
 MATHS_KERNEL(erf, vector_erf(a), erf(a))
 MATHS_KERNEL(tan, vector_tan(a), tan(a))
 MATHS_KERNEL(asin, vector_asin(a), asin(a))
@@ -160,11 +169,12 @@ MATHS_KERNEL(softplus, vector_softplus(a), fmax(a, 0) + log1p(exp(-fabs(a))))
         [MAP_PASS_BETWEEN] = pass_between_kernel, [MAP_FLOOR] = floor_kernel,                      \
         [MAP_CEILING] = ceiling_kernel, [MAP_ROUND] = round_kernel, [MAP_SQRT] = sqrt_kernel,      \
         [MAP_EXP] = exp_kernel, [MAP_EXP_MINUS_ONE] = expm1_kernel, [MAP_LOG] = log_kernel,        \
-        [MAP_ERF] = erf_kernel, [MAP_SIN] = sin_kernel, [MAP_COS] = cos_kernel,                    \
-        [MAP_TAN] = tan_kernel, [MAP_ASIN] = asin_kernel, [MAP_ACOS] = acos_kernel,                \
-        [MAP_ATAN] = atan_kernel, [MAP_SINH] = sinh_kernel, [MAP_COSH] = cosh_kernel,              \
-        [MAP_TANH] = tanh_kernel, [MAP_ASINH] = asinh_kernel, [MAP_ACOSH] = acosh_kernel,          \
-        [MAP_ATANH] = atanh_kernel, [MAP_SIGMOID] = sigmoid_kernel,                                \
-        [MAP_SOFTPLUS] = softplus_kernel, [MAP_SILU] = silu_kernel,                                \
-        [MAP_HARD_SIGMOID] = hard_sigmoid_kernel, [MAP_HARD_SWISH] = hard_swish_kernel,            \
-        [MAP_GELU] = gelu_kernel, [MAP_GELU_TANH] = gelu_tanh_kernel
+        [MAP_LOG_ONE_PLUS] = log1p_kernel, [MAP_MODULO] = modulo_kernel, [MAP_ERF] = erf_kernel,   \
+        [MAP_SIN] = sin_kernel, [MAP_COS] = cos_kernel, [MAP_TAN] = tan_kernel,                    \
+        [MAP_ASIN] = asin_kernel, [MAP_ACOS] = acos_kernel, [MAP_ATAN] = atan_kernel,              \
+        [MAP_SINH] = sinh_kernel, [MAP_COSH] = cosh_kernel, [MAP_TANH] = tanh_kernel,              \
+        [MAP_ASINH] = asinh_kernel, [MAP_ACOSH] = acosh_kernel, [MAP_ATANH] = atanh_kernel,        \
+        [MAP_SIGMOID] = sigmoid_kernel, [MAP_SOFTPLUS] = softplus_kernel,                          \
+        [MAP_SILU] = silu_kernel, [MAP_HARD_SIGMOID] = hard_sigmoid_kernel,                        \
+        [MAP_HARD_SWISH] = hard_swish_kernel, [MAP_GELU] = gelu_kernel,                            \
+        [MAP_GELU_TANH] = gelu_tanh_kernel

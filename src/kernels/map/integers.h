@@ -40,8 +40,8 @@ static inline Lane raised(Lane base, Lane exponent) {
 
 KERNEL_INLINE Lanes shifted(Lanes a, Lanes b, bool left) {
     WrappingLanes distance = (WrappingLanes)b & (LANE_BITS - 1);
-    WrappingLanes result = left ? (WrappingLanes)a << distance : (WrappingLanes)a >> distance;
-    return choose((Lanes)distance == b, (Lanes)result, ZEROS);
+    Lanes result = left ? (Lanes)((WrappingLanes)a << distance) : a >> (Lanes)distance;
+    return choose((Lanes)distance == b, result, left ? ZEROS : (Lanes)(a < ZEROS));
 }
 
 #ifdef LANES_ARE_INT32

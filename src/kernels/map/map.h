@@ -17,6 +17,7 @@ typedef enum MapFunction {
     MAP_MULTIPLY,
     MAP_DIVIDE,       /* integers truncate, and give 0 for a divisor of 0 */
     MAP_REMAINDER,    /* with the sign of a */
+    MAP_MODULO,       /* with the sign of b */
     MAP_MULTIPLY_ADD, /* a * b + c, rounded once in float32 where the processor can */
     MAP_POWER,
     MAP_NEGATE,
@@ -33,12 +34,11 @@ typedef enum MapFunction {
     MAP_SELECT, /* a != 0 ? b : c */
 
     /* For integers. */
-    MAP_MODULO, /* with the sign of b */
     MAP_AND,
     MAP_OR,
     MAP_XOR,
-    MAP_SHIFT_LEFT, /* both shift in zeros, and give 0 from the width on */
-    MAP_SHIFT_RIGHT,
+    MAP_SHIFT_LEFT,  /* a distance that is negative, or the width or more, shifts all bits out */
+    MAP_SHIFT_RIGHT, /* copies the sign */
 
     /* For floats. */
     MAP_MULTIPLY_THEN_ADD,      /* a * b + c, rounded twice */
@@ -55,6 +55,7 @@ typedef enum MapFunction {
     MAP_EXP,
     MAP_EXP_MINUS_ONE,
     MAP_LOG,
+    MAP_LOG_ONE_PLUS,
     MAP_ERF,
     MAP_SIN,
     MAP_COS,

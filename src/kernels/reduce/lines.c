@@ -80,19 +80,27 @@ KERNEL_INLINE Vector find_peak(Strip strip) {
     return peak;
 }
 
+/* The logarithm leaves the peak's 1 out of its sum, where it would round the small powers away:
+ * they are all that the peak's own result is made of. */
 KERNEL_INLINE void softmax_strip(Strip strip, bool logarithm) {
     Vector peak = find_peak(strip);
     peak = strip.along ? vector_max_lanes(peak) : peak;
     Sum sum = {0};
+    Sum peaks = {0};
     FOR_EACH_VECTOR(strip, {
         Vector shifted = vector_load_first(strip.from + at, lanes) - peak;
         Vector power = vector_exp(shifted);
+        if (logarithm) {
+            Vector one = vector_select(shifted == 0, power, (Vector){0});
+            sum_add(&peaks, index, one, lanes);
+            power -= one;
+        }
         sum_add(&sum, index, power, lanes);
         vector_store_first(strip.to + at, logarithm ? shifted : power, lanes);
     })
     Vector total = sum_end(sum, strip);
     Vector factor = logarithm ? vector_splat(1) : 1 / total;
-    Vector shift = logarithm ? -vector_log(total) : (Vector){0};
+    Vector shift = logarithm ? -vector_log1p(sum_end(peaks, strip) - 1 + total) : (Vector){0};
     FOR_EACH_VECTOR(strip, {
         Vector x = vector_load_first(strip.to + at, lanes);
         vector_store_first(strip.to + at, vector_multiply_add(x, factor, shift), lanes);
@@ -131,16 +139,21 @@ static void softmax_strip_of_doubles(const Lines *lines, int64_t line, int width
     }
     peak = width ? peak : join_doubles(peak, false);
     Doubles total = {0};
+    Doubles peaks = {0};
     for (int64_t at = 0; at < end; at += stride) {
         int lanes = width ? width : (int)minimum(end - at, DOUBLE_LANES);
         Doubles shifted = doubles_load(from + at, lanes) - peak;
         Doubles power = doubles_exp(shifted);
-        total += (Doubles)vector_keep_first((Vector)power, 2 * lanes, (Vector){0});
+        Doubles term = (Doubles)vector_keep_first((Vector)power, 2 * lanes, (Vector){0});
+        Doubles one = logarithm ? doubles_select(shifted == 0, term, (Doubles){0}) : (Doubles){0};
+        peaks += one;
+        total += term - one;
         doubles_store(to + at, logarithm ? shifted : power, lanes);
     }
     total = width ? total : join_doubles(total, true);
+    peaks = width ? peaks : join_doubles(peaks, true);
     for (int lane = 0; logarithm && lane < DOUBLE_LANES; lane++) {
-        total[lane] = lane == 0 || lane < width ? log(total[lane]) : total[0];
+        total[lane] = lane == 0 || lane < width ? log1p(peaks[lane] - 1 + total[lane]) : total[0];
     }
     for (int64_t at = 0; at < end; at += stride) {
         int lanes = width ? width : (int)minimum(end - at, DOUBLE_LANES);

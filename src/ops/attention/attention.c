@@ -113,23 +113,34 @@ static Tensor all_of(const Call *call, int input) {
     return past_length(call) ? tensor_of(all.type, 4, all.shape, NULL) : all;
 }
 
+/* The attribute leaves out the query's own position, and is -1 for no limit. */
+static int64_t read_window(const Node *node, const char *name) {
+    return clamp(attribute_int(node, name, -1), -1, INT64_MAX / 2) + 1;
+}
+
 static Attention describe(const Call *call) {
     const Node *node = call->node;
+    bool is_causal = attribute_int(node, "is_causal", 0) != 0;
+    bool queries_come_last = call->inputs[KEY_COUNTS] && !call->inputs[PAST_KEY];
     Attention attention = {
         .queries = heads_of(call, QUERY),
         .keys = all_of(call, KEY),
         .values = all_of(call, VALUE),
         .stage = attribute_int(node, "qk_matmul_output_mode", 0),
         .softcap = attribute_float(node, "softcap", 0),
-        .is_causal = attribute_int(node, "is_causal", 0) != 0,
         .past = past_length(call),
-        .queries_come_last = attribute_int(node, "queries_come_last", 0) != 0,
-        .window = attribute_int(node, "window", 0),
+        .queries_come_last = queries_come_last,
+        .left_window = read_window(node, "left_window_size"),
+        .right_window = is_causal ? 1 : read_window(node, "right_window_size"),
+        .last_query_sees_all = attribute_int(node, "last_query_sees_all", 0) != 0,
         .key_counts = call->inputs[KEY_COUNTS] ? call->inputs[KEY_COUNTS]->data : NULL,
         .weighs_in_float64 = attribute_int(node, "softmax_precision", 0) == ONNXRUN_FLOAT64,
         .fill = -INFINITY,
         .zeroing = ZERO_MASKED_ROWS};
     const int64_t *shape = attention.queries.shape;
+    if (queries_come_last && !attribute_int(node, "pads_queries", 0)) {
+        attention.past = -shape[2]; /* with too few keys, the first queries come before them all */
+    }
     attention.output = attention_heads(call->outputs[OUTPUT], shape[1]);
     attention.scale = attribute_find(node, "scale") ? attribute_float(node, "scale", 0)
                                                     : 1 / sqrt((double)shape[3]);
@@ -189,9 +200,11 @@ const Operator attention_operators[] = {
      .signature = "T,T,U,V?,T?,U?,L?->T,T?,U?,T?",
      .types = {TYPES_FLOAT, TYPES_FLOAT, TYPES_NUMERIC | TYPE_BIT(BOOL)},
      .attributes = "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int "
-                   "scale:float softcap:float softmax_precision:int",
-     /* For ONNX Runtime's GroupQueryAttention. */
-     .private_attributes = "queries_come_last:int window:int",
+                   "scale:float softcap:float softmax_precision:int "
+                   "left_window_size:int right_window_size:int",
+     /* For ONNX Runtime's operators. With the first, queries beyond the number of keys are padding.
+      */
+     .private_attributes = "pads_queries:int last_query_sees_all:int",
      .flags = OPERATOR_READS_CACHE,
      .infer = infer,
      .layouts = choose_layouts,

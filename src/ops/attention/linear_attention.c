@@ -1,6 +1,8 @@
-/* LinearAttention. Each head of the keys and values carries a matrix S from token to token:
+/* LinearAttention. Each head of the values carries a matrix S from token to token:
  *
  *   S = diag(e^g) S,   u = beta (v - k S) or just v,   S += k^T u,   output = scale q S
+ *
+ * Adjacent heads of the queries may share a state, or adjacent states a head of queries and keys.
  */
 #include <math.h>
 #include <string.h>
@@ -9,9 +11,10 @@
 #include "kernels/gemm/gemv.h"
 
 enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA, INPUT_COUNT };
+enum { OUTPUT, PRESENT_STATE, TRAJECTORY };
 
 typedef struct Sizes {
-    int64_t batch, tokens, query_heads, heads, key_size, value_size;
+    int64_t batch, tokens, query_heads, key_heads, heads, output_heads, key_size, value_size;
     float scale;
 } Sizes;
 
@@ -21,12 +24,20 @@ static Status infer_sizes(const Call *call, Sizes *sizes) {
     }
     const int64_t *query = call->inputs[QUERY]->shape;
     *sizes = (Sizes){query[0], query[1], attribute_int(call->node, "q_num_heads", 0),
-                     attribute_int(call->node, "kv_num_heads", 0)};
-    if (sizes->heads < 1 || sizes->query_heads < 1 || sizes->query_heads % sizes->heads ||
+                     attribute_int(call->node, "kv_num_heads", 0),
+                     attribute_int(call->node, "v_num_heads", 0)};
+    if (sizes->key_heads < 1 || sizes->query_heads < 1 || sizes->query_heads % sizes->key_heads ||
         query[2] < sizes->query_heads || query[2] % sizes->query_heads) {
         return call_fail(call, "q_num_heads must be a multiple of kv_num_heads and divide the last "
                                "axis of the query, and all three must be positive");
     }
+    if (sizes->heads < 0 || sizes->heads % sizes->key_heads ||
+        (sizes->heads && sizes->query_heads != sizes->key_heads)) {
+        return call_fail(call, "v_num_heads must be 0, or a multiple of kv_num_heads, which must "
+                               "then equal q_num_heads");
+    }
+    sizes->heads = sizes->heads ? sizes->heads : sizes->key_heads;
+    sizes->output_heads = maximum(sizes->heads, sizes->query_heads);
     sizes->key_size = query[2] / sizes->query_heads;
     sizes->value_size = call->inputs[VALUE]->shape[2] / sizes->heads;
     float scale = attribute_float(call->node, "scale", 0);
@@ -55,16 +66,23 @@ static Status infer(Call *call) {
                                "ones, and each with no other");
     }
     TRY(infer_sizes(call, sizes));
-    TRY(expect_tokens(call, KEY, sizes->heads * sizes->key_size, -1));
+    TRY(expect_tokens(call, KEY, sizes->key_heads * sizes->key_size, -1));
     TRY(expect_tokens(call, VALUE, sizes->heads * sizes->value_size, -1));
-    TRY(expect_tokens(call, DECAY, sizes->heads * sizes->key_size, sizes->heads));
+    TRY(expect_tokens(call, DECAY, saturating_multiply(sizes->heads, sizes->key_size),
+                      sizes->heads));
     TRY(expect_tokens(call, BETA, sizes->heads, 1));
     int64_t state[] = {sizes->batch, sizes->heads, sizes->key_size, sizes->value_size};
     TRY(call_expect_shape(call, PAST_STATE, 4, state));
-    tensor_copy_shape(call->outputs[0], call->inputs[QUERY]);
-    call->outputs[0]->shape[2] = saturating_multiply(sizes->query_heads, sizes->value_size);
-    tensor_set_shape(call->outputs[1], 4, state);
-    call->outputs[1]->type = call->inputs[call->inputs[PAST_STATE] ? PAST_STATE : QUERY]->type;
+    tensor_copy_shape(call->outputs[OUTPUT], call->inputs[QUERY]);
+    call->outputs[OUTPUT]->shape[2] = saturating_multiply(sizes->output_heads, sizes->value_size);
+    tensor_set_shape(call->outputs[PRESENT_STATE], 4, state);
+    call->outputs[PRESENT_STATE]->type =
+        call->inputs[call->inputs[PAST_STATE] ? PAST_STATE : QUERY]->type;
+    if (call->outputs[TRAJECTORY]) {
+        tensor_set_shape(call->outputs[TRAJECTORY], 5,
+                         (int64_t[]){state[0], sizes->tokens, state[1], state[2], state[3]});
+        call->outputs[TRAJECTORY]->type = call->outputs[PRESENT_STATE]->type;
+    }
     call->scratch_size = (2 * sizes->key_size + sizes->value_size) * sizeof(float);
     return ONNXRUN_OK;
 }
@@ -92,7 +110,8 @@ static void advance(const Job *job, int64_t token, int64_t head, float *state, f
     const Call *call = job->call;
     const Sizes sizes = *(const Sizes *)call->state;
     int64_t slot = token * sizes.heads + head;
-    const float *key = job->inputs[KEY] + slot * sizes.key_size;
+    int64_t sharers = sizes.heads / sizes.key_heads;
+    const float *key = job->inputs[KEY] + slot / sharers * sizes.key_size;
     const float *value = job->inputs[VALUE] + slot * sizes.value_size;
     const float *gates = job->inputs[DECAY];
     float *decay = scratch;
@@ -114,12 +133,19 @@ static void advance(const Job *job, int64_t token, int64_t head, float *state, f
     }
     call->runtime->kernels->gemv->update(state, decay, key, value, sizes.key_size,
                                          sizes.value_size);
-    int64_t group = sizes.query_heads / sizes.heads;
-    for (int64_t query = slot * group; query < (slot + 1) * group; query++) {
+    int64_t group = sizes.output_heads / sizes.heads;
+    for (int64_t output = slot * group; output < (slot + 1) * group; output++) {
+        const float *query = job->inputs[QUERY] + output / sharers * sizes.key_size;
         for (int64_t index = 0; index < sizes.key_size; index++) {
-            probe[index] = sizes.scale * job->inputs[QUERY][query * sizes.key_size + index];
+            probe[index] = sizes.scale * query[index];
         }
-        read_state(job, job->output + query * sizes.value_size, probe, state);
+        read_state(job, job->output + output * sizes.value_size, probe, state);
+    }
+    const Tensor *trajectory = call->outputs[TRAJECTORY];
+    int64_t size = sizes.key_size * sizes.value_size;
+    if (trajectory) {
+        convert_elements(call->runtime->kernels, tensor_at(trajectory, slot * size),
+                         trajectory->type, state, ONNXRUN_FLOAT32, size);
     }
 }
 
@@ -144,8 +170,8 @@ static void run_heads(void *context, int64_t begin, int64_t end, int worker) {
 static Status run(Call *call) {
     const Sizes *sizes = call->state;
     Job job = {.call = call,
-               .output = call_write_as(call, call->outputs[0], ONNXRUN_FLOAT32),
-               .states = call_write_as(call, call->outputs[1], ONNXRUN_FLOAT32)};
+               .output = call_write_as(call, call->outputs[OUTPUT], ONNXRUN_FLOAT32),
+               .states = call_write_as(call, call->outputs[PRESENT_STATE], ONNXRUN_FLOAT32)};
     bool has_memory = job.states && (job.output || sizes->tokens == 0);
     for (int input = 0; input < INPUT_COUNT; input++) {
         if (call->inputs[input] && tensor_count(call->inputs[input])) {
@@ -158,18 +184,19 @@ static Status run(Call *call) {
     }
     int64_t cost = saturating_multiply(sizes->tokens, sizes->key_size * sizes->value_size);
     call_parallel(call, sizes->batch * sizes->heads, parallel_grain(cost), run_heads, &job);
-    call_write_back(call, call->outputs[0], ONNXRUN_FLOAT32, job.output);
-    call_write_back(call, call->outputs[1], ONNXRUN_FLOAT32, job.states);
+    call_write_back(call, call->outputs[OUTPUT], ONNXRUN_FLOAT32, job.output);
+    call_write_back(call, call->outputs[PRESENT_STATE], ONNXRUN_FLOAT32, job.states);
     return ONNXRUN_OK;
 }
 
 const Operator linear_attention_operators[] = {
     {.name = "LinearAttention",
      .since = 27,
-     .signature = "T,T,T,U?,T?,T?->T,U",
+     .signature = "T,T,T,U?,T?,T?->T,U,U?",
      .types = {TYPES_SINGLE_OR_HALF, TYPES_SINGLE_OR_HALF},
      .attributes =
-         "chunk_size:int kv_num_heads:int! q_num_heads:int! scale:float update_rule:string",
+         "chunk_size:int kv_num_heads:int! q_num_heads:int! scale:float update_rule:string "
+         "v_num_heads:int",
      .state_size = sizeof(Sizes),
      .infer = infer,
      .run = run},

@@ -83,23 +83,37 @@ static bool express_mish(const Call *call, Expression *expression) {
     return formula_finish(call, expression, expression_binary(expression, MAP_MULTIPLY, x, gate));
 }
 
+/* SwiGLU and GeGLU are Swish and Gelu with a second input, which multiplies the result. */
+static bool finish_gate(const Call *call, Expression *expression, int y) {
+    if (call->input_count > 1) {
+        y = expression_binary(expression, MAP_MULTIPLY, y, formula_input(call, expression, 1));
+    }
+    return formula_finish(call, expression, y);
+}
+
+static Status infer_gate(Call *call) {
+    const Tensor *x = call->inputs[0];
+    TRY(call->input_count > 1 ? call_expect_shape(call, 1, x->rank, x->shape) : ONNXRUN_OK);
+    return infer_same_shape(call);
+}
+
 static bool express_swish(const Call *call, Expression *expression) {
     int x = formula_input(call, expression, 0);
     float alpha = attribute_float(call->node, "alpha", 1);
     int scaled = alpha == 1 ? x : formula_with_number(expression, MAP_MULTIPLY, x, alpha);
     int gate = expression_unary(expression, MAP_SIGMOID, scaled);
-    return formula_finish(call, expression, expression_binary(expression, MAP_MULTIPLY, x, gate));
+    return finish_gate(call, expression, expression_binary(expression, MAP_MULTIPLY, x, gate));
 }
 
 static Status infer_gelu(Call *call) {
     TRY(call_choice(call, "approximate", "none|tanh", call->state));
-    return infer_same_shape(call);
+    return infer_gate(call);
 }
 
 static bool express_gelu(const Call *call, Expression *expression) {
     MapFunction function = *(const int *)call->state ? MAP_GELU_TANH : MAP_GELU;
     int x = formula_input(call, expression, 0);
-    return formula_finish(call, expression, expression_unary(expression, function, x));
+    return finish_gate(call, expression, expression_unary(expression, function, x));
 }
 
 /* The attributes are floats, so integers are computed as floats too. */
@@ -153,5 +167,20 @@ const Operator activations_operators[] = {
      .state_size = sizeof(int),
      .infer = infer_gelu,
      .express = express_gelu},
+    {.name = "GeGLU",
+     .since = 29,
+     .signature = "T,T->T",
+     .types = {TYPES_FLOAT},
+     .attributes = "approximate:string",
+     .state_size = sizeof(int),
+     .infer = infer_gelu,
+     .express = express_gelu},
+    {.name = "SwiGLU",
+     .since = 28,
+     .signature = "T,T->T",
+     .types = {TYPES_FLOAT},
+     .attributes = "alpha:float",
+     .infer = infer_gate,
+     .express = express_swish},
     {0},
 };

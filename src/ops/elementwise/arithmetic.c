@@ -19,13 +19,6 @@ static bool express_erf(const Call *call, Expression *expression) {
     return formula_finish(call, expression, expression_unary(expression, MAP_ERF, x));
 }
 
-static Status infer_mod(Call *call) {
-    if (type_in(call->inputs[0]->type, TYPES_FLOAT) && !attribute_int(call->node, "fmod", 0)) {
-        return call_fail(call, "attribute fmod must be 1 for %s", type_name(call->inputs[0]->type));
-    }
-    return infer_broadcast(call);
-}
-
 static bool express_mod(const Call *call, Expression *expression) {
     MapFunction function = attribute_int(call->node, "fmod", 0) ? MAP_REMAINDER : MAP_MODULO;
     int a = formula_input(call, expression, 0);
@@ -93,6 +86,8 @@ const Operator arithmetic_operators[] = {
     {FUNCTION("Sqrt", 1, "T->T", TYPES_FLOAT, MAP_SQRT)},
     {FUNCTION("Exp", 1, "T->T", TYPES_FLOAT, MAP_EXP)},
     {FUNCTION("Log", 1, "T->T", TYPES_FLOAT, MAP_LOG)},
+    {FUNCTION("Expm1", 29, "T->T", TYPES_FLOAT, MAP_EXP_MINUS_ONE)},
+    {FUNCTION("Log1p", 29, "T->T", TYPES_FLOAT, MAP_LOG_ONE_PLUS)},
     {FUNCTION("Sin", 7, "T->T", TYPES_FLOAT, MAP_SIN)},
     {FUNCTION("Cos", 7, "T->T", TYPES_FLOAT, MAP_COS)},
     {FUNCTION("Tan", 7, "T->T", TYPES_FLOAT, MAP_TAN)},
@@ -107,13 +102,7 @@ const Operator arithmetic_operators[] = {
     {FUNCTION("Atanh", 9, "T->T", TYPES_FLOAT, MAP_ATANH)},
     {FORMULA("Reciprocal", 1, "T->T", TYPES_FLOAT, express_reciprocal)},
     {FORMULA("Erf", 9, "T->T", TYPES_NUMERIC, express_erf)},
-    {.name = "Mod",
-     .since = 10,
-     .signature = "T,T->T",
-     .types = {TYPES_NUMERIC},
-     .attributes = "fmod:int",
-     .infer = infer_mod,
-     .express = express_mod},
+    {FORMULA("Mod", 10, "T,T->T", TYPES_NUMERIC, express_mod), .attributes = "fmod:int"},
     {.name = "Pow",
      .since = 1,
      .signature = "T,U->T",

@@ -133,6 +133,7 @@ static double coordinate(const ResizeGeometry *geometry, const ResizeAxis *axis,
     double x = (double)output;
     double size = (double)axis->input;
     double resized = axis->exact_output;
+    double last = (double)axis->output - 1; /* corners are those of the real output */
     double centre = (x + 0.5) * size / resized;
     switch (geometry->transform) {
     case RESIZE_HALF_PIXEL_SYMMETRIC:
@@ -140,13 +141,12 @@ static double coordinate(const ResizeGeometry *geometry, const ResizeAxis *axis,
     case RESIZE_PYTORCH_HALF_PIXEL:
         return axis->output > 1 ? centre - 0.5 : 0;
     case RESIZE_ALIGN_CORNERS:
-        return axis->output > 1 ? x * (size - 1) / (resized - 1) : 0;
+        return axis->output > 1 ? x * (size - 1) / last : 0;
     case RESIZE_ASYMMETRIC:
         return x * size / resized;
     case RESIZE_CROP: {
         double extent = (axis->crop_end - axis->crop_begin) * (size - 1);
-        return axis->crop_begin * (size - 1) +
-               (axis->output > 1 ? x * extent / (resized - 1) : extent / 2);
+        return axis->crop_begin * (size - 1) + (axis->output > 1 ? x * extent / last : extent / 2);
     }
     case RESIZE_HALF_PIXEL_FOR_NEAREST:
         return centre;

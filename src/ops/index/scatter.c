@@ -1,12 +1,20 @@
 /* ScatterElements and ScatterND. Updates that can meet are applied in order, so that a repeated
  * index has one meaning: the last update wins, or a reduction takes them all. */
 #include <math.h>
+#include <string.h>
 
 #include "engines/copy/copy.h"
 #include "engines/map/map.h"
 #include "ops/index/addresses.h"
 
-typedef enum Reduction { REPLACE, REDUCE_ADD, REDUCE_MULTIPLY, REDUCE_MAX, REDUCE_MIN } Reduction;
+typedef enum Reduction {
+    REPLACE,
+    REDUCE_ADD,
+    REDUCE_MULTIPLY,
+    REDUCE_MAX,
+    REDUCE_MIN,
+    REDUCE_MEAN
+} Reduction;
 
 /* Longer items are combined by a kernel of the map engine. Sums of floats have a quicker loop. */
 enum { MAX_SCALAR_ITEM = 4, MAX_SCALAR_SUM = 24 };
@@ -28,9 +36,10 @@ typedef struct Updates {
 static Status infer_scatter(Call *call) {
     Scatter *scatter = call->state;
     int reduction = 0;
-    TRY(call_choice(call, "reduction", "none|add|mul|max|min", &reduction));
+    TRY(call_choice(call, "reduction", "none|add|mul|max|min|mean", &reduction));
     scatter->reduction = reduction;
-    if (reduction != REPLACE && !type_in(call->inputs[0]->type, TYPES_NUMERIC | TYPE_BIT(BOOL))) {
+    TypeSet reducible = TYPES_NUMERIC | (reduction == REDUCE_MEAN ? 0 : TYPE_BIT(BOOL));
+    if (reduction != REPLACE && !type_in(call->inputs[0]->type, reducible)) {
         return call_unsupported(call, "%s elements cannot be reduced",
                                 type_name(call->inputs[0]->type));
     }
@@ -51,7 +60,12 @@ static Status prepare_scatter(Call *call) {
     Scatter *scatter = call->state;
     DataType stored = call->inputs[0]->type;
     scatter->type = scatter->reduction == REPLACE ? stored : type_compute(stored);
-    if (scatter->reduction != REPLACE && scatter->addresses.item_length > MAX_SCALAR_ITEM) {
+    if (scatter->reduction == REDUCE_MEAN) {
+        bool is_wide = stored == ONNXRUN_UINT64;
+        scatter->type = type_in(stored, TYPES_FLOAT) ? ONNXRUN_FLOAT64
+                        : is_wide                    ? stored
+                                                     : ONNXRUN_INT64;
+    } else if (scatter->reduction != REPLACE && scatter->addresses.item_length > MAX_SCALAR_ITEM) {
         const Kernels *kernels = call->runtime->kernels;
         MapFunction function = functions[scatter->reduction];
         /* Halves are rounded once, at the end. */
@@ -150,6 +164,78 @@ static void scatter_task(void *context, int64_t begin, int64_t end, int worker) 
     }
 }
 
+/* A mean's sum, which no 64-bit terms overflow. */
+typedef union WideSum {
+    long double real;
+    __int128 whole;
+} WideSum;
+
+static void add_term(WideSum *sum, DataType type, const char *terms, int64_t index) {
+    if (type == ONNXRUN_FLOAT64) {
+        sum->real += ((const double *)terms)[index];
+    } else if (type == ONNXRUN_INT64) {
+        sum->whole += ((const int64_t *)terms)[index];
+    } else {
+        sum->whole += ((const uint64_t *)terms)[index];
+    }
+}
+
+/* Integers round down. */
+static void store_mean(char *data, int64_t index, DataType type, WideSum sum, int64_t count) {
+    if (type == ONNXRUN_FLOAT64) {
+        ((double *)data)[index] = (double)(sum.real / count);
+    } else {
+        ((uint64_t *)data)[index] = (uint64_t)(sum.whole / count - (sum.whole % count < 0));
+    }
+}
+
+/* Chains the updates of each item together, so that one sum at a time is enough. */
+static Status average_updates(Job *job) {
+    const Call *call = job->call;
+    const Scatter *scatter = call->state;
+    const Addresses *addresses = &scatter->addresses;
+    int64_t length = addresses->item_length;
+    int64_t items = tensor_count(call->outputs[0]) / length;
+    int64_t *last = call_temporary(call, items + addresses->count, sizeof *last);
+    if (!last) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    int64_t *previous = last + items;
+    memset(last, -1, items * sizeof *last);
+    for (int64_t first = 0; first < addresses->count; first += POSITION_BLOCK) {
+        int64_t count = minimum(POSITION_BLOCK, addresses->count - first);
+        _Alignas(MEMORY_ALIGNMENT) PositionBlock positions;
+        if (!addresses_find(call, addresses, first, count, positions)) {
+            return addresses_explain(call, addresses);
+        }
+        for (int64_t index = 0; index < count; index++) {
+            previous[first + index] = last[positions[index]];
+            last[positions[index]] = first + index;
+        }
+    }
+    for (int64_t item = 0; item < items; item++) {
+        for (int64_t at = 0; last[item] >= 0 && at < length; at++) {
+            WideSum sum = {.whole = 0};
+            int64_t count = 1;
+            add_term(&sum, scatter->type, job->data, item * length + at);
+            for (int64_t update = last[item]; update >= 0; update = previous[update], count++) {
+                add_term(&sum, scatter->type, job->updates, update * length + at);
+            }
+            store_mean(job->data, item * length + at, scatter->type, sum, count);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
+static Status combine_updates(Job *job) {
+    const Call *call = job->call;
+    const Addresses *addresses = &((const Scatter *)call->state)->addresses;
+    /* Updates that differ along the axes before the indexed one cannot meet. */
+    int64_t slab = addresses->count / tensor_count_between(call->inputs[1], 0, addresses->axis);
+    call_parallel(call, addresses->count, slab * parallel_grain(4 * slab), scatter_task, job);
+    return job->out_of_range ? addresses_explain(call, addresses) : ONNXRUN_OK;
+}
+
 static Status run_scatter(Call *call) {
     const Scatter *scatter = call->state;
     const Addresses *addresses = &scatter->addresses;
@@ -163,12 +249,7 @@ static Status run_scatter(Call *call) {
     if (!job.data || !job.updates) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    /* Updates that differ along the axes before the indexed one cannot meet. */
-    int64_t slab = addresses->count / tensor_count_between(call->inputs[1], 0, addresses->axis);
-    call_parallel(call, addresses->count, slab * parallel_grain(4 * slab), scatter_task, &job);
-    if (job.out_of_range) {
-        return addresses_explain(call, addresses);
-    }
+    TRY(scatter->reduction == REDUCE_MEAN ? average_updates(&job) : combine_updates(&job));
     call_write_back(call, output, scatter->type, job.data);
     return ONNXRUN_OK;
 }

@@ -1,9 +1,5 @@
-/* MaxUnpool: puts each value back where MaxPool found it, among zeros.
- *
- * ONNX says two things about an output_shape that is larger than the shape which the window
- * implies. Its text takes the indices from MaxPool, so they count in output_shape. Its example and
- * its reference count them in the implied shape, and pad the result. Indices from MaxPool are known
- * by each lying in its own window; only others are read the second way, and only if they fit. */
+/* MaxUnpool: puts each value back where MaxPool found it, among zeros. Indices count in the
+ * output's shape. */
 #include <string.h>
 
 #include "engines/copy/copy.h"
@@ -22,44 +18,6 @@ static Status infer_unpool(Call *call) {
         tensor_set_shape(output, input->rank, call->inputs[2]->data);
     }
     return ONNXRUN_OK;
-}
-
-static bool indices_lie_in_their_windows(const Call *call) {
-    const Window *window = call->state;
-    const int64_t *indices = call->inputs[1]->data;
-    int64_t count = tensor_count(call->inputs[1]);
-    int64_t place[MAX_WINDOW_RANK] = {0};
-    for (int64_t element = 0; element < count; element++) {
-        int64_t index = indices[element];
-        bool carries = true;
-        for (int axis = window->rank - 1; axis >= 0; axis--) {
-            const WindowAxis *along = &window->axes[axis];
-            int64_t size = call->outputs[0]->shape[axis + 2];
-            int64_t tap = index % size - window_position(along, place[axis], 0);
-            if (tap < 0 || tap >= along->kernel) {
-                return false;
-            }
-            index /= size;
-            place[axis] += carries;
-            carries = place[axis] == along->input;
-            place[axis] *= !carries;
-        }
-    }
-    return true;
-}
-
-static bool counts_in_implied_shape(const Call *call, const Tensor *implied) {
-    const Tensor *output = call->outputs[0];
-    bool fits = !tensor_same_shape(implied, output) && tensor_count(output) > 0;
-    for (int axis = 0; axis < output->rank; axis++) {
-        fits &= implied->shape[axis] <= output->shape[axis];
-    }
-    const int64_t *indices = call->inputs[1]->data;
-    int64_t limit = tensor_count(implied);
-    for (int64_t element = tensor_count(call->inputs[1]) - 1; fits && element >= 0; element--) {
-        fits = indices[element] >= 0 && indices[element] < limit;
-    }
-    return fits && !indices_lie_in_their_windows(call);
 }
 
 /* Returns the number of elements before the first whose index is out of range. */
@@ -88,24 +46,10 @@ static Status scatter(const Call *call, const Tensor *target) {
 
 static Status run_unpool(Call *call) {
     const Runtime *runtime = call->runtime;
-    const Tensor *input = call->inputs[0];
     const Tensor *output = call->outputs[0];
     const double zero = 0;
     fill_tensor(runtime->kernels, runtime->threads, output, &zero);
-    Tensor corner = *output;
-    window_set_output_shape(call->state, input->shape[0], input->shape[1], &corner);
-    if (!counts_in_implied_shape(call, &corner)) {
-        return scatter(call, output);
-    }
-    void *data = call_temporary(call, tensor_count(&corner), type_size(corner.type));
-    if (!data) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
-    Tensor implied = tensor_of(corner.type, corner.rank, corner.shape, data);
-    fill_tensor(runtime->kernels, runtime->threads, &implied, &zero);
-    TRY(scatter(call, &implied));
-    copy_tensor(runtime->kernels, runtime->threads, &corner, &implied);
-    return ONNXRUN_OK;
+    return scatter(call, output);
 }
 
 const Operator unpool_operators[] = {

@@ -1,4 +1,6 @@
-/* CumSum and CumProd. */
+/* CumSum, CumProd and LogCumSumExp. */
+#include <math.h>
+
 #include "engines/reduce/lines.h"
 #include "kernels/reduce/cumulate.h"
 #include "kernels/reduce/reduce.h"
@@ -34,6 +36,38 @@ static Status run(Call *call) {
     return ONNXRUN_OK;
 }
 
+static Status infer_log_sums(Call *call) {
+    LinePlan *plan = call->state;
+    TRY(call_axis(call, attribute_int(call->node, "axis", 0), call->inputs[0]->rank, &plan->begin));
+    plan->end = plan->begin + 1;
+    plan->type = ONNXRUN_FLOAT64;
+    plan->single_pass = true;
+    return infer_same_shape(call);
+}
+
+/* log(e^a + e^b), without overflow. */
+static double add_logarithms(double a, double b) {
+    return a == b ? a + M_LN2 : fmax(a, b) + log1p(exp(-fabs(a - b)));
+}
+
+static void accumulate_log_sums(const Call *call, const Lines *lines, const void *context) {
+    (void)call;
+    (void)context;
+    const double *from = lines->from;
+    double *to = lines->to;
+    for (int64_t line = 0; line < lines->count; line++) {
+        for (int64_t index = 0; index < lines->length; index++) {
+            int64_t at = line * lines->line_stride + index * lines->step;
+            to[at] = index ? add_logarithms(to[at - lines->step], from[at]) : from[at];
+        }
+    }
+}
+
+static Status run_log_sums(Call *call) {
+    lines_run(call, accumulate_log_sums, NULL);
+    return ONNXRUN_OK;
+}
+
 #define CUMULATIVE(operator_name, opset, kind)                                                     \
     {                                                                                              \
         .name = (operator_name), .since = (opset), .signature = "T,I->T",                          \
@@ -45,5 +79,15 @@ static Status run(Call *call) {
 const Operator cumulative_operators[] = {
     CUMULATIVE("CumSum", 11, SUM),
     CUMULATIVE("CumProd", 26, PRODUCT),
+    {.name = "LogCumSumExp",
+     .since = 29,
+     .signature = "T->T",
+     .types = {TYPES_FLOAT},
+     .attributes = "axis:int",
+     .state_size = sizeof(LinePlan),
+     .infer = infer_log_sums,
+     .layouts = lines_layouts,
+     .prepare = lines_prepare,
+     .run = run_log_sums},
     {0},
 };

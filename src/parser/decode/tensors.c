@@ -33,7 +33,7 @@ static Status describe(int32_t type, const int64_t *dimensions, size_t rank, Ten
     return status;
 }
 
-/* Narrow types are bit patterns in int32_data; those under a byte are packed into bytes first. */
+/* Narrow types are bit patterns in int32_data; those of 2 or 4 bits are packed into bytes first. */
 static Entries typed_entries(const Onnx__TensorProto *proto, DataType type) {
     switch (type) {
     case ONNXRUN_FLOAT32:
@@ -69,6 +69,8 @@ static Status find_entries(const TensorReader *reader, const Onnx__TensorProto *
     if (payload.is_float_data ? strcmp(entries->field, "float_data") == 0 : payload.size > 0) {
         const char *field = payload.is_float_data ? entries->field : "raw data";
         *entries = (Entries){field, NULL, payload.size, 1, 1, payload};
+    } else if (type_facts[tensor->type].bits == 6) {
+        needed = tensor_count(tensor); /* int32_data holds one in each entry */
     }
     if (entries->count * entries->width != needed) {
         return error_set(error, ONNXRUN_INVALID_MODEL, "%s %s needs %zu bytes, but its %s has %zu",
@@ -85,9 +87,12 @@ static void copy_entries(const Entries *entries, const Tensor *tensor) {
     int64_t count = tensor_count(tensor);
     int bits = type_facts[tensor->type].bits;
     if (bits < 8) {
+        int spacing = bits == 6 && entries->stride > 1 ? 8 : bits;
         for (int64_t index = count - 1; index >= 0; index--) {
-            uint8_t byte = from[index * bits / 8 * entries->stride];
-            to[index] = byte >> (index * bits % 8) & ((1 << bits) - 1);
+            const uint8_t *byte = from + index * spacing / 8 * entries->stride;
+            int shift = (int)(index * spacing % 8);
+            int straddled = shift + bits > 8 ? byte[1] << 8 : 0;
+            to[index] = (*byte | straddled) >> shift & ((1 << bits) - 1);
         }
     } else if (tensor->type == ONNXRUN_BOOL) {
         for (int64_t index = 0; index < count; index++) {

@@ -36,6 +36,16 @@ void rewrite_fail(Rewrite *rewrite, const char *format, ...) {
     }
 }
 
+void rewrite_unsupported(Rewrite *rewrite, const char *format, ...) {
+    if (is_working(rewrite)) {
+        va_list arguments;
+        va_start(arguments, format);
+        rewrite->status =
+            error_set_list(store_of(rewrite)->error, ONNXRUN_UNSUPPORTED, format, arguments);
+        va_end(arguments);
+    }
+}
+
 Value *rewrite_input(const Rewrite *rewrite, int index) {
     return index < rewrite->node->input_count ? rewrite->node->inputs[index] : NULL;
 }
@@ -107,13 +117,14 @@ const char *rewrite_take_text(Rewrite *rewrite, const char *name, const char *fa
 
 void rewrite_expect_int(Rewrite *rewrite, const char *name, int64_t supported) {
     if (rewrite_take_int(rewrite, name, supported) != supported) {
-        rewrite_fail(rewrite, "'%s' is supported only with the value %d", name, (int)supported);
+        rewrite_unsupported(rewrite, "'%s' is supported only with the value %d", name,
+                            (int)supported);
     }
 }
 
 void rewrite_refuse_output(Rewrite *rewrite, int index, const char *name) {
     if (rewrite_needs(rewrite, index)) {
-        rewrite_fail(rewrite, "the output '%s' is not supported", name);
+        rewrite_unsupported(rewrite, "the output '%s' is not supported", name);
     }
 }
 

@@ -42,7 +42,10 @@ typedef struct Rule {
 /* Applies every rule that matches the node, in order, until one replaces it or fails. */
 void rewrite_apply_rules(Rewrite *rewrite);
 
+/* The first blames the file. The second is for a valid node that cannot be run, so that a host can
+ * fall back. */
 void rewrite_fail(Rewrite *rewrite, const char *format, ...) PRINTF_LIKE(2);
+void rewrite_unsupported(Rewrite *rewrite, const char *format, ...) PRINTF_LIKE(2);
 
 /* Zeroed memory of the model's, or NULL. */
 void *rewrite_allocate(Rewrite *rewrite, size_t count, size_t item_size);

@@ -18,7 +18,7 @@ int parser_newest_opset(const char *domain) {
     static const struct {
         const char *domain;
         int opset;
-    } newest[] = {{"", 27},
+    } newest[] = {{"", 29},
                   {"ai.onnx.ml", 5},
                   {"ai.onnx.preview", 1},
                   {"ai.onnx.preview.training", 1},

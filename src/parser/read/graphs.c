@@ -1,5 +1,6 @@
 /* Reads a graph's initializers, inputs, nodes and outputs. Nodes may come in any order, so all
  * names are defined before any is resolved. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "parser/read/reader.h"
@@ -59,10 +60,18 @@ static Status find_opset(const Reader *reader, const Scope *scope, const char *d
     const Onnx__OperatorSetIdProto *import =
         scope->frame ? table_find(scope->frame->opsets, domain) : NULL;
     import = import ? import : table_find(&reader->opsets, domain);
+    int newest = parser_newest_opset(domain);
+    if (import && newest && import->version > newest && !reader->allows_newer_opsets) {
+        return error_set(reader->error, ONNXRUN_UNSUPPORTED,
+                         "the model uses opset %" PRId64 " of %s, and the newest that this version "
+                         "knows is %d; operators may have changed since. To run it anyway, set "
+                         "try_newer_opset (in the command, --try-newer-opset)",
+                         import->version, domain[0] ? domain : "ai.onnx", newest);
+    }
     if (import) {
         *opset = (int)clamp(import->version, 0, INT32_MAX);
     } else if (domain[0] != '\0') {
-        *opset = (int)maximum(parser_newest_opset(domain), 1);
+        *opset = (int)maximum(newest, 1);
     } else {
         /* Imports came with version 3 of the format. */
         *opset = reader->ir_version == 1 || reader->ir_version == 2;

@@ -10,6 +10,7 @@ typedef struct Reader {
     Region *scratch; /* ends with the parse, and holds the decoded protos */
     TensorReader tensors;
     int64_t ir_version;
+    bool allows_newer_opsets;
     Table opsets;           /* domain -> OperatorSetIdProto */
     Table functions;        /* see functions.c */
     Table shared_constants; /* the address of a tensor's proto -> Constant */

@@ -48,16 +48,17 @@ static Value *take_axes(Rewrite *rewrite) {
     return axes.ints ? rewrite_constant(rewrite, ONNXRUN_INT64, 1, axes.count, axes.ints) : NULL;
 }
 
-/* The variance comes from centred values. ONNX's own function adds the same small number. */
+/* The variance comes from centred values. */
 static void lower_mean_variance(Rewrite *rewrite) {
     Value *axes = take_axes(rewrite);
     axes = axes ? axes : INTS(rewrite, 0, 2, 3);
+    float epsilon = rewrite_take_float(rewrite, "epsilon", 1e-9F);
     rewrite_expect(rewrite, 1, 1, 1);
     Value *x = rewrite_widen(rewrite, rewrite_input(rewrite, 0));
     Value *centred = EMIT(rewrite, "Sub", x, EMIT(rewrite, "ReduceMean", x, axes));
     Value *variance = EMIT(rewrite, "ReduceMean", EMIT(rewrite, "Mul", centred, centred), axes);
     Value *deviation = EMIT(rewrite, "Sqrt", variance);
-    deviation = rewrite_with_number(rewrite, "Add", deviation, 1e-9);
+    deviation = rewrite_with_number(rewrite, "Add", deviation, epsilon);
     Value *y = EMIT(rewrite, "Div", centred, deviation);
     rewrite_result(rewrite, 0, rewrite_narrow(rewrite, y, rewrite_input(rewrite, 0)));
 }
@@ -102,7 +103,12 @@ static void lower_window(Rewrite *rewrite, const double *terms, int count) {
 static void lower_hann(Rewrite *rewrite) { lower_window(rewrite, (double[]){0.5, -0.5}, 2); }
 
 static void lower_hamming(Rewrite *rewrite) {
-    lower_window(rewrite, (double[]){25.0 / 46, -21.0 / 46}, 2);
+    double terms[] = {25.0 / 46, -21.0 / 46};
+    if (rewrite->opset >= 29) {
+        terms[0] = rewrite_take_float(rewrite, "alpha", 0.54F);
+        terms[1] = -rewrite_take_float(rewrite, "beta", 0.46F);
+    }
+    lower_window(rewrite, terms, 2);
 }
 
 static void lower_blackman(Rewrite *rewrite) {
@@ -116,6 +122,10 @@ static void lower_causal_conv(Rewrite *rewrite) {
     if (!swishes && strcmp(activation, "none") != 0) {
         rewrite_fail(rewrite, "'activation' is '%.100s', not none, silu or swish", activation);
     }
+    int64_t dilation = rewrite_take_int(rewrite, "dilation", 1);
+    if (dilation < 1 || dilation > INT32_MAX) {
+        rewrite_fail(rewrite, "'dilation' must be positive, and under 2^31");
+    }
     rewrite_expect(rewrite, 2, 4, 2);
     Value *x = rewrite_input(rewrite, 0);
     Value *weight = rewrite_input(rewrite, 1);
@@ -123,6 +133,7 @@ static void lower_causal_conv(Rewrite *rewrite) {
     Value *time_axis = INTS(rewrite, 2);
     Value *taps = rewrite_dimensions(rewrite, weight, 2, 3);
     Value *history = EMIT(rewrite, "Sub", taps, INTS(rewrite, 1));
+    history = EMIT(rewrite, "Mul", history, INTS(rewrite, dilation));
     Value *padded = NULL;
     if (past) {
         Value *shape = rewrite_join(rewrite, rewrite_dimensions(rewrite, x, 0, 2), history);
@@ -134,10 +145,14 @@ static void lower_causal_conv(Rewrite *rewrite) {
         Value *pads = rewrite_join(rewrite, history, INTS(rewrite, 0));
         padded = EMIT(rewrite, "Pad", x, pads, NULL, time_axis);
     }
-    Value *y = EMIT(rewrite, "Conv", padded, weight, rewrite_input(rewrite, 2));
+    /* Conv refuses an input that is shorter than its window, unless it is empty. */
+    Value *length = rewrite_dimensions(rewrite, x, 2, 3);
+    Value *end = EMIT(rewrite, "Mul", EMIT(rewrite, "Sign", length), INTS(rewrite, INT64_MAX));
+    Value *read = EMIT(rewrite, "Slice", padded, INTS(rewrite, 0), end, time_axis);
+    Value *y = EMIT(rewrite, "Conv", read, weight, rewrite_input(rewrite, 2));
+    rewrite_set_ints(rewrite, "dilations", 1, &dilation);
     rewrite_set_int(rewrite, "depthwise", 1);
     rewrite_result(rewrite, 0, swishes ? EMIT(rewrite, "Swish", y) : y);
-    Value *length = rewrite_dimensions(rewrite, x, 2, 3);
     rewrite_result(rewrite, 1,
                    EMIT(rewrite, "Slice", padded, length, INTS(rewrite, INT64_MAX), time_axis));
 }

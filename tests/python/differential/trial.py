@@ -29,7 +29,7 @@ MOTIFS = (
     """MatMul Add Gelu, MatMul Add Add LayerNormalization, MatMul Mul Add Softmax MatMul,
     MatMul Reshape Transpose MatMul, ReduceMean Sub Mul ReduceMean, Transpose Reshape MatMul""",
 )
-OPSETS = (7, 8, 9, 10, 11, 12, 13, 13, 15, 16, 17, 17, 18, 18, 19, 20, 21, 22, 23, 24, 25)
+OPSETS = (7, 8, 9, 10, 11, 12, 13, 13, 15, 16, 17, 17, 18, 18, 19, 20, 21, 22, 23, 24, 25, 28)
 # A GPU has other polynomials for these, or sums in another order.
 APPROXIMATED = """Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Elu Erf Exp Gelu HardSigmoid
     HardSwish Log Mish Pow Selu Sigmoid Sin Sinh Softplus Swish Tan Tanh"""

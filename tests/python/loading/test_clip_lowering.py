@@ -84,7 +84,7 @@ def test_absent_attribute_bounds():
     check_op("Clip", [f32([-np.inf, np.inf])], f32([-3.402823e38, 3.402823e38]), opset=10)
 
 
-@pytest.mark.parametrize("opset", [1, 6, 11, 18, 19, 40])
+@pytest.mark.parametrize("opset", [1, 6, 11, 18, 19, 29])
 def test_no_bounds_pass_through(opset):
     check_op("Clip", [X], X, opset=opset)
 

@@ -134,3 +134,36 @@ def test_linear_attention(rule):
     model = node("LinearAttention", [*inputs, *names], "y next", **attributes)
     inputs |= {name: optional[name] for name in names if name}
     check(model, inputs, tuple(reference(model, inputs)), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize(("left", "right"), [(-1, -1), (0, 0), (5, -1), (40, 3), (-1, 2)])
+@pytest.mark.parametrize("queries", [1, 7, 150])
+@pytest.mark.parametrize("cache", ["none", "past", "static"])
+def test_windows_follow_the_positions_of_the_queries(causal, left, right, queries, cache):
+    q, (k, v) = random(3, 4, queries, 8), random(2, 3, 2, 160, 8)
+    counts = i64([160, 100, 3] if cache == "static" else [160] * 3).reshape(3, 1, 1, 1)
+    offset = {"none": 0, "past": 9, "static": counts - queries}[cache]
+    ahead = np.arange(160) - (np.arange(queries)[:, None] + offset)
+    seen = (np.arange(160) < counts) & (ahead <= (0 if causal else 160 if right < 0 else right))
+    seen &= ahead >= (-999 if left < 0 else -left)
+    powers = np.exp(q.astype(float) @ k.repeat(2, 1).swapaxes(2, 3) / 8**0.5) * seen
+    expected = f32(powers / np.maximum(powers.sum(-1, keepdims=True), 1e-99) @ v.repeat(2, 1))
+    inputs = {
+        "none": [q, k, v],
+        "past": [q, k[:, :, 9:], v[:, :, 9:], None, k[:, :, :9], v[:, :, :9]],
+        "static": [q, k, v, None, None, None, counts.ravel()],
+    }[cache]
+    windows = {"left_window_size": left, "right_window_size": right}
+    check_op("Attention", inputs, expected, 1e-4, 1e-5, is_causal=causal, **windows)
+
+
+@pytest.mark.parametrize("tokens", [0, 5])
+def test_linear_attention_with_more_heads_of_values_gives_every_state(tokens):
+    feed = {"q": random(2, tokens, 8), "k": random(2, tokens, 8, seed=1) / 3}
+    feed |= {"v": random(2, tokens, 18), "s": random(2, 6, 4, 3)}
+    feed |= {"g": -abs(random(2, tokens, 24)), "b": random(2, tokens, 6) / 3}
+    heads = {"q_num_heads": 2, "kv_num_heads": 2, "v_num_heads": 6}
+    layer = node("LinearAttention", list(feed), "y last all", **heads)
+    check(layer, feed, tuple(reference(layer, feed)), 1e-4, 1e-5)
+    fails_op("v_num_heads", "LinearAttention", list(feed.values()), 2, **heads | {"v_num_heads": 3})

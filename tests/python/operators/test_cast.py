@@ -13,6 +13,7 @@ from support import bf16, check, check_op, f16, f32, f64, fails_op, i32, i64, no
 
 FLOAT8 = [getattr(ml_dtypes, f"float8_{n}") for n in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
 NARROW = [np.float16, ml_dtypes.bfloat16, ml_dtypes.float4_e2m1fn, *FLOAT8]
+NARROW += [ml_dtypes.float6_e2m3fn, ml_dtypes.float6_e3m2fn]
 INTEGERS = [np.dtype(f"{kind}{size}").type for kind in "iu" for size in (1, 2, 4, 8)]
 INTEGERS += [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2]
 E8M0 = ml_dtypes.float8_e8m0fnu

@@ -43,7 +43,9 @@ def test_windows(periodic):
     attributes = {"periodic": periodic, "output_datatype": 11, "atol": 1e-14}
     hann = np.hanning(9 + periodic)[:9]
     check_op("HannWindow", [9], hann, **attributes)
-    check_op("HammingWindow", [i32(9)], (4 + 42 * hann) / 46, **attributes)
+    check_op("HammingWindow", [i32(9)], (4 + 42 * hann) / 46, opset=28, **attributes)
+    check_op("HammingWindow", [9], np.hamming(9 + periodic)[:9], **attributes | {"atol": 1e-7})
+    check_op("HammingWindow", [9], hann + 0.25, alpha=0.75, beta=0.5, **attributes)
     check_op("BlackmanWindow", [9], np.blackman(9 + periodic)[:9], **attributes)
 
 

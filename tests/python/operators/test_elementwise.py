@@ -215,7 +215,6 @@ def test_fusing_a_chain_changes_no_bit():
 def test_invalid_nodes_are_refused():
     fails_op("broadcast", "Add", [random(2, 3), random(4)])
     fails_op("slope", "PRelu", [random(3), random(2, 3)])
-    fails_op("fmod", "Mod", [random(3), random(3)])
     fails_op("approximate", "Gelu", [random(3)], approximate="fast")
     fails_op("direction", "BitShift", [np.uint8([1]), np.uint8([1])], direction="UP")
 

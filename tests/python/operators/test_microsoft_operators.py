@@ -135,8 +135,10 @@ def test_quantized_embeddings_and_attention():
     scales = [f32(index / 256) for index in range(1, 6)]
     zeros = [codes(seed=seed) for seed in range(5)]
     compare("QEmbedLayerNormalization", [tokens, mask, *tables, mask, *scales, *zeros], "y index")
-    weights = (codes(8, 24) // 2).astype(np.int8)
-    inputs = [codes(2, 3, 8), weights, random(24), *scales[:2], i32([2, 3]), zeros[0], np.int8(60)]
+    # Without VNNI, ONNX Runtime adds pairs of products in int16, with saturation. Weights of six
+    # bits and a sign cannot reach that.
+    weights = (codes(8, 24) // 2).astype(np.int8) - 64
+    inputs = [codes(2, 3, 8), weights, random(24), *scales[:2], i32([2, 3]), zeros[0], np.int8(-4)]
     inputs[-1] = np.asarray(inputs[-1])
     compare("QAttention", inputs, num_heads=2)
     compare("QAttention", [*inputs, random(2, 2, 2, 0, 4)], "y present", num_heads=2)
@@ -184,3 +186,16 @@ def test_keys_and_values_from_a_cache_get_no_bias(heads):
 
 def test_padding_at_both_ends():
     compare("Attention", [random(2, 4, 6), random(6, 24), None, i32([4, 3, 2, 0])], num_heads=2)
+
+
+@pytest.mark.parametrize(("queries", "keys", "past"), [(1, 5, 0), (2, 4, 0), (3, 2, 0), (2, 3, 1)])
+def test_causal_attention_with_other_numbers_of_keys_than_queries(queries, keys, past):
+    inputs = [random(2, queries, 8), *random(2, 2, keys, 8), None, None, None]
+    caches = list(random(2, 2, 2, past, 4)) if past else []
+    compare(
+        "MultiHeadAttention",
+        inputs + caches,
+        "y k v" if past else "y",
+        num_heads=2,
+        unidirectional=1,
+    )

@@ -330,9 +330,9 @@ def test_unpool_undoes_max_pool(shape, dtype):
     check(nodes, {"x": x}, expected, constants={"s": i64(shape)})
 
 
-def test_unpool_reads_other_indices_in_the_implied_shape():
+def test_unpool_counts_any_indices_in_the_output_shape():
     expected = np.zeros((1, 1, 5, 5), np.float32)
-    expected[..., 1::2, 1::2] = x = random(1, 1, 2, 2)
+    expected.flat[[5, 7, 13, 15]] = x = random(1, 1, 2, 2)
     inputs = [x, i64([[[[5, 7], [13, 15]]]]), i64(expected.shape)]
     check_op("MaxUnpool", inputs, expected, kernel_shape=[2, 2], strides=[2, 2])
 

@@ -21,6 +21,7 @@ def freeze_inputs(case, destination):
         graph.initializer[-1].name = value.name
     del graph.input[:]
     shutil.copytree(data_set, destination / data_set.name, ignore=shutil.ignore_patterns("input_*"))
+    shutil.copy(case / "data.json", destination)
     onnx.save(model, destination / "model.onnx")
 
 

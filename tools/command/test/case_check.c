@@ -40,7 +40,17 @@ static bool read_inputs(Scope *scope, const char *folder, Runner *runner) {
     return inputs_require_all(scope, runner);
 }
 
-static bool check_data_set(Scope *scope, const char *folder, Runner *runner, Tolerance tolerance) {
+/* ONNX's runner allows bfloat16 two units in the last place, which its rtol is far under. */
+static Tolerance tolerance_for(onnxrun_type type, Tolerance of_case) {
+    if (type == ONNXRUN_BFLOAT16 && of_case.relative < 0x1p-6) {
+        of_case.relative = 0x1p-6;
+    }
+    return of_case;
+}
+
+/* The tolerance that the user has `given` overrides that of the case. */
+static bool check_data_set(Scope *scope, const char *folder, Runner *runner, Tolerance given,
+                           Tolerance of_case) {
     Words paths;
     REQUIRE(read_inputs(scope, folder, runner) && runner_run(scope, runner));
     REQUIRE(list_folder(scope, folder, "output_*.pb", &paths));
@@ -53,6 +63,7 @@ static bool check_data_set(Scope *scope, const char *folder, Runner *runner, Tol
         Array expected;
         REQUIRE(read_array_file(scope, scope_format(scope, "%s/output_%zu.pb", folder, index), port,
                                 &expected));
+        Tolerance tolerance = tolerance_or(given, tolerance_for(expected.value.type, of_case));
         REQUIRE(values_match(scope, &runner->outputs[index], &expected.value, tolerance) ||
                 scope_blame(scope, "output '%s'", port->name));
     }
@@ -62,7 +73,7 @@ static bool check_data_set(Scope *scope, const char *folder, Runner *runner, Tol
 bool case_check(Scope *scope, const Options *options, const Case *test) {
     Tolerance tolerance;
     REQUIRE(read_tolerance(scope, test->path, &tolerance));
-    tolerance = tolerance_or(options->tolerance, tolerance_or(test->tolerance, tolerance));
+    Tolerance given = tolerance_or(options->tolerance, test->tolerance);
     Runner runner;
     const char *model_path = scope_format(scope, "%s/model.onnx", test->path);
     if (!runner_load(scope, model_path, &options->model, &runner)) {
@@ -76,7 +87,7 @@ bool case_check(Scope *scope, const Options *options, const Case *test) {
     REQUIRE(list_folder(scope, test->path, "test_data_set_*", &data_sets));
     for (size_t index = 0; index < data_sets.count; index++) {
         const char *folder = data_sets.items[index];
-        if (!check_data_set(scope, folder, &runner, tolerance)) {
+        if (!check_data_set(scope, folder, &runner, given, tolerance)) {
             return data_sets.count > 1 && scope_blame(scope, "%s", strrchr(folder, '/') + 1);
         }
     }

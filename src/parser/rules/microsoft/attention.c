@@ -163,6 +163,8 @@ static void lower_multi_head_attention(Rewrite *rewrite) {
         }
     }
     Value *results[3] = {emit_attention(rewrite, heads, inputs)};
+    /* So it is in ONNX Runtime. It matters where there are more new keys than queries. */
+    rewrite_set_int(rewrite, "last_query_sees_all", 1);
     for (int index = 1; index < 3; index++) {
         results[index] = rewrite_next_output(rewrite);
     }
@@ -265,8 +267,8 @@ static void lower_group_query_attention(Rewrite *rewrite) {
     rewrite_expect(rewrite, 1, SCORE_BIAS + 1, 3);
     Value *result = emit_attention(rewrite, heads, inputs);
     rewrite_set_float(rewrite, "softcap", softcap);
-    rewrite_set_int(rewrite, "queries_come_last", 1);
-    rewrite_set_int(rewrite, "window", window);
+    rewrite_set_int(rewrite, "pads_queries", 1);
+    rewrite_set_int(rewrite, "left_window_size", window > 0 ? window - 1 : -1);
     rewrite_result(rewrite, 0, result);
 }
 
