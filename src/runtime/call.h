@@ -21,7 +21,8 @@ typedef struct Runtime {
     atomic_bool cancelled;
     double deadline; /* on the monotonic clock: then it counts as cancelled; 0 for none */
     Region *strings; /* for the bytes of new strings; it outlives the run */
-    struct SeededNode *seeded_nodes; /* those that have drawn in this run; in the same region */
+    Region *lasting; /* as long as the session */
+    struct SeededNode *seeded_nodes; /* those that have drawn in this session */
     uint64_t seed; /* advances with each draw of the other nodes; 0 if the system seeds them */
     Buffer *temporaries;
     char *scratch;

@@ -16,7 +16,7 @@ typedef struct DataSet {
 
 typedef struct Case {
     char model_path[PATH_MAX];
-    bool repeatable; /* false for a model that draws random numbers without a seed */
+    bool repeatable; /* false for a model that draws random numbers */
     int set_count;
     DataSet sets[MAX_DATA_SETS];
 } Case;

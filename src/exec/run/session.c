@@ -64,6 +64,7 @@ static Session *allocate_session(Model *model, const onnxrun_session_options *op
                     .runs_once = options->runs_once,
                     .seed = options->seed,
                     .strings = &session->run_region,
+                    .lasting = &session->region,
                     .run_graph = run_subgraph},
         .model = model,
         .region = region,
@@ -202,7 +203,6 @@ static Status run(Session *session, const onnxrun_value *inputs, size_t input_co
     TRY(session_bind_inputs(session, inputs, input_count));
     /* Only now: the inputs may have been described there, as outputs of the last run. */
     region_reset(&session->run_region);
-    session->runtime.seeded_nodes = NULL;
     set_destinations(session->main_frame, buffers);
     TRY(frame_run(session, session->main_frame, session->outputs));
     return session_deliver_outputs(session, buffers, outputs);

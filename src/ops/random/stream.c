@@ -17,7 +17,7 @@ static Status next_seed(const Call *call, uint64_t *seed) {
         seeded = seeded->next;
     }
     if (!seeded) {
-        seeded = region_allocate(runtime->strings, 1, sizeof *seeded);
+        seeded = region_allocate(runtime->lasting, 1, sizeof *seeded);
         if (!seeded) {
             return error_out_of_memory(runtime->error);
         }

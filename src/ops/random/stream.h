@@ -9,8 +9,8 @@ typedef struct RandomStream {
     int bits; /* of each number's fraction, at most 53 */
 } RandomStream;
 
-/* With a `seed` attribute, every run of the model repeats the same series of streams: a node in a
- * loop gets another for each iteration. Without one, every stream is new. */
+/* With a `seed` attribute, every session gives a node the same series of streams: the next one for
+ * each run, and for each iteration of a loop. Without one, every stream is new. */
 Status random_stream_open(const Call *call, int bits, RandomStream *stream);
 
 static inline uint64_t random_mix(uint64_t state) {

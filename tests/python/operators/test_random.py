@@ -5,7 +5,18 @@ import math
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support import assert_same, check, check_op, f32, fails_op, load, make_graph, node, random, run
+from support import (
+    assert_same,
+    check_op,
+    f32,
+    fails_op,
+    instruction_sets,
+    load,
+    make_graph,
+    node,
+    random,
+    run,
+)
 
 COUNT = 100_000
 # The distance between distributions that chance exceeds once in a thousand times.
@@ -14,6 +25,20 @@ KOLMOGOROV_LIMIT = 1.95 / math.sqrt(COUNT)
 
 def distance_from_uniform(values):
     return np.abs(np.sort(values) - (np.arange(COUNT) + 0.5) / COUNT).max()
+
+
+def check_series(model, inputs, first):
+    """The numbers go on from run to run, trimmed or not, and start again in each session."""
+    settings = [{"instruction_set": name, "threads": 1} for name in instruction_sets()]
+    series = []
+    for setting in [*settings, {"optimize": False}, {"threads": 3}]:
+        session = load(model, inputs, **setting)
+        runs = [session.run(None, inputs)[0] for _ in range(2)]
+        session.trim()
+        series.append(np.stack([*runs, session.run(None, inputs)[0]]))
+        assert_same(runs[0], first, atol=1e-5)
+        assert_same(series[-1], series[0], atol=1e-5)
+    assert len({result.tobytes() for result in series[0]}) == 3
 
 
 @pytest.mark.parametrize("dtype", [TensorProto.FLOAT, TensorProto.DOUBLE])
@@ -45,7 +70,7 @@ def test_halves_are_not_rounded_up_to_the_bound(dtype):
 def test_a_seed_fixes_the_result_and_no_seed_does_not(op):
     x = np.full((300, 200), 0.5, np.float32)
     (first,) = run(node(op, seed=7.0), {"x": x})
-    check(node(op, seed=7.0), {"x": x}, first, atol=1e-5)
+    check_series(node(op, seed=7.0), {"x": x}, first)
     assert not np.array_equal(run(node(op, seed=7.5), {"x": x})[0], first)
     session = load(node(op), constants={"x": x})
     assert not np.array_equal(session.run(None, {})[0], session.run(None, {})[0])
@@ -56,7 +81,7 @@ def test_a_seeded_node_draws_anew_in_each_iteration():
     loop = node("Loop", "n _", "all", body=make_graph(drawing, "i go", "again y"))
     (first,) = run(loop, {"n": 20})
     assert len(np.unique(first)) == 20
-    check(loop, {"n": 20}, first)
+    check_series(loop, {"n": np.array(20)}, first)
 
 
 def test_bernoulli():
