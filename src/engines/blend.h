@@ -6,7 +6,7 @@
 #include "kernels/sampling/blend.h"
 #include "runtime/call.h"
 
-/* Narrower rows are better served by the column kernel. */
+/* Shorter rows are better served by the column kernel. */
 enum { MIN_BLEND_WIDTH = 8 };
 
 /* float32 if that holds every value of the type, and otherwise float64. */

@@ -71,7 +71,7 @@ static void softmax_quickly(const Job *job, const Block *block, const Tensor *sc
     }
     Logits logits = {(float)attention->scale, (float)attention->softcap,
                      attention->mask.type == ONNXRUN_BOOL, attention->blocking, attention->fill};
-    job->kernels->lines->weigh(rows, block->rows, &logits, sums);
+    job->kernels->lines->softmax_scores(rows, block->rows, &logits, sums);
     for (int64_t row = 0; row < block->rows; row++) {
         if (!(sums[row] > 0) && is_zeroed(attention, sums[row] == 0, true)) {
             memset(rows[row].scores, 0, rows[row].length * sizeof(float));

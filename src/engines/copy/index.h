@@ -12,9 +12,9 @@ enum { POSITION_BLOCK = 512 };
 /* Adjacent indices of a dense tensor, from element `first` on, that are their own positions. */
 static inline IndexRun index_run(const Tensor *indices, int64_t first, int64_t count,
                                  int64_t size) {
-    bool narrow = indices->type == ONNXRUN_INT32;
+    bool is_int32 = indices->type == ONNXRUN_INT32;
     return (IndexRun){
-        (const char *)indices->data + first * (narrow ? 4 : 8), narrow, 1, count, size, 1};
+        (const char *)indices->data + first * (is_int32 ? 4 : 8), is_int32, 1, count, size, 1};
 }
 
 /* Fails, and names the first index of the run that is out of range, if there is one. */

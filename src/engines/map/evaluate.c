@@ -3,7 +3,7 @@
 #include "engines/map/program.h"
 
 /* Shorter rows would leave most lanes idle, so their operands are spread out to one long row. */
-enum { NARROW_COLUMNS = 16 };
+enum { SHORT_ROW = 16 };
 
 typedef struct Block {
     const MapProgram *program;
@@ -15,8 +15,8 @@ typedef struct Block {
     MapPlane values[MAX_TERMS];
 } Block;
 
-static bool is_narrow(int64_t rows, int64_t columns) {
-    return columns < NARROW_COLUMNS && rows > 1;
+static bool has_short_rows(int64_t rows, int64_t columns) {
+    return columns < SHORT_ROW && rows > 1;
 }
 
 /* Whether each row starts where the one before ends. This holds for a single number, too. */
@@ -34,7 +34,7 @@ static MapPlane read_input(const Block *block, const MapStep *step) {
     MapPlane plane = plane_from(block->inputs[step->input], block->row, block->column, step->size);
     plane.row_stride = block->rows > 1 ? plane.row_stride : 0;
     plane.column_stride = block->columns > 1 ? plane.column_stride : 0;
-    bool spread = is_narrow(block->rows, block->columns) && !is_flat(plane, block->columns);
+    bool spread = has_short_rows(block->rows, block->columns) && !is_flat(plane, block->columns);
     if (!spread && (uint64_t)plane.column_stride <= 1) {
         return plane;
     }
@@ -90,7 +90,7 @@ static void evaluate_block(Block *block) {
     int64_t size = program->steps[last].size;
     MapPlane output = plane_from(*block->output, block->row, block->column, size);
     bool direct = output.column_stride == 1 &&
-                  (!is_narrow(block->rows, block->columns) || is_flat(output, block->columns));
+                  (!has_short_rows(block->rows, block->columns) || is_flat(output, block->columns));
     for (int index = 0; index <= last; index++) {
         const MapStep *step = &program->steps[index];
         if (step->function == MAP_INPUT) {
@@ -166,7 +166,7 @@ void map_evaluate(const MapProgram *program, const MapPlane *output, const MapPl
     if (rows <= 0 || columns <= 0) {
         return;
     }
-    bool simple = program->one_kernel && output->column_stride == 1 && !is_narrow(rows, columns);
+    bool simple = program->one_kernel && output->column_stride == 1 && !has_short_rows(rows, columns);
     if (!simple || !evaluate_directly(program, output, inputs, rows, columns, streams)) {
         evaluate_blocks(program, output, inputs, rows, columns, streams);
     }

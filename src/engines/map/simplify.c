@@ -131,8 +131,8 @@ static bool is_comparison(const Term *term) {
     return term->function >= MAP_EQUAL && term->function <= MAP_LESS_OR_EQUAL;
 }
 
-/* Compares narrow integers as they are stored, where only a cast to bool takes the result. */
-static void compare_narrowly(const Kernels *kernels, Term *cast, Term *terms, const int *uses) {
+/* Compares small integers as they are stored, where only a cast to bool takes the result. */
+static void compare_as_stored(const Kernels *kernels, Term *cast, Term *terms, const int *uses) {
     Term *inner = &terms[cast->operands[0]];
     const Term *a = &terms[inner->operands[0]];
     const Term *b = &terms[inner->operands[1]];
@@ -202,7 +202,7 @@ void map_simplify(const Kernels *kernels, const Expression *source, Expression *
         }
         if (term->function == MAP_CAST) {
             (term->type == ONNXRUN_BOOL && is_comparison(&result->terms[term->operands[0]])
-                 ? compare_narrowly
+                 ? compare_as_stored
                  : skip_casts)(kernels, term, result->terms, uses);
         } else if (term->operand_count == 2 && type_in(term->type, TYPES_FLOAT)) {
             bool joined = uses[term->operands[0]] == 1 && join(term, result->terms, 0);

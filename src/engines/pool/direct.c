@@ -3,11 +3,11 @@
 #include "engines/copy/copy.h"
 #include "engines/pool/pool.h"
 
-typedef struct Work {
+typedef struct DirectPooling {
     const Call *call;
     const DirectPool *pool;
     int64_t index_strides[MAX_WINDOW_RANK];
-} Work;
+} DirectPooling;
 
 /* One row of outputs while the rows of its windows go by. */
 typedef struct Row {
@@ -51,10 +51,10 @@ static inline void find_maximum(const Line *line, bool single, Span taps, double
     *index ^= (*index ^ (line->first_index + found * line->index_stride)) & ~(found >> 63);
 }
 
-static inline __attribute__((always_inline)) void absorb_row(const Work *work, Row row, Line line,
+static inline __attribute__((always_inline)) void absorb_row(const DirectPooling *pooling, Row row, Line line,
                                                              bool single) {
-    const WindowAxis *width = &work->pool->window->axes[work->pool->window->rank - 1];
-    bool sums = work->pool->function != POOL_MAX;
+    const WindowAxis *width = &pooling->pool->window->axes[pooling->pool->window->rank - 1];
+    bool sums = pooling->pool->function != POOL_MAX;
     for (int64_t output = 0, count = width->output; output < count; output++) {
         Span taps = row.taps[output];
         for (int64_t position = taps.begin; sums && position < taps.end;
@@ -68,33 +68,33 @@ static inline __attribute__((always_inline)) void absorb_row(const Work *work, R
 }
 
 /* Visits the rows of one plane that lie in the windows at `place`, from `axis` inwards. */
-static void absorb_rows(const Work *work, const Row *row, const int64_t *place, int axis,
+static void absorb_rows(const DirectPooling *pooling, const Row *row, const int64_t *place, int axis,
                         int64_t offset, int64_t index) {
-    const DirectPool *pool = work->pool;
+    const DirectPool *pool = pooling->pool;
     const WindowAxis *along = &pool->window->axes[axis];
     if (axis == pool->window->rank - 1) {
         Line line = {tensor_at(pool->input, offset * along->input), index,
-                     work->index_strides[axis], along->dilation};
+                     pooling->index_strides[axis], along->dilation};
         if (pool->input->type == ONNXRUN_FLOAT32) {
-            absorb_row(work, *row, line, true);
+            absorb_row(pooling, *row, line, true);
             return;
         }
-        convert_elements(work->call->runtime->kernels, row->inputs, ONNXRUN_FLOAT64, line.inputs,
+        convert_elements(pooling->call->runtime->kernels, row->inputs, ONNXRUN_FLOAT64, line.inputs,
                          pool->input->type, along->input);
         line.inputs = row->inputs;
-        absorb_row(work, *row, line, false);
+        absorb_row(pooling, *row, line, false);
         return;
     }
     Span taps = window_taps_inside(along, place[axis]);
     for (int64_t tap = taps.begin; tap < taps.end; tap++) {
         int64_t position = window_position(along, place[axis], tap);
-        absorb_rows(work, row, place, axis + 1, offset * along->input + position,
-                    index + position * work->index_strides[axis]);
+        absorb_rows(pooling, row, place, axis + 1, offset * along->input + position,
+                    index + position * pooling->index_strides[axis]);
     }
 }
 
-static void pool_row(const Work *work, Row row, int64_t number) {
-    const DirectPool *pool = work->pool;
+static void pool_row(const DirectPooling *pooling, Row row, int64_t number) {
+    const DirectPool *pool = pooling->pool;
     const Tensor *output = pool->output;
     const WindowAxis *width = &pool->window->axes[pool->window->rank - 1];
     int64_t place[MAX_WINDOW_RANK];
@@ -116,19 +116,19 @@ static void pool_row(const Work *work, Row row, int64_t number) {
         row.results[index] = pool->function == POOL_MAX ? -INFINITY : 0;
         row.positions[index] = -1;
     }
-    absorb_rows(work, &row, place, 0, plane,
+    absorb_rows(pooling, &row, place, 0, plane,
                 plane * tensor_count_between(pool->input, 2, pool->input->rank));
     for (int64_t index = 0; pool->function != POOL_MAX && index < width->output; index++) {
         row.results[index] *= weight * pool_weight(pool->function, width, index);
     }
-    convert_elements(work->call->runtime->kernels, tensor_at(output, target), output->type,
+    convert_elements(pooling->call->runtime->kernels, tensor_at(output, target), output->type,
                      row.results, ONNXRUN_FLOAT64, width->output);
 }
 
 static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
-    const Work *work = context;
-    const WindowAxis *width = &work->pool->window->axes[work->pool->window->rank - 1];
-    double *scratch = call_scratch(work->call, worker);
+    const DirectPooling *pooling = context;
+    const WindowAxis *width = &pooling->pool->window->axes[pooling->pool->window->rank - 1];
+    double *scratch = call_scratch(pooling->call, worker);
     Row row = {scratch, scratch + width->input,
                (int64_t *)(scratch + width->input + width->output)};
     row.taps = (Span *)(row.positions + width->output);
@@ -138,7 +138,7 @@ static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
                                   window_position(width, output, taps.end)};
     }
     for (int64_t number = begin; number < end; number++) {
-        pool_row(work, row, number);
+        pool_row(pooling, row, number);
     }
 }
 
@@ -154,10 +154,10 @@ void pool_index_strides(const DirectPool *pool, int64_t *strides) {
 
 void pool_directly(const Call *call, const DirectPool *pool) {
     const Window *window = pool->window;
-    Work work = {call, pool};
-    pool_index_strides(pool, work.index_strides);
+    DirectPooling pooling = {call, pool};
+    pool_index_strides(pool, pooling.index_strides);
     int64_t cost =
         saturating_multiply(window_tap_count(window), window->axes[window->rank - 1].output);
     call_parallel(call, tensor_count_between(pool->output, 0, pool->output->rank - 1),
-                  parallel_grain(cost), pool_rows, &work);
+                  parallel_grain(cost), pool_rows, &pooling);
 }

@@ -14,9 +14,9 @@ enum {
        lanes. */
     FINISH_COST = 2,
     PICK_COST = 2,
-    /* Of starting on a run of such vectors, and of turning one. */
+    /* Of starting on a run of such vectors, and of transposing one. */
     FOLDED_RUN_COST = 5,
-    TURN_COST = 3,
+    TRANSPOSE_COST = 3,
     /* In elements. Sixteen of the largest planes still fit the first-level cache. */
     LARGEST_TURNED_PLANE = 512,
     TURNED_TILE = 4096,
@@ -209,22 +209,22 @@ static int64_t compact_plane(const Pool *pool, bool of_input) {
 }
 
 /* Tiny planes leave most lanes idle, unless each plane is given one. */
-static void consider_turning(Pool *pool, int64_t lanes, double row_cost) {
+static void consider_transposing(Pool *pool, int64_t lanes, double row_cost) {
     int64_t inputs = compact_plane(pool, true);
     int64_t outputs = compact_plane(pool, false);
     if (pool->inner > 1 || pool->axes[0].output < lanes || minimum(inputs, outputs) == 0 ||
         maximum(inputs, outputs) > LARGEST_TURNED_PLANE) {
         return;
     }
-    Pool turned = *pool;
-    turned.inner = round_up(TURNED_TILE / maximum(inputs, outputs), MAX_POOL_LANES);
-    turned.from_strides[POOL_WIDTH] = 0; /* which rules out gathering */
+    Pool transposed = *pool;
+    transposed.inner = round_up(TURNED_TILE / maximum(inputs, outputs), MAX_POOL_LANES);
+    transposed.from_strides[POOL_WIDTH] = 0; /* which rules out gathering */
     double rows = (double)(pool->axes[1].output * pool->axes[2].output);
-    double cost = choose_passes(&turned, lanes) * rows / (double)turned.inner +
-                  (double)(TURN_COST * (divide_up(inputs, lanes) + divide_up(outputs, lanes)));
+    double cost = choose_passes(&transposed, lanes) * rows / (double)transposed.inner +
+                  (double)(TRANSPOSE_COST * (divide_up(inputs, lanes) + divide_up(outputs, lanes)));
     if (cost < row_cost * rows) {
-        pool->turned_planes = turned.inner;
-        pool->pass_ends = turned.pass_ends;
+        pool->transposed_planes = transposed.inner;
+        pool->pass_ends = transposed.pass_ends;
         pool->lanes.sources = 0;
     }
 }
@@ -255,7 +255,7 @@ static Estimate estimate(const Pool *pool) {
         floats = floats / sizes[axis] * (double)pool->tile[axis];
         taps *= tap_count(&pool->axes[axis]);
         if (pool->pass_ends >> axis & 1) {
-            bool kept = axis < POOL_WIDTH || pool->type != ONNXRUN_FLOAT32 || pool->turned_planes;
+            bool kept = axis < POOL_WIDTH || pool->type != ONNXRUN_FLOAT32 || pool->transposed_planes;
             result.between = fmax(result.between, kept ? floats : 0);
             result.taps = fmax(result.taps, taps);
             result.cost += floats * (taps + 1);
@@ -302,10 +302,10 @@ static void choose_tile(Pool *pool, int64_t limit) {
     for (int axis = 0; axis < POOL_AXES; axis++) {
         pool->tile[axis] = pool->axes[axis].output;
     }
-    if (pool->turned_planes) {
-        pool->tile[0] = minimum(pool->turned_planes, pool->tile[0]);
+    if (pool->transposed_planes) {
+        pool->tile[0] = minimum(pool->transposed_planes, pool->tile[0]);
     }
-    for (int axis = 0; !pool->turned_planes && (axis = cheapest_split(pool, limit)) >= 0;) {
+    for (int axis = 0; !pool->transposed_planes && (axis = cheapest_split(pool, limit)) >= 0;) {
         pool->tile[axis] = divide_up(pool->tile[axis], 2);
     }
     pool->tile_count = pool->batches;
@@ -336,12 +336,12 @@ void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const 
                const Tensor *input, const Tensor *output, bool may_stage) {
     *pool = (Pool){.function = function, .type = input->type};
     set_axes(pool, window, input, output);
-    consider_turning(pool, kernels->lanes, choose_passes(pool, kernels->lanes));
-    bool stages = may_stage || pool->turned_planes || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
+    consider_transposing(pool, kernels->lanes, choose_passes(pool, kernels->lanes));
+    bool stages = may_stage || pool->transposed_planes || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
     choose_tile(pool, clamp(tensor_count(input) / WANTED_TILES, SMALLEST_TILE,
                             stages ? largest_buffer() : largest_tile()));
     /* Prefetching gains a quarter on an input that comes from memory, and costs one in cache. */
-    pool->ahead =
+    pool->prefetch_bytes =
         tensor_bytes(input) >= machine()->last_level_bytes / 2 ? prefetch_distance(pool) : 0;
     Estimate tile = estimate(pool);
     pool->buffer_floats = scratch_count(fmax(tile.between, stages ? tile.input : 0));

@@ -32,9 +32,9 @@ typedef struct Pool {
 
     unsigned pass_ends; /* a bit for each axis that is the last of a pass */
     PoolLanes lanes;    /* if it has sources, the width is pooled within vectors */
-    int64_t ahead;      /* for the first pass: see PoolSweep */
+    int64_t prefetch_bytes;      /* for the first pass: see PoolSweep */
     /* If not 0, a tile is so many whole planes, which are pooled side by side like channels. */
-    int64_t turned_planes;
+    int64_t transposed_planes;
 
     int64_t tile[POOL_AXES];        /* in outputs */
     int64_t tile_counts[POOL_AXES]; /* tiles are numbered in this order, within each batch */

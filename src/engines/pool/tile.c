@@ -6,46 +6,46 @@
 #include "kernels/copy/copy.h"
 
 /* Part of a tensor or of scratch. Each point has `inner` adjacent elements. */
-typedef struct Box {
+typedef struct View {
     char *data;
     DataType type;
     int64_t inner;
     int64_t sizes[POOL_AXES], strides[POOL_AXES];
-} Box;
+} View;
 
-/* The fewest loops, innermost first, that lead through two boxes around a run of elements. */
-typedef struct Route {
+/* The fewest loops, innermost first, that lead through two views around a run of elements. */
+typedef struct LoopNest {
     int64_t columns;
     PoolLoop loops[POOL_AXES];
-} Route;
+} LoopNest;
 
-static Route route_of(int64_t inner, const int64_t *sizes, const int64_t *to, const int64_t *from) {
-    Route route = {inner, {{1}, {1}, {1}, {1}}};
+static LoopNest merge_loops(int64_t inner, const int64_t *sizes, const int64_t *to, const int64_t *from) {
+    LoopNest nest = {inner, {{1}, {1}, {1}, {1}}};
     PoolLoop *last = NULL;
     for (int axis = POOL_WIDTH; axis >= 0; axis--) {
         if (sizes[axis] == 1) {
             continue;
         }
-        if (!last && to[axis] == route.columns && from[axis] == route.columns) {
-            route.columns *= sizes[axis];
+        if (!last && to[axis] == nest.columns && from[axis] == nest.columns) {
+            nest.columns *= sizes[axis];
         } else if (last && to[axis] == last->count * last->to_stride &&
                    from[axis] == last->count * last->from_stride) {
             last->count *= sizes[axis];
         } else {
-            last = last ? last + 1 : route.loops;
+            last = last ? last + 1 : nest.loops;
             *last = (PoolLoop){sizes[axis], to[axis], from[axis]};
         }
     }
-    return route;
+    return nest;
 }
 
 /* The offsets at the start of repetition `index` of the loops from `first` outwards. False once
  * they are done. */
-static inline bool route_offsets(const Route *route, int first, int64_t index, int64_t *to,
+static inline bool nest_offsets(const LoopNest *nest, int first, int64_t index, int64_t *to,
                                  int64_t *from) {
     *to = *from = 0;
     for (int level = first; level < POOL_AXES && index > 0; level++) {
-        const PoolLoop *loop = &route->loops[level];
+        const PoolLoop *loop = &nest->loops[level];
         int64_t rest = index < loop->count ? 0 : loop->count == 1 ? index : index / loop->count;
         *to += (index - rest * loop->count) * loop->to_stride;
         *from += (index - rest * loop->count) * loop->from_stride;
@@ -54,46 +54,46 @@ static inline bool route_offsets(const Route *route, int first, int64_t index, i
     return index == 0;
 }
 
-static int64_t box_points(const Box *box) {
-    return box->sizes[0] * box->sizes[1] * box->sizes[2] * box->sizes[3];
+static int64_t view_points(const View *view) {
+    return view->sizes[0] * view->sizes[1] * view->sizes[2] * view->sizes[3];
 }
 
-static char *box_at(const Box *box, int64_t offset) {
-    return box->data + offset * type_size(box->type);
+static char *view_at(const View *view, int64_t offset) {
+    return view->data + offset * type_size(view->type);
 }
 
-static Box box_in_scratch(float *buffer, const int64_t *sizes, int64_t inner) {
-    Box box = {(char *)buffer, ONNXRUN_FLOAT32, inner};
+static View view_in_scratch(float *buffer, const int64_t *sizes, int64_t inner) {
+    View view = {(char *)buffer, ONNXRUN_FLOAT32, inner};
     for (int axis = POOL_WIDTH; axis >= 0; axis--) {
-        box.sizes[axis] = sizes[axis];
-        box.strides[axis] = inner;
+        view.sizes[axis] = sizes[axis];
+        view.strides[axis] = inner;
         inner *= sizes[axis];
     }
-    return box;
+    return view;
 }
 
-static void convert_box(const PoolJob *job, const Box *to, const Box *from) {
-    Route route = route_of(to->inner, to->sizes, to->strides, from->strides);
+static void convert_view(const PoolJob *job, const View *to, const View *from) {
+    LoopNest nest = merge_loops(to->inner, to->sizes, to->strides, from->strides);
     int64_t target = 0;
     int64_t source = 0;
-    for (int64_t index = 0; route_offsets(&route, 0, index, &target, &source); index++) {
-        convert_elements(job->kernels, box_at(to, target), to->type, box_at(from, source),
-                         from->type, route.columns);
+    for (int64_t index = 0; nest_offsets(&nest, 0, index, &target, &source); index++) {
+        convert_elements(job->kernels, view_at(to, target), to->type, view_at(from, source),
+                         from->type, nest.columns);
     }
 }
 
-static void stage_box(const PoolJob *job, int64_t first_group, const Box *to, const Box *from) {
+static void stage_view(const PoolJob *job, int64_t first_group, const View *to, const View *from) {
     int64_t sizes[POOL_AXES] = {1, to->sizes[1], to->sizes[2], to->sizes[3]};
-    Route route = route_of(to->inner, sizes, to->strides, from->strides);
+    LoopNest nest = merge_loops(to->inner, sizes, to->strides, from->strides);
     for (int64_t group = 0; group < to->sizes[0]; group++) {
         int64_t target = 0;
         int64_t source = 0;
-        for (int64_t index = 0; route_offsets(&route, 1, index, &target, &source); index++) {
-            Samples samples = {box_at(from, group * from->strides[0] + source), from->type,
-                               route.loops[0].count, route.columns, route.loops[0].from_stride};
+        for (int64_t index = 0; nest_offsets(&nest, 1, index, &target, &source); index++) {
+            Samples samples = {view_at(from, group * from->strides[0] + source), from->type,
+                               nest.loops[0].count, nest.columns, nest.loops[0].from_stride};
             job->stage(job->context, first_group + group,
                        (float *)to->data + group * to->strides[0] + target,
-                       route.loops[0].to_stride, &samples);
+                       nest.loops[0].to_stride, &samples);
         }
     }
 }
@@ -114,9 +114,9 @@ typedef struct Pass {
     const PoolJob *job;
     const WindowAxis *windows;
     int last_axis;
-    Box to, from;
+    View to, from;
     const void *from_end;
-    int64_t ahead;
+    int64_t prefetch_bytes;
     int64_t *offsets;
 } Pass;
 
@@ -162,22 +162,22 @@ static void sweep_segment(const Pass *pass, const Segment *segment, const PoolLa
     const Pool *pool = pass->job->pool;
     const PoolKernels *kernels = pass->job->kernels->pool;
     const int64_t never_merged = -1;
-    Route route = route_of(lanes ? never_merged : pass->to.inner, segment->sizes, pass->to.strides,
+    LoopNest nest = merge_loops(lanes ? never_merged : pass->to.inner, segment->sizes, pass->to.strides,
                            segment->from_strides);
     PoolSweep sweep = {.sums = pool->function != POOL_MAX,
                        .type = pass->from.type,
-                       .outer = route.loops[1],
-                       .inner = route.loops[0],
-                       .columns = lanes ? pass->to.sizes[POOL_WIDTH] * pool->inner : route.columns,
+                       .outer = nest.loops[1],
+                       .inner = nest.loops[0],
+                       .columns = lanes ? pass->to.sizes[POOL_WIDTH] * pool->inner : nest.columns,
                        .taps = list_taps(segment, pass->offsets),
                        .offsets = pass->offsets,
                        .weight = (float)segment->weight,
-                       .ahead = pass->ahead};
+                       .prefetch_bytes = pass->prefetch_bytes};
     int64_t target = 0;
     int64_t source = 0;
-    for (int64_t index = 0; route_offsets(&route, 2, index, &target, &source); index++) {
+    for (int64_t index = 0; nest_offsets(&nest, 2, index, &target, &source); index++) {
         sweep.to = (float *)pass->to.data + segment->to + target;
-        sweep.from = box_at(&pass->from, segment->from + source);
+        sweep.from = view_at(&pass->from, segment->from + source);
         if (lanes && sweep.taps > 0) {
             kernels->gather(&sweep, lanes);
         } else {
@@ -225,13 +225,13 @@ static void run_pass(const Pass *pass, int first_axis) {
     Segment segment = {.taps = {1, 1, 1, 1}, .weight = 1};
     memcpy(segment.sizes, pass->to.sizes, sizeof segment.sizes);
     memcpy(segment.from_strides, pass->from.strides, sizeof segment.from_strides);
-    if (box_points(&pass->to) > 0) {
+    if (view_points(&pass->to) > 0) {
         split_segment(pass, first_axis, &segment);
     }
 }
 
 typedef struct Tile {
-    Box from, to;
+    View from, to;
     WindowAxis windows[POOL_AXES];
     int64_t first_group;
 } Tile;
@@ -269,11 +269,11 @@ static void locate_tile(const PoolJob *job, int64_t batch, const int64_t *place,
     tile->to.data = (char *)job->to + target * type_size(pool->type);
 }
 
-/* Copies between a box of whole planes and one that has those planes side by side. */
-static void turn_box(const PoolJob *job, const Box *planes, const Box *turned, bool back) {
-    MapPlane sides[] = {{turned->data, turned->inner, 1}, {planes->data, 1, planes->strides[0]}};
-    job->kernels->copy->plane(&sides[back], &sides[!back], box_points(turned), turned->inner,
-                              type_size(turned->type));
+/* Copies between a view of whole planes and one that has those planes side by side. */
+static void transpose_view(const PoolJob *job, const View *planes, const View *transposed, bool back) {
+    MapPlane sides[] = {{transposed->data, transposed->inner, 1}, {planes->data, 1, planes->strides[0]}};
+    job->kernels->copy->plane(&sides[back], &sides[!back], view_points(transposed), transposed->inner,
+                              type_size(transposed->type));
 }
 
 /* The two buffers in scratch, which take turns. */
@@ -282,40 +282,40 @@ typedef struct Buffers {
     int used;
 } Buffers;
 
-static Box next_box(Buffers *buffers, const int64_t *sizes, int64_t inner) {
-    return box_in_scratch(buffers->both[buffers->used++ % 2], sizes, inner);
+static View next_view(Buffers *buffers, const int64_t *sizes, int64_t inner) {
+    return view_in_scratch(buffers->both[buffers->used++ % 2], sizes, inner);
 }
 
 /* What the first pass reads. */
-static Box load_tile(const PoolJob *job, const Tile *tile, Buffers *buffers) {
-    Box box = tile->from;
-    if (job->stage || !type_in(box.type, TYPES_SINGLE_OR_HALF)) {
-        box = next_box(buffers, box.sizes, box.inner);
-        if (box_points(&box) > 0) {
-            job->stage ? stage_box(job, tile->first_group, &box, &tile->from)
-                       : convert_box(job, &box, &tile->from);
+static View load_tile(const PoolJob *job, const Tile *tile, Buffers *buffers) {
+    View view = tile->from;
+    if (job->stage || !type_in(view.type, TYPES_SINGLE_OR_HALF)) {
+        view = next_view(buffers, view.sizes, view.inner);
+        if (view_points(&view) > 0) {
+            job->stage ? stage_view(job, tile->first_group, &view, &tile->from)
+                       : convert_view(job, &view, &tile->from);
         }
     }
-    if (!job->pool->turned_planes) {
-        return box;
+    if (!job->pool->transposed_planes) {
+        return view;
     }
-    const int64_t plane[POOL_AXES] = {1, box.sizes[1], box.sizes[2], box.sizes[3]};
-    Box turned = next_box(buffers, plane, box.sizes[0]);
-    turned.type = box.type;
-    turn_box(job, &box, &turned, false);
-    return turned;
+    const int64_t plane[POOL_AXES] = {1, view.sizes[1], view.sizes[2], view.sizes[3]};
+    View transposed = next_view(buffers, plane, view.sizes[0]);
+    transposed.type = view.type;
+    transpose_view(job, &view, &transposed, false);
+    return transposed;
 }
 
 /* For results that the last pass has left in scratch. */
-static void store_tile(const PoolJob *job, const Tile *tile, Buffers *buffers, Box results) {
+static void store_tile(const PoolJob *job, const Tile *tile, Buffers *buffers, View results) {
     bool converts = tile->to.type != ONNXRUN_FLOAT32;
-    if (job->pool->turned_planes) {
-        Box planes = converts ? next_box(buffers, tile->to.sizes, 1) : tile->to;
-        turn_box(job, &planes, &results, true);
+    if (job->pool->transposed_planes) {
+        View planes = converts ? next_view(buffers, tile->to.sizes, 1) : tile->to;
+        transpose_view(job, &planes, &results, true);
         results = planes;
     }
     if (converts) {
-        convert_box(job, &tile->to, &results);
+        convert_view(job, &tile->to, &results);
     }
 }
 
@@ -326,9 +326,9 @@ static void pool_tile(const PoolJob *job, const Tile *tile, float *scratch) {
                  .windows = tile->windows,
                  .from = load_tile(job, tile, &buffers),
                  .from_end = (const char *)job->from + pool->from_end * type_size(pool->type),
-                 .ahead = pool->ahead,
+                 .prefetch_bytes = pool->prefetch_bytes,
                  .offsets = (int64_t *)(scratch + 2 * pool->buffer_floats)};
-    bool ends_in_place = pool->type == ONNXRUN_FLOAT32 && !pool->turned_planes;
+    bool ends_in_place = pool->type == ONNXRUN_FLOAT32 && !pool->transposed_planes;
     int64_t sizes[POOL_AXES];
     memcpy(sizes, pass.from.sizes, sizeof sizes);
     for (int first = 1, axis = 1; axis < POOL_AXES; axis++) {
@@ -337,10 +337,10 @@ static void pool_tile(const PoolJob *job, const Tile *tile, float *scratch) {
             continue;
         }
         pass.from_end = buffers.used ? pass.offsets : pass.from_end;
-        pass.ahead = buffers.used ? 0 : pass.ahead;
+        pass.prefetch_bytes = buffers.used ? 0 : pass.prefetch_bytes;
         pass.last_axis = axis;
         pass.to = axis == POOL_WIDTH && ends_in_place ? tile->to
-                                                      : next_box(&buffers, sizes, pass.from.inner);
+                                                      : next_view(&buffers, sizes, pass.from.inner);
         run_pass(&pass, first);
         pass.from = pass.to;
         first = axis + 1;
@@ -363,21 +363,21 @@ void pool_run_tiles(const PoolJob *job, int64_t begin, int64_t end, void *scratc
     }
 }
 
-typedef struct Work {
+typedef struct TiledPooling {
     const Call *call;
     PoolJob job;
-} Work;
+} TiledPooling;
 
 static void pool_range(void *context, int64_t begin, int64_t end, int worker) {
-    const Work *work = context;
-    pool_run_tiles(&work->job, begin, end, call_scratch(work->call, worker));
+    const TiledPooling *pooling = context;
+    pool_run_tiles(&pooling->job, begin, end, call_scratch(pooling->call, worker));
 }
 
 void pool_run(const Call *call, const Pool *pool, const void *from, void *to) {
-    Work work = {call, {pool, call->runtime->kernels, from, to}};
+    TiledPooling pooling = {call, {pool, call->runtime->kernels, from, to}};
     if (pool_takes_bytes(pool)) {
-        pool_bytes(call, &work.job);
+        pool_bytes(call, &pooling.job);
     } else {
-        call_parallel(call, pool->tile_count, pool->grain, pool_range, &work);
+        call_parallel(call, pool->tile_count, pool->grain, pool_range, &pooling);
     }
 }

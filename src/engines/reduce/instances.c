@@ -79,7 +79,7 @@ Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const
     if (window) {
         pool_plan(&plan->pool, kernels, POOL_MAX, window, input, output, true);
         plan->bundle = plan->pool.tile[0];
-        plan->pool.ahead = 0; /* measuring has just read the input */
+        plan->pool.prefetch_bytes = 0; /* measuring has just read the input */
     }
     choose_parts(plan, kernels->lanes);
     Normalization *settings = &plan->settings;
@@ -92,41 +92,41 @@ Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const
     /* Below this, an input and its output are better left in the last-level cache. */
     int64_t uncached_bytes = machine()->last_level_bytes * 3 / 8;
     settings->streams = !window && !plan->program && tensor_bytes(output) >= uncached_bytes;
-    plan->ahead = tensor_bytes(input) >= uncached_bytes ? FAR_BYTES : NEAR_BYTES;
+    plan->prefetch_bytes = tensor_bytes(input) >= uncached_bytes ? FAR_BYTES : NEAR_BYTES;
     /* Where two bundles fit the first-level cache, the next is read while this one is written. */
     int64_t bundle_bytes = plan->bundle * plan->rows * plan->columns * type_size(input->type);
-    settings->ahead = !window && bundle_bytes <= machine()->l1_bytes * 5 / 12 ? bundle_bytes : 0;
+    settings->prefetch_bytes = !window && bundle_bytes <= machine()->l1_bytes * 5 / 12 ? bundle_bytes : 0;
     call->scratch_size = places_of(plan).end;
     return ONNXRUN_OK;
 }
 
-typedef struct Work {
+typedef struct Normalizer {
     const Call *call;
     const Instances *plan;
     const InstanceArguments *arguments;
     const MomentKernels *kernels;
     Places places;
     bool pools_first; /* rather than after the statistics are known */
-} Work;
+} Normalizer;
 
 typedef struct Bundle {
-    const Work *work;
+    const Normalizer *normalizer;
     int64_t number, first_group, groups;
     Moments *partials; /* [parts, groups, columns] */
     Normalization how;
     bool stages; /* the pool sees the input through `how` */
 } Bundle;
 
-static Bundle bundle_at(const Work *work, int64_t number, int worker) {
-    const Instances *plan = work->plan;
-    char *scratch = call_scratch(work->call, worker);
-    Bundle bundle = {.work = work,
+static Bundle bundle_at(const Normalizer *normalizer, int64_t number, int worker) {
+    const Instances *plan = normalizer->plan;
+    char *scratch = call_scratch(normalizer->call, worker);
+    Bundle bundle = {.normalizer = normalizer,
                      .number = number,
                      .first_group = number * plan->bundle,
                      .groups = minimum(plan->bundle, plan->groups - number * plan->bundle),
-                     .partials = (Moments *)(scratch + work->places.partials),
+                     .partials = (Moments *)(scratch + normalizer->places.partials),
                      .how = plan->settings};
-    bundle.how.mean = (float *)(scratch + work->places.scalings);
+    bundle.how.mean = (float *)(scratch + normalizer->places.scalings);
     bundle.how.scale = bundle.how.mean + plan->bundle * group_entries(plan);
     bundle.how.shift = bundle.how.scale + plan->bundle * group_entries(plan);
     return bundle;
@@ -134,7 +134,7 @@ static Bundle bundle_at(const Work *work, int64_t number, int worker) {
 
 /* `group` counts from the bundle's first, here and below. */
 static Normalization scalings_of(const Bundle *bundle, int64_t group) {
-    int64_t entry = group * group_entries(bundle->work->plan);
+    int64_t entry = group * group_entries(bundle->normalizer->plan);
     Normalization how = bundle->how;
     how.mean += entry, how.scale += entry, how.shift += entry;
     return how;
@@ -142,7 +142,7 @@ static Normalization scalings_of(const Bundle *bundle, int64_t group) {
 
 /* Where rows have several columns, lists each group's scalings again until its entries end. */
 static void repeat_scalings(const Bundle *bundle) {
-    int64_t columns = bundle->work->plan->columns;
+    int64_t columns = bundle->normalizer->plan->columns;
     for (int64_t group = 0; columns > 1 && group < bundle->groups; group++) {
         Normalization how = scalings_of(bundle, group);
         for (int64_t entry = columns; entry < how.row_step; entry++) {
@@ -160,7 +160,7 @@ typedef struct Stretch {
 
 /* That which starts at the bundle's instance `first`. Past the last, it is empty. */
 static Stretch stretch_at(const Bundle *bundle, int64_t first) {
-    const Instances *plan = bundle->work->plan;
+    const Instances *plan = bundle->normalizer->plan;
     int64_t channel = first == 0 && plan->columns == 1 ? bundle->first_group % plan->channels : 0;
     int64_t count = minimum(plan->channels - channel, bundle->groups * plan->columns - first);
     int64_t entry = plan->columns == 1 ? first : first / plan->columns * bundle->how.row_step;
@@ -174,7 +174,7 @@ static bool set_signs(const Bundle *bundle, bool negating) {
     bool any = false;
     for (Stretch each = stretch_at(bundle, 0); each.count > 0;
          each = stretch_at(bundle, each.first + each.count)) {
-        const float *gamma = bundle->work->arguments->gamma + each.channel;
+        const float *gamma = bundle->normalizer->arguments->gamma + each.channel;
         for (int64_t index = 0; index < each.count; index++) {
             bool negates = negating && gamma[index] < 0;
             how->mean[each.entry + index] = 0;
@@ -193,13 +193,13 @@ static void stage_rows(const void *context, int64_t group, float *to, int64_t ro
     Normalization how = scalings_of(bundle, group - bundle->first_group);
     how.clamps = false;
     how.row_step = 0;
-    bundle->work->kernels->normalize(to, ONNXRUN_FLOAT32, row_stride, samples, &how);
+    bundle->normalizer->kernels->normalize(to, ONNXRUN_FLOAT32, row_stride, samples, &how);
 }
 
 /* A part's share of the tiles, which covers about the same input. */
 static void pool_part(const Bundle *bundle, int64_t part, int worker) {
-    const Call *call = bundle->work->call;
-    const Instances *plan = bundle->work->plan;
+    const Call *call = bundle->normalizer->call;
+    const Instances *plan = bundle->normalizer->plan;
     PoolJob job = {&plan->pool,
                    call->runtime->kernels,
                    call->inputs[0]->data,
@@ -212,15 +212,15 @@ static void pool_part(const Bundle *bundle, int64_t part, int worker) {
                    first + (part + 1) * tiles / plan->parts, call_scratch(call, worker));
 }
 
-static void measure_columns(const Work *work, Moments *moments, Samples samples, int worker) {
-    int64_t repeats = work->plan->repeats;
+static void measure_columns(const Normalizer *normalizer, Moments *moments, Samples samples, int worker) {
+    int64_t repeats = normalizer->plan->repeats;
     int64_t columns = samples.columns;
     if (repeats > 1) {
-        Moments *wide = (Moments *)((char *)call_scratch(work->call, worker) + work->places.wide);
+        Moments *wide = (Moments *)((char *)call_scratch(normalizer->call, worker) + normalizer->places.wide);
         memset(wide, 0, repeats * columns * sizeof *wide);
         Samples side_by_side = {samples.data, samples.type, samples.rows / repeats,
                                 repeats * columns, repeats * columns};
-        work->kernels->add_columns(wide, &side_by_side);
+        normalizer->kernels->add_columns(wide, &side_by_side);
         for (int64_t index = 0; index < repeats * columns; index++) {
             moments_merge(&moments[index % columns], wide[index]);
         }
@@ -228,28 +228,28 @@ static void measure_columns(const Work *work, Moments *moments, Samples samples,
         samples.data = (const char *)samples.data + done * columns * type_size(samples.type);
         samples.rows -= done;
     }
-    work->kernels->add_columns(moments, &samples);
+    normalizer->kernels->add_columns(moments, &samples);
 }
 
 static void measure_part(const Bundle *bundle, int64_t part, int worker) {
-    const Work *work = bundle->work;
-    const Instances *plan = work->plan;
-    const Tensor *input = work->call->inputs[0];
+    const Normalizer *normalizer = bundle->normalizer;
+    const Instances *plan = normalizer->plan;
+    const Tensor *input = normalizer->call->inputs[0];
     Moments *moments = bundle->partials + part * bundle->groups * plan->columns;
     memset(moments, 0, bundle->groups * plan->columns * sizeof *moments);
     int64_t first = bundle->first_group * plan->rows + part * plan->part_rows;
     int64_t rows = minimum(plan->part_rows, plan->rows - part * plan->part_rows);
     if (plan->columns == 1 && rows > 0) {
         Samples samples = {tensor_at(input, first), input->type, bundle->groups, rows, plan->rows,
-                           .ahead = plan->ahead};
-        work->kernels->add_rows(moments, &samples);
+                           .prefetch_bytes = plan->prefetch_bytes};
+        normalizer->kernels->add_rows(moments, &samples);
     }
     for (int64_t group = 0; plan->columns > 1 && group < bundle->groups; group++) {
         Samples samples = {tensor_at(input, (first + group * plan->rows) * plan->columns),
                            input->type, rows, plan->columns, plan->columns};
-        measure_columns(work, moments + group * plan->columns, samples, worker);
+        measure_columns(normalizer, moments + group * plan->columns, samples, worker);
     }
-    if (work->pools_first) {
+    if (normalizer->pools_first) {
         pool_part(bundle, part, worker);
     }
 }
@@ -266,8 +266,8 @@ static void share_moments(Moments *moments, int64_t count, int64_t sharing) {
 }
 
 static void merge_parts(const Bundle *bundle) {
-    const Instances *plan = bundle->work->plan;
-    const InstanceArguments *arguments = bundle->work->arguments;
+    const Instances *plan = bundle->normalizer->plan;
+    const InstanceArguments *arguments = bundle->normalizer->arguments;
     int64_t count = bundle->groups * plan->columns;
     for (int64_t part = 1; part < plan->parts; part++) {
         for (int64_t index = 0; index < count; index++) {
@@ -288,16 +288,16 @@ static void merge_parts(const Bundle *bundle) {
 }
 
 static void find_scalings(const Bundle *bundle) {
-    const Work *work = bundle->work;
+    const Normalizer *normalizer = bundle->normalizer;
     const Normalization *how = &bundle->how;
     for (Stretch each = stretch_at(bundle, 0); each.count > 0;
          each = stretch_at(bundle, each.first + each.count)) {
-        const float *gamma = work->arguments->gamma + each.channel;
-        work->kernels->set_scalings(how, each.entry, each.count, bundle->partials + each.first,
-                                    work->arguments->epsilon, gamma,
-                                    work->arguments->beta + each.channel);
+        const float *gamma = normalizer->arguments->gamma + each.channel;
+        normalizer->kernels->set_scalings(how, each.entry, each.count, bundle->partials + each.first,
+                                    normalizer->arguments->epsilon, gamma,
+                                    normalizer->arguments->beta + each.channel);
         /* These instances were negated before they were pooled. */
-        for (int64_t index = 0; work->pools_first && index < each.count; index++) {
+        for (int64_t index = 0; normalizer->pools_first && index < each.count; index++) {
             if (gamma[index] < 0) {
                 how->mean[each.entry + index] = -how->mean[each.entry + index];
                 how->scale[each.entry + index] = -how->scale[each.entry + index];
@@ -308,8 +308,8 @@ static void find_scalings(const Bundle *bundle) {
 }
 
 static void run_chain(const Bundle *bundle, int64_t offset, int64_t rows) {
-    const Call *call = bundle->work->call;
-    const Instances *plan = bundle->work->plan;
+    const Call *call = bundle->normalizer->call;
+    const Instances *plan = bundle->normalizer->plan;
     bool channels_last = plan->columns > 1;
     int64_t width = channels_last ? plan->columns : rows;
     MapPlane planes[MAX_EXPRESSION_INPUTS] = {{tensor_at(call->outputs[0], offset), width, 1}};
@@ -331,14 +331,14 @@ static void run_chain(const Bundle *bundle, int64_t offset, int64_t rows) {
 
 /* The same rows of all groups. With several groups, those are all their rows. */
 static void normalize_rows(const Bundle *bundle, int64_t row, int64_t rows) {
-    const Work *work = bundle->work;
-    const Instances *plan = work->plan;
-    const Tensor *output = work->call->outputs[0];
+    const Normalizer *normalizer = bundle->normalizer;
+    const Instances *plan = normalizer->plan;
+    const Tensor *output = normalizer->call->outputs[0];
     int64_t group_size = plan->output_rows * plan->columns;
     int64_t offset = bundle->first_group * group_size + row * plan->columns;
-    Samples samples = {tensor_at(plan->pools ? output : work->call->inputs[0], offset),
+    Samples samples = {tensor_at(plan->pools ? output : normalizer->call->inputs[0], offset),
                        output->type, bundle->groups, rows * plan->columns, group_size};
-    work->kernels->normalize(tensor_at(output, offset), output->type, group_size, &samples,
+    normalizer->kernels->normalize(tensor_at(output, offset), output->type, group_size, &samples,
                              &bundle->how);
     if (plan->program) {
         run_chain(bundle, offset, rows);
@@ -348,7 +348,7 @@ static void normalize_rows(const Bundle *bundle, int64_t row, int64_t rows) {
 /* Parts go backwards, since the last to be measured is the likeliest to be in cache. */
 static void normalize_part(const Bundle *bundle, int64_t part, int worker) {
     (void)worker;
-    const Instances *plan = bundle->work->plan;
+    const Instances *plan = bundle->normalizer->plan;
     int64_t share = bundle->groups > 1
                         ? plan->output_rows
                         : round_up(divide_up(plan->output_rows, plan->parts), SCALING_OVERHANG);
@@ -376,21 +376,21 @@ static void run_parts(void *context, int64_t begin, int64_t end, int worker) {
 enum { ALL_WORKERS = -1 };
 
 static void run_phase(Phase phase, int worker) {
-    const Work *work = phase.bundle->work;
+    const Normalizer *normalizer = phase.bundle->normalizer;
     if (worker == ALL_WORKERS) {
-        call_parallel(work->call, work->plan->parts, 1, run_parts, &phase);
+        call_parallel(normalizer->call, normalizer->plan->parts, 1, run_parts, &phase);
     } else {
-        run_parts(&phase, 0, work->plan->parts, worker);
+        run_parts(&phase, 0, normalizer->plan->parts, worker);
     }
 }
 
-static void run_bundle(const Work *work, int64_t number, int worker) {
-    Bundle bundle = bundle_at(work, number, worker == ALL_WORKERS ? 0 : worker);
-    bundle.stages = work->pools_first && set_signs(&bundle, true);
+static void run_bundle(const Normalizer *normalizer, int64_t number, int worker) {
+    Bundle bundle = bundle_at(normalizer, number, worker == ALL_WORKERS ? 0 : worker);
+    bundle.stages = normalizer->pools_first && set_signs(&bundle, true);
     run_phase((Phase){&bundle, measure_part}, worker);
     merge_parts(&bundle);
     find_scalings(&bundle);
-    if (work->plan->pools && !work->pools_first) {
+    if (normalizer->plan->pools && !normalizer->pools_first) {
         bundle.stages = true;
         run_phase((Phase){&bundle, pool_part}, worker);
         set_signs(&bundle, false);
@@ -416,7 +416,7 @@ static bool keeps_order(const InstanceArguments *arguments, int64_t channels) {
 }
 
 void instances_run(const Call *call, const Instances *plan, const InstanceArguments *arguments) {
-    Work work = {call,
+    Normalizer normalizer = {call,
                  plan,
                  arguments,
                  call->runtime->kernels->moments,
@@ -428,8 +428,8 @@ void instances_run(const Call *call, const Instances *plan, const InstanceArgume
     int64_t shared = plan->parts > 1 && bundles < 8 * threads ? bundles % threads : 0;
     call_parallel(call, bundles - shared,
                   parallel_grain(plan->bundle * plan->rows * plan->columns / 2), run_bundles,
-                  &work);
+                  &normalizer);
     for (int64_t number = bundles - shared; number < bundles; number++) {
-        run_bundle(&work, number, ALL_WORKERS);
+        run_bundle(&normalizer, number, ALL_WORKERS);
     }
 }

@@ -1,5 +1,5 @@
 /* Blocks of lines are used in place where vectors can be filled that way. Otherwise they are
- * converted in scratch, and turned there: short lines side by side, and a few long ones that
+ * converted in scratch, and transposed there: short lines side by side, and a few long ones that
  * interleave end to end. */
 #include "engines/reduce/lines.h"
 
@@ -37,16 +37,16 @@ static int64_t stage_bytes(const LinePlan *plan) {
 static void choose_direction(LinePlan *plan) {
     if (plan->inner == 1) {
         bool is_scalar = plan->type == ONNXRUN_FLOAT64; /* in all but a single pass */
-        int64_t longest_turned = plan->single_pass ? SHORT : is_scalar ? 1 : SHORT_LINE;
-        plan->along = plan->length > longest_turned || plan->outer < SHORT;
-        plan->turned = !plan->along;
+        int64_t longest_transposed = plan->single_pass ? SHORT : is_scalar ? 1 : SHORT_LINE;
+        plan->along = plan->length > longest_transposed || plan->outer < SHORT;
+        plan->transposed = !plan->along;
         return;
     }
     plan->along = !plan->single_pass && plan->inner < MIN_LINES && plan->length >= LONG_LINE;
     bool is_small = plan->inner <= SHORT || plan->inner * plan->length < SMALL_BLOCK;
     bool collides =
         !plan->single_pass && plan->inner % COLLIDING_STRIDE == 0 && plan->length > SHORT;
-    plan->turned = plan->along || collides || (is_small && plan->outer > 1);
+    plan->transposed = plan->along || collides || (is_small && plan->outer > 1);
 }
 
 Status lines_prepare(Call *call) {
@@ -62,7 +62,7 @@ Status lines_prepare(Call *call) {
     plan->outer = tensor_count(input) / plan->length / plan->inner;
     choose_direction(plan);
     plan->staged =
-        plan->turned || input->type != plan->type || call->outputs[0]->type != plan->type;
+        plan->transposed || input->type != plan->type || call->outputs[0]->type != plan->type;
     int64_t lines = divide_up(BLOCK_ELEMENTS, plan->length);
     lines = plan->along ? maximum(lines, plan->inner) : round_up(lines, MIN_LINES);
     if (plan->single_pass && !plan->staged && !plan->along) {
@@ -76,11 +76,11 @@ Status lines_prepare(Call *call) {
     return ONNXRUN_OK;
 }
 
-typedef struct Job {
+typedef struct LineWalk {
     const Call *call;
     LineTransform *transform;
     const void *context;
-} Job;
+} LineWalk;
 
 /* A block of `tensor` as [length][outer][inner], which puts its lines side by side. */
 static Tensor block_view(const LinePlan *plan, const Tensor *tensor, int64_t offset,
@@ -91,12 +91,12 @@ static Tensor block_view(const LinePlan *plan, const Tensor *tensor, int64_t off
     return view;
 }
 
-static void transform_staged(const Job *job, Lines lines, int64_t offset, const int64_t *shape,
+static void transform_staged(const LineWalk *walk, Lines lines, int64_t offset, const int64_t *shape,
                              char *scratch) {
-    const LinePlan *plan = job->call->state;
-    const Kernels *kernels = job->call->runtime->kernels;
-    Tensor input = block_view(plan, job->call->inputs[0], offset, shape);
-    Tensor output = block_view(plan, job->call->outputs[0], offset, shape);
+    const LinePlan *plan = walk->call->state;
+    const Kernels *kernels = walk->call->runtime->kernels;
+    Tensor input = block_view(plan, walk->call->inputs[0], offset, shape);
+    Tensor output = block_view(plan, walk->call->outputs[0], offset, shape);
     Tensor stored = tensor_of(input.type, 3, shape, scratch);
     if (plan->along) {
         stored.strides[0] = 1;
@@ -105,7 +105,7 @@ static void transform_staged(const Job *job, Lines lines, int64_t offset, const 
     }
     int64_t count = tensor_count(&stored);
     bool converts = input.type != plan->type || output.type != plan->type;
-    bool copies = plan->turned || !plan->along;
+    bool copies = plan->transposed || !plan->along;
     lines.from = lines.to = converts ? scratch + stage_bytes(plan) : scratch;
     lines.step = plan->along ? 1 : lines.count;
     if (copies) {
@@ -115,7 +115,7 @@ static void transform_staged(const Job *job, Lines lines, int64_t offset, const 
         convert_elements(kernels, lines.to, plan->type, copies ? scratch : input.data, input.type,
                          count);
     }
-    job->transform(job->call, &lines, job->context);
+    walk->transform(walk->call, &lines, walk->context);
     if (converts) {
         convert_elements(kernels, copies ? scratch : output.data, output.type, lines.to, plan->type,
                          count);
@@ -127,8 +127,8 @@ static void transform_staged(const Job *job, Lines lines, int64_t offset, const 
 }
 
 static void transform_blocks(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    const Call *call = job->call;
+    const LineWalk *walk = context;
+    const Call *call = walk->call;
     const LinePlan *plan = call->state;
     int64_t inner_tiles = divide_up(plan->inner, plan->inner_tile);
     for (int64_t block = begin; block < end; block++) {
@@ -144,18 +144,18 @@ static void transform_blocks(void *context, int64_t begin, int64_t end, int work
                        .line_stride = plan->along ? plan->length : 1,
                        .step = plan->inner};
         if (plan->staged) {
-            transform_staged(job, lines, offset, shape, call_scratch(call, worker));
+            transform_staged(walk, lines, offset, shape, call_scratch(call, worker));
         } else {
-            job->transform(call, &lines, job->context);
+            walk->transform(call, &lines, walk->context);
         }
     }
 }
 
 void lines_run(const Call *call, LineTransform *transform, const void *context) {
     const LinePlan *plan = call->state;
-    Job job = {call, transform, context};
+    LineWalk walk = {call, transform, context};
     int64_t blocks =
         divide_up(plan->outer, plan->outer_tile) * divide_up(plan->inner, plan->inner_tile);
     int64_t elements = plan->outer_tile * plan->length * plan->inner_tile;
-    call_parallel(call, blocks, parallel_grain(2 * elements), transform_blocks, &job);
+    call_parallel(call, blocks, parallel_grain(2 * elements), transform_blocks, &walk);
 }

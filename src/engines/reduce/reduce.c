@@ -16,8 +16,8 @@ enum {
     STAGE_BYTES = 16384,    /* for one that is first gathered or converted */
     SHORT_ROW = 8,          /* up to here, transposing beats folding along a row */
     SMALL_BLOCK = 1024,  /* below this, a block is mostly overhead, so several are taken at once */
-    NARROW_TILE = 64,    /* unless their rows are at least this long */
-    NARROWEST_GROUP = 5, /* narrower ones are gathered, to fill the vectors */
+    LONG_ROW = 64,    /* unless their rows are at least this long */
+    SMALLEST_GROUP = 5, /* smaller ones are gathered, to fill the vectors */
     HALVED_ROW_BYTES = 64, /* what halving leaves of a row */
     HALVED_ROWS = 64,      /* so many such rows still fit a stage once they are converted */
     ENOUGH_TASKS = 32,
@@ -33,7 +33,7 @@ typedef struct Loops {
     int64_t pieces; /* in all */
 } Loops;
 
-typedef struct Job {
+typedef struct Reducer {
     const Call *call;
     const Kernels *kernels;
     const Reduction *reduction;
@@ -45,7 +45,7 @@ typedef struct Job {
     Conversion loading;
     int64_t parts, pieces_per_part;
     Total *partial_totals; /* [part][result], if there are several parts */
-} Job;
+} Reducer;
 
 /* One piece of such loops. */
 typedef struct Piece {
@@ -131,71 +131,71 @@ static Piece loops_piece(const Loops *loops, int64_t index) {
     return piece;
 }
 
-static MapKernel *halving_kernel(const Job *job) {
-    DataType stored = job->input->type;
-    Fold fold = job->reduction->fold;
-    int64_t length = job->folded.sizes[0];
+static MapKernel *halving_kernel(const Reducer *reducer) {
+    DataType stored = reducer->input->type;
+    Fold fold = reducer->reduction->fold;
+    int64_t length = reducer->folded.sizes[0];
     bool is_long =
-        job->along ? length * type_size(stored) >= 2 * HALVED_ROW_BYTES : length > SHORT_ROW;
-    if (!is_long || job->gather || job->kept.cut || stored == ONNXRUN_FLOAT32 ||
+        reducer->along ? length * type_size(stored) >= 2 * HALVED_ROW_BYTES : length > SHORT_ROW;
+    if (!is_long || reducer->gather || reducer->kept.cut || stored == ONNXRUN_FLOAT32 ||
         stored == ONNXRUN_FLOAT64 || (fold != FOLD_MAXIMUM && fold != FOLD_MINIMUM)) {
         return NULL;
     }
     if (stored == ONNXRUN_BOOL) {
-        return map_find_kernel(job->kernels, stored, fold == FOLD_MAXIMUM ? MAP_OR : MAP_AND);
+        return map_find_kernel(reducer->kernels, stored, fold == FOLD_MAXIMUM ? MAP_OR : MAP_AND);
     }
-    return map_find_kernel(job->kernels, stored, fold == FOLD_MAXIMUM ? MAP_MAXIMUM : MAP_MINIMUM);
+    return map_find_kernel(reducer->kernels, stored, fold == FOLD_MAXIMUM ? MAP_MAXIMUM : MAP_MINIMUM);
 }
 
-static void cut_blocks(Job *job) {
-    Loops *kept = &job->kept;
-    Loops *folded = &job->folded;
-    DataType stored = job->input->type;
-    bool staged = job->gather || stored != job->reduction->type;
-    int64_t room = staged ? STAGE_BYTES / type_size(job->reduction->type) : BLOCK_ELEMENTS;
-    if (job->halve) {
+static void cut_blocks(Reducer *reducer) {
+    Loops *kept = &reducer->kept;
+    Loops *folded = &reducer->folded;
+    DataType stored = reducer->input->type;
+    bool staged = reducer->gather || stored != reducer->reduction->type;
+    int64_t room = staged ? STAGE_BYTES / type_size(reducer->reduction->type) : BLOCK_ELEMENTS;
+    if (reducer->halve) {
         room = 2 * STAGE_BYTES / type_size(stored) - MAX_TILE; /* an odd length is rounded up */
     }
-    if (job->along) {
+    if (reducer->along) {
         loops_cut(folded, room);
-        loops_cut(kept, minimum(room / folded->piece, job->halve ? HALVED_ROWS : MAX_TILE));
+        loops_cut(kept, minimum(room / folded->piece, reducer->halve ? HALVED_ROWS : MAX_TILE));
     } else {
-        bool is_tall = (staged || job->halve) && folded->sizes[0] > SHORT_ROW;
-        int64_t widest = kept->cut ? MAX_GROUPED_BYTES / type_size(job->reduction->type) : MAX_TILE;
+        bool is_tall = (staged || reducer->halve) && folded->sizes[0] > SHORT_ROW;
+        int64_t widest = kept->cut ? MAX_GROUPED_BYTES / type_size(reducer->reduction->type) : MAX_TILE;
         loops_cut(kept, is_tall ? MAX_TILE / 4 : widest);
         loops_cut(folded, room / (kept->piece * loops_unit(kept)));
     }
 }
 
-static void plan_blocks(Job *job) {
-    const Tensor *input = job->input;
-    Loops *kept = &job->kept;
-    Loops *folded = &job->folded;
+static void plan_blocks(Reducer *reducer) {
+    const Tensor *input = reducer->input;
+    Loops *kept = &reducer->kept;
+    Loops *folded = &reducer->folded;
     *kept = *folded = (Loops){.depth = 1, .sizes = {1}, .count = 1};
     int order[MAX_RANK];
     order_from_innermost(input, order);
     for (int depth = 0; depth < input->rank; depth++) {
         int axis = order[depth];
         if (input->shape[axis] != 1) {
-            loops_add(job->reduction->axes >> axis & 1 ? folded : kept, input->shape[axis],
+            loops_add(reducer->reduction->axes >> axis & 1 ? folded : kept, input->shape[axis],
                       input->strides[axis]);
         }
     }
     bool short_rows = folded->sizes[0] <= SHORT_ROW && kept->sizes[0] > SHORT_ROW;
-    job->along = distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
-    const Loops *columns = job->along ? folded : kept;
-    kept->cut = !job->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
-                kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < NARROW_TILE;
-    bool reads_groups = input->type == job->reduction->type && kept->sizes[0] >= NARROWEST_GROUP;
-    job->gather =
+    reducer->along = distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
+    const Loops *columns = reducer->along ? folded : kept;
+    kept->cut = !reducer->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
+                kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < LONG_ROW;
+    bool reads_groups = input->type == reducer->reduction->type && kept->sizes[0] >= SMALLEST_GROUP;
+    reducer->gather =
         (kept->cut && !reads_groups) || (columns->strides[0] != 1 && columns->sizes[0] > 1);
-    job->halve = halving_kernel(job);
-    job->loading = conversion_plan(job->kernels, job->reduction->type, input->type, 0);
-    cut_blocks(job);
+    reducer->halve = halving_kernel(reducer);
+    reducer->loading = conversion_plan(reducer->kernels, reducer->reduction->type, input->type, 0);
+    cut_blocks(reducer);
     int64_t wanted = ENOUGH_TASKS / maximum(kept->pieces, 1);
     int64_t parts = maximum(minimum(wanted, kept->piece * folded->count / BLOCK_ELEMENTS), 1);
-    job->pieces_per_part = maximum(divide_up(folded->pieces, parts), 1);
-    job->parts = maximum(divide_up(folded->pieces, job->pieces_per_part), 1);
+    reducer->pieces_per_part = maximum(divide_up(folded->pieces, parts), 1);
+    reducer->parts = maximum(divide_up(folded->pieces, reducer->pieces_per_part), 1);
 }
 
 typedef Total Stage[STAGE_BYTES / sizeof(Total)];
@@ -203,49 +203,49 @@ typedef Total Stage[STAGE_BYTES / sizeof(Total)];
 /* An extreme is exact in any type, so a block is first shortened in the type that it is stored in,
  * by folding its second half onto its first again and again. Halves may overlap. Returns the stage
  * that is left free. */
-static int halve_block(const Job *job, FoldBlock *block, Stage *stages) {
-    int64_t size = type_size(job->input->type);
-    int64_t *length = job->along ? &block->columns : &block->rows;
+static int halve_block(const Reducer *reducer, FoldBlock *block, Stage *stages) {
+    int64_t size = type_size(reducer->input->type);
+    int64_t *length = reducer->along ? &block->columns : &block->rows;
     int vacant = 0;
-    for (; job->along ? *length * size > HALVED_ROW_BYTES : *length > 1; vacant = !vacant) {
+    for (; reducer->along ? *length * size > HALVED_ROW_BYTES : *length > 1; vacant = !vacant) {
         int64_t skipped = *length / 2;
         *length -= skipped;
         MapPlane first = {(void *)block->elements, block->row_stride, 1};
         MapPlane planes[] = {
             {stages[vacant], block->columns, 1},
             first,
-            plane_from(first, job->along ? 0 : skipped, job->along ? skipped : 0, size)};
+            plane_from(first, reducer->along ? 0 : skipped, reducer->along ? skipped : 0, size)};
         int64_t rows = block->row_stride == block->columns ? 1 : block->rows;
-        job->halve(planes, rows, block->rows * block->columns / rows, false);
+        reducer->halve(planes, rows, block->rows * block->columns / rows, false);
         block->elements = stages[vacant];
         block->row_stride = block->columns;
     }
     return vacant;
 }
 
-static void gather_block(const Job *job, FoldBlock *block, Total *gathered) {
-    const Loops *columns = job->along ? &job->folded : &job->kept;
+static void gather_block(const Reducer *reducer, FoldBlock *block, Total *gathered) {
+    const Loops *columns = reducer->along ? &reducer->folded : &reducer->kept;
     int64_t shape[] = {block->rows, block->columns / loops_unit(columns), loops_unit(columns)};
-    Tensor from = tensor_of(job->input->type, 3, shape, (void *)block->elements);
-    Tensor to = tensor_of(job->input->type, 3, shape, gathered);
+    Tensor from = tensor_of(reducer->input->type, 3, shape, (void *)block->elements);
+    Tensor to = tensor_of(reducer->input->type, 3, shape, gathered);
     from.strides[0] = block->row_stride;
     from.strides[1] = columns->strides[columns->cut];
     from.strides[2] = columns->strides[0];
-    copy_tensor(job->kernels, NULL, &to, &from);
+    copy_tensor(reducer->kernels, NULL, &to, &from);
     block->elements = gathered;
     block->row_stride = block->columns;
 }
 
 /* Makes the block's columns adjacent and of the type that is computed in. */
-static void stage_block(const Job *job, FoldBlock *block, Stage *stages) {
-    bool converts = job->input->type != block->type;
-    int vacant = job->halve ? halve_block(job, block, stages) : 0;
-    if (job->gather || (converts && block->columns != block->row_stride && block->rows > 1)) {
-        gather_block(job, block, stages[vacant]);
+static void stage_block(const Reducer *reducer, FoldBlock *block, Stage *stages) {
+    bool converts = reducer->input->type != block->type;
+    int vacant = reducer->halve ? halve_block(reducer, block, stages) : 0;
+    if (reducer->gather || (converts && block->columns != block->row_stride && block->rows > 1)) {
+        gather_block(reducer, block, stages[vacant]);
         vacant = !vacant;
     }
     if (converts) {
-        conversion_run(&job->loading, stages[vacant], block->elements,
+        conversion_run(&reducer->loading, stages[vacant], block->elements,
                        block->rows * block->columns);
         block->elements = stages[vacant];
     }
@@ -256,39 +256,39 @@ static const void *centres_at(const Reduction *reduction, int64_t first) {
     return centres ? centres + first * type_size(reduction->type) : NULL;
 }
 
-static void fold_part(const Job *job, Piece tile, int64_t part, Total *totals) {
-    const Reduction *reduction = job->reduction;
-    const ReduceKernels *kernels = job->kernels->reduce;
+static void fold_part(const Reducer *reducer, Piece tile, int64_t part, Total *totals) {
+    const Reduction *reduction = reducer->reduction;
+    const ReduceKernels *kernels = reducer->kernels->reduce;
     _Alignas(MEMORY_ALIGNMENT) Stage stages[2];
     kernels->start(reduction->fold, reduction->type, totals, tile.length);
-    int64_t end = minimum((part + 1) * job->pieces_per_part, job->folded.pieces);
+    int64_t end = minimum((part + 1) * reducer->pieces_per_part, reducer->folded.pieces);
     /* Memory does not bound the size of a broadcast input. */
-    for (int64_t index = part * job->pieces_per_part; index < end && !call_is_cancelled(job->call);
+    for (int64_t index = part * reducer->pieces_per_part; index < end && !call_is_cancelled(reducer->call);
          index++) {
-        Piece span = loops_piece(&job->folded, index);
+        Piece span = loops_piece(&reducer->folded, index);
         FoldBlock block = {.fold = reduction->fold,
                            .type = reduction->type,
-                           .elements = tensor_at(job->input, tile.offset + span.offset),
-                           .rows = job->along ? tile.length : span.length,
-                           .columns = job->along ? span.length : tile.length,
-                           .row_stride = (job->along ? &job->kept : &job->folded)->strides[0],
+                           .elements = tensor_at(reducer->input, tile.offset + span.offset),
+                           .rows = reducer->along ? tile.length : span.length,
+                           .columns = reducer->along ? span.length : tile.length,
+                           .row_stride = (reducer->along ? &reducer->kept : &reducer->folded)->strides[0],
                            .centres = centres_at(reduction, tile.first),
                            .power = reduction->power,
                            .position = span.first,
                            .totals = totals};
-        stage_block(job, &block, stages);
-        if (job->kept.cut && !job->gather) {
-            block.group_columns = job->kept.sizes[0];
-            block.group_stride = job->kept.strides[1];
+        stage_block(reducer, &block, stages);
+        if (reducer->kept.cut && !reducer->gather) {
+            block.group_columns = reducer->kept.sizes[0];
+            block.group_stride = reducer->kept.strides[1];
         }
-        (job->along ? kernels->along : kernels->across)(&block);
+        (reducer->along ? kernels->along : kernels->across)(&block);
     }
 }
 
-static void take_means(const Job *job, Total *totals, int64_t length, DataType type) {
-    int64_t count = job->folded.count;
+static void take_means(const Reducer *reducer, Total *totals, int64_t length, DataType type) {
+    int64_t count = reducer->folded.count;
     if (type == ONNXRUN_FLOAT64) {
-        job->kernels->reduce->divide(totals, length, (double)count);
+        reducer->kernels->reduce->divide(totals, length, (double)count);
         return;
     }
     for (int64_t index = 0; index < length; index++) {
@@ -317,70 +317,70 @@ static int64_t integer_bound(DataType type, bool lowest) {
     return (int64_t)(!lowest ? highest : type_in(type, TYPES_SIGNED) ? ~highest : 0);
 }
 
-static void finish_tile(const Job *job, Piece tile, Total *totals) {
-    const Reduction *reduction = job->reduction;
+static void finish_tile(const Reducer *reducer, Piece tile, Total *totals) {
+    const Reduction *reduction = reducer->reduction;
     DataType type = fold_total_type(reduction->fold, reduction->type);
-    DataType stored = job->result->type;
+    DataType stored = reducer->result->type;
     if (reduction->finish == FINISH_MEAN) {
-        take_means(job, totals, tile.length, type);
+        take_means(reducer, totals, tile.length, type);
     } else if (reduction->finish == FINISH_LOGARITHM) {
         take_logarithms(reduction, tile, totals);
     } else if (reduction->finish == FINISH_ROOT && reduction->fold == FOLD_SQUARES) {
-        job->kernels->reduce->take_square_roots(totals, tile.length);
+        reducer->kernels->reduce->take_square_roots(totals, tile.length);
     } else if (reduction->finish == FINISH_ROOT) {
         for (Total *total = totals; total < totals + tile.length; total++) {
             total->real = pow(total->real, 1 / reduction->power);
         }
-    } else if (!job->folded.count && reduction->fold >= FOLD_MAXIMUM &&
+    } else if (!reducer->folded.count && reduction->fold >= FOLD_MAXIMUM &&
                !type_in(stored, TYPES_FLOAT)) {
         type = ONNXRUN_INT64;
         for (Total *total = totals; total < totals + tile.length; total++) {
             total->integer = integer_bound(stored, reduction->fold == FOLD_MAXIMUM);
         }
     }
-    convert_elements(job->kernels, tensor_at(job->result, tile.first), stored, totals, type,
+    convert_elements(reducer->kernels, tensor_at(reducer->result, tile.first), stored, totals, type,
                      tile.length);
 }
 
 static void fold_tiles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    const Job *job = context;
+    const Reducer *reducer = context;
     for (int64_t task = begin; task < end; task++) {
-        Piece tile = loops_piece(&job->kept, task % job->kept.pieces);
-        int64_t part = task / job->kept.pieces;
-        if (job->parts > 1) {
-            fold_part(job, tile, part, job->partial_totals + part * job->kept.count + tile.first);
+        Piece tile = loops_piece(&reducer->kept, task % reducer->kept.pieces);
+        int64_t part = task / reducer->kept.pieces;
+        if (reducer->parts > 1) {
+            fold_part(reducer, tile, part, reducer->partial_totals + part * reducer->kept.count + tile.first);
         } else {
             _Alignas(MEMORY_ALIGNMENT) Total totals[MAX_TILE];
-            fold_part(job, tile, part, totals);
-            finish_tile(job, tile, totals);
+            fold_part(reducer, tile, part, totals);
+            finish_tile(reducer, tile, totals);
         }
     }
 }
 
 Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *input,
                    const Tensor *result) {
-    Job job = {.call = call,
+    Reducer reducer = {.call = call,
                .kernels = call->runtime->kernels,
                .reduction = reduction,
                .input = input,
                .result = result};
-    plan_blocks(&job);
-    if (job.kept.count == 0) {
+    plan_blocks(&reducer);
+    if (reducer.kept.count == 0) {
         return ONNXRUN_OK;
     }
-    if (job.parts > 1) {
-        job.partial_totals = call_temporary(call, job.parts * job.kept.count, sizeof(Total));
-        if (!job.partial_totals) {
+    if (reducer.parts > 1) {
+        reducer.partial_totals = call_temporary(call, reducer.parts * reducer.kept.count, sizeof(Total));
+        if (!reducer.partial_totals) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
     }
-    int64_t cost = job.kept.piece * loops_unit(&job.kept) * divide_up(job.folded.count, job.parts);
-    call_parallel(call, job.kept.pieces * job.parts, parallel_grain(cost / 2), fold_tiles, &job);
-    if (job.parts > 1) {
-        job.kernels->reduce->merge(reduction->fold, reduction->type, job.partial_totals,
-                                   job.kept.count, job.parts);
-        finish_tile(&job, (Piece){.length = job.kept.count}, job.partial_totals);
+    int64_t cost = reducer.kept.piece * loops_unit(&reducer.kept) * divide_up(reducer.folded.count, reducer.parts);
+    call_parallel(call, reducer.kept.pieces * reducer.parts, parallel_grain(cost / 2), fold_tiles, &reducer);
+    if (reducer.parts > 1) {
+        reducer.kernels->reduce->merge(reduction->fold, reduction->type, reducer.partial_totals,
+                                   reducer.kept.count, reducer.parts);
+        finish_tile(&reducer, (Piece){.length = reducer.kept.count}, reducer.partial_totals);
     }
     return ONNXRUN_OK;
 }

@@ -29,7 +29,7 @@ typedef struct Reduction {
     const void *centres;
 } Reduction;
 
-/* The narrowest type to compute in that holds every value of `type`. */
+/* The smallest type to compute in that holds every value of `type`. */
 DataType reduce_exact_type(Fold fold, DataType type);
 
 /* A tensor for the result, without data: the input's shape with 1 on the reduced axes, laid out

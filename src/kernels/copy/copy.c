@@ -243,16 +243,16 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
         transpose_thin(to, from, rows, columns, size);
         return;
     }
-    bool turn = columns < 8 && rows > columns;
-    move_each(turn ? transposed(to) : to, turn ? transposed(from) : from, turn ? columns : rows,
-              turn ? rows : columns, size);
+    bool swaps_axes = columns < 8 && rows > columns;
+    move_each(swaps_axes ? transposed(to) : to, swaps_axes ? transposed(from) : from, swaps_axes ? columns : rows,
+              swaps_axes ? rows : columns, size);
 }
 
 static void copy_plane(const MapPlane *to, const MapPlane *from, int64_t rows, int64_t columns,
                        int64_t size) {
     if (to->column_stride != 1 && to->row_stride == 1 && rows > 1) {
-        MapPlane turned[] = {transposed(*to), transposed(*from)};
-        copy_plane(&turned[0], &turned[1], columns, rows, size);
+        MapPlane swapped[] = {transposed(*to), transposed(*from)};
+        copy_plane(&swapped[0], &swapped[1], columns, rows, size);
     } else if (to->column_stride == 1 && from->column_stride == 1) {
         if (rows > 1 && to->row_stride == columns && from->row_stride == 0) {
             repeat_pattern(to->data, rows * columns * size, from->data, columns * size);

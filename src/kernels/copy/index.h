@@ -8,7 +8,7 @@
  * negative. Its position is index * scale. */
 typedef struct IndexRun {
     const void *indices;
-    bool narrow; /* int32 rather than int64 */
+    bool is_int32; /* otherwise int64 */
     int64_t step, count, size, scale;
 } IndexRun;
 

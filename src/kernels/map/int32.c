@@ -1,4 +1,4 @@
-/* The element-wise kernels of int32, in which narrower integers are computed too. */
+/* The element-wise kernels of int32, in which smaller integers are computed too. */
 #include <stdint.h>
 
 typedef int32_t Lane;

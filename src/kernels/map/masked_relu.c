@@ -53,7 +53,7 @@ KERNEL_INLINE void select_group(char *y, const char *x, uint8_t *mask, int count
     memcpy(mask, &found, forward ? count / 8 : 0);
 }
 
-KERNEL_INLINE void select_narrow(char *y, const char *x, uint8_t *mask, int64_t count,
+KERNEL_INLINE void select_in_lanes(char *y, const char *x, uint8_t *mask, int64_t count,
                                  Patterns patterns, int size, bool forward) {
     enum { GROUP = 16 };
     int64_t index = 0;
@@ -89,11 +89,11 @@ KERNEL_INLINE void select_any(void *y, const void *x, uint8_t *mask, int64_t cou
                               bool forward) {
     Patterns patterns = patterns_of(type);
     if (type_size(type) == 4) {
-        select_narrow(y, x, mask, count, patterns, 4, forward);
+        select_in_lanes(y, x, mask, count, patterns, 4, forward);
     } else if (type_size(type) == 2) {
-        select_narrow(y, x, mask, count, patterns, 2, forward);
+        select_in_lanes(y, x, mask, count, patterns, 2, forward);
     } else if (type_size(type) == 1) {
-        select_narrow(y, x, mask, count, patterns, 1, forward);
+        select_in_lanes(y, x, mask, count, patterns, 1, forward);
     } else {
         select_wide(y, x, mask, count, patterns, forward);
     }

@@ -46,7 +46,7 @@ KERNEL_INLINE bool fold_runs(Taps taps, PoolSweep sweep) {
 }
 
 KERNEL_INLINE bool fold_any_taps(DataType type, Mode mode, const PoolSweep *sweep) {
-    int64_t taps = sweep->ahead ? 0 : sweep->taps;
+    int64_t taps = sweep->prefetch_bytes ? 0 : sweep->taps;
     return taps == 2 && unrolls(type, mode, 2)   ? fold_runs(taps_of(type, mode, 2, sweep), *sweep)
            : taps == 3 && unrolls(type, mode, 3) ? fold_runs(taps_of(type, mode, 3, sweep), *sweep)
            : taps == 5 && unrolls(type, mode, 5) ? fold_runs(taps_of(type, mode, 5, sweep), *sweep)

@@ -63,7 +63,7 @@ KERNEL_INLINE bool gather_loops(Taps taps, int sources, int unrolled, PoolLanes 
 KERNEL_INLINE bool gather_unrolled(DataType type, Mode mode, int sources, int kernel,
                                    const PoolSweep *sweep, const PoolLanes *lanes,
                                    const Block *block) {
-    bool square = type == ONNXRUN_FLOAT32 && sweep->taps == kernel && !sweep->ahead;
+    bool square = type == ONNXRUN_FLOAT32 && sweep->taps == kernel && !sweep->prefetch_bytes;
     return square
                ? gather_loops(taps_of(type, mode, kernel, sweep), sources, kernel, *lanes, *block)
                : gather_loops(taps_of(type, mode, 0, sweep), sources, kernel, *lanes, *block);
@@ -143,7 +143,7 @@ static void gather_block(const Gatherer *gatherer, Block *block) {
     }
 }
 
-static Vector weigh_lanes(const PoolSweep *sweep, const PoolLanes *lanes, IntVector places) {
+static Vector averaging_weights(const PoolSweep *sweep, const PoolLanes *lanes, IntVector places) {
     if (!lanes->averages) {
         return vector_splat(sweep->weight);
     }
@@ -176,7 +176,7 @@ static void gather_runs(const Gatherer *gatherer, int64_t to, int64_t from, Pool
                        .results = (int)(together * minimum(left, lanes->results)),
                        .places = (IntVector)vector_load(lanes->places) + start,
                        .picks = gatherer->picks + (start - first)};
-        block.weights = weigh_lanes(sweep, lanes, block.places);
+        block.weights = averaging_weights(sweep, lanes, block.places);
         gather_block(gatherer, &block);
         start += (int32_t)count * lanes->step;
     }

@@ -39,7 +39,7 @@ typedef struct Taps {
     DataType type;
     Mode mode;
     int unrolled; /* `count` if that is a constant, or 0 */
-    int64_t count, ahead;
+    int64_t count, prefetch_bytes;
     const int64_t *offsets;
     int64_t unrolled_offsets[MOST_UNROLLED_TAPS];
     Vector probe; /* the sum of all that a quick maximum has read */
@@ -47,7 +47,7 @@ typedef struct Taps {
 
 /* With a constant number of taps, nothing is prefetched. */
 KERNEL_INLINE Taps taps_of(DataType type, Mode mode, int unrolled, const PoolSweep *sweep) {
-    Taps taps = {type, mode, unrolled, sweep->taps, unrolled ? 0 : sweep->ahead, sweep->offsets};
+    Taps taps = {type, mode, unrolled, sweep->taps, unrolled ? 0 : sweep->prefetch_bytes, sweep->offsets};
     UNROLLED
     for (int tap = 0; tap < unrolled; tap++) {
         taps.unrolled_offsets[tap] = sweep->offsets[tap];
@@ -62,7 +62,7 @@ KERNEL_INLINE bool met_nan(const Taps *taps) {
 KERNEL_INLINE void prefetch_taps(const Taps *taps, const char *from, int vectors) {
     for (int64_t tap = 0; tap < taps->count; tap++) {
         uintptr_t address =
-            (uintptr_t)from + taps->ahead + taps->offsets[tap] * float_size(taps->type);
+            (uintptr_t)from + taps->prefetch_bytes + taps->offsets[tap] * float_size(taps->type);
         UNROLLED
         for (int byte = 0; byte < vectors * LANES * float_size(taps->type); byte += CACHE_LINE) {
             __builtin_prefetch((const void *)(address + byte));
@@ -88,7 +88,7 @@ KERNEL_INLINE void fold_tap(const Taps *taps, const char *from, int64_t offset, 
 
 /* Combines the taps of one vector, or of two neighbours. */
 KERNEL_INLINE void fold_taps(Taps *taps, const char *from, int vectors, int lanes, Folded *folded) {
-    if (__builtin_expect(taps->ahead != 0, 0)) {
+    if (__builtin_expect(taps->prefetch_bytes != 0, 0)) {
         prefetch_taps(taps, from, vectors);
     }
     UNROLLED

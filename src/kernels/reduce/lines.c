@@ -200,7 +200,7 @@ KERNEL_INLINE Vector make_logits(ScoreRow row, Logits logits) {
     return peak;
 }
 
-KERNEL_INLINE float weigh_row(ScoreRow row, float peak, float factor) {
+KERNEL_INLINE float exponentiate_scores(ScoreRow row, float peak, float factor) {
     Strip strip = strip_along(row.scores, row.scores, row.length);
     Sum sum = {0};
     FOR_EACH_VECTOR(strip, {
@@ -212,7 +212,7 @@ KERNEL_INLINE float weigh_row(ScoreRow row, float peak, float factor) {
 }
 
 /* A few rows go through each pass together, which hides the wait for a row's peak. */
-static void weigh(const ScoreRow *rows, int64_t count, const Logits *logits, float *sums) {
+static void softmax_scores(const ScoreRow *rows, int64_t count, const Logits *logits, float *sums) {
     enum { TOGETHER = 4 };
     /* A positive scale alone keeps the order of the scores, so it can wait for the second pass. */
     bool only_scaled = !rows->mask && !(logits->softcap > 0) && logits->scale > 0;
@@ -226,7 +226,7 @@ static void weigh(const ScoreRow *rows, int64_t count, const Logits *logits, flo
             sums[row] = peak == -INFINITY ? 0 : peak;
         }
         for (int64_t row = first; row < end; row++) {
-            sums[row] = weigh_row(rows[row], sums[row], factor);
+            sums[row] = exponentiate_scores(rows[row], sums[row], factor);
         }
     }
 }
@@ -284,5 +284,5 @@ static void standardize(const Lines *lines, const Standardization *standardizati
     }
 }
 
-const LineKernels KERNEL_NAME(line_kernels) = {softmax, softmax_doubles, standardize, weigh,
+const LineKernels KERNEL_NAME(line_kernels) = {softmax, softmax_doubles, standardize, softmax_scores,
                                                divide};

@@ -40,7 +40,7 @@ typedef struct LineKernels {
     void (*standardize)(const Lines *lines, const Standardization *standardization);
     /* Softmax without its division, in place: each score becomes e^(z - max z). A row's sum is 0,
      * and so are its weights, if every z is -infinity. */
-    void (*weigh)(const ScoreRow *rows, int64_t count, const Logits *logits, float *sums);
+    void (*softmax_scores)(const ScoreRow *rows, int64_t count, const Logits *logits, float *sums);
     /* Its division, on the weighted sums: one divisor for each row. */
     void (*divide)(float *sums, int64_t rows, int64_t columns, int64_t row_stride,
                    const float *divisors);

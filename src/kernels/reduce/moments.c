@@ -33,17 +33,17 @@ KERNEL_INLINE void sums_add(Sums *sums, Vector distance) {
     sums->squares = vector_multiply_add(distance, distance, sums->squares);
 }
 
-/* Sums `count` vectors that lie `stride` bytes apart, and prefetches as many from `ahead` on: into
+/* Sums `count` vectors that lie `stride` bytes apart, and prefetches as many from `prefetch_bytes` on: into
  * the first-level cache if that is `near`. */
 KERNEL_INLINE Sums sum_vectors(DataType type, const char *from, int64_t stride, int64_t count,
-                               int lanes, Vector pivot, uintptr_t ahead, bool near) {
+                               int lanes, Vector pivot, uintptr_t prefetch_bytes, bool near) {
     Sums chains[CHAINS] = {0};
     int64_t index = 0;
     for (; index + CHAINS <= count; index += CHAINS) {
         UNROLLED
         for (int chain = 0; chain < CHAINS; chain++) {
             if (chain * LANES * float_size(type) % CACHE_LINE == 0) {
-                void *line = (void *)(ahead + (index + chain) * LANES * float_size(type));
+                void *line = (void *)(prefetch_bytes + (index + chain) * LANES * float_size(type));
                 near ? __builtin_prefetch(line, 0, 3) : __builtin_prefetch(line, 0, 2);
             }
             Vector values = vector_load_as(type, from + (index + chain) * stride, 0, lanes);
@@ -77,14 +77,14 @@ KERNEL_INLINE Moments centre(int64_t count, double share, double pivot, double d
 }
 
 KERNEL_INLINE void add_run(DataType type, Moments *moments, const char *from, int64_t count,
-                           int64_t ahead) {
+                           int64_t prefetch_bytes) {
     const int64_t size = float_size(type);
     Vector first = vector_load_as(type, from, 0, count < 4 ? 1 : 4);
     float pivot = count < 4 ? first[0] : ((first[0] + first[1]) + (first[2] + first[3])) / 4;
     int rest = (int)(count % LANES);
     for (bool again = false;; again = true) {
         Sums sums = sum_vectors(type, from, LANES * size, count / LANES, LANES, vector_splat(pivot),
-                                (uintptr_t)from + ahead, true);
+                                (uintptr_t)from + prefetch_bytes, true);
         if (rest) {
             Vector last = vector_load_as(type, from, count - rest, rest);
             sums_add(&sums, vector_keep_first(last - pivot, rest, (Vector){0}));
@@ -110,7 +110,7 @@ KERNEL_INLINE void add_rows_of(DataType type, Moments *moments, const Samples *s
         for (int64_t column = 0; column < samples->columns; column += block) {
             int64_t offset = row * samples->row_stride + column;
             add_run(type, &moments[row], (const char *)samples->data + offset * float_size(type),
-                    minimum(block, samples->columns - column), samples->ahead);
+                    minimum(block, samples->columns - column), samples->prefetch_bytes);
         }
     }
 }
@@ -139,7 +139,7 @@ KERNEL_OUTLINED void merge_strip(Moments *moments, const Samples *strip, const V
 /* Up to a vector of columns. Strides are in bytes. */
 KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, int64_t stride,
                              int64_t rows, int64_t line_stride, int64_t lines, int lanes,
-                             uintptr_t ahead) {
+                             uintptr_t prefetch_bytes) {
     Vector pivot = vector_load_as(type, from, 0, lanes);
     if (rows >= 4) {
         pivot += vector_load_as(type, from + stride, 0, lanes);
@@ -152,7 +152,7 @@ KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, 
         sums = (Sums){0};
         for (int64_t line = 0; line < lines; line++) {
             Sums part = sum_vectors(type, from + line * line_stride, stride, rows, lanes, pivot,
-                                    ahead, false);
+                                    prefetch_bytes, false);
             sums = (Sums){sums.distances + part.distances, sums.squares + part.squares};
         }
         Vector offset = sums.distances / (float)(rows * lines);
@@ -178,10 +178,10 @@ KERNEL_INLINE void add_columns_of(DataType type, Moments *moments, const Samples
     for (int64_t row = 0; row < samples->rows; row += block) {
         int64_t rows = minimum(block, samples->rows - row);
         const char *from = (const char *)samples->data + row * stride;
-        uintptr_t ahead = (uintptr_t)from + (rows == block ? rows * stride : 0);
+        uintptr_t prefetch_bytes = (uintptr_t)from + (rows == block ? rows * stride : 0);
         for (int64_t column = 0; column < columns; column += LANES) {
             const char *strip = from + column * size;
-            uintptr_t next = ahead + column * size * rows;
+            uintptr_t next = prefetch_bytes + column * size * rows;
             if (column + LANES <= columns) {
                 add_strip(type, moments + column, strip, stride, rows, line_stride, samples->lines,
                           LANES, next);
@@ -203,8 +203,8 @@ static void add_columns(Moments *moments, const Samples *samples) {
     }
 }
 
-/* Turns up to LANES rows into the columns of `turned`. */
-KERNEL_INLINE void turn_rows(DataType type, Vector *turned, const Samples *samples, int64_t first,
+/* Transposes up to LANES rows into the columns of `transposed`. */
+KERNEL_INLINE void transpose_rows(DataType type, Vector *transposed, const Samples *samples, int64_t first,
                              int64_t rows) {
     for (int64_t column = 0; column < samples->columns; column += LANES) {
         int count = (int)minimum(samples->columns - column, LANES);
@@ -217,7 +217,7 @@ KERNEL_INLINE void turn_rows(DataType type, Vector *turned, const Samples *sampl
         vectors_transpose(square);
         UNROLLED
         for (int row = 0; row < LANES; row++) {
-            turned[column + row] = square[row];
+            transposed[column + row] = square[row];
         }
     }
 }
@@ -229,12 +229,12 @@ static void add_rows(Moments *moments, const Samples *samples) {
         return;
     }
     for (int64_t row = 0; row < samples->rows; row += LANES) {
-        Vector turned[SHORT_ROW];
+        Vector transposed[SHORT_ROW];
         int64_t rows = minimum(samples->rows - row, LANES);
-        samples->type == ONNXRUN_FLOAT32 ? turn_rows(ONNXRUN_FLOAT32, turned, samples, row, rows)
-                                         : turn_rows(samples->type, turned, samples, row, rows);
+        samples->type == ONNXRUN_FLOAT32 ? transpose_rows(ONNXRUN_FLOAT32, transposed, samples, row, rows)
+                                         : transpose_rows(samples->type, transposed, samples, row, rows);
         add_columns(moments + row,
-                    &(Samples){turned, ONNXRUN_FLOAT32, samples->columns, rows, LANES});
+                    &(Samples){transposed, ONNXRUN_FLOAT32, samples->columns, rows, LANES});
     }
 }
 
@@ -321,7 +321,7 @@ KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bo
     int64_t step = !periodic ? 0 : how->period > LANES ? LANES : LANES % how->period;
     int64_t last = how->period - step; /* from here, a step wraps around */
     for (int64_t done = begin; done < end; done += LANES) {
-        __builtin_prefetch((void *)((uintptr_t)from + done * float_size(from_type) + how->ahead));
+        __builtin_prefetch((void *)((uintptr_t)from + done * float_size(from_type) + how->prefetch_bytes));
         Vector values =
             normalized(vector_load_as(from_type, from, done, LANES), how, entry, periodic);
         if (to_type == ONNXRUN_BFLOAT16) {

@@ -40,7 +40,7 @@ typedef struct Samples {
     int64_t rows, columns, row_stride;
     /* For add_columns only: the rows repeat at this distance. 0 lines mean one. */
     int64_t lines, line_stride;
-    int64_t ahead; /* for add_rows only: how many bytes past what it reads to prefetch */
+    int64_t prefetch_bytes; /* for add_rows only: how many bytes past what it reads to prefetch */
 } Samples;
 
 /* At least the lanes of any instruction set. */
@@ -56,7 +56,7 @@ typedef struct Normalization {
     bool clamps;
     float low, high; /* not NaN; `high` wins */
     bool streams;    /* write past the cache */
-    int64_t ahead;   /* how many bytes past what is read to prefetch */
+    int64_t prefetch_bytes;   /* how many bytes past what is read to prefetch */
 } Normalization;
 
 typedef struct MomentKernels {

@@ -9,7 +9,7 @@ enum {
     CHAINS = 4,
     STRIP_WORDS = MAX_GROUPED_BYTES / 4,
     SHORT_ROW = 6 * LANES, /* in words */
-    /* Narrow rows are laid side by side up to this width, while so many rows remain. */
+    /* Short rows are laid side by side up to this width, while so many rows remain. */
     WIDENED_COLUMNS = 64,
     FEWEST_WIDENED_ROWS = 16,
 };

@@ -21,7 +21,7 @@ typedef struct RowBlend {
     bool resume;  /* what `to` holds is one more term */
 } RowBlend;
 
-/* For rows too narrow to fill a vector: each element of a row has taps of its own, and `rows` rows
+/* For rows too short to fill a vector: each element of a row has taps of its own, and `rows` rows
  * share them. Tap t of element x is at t * width + x in both tables. */
 typedef struct ColumnBlend {
     float *to;

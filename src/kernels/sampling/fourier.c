@@ -47,9 +47,9 @@ KERNEL_INLINE Complex take(Butterfly at, int64_t j) {
 }
 
 KERNEL_INLINE void give(Butterfly at, int64_t k, Complex value) {
-    Complex turned =
+    Complex twiddled =
         k == 0 ? value : multiply(value, at.pass->roots, at.part * k * at.pass->root_step);
-    store(at.pass->to, (at.part * at.pass->radix + k) * at.pass->width + at.signal, turned,
+    store(at.pass->to, (at.part * at.pass->radix + k) * at.pass->width + at.signal, twiddled,
           at.count);
 }
 
@@ -71,12 +71,12 @@ KERNEL_INLINE void odd_butterfly(Butterfly at) {
     for (int64_t k = 0; k <= radix / 2; k++) {
         Complex cosines = take(at, 0);
         Complex sines = {0};
-        for (int64_t j = 1, turn = k; j <= radix / 2;
-             j++, turn += turn + k < radix ? k : k - radix) {
+        for (int64_t j = 1, root = k; j <= radix / 2;
+             j++, root += root + k < radix ? k : k - radix) {
             Complex a = take(at, j);
             Complex b = take(at, radix - j);
-            cosines = add(cosines, scale(add(a, b), at.pass->roots.real[turn * root_step]));
-            sines = add(sines, scale(subtract(a, b), at.pass->roots.imaginary[turn * root_step]));
+            cosines = add(cosines, scale(add(a, b), at.pass->roots.real[root * root_step]));
+            sines = add(sines, scale(subtract(a, b), at.pass->roots.imaginary[root * root_step]));
         }
         if (k > 0) {
             give(at, radix - k, subtract(cosines, times_i(sines)));

@@ -62,44 +62,44 @@ static Status prepare_col2im(Call *call) {
     return map_compile(call, &formula, &fold->add);
 }
 
-typedef struct Job {
+typedef struct PatchScatter {
     const Call *call;
     Tensor image; /* the output, in the compute type */
     char *sums;   /* one channel, as [rows][phases][phase_length] */
     int64_t taps[MAX_WINDOW_RANK];
-} Job;
+} PatchScatter;
 
 /* Offsets are in units of everything inside `axis`. */
-static void add_blocks(const Job *job, int axis, int64_t to, int64_t from) {
-    const Fold *fold = job->call->state;
+static void add_blocks(const PatchScatter *scatter, int axis, int64_t to, int64_t from) {
+    const Fold *fold = scatter->call->state;
     const WindowAxis *outer = &fold->window.axes[axis];
-    Span rows = window_outputs_inside(outer, job->taps[axis]);
-    to = to * outer->input + window_position(outer, rows.begin, job->taps[axis]);
+    Span rows = window_outputs_inside(outer, scatter->taps[axis]);
+    to = to * outer->input + window_position(outer, rows.begin, scatter->taps[axis]);
     from = from * outer->output + rows.begin;
     if (axis + 2 < fold->window.rank) {
         for (int64_t row = 0; row < rows.end - rows.begin; row++) {
-            add_blocks(job, axis + 1, to + row * outer->stride, from + row);
+            add_blocks(scatter, axis + 1, to + row * outer->stride, from + row);
         }
         return;
     }
     const WindowAxis *inner = outer + 1;
-    Span columns = window_outputs_inside(inner, job->taps[axis + 1]);
+    Span columns = window_outputs_inside(inner, scatter->taps[axis + 1]);
     if (rows.begin < rows.end && columns.begin < columns.end) {
-        int64_t column = window_position(inner, columns.begin, job->taps[axis + 1]);
+        int64_t column = window_position(inner, columns.begin, scatter->taps[axis + 1]);
         int64_t start = (to * fold->phases + column % inner->stride) * fold->phase_length +
                         column / inner->stride;
         int64_t row_stride =
             minimum(outer->stride, outer->input) * fold->phases * fold->phase_length;
-        MapPlane planes[] = {{job->sums + start * type_size(job->image.type), row_stride, 1},
-                             {tensor_at(job->call->inputs[0], from * inner->output + columns.begin),
+        MapPlane planes[] = {{scatter->sums + start * type_size(scatter->image.type), row_stride, 1},
+                             {tensor_at(scatter->call->inputs[0], from * inner->output + columns.begin),
                               inner->output, 1}};
         map_run_planes(fold->add, planes[0], planes, rows.end - rows.begin,
                        columns.end - columns.begin);
     }
 }
 
-static void interleave_phases(const Job *job, int64_t channel) {
-    const Fold *fold = job->call->state;
+static void interleave_phases(const PatchScatter *scatter, int64_t channel) {
+    const Fold *fold = scatter->call->state;
     const WindowAxis *last = &fold->window.axes[fold->window.rank - 1];
     /* First the columns that every phase has, then the last one of the longer phases. */
     int64_t whole = last->input / fold->phases;
@@ -107,47 +107,47 @@ static void interleave_phases(const Job *job, int64_t channel) {
                            {fold->rows, 1, last->input % fold->phases}};
     for (int part = 0; part < 2; part++) {
         int64_t start = channel * fold->rows * last->input + part * whole * fold->phases;
-        Tensor to = tensor_of(job->image.type, 3, shapes[part], tensor_at(&job->image, start));
+        Tensor to = tensor_of(scatter->image.type, 3, shapes[part], tensor_at(&scatter->image, start));
         Tensor from = to;
         to.strides[0] = last->input;
-        from.data = job->sums + part * whole * type_size(to.type);
+        from.data = scatter->sums + part * whole * type_size(to.type);
         from.strides[0] = fold->phases * fold->phase_length;
         from.strides[1] = 1;
         from.strides[2] = fold->phase_length;
-        copy_tensor(job->call->runtime->kernels, NULL, &to, &from);
+        copy_tensor(scatter->call->runtime->kernels, NULL, &to, &from);
     }
 }
 
 static void col2im_task(void *context, int64_t begin, int64_t end, int worker) {
-    Job job = *(const Job *)context;
-    job.sums = call_scratch(job.call, worker);
-    const Window *window = &((const Fold *)job.call->state)->window;
+    PatchScatter scatter = *(const PatchScatter *)context;
+    scatter.sums = call_scratch(scatter.call, worker);
+    const Window *window = &((const Fold *)scatter.call->state)->window;
     int64_t tap_count = window_tap_count(window);
     for (int64_t channel = begin; channel < end; channel++) {
-        memset(job.sums, 0, job.call->scratch_size);
+        memset(scatter.sums, 0, scatter.call->scratch_size);
         for (int64_t tap = 0; tap < tap_count; tap++) {
-            add_blocks(&job, 0, 0, channel * tap_count + tap);
+            add_blocks(&scatter, 0, 0, channel * tap_count + tap);
             for (int axis = window->rank - 1;
-                 axis >= 0 && ++job.taps[axis] == window->axes[axis].kernel; axis--) {
-                job.taps[axis] = 0;
+                 axis >= 0 && ++scatter.taps[axis] == window->axes[axis].kernel; axis--) {
+                scatter.taps[axis] = 0;
             }
         }
-        interleave_phases(&job, channel);
+        interleave_phases(&scatter, channel);
     }
 }
 
 static Status run_col2im(Call *call) {
     const Tensor *output = call->outputs[0];
-    Job job = {call, *output};
-    job.image.type = type_compute(output->type);
-    job.image.data = call_write_as(call, output, job.image.type);
-    if (!job.image.data) {
+    PatchScatter scatter = {call, *output};
+    scatter.image.type = type_compute(output->type);
+    scatter.image.data = call_write_as(call, output, scatter.image.type);
+    if (!scatter.image.data) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     int64_t channels = tensor_count_between(output, 0, 2);
     call_parallel(call, channels, parallel_grain(tensor_count(call->inputs[0]) / channels),
-                  col2im_task, &job);
-    call_write_back(call, output, job.image.type, job.image.data);
+                  col2im_task, &scatter);
+    call_write_back(call, output, scatter.image.type, scatter.image.data);
     return ONNXRUN_OK;
 }
 

@@ -108,20 +108,20 @@ Status resampler_create(const Call *call, const ResizeGeometry *geometry, Layout
     return ONNXRUN_OK;
 }
 
-typedef struct Job {
+typedef struct Resampling {
     const Call *call;
     const Resampler *resampler;
     const MapProgram *store;
     char *buffers; /* three for each worker: two that passes alternate between, and one to convert
                       in */
     int64_t buffer_bytes;
-} Job;
+} Resampling;
 
 /* Input of another type is converted a tap at a time, so that skipped rows cost nothing. */
-static void lead_converting(const Job *job, RowBlend blend, void *converted) {
-    const Kernels *kernels = job->call->runtime->kernels;
-    DataType stored = job->call->inputs[0]->type;
-    DataType type = job->resampler->type;
+static void lead_converting(const Resampling *resampling, RowBlend blend, void *converted) {
+    const Kernels *kernels = resampling->call->runtime->kernels;
+    DataType stored = resampling->call->inputs[0]->type;
+    DataType type = resampling->resampler->type;
     for (int64_t output = 0; output < blend.outputs; output++) {
         for (int64_t index = 0; index < blend.tap_count; index++) {
             BlendTap tap = blend.taps[output * blend.tap_count + index];
@@ -141,10 +141,10 @@ static void lead_converting(const Job *job, RowBlend blend, void *converted) {
 }
 
 /* Returns the slabs as the other passes take them: in `to`, unless the input itself will do. */
-static const void *lead(const Job *job, int64_t begin, int64_t end, char *to, void *converted) {
-    const Resampler *resampler = job->resampler;
-    const Kernels *kernels = job->call->runtime->kernels;
-    const Tensor *input = job->call->inputs[0];
+static const void *lead(const Resampling *resampling, int64_t begin, int64_t end, char *to, void *converted) {
+    const Resampler *resampler = resampling->resampler;
+    const Kernels *kernels = resampling->call->runtime->kernels;
+    const Tensor *input = resampling->call->inputs[0];
     const Pass *pass = &resampler->passes[0];
     if (!resampler->first_leads) {
         const void *from = tensor_at(input, begin * resampler->input_slab);
@@ -166,15 +166,15 @@ static const void *lead(const Job *job, int64_t begin, int64_t end, char *to, vo
         if (input->type == resampler->type) {
             blend_rows(kernels, resampler->type, &blend);
         } else {
-            lead_converting(job, blend, converted);
+            lead_converting(resampling, blend, converted);
         }
         slab += blend.outputs;
     }
     return to;
 }
 
-static void run_pass(const Job *job, const Pass *pass, void *to, const void *from, int64_t outer) {
-    const Kernels *kernels = job->call->runtime->kernels;
+static void run_pass(const Resampling *resampling, const Pass *pass, void *to, const void *from, int64_t outer) {
+    const Kernels *kernels = resampling->call->runtime->kernels;
     int64_t to_stride = pass->output * pass->width;
     int64_t from_stride = pass->input * pass->width;
     if (pass->column_offsets) {
@@ -183,7 +183,7 @@ static void run_pass(const Job *job, const Pass *pass, void *to, const void *fro
                                                from_stride});
         return;
     }
-    int64_t size = type_size(job->resampler->type);
+    int64_t size = type_size(resampling->resampler->type);
     for (int64_t index = 0; index < outer; index++) {
         RowBlend blend = {(char *)to + index * to_stride * size,
                           (const char *)from + index * from_stride * size,
@@ -191,37 +191,37 @@ static void run_pass(const Job *job, const Pass *pass, void *to, const void *fro
                           pass->tap_count,
                           pass->output,
                           pass->width};
-        blend_rows(kernels, job->resampler->type, &blend);
+        blend_rows(kernels, resampling->resampler->type, &blend);
     }
 }
 
-static void resample_tile(const Job *job, int64_t begin, int64_t end, char *buffers) {
-    const Resampler *resampler = job->resampler;
-    const Tensor *output = job->call->outputs[0];
+static void resample_tile(const Resampling *resampling, int64_t begin, int64_t end, char *buffers) {
+    const Resampler *resampler = resampling->resampler;
+    const Tensor *output = resampling->call->outputs[0];
     char *result = tensor_at(output, begin * resampler->output_slab);
     bool direct = output->type == resampler->type;
     int index = resampler->first_leads;
     char *to = direct && index == resampler->pass_count ? result : buffers;
-    const void *from = lead(job, begin, end, to, buffers + 2 * job->buffer_bytes);
+    const void *from = lead(resampling, begin, end, to, buffers + 2 * resampling->buffer_bytes);
     int64_t count = (end - begin) * resampler->input_slab;
     for (; index < resampler->pass_count; index++) {
         const Pass *pass = &resampler->passes[index];
-        char *spare = from == buffers ? buffers + job->buffer_bytes : buffers;
+        char *spare = from == buffers ? buffers + resampling->buffer_bytes : buffers;
         to = direct && index == resampler->pass_count - 1 ? result : spare;
-        run_pass(job, pass, to, from, count / (pass->input * pass->width));
+        run_pass(resampling, pass, to, from, count / (pass->input * pass->width));
         count = count / pass->input * pass->output;
         from = to;
     }
     if (!direct) {
-        map_run_planes(job->store, (MapPlane){result, 0, 1}, &(MapPlane){to, 0, 1}, 1, count);
+        map_run_planes(resampling->store, (MapPlane){result, 0, 1}, &(MapPlane){to, 0, 1}, 1, count);
     }
 }
 
 static void resample_task(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    for (int64_t slab = begin; slab < end; slab += job->resampler->tile_slabs) {
-        resample_tile(job, slab, minimum(slab + job->resampler->tile_slabs, end),
-                      job->buffers + 3 * worker * job->buffer_bytes);
+    const Resampling *resampling = context;
+    for (int64_t slab = begin; slab < end; slab += resampling->resampler->tile_slabs) {
+        resample_tile(resampling, slab, minimum(slab + resampling->resampler->tile_slabs, end),
+                      resampling->buffers + 3 * worker * resampling->buffer_bytes);
     }
 }
 
@@ -229,13 +229,13 @@ Status resampler_run(const Call *call, const Resampler *resampler, const MapProg
     int64_t tile = minimum(saturating_multiply(resampler->tile_slabs, resampler->largest_slab),
                            MAX_TENSOR_BYTES);
     int64_t grain = resampler->tile_slabs * parallel_grain(tile);
-    Job job = {call, resampler, store,
+    Resampling resampling = {call, resampler, store,
                .buffer_bytes = round_up(tile * type_size(resampler->type), MEMORY_ALIGNMENT)};
-    job.buffers =
-        call_temporary(call, 3 * thread_pool_size(call->runtime->threads), job.buffer_bytes);
-    if (!job.buffers) {
+    resampling.buffers =
+        call_temporary(call, 3 * thread_pool_size(call->runtime->threads), resampling.buffer_bytes);
+    if (!resampling.buffers) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    call_parallel(call, resampler->slab_count, grain, resample_task, &job);
+    call_parallel(call, resampler->slab_count, grain, resample_task, &resampling);
     return ONNXRUN_OK;
 }

@@ -1,4 +1,4 @@
-/* Which items of the data an index tensor names: the half that GatherElements shares with
+/* Which items of the data an index tensor names: the part that GatherElements shares with
  * ScatterElements, and GatherND with ScatterND. The data is input 0, and the indices input 1. */
 #pragma once
 

@@ -64,34 +64,34 @@ static Status infer_addressed(Call *call) {
     return addresses_read(call, call->state, call->outputs[0]);
 }
 
-typedef struct Job {
+typedef struct Gathering {
     const Call *call;
     atomic_bool out_of_range;
-} Job;
+} Gathering;
 
 static void addressed_task(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    Job *job = context;
-    const Addresses *addresses = job->call->state;
-    const Tensor *output = job->call->outputs[0];
+    Gathering *gathering = context;
+    const Addresses *addresses = gathering->call->state;
+    const Tensor *output = gathering->call->outputs[0];
     for (int64_t first = begin; first < end; first += POSITION_BLOCK) {
         int64_t count = minimum(POSITION_BLOCK, end - first);
         _Alignas(MEMORY_ALIGNMENT) PositionBlock positions;
-        if (!addresses_find(job->call, addresses, first, count, positions)) {
-            job->out_of_range = true;
+        if (!addresses_find(gathering->call, addresses, first, count, positions)) {
+            gathering->out_of_range = true;
             return;
         }
-        gather_items(tensor_at(output, first * addresses->item_length), job->call->inputs[0]->data,
+        gather_items(tensor_at(output, first * addresses->item_length), gathering->call->inputs[0]->data,
                      positions, count, addresses->item_length * type_size(output->type));
     }
 }
 
 static Status run_addressed(Call *call) {
     const Addresses *addresses = call->state;
-    Job job = {call};
+    Gathering gathering = {call};
     call_parallel(call, addresses->count, parallel_grain(4 + addresses->item_length / 2),
-                  addressed_task, &job);
-    return job.out_of_range ? addresses_explain(call, addresses) : ONNXRUN_OK;
+                  addressed_task, &gathering);
+    return gathering.out_of_range ? addresses_explain(call, addresses) : ONNXRUN_OK;
 }
 
 const Operator gather_operators[] = {

@@ -140,27 +140,27 @@ static void apply_updates(const Scatter *scatter, DataType type, Updates updates
     }
 }
 
-typedef struct Job {
+typedef struct Scattering {
     const Call *call;
     char *data;
     const char *updates;
     atomic_bool out_of_range;
-} Job;
+} Scattering;
 
 static void scatter_task(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    Job *job = context;
-    const Scatter *scatter = job->call->state;
+    Scattering *scattering = context;
+    const Scatter *scatter = scattering->call->state;
     int64_t item_bytes = scatter->addresses.item_length * type_size(scatter->type);
     for (int64_t first = begin; first < end; first += POSITION_BLOCK) {
         int64_t count = minimum(POSITION_BLOCK, end - first);
         _Alignas(MEMORY_ALIGNMENT) PositionBlock positions;
-        if (!addresses_find(job->call, &scatter->addresses, first, count, positions)) {
-            job->out_of_range = true;
+        if (!addresses_find(scattering->call, &scatter->addresses, first, count, positions)) {
+            scattering->out_of_range = true;
             return;
         }
         apply_updates(scatter, scatter->type,
-                      (Updates){job->data, job->updates + first * item_bytes, positions, count});
+                      (Updates){scattering->data, scattering->updates + first * item_bytes, positions, count});
     }
 }
 
@@ -190,8 +190,8 @@ static void store_mean(char *data, int64_t index, DataType type, WideSum sum, in
 }
 
 /* Chains the updates of each item together, so that one sum at a time is enough. */
-static Status average_updates(Job *job) {
-    const Call *call = job->call;
+static Status average_updates(Scattering *scattering) {
+    const Call *call = scattering->call;
     const Scatter *scatter = call->state;
     const Addresses *addresses = &scatter->addresses;
     int64_t length = addresses->item_length;
@@ -217,23 +217,23 @@ static Status average_updates(Job *job) {
         for (int64_t at = 0; last[item] >= 0 && at < length; at++) {
             WideSum sum = {.whole = 0};
             int64_t count = 1;
-            add_term(&sum, scatter->type, job->data, item * length + at);
+            add_term(&sum, scatter->type, scattering->data, item * length + at);
             for (int64_t update = last[item]; update >= 0; update = previous[update], count++) {
-                add_term(&sum, scatter->type, job->updates, update * length + at);
+                add_term(&sum, scatter->type, scattering->updates, update * length + at);
             }
-            store_mean(job->data, item * length + at, scatter->type, sum, count);
+            store_mean(scattering->data, item * length + at, scatter->type, sum, count);
         }
     }
     return ONNXRUN_OK;
 }
 
-static Status combine_updates(Job *job) {
-    const Call *call = job->call;
+static Status combine_updates(Scattering *scattering) {
+    const Call *call = scattering->call;
     const Addresses *addresses = &((const Scatter *)call->state)->addresses;
     /* Updates that differ along the axes before the indexed one cannot meet. */
     int64_t slab = addresses->count / tensor_count_between(call->inputs[1], 0, addresses->axis);
-    call_parallel(call, addresses->count, slab * parallel_grain(4 * slab), scatter_task, job);
-    return job->out_of_range ? addresses_explain(call, addresses) : ONNXRUN_OK;
+    call_parallel(call, addresses->count, slab * parallel_grain(4 * slab), scatter_task, scattering);
+    return scattering->out_of_range ? addresses_explain(call, addresses) : ONNXRUN_OK;
 }
 
 static Status run_scatter(Call *call) {
@@ -244,13 +244,13 @@ static Status run_scatter(Call *call) {
     if (addresses->count == 0) {
         return ONNXRUN_OK;
     }
-    Job job = {call, (char *)call_read_as(call, output, scatter->type),
+    Scattering scattering = {call, (char *)call_read_as(call, output, scatter->type),
                call_read_as(call, call->inputs[2], scatter->type)};
-    if (!job.data || !job.updates) {
+    if (!scattering.data || !scattering.updates) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    TRY(scatter->reduction == REDUCE_MEAN ? average_updates(&job) : combine_updates(&job));
-    call_write_back(call, output, scatter->type, job.data);
+    TRY(scatter->reduction == REDUCE_MEAN ? average_updates(&scattering) : combine_updates(&scattering));
+    call_write_back(call, output, scatter->type, scattering.data);
     return ONNXRUN_OK;
 }
 

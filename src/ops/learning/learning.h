@@ -37,7 +37,7 @@ Status scoring_infer(const Call *call, Scoring *scoring, int64_t rows);
 void scoring_finish(const Call *call, const Scoring *scoring, double *scores, int64_t first,
                     int64_t rows);
 
-/* Its two halves, for a model whose label is chosen by other `merits`, one for each class. */
+/* Its two steps, for a model whose label is chosen by other `merits`, one for each class. */
 void scoring_write_label(const Call *call, const Scoring *scoring, const double *merits,
                          int64_t row);
 void scoring_write_scores(const Call *call, const Scoring *scoring, double *scores, int64_t first,

@@ -51,13 +51,13 @@ typedef struct Map {
 } Map;
 
 static Status read_map(const Call *call, Map *map) {
-    const Tensor *halves = call->inputs[0]->data;
-    if (call->inputs[0]->kind != ONNXRUN_MAP || halves[0].kind != ONNXRUN_TENSOR ||
-        halves[1].kind != ONNXRUN_TENSOR || tensor_count(halves) != tensor_count(halves + 1) ||
-        !type_in(halves[0].type, TYPES_INTEGER | TYPE_BIT(STRING))) {
+    const Tensor *parts = call->inputs[0]->data;
+    if (call->inputs[0]->kind != ONNXRUN_MAP || parts[0].kind != ONNXRUN_TENSOR ||
+        parts[1].kind != ONNXRUN_TENSOR || tensor_count(parts) != tensor_count(parts + 1) ||
+        !type_in(parts[0].type, TYPES_INTEGER | TYPE_BIT(STRING))) {
         return call_fail(call, "the input must be a map from integers or strings to scalars");
     }
-    *map = (Map){halves, halves + 1, tensor_count(halves)};
+    *map = (Map){parts, parts + 1, tensor_count(parts)};
     return ONNXRUN_OK;
 }
 

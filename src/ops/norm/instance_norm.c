@@ -145,33 +145,33 @@ static Status prepare_norm(Call *call) {
 }
 
 /* The small operands of a call, in the type that it computes in. */
-typedef struct Job {
+typedef struct NormOperands {
     const Call *call;
     const void *gamma, *beta;
     void *statistics[VARIANCE + 1];
-} Job;
+} NormOperands;
 
 static int64_t sharing_of(const Call *call) {
     return maximum(((const InstanceNorm *)call->state)->sharing, 1);
 }
 
-static void note_double(const Job *job, int statistic, int64_t instance, double number) {
-    if (job->statistics[statistic]) {
-        ((double *)job->statistics[statistic])[instance] = number;
+static void note_double(const NormOperands *operands, int statistic, int64_t instance, double number) {
+    if (operands->statistics[statistic]) {
+        ((double *)operands->statistics[statistic])[instance] = number;
     }
 }
 
 static void normalize_doubles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    const Job *job = context;
-    const InstanceNorm *state = job->call->state;
-    Tensor input = channels_first(job->call->inputs[0], state->channel_axis);
-    int64_t sharing = sharing_of(job->call);
+    const NormOperands *operands = context;
+    const InstanceNorm *state = operands->call->state;
+    Tensor input = channels_first(operands->call->inputs[0], state->channel_axis);
+    int64_t sharing = sharing_of(operands->call);
     int64_t channels = input.shape[1];
     int64_t count = tensor_count_between(&input, 2, input.rank);
     int64_t step = state->channel_axis == 1 ? 1 : channels;
     const double *from = input.data;
-    double *to = job->call->outputs[0]->data;
+    double *to = operands->call->outputs[0]->data;
     for (int64_t first = begin * sharing; first < end * sharing; first += sharing) {
         int64_t start = (first - first % step) * count + first % step;
         double shift = count ? from[start] : NAN;
@@ -180,12 +180,12 @@ static void normalize_doubles(void *context, int64_t begin, int64_t end, int wor
             moments_merge(&moments, (Moments){1, from[start + index * step] - shift});
         }
         double variance = count ? moments.squares / moments.count : NAN;
-        note_double(job, MEAN, first, shift + moments.mean);
-        note_double(job, VARIANCE, first, variance);
+        note_double(operands, MEAN, first, shift + moments.mean);
+        note_double(operands, VARIANCE, first, variance);
         for (int64_t plane = 0; plane < sharing; plane++) {
             int64_t channel = (first + plane) % channels;
-            double scale = ((const double *)job->gamma)[channel] / sqrt(variance + state->epsilon);
-            double beta = ((const double *)job->beta)[channel];
+            double scale = ((const double *)operands->gamma)[channel] / sqrt(variance + state->epsilon);
+            double beta = ((const double *)operands->beta)[channel];
             for (int64_t index = plane * count; index < (plane + 1) * count; index++) {
                 int64_t at = start + index * step;
                 to[at] = (from[at] - shift - moments.mean) * scale + beta;
@@ -194,38 +194,38 @@ static void normalize_doubles(void *context, int64_t begin, int64_t end, int wor
     }
 }
 
-static void normalize(Call *call, Job *job) {
+static void normalize(Call *call, NormOperands *operands) {
     const InstanceNorm *state = call->state;
     if (vectorized(call)) {
-        InstanceArguments arguments = {state->epsilon, job->gamma, job->beta, job->statistics[MEAN],
-                                       job->statistics[VARIANCE]};
+        InstanceArguments arguments = {state->epsilon, operands->gamma, operands->beta, operands->statistics[MEAN],
+                                       operands->statistics[VARIANCE]};
         instances_run(call, &state->instances, &arguments);
         return;
     }
     const Tensor *input = call->inputs[0];
     int64_t groups = input->shape[0] * input->shape[state->channel_axis] / sharing_of(call);
     call_parallel(call, groups, parallel_grain(tensor_count(input) / groups), normalize_doubles,
-                  job);
+                  operands);
 }
 
 static Status run_norm(Call *call) {
     DataType type = type_compute(call->inputs[0]->type);
-    Job job = {call, call_read_as(call, call->inputs[1], type),
+    NormOperands operands = {call, call_read_as(call, call->inputs[1], type),
                call_read_as(call, call->inputs[2], type)};
-    if (!job.gamma || !job.beta) {
+    if (!operands.gamma || !operands.beta) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     for (int index = MEAN; index <= VARIANCE; index++) {
         const Tensor *output = statistic(call, index);
-        job.statistics[index] = output ? call_write_as(call, output, type) : NULL;
-        if (output && !job.statistics[index]) {
+        operands.statistics[index] = output ? call_write_as(call, output, type) : NULL;
+        if (output && !operands.statistics[index]) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
     }
-    normalize(call, &job);
+    normalize(call, &operands);
     for (int index = MEAN; index <= VARIANCE; index++) {
-        if (job.statistics[index]) {
-            call_write_back(call, call->outputs[index], type, job.statistics[index]);
+        if (operands.statistics[index]) {
+            call_write_back(call, call->outputs[index], type, operands.statistics[index]);
         }
     }
     return ONNXRUN_OK;

@@ -41,11 +41,11 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
         pool_plan(&state->pool, call->runtime->kernels, state->function, &state->window, input,
                   output, false);
         call->kernel = state->pool.inner > 1       ? "separable pool, channels last"
-                       : state->pool.turned_planes ? "separable pool, turned"
+                       : state->pool.transposed_planes ? "separable pool, transposed"
                                                    : "separable pool";
         call->scratch_size = state->pool.scratch_size;
     } else if (indices_of(call) && pool_can_search(input)) {
-        call->kernel = "searching pool";
+        call->kernel = "argmax pool";
         call->scratch_size = pool_search_scratch_size(&state->window);
     } else {
         call->kernel = "direct pool";

@@ -17,18 +17,18 @@ typedef struct Draw {
     const MapProgram *programs[2]; /* one for each output */
 } Draw;
 
-typedef struct Job {
+typedef struct RandomFill {
     const Call *call;
     RandomStream stream;
     double ratio;
-} Job;
+} RandomFill;
 
 static void draw_task(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    Job *job = context;
-    const Call *call = job->call;
+    RandomFill *filling = context;
+    const Call *call = filling->call;
     const Draw *draw = call->state;
-    const RandomStream stream = job->stream;
+    const RandomStream stream = filling->stream;
     int number_count = call->op->variant == DRAW_NORMAL ? 2 : 1;
     bool reads_input = call->op->variant == DRAW_BERNOULLI || call->op->variant == DRAW_DROPOUT;
     double numbers[2][DRAW_BLOCK];
@@ -42,7 +42,7 @@ static void draw_task(void *context, int64_t begin, int64_t end, int worker) {
         MapPlane inputs[] = {{numbers[0], 0, 1},
                              {numbers[1], 0, 1},
                              {reads_input ? tensor_at(call->inputs[0], first) : NULL, 0, 1},
-                             {&job->ratio, 0, 0}};
+                             {&filling->ratio, 0, 0}};
         for (size_t index = 0; index < COUNT_OF(draw->programs); index++) {
             if (draw->programs[index]) {
                 map_run_planes(draw->programs[index],
@@ -63,9 +63,9 @@ static int fraction_bits(const Call *call) {
 }
 
 static Status draw_all(const Call *call, double ratio) {
-    Job job = {call, .ratio = ratio};
-    TRY(random_stream_open(call, fraction_bits(call), &job.stream));
-    call_parallel(call, tensor_count(call->outputs[0]), parallel_grain(4), draw_task, &job);
+    RandomFill filling = {call, .ratio = ratio};
+    TRY(random_stream_open(call, fraction_bits(call), &filling.stream));
+    call_parallel(call, tensor_count(call->outputs[0]), parallel_grain(4), draw_task, &filling);
     return ONNXRUN_OK;
 }
 

@@ -9,11 +9,11 @@ typedef struct Multinomial {
     const MapProgram *exponential;
 } Multinomial;
 
-typedef struct Job {
+typedef struct ClassSampler {
     const Call *call;
     RandomStream stream;
     int64_t *samples;
-} Job;
+} ClassSampler;
 
 static Status infer_multinomial(Call *call) {
     TRY(call_expect_rank(call, 0, 2, 2));
@@ -60,34 +60,34 @@ static double accumulate(const Call *call, int64_t row, double *logits, double *
 }
 
 static void multinomial_task(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    int64_t classes = job->call->inputs[0]->shape[1];
-    int64_t samples = job->call->outputs[0]->shape[1];
-    double *sums = call_scratch(job->call, worker);
+    const ClassSampler *sampler = context;
+    int64_t classes = sampler->call->inputs[0]->shape[1];
+    int64_t samples = sampler->call->outputs[0]->shape[1];
+    double *sums = call_scratch(sampler->call, worker);
     for (int64_t row = begin; row < end; row++) {
-        double total = accumulate(job->call, row, sums + classes, sums);
+        double total = accumulate(sampler->call, row, sums + classes, sums);
         for (int64_t at = row * samples; at < (row + 1) * samples; at++) {
-            double target = random_at(job->stream, at) * total;
+            double target = random_at(sampler->stream, at) * total;
             int64_t first = 0;
             for (int64_t count = classes; count > 1; count -= count / 2) {
                 first += sums[first + count / 2 - 1] <= target ? count / 2 : 0;
             }
-            job->samples[at] = first;
+            sampler->samples[at] = first;
         }
     }
 }
 
 static Status run_multinomial(Call *call) {
     const Tensor *output = call->outputs[0];
-    Job job = {call, .samples = call_write_as(call, output, ONNXRUN_INT64)};
-    if (!job.samples) {
+    ClassSampler sampler = {call, .samples = call_write_as(call, output, ONNXRUN_INT64)};
+    if (!sampler.samples) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    TRY(random_stream_open(call, 52, &job.stream));
+    TRY(random_stream_open(call, 52, &sampler.stream));
     call_parallel(call, output->shape[0],
                   parallel_grain(8 * call->inputs[0]->shape[1] + 32 * output->shape[1]),
-                  multinomial_task, &job);
-    call_write_back(call, output, ONNXRUN_INT64, job.samples);
+                  multinomial_task, &sampler);
+    call_write_back(call, output, ONNXRUN_INT64, sampler.samples);
     return ONNXRUN_OK;
 }
 

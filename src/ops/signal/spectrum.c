@@ -21,13 +21,13 @@ typedef struct Spectrum {
     Fft fft;
 } Spectrum;
 
-typedef struct Job {
+typedef struct SignalBatch {
     const Call *call;
     bool wide; /* float64 rather than float32 */
     const void *from;
     void *to;
     const double *window; /* or NULL */
-} Job;
+} SignalBatch;
 
 static void locate(const Spectrum *spectrum, const Placement *placement, int64_t first,
                    int64_t width, int64_t *starts) {
@@ -38,7 +38,7 @@ static void locate(const Spectrum *spectrum, const Placement *placement, int64_t
     }
 }
 
-static void load_part(const Job *job, double *to, const int64_t *starts, int64_t width, int part) {
+static void load_part(const SignalBatch *job, double *to, const int64_t *starts, int64_t width, int part) {
     const Spectrum *spectrum = job->call->state;
     int64_t samples = part < spectrum->from.parts ? spectrum->from.samples : 0;
     for (int64_t n = 0, at = part; n < samples; n++, at += spectrum->from.step) {
@@ -51,7 +51,7 @@ static void load_part(const Job *job, double *to, const int64_t *starts, int64_t
     memset(to, 0, (spectrum->length - samples) * width * sizeof(double));
 }
 
-static void store_part(const Job *job, const double *from, const int64_t *starts, int64_t width,
+static void store_part(const SignalBatch *job, const double *from, const int64_t *starts, int64_t width,
                        int part) {
     const Spectrum *spectrum = job->call->state;
     double factor = spectrum->inverse ? 1 / (double)spectrum->length : 1;
@@ -82,7 +82,7 @@ static int64_t array_size(const Spectrum *spectrum) {
 }
 
 static void spectrum_task(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
+    const SignalBatch *job = context;
     const Spectrum *spectrum = job->call->state;
     double *scratch = call_scratch(job->call, worker);
     int64_t size = array_size(spectrum);
@@ -121,7 +121,7 @@ static Status prepare_spectrum(Call *call) {
 static Status transform(const Call *call, const Tensor *window) {
     const Spectrum *spectrum = call->state;
     DataType type = type_compute(call->inputs[0]->type);
-    Job job = {call, type == ONNXRUN_FLOAT64, call_read_as(call, call->inputs[0], type),
+    SignalBatch job = {call, type == ONNXRUN_FLOAT64, call_read_as(call, call->inputs[0], type),
                call_write_as(call, call->outputs[0], type),
                window ? call_read_as(call, window, ONNXRUN_FLOAT64) : NULL};
     if ((!job.from && spectrum->from.samples > 0) || !job.to || (window && !job.window)) {

@@ -8,7 +8,7 @@ enum { BOXES, SCORES, MOST_KEPT, OVERLAP_LIMIT, SCORE_LIMIT };
 enum { SCORE_BLOCK = 256 };
 
 /* A list is the boxes of one image under the scores of one class. */
-typedef struct Job {
+typedef struct Suppression {
     const Call *call;
     bool centred;
     int64_t box_count, class_count, most_kept;
@@ -17,12 +17,12 @@ typedef struct Job {
     int64_t *kept; /* for each list: how many, then which */
     char *memory;
     int64_t worker_bytes;
-} Job;
+} Suppression;
 
-static void read_box(const Job *job, const float *given, float *box) {
+static void read_box(const Suppression *suppression, const float *given, float *box) {
     for (int axis = 0; axis < 2; axis++) {
-        float a = job->centred ? given[axis] - given[2 + axis] / 2 : given[axis];
-        float b = job->centred ? given[axis] + given[2 + axis] / 2 : given[2 + axis];
+        float a = suppression->centred ? given[axis] - given[2 + axis] / 2 : given[axis];
+        float b = suppression->centred ? given[axis] + given[2 + axis] / 2 : given[2 + axis];
         box[BOX_LOW + axis] = a < b ? a : b;
         box[BOX_HIGH + axis] = a < b ? b : a;
     }
@@ -31,16 +31,16 @@ static void read_box(const Job *job, const float *given, float *box) {
 
 /* Sorts the candidates, whose scores are above any threshold and not NaN, and returns how many. If
  * they are many more than `wanted`, it may list only the best, and then sets `pruned`. */
-static int64_t rank_candidates(const Job *job, int64_t list, int64_t wanted, SortItem *items,
+static int64_t rank_candidates(const Suppression *suppression, int64_t list, int64_t wanted, SortItem *items,
                                bool *pruned) {
-    const Kernels *kernels = job->call->runtime->kernels;
-    const float *scores = tensor_at(job->call->inputs[SCORES], list * job->box_count);
-    int64_t limit = job->key_limit;
+    const Kernels *kernels = suppression->call->runtime->kernels;
+    const float *scores = tensor_at(suppression->call->inputs[SCORES], list * suppression->box_count);
+    int64_t limit = suppression->key_limit;
     int64_t found = 0;
     int64_t too_many = 4 * wanted;
     int64_t keys[SCORE_BLOCK];
-    for (int64_t first = 0; first < job->box_count; first += SCORE_BLOCK) {
-        int64_t count = minimum(SCORE_BLOCK, job->box_count - first);
+    for (int64_t first = 0; first < suppression->box_count; first += SCORE_BLOCK) {
+        int64_t count = minimum(SCORE_BLOCK, suppression->box_count - first);
         sort_keys(kernels, keys, scores + first, ONNXRUN_FLOAT32, count, true);
         for (int64_t at = 0; at < count; at++) {
             at += keys[at] < limit ? 0 : kernels->order->first_below(keys + at, count - at, limit);
@@ -54,22 +54,22 @@ static int64_t rank_candidates(const Job *job, int64_t list, int64_t wanted, Sor
             *pruned = true;
         }
     }
-    sort_items(items, items + job->box_count, found, NULL);
+    sort_items(items, items + suppression->box_count, found, NULL);
     return found;
 }
 
-static void suppress(const Job *job, int64_t list, const SortItem *items, int64_t count,
+static void suppress(const Suppression *suppression, int64_t list, const SortItem *items, int64_t count,
                      float *others, int64_t *kept) {
-    const OrderKernels *kernels = job->call->runtime->kernels->order;
+    const OrderKernels *kernels = suppression->call->runtime->kernels->order;
     const float *boxes =
-        tensor_at(job->call->inputs[BOXES], list / job->class_count * job->box_count * 4);
-    for (int64_t at = 0; at < count && kept[0] < job->most_kept && !call_is_cancelled(job->call);
+        tensor_at(suppression->call->inputs[BOXES], list / suppression->class_count * suppression->box_count * 4);
+    for (int64_t at = 0; at < count && kept[0] < suppression->most_kept && !call_is_cancelled(suppression->call);
          at++) {
         float box[BOX_FIELDS];
-        read_box(job, boxes + items[at].index * 4, box);
-        if (!kernels->overlaps(box, others, job->most_kept, kept[0], job->overlap_limit)) {
+        read_box(suppression, boxes + items[at].index * 4, box);
+        if (!kernels->overlaps(box, others, suppression->most_kept, kept[0], suppression->overlap_limit)) {
             for (int field = 0; field < BOX_FIELDS; field++) {
-                others[field * job->most_kept + kept[0]] = box[field];
+                others[field * suppression->most_kept + kept[0]] = box[field];
             }
             kept[++kept[0]] = items[at].index;
         }
@@ -78,62 +78,62 @@ static void suppress(const Job *job, int64_t list, const SortItem *items, int64_
 
 /* The best candidates usually give enough boxes. If not, the walk goes on among them all. */
 static void suppress_task(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    SortItem *items = (SortItem *)(job->memory + worker * job->worker_bytes);
-    float *others = (float *)(items + 2 * job->box_count);
+    const Suppression *suppression = context;
+    SortItem *items = (SortItem *)(suppression->memory + worker * suppression->worker_bytes);
+    float *others = (float *)(items + 2 * suppression->box_count);
     for (int64_t list = begin; list < end; list++) {
-        int64_t *kept = job->kept + list * (1 + job->most_kept);
+        int64_t *kept = suppression->kept + list * (1 + suppression->most_kept);
         kept[0] = 0;
         bool pruned = false;
-        int64_t best = rank_candidates(job, list, 4 * job->most_kept, items, &pruned);
-        suppress(job, list, items, best, others, kept);
-        if (pruned && kept[0] < job->most_kept) {
-            int64_t found = rank_candidates(job, list, job->box_count, items, &pruned);
-            suppress(job, list, items + best, found - best, others, kept);
+        int64_t best = rank_candidates(suppression, list, 4 * suppression->most_kept, items, &pruned);
+        suppress(suppression, list, items, best, others, kept);
+        if (pruned && kept[0] < suppression->most_kept) {
+            int64_t found = rank_candidates(suppression, list, suppression->box_count, items, &pruned);
+            suppress(suppression, list, items + best, found - best, others, kept);
         }
     }
 }
 
-static Status read_job(const Call *call, Job *job) {
+static Status read_job(const Call *call, Suppression *suppression) {
     const Tensor *scores = call->inputs[SCORES];
     TRY(call_expect_rank(call, SCORES, 3, 3));
     TRY(call_expect_shape(call, BOXES, 3, (int64_t[]){scores->shape[0], scores->shape[2], 4}));
     for (int index = MOST_KEPT; index <= SCORE_LIMIT; index++) {
         TRY(call_expect_scalar(call, index));
     }
-    *job = (Job){call, attribute_int(call->node, "center_point_box", 0) != 0, scores->shape[2],
+    *suppression = (Suppression){call, attribute_int(call->node, "center_point_box", 0) != 0, scores->shape[2],
                  scores->shape[1], .key_limit = INT64_MAX};
     if (call->inputs[MOST_KEPT]) {
-        job->most_kept = clamp(tensor_index_at(call->inputs[MOST_KEPT], 0), 0, job->box_count);
+        suppression->most_kept = clamp(tensor_index_at(call->inputs[MOST_KEPT], 0), 0, suppression->box_count);
     }
     if (call->inputs[OVERLAP_LIMIT]) {
-        job->overlap_limit = *(const float *)call->inputs[OVERLAP_LIMIT]->data;
+        suppression->overlap_limit = *(const float *)call->inputs[OVERLAP_LIMIT]->data;
     }
-    if (!(job->overlap_limit >= 0 && job->overlap_limit <= 1)) {
-        return call_fail(call, "'iou_threshold' must be from 0 to 1, not %g", job->overlap_limit);
+    if (!(suppression->overlap_limit >= 0 && suppression->overlap_limit <= 1)) {
+        return call_fail(call, "'iou_threshold' must be from 0 to 1, not %g", suppression->overlap_limit);
     }
     if (call->inputs[SCORE_LIMIT]) {
-        sort_keys(call->runtime->kernels, &job->key_limit, call->inputs[SCORE_LIMIT]->data,
+        sort_keys(call->runtime->kernels, &suppression->key_limit, call->inputs[SCORE_LIMIT]->data,
                   ONNXRUN_FLOAT32, 1, true);
     }
     return ONNXRUN_OK;
 }
 
-static Status write_kept(const Job *job, int64_t list_count) {
+static Status write_kept(const Suppression *suppression, int64_t list_count) {
     int64_t total = 0;
     for (int64_t list = 0; list < list_count; list++) {
-        total += job->kept[list * (1 + job->most_kept)];
+        total += suppression->kept[list * (1 + suppression->most_kept)];
     }
-    Tensor *output = job->call->outputs[0];
+    Tensor *output = suppression->call->outputs[0];
     output->type = ONNXRUN_INT64;
     tensor_set_shape(output, 2, (int64_t[]){total, 3});
-    TRY(call_allocate_output(job->call, 0));
+    TRY(call_allocate_output(suppression->call, 0));
     int64_t *row = output->data;
     for (int64_t list = 0; list < list_count; list++) {
-        const int64_t *kept = job->kept + list * (1 + job->most_kept);
+        const int64_t *kept = suppression->kept + list * (1 + suppression->most_kept);
         for (int64_t at = 1; at <= kept[0]; at++, row += 3) {
-            row[0] = list / job->class_count;
-            row[1] = list % job->class_count;
+            row[0] = list / suppression->class_count;
+            row[1] = list % suppression->class_count;
             row[2] = kept[at];
         }
     }
@@ -141,23 +141,23 @@ static Status write_kept(const Job *job, int64_t list_count) {
 }
 
 static Status run_suppression(Call *call) {
-    Job job = {0};
-    TRY(read_job(call, &job));
-    int64_t list_count = job.most_kept > 0 ? tensor_count_between(call->inputs[SCORES], 0, 2) : 0;
+    Suppression suppression = {0};
+    TRY(read_job(call, &suppression));
+    int64_t list_count = suppression.most_kept > 0 ? tensor_count_between(call->inputs[SCORES], 0, 2) : 0;
     if (list_count > 0) {
-        job.worker_bytes = round_up(2 * job.box_count * sizeof(SortItem) +
-                                        BOX_FIELDS * job.most_kept * sizeof(float),
+        suppression.worker_bytes = round_up(2 * suppression.box_count * sizeof(SortItem) +
+                                        BOX_FIELDS * suppression.most_kept * sizeof(float),
                                     MEMORY_ALIGNMENT);
-        job.memory =
-            call_temporary(call, thread_pool_size(call->runtime->threads), job.worker_bytes);
-        job.kept = call_temporary(call, list_count * (1 + job.most_kept), sizeof(int64_t));
-        if (!job.memory || !job.kept) {
+        suppression.memory =
+            call_temporary(call, thread_pool_size(call->runtime->threads), suppression.worker_bytes);
+        suppression.kept = call_temporary(call, list_count * (1 + suppression.most_kept), sizeof(int64_t));
+        if (!suppression.memory || !suppression.kept) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
-        call_parallel(call, list_count, parallel_grain(8 * job.box_count), suppress_task, &job);
+        call_parallel(call, list_count, parallel_grain(8 * suppression.box_count), suppress_task, &suppression);
         TRY(call_check_cancelled(call));
     }
-    return write_kept(&job, list_count);
+    return write_kept(&suppression, list_count);
 }
 
 const Operator suppression_operators[] = {

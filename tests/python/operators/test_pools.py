@@ -70,7 +70,7 @@ def test_tiles_narrow_rows_and_windows_of_padding(shape, window, last):
 def test_tiny_planes_are_pooled_side_by_side(plane, dtype):
     x = random(2, 283, *plane, dtype=dtype)
     window = {"kernel_shape": [9] * len(plane), "pads": [4] * 2 * len(plane)}
-    assert steps([node("MaxPool", **window)], {"x": x})[0].kernel == "separable pool, turned"
+    assert steps([node("MaxPool", **window)], {"x": x})[0].kernel == "separable pool, transposed"
     check_op("MaxPool", [x], taps(x, -128, **window).max(0).astype(dtype), **window)
     if dtype != np.int8:
         tolerance = TOLERANCES[dtype]
