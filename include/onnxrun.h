@@ -257,13 +257,33 @@ typedef struct onnxrun_metadata {
 /* The model owns it. Thread-safe. */
 ONNXRUN_API const onnxrun_metadata *onnxrun_model_metadata(const onnxrun_model *model);
 
+/* ---- Thread pools ---------------------------------------------------------------------------- */
+
+/* Worker threads that sessions of any models may share, and run on at the same time. A session that
+ * finds them busy computes on its caller's thread until they are free, with the same results. */
+typedef struct onnxrun_thread_pool onnxrun_thread_pool;
+
+typedef struct onnxrun_thread_pool_options {
+    size_t size;
+    int threads; /* counting the caller of a run. Default: as for a session. */
+    onnxrun_allocator allocator;
+} onnxrun_thread_pool_options;
+
+/* Releasing gives up the caller's reference, and accepts NULL. Sessions keep their pool alive. All
+ * three are thread-safe. */
+ONNXRUN_API onnxrun_status onnxrun_thread_pool_create(const onnxrun_thread_pool_options *options,
+                                                      onnxrun_thread_pool **pool,
+                                                      onnxrun_error *error);
+ONNXRUN_API void onnxrun_thread_pool_release(onnxrun_thread_pool *pool);
+ONNXRUN_API int onnxrun_thread_pool_size(const onnxrun_thread_pool *pool);
+
 /* ---- Sessions -------------------------------------------------------------------------------- */
 
 typedef struct onnxrun_session onnxrun_session;
 
 typedef struct onnxrun_session_options {
     size_t size;
-    int threads;  /* Default: as many as the affinity mask and the cgroup quota allow. */
+    int threads;  /* Default: the physical cores within the affinity mask and cgroup quota. */
     bool profile; /* time every step: see onnxrun_session_profile */
     /* One allocation per value instead of an arena, so that sanitizers can see overruns. */
     bool separate_allocations;
@@ -274,6 +294,7 @@ typedef struct onnxrun_session_options {
     /* Makes the session's runs repeatable where random operators have no seed of their own.
      * Default: they draw from the system. */
     uint64_t seed;
+    onnxrun_thread_pool *thread_pool; /* in place of `threads`. Default: a pool of its own. */
 } onnxrun_session_options;
 
 /* Thread-safe. Releasing accepts NULL, and ends the life of outputs that were not kept. */
@@ -328,6 +349,12 @@ ONNXRUN_API void onnxrun_session_cancel(onnxrun_session *session);
 /* Cancels each later run that takes longer than `seconds`, give or take 10 ms. 0 lifts the limit.
  */
 ONNXRUN_API void onnxrun_session_limit_time(onnxrun_session *session, double seconds);
+
+/* Has each later run call `should_cancel` every 20 ms or so, on the thread that called the run, and
+ * end with ONNXRUN_CANCELLED if that returns true. One that is slow is called less often, down to
+ * twice a second. It may use other sessions, but of this one only cancel. NULL ends the polling. */
+ONNXRUN_API void onnxrun_session_poll(onnxrun_session *session,
+                                      bool (*should_cancel)(void *context), void *context);
 
 /* Returns plans, the arena and the last outputs to the allocator. The next run rebuilds them. */
 ONNXRUN_API void onnxrun_session_trim(onnxrun_session *session);

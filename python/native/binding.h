@@ -62,8 +62,8 @@ bool dlpack_borrow(PyObject *capsule, const char *name, onnxrun_value *value);
 /* The module's function export_dlpack. */
 PyObject *dlpack_export(PyObject *module, PyObject *arguments);
 
-/* Lets Ctrl-C cancel the session. False, with nothing to stop, on any thread but the main one. */
-bool interrupt_watch(onnxrun_session *session);
+/* The module's function create_thread_pool. */
+PyObject *thread_pool_to_python(PyObject *module, PyObject *threads);
 
-/* Whether there was one. Needs no GIL. */
-bool interrupt_stop_watching(void);
+/* Sets the options' threads from a number, or borrows a pool from its capsule. 0 on failure. */
+int threads_from_python(PyObject *object, onnxrun_session_options *options);

@@ -66,7 +66,9 @@ static bool import_globals(void) {
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void) {
-    static PyMethodDef functions[] = {{"export_dlpack", dlpack_export, METH_VARARGS}, {0}};
+    static PyMethodDef functions[] = {{"export_dlpack", dlpack_export, METH_VARARGS},
+                                      {"create_thread_pool", thread_pool_to_python, METH_O},
+                                      {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "onnxrun._native",
                                      .m_size = -1, .m_methods = functions};
     PyObject *session_type = import_globals() ? PyType_FromSpec(&session_spec) : NULL;

@@ -3,19 +3,10 @@
  * held. */
 #include "binding.h"
 
-#include <time.h>
-
-/* Watching for Ctrl-C takes two system calls, a third of a tiny model's time. So after a run that
- * was quick, the next go unwatched under a time limit. One that meets it starts over. */
-typedef enum Pace { PACE_UNKNOWN, PACE_QUICK, PACE_VARYING } Pace;
-static const double quick_seconds = 50e-6, unwatched_seconds = 0.02;
-
 typedef struct Runner {
     struct Runner *next;
     onnxrun_session *session;
     PyObject *token; /* what `cancel` knows the run in progress by; NULL while there is none */
-    bool cancelled;  /* by `cancel`, in this run */
-    Pace pace;
 } Runner;
 
 typedef struct Session {
@@ -107,8 +98,9 @@ static bool load_model(Session *self, const Py_buffer *source, bool is_path,
     return self->inputs && self->outputs;
 }
 
-/* The first runner has the worker threads. A caller that finds it taken computes on its own thread
- * alone, with the same result, so many callers do not multiply the workers. */
+/* Without a shared pool, the first runner has the worker threads. A caller that finds it taken
+ * computes on its own thread alone, with the same result, so many callers do not multiply the
+ * workers. With one, the first runner keeps the pool alive for those that come later. */
 static Runner *find_free_runner(Session *self) {
     Runner **link = &self->runners;
     while (*link && (*link)->token) {
@@ -123,7 +115,7 @@ static Runner *find_free_runner(Session *self) {
         return NULL;
     }
     onnxrun_session_options options = self->options;
-    options.threads = self->runners ? 1 : options.threads;
+    options.threads = self->runners && !options.thread_pool ? 1 : options.threads;
     options.seed +=
         options.seed ? self->runner_count++ : 0; /* or all would draw the same numbers */
     onnxrun_error error;
@@ -146,20 +138,21 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
     onnxrun_model_options options = {.size = sizeof options};
     Py_buffer source;
     PyObject *extra_outputs = NULL;
+    PyObject *threads = NULL;
     PyObject *dimensions = NULL;
     unsigned long long seed = 0;
     Py_ssize_t folder_length = 0;
     Py_ssize_t memory_limit = 0;
     int try_newer_opset = 0;
     struct {
-        int is_path, optimize, cann_strict, precision, threads, profile, separate_allocations;
+        int is_path, optimize, cann_strict, precision, profile, separate_allocations;
         int gpu, device_outputs;
     } given;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "y*pz#ppiO!znippip|O!Kp", names, &source, &given.is_path,
+            arguments, keywords, "y*pz#ppiO!znOppip|O!Kp", names, &source, &given.is_path,
             &options.external_data_folder, &folder_length, &given.optimize, &given.cann_strict,
             &given.precision, &PyTuple_Type, &extra_outputs, &options.instruction_set,
-            &memory_limit, &given.threads, &given.profile, &given.separate_allocations, &given.gpu,
+            &memory_limit, &threads, &given.profile, &given.separate_allocations, &given.gpu,
             &given.device_outputs, &PyTuple_Type, &dimensions, &seed, &try_newer_opset)) {
         return NULL;
     }
@@ -175,13 +168,13 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
     if (self) {
         self->options =
             (onnxrun_session_options){.size = sizeof self->options,
-                                      .threads = given.threads,
                                       .profile = given.profile,
                                       .separate_allocations = given.separate_allocations,
                                       .memory_limit = memory_limit,
                                       .device_outputs = given.device_outputs,
                                       .seed = seed};
-        if (!borrow_names(extra_outputs, &loans, &options) ||
+        if (!threads_from_python(threads, &self->options) ||
+            !borrow_names(extra_outputs, &loans, &options) ||
             !borrow_dimensions(dimensions, &loans, &options) ||
             !load_model(self, &source, given.is_path, &options) || !find_free_runner(self)) {
             Py_CLEAR(self);
@@ -260,45 +253,26 @@ static bool select_outputs(Run *run, Loan **loans) {
     return run->selected != NULL;
 }
 
-static double clock_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+/* Python's signal handlers run only when the main thread asks for them, so a run on that thread
+ * does. As with a system call, one that raises ends the run, and otherwise the run goes on. */
+static bool run_signal_handlers(void *context) {
+    PyThreadState **thread = context;
+    PyEval_RestoreThread(*thread);
+    bool raised = PyErr_CheckSignals() < 0;
+    *thread = PyEval_SaveThread();
+    return raised;
 }
 
-/* Sets `again` if the run was cut short by a signal or by the time limit. */
-static onnxrun_status attempt(const Run *run, Runner *runner, onnxrun_error *error, bool *again) {
-    Pace pace = runner->pace;
-    onnxrun_session_limit_time(run->session, pace == PACE_QUICK ? unwatched_seconds : 0);
-    bool watching = pace != PACE_QUICK && interrupt_watch(run->session);
+static bool execute(const Run *run) {
+    bool is_main = PyThread_get_thread_ident() == globals.main_thread;
     PyThreadState *thread = PyEval_SaveThread();
-    double start = watching ? clock_seconds() : 0;
-    onnxrun_status status = onnxrun_run(run->session, run->inputs, run->input_count, run->outputs,
-                                        run->output_count, error);
-    bool was_quick = watching && clock_seconds() - start < quick_seconds;
-    bool interrupted = watching && interrupt_stop_watching();
-    PyEval_RestoreThread(thread);
-    *again =
-        status == ONNXRUN_CANCELLED && !runner->cancelled && (interrupted || pace == PACE_QUICK);
-    if (pace == PACE_UNKNOWN && was_quick && status == ONNXRUN_OK) {
-        runner->pace = PACE_QUICK;
-    } else if (pace == PACE_QUICK && *again) {
-        runner->pace = PACE_VARYING;
-    }
-    return status;
-}
-
-static bool execute(const Run *run, Runner *runner) {
+    onnxrun_session_poll(run->session, is_main ? run_signal_handlers : NULL, &thread);
     onnxrun_error error;
-    onnxrun_status status =
-        onnxrun_session_select_outputs(run->session, run->selected, run->output_count, &error);
-    runner->cancelled = false;
-    for (bool again = status == ONNXRUN_OK; again;) {
-        status = attempt(run, runner, &error, &again);
-        /* As with system calls, a handler that raises nothing lets the run start over. */
-        if (again && PyErr_CheckSignals() < 0) {
-            return false;
-        }
+    onnxrun_status status = onnxrun_run(run->session, run->inputs, run->input_count, run->outputs,
+                                        run->output_count, &error);
+    PyEval_RestoreThread(thread);
+    if (PyErr_Occurred()) {
+        return false;
     }
     if (status != ONNXRUN_OK) {
         raise_error(&error);
@@ -346,7 +320,7 @@ static PyObject *run_on_free_runner(Run *run, PyObject *token) {
     run->session = runner->session;
     size_t count = run->wanted == Py_None ? run->output_count : (size_t)PyList_Size(run->wanted);
     PyObject *results =
-        execute(run, runner) && record_profile(run) ? build_list(count, result_at, run) : NULL;
+        execute(run) && record_profile(run) ? build_list(count, result_at, run) : NULL;
     runner->token = NULL;
     return results;
 }
@@ -376,7 +350,6 @@ static PyObject *session_run(Session *self, PyObject *const *arguments, Py_ssize
 static PyObject *session_cancel(Session *self, PyObject *token) {
     for (Runner *runner = self->runners; runner; runner = runner->next) {
         if (runner->token && (token == Py_None || token == runner->token)) {
-            runner->cancelled = true;
             onnxrun_session_cancel(runner->session);
         }
     }

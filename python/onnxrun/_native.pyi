@@ -10,6 +10,9 @@ def export_dlpack(
 ) -> object:
     """A capsule for a dense array on a GPU, which keeps its owner alive."""
 
+def create_thread_pool(threads: int, /) -> tuple[object, int]:
+    """A capsule, and the number of threads."""
+
 class Session:
     def __init__(
         self,
@@ -22,7 +25,7 @@ class Session:
         extra_outputs: tuple[bytes, ...],
         instruction_set: str | None,
         memory_limit: int,
-        threads: int,
+        threads: object,  # a number, or the capsule of a pool
         profile: bool,
         separate_allocations: bool,
         gpu: int,  # -1 for the CPU

@@ -18,6 +18,7 @@ from onnxrun._options import (
     RunOptions,
     SessionOptions,
 )
+from onnxrun._thread_pool import ThreadPool
 from onnxrun._values import MAP, SEQUENCE, TYPE_NAMES
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class InferenceSession:
         providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
-        threads: int | None = None,
+        threads: int | ThreadPool | None = None,
         optimize: bool | None = None,
         profile: bool | None = None,
         cann_strict: bool = False,
@@ -137,6 +138,8 @@ class InferenceSession:
         # A session that version 0.1.0 pickled has no such option, and took any opset.
         options = {"try_newer_opset": True} | options
         self._source, self._options = source, options
+        if isinstance(pool := options["threads"], ThreadPool):
+            options = options | {"threads": pool._capsule}
         if isinstance(source, bytes):
             self._native = Session(source, False, **options)
         else:
@@ -232,9 +235,10 @@ class InferenceSession:
         """The model travels in the pickle, so the receiver needs only its external data, if any."""
         if isinstance(self._source, bytes):
             return None, self._source, self._options
-        if not self._source.is_unchanged():
+        contents = self._source.path.read_bytes() if self._source.is_unchanged() else None
+        if contents is None or not self._source.is_unchanged():
             raise pickle.PicklingError(f"{self._source.path} has changed since it was loaded")
-        return self._source, self._source.path.read_bytes(), self._options
+        return self._source, contents, self._options
 
     def __setstate__(self, state: tuple["_ModelFile | None", bytes, dict[str, Any]]) -> None:
         file, contents, options = state

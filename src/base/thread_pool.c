@@ -1,155 +1,249 @@
-/* Workers that spin briefly between jobs and then sleep.
+/* Workers that spin briefly between parallel regions, and then sleep.
  *
- * Each thread starts on its own share of the ranges, so that consecutive steps find their data in
- * the same core's cache, and then takes what the others have left. The caller waits only for
- * workers that have joined the job: one that wakes late costs nothing. */
+ * A region's ranges are dealt into one share for each thread. A thread starts on its own share, so
+ * that consecutive steps find their data in the same core's cache, and then steals what the others
+ * have left. The caller waits for ranges, not for threads: a worker that wakes late costs nothing.
+ *
+ * What one thread does for a region hardly grows with the size of the pool:
+ * - Opening it writes one cache line. Ranges are numbered by tickets that go on from region to
+ *   region, so the shares' counters need no reset, and a worker that still has an earlier region in
+ *   mind finds all of its ranges taken.
+ * - Shares form groups. Finished ranges are counted by group first, so few threads contend for any
+ *   counter, and thieves pass over a group that one of them has found empty.
+ * - Sleepers are woken down a tree, each by its parent. */
 #include "base/thread_pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <semaphore.h>
-#include <signal.h>
+#include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "base/float_mode.h"
 #include "base/os/clock.h"
+#include "base/os/thread.h"
 
-enum { WORKER_STACK_BYTES = 1 << 20, SPINS_PER_YIELD = 256 };
+enum { GROUP_SIZE = 8, WAKE_FAN_OUT = 4, SPINS_PER_YIELD = 256 };
 
 /* Longer than the gaps between the steps of a run, and short enough to leave an idle host alone. */
 static const double spin_seconds = 500e-6;
 
+/* Starts a cache line: fields that different threads write must not share one. */
+#define OWN_LINE _Alignas(MEMORY_ALIGNMENT)
+
 typedef struct Worker {
-    _Alignas(MEMORY_ALIGNMENT) _Atomic int64_t next_range;
-    int64_t end_range;
-    atomic_bool asleep;
-    sem_t wake;
-    pthread_t thread;
+    /* The region's first ticket plus the ranges taken from this share. Anything less means none. */
+    OWN_LINE _Atomic int64_t taken;
+    /* These two are the group's, and are used only in its first worker. */
+    OWN_LINE _Atomic int64_t group_finished; /* ranges of the open region */
+    OWN_LINE _Atomic int64_t group_emptied;  /* the end ticket of a region with none left here */
+    OWN_LINE atomic_bool asleep;
+    Semaphore wake;
+    Thread thread;
     ThreadPool *pool;
 } Worker;
 
-struct ThreadPool {
-    Allocator *allocator;
-    int size;
-    int started; /* workers 1 to `started` have a thread; worker 0 is the caller */
-    pid_t process;
+/* Items `first` to `count` of a loop. */
+typedef struct Loop {
     ParallelTask *task;
     void *context;
-    int64_t count, grain;
+    int64_t first, count, grain;
+    FlushMode flush;
+} Loop;
+
+struct onnxrun_thread_pool {
+    onnxrun_allocator hooks;
+    atomic_int references;
+    int size;
+    int started;         /* workers 1 to `started` have a thread; worker 0 is the caller */
+    unsigned generation; /* of the process that those threads are in */
     atomic_bool stopping;
-    atomic_uint job;    /* odd while a job is open */
-    atomic_int working; /* workers that may be reading the job */
+
+    /* The latest region, with a ticket for each range. `loop` may be read only by a thread that
+     * holds an unfinished range, since that keeps the region open. */
+    OWN_LINE _Atomic int64_t first_ticket;
+    _Atomic int64_t end_ticket;
+    Loop loop;
+
+    OWN_LINE _Atomic int64_t finished; /* reaches end_ticket when the region is over */
+    /* The generation of the process in which a caller has the workers, or 0. So a fork frees it. */
+    OWN_LINE atomic_uint taken_in;
     Worker workers[];
 };
 
-/* Yielding now and then lets the thread that is being waited for run on an oversubscribed host. */
-static void relax(unsigned spins) {
-    if (spins % SPINS_PER_YIELD == 0) {
-        sched_yield();
+/* A thread's own copy of a region's tickets. The region may be long over. */
+typedef struct Tickets {
+    int64_t first, count;
+    int shares;
+} Tickets;
+
+static Tickets tickets_of(const ThreadPool *pool, int64_t first, int64_t end) {
+    return (Tickets){first, end - first, (int)clamp(end - first, 0, pool->size)};
+}
+
+static int64_t share_start(const Tickets *tickets, int share) {
+    return tickets->count * minimum(share, tickets->shares) / tickets->shares;
+}
+
+/* ---- Doing ranges ---------------------------------------------------------------------------- */
+
+/* Gives a position within the share, or -1. An empty share is only read, never written. */
+static int64_t take_range(Worker *owner, int64_t first_ticket, int64_t length) {
+    int64_t seen = atomic_load_explicit(&owner->taken, memory_order_relaxed);
+    for (int64_t position = 0; (position = maximum(seen - first_ticket, 0)) < length;) {
+        if (atomic_compare_exchange_weak(&owner->taken, &seen, first_ticket + position + 1)) {
+            return position;
+        }
     }
+    return -1;
+}
+
+static void report_finished(ThreadPool *pool, const Tickets *tickets, int share, int64_t count) {
+    if (tickets->shares > GROUP_SIZE) {
+        int leader = share - share % GROUP_SIZE;
+        int64_t all = share_start(tickets, leader + GROUP_SIZE) - share_start(tickets, leader);
+        _Atomic int64_t *finished = &pool->workers[leader].group_finished;
+        if (atomic_fetch_add(finished, count) + count < all) {
+            return;
+        }
+        atomic_store_explicit(finished, 0, memory_order_relaxed);
+        count = all;
+    }
+    atomic_fetch_add(&pool->finished, count);
+}
+
+static void drain_share(ThreadPool *pool, const Tickets *tickets, int share, int worker) {
+    int64_t start = share_start(tickets, share);
+    int64_t length = share_start(tickets, share + 1) - start;
+    int64_t done = 0;
+    for (int64_t position = 0;
+         (position = take_range(&pool->workers[share], tickets->first, length)) >= 0; done++) {
+        const Loop *loop = &pool->loop;
+        if (done == 0 && worker > 0) {
+            float_mode_set(loop->flush);
+        }
+        int64_t begin = loop->first + (start + position) * loop->grain;
+        loop->task(loop->context, begin, minimum(begin + loop->grain, loop->count), worker);
+    }
+    if (done > 0) {
+        report_finished(pool, tickets, share, done);
+    }
+}
+
+/* Returns once every range has been taken by some thread. */
+static void drain_region(ThreadPool *pool, const Tickets *tickets, int worker) {
+    int groups = (int)divide_up(tickets->shares, GROUP_SIZE);
+    int64_t end_ticket = tickets->first + tickets->count;
+    for (int visited = 0; visited < groups; visited++) {
+        int leader = (worker / GROUP_SIZE + visited) % groups * GROUP_SIZE;
+        _Atomic int64_t *emptied = &pool->workers[leader].group_emptied;
+        if (visited > 0 && atomic_load_explicit(emptied, memory_order_relaxed) >= end_ticket) {
+            continue;
+        }
+        int members = (int)minimum(tickets->shares - leader, GROUP_SIZE);
+        for (int step = 0; step < members; step++) {
+            drain_share(pool, tickets, leader + (worker % GROUP_SIZE + step) % members, worker);
+        }
+        if (groups > 1 && atomic_load_explicit(emptied, memory_order_relaxed) < end_ticket) {
+            atomic_store_explicit(emptied, end_ticket, memory_order_relaxed);
+        }
+    }
+}
+
+/* ---- Waiting and waking ---------------------------------------------------------------------- */
+
+/* One turn of a busy wait. Now and then it yields, so that the thread that is being waited for can
+ * run on an oversubscribed host, and returns true. */
+static bool spin(unsigned turn) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
-}
-
-static void take_ranges(ThreadPool *pool, int worker) {
-    for (int offset = 0; offset < pool->size; offset++) {
-        Worker *owner = &pool->workers[(worker + offset) % pool->size];
-        int64_t range = 0;
-        while ((range = atomic_fetch_add(&owner->next_range, 1)) < owner->end_range) {
-            int64_t begin = range * pool->grain;
-            pool->task(pool->context, begin, minimum(begin + pool->grain, pool->count), worker);
-        }
+    if (turn % SPINS_PER_YIELD == 0) {
+        os_yield();
     }
+    return turn % SPINS_PER_YIELD == 0;
 }
 
-static bool has_news(ThreadPool *pool, unsigned seen) {
-    return atomic_load(&pool->job) != seen || atomic_load(&pool->stopping);
+static bool has_news(ThreadPool *pool, int64_t seen_ticket) {
+    return atomic_load(&pool->end_ticket) != seen_ticket || atomic_load(&pool->stopping);
 }
 
-static void await_news(Worker *worker, unsigned seen) {
+static void await_news(Worker *worker, int64_t seen_ticket) {
     double deadline = os_seconds() + spin_seconds;
-    for (unsigned spins = 1; !has_news(worker->pool, seen); spins++) {
-        relax(spins);
-        if (spins % SPINS_PER_YIELD == 0 && os_seconds() > deadline) {
+    for (unsigned turn = 1; !has_news(worker->pool, seen_ticket); turn++) {
+        if (spin(turn) && os_seconds() > deadline) {
             atomic_store(&worker->asleep, true);
-            /* Whoever clears the flag owes one post, which must be consumed. */
-            if (!has_news(worker->pool, seen) || !atomic_exchange(&worker->asleep, false)) {
-                while (sem_wait(&worker->wake) != 0) {
-                }
+            /* Whoever else clears the flag owes one post, which must be consumed. */
+            if (!has_news(worker->pool, seen_ticket) || !atomic_exchange(&worker->asleep, false)) {
+                os_semaphore_wait(&worker->wake);
             }
         }
     }
+}
+
+static void wake(Worker *worker) {
+    if (atomic_load(&worker->asleep) && atomic_exchange(&worker->asleep, false)) {
+        os_semaphore_post(&worker->wake);
+    }
+}
+
+static void join_region(ThreadPool *pool, const Tickets *tickets, int worker) {
+    int first_child = WAKE_FAN_OUT * worker + 1;
+    for (int child = first_child; child < minimum(first_child + WAKE_FAN_OUT, tickets->shares);
+         child++) {
+        wake(&pool->workers[child]);
+    }
+    drain_region(pool, tickets, worker);
 }
 
 static void *work(void *argument) {
     Worker *worker = argument;
     ThreadPool *pool = worker->pool;
+    int index = (int)(worker - pool->workers);
     while (!atomic_load(&pool->stopping)) {
-        unsigned job = atomic_load(&pool->job);
-        if (job % 2 == 1) {
-            atomic_fetch_add(&pool->working, 1);
-            if (atomic_load(&pool->job) == job) {
-                take_ranges(pool, (int)(worker - pool->workers));
-            }
-            atomic_fetch_sub(&pool->working, 1);
+        /* If the next region opens between these loads, the pair has no tickets in it. */
+        int64_t end_ticket = atomic_load(&pool->end_ticket);
+        Tickets tickets = tickets_of(pool, atomic_load(&pool->first_ticket), end_ticket);
+        if (index < tickets.shares) {
+            join_region(pool, &tickets, index);
         }
-        await_news(worker, job);
+        await_news(worker, end_ticket);
     }
     return NULL;
 }
 
-static void wake_workers(ThreadPool *pool, int64_t count) {
-    for (int index = 1; index <= minimum(count, pool->started); index++) {
-        Worker *worker = &pool->workers[index];
-        if (atomic_load(&worker->asleep) && atomic_exchange(&worker->asleep, false)) {
-            sem_post(&worker->wake);
-        }
-    }
-}
+/* ---- The pool's life ------------------------------------------------------------------------- */
 
-/* Returns an errno value. Signals are the host's business, so workers block them all. */
+/* Returns an errno value. After a fork, this also forgets a region that was open. */
 static int start_workers(ThreadPool *pool) {
-    pool->process = getpid();
+    pool->generation = os_process_generation();
     pool->started = 0;
-    atomic_store(&pool->working, 0);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pool->first_ticket = pool->end_ticket = pool->finished = 0;
+    memset(pool->workers, 0, pool->size * sizeof *pool->workers);
     int failure = 0;
     while (!failure && pool->started + 1 < pool->size) {
         Worker *worker = &pool->workers[pool->started + 1];
         worker->pool = pool;
-        atomic_store(&worker->asleep, false);
-        sem_init(&worker->wake, 0, 0);
-        failure = pthread_create(&worker->thread, &attributes, work, worker);
+        os_semaphore_initialize(&worker->wake);
+        failure = os_thread_start(&worker->thread, work, worker);
         pool->started += !failure;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pthread_attr_destroy(&attributes);
     return failure;
 }
 
 static size_t pool_bytes(int size) { return sizeof(ThreadPool) + size * sizeof(Worker); }
 
-Status thread_pool_create(Allocator *allocator, int thread_count, ThreadPool **pool, Error *error) {
-    ThreadPool *created = allocator_allocate(allocator, pool_bytes(thread_count));
+Status thread_pool_create(const Allocator *allocator, int thread_count, ThreadPool **pool,
+                          Error *error) {
+    onnxrun_allocator hooks = allocator->hooks;
+    ThreadPool *created = hooks.allocate(hooks.context, pool_bytes(thread_count));
     if (!created) {
         return error_out_of_memory(error);
     }
-    memset(created, 0, pool_bytes(thread_count));
-    created->allocator = allocator;
-    created->size = thread_count;
-    int failure = start_workers(created);
+    *created = (ThreadPool){.hooks = hooks, .references = 1, .size = thread_count};
+    int failure = os_watch_forks() ? start_workers(created) : ENOMEM;
     if (failure) {
-        thread_pool_destroy(created);
+        thread_pool_release(created);
         return error_set(error, ONNXRUN_SYSTEM_ERROR, "cannot start %d threads: %s", thread_count,
                          strerror(failure));
     }
@@ -157,56 +251,68 @@ Status thread_pool_create(Allocator *allocator, int thread_count, ThreadPool **p
     return ONNXRUN_OK;
 }
 
-void thread_pool_destroy(ThreadPool *pool) {
-    if (!pool) {
+ThreadPool *thread_pool_retain(ThreadPool *pool) {
+    atomic_fetch_add(&pool->references, 1);
+    return pool;
+}
+
+void thread_pool_release(ThreadPool *pool) {
+    if (!pool || atomic_fetch_sub(&pool->references, 1) > 1) {
         return;
     }
-    if (pool->process == getpid()) {
-        atomic_store(&pool->stopping, true);
-        wake_workers(pool, pool->size);
-        for (int index = 1; index <= pool->started; index++) {
-            pthread_join(pool->workers[index].thread, NULL);
-            sem_destroy(&pool->workers[index].wake);
-        }
+    int threads = pool->generation == os_process_generation() ? pool->started : 0;
+    atomic_store(&pool->stopping, true);
+    for (int index = 1; index <= threads; index++) {
+        wake(&pool->workers[index]);
     }
-    allocator_release(pool->allocator, pool, pool_bytes(pool->size));
+    for (int index = 1; index <= threads; index++) {
+        os_thread_join(pool->workers[index].thread);
+    }
+    onnxrun_allocator hooks = pool->hooks;
+    hooks.release(hooks.context, pool, pool_bytes(pool->size));
 }
 
 int thread_pool_size(const ThreadPool *pool) { return pool ? pool->size : 1; }
 
-static void run_on_all_threads(ThreadPool *pool) {
-    if (pool->process != getpid()) {
-        /* Threads do not survive a fork. If they cannot be replaced, the caller does their share.
-         */
-        start_workers(pool);
+/* ---- The caller's side ----------------------------------------------------------------------- */
+
+static bool try_take_workers(ThreadPool *pool) {
+    unsigned generation = os_process_generation();
+    if (atomic_load_explicit(&pool->taken_in, memory_order_relaxed) == generation ||
+        atomic_exchange(&pool->taken_in, generation) == generation) {
+        return false;
     }
-    int64_t ranges = divide_up(pool->count, pool->grain);
-    int64_t sharers = minimum(ranges, pool->size);
-    for (int index = 0; index < pool->size; index++) {
-        Worker *worker = &pool->workers[index];
-        atomic_store_explicit(&worker->next_range, ranges * index / sharers, memory_order_relaxed);
-        worker->end_range = minimum(ranges * (index + 1) / sharers, ranges);
+    if (pool->generation != generation) {
+        start_workers(pool); /* the caller does the share of any that cannot be replaced */
     }
-    atomic_fetch_add(&pool->job, 1);
-    wake_workers(pool, sharers - 1);
-    take_ranges(pool, 0);
-    atomic_fetch_add(&pool->job, 1);
-    for (unsigned spins = 1; atomic_load(&pool->working) > 0; spins++) {
-        relax(spins);
+    return true;
+}
+
+static void run_region(ThreadPool *pool, Loop loop, void (*idle)(void *context)) {
+    int64_t first_ticket = atomic_load_explicit(&pool->end_ticket, memory_order_relaxed);
+    int64_t end_ticket = first_ticket + divide_up(loop.count - loop.first, loop.grain);
+    pool->loop = loop;
+    atomic_store_explicit(&pool->first_ticket, first_ticket, memory_order_release);
+    atomic_store(&pool->end_ticket, end_ticket);
+    Tickets tickets = tickets_of(pool, first_ticket, end_ticket);
+    join_region(pool, &tickets, 0);
+    for (unsigned turn = 1; atomic_load(&pool->finished) != end_ticket; turn++) {
+        if (spin(turn) && idle) {
+            idle(loop.context);
+        }
     }
 }
 
-void parallel_for(ThreadPool *pool, int64_t count, int64_t grain, ParallelTask *task,
-                  void *context) {
-    if (count <= grain || thread_pool_size(pool) == 1) {
-        for (int64_t begin = 0; begin < count; begin += grain) {
-            task(context, begin, minimum(begin + grain, count), 0);
+void parallel_for_with_idle(ThreadPool *pool, int64_t count, int64_t grain, ParallelTask *task,
+                            void (*idle)(void *context), void *context) {
+    /* While another session has the workers, the caller goes on alone, and asks again after each
+     * range. So sessions never wait for each other. */
+    for (int64_t begin = 0; begin < count; begin += grain) {
+        if (count - begin > grain && thread_pool_size(pool) > 1 && try_take_workers(pool)) {
+            run_region(pool, (Loop){task, context, begin, count, grain, float_flush_mode()}, idle);
+            atomic_store_explicit(&pool->taken_in, 0, memory_order_release);
+            return;
         }
-        return;
+        task(context, begin, minimum(begin + grain, count), 0);
     }
-    pool->task = task;
-    pool->context = context;
-    pool->count = count;
-    pool->grain = grain;
-    run_on_all_threads(pool);
 }

@@ -4,23 +4,33 @@
 #include "base/allocator.h"
 #include "base/status.h"
 
-typedef struct ThreadPool ThreadPool;
+typedef onnxrun_thread_pool ThreadPool;
 
-/* `thread_count` includes the caller, which works too. */
-Status thread_pool_create(Allocator *allocator, int thread_count, ThreadPool **pool, Error *error);
-void thread_pool_destroy(ThreadPool *pool);
+/* `thread_count` includes the caller, which works too. The pool starts with one reference. It uses
+ * the allocator's hooks, but not its limit, and may outlive it. All of this file is thread-safe. */
+Status thread_pool_create(const Allocator *allocator, int thread_count, ThreadPool **pool,
+                          Error *error);
+ThreadPool *thread_pool_retain(ThreadPool *pool);
+void thread_pool_release(ThreadPool *pool);
 
 /* A NULL pool, here and below, is the calling thread alone. */
 int thread_pool_size(const ThreadPool *pool);
 
-/* `worker` is below the pool's size, and no two tasks that run at once have the same. */
+/* `worker` is below the pool's size, and no two running tasks of one loop have the same. */
 typedef void ParallelTask(void *context, int64_t begin, int64_t end, int worker);
+
+/* parallel_for, where the caller calls `idle` every few microseconds while it waits for others. */
+void parallel_for_with_idle(ThreadPool *pool, int64_t count, int64_t grain, ParallelTask *task,
+                            void (*idle)(void *context), void *context);
 
 /* Calls `task` for [0, grain), [grain, 2 * grain), ... up to `count`, and waits. The ranges do not
  * depend on the number of threads, so partial results that are kept by begin / grain and merged in
- * order give the same bits everywhere. One range runs inline. Tasks must not call parallel_for. */
-void parallel_for(ThreadPool *pool, int64_t count, int64_t grain, ParallelTask *task,
-                  void *context);
+ * order give the same bits everywhere. Tasks flush subnormals if the caller does. They must not
+ * call parallel_for, nor wait for each other: the caller may be running them all. */
+static inline void parallel_for(ThreadPool *pool, int64_t count, int64_t grain, ParallelTask *task,
+                                void *context) {
+    parallel_for_with_idle(pool, count, grain, task, NULL, context);
+}
 
 /* A grain that makes a range worth handing over, given the cost of an item in simple operations on
  * single elements (an add, a copy). */

@@ -3,9 +3,19 @@
 
 #include <inttypes.h>
 
+#include "base/os/thread.h"
 #include "base/thread_pool.h"
 #include "kernels/kernels.h"
 #include "runtime/operator.h"
+
+/* The host's function that is asked now and then whether to cancel a run. */
+typedef struct Poll {
+    bool (*should_cancel)(void *context); /* NULL outside a run, and if there is none */
+    void *context;
+    Thread thread; /* that called `run`; no other touches the fields below */
+    double next_seconds;
+    bool is_suspended;
+} Poll;
 
 /* What a session lends to its calls. Only the thread that called `run` may allocate or fail: tasks
  * of parallel_for report through their context. */
@@ -20,8 +30,9 @@ typedef struct Runtime {
     bool runs_once; /* so weights are not worth deriving where that is optional */
     atomic_bool cancelled;
     double deadline; /* on the monotonic clock: then it counts as cancelled; 0 for none */
-    Region *strings; /* for the bytes of new strings; it outlives the run */
-    Region *lasting; /* as long as the session */
+    Poll poll;
+    Region *strings;                 /* for the bytes of new strings; it outlives the run */
+    Region *lasting;                 /* as long as the session */
     struct SeededNode *seeded_nodes; /* those that have drawn in this session */
     uint64_t seed; /* advances with each draw of the other nodes; 0 if the system seeds them */
     Buffer *temporaries;
@@ -32,6 +43,9 @@ typedef struct Runtime {
     Status (*run_graph)(struct Runtime *runtime, const Graph *graph, const Tensor *inputs,
                         Tensor *outputs);
 } Runtime;
+
+/* For the executor: starts the clock of `poll`, whose function and context are set. */
+void runtime_start_polling(Runtime *runtime, Poll poll);
 
 /* For the executor: makes room for a call's scratch, and frees what calls left behind. */
 Status runtime_reserve_scratch(Runtime *runtime, size_t size);

@@ -1,4 +1,6 @@
 /* The memory and threads that a session lends to a call. */
+#include <math.h>
+
 #include "base/os/clock.h"
 #include "runtime/call.h"
 
@@ -62,7 +64,38 @@ Status call_allocate_output(const Call *call, int index) {
     return tensor_allocate(call->outputs[index], call->runtime->buffers, call->runtime->error);
 }
 
+/* A poll may have to wait for a lock of the host's, so a slow one is repeated less often. */
+static const double shortest_poll_gap = 0.02, longest_poll_gap = 0.5, gap_per_polling_time = 100;
+
+void runtime_start_polling(Runtime *runtime, Poll poll) {
+    if (poll.should_cancel) {
+        poll.thread = os_thread_self();
+        poll.next_seconds = os_rough_seconds() + shortest_poll_gap;
+    }
+    runtime->poll = poll;
+}
+
+static void poll_host(Runtime *runtime) {
+    Poll *poll = &runtime->poll;
+    if (!os_thread_is_self(poll->thread) || poll->is_suspended ||
+        os_rough_seconds() < poll->next_seconds) {
+        return;
+    }
+    double start = os_seconds();
+    if (poll->should_cancel(poll->context)) {
+        atomic_store(&runtime->cancelled, true);
+        poll->next_seconds = INFINITY;
+        return;
+    }
+    double end = os_seconds();
+    poll->next_seconds =
+        end + fmin(fmax(gap_per_polling_time * (end - start), shortest_poll_gap), longest_poll_gap);
+}
+
 static bool is_cancelled(Runtime *runtime) {
+    if (runtime->poll.should_cancel) {
+        poll_host(runtime);
+    }
     return atomic_load_explicit(&runtime->cancelled, memory_order_relaxed) ||
            (runtime->deadline > 0 && os_rough_seconds() > runtime->deadline);
 }
@@ -89,8 +122,12 @@ static void run_unless_cancelled(void *context, int64_t begin, int64_t end, int 
     }
 }
 
+/* A worker may be in a long range, which only the caller's poll can end. */
+static void keep_polling(void *context) { is_cancelled(((CancellableTask *)context)->runtime); }
+
 void call_parallel(const Call *call, int64_t count, int64_t grain, ParallelTask *task,
                    void *context) {
     CancellableTask wrapped = {call->runtime, task, context};
-    parallel_for(call->runtime->threads, count, grain, run_unless_cancelled, &wrapped);
+    parallel_for_with_idle(call->runtime->threads, count, grain, run_unless_cancelled, keep_polling,
+                           &wrapped);
 }

@@ -1,5 +1,6 @@
 /* Weights in the form that operators want them. They belong to the model, so sessions share them.
  */
+#include "base/float_mode.h"
 #include "runtime/call.h"
 
 typedef struct DerivedWeights {
@@ -56,6 +57,19 @@ bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget)
     return possible;
 }
 
+/* The weights must not depend on which session came first. The host's poll must not run either,
+ * since it could start another session on this model, whose lock is held. */
+static Status fill_weights(Call *call, void (*fill)(Call *call, void *weights), void *weights) {
+    SavedFloatMode float_mode;
+    float_mode_enter(&float_mode, 0);
+    call->runtime->poll.is_suspended = true;
+    fill(call, weights);
+    Status status = call_check_cancelled(call);
+    call->runtime->poll.is_suspended = false;
+    float_mode_leave(&float_mode);
+    return status;
+}
+
 Status call_derive_weights(Call *call, uint64_t key, size_t size,
                            void (*fill)(Call *call, void *weights), const void **weights) {
     TRY(runtime_reserve_scratch(call->runtime, call->scratch_size));
@@ -65,8 +79,7 @@ Status call_derive_weights(Call *call, uint64_t key, size_t size,
     DerivedWeights *entry = find_or_add(store, (Node *)call->node, key, size);
     Status status = entry ? ONNXRUN_OK : error_out_of_memory(call->runtime->error);
     if (entry && !entry->filled) {
-        fill(call, entry->data);
-        status = call_check_cancelled(call);
+        status = fill_weights(call, fill, entry->data);
         entry->filled = status == ONNXRUN_OK;
         store->derived_bytes += entry->filled ? size : 0;
     }

@@ -1,6 +1,7 @@
 """The Python package, as a user of ONNX Runtime would meet it."""
 
 import concurrent.futures
+import contextlib
 import gc
 import os
 import pickle
@@ -213,7 +214,6 @@ def test_another_thread_runs_meanwhile_and_can_cancel(through_options):
 
 
 def made_quick(session):
-    """After quick runs, the binding watches for Ctrl-C only once a run proves long."""
     for _ in range(50):
         session.run(None, {"n": i64(0), "x": X})
     return session
@@ -243,6 +243,70 @@ def test_ctrl_c_ends_a_run(quick, delay):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert_same(session.run(None, {"n": i64(2), "x": X}), [X])
+
+
+@contextlib.contextmanager
+def signals_every(seconds, number, handler):
+    def send():
+        while not done.wait(seconds):
+            signal.pthread_kill(threading.main_thread().ident, number)
+
+    done, previous = threading.Event(), signal.signal(number, handler)
+    sender = threading.Thread(target=send)
+    sender.start()
+    try:
+        yield
+    finally:
+        done.set()
+        sender.join()
+        signal.signal(number, previous)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1])
+def test_a_run_goes_on_after_a_handled_signal(number):
+    """One that started over after each of these signals would never end."""
+    session, handled = endless(), []
+
+    def handler(*_):
+        handled.extend(session.run(None, {"n": i64(1), "x": X}))
+        assert len(handled) < 2000
+
+    with signals_every(0.005, number, handler):
+        assert_same(session.run(None, {"n": i64(2_000_000), "x": X}), [X])
+    assert len(handled) > 1
+    assert_same(handled[0], -X)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_any_handler_that_raises_ends_a_run_in_one_long_step(threads):
+    def handler(*_):
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        raise TimeoutError
+
+    nodes = [node("Expand", "x shape", "vast"), node("ReduceSumSquare", "vast")]
+    feed = {"x": random(64, 1, 4096), "shape": i64([64, 2**24, 4096])}
+    session = load(nodes, feed, threads=threads)
+    with pytest.raises(TimeoutError), signals_every(0.1, signal.SIGUSR1, handler):
+        session.run(None, feed)
+
+
+def test_sessions_share_a_pool():
+    def thread_count():
+        return len(os.listdir("/proc/self/task"))
+
+    pool, x = onnxrun._thread_pool.ThreadPool(3), random(500_000)
+    before = thread_count()
+    sessions = [two_outputs(threads=pool) for _ in range(3)]
+    assert pool.threads == 3
+    assert thread_count() <= before
+    copies = pickle.loads(pickle.dumps(sessions))
+    assert thread_count() <= before + 2
+    del pool
+    with concurrent.futures.ThreadPoolExecutor(4) as callers:
+        for outputs in callers.map(lambda s: s.run(None, {"x": x}), (sessions + copies) * 10):
+            assert np.array_equal(outputs, [-np.maximum(x, 0), abs(x)])
+    with pytest.raises(onnxrun.InvalidArgument, match="-1 threads"):
+        onnxrun._thread_pool.ThreadPool(-1)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -1,6 +1,6 @@
 /* Many sessions share each case's model while its shapes change, on threads with small stacks, and
- * another thread cancels their runs. Every run that ends must give the undisturbed bits. This is
- * the program to build with ThreadSanitizer. */
+ * another thread cancels their runs. Half of them share a thread pool too. Every run that ends must
+ * give the undisturbed bits. This is the program to build with ThreadSanitizer. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -61,16 +61,23 @@ static bool check(const Case *test_case) {
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     User users[SESSION_COUNT] = {0};
     pthread_t threads[SESSION_COUNT];
+    onnxrun_thread_pool *pool = NULL;
+    onnxrun_thread_pool_options pool_options = {.size = sizeof pool_options, .threads = 3};
+    good = good && onnxrun_thread_pool_create(&pool_options, &pool, NULL) == ONNXRUN_OK;
     int started = 0;
     while (good && started < SESSION_COUNT) {
         User *user = &users[started];
         *user = (User){.test_case = test_case, .model = model, .number = started};
-        onnxrun_session_options options = {.size = sizeof options, .threads = 1 + started % 3};
+        onnxrun_session_options options = {.size = sizeof options, .threads = 1 + started};
+        if (started >= SESSION_COUNT / 2) {
+            options = (onnxrun_session_options){.size = sizeof options, .thread_pool = pool};
+        }
         atomic_store(&user->cancellable, true);
         good = onnxrun_session_create(model, &options, &user->session, NULL) == ONNXRUN_OK &&
                pthread_create(&threads[started], &attributes, use_session, user) == 0;
         started += good;
     }
+    onnxrun_thread_pool_release(pool);
     if (good) {
         cancel_first_runs(users);
     }

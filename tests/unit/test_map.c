@@ -274,6 +274,6 @@ int main(void) {
         cmocka_unit_test_prestate(streamed_outputs_are_complete, &call),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    thread_pool_destroy(runtime.threads);
+    thread_pool_release(runtime.threads);
     return failures;
 }

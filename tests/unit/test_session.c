@@ -223,6 +223,32 @@ static void a_thread_that_cannot_start_is_an_error(void **state) {
     onnxrun_model_release(model);
 }
 
+static void sessions_keep_a_shared_pool_alive(void **state) {
+    (void)state;
+    onnxrun_thread_pool_options pool_options = {
+        .size = sizeof pool_options, .threads = 3, .allocator = counting_allocator(&counts)};
+    onnxrun_session_options options = {.size = sizeof options, .threads = 2};
+    assert_int_equal(onnxrun_thread_pool_create(&pool_options, &options.thread_pool, NULL),
+                     ONNXRUN_OK);
+    assert_int_equal(onnxrun_thread_pool_size(options.thread_pool), 3);
+    onnxrun_model *model = tiny_model("x", "Neg x>y", "y", NULL);
+    onnxrun_session *sessions[2] = {0};
+    assert_int_equal(onnxrun_session_create(model, &options, sessions, NULL),
+                     ONNXRUN_INVALID_ARGUMENT);
+    options.threads = 0;
+    threads_before_failure = 0;
+    for (int index = 0; index < 2; index++) {
+        assert_int_equal(onnxrun_session_create(model, &options, &sessions[index], NULL),
+                         ONNXRUN_OK);
+    }
+    threads_before_failure = -1;
+    onnxrun_thread_pool_release(options.thread_pool);
+    onnxrun_model_release(model);
+    onnxrun_session_release(sessions[0]);
+    assert_true(run_on_ramp(sessions[1], LARGE)[LARGE - 1] == -ramp[LARGE - 1]);
+    close_session(sessions[1]);
+}
+
 int main(void) {
     for (int index = 0; index < LARGE; index++) {
         ramp[index] = (float)index;
@@ -238,6 +264,7 @@ int main(void) {
         cmocka_unit_test(unused_buffers_make_room_under_the_limit),
         cmocka_unit_test(wrong_arguments_are_named),
         cmocka_unit_test(cancelling_an_idle_session_changes_nothing),
+        cmocka_unit_test(sessions_keep_a_shared_pool_alive),
         cmocka_unit_test(a_thread_that_cannot_start_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

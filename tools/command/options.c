@@ -157,7 +157,7 @@ static const Option table[] = {
      "a dynamic dimension of the random inputs (1)"},
     {"shape", "INPUT=AxB", INSPECT | BENCH, add_shape, AT(shapes), "the shape of a random input"},
     {"json", NULL, INSPECT | BENCH | OPS, set_flag, AT(json), "print JSON"},
-    {"threads", "N", MODELS, set_count, AT(session.threads), "(all that the process may use)"},
+    {"threads", "N", MODELS, set_count, AT(session.threads), "(the cores that it may use)"},
     {"no-optimize", NULL, MODELS, set_flag, AT(model.no_optimize), "no rewrites after lowering"},
     {"cann-strict", NULL, MODELS, set_flag, AT(model.cann_strict),
      "lower Clip exactly as CANN's parser plugin does"},

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/float_mode.h"
 #include "engines/copy/copy.h"
 
 enum { STAGED_ELEMENTS = 512 };
@@ -135,6 +136,9 @@ onnxrun_status onnxrun_convert(void *to, onnxrun_type to_type, const void *from,
     if (count > (size_t)MAX_TENSOR_BYTES) {
         return error_set(error, ONNXRUN_LIMIT_EXCEEDED, "%zu elements are too many", count);
     }
+    SavedFloatMode float_mode;
+    float_mode_enter(&float_mode, 0);
     convert_elements(kernels_at(0), to, to_type, from, from_type, (int64_t)count);
+    float_mode_leave(&float_mode);
     return ONNXRUN_OK;
 }

@@ -4,7 +4,8 @@
 #include "kernels/copy/convert.h"
 #include "kernels/kernels.h"
 
-/* The longest chain goes from a storage type through its compute type, float64 and float32 to a float of 16 bits or fewer. */
+/* The longest chain goes from a storage type through its compute type, float64 and float32 to a
+ * float of 16 bits or fewer. */
 enum { MAX_CONVERT_STEPS = 4 };
 
 typedef struct Conversion {

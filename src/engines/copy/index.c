@@ -8,7 +8,7 @@
 Status index_check(const Call *call, IndexRun run) {
     for (int64_t k = 0; k < run.count; k++) {
         int64_t index = run.is_int32 ? ((const int32_t *)run.indices)[k * run.step]
-                                   : ((const int64_t *)run.indices)[k * run.step];
+                                     : ((const int64_t *)run.indices)[k * run.step];
         if (index < -run.size || index >= run.size) {
             return call_fail(call, "index %" PRId64 " is out of range for an axis of size %" PRId64,
                              index, run.size);

@@ -166,7 +166,8 @@ void map_evaluate(const MapProgram *program, const MapPlane *output, const MapPl
     if (rows <= 0 || columns <= 0) {
         return;
     }
-    bool simple = program->one_kernel && output->column_stride == 1 && !has_short_rows(rows, columns);
+    bool simple =
+        program->one_kernel && output->column_stride == 1 && !has_short_rows(rows, columns);
     if (!simple || !evaluate_directly(program, output, inputs, rows, columns, streams)) {
         evaluate_blocks(program, output, inputs, rows, columns, streams);
     }

@@ -51,8 +51,8 @@ static inline void find_maximum(const Line *line, bool single, Span taps, double
     *index ^= (*index ^ (line->first_index + found * line->index_stride)) & ~(found >> 63);
 }
 
-static inline __attribute__((always_inline)) void absorb_row(const DirectPooling *pooling, Row row, Line line,
-                                                             bool single) {
+static inline __attribute__((always_inline)) void absorb_row(const DirectPooling *pooling, Row row,
+                                                             Line line, bool single) {
     const WindowAxis *width = &pooling->pool->window->axes[pooling->pool->window->rank - 1];
     bool sums = pooling->pool->function != POOL_MAX;
     for (int64_t output = 0, count = width->output; output < count; output++) {
@@ -68,8 +68,8 @@ static inline __attribute__((always_inline)) void absorb_row(const DirectPooling
 }
 
 /* Visits the rows of one plane that lie in the windows at `place`, from `axis` inwards. */
-static void absorb_rows(const DirectPooling *pooling, const Row *row, const int64_t *place, int axis,
-                        int64_t offset, int64_t index) {
+static void absorb_rows(const DirectPooling *pooling, const Row *row, const int64_t *place,
+                        int axis, int64_t offset, int64_t index) {
     const DirectPool *pool = pooling->pool;
     const WindowAxis *along = &pool->window->axes[axis];
     if (axis == pool->window->rank - 1) {

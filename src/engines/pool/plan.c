@@ -255,7 +255,8 @@ static Estimate estimate(const Pool *pool) {
         floats = floats / sizes[axis] * (double)pool->tile[axis];
         taps *= tap_count(&pool->axes[axis]);
         if (pool->pass_ends >> axis & 1) {
-            bool kept = axis < POOL_WIDTH || pool->type != ONNXRUN_FLOAT32 || pool->transposed_planes;
+            bool kept =
+                axis < POOL_WIDTH || pool->type != ONNXRUN_FLOAT32 || pool->transposed_planes;
             result.between = fmax(result.between, kept ? floats : 0);
             result.taps = fmax(result.taps, taps);
             result.cost += floats * (taps + 1);
@@ -337,7 +338,8 @@ void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const 
     *pool = (Pool){.function = function, .type = input->type};
     set_axes(pool, window, input, output);
     consider_transposing(pool, kernels->lanes, choose_passes(pool, kernels->lanes));
-    bool stages = may_stage || pool->transposed_planes || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
+    bool stages =
+        may_stage || pool->transposed_planes || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
     choose_tile(pool, clamp(tensor_count(input) / WANTED_TILES, SMALLEST_TILE,
                             stages ? largest_buffer() : largest_tile()));
     /* Prefetching gains a quarter on an input that comes from memory, and costs one in cache. */

@@ -53,8 +53,8 @@ size_t pool_search_scratch_size(const Window *window) {
 }
 
 /* Lists the rows in the windows at `place`, from `axis` inwards. Returns the end of the list. */
-static PoolRow *list_rows(const ArgmaxPooling *pooling, PoolRow *list, const int64_t *place, int axis,
-                          PoolRow row) {
+static PoolRow *list_rows(const ArgmaxPooling *pooling, PoolRow *list, const int64_t *place,
+                          int axis, PoolRow row) {
     const Window *window = pooling->pool->window;
     if (axis == pooling->listed_axes) {
         *list = (PoolRow){row.offset * pooling->row_length, row.index};
@@ -87,24 +87,25 @@ static void search_row(const ArgmaxPooling *pooling, PoolRow *rows, int64_t bloc
         rest /= output->shape[axis + 2];
         target += place[axis] * output->strides[axis + 2];
     }
-    pooling->call->runtime->kernels->pool->search(&(PoolSearch){
-        .type = output->type,
-        .from = tensor_at(pool->input, plane * pooling->plane_size),
-        .to = tensor_at(output, target),
-        .indices = tensor_at(pool->indices, (plane * pooling->output_rows + number) * width->output),
-        .planes = {minimum(pooling->block, output->shape[1] - channel), output->strides[1],
-                   pooling->plane_size},
-        .indices_stride = pooling->output_rows * width->output,
-        .first_index = plane * pooling->plane_size,
-        .rows = rows,
-        .row_count = list_rows(pooling, rows, place, 0, (PoolRow){0}) - rows,
-        .size = width->input,
-        .columns = width->output,
-        .start = -width->pad_begin,
-        .stride = width->stride,
-        .dilation = width->dilation,
-        .extent = window_extent(width),
-        .index_stride = pooling->index_strides[last]});
+    pooling->call->runtime->kernels->pool->search(
+        &(PoolSearch){.type = output->type,
+                      .from = tensor_at(pool->input, plane * pooling->plane_size),
+                      .to = tensor_at(output, target),
+                      .indices = tensor_at(pool->indices,
+                                           (plane * pooling->output_rows + number) * width->output),
+                      .planes = {minimum(pooling->block, output->shape[1] - channel),
+                                 output->strides[1], pooling->plane_size},
+                      .indices_stride = pooling->output_rows * width->output,
+                      .first_index = plane * pooling->plane_size,
+                      .rows = rows,
+                      .row_count = list_rows(pooling, rows, place, 0, (PoolRow){0}) - rows,
+                      .size = width->input,
+                      .columns = width->output,
+                      .start = -width->pad_begin,
+                      .stride = width->stride,
+                      .dilation = width->dilation,
+                      .extent = window_extent(width),
+                      .index_stride = pooling->index_strides[last]});
 }
 
 static void search_rows(void *context, int64_t begin, int64_t end, int worker) {
@@ -116,8 +117,8 @@ static void search_rows(void *context, int64_t begin, int64_t end, int worker) {
 }
 
 /* Copies between `count` planes of a tensor and scratch, where they lie side by side. */
-static void transpose_planes(const ArgmaxPooling *pooling, const Tensor *tensor, int64_t block, int64_t count,
-                        void *scratch, bool back) {
+static void transpose_planes(const ArgmaxPooling *pooling, const Tensor *tensor, int64_t block,
+                             int64_t count, void *scratch, bool back) {
     int64_t batch = block / pooling->blocks;
     int64_t channel = block % pooling->blocks * pooling->block;
     Tensor sides[] = {*tensor, *tensor};
@@ -130,7 +131,8 @@ static void transpose_planes(const ArgmaxPooling *pooling, const Tensor *tensor,
     copy_tensor(pooling->call->runtime->kernels, NULL, &sides[back], &sides[!back]);
 }
 
-static void search_transposed(const ArgmaxPooling *pooling, TransposedScratch *scratch, int64_t block) {
+static void search_transposed(const ArgmaxPooling *pooling, TransposedScratch *scratch,
+                              int64_t block) {
     const DirectPool *pool = pooling->pool;
     const Window *window = pool->window;
     int64_t channels = pool->output->shape[1];
@@ -153,7 +155,8 @@ static void search_transposed(const ArgmaxPooling *pooling, TransposedScratch *s
                          .index_stride = pooling->plane_size};
     int64_t place[MAX_WINDOW_RANK] = {0};
     for (int64_t left = count_elements(window, false); left > 0; left--) {
-        search.row_count = list_rows(pooling, scratch->taps, place, 0, (PoolRow){0}) - scratch->taps;
+        search.row_count =
+            list_rows(pooling, scratch->taps, place, 0, (PoolRow){0}) - scratch->taps;
         pooling->call->runtime->kernels->pool->search(&search);
         search.to = (char *)search.to + TURNED_PLANES * type_size(search.type);
         search.indices += TURNED_PLANES;
@@ -184,11 +187,12 @@ void pool_search(const Call *call, const DirectPool *pool) {
     pooling.listed_axes = transposes ? window->rank : window->rank - 1;
     pooling.row_length = transposes ? TURNED_PLANES : window->axes[window->rank - 1].input;
     int64_t cached_floats = machine()->l2_bytes / 2 / (int64_t)sizeof(float);
-    pooling.block = transposes ? TURNED_PLANES : clamp(cached_floats / pooling.plane_size, 1, BLOCK_PLANES);
+    pooling.block =
+        transposes ? TURNED_PLANES : clamp(cached_floats / pooling.plane_size, 1, BLOCK_PLANES);
     pooling.blocks = divide_up(output->shape[1], pooling.block);
     int64_t outputs = transposes ? count_elements(window, false) : output->shape[output->rank - 1];
     int64_t grain =
         parallel_grain(saturating_multiply(window_tap_count(window), pooling.block * outputs));
-    call_parallel(call, output->shape[0] * pooling.blocks * (transposes ? 1 : pooling.output_rows), grain,
-                  transposes ? search_transposed_blocks : search_rows, &pooling);
+    call_parallel(call, output->shape[0] * pooling.blocks * (transposes ? 1 : pooling.output_rows),
+                  grain, transposes ? search_transposed_blocks : search_rows, &pooling);
 }

@@ -19,7 +19,8 @@ typedef struct LoopNest {
     PoolLoop loops[POOL_AXES];
 } LoopNest;
 
-static LoopNest merge_loops(int64_t inner, const int64_t *sizes, const int64_t *to, const int64_t *from) {
+static LoopNest merge_loops(int64_t inner, const int64_t *sizes, const int64_t *to,
+                            const int64_t *from) {
     LoopNest nest = {inner, {{1}, {1}, {1}, {1}}};
     PoolLoop *last = NULL;
     for (int axis = POOL_WIDTH; axis >= 0; axis--) {
@@ -42,7 +43,7 @@ static LoopNest merge_loops(int64_t inner, const int64_t *sizes, const int64_t *
 /* The offsets at the start of repetition `index` of the loops from `first` outwards. False once
  * they are done. */
 static inline bool nest_offsets(const LoopNest *nest, int first, int64_t index, int64_t *to,
-                                 int64_t *from) {
+                                int64_t *from) {
     *to = *from = 0;
     for (int level = first; level < POOL_AXES && index > 0; level++) {
         const PoolLoop *loop = &nest->loops[level];
@@ -92,8 +93,8 @@ static void stage_view(const PoolJob *job, int64_t first_group, const View *to, 
             Samples samples = {view_at(from, group * from->strides[0] + source), from->type,
                                nest.loops[0].count, nest.columns, nest.loops[0].from_stride};
             job->stage(job->context, first_group + group,
-                       (float *)to->data + group * to->strides[0] + target,
-                       nest.loops[0].to_stride, &samples);
+                       (float *)to->data + group * to->strides[0] + target, nest.loops[0].to_stride,
+                       &samples);
         }
     }
 }
@@ -162,8 +163,8 @@ static void sweep_segment(const Pass *pass, const Segment *segment, const PoolLa
     const Pool *pool = pass->job->pool;
     const PoolKernels *kernels = pass->job->kernels->pool;
     const int64_t never_merged = -1;
-    LoopNest nest = merge_loops(lanes ? never_merged : pass->to.inner, segment->sizes, pass->to.strides,
-                           segment->from_strides);
+    LoopNest nest = merge_loops(lanes ? never_merged : pass->to.inner, segment->sizes,
+                                pass->to.strides, segment->from_strides);
     PoolSweep sweep = {.sums = pool->function != POOL_MAX,
                        .type = pass->from.type,
                        .outer = nest.loops[1],
@@ -270,10 +271,12 @@ static void locate_tile(const PoolJob *job, int64_t batch, const int64_t *place,
 }
 
 /* Copies between a view of whole planes and one that has those planes side by side. */
-static void transpose_view(const PoolJob *job, const View *planes, const View *transposed, bool back) {
-    MapPlane sides[] = {{transposed->data, transposed->inner, 1}, {planes->data, 1, planes->strides[0]}};
-    job->kernels->copy->plane(&sides[back], &sides[!back], view_points(transposed), transposed->inner,
-                              type_size(transposed->type));
+static void transpose_view(const PoolJob *job, const View *planes, const View *transposed,
+                           bool back) {
+    MapPlane sides[] = {{transposed->data, transposed->inner, 1},
+                        {planes->data, 1, planes->strides[0]}};
+    job->kernels->copy->plane(&sides[back], &sides[!back], view_points(transposed),
+                              transposed->inner, type_size(transposed->type));
 }
 
 /* The two buffers in scratch, which take turns. */

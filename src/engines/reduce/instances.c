@@ -95,7 +95,8 @@ Status instances_prepare(Call *call, Instances *plan, const Tensor *input, const
     plan->prefetch_bytes = tensor_bytes(input) >= uncached_bytes ? FAR_BYTES : NEAR_BYTES;
     /* Where two bundles fit the first-level cache, the next is read while this one is written. */
     int64_t bundle_bytes = plan->bundle * plan->rows * plan->columns * type_size(input->type);
-    settings->prefetch_bytes = !window && bundle_bytes <= machine()->l1_bytes * 5 / 12 ? bundle_bytes : 0;
+    settings->prefetch_bytes =
+        !window && bundle_bytes <= machine()->l1_bytes * 5 / 12 ? bundle_bytes : 0;
     call->scratch_size = places_of(plan).end;
     return ONNXRUN_OK;
 }
@@ -212,11 +213,13 @@ static void pool_part(const Bundle *bundle, int64_t part, int worker) {
                    first + (part + 1) * tiles / plan->parts, call_scratch(call, worker));
 }
 
-static void measure_columns(const Normalizer *normalizer, Moments *moments, Samples samples, int worker) {
+static void measure_columns(const Normalizer *normalizer, Moments *moments, Samples samples,
+                            int worker) {
     int64_t repeats = normalizer->plan->repeats;
     int64_t columns = samples.columns;
     if (repeats > 1) {
-        Moments *wide = (Moments *)((char *)call_scratch(normalizer->call, worker) + normalizer->places.wide);
+        Moments *wide =
+            (Moments *)((char *)call_scratch(normalizer->call, worker) + normalizer->places.wide);
         memset(wide, 0, repeats * columns * sizeof *wide);
         Samples side_by_side = {samples.data, samples.type, samples.rows / repeats,
                                 repeats * columns, repeats * columns};
@@ -240,7 +243,11 @@ static void measure_part(const Bundle *bundle, int64_t part, int worker) {
     int64_t first = bundle->first_group * plan->rows + part * plan->part_rows;
     int64_t rows = minimum(plan->part_rows, plan->rows - part * plan->part_rows);
     if (plan->columns == 1 && rows > 0) {
-        Samples samples = {tensor_at(input, first), input->type, bundle->groups, rows, plan->rows,
+        Samples samples = {tensor_at(input, first),
+                           input->type,
+                           bundle->groups,
+                           rows,
+                           plan->rows,
                            .prefetch_bytes = plan->prefetch_bytes};
         normalizer->kernels->add_rows(moments, &samples);
     }
@@ -293,9 +300,9 @@ static void find_scalings(const Bundle *bundle) {
     for (Stretch each = stretch_at(bundle, 0); each.count > 0;
          each = stretch_at(bundle, each.first + each.count)) {
         const float *gamma = normalizer->arguments->gamma + each.channel;
-        normalizer->kernels->set_scalings(how, each.entry, each.count, bundle->partials + each.first,
-                                    normalizer->arguments->epsilon, gamma,
-                                    normalizer->arguments->beta + each.channel);
+        normalizer->kernels->set_scalings(
+            how, each.entry, each.count, bundle->partials + each.first,
+            normalizer->arguments->epsilon, gamma, normalizer->arguments->beta + each.channel);
         /* These instances were negated before they were pooled. */
         for (int64_t index = 0; normalizer->pools_first && index < each.count; index++) {
             if (gamma[index] < 0) {
@@ -339,7 +346,7 @@ static void normalize_rows(const Bundle *bundle, int64_t row, int64_t rows) {
     Samples samples = {tensor_at(plan->pools ? output : normalizer->call->inputs[0], offset),
                        output->type, bundle->groups, rows * plan->columns, group_size};
     normalizer->kernels->normalize(tensor_at(output, offset), output->type, group_size, &samples,
-                             &bundle->how);
+                                   &bundle->how);
     if (plan->program) {
         run_chain(bundle, offset, rows);
     }
@@ -417,11 +424,11 @@ static bool keeps_order(const InstanceArguments *arguments, int64_t channels) {
 
 void instances_run(const Call *call, const Instances *plan, const InstanceArguments *arguments) {
     Normalizer normalizer = {call,
-                 plan,
-                 arguments,
-                 call->runtime->kernels->moments,
-                 places_of(plan),
-                 plan->pools && keeps_order(arguments, plan->channels)};
+                             plan,
+                             arguments,
+                             call->runtime->kernels->moments,
+                             places_of(plan),
+                             plan->pools && keeps_order(arguments, plan->channels)};
     int64_t bundles = divide_up(plan->groups, plan->bundle);
     int64_t threads = thread_pool_size(call->runtime->threads);
     /* Bundles that do not come out even are shared part by part. Either way gives the same bits. */

@@ -18,7 +18,7 @@ typedef struct Instances {
      * Its rows are measured in parts, whose size depends on the shape alone. */
     int64_t bundle, parts, part_rows;
     int64_t repeats;           /* rows that are measured side by side, to fill the vectors */
-    int64_t prefetch_bytes;             /* see Samples */
+    int64_t prefetch_bytes;    /* see Samples */
     Normalization settings;    /* without the arrays */
     const MapProgram *program; /* a chain that is more than a clamp, or NULL */
     bool pools;

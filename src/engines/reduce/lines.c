@@ -91,8 +91,8 @@ static Tensor block_view(const LinePlan *plan, const Tensor *tensor, int64_t off
     return view;
 }
 
-static void transform_staged(const LineWalk *walk, Lines lines, int64_t offset, const int64_t *shape,
-                             char *scratch) {
+static void transform_staged(const LineWalk *walk, Lines lines, int64_t offset,
+                             const int64_t *shape, char *scratch) {
     const LinePlan *plan = walk->call->state;
     const Kernels *kernels = walk->call->runtime->kernels;
     Tensor input = block_view(plan, walk->call->inputs[0], offset, shape);

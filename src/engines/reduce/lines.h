@@ -15,7 +15,7 @@ typedef struct LinePlan {
      */
     int64_t outer, length, inner;
     int64_t outer_tile, inner_tile;
-    bool along;          /* the transform sees each line's elements adjacent */
+    bool along;              /* the transform sees each line's elements adjacent */
     bool transposed, staged; /* in scratch: in another order; or in that or another type */
 } LinePlan;
 

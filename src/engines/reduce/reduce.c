@@ -15,8 +15,8 @@ enum {
     BLOCK_ELEMENTS = 32768, /* for a block that is read in place */
     STAGE_BYTES = 16384,    /* for one that is first gathered or converted */
     SHORT_ROW = 8,          /* up to here, transposing beats folding along a row */
-    SMALL_BLOCK = 1024,  /* below this, a block is mostly overhead, so several are taken at once */
-    LONG_ROW = 64,    /* unless their rows are at least this long */
+    SMALL_BLOCK = 1024, /* below this, a block is mostly overhead, so several are taken at once */
+    LONG_ROW = 64,      /* unless their rows are at least this long */
     SMALLEST_GROUP = 5, /* smaller ones are gathered, to fill the vectors */
     HALVED_ROW_BYTES = 64, /* what halving leaves of a row */
     HALVED_ROWS = 64,      /* so many such rows still fit a stage once they are converted */
@@ -144,7 +144,8 @@ static MapKernel *halving_kernel(const Reducer *reducer) {
     if (stored == ONNXRUN_BOOL) {
         return map_find_kernel(reducer->kernels, stored, fold == FOLD_MAXIMUM ? MAP_OR : MAP_AND);
     }
-    return map_find_kernel(reducer->kernels, stored, fold == FOLD_MAXIMUM ? MAP_MAXIMUM : MAP_MINIMUM);
+    return map_find_kernel(reducer->kernels, stored,
+                           fold == FOLD_MAXIMUM ? MAP_MAXIMUM : MAP_MINIMUM);
 }
 
 static void cut_blocks(Reducer *reducer) {
@@ -161,7 +162,8 @@ static void cut_blocks(Reducer *reducer) {
         loops_cut(kept, minimum(room / folded->piece, reducer->halve ? HALVED_ROWS : MAX_TILE));
     } else {
         bool is_tall = (staged || reducer->halve) && folded->sizes[0] > SHORT_ROW;
-        int64_t widest = kept->cut ? MAX_GROUPED_BYTES / type_size(reducer->reduction->type) : MAX_TILE;
+        int64_t widest =
+            kept->cut ? MAX_GROUPED_BYTES / type_size(reducer->reduction->type) : MAX_TILE;
         loops_cut(kept, is_tall ? MAX_TILE / 4 : widest);
         loops_cut(folded, room / (kept->piece * loops_unit(kept)));
     }
@@ -182,7 +184,8 @@ static void plan_blocks(Reducer *reducer) {
         }
     }
     bool short_rows = folded->sizes[0] <= SHORT_ROW && kept->sizes[0] > SHORT_ROW;
-    reducer->along = distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
+    reducer->along =
+        distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
     const Loops *columns = reducer->along ? folded : kept;
     kept->cut = !reducer->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
                 kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < LONG_ROW;
@@ -263,15 +266,16 @@ static void fold_part(const Reducer *reducer, Piece tile, int64_t part, Total *t
     kernels->start(reduction->fold, reduction->type, totals, tile.length);
     int64_t end = minimum((part + 1) * reducer->pieces_per_part, reducer->folded.pieces);
     /* Memory does not bound the size of a broadcast input. */
-    for (int64_t index = part * reducer->pieces_per_part; index < end && !call_is_cancelled(reducer->call);
-         index++) {
+    for (int64_t index = part * reducer->pieces_per_part;
+         index < end && !call_is_cancelled(reducer->call); index++) {
         Piece span = loops_piece(&reducer->folded, index);
         FoldBlock block = {.fold = reduction->fold,
                            .type = reduction->type,
                            .elements = tensor_at(reducer->input, tile.offset + span.offset),
                            .rows = reducer->along ? tile.length : span.length,
                            .columns = reducer->along ? span.length : tile.length,
-                           .row_stride = (reducer->along ? &reducer->kept : &reducer->folded)->strides[0],
+                           .row_stride =
+                               (reducer->along ? &reducer->kept : &reducer->folded)->strides[0],
                            .centres = centres_at(reduction, tile.first),
                            .power = reduction->power,
                            .position = span.first,
@@ -349,7 +353,8 @@ static void fold_tiles(void *context, int64_t begin, int64_t end, int worker) {
         Piece tile = loops_piece(&reducer->kept, task % reducer->kept.pieces);
         int64_t part = task / reducer->kept.pieces;
         if (reducer->parts > 1) {
-            fold_part(reducer, tile, part, reducer->partial_totals + part * reducer->kept.count + tile.first);
+            fold_part(reducer, tile, part,
+                      reducer->partial_totals + part * reducer->kept.count + tile.first);
         } else {
             _Alignas(MEMORY_ALIGNMENT) Total totals[MAX_TILE];
             fold_part(reducer, tile, part, totals);
@@ -361,25 +366,28 @@ static void fold_tiles(void *context, int64_t begin, int64_t end, int worker) {
 Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *input,
                    const Tensor *result) {
     Reducer reducer = {.call = call,
-               .kernels = call->runtime->kernels,
-               .reduction = reduction,
-               .input = input,
-               .result = result};
+                       .kernels = call->runtime->kernels,
+                       .reduction = reduction,
+                       .input = input,
+                       .result = result};
     plan_blocks(&reducer);
     if (reducer.kept.count == 0) {
         return ONNXRUN_OK;
     }
     if (reducer.parts > 1) {
-        reducer.partial_totals = call_temporary(call, reducer.parts * reducer.kept.count, sizeof(Total));
+        reducer.partial_totals =
+            call_temporary(call, reducer.parts * reducer.kept.count, sizeof(Total));
         if (!reducer.partial_totals) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
     }
-    int64_t cost = reducer.kept.piece * loops_unit(&reducer.kept) * divide_up(reducer.folded.count, reducer.parts);
-    call_parallel(call, reducer.kept.pieces * reducer.parts, parallel_grain(cost / 2), fold_tiles, &reducer);
+    int64_t cost = reducer.kept.piece * loops_unit(&reducer.kept) *
+                   divide_up(reducer.folded.count, reducer.parts);
+    call_parallel(call, reducer.kept.pieces * reducer.parts, parallel_grain(cost / 2), fold_tiles,
+                  &reducer);
     if (reducer.parts > 1) {
         reducer.kernels->reduce->merge(reduction->fold, reduction->type, reducer.partial_totals,
-                                   reducer.kept.count, reducer.parts);
+                                       reducer.kept.count, reducer.parts);
         finish_tile(&reducer, (Piece){.length = reducer.kept.count}, reducer.partial_totals);
     }
     return ONNXRUN_OK;

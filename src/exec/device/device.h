@@ -7,11 +7,14 @@
 /* These bracket a run, or planning, with or without a device. */
 static inline Status session_begin(Session *session) {
     const Device *device = session->runtime.device;
-    return device ? device->backend->begin(&session->runtime) : ONNXRUN_OK;
+    TRY(device ? device->backend->begin(&session->runtime) : ONNXRUN_OK);
+    float_mode_enter(&session->callers_float_mode, float_flush_mode());
+    return ONNXRUN_OK;
 }
 
 static inline Status session_end(Session *session, Status status) {
     const Device *device = session->runtime.device;
+    float_mode_leave(&session->callers_float_mode);
     return device ? device->backend->end(&session->runtime, status) : status;
 }
 

@@ -1,6 +1,7 @@
 /* The public functions of a model. Loading is: parse, bind, simplify, settle the weights. */
 #include <string.h>
 
+#include "base/float_mode.h"
 #include "exec/device/device.h"
 
 const char *onnxrun_version(void) { return ONNXRUN_VERSION; }
@@ -78,7 +79,11 @@ static Status load(ModelInput input, const onnxrun_model_options *given, Model *
     }
     model->store = store;
     atomic_init(&model->references, 1);
+    /* Sessions on any thread will share the weights, so this thread's mode must leave no mark. */
+    SavedFloatMode float_mode;
+    float_mode_enter(&float_mode, 0);
     Status status = build_model(model, input, &options);
+    float_mode_leave(&float_mode);
     status = parsed_model_close(&model->parsed, status, error);
     model->store.error = NULL;
     if (status != ONNXRUN_OK) {

@@ -244,7 +244,9 @@ Status onnxrun_session_infer_output(Session *session, size_t index, const onnxru
         Inference inference = {session, session->main_frame->graph, region, region};
         session->runtime.error = &refusal;
         atomic_store(&session->runtime.cancelled, false);
+        float_mode_enter(&session->callers_float_mode, float_flush_mode());
         Status status = infer_outputs(&inference);
+        float_mode_leave(&session->callers_float_mode);
         session->runtime.error = NULL;
         region_release(&inference.region);
         region_release(&inference.call_region);

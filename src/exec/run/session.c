@@ -1,7 +1,6 @@
 /* The public functions of a session: its life, and the outline of a run. */
 #include "exec/run/session.h"
 
-#include "base/machine.h"
 #include "base/os/clock.h"
 #include "exec/device/device.h"
 
@@ -87,18 +86,9 @@ Status onnxrun_session_create(Model *model, const onnxrun_session_options *given
     *result = NULL;
     onnxrun_session_options options;
     TRY(options_copy(&options, sizeof options, given, error));
-    if (options.threads < 0 || options.threads > MAX_THREADS) {
-        return error_set(error, ONNXRUN_INVALID_ARGUMENT,
-                         "%d threads were asked for; the range is 1 to %d", options.threads,
-                         MAX_THREADS);
-    }
     Session *session = allocate_session(model, &options);
     Status status = session && open_frames(session) ? ONNXRUN_OK : error_out_of_memory(error);
-    int threads = options.threads ? options.threads : machine_thread_count();
-    if (status == ONNXRUN_OK && threads > 1) {
-        status = thread_pool_create(session->region.allocator, threads, &session->runtime.threads,
-                                    error);
-    }
+    status = status == ONNXRUN_OK ? session_find_threads(session, &options, error) : status;
     if (status == ONNXRUN_OK && model->backend) {
         session->runtime.error = error;
         status = model->backend->open(model->device_model, &session->runtime);
@@ -140,7 +130,7 @@ void onnxrun_session_release(Session *session) {
     if (session->runtime.device) {
         session->model->backend->close(session->runtime.device);
     }
-    thread_pool_destroy(session->runtime.threads);
+    thread_pool_release(session->runtime.threads);
     onnxrun_model_release(session->model);
     BufferPool *buffers = session->runtime.buffers;
     Region region = session->region;
@@ -151,6 +141,10 @@ void onnxrun_session_release(Session *session) {
 void onnxrun_session_cancel(Session *session) { atomic_store(&session->runtime.cancelled, true); }
 
 void onnxrun_session_limit_time(Session *session, double seconds) { session->time_limit = seconds; }
+
+void onnxrun_session_poll(Session *session, bool (*should_cancel)(void *context), void *context) {
+    session->poll = (Poll){should_cancel, context};
+}
 
 static bool may_be_fed_back(const Buffer *buffer, const onnxrun_value *inputs, size_t count) {
     for (size_t index = 0; index < count; index++) {
@@ -225,6 +219,7 @@ Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t in
     session->runtime.deadline =
         session->time_limit > 0 ? os_rough_seconds() + session->time_limit : 0;
     TRY(session_begin(session));
+    runtime_start_polling(&session->runtime, session->poll);
     profile_begin(&session->profile);
     retire_outputs(session, inputs, input_count);
     Status status = session_end(session, run(session, inputs, input_count, buffers, outputs));
@@ -233,6 +228,7 @@ Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t in
         release_outputs(session, session->outputs);
     }
     session->runtime.deadline = 0;
+    session->runtime.poll.should_cancel = NULL;
     buffer_pool_end_round(session->runtime.buffers);
     return status;
 }

@@ -1,6 +1,7 @@
 /* A session: everything that changes while a model runs. */
 #pragma once
 
+#include "base/float_mode.h"
 #include "exec/load/model.h"
 #include "exec/plan/plan.h"
 
@@ -40,15 +41,20 @@ struct onnxrun_session {
     char *arena;
     size_t arena_size;
     bool separate_allocations, device_outputs;
-    double time_limit;   /* of a run, or 0 */
+    double time_limit; /* of a run, or 0 */
+    Poll poll;
     Tensor *outputs;     /* of the last run */
     Tensor *old_outputs; /* of the run before, while they may be inputs of this one */
     Profile profile;
+    SavedFloatMode callers_float_mode;    /* from session_begin to session_end */
     struct Selection *selections;         /* of outputs: see select.c */
     const onnxrun_port *inferred_outputs; /* NULL until they are asked for */
 };
 
 typedef onnxrun_session Session;
+
+/* shared_pool.c: gives the session the pool that its options name, or one of its own. */
+Status session_find_threads(Session *session, const onnxrun_session_options *options, Error *error);
 
 /* runner.c: runs a frame whose input slots are filled, and leaves all its slots released. */
 Status frame_run(Session *session, Frame *frame, Tensor *outputs);

@@ -244,8 +244,8 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
         return;
     }
     bool swaps_axes = columns < 8 && rows > columns;
-    move_each(swaps_axes ? transposed(to) : to, swaps_axes ? transposed(from) : from, swaps_axes ? columns : rows,
-              swaps_axes ? rows : columns, size);
+    move_each(swaps_axes ? transposed(to) : to, swaps_axes ? transposed(from) : from,
+              swaps_axes ? columns : rows, swaps_axes ? rows : columns, size);
 }
 
 static void copy_plane(const MapPlane *to, const MapPlane *from, int64_t rows, int64_t columns,

@@ -8,11 +8,12 @@
 
 /* The arithmetic is unsigned, so that indices out of range wrap harmlessly. The loop has no branch,
  * so the compiler vectorises it. */
-KERNEL_INLINE bool add_all(IndexRun run, bool is_int32, int64_t step, uint64_t *restrict positions) {
+KERNEL_INLINE bool add_all(IndexRun run, bool is_int32, int64_t step,
+                           uint64_t *restrict positions) {
     uint64_t signs = 0;
     for (int64_t k = 0; k < run.count; k++) {
         int64_t given = is_int32 ? ((const int32_t *)run.indices)[k * step]
-                               : ((const int64_t *)run.indices)[k * step];
+                                 : ((const int64_t *)run.indices)[k * step];
         uint64_t index = given + (given < 0 ? run.size : 0);
         signs |= index | (run.size - 1 - index);
         positions[k] += index * run.scale;
@@ -25,7 +26,7 @@ static bool add_positions(const IndexRun *run, int64_t *positions) {
         return add_all(*run, run->is_int32, run->step, (uint64_t *)positions);
     }
     return run->is_int32 ? add_all(*run, true, 1, (uint64_t *)positions)
-                       : add_all(*run, false, 1, (uint64_t *)positions);
+                         : add_all(*run, false, 1, (uint64_t *)positions);
 }
 
 static void count_positions(int64_t *positions, int64_t rows, int64_t columns, int64_t start,

@@ -54,7 +54,7 @@ KERNEL_INLINE void select_group(char *y, const char *x, uint8_t *mask, int count
 }
 
 KERNEL_INLINE void select_in_lanes(char *y, const char *x, uint8_t *mask, int64_t count,
-                                 Patterns patterns, int size, bool forward) {
+                                   Patterns patterns, int size, bool forward) {
     enum { GROUP = 16 };
     int64_t index = 0;
     for (; index + GROUP <= count; index += GROUP) {

@@ -19,7 +19,7 @@ typedef struct PoolSweep {
     int64_t taps;
     const int64_t *offsets; /* of the taps */
     float weight;           /* multiplies a sum */
-    int64_t prefetch_bytes;          /* how many bytes past each tap to prefetch, or 0 */
+    int64_t prefetch_bytes; /* how many bytes past each tap to prefetch, or 0 */
 } PoolSweep;
 
 enum { MAX_POOL_LANES = 16 };

@@ -47,7 +47,8 @@ typedef struct Taps {
 
 /* With a constant number of taps, nothing is prefetched. */
 KERNEL_INLINE Taps taps_of(DataType type, Mode mode, int unrolled, const PoolSweep *sweep) {
-    Taps taps = {type, mode, unrolled, sweep->taps, unrolled ? 0 : sweep->prefetch_bytes, sweep->offsets};
+    Taps taps = {type,          mode, unrolled, sweep->taps, unrolled ? 0 : sweep->prefetch_bytes,
+                 sweep->offsets};
     UNROLLED
     for (int tap = 0; tap < unrolled; tap++) {
         taps.unrolled_offsets[tap] = sweep->offsets[tap];

@@ -284,5 +284,5 @@ static void standardize(const Lines *lines, const Standardization *standardizati
     }
 }
 
-const LineKernels KERNEL_NAME(line_kernels) = {softmax, softmax_doubles, standardize, softmax_scores,
-                                               divide};
+const LineKernels KERNEL_NAME(line_kernels) = {softmax, softmax_doubles, standardize,
+                                               softmax_scores, divide};

@@ -33,8 +33,8 @@ KERNEL_INLINE void sums_add(Sums *sums, Vector distance) {
     sums->squares = vector_multiply_add(distance, distance, sums->squares);
 }
 
-/* Sums `count` vectors that lie `stride` bytes apart, and prefetches as many from `prefetch_bytes` on: into
- * the first-level cache if that is `near`. */
+/* Sums `count` vectors that lie `stride` bytes apart, and prefetches as many from `prefetch_bytes`
+ * on: into the first-level cache if that is `near`. */
 KERNEL_INLINE Sums sum_vectors(DataType type, const char *from, int64_t stride, int64_t count,
                                int lanes, Vector pivot, uintptr_t prefetch_bytes, bool near) {
     Sums chains[CHAINS] = {0};
@@ -204,8 +204,8 @@ static void add_columns(Moments *moments, const Samples *samples) {
 }
 
 /* Transposes up to LANES rows into the columns of `transposed`. */
-KERNEL_INLINE void transpose_rows(DataType type, Vector *transposed, const Samples *samples, int64_t first,
-                             int64_t rows) {
+KERNEL_INLINE void transpose_rows(DataType type, Vector *transposed, const Samples *samples,
+                                  int64_t first, int64_t rows) {
     for (int64_t column = 0; column < samples->columns; column += LANES) {
         int count = (int)minimum(samples->columns - column, LANES);
         Vector square[LANES];
@@ -231,8 +231,9 @@ static void add_rows(Moments *moments, const Samples *samples) {
     for (int64_t row = 0; row < samples->rows; row += LANES) {
         Vector transposed[SHORT_ROW];
         int64_t rows = minimum(samples->rows - row, LANES);
-        samples->type == ONNXRUN_FLOAT32 ? transpose_rows(ONNXRUN_FLOAT32, transposed, samples, row, rows)
-                                         : transpose_rows(samples->type, transposed, samples, row, rows);
+        samples->type == ONNXRUN_FLOAT32
+            ? transpose_rows(ONNXRUN_FLOAT32, transposed, samples, row, rows)
+            : transpose_rows(samples->type, transposed, samples, row, rows);
         add_columns(moments + row,
                     &(Samples){transposed, ONNXRUN_FLOAT32, samples->columns, rows, LANES});
     }
@@ -321,7 +322,8 @@ KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bo
     int64_t step = !periodic ? 0 : how->period > LANES ? LANES : LANES % how->period;
     int64_t last = how->period - step; /* from here, a step wraps around */
     for (int64_t done = begin; done < end; done += LANES) {
-        __builtin_prefetch((void *)((uintptr_t)from + done * float_size(from_type) + how->prefetch_bytes));
+        __builtin_prefetch(
+            (void *)((uintptr_t)from + done * float_size(from_type) + how->prefetch_bytes));
         Vector values =
             normalized(vector_load_as(from_type, from, done, LANES), how, entry, periodic);
         if (to_type == ONNXRUN_BFLOAT16) {

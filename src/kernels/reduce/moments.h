@@ -54,9 +54,9 @@ typedef struct Normalization {
      * entries go on repeating for SCALING_OVERHANG more. */
     int64_t period, row_step;
     bool clamps;
-    float low, high; /* not NaN; `high` wins */
-    bool streams;    /* write past the cache */
-    int64_t prefetch_bytes;   /* how many bytes past what is read to prefetch */
+    float low, high;        /* not NaN; `high` wins */
+    bool streams;           /* write past the cache */
+    int64_t prefetch_bytes; /* how many bytes past what is read to prefetch */
 } Normalization;
 
 typedef struct MomentKernels {

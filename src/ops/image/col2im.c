@@ -90,9 +90,10 @@ static void add_blocks(const PatchScatter *scatter, int axis, int64_t to, int64_
                         column / inner->stride;
         int64_t row_stride =
             minimum(outer->stride, outer->input) * fold->phases * fold->phase_length;
-        MapPlane planes[] = {{scatter->sums + start * type_size(scatter->image.type), row_stride, 1},
-                             {tensor_at(scatter->call->inputs[0], from * inner->output + columns.begin),
-                              inner->output, 1}};
+        MapPlane planes[] = {
+            {scatter->sums + start * type_size(scatter->image.type), row_stride, 1},
+            {tensor_at(scatter->call->inputs[0], from * inner->output + columns.begin),
+             inner->output, 1}};
         map_run_planes(fold->add, planes[0], planes, rows.end - rows.begin,
                        columns.end - columns.begin);
     }
@@ -107,7 +108,8 @@ static void interleave_phases(const PatchScatter *scatter, int64_t channel) {
                            {fold->rows, 1, last->input % fold->phases}};
     for (int part = 0; part < 2; part++) {
         int64_t start = channel * fold->rows * last->input + part * whole * fold->phases;
-        Tensor to = tensor_of(scatter->image.type, 3, shapes[part], tensor_at(&scatter->image, start));
+        Tensor to =
+            tensor_of(scatter->image.type, 3, shapes[part], tensor_at(&scatter->image, start));
         Tensor from = to;
         to.strides[0] = last->input;
         from.data = scatter->sums + part * whole * type_size(to.type);

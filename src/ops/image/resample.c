@@ -141,7 +141,8 @@ static void lead_converting(const Resampling *resampling, RowBlend blend, void *
 }
 
 /* Returns the slabs as the other passes take them: in `to`, unless the input itself will do. */
-static const void *lead(const Resampling *resampling, int64_t begin, int64_t end, char *to, void *converted) {
+static const void *lead(const Resampling *resampling, int64_t begin, int64_t end, char *to,
+                        void *converted) {
     const Resampler *resampler = resampling->resampler;
     const Kernels *kernels = resampling->call->runtime->kernels;
     const Tensor *input = resampling->call->inputs[0];
@@ -173,7 +174,8 @@ static const void *lead(const Resampling *resampling, int64_t begin, int64_t end
     return to;
 }
 
-static void run_pass(const Resampling *resampling, const Pass *pass, void *to, const void *from, int64_t outer) {
+static void run_pass(const Resampling *resampling, const Pass *pass, void *to, const void *from,
+                     int64_t outer) {
     const Kernels *kernels = resampling->call->runtime->kernels;
     int64_t to_stride = pass->output * pass->width;
     int64_t from_stride = pass->input * pass->width;
@@ -213,7 +215,8 @@ static void resample_tile(const Resampling *resampling, int64_t begin, int64_t e
         from = to;
     }
     if (!direct) {
-        map_run_planes(resampling->store, (MapPlane){result, 0, 1}, &(MapPlane){to, 0, 1}, 1, count);
+        map_run_planes(resampling->store, (MapPlane){result, 0, 1}, &(MapPlane){to, 0, 1}, 1,
+                       count);
     }
 }
 
@@ -230,7 +233,8 @@ Status resampler_run(const Call *call, const Resampler *resampler, const MapProg
                            MAX_TENSOR_BYTES);
     int64_t grain = resampler->tile_slabs * parallel_grain(tile);
     Resampling resampling = {call, resampler, store,
-               .buffer_bytes = round_up(tile * type_size(resampler->type), MEMORY_ALIGNMENT)};
+                             .buffer_bytes =
+                                 round_up(tile * type_size(resampler->type), MEMORY_ALIGNMENT)};
     resampling.buffers =
         call_temporary(call, 3 * thread_pool_size(call->runtime->threads), resampling.buffer_bytes);
     if (!resampling.buffers) {

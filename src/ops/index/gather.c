@@ -81,8 +81,9 @@ static void addressed_task(void *context, int64_t begin, int64_t end, int worker
             gathering->out_of_range = true;
             return;
         }
-        gather_items(tensor_at(output, first * addresses->item_length), gathering->call->inputs[0]->data,
-                     positions, count, addresses->item_length * type_size(output->type));
+        gather_items(tensor_at(output, first * addresses->item_length),
+                     gathering->call->inputs[0]->data, positions, count,
+                     addresses->item_length * type_size(output->type));
     }
 }
 

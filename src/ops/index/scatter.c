@@ -160,7 +160,8 @@ static void scatter_task(void *context, int64_t begin, int64_t end, int worker) 
             return;
         }
         apply_updates(scatter, scatter->type,
-                      (Updates){scattering->data, scattering->updates + first * item_bytes, positions, count});
+                      (Updates){scattering->data, scattering->updates + first * item_bytes,
+                                positions, count});
     }
 }
 
@@ -232,7 +233,8 @@ static Status combine_updates(Scattering *scattering) {
     const Addresses *addresses = &((const Scatter *)call->state)->addresses;
     /* Updates that differ along the axes before the indexed one cannot meet. */
     int64_t slab = addresses->count / tensor_count_between(call->inputs[1], 0, addresses->axis);
-    call_parallel(call, addresses->count, slab * parallel_grain(4 * slab), scatter_task, scattering);
+    call_parallel(call, addresses->count, slab * parallel_grain(4 * slab), scatter_task,
+                  scattering);
     return scattering->out_of_range ? addresses_explain(call, addresses) : ONNXRUN_OK;
 }
 
@@ -245,11 +247,12 @@ static Status run_scatter(Call *call) {
         return ONNXRUN_OK;
     }
     Scattering scattering = {call, (char *)call_read_as(call, output, scatter->type),
-               call_read_as(call, call->inputs[2], scatter->type)};
+                             call_read_as(call, call->inputs[2], scatter->type)};
     if (!scattering.data || !scattering.updates) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    TRY(scatter->reduction == REDUCE_MEAN ? average_updates(&scattering) : combine_updates(&scattering));
+    TRY(scatter->reduction == REDUCE_MEAN ? average_updates(&scattering)
+                                          : combine_updates(&scattering));
     call_write_back(call, output, scatter->type, scattering.data);
     return ONNXRUN_OK;
 }

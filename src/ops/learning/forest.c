@@ -76,7 +76,7 @@ static void walk_trees(const Call *call, const double *block, int64_t rows, doub
     const ForestPlan *plan = call->state;
     Walk walks[WALKS];
     Link leaves[WALKS];
-    for (int64_t first = 0; first < forest->tree_count && !call->runtime->cancelled;
+    for (int64_t first = 0; first < forest->tree_count && !call_is_cancelled(call);
          first += WALKS / rows) {
         int64_t trees = minimum(WALKS / rows, forest->tree_count - first);
         int count = 0;

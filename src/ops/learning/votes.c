@@ -78,7 +78,7 @@ static void couple(const Call *call, int64_t classes, Tally tally, double *p) {
         for (int64_t index = 0; index < classes; index++) {
             has_converged &= fabs(tally.gradient[index] - value) < 0.005 / (double)classes;
         }
-        if (has_converged || call->runtime->cancelled) {
+        if (has_converged || call_is_cancelled(call)) {
             return;
         }
         for (int64_t moved = 0; moved < classes; moved++) {

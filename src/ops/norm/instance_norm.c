@@ -155,7 +155,8 @@ static int64_t sharing_of(const Call *call) {
     return maximum(((const InstanceNorm *)call->state)->sharing, 1);
 }
 
-static void note_double(const NormOperands *operands, int statistic, int64_t instance, double number) {
+static void note_double(const NormOperands *operands, int statistic, int64_t instance,
+                        double number) {
     if (operands->statistics[statistic]) {
         ((double *)operands->statistics[statistic])[instance] = number;
     }
@@ -184,7 +185,8 @@ static void normalize_doubles(void *context, int64_t begin, int64_t end, int wor
         note_double(operands, VARIANCE, first, variance);
         for (int64_t plane = 0; plane < sharing; plane++) {
             int64_t channel = (first + plane) % channels;
-            double scale = ((const double *)operands->gamma)[channel] / sqrt(variance + state->epsilon);
+            double scale =
+                ((const double *)operands->gamma)[channel] / sqrt(variance + state->epsilon);
             double beta = ((const double *)operands->beta)[channel];
             for (int64_t index = plane * count; index < (plane + 1) * count; index++) {
                 int64_t at = start + index * step;
@@ -197,8 +199,8 @@ static void normalize_doubles(void *context, int64_t begin, int64_t end, int wor
 static void normalize(Call *call, NormOperands *operands) {
     const InstanceNorm *state = call->state;
     if (vectorized(call)) {
-        InstanceArguments arguments = {state->epsilon, operands->gamma, operands->beta, operands->statistics[MEAN],
-                                       operands->statistics[VARIANCE]};
+        InstanceArguments arguments = {state->epsilon, operands->gamma, operands->beta,
+                                       operands->statistics[MEAN], operands->statistics[VARIANCE]};
         instances_run(call, &state->instances, &arguments);
         return;
     }
@@ -211,7 +213,7 @@ static void normalize(Call *call, NormOperands *operands) {
 static Status run_norm(Call *call) {
     DataType type = type_compute(call->inputs[0]->type);
     NormOperands operands = {call, call_read_as(call, call->inputs[1], type),
-               call_read_as(call, call->inputs[2], type)};
+                             call_read_as(call, call->inputs[2], type)};
     if (!operands.gamma || !operands.beta) {
         return ONNXRUN_OUT_OF_MEMORY;
     }

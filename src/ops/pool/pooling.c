@@ -40,9 +40,9 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
     if (state->separable) {
         pool_plan(&state->pool, call->runtime->kernels, state->function, &state->window, input,
                   output, false);
-        call->kernel = state->pool.inner > 1       ? "separable pool, channels last"
+        call->kernel = state->pool.inner > 1           ? "separable pool, channels last"
                        : state->pool.transposed_planes ? "separable pool, transposed"
-                                                   : "separable pool";
+                                                       : "separable pool";
         call->scratch_size = state->pool.scratch_size;
     } else if (indices_of(call) && pool_can_search(input)) {
         call->kernel = "argmax pool";

@@ -21,13 +21,13 @@ typedef struct Spectrum {
     Fft fft;
 } Spectrum;
 
-typedef struct SignalBatch {
+typedef struct SpectrumOperands {
     const Call *call;
     bool wide; /* float64 rather than float32 */
     const void *from;
     void *to;
     const double *window; /* or NULL */
-} SignalBatch;
+} SpectrumOperands;
 
 static void locate(const Spectrum *spectrum, const Placement *placement, int64_t first,
                    int64_t width, int64_t *starts) {
@@ -38,29 +38,30 @@ static void locate(const Spectrum *spectrum, const Placement *placement, int64_t
     }
 }
 
-static void load_part(const SignalBatch *job, double *to, const int64_t *starts, int64_t width, int part) {
-    const Spectrum *spectrum = job->call->state;
+static void load_part(const SpectrumOperands *operands, double *to, const int64_t *starts,
+                      int64_t width, int part) {
+    const Spectrum *spectrum = operands->call->state;
     int64_t samples = part < spectrum->from.parts ? spectrum->from.samples : 0;
     for (int64_t n = 0, at = part; n < samples; n++, at += spectrum->from.step) {
-        double factor = job->window ? job->window[n] : 1;
+        double factor = operands->window ? operands->window[n] : 1;
         for (int64_t index = 0; index < width; index++) {
-            *to++ = factor * (job->wide ? ((const double *)job->from)[starts[index] + at]
-                                        : ((const float *)job->from)[starts[index] + at]);
+            *to++ = factor * (operands->wide ? ((const double *)operands->from)[starts[index] + at]
+                                             : ((const float *)operands->from)[starts[index] + at]);
         }
     }
     memset(to, 0, (spectrum->length - samples) * width * sizeof(double));
 }
 
-static void store_part(const SignalBatch *job, const double *from, const int64_t *starts, int64_t width,
-                       int part) {
-    const Spectrum *spectrum = job->call->state;
+static void store_part(const SpectrumOperands *operands, const double *from, const int64_t *starts,
+                       int64_t width, int part) {
+    const Spectrum *spectrum = operands->call->state;
     double factor = spectrum->inverse ? 1 / (double)spectrum->length : 1;
     for (int64_t n = 0, at = part; n < spectrum->to.samples; n++, at += spectrum->to.step) {
         for (int64_t index = 0; index < width; index++, from++) {
-            if (job->wide) {
-                ((double *)job->to)[starts[index] + at] = factor * *from;
+            if (operands->wide) {
+                ((double *)operands->to)[starts[index] + at] = factor * *from;
             } else {
-                ((float *)job->to)[starts[index] + at] = (float)(factor * *from);
+                ((float *)operands->to)[starts[index] + at] = (float)(factor * *from);
             }
         }
     }
@@ -82,9 +83,9 @@ static int64_t array_size(const Spectrum *spectrum) {
 }
 
 static void spectrum_task(void *context, int64_t begin, int64_t end, int worker) {
-    const SignalBatch *job = context;
-    const Spectrum *spectrum = job->call->state;
-    double *scratch = call_scratch(job->call, worker);
+    const SpectrumOperands *operands = context;
+    const Spectrum *spectrum = operands->call->state;
+    double *scratch = call_scratch(operands->call, worker);
     int64_t size = array_size(spectrum);
     ComplexArray signals = {scratch, scratch + size};
     ComplexArray spare = {scratch + 2 * size, scratch + 3 * size};
@@ -92,18 +93,18 @@ static void spectrum_task(void *context, int64_t begin, int64_t end, int worker)
         int64_t width = minimum(spectrum->batch, end - first);
         int64_t starts[MAX_BATCH];
         locate(spectrum, &spectrum->from, first, width, starts);
-        load_part(job, signals.real, starts, width, 0);
-        load_part(job, signals.imaginary, starts, width, 1);
+        load_part(operands, signals.real, starts, width, 0);
+        load_part(operands, signals.imaginary, starts, width, 1);
         if (spectrum->mirrored) {
             mirror(signals, spectrum->length, width);
         }
         ComplexArray result =
-            fft_forward(job->call, &spectrum->fft,
+            fft_forward(operands->call, &spectrum->fft,
                         spectrum->inverse ? swap_parts(signals) : signals, spare, width);
         result = spectrum->inverse ? swap_parts(result) : result;
         locate(spectrum, &spectrum->to, first, width, starts);
         for (int part = 0; part < spectrum->to.parts; part++) {
-            store_part(job, part ? result.imaginary : result.real, starts, width, part);
+            store_part(operands, part ? result.imaginary : result.real, starts, width, part);
         }
     }
 }
@@ -121,15 +122,18 @@ static Status prepare_spectrum(Call *call) {
 static Status transform(const Call *call, const Tensor *window) {
     const Spectrum *spectrum = call->state;
     DataType type = type_compute(call->inputs[0]->type);
-    SignalBatch job = {call, type == ONNXRUN_FLOAT64, call_read_as(call, call->inputs[0], type),
-               call_write_as(call, call->outputs[0], type),
-               window ? call_read_as(call, window, ONNXRUN_FLOAT64) : NULL};
-    if ((!job.from && spectrum->from.samples > 0) || !job.to || (window && !job.window)) {
+    SpectrumOperands operands = {call, type == ONNXRUN_FLOAT64,
+                                 call_read_as(call, call->inputs[0], type),
+                                 call_write_as(call, call->outputs[0], type),
+                                 window ? call_read_as(call, window, ONNXRUN_FLOAT64) : NULL};
+    if ((!operands.from && spectrum->from.samples > 0) || !operands.to ||
+        (window && !operands.window)) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     int64_t grain = spectrum->batch * parallel_grain(8 * spectrum->batch * spectrum->fft.padded);
-    call_parallel(call, spectrum->outer_count * spectrum->inner_count, grain, spectrum_task, &job);
-    call_write_back(call, call->outputs[0], type, job.to);
+    call_parallel(call, spectrum->outer_count * spectrum->inner_count, grain, spectrum_task,
+                  &operands);
+    call_write_back(call, call->outputs[0], type, operands.to);
     return ONNXRUN_OK;
 }
 

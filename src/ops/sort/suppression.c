@@ -31,10 +31,11 @@ static void read_box(const Suppression *suppression, const float *given, float *
 
 /* Sorts the candidates, whose scores are above any threshold and not NaN, and returns how many. If
  * they are many more than `wanted`, it may list only the best, and then sets `pruned`. */
-static int64_t rank_candidates(const Suppression *suppression, int64_t list, int64_t wanted, SortItem *items,
-                               bool *pruned) {
+static int64_t rank_candidates(const Suppression *suppression, int64_t list, int64_t wanted,
+                               SortItem *items, bool *pruned) {
     const Kernels *kernels = suppression->call->runtime->kernels;
-    const float *scores = tensor_at(suppression->call->inputs[SCORES], list * suppression->box_count);
+    const float *scores =
+        tensor_at(suppression->call->inputs[SCORES], list * suppression->box_count);
     int64_t limit = suppression->key_limit;
     int64_t found = 0;
     int64_t too_many = 4 * wanted;
@@ -58,16 +59,18 @@ static int64_t rank_candidates(const Suppression *suppression, int64_t list, int
     return found;
 }
 
-static void suppress(const Suppression *suppression, int64_t list, const SortItem *items, int64_t count,
-                     float *others, int64_t *kept) {
+static void suppress(const Suppression *suppression, int64_t list, const SortItem *items,
+                     int64_t count, float *others, int64_t *kept) {
     const OrderKernels *kernels = suppression->call->runtime->kernels->order;
-    const float *boxes =
-        tensor_at(suppression->call->inputs[BOXES], list / suppression->class_count * suppression->box_count * 4);
-    for (int64_t at = 0; at < count && kept[0] < suppression->most_kept && !call_is_cancelled(suppression->call);
+    const float *boxes = tensor_at(suppression->call->inputs[BOXES],
+                                   list / suppression->class_count * suppression->box_count * 4);
+    for (int64_t at = 0;
+         at < count && kept[0] < suppression->most_kept && !call_is_cancelled(suppression->call);
          at++) {
         float box[BOX_FIELDS];
         read_box(suppression, boxes + items[at].index * 4, box);
-        if (!kernels->overlaps(box, others, suppression->most_kept, kept[0], suppression->overlap_limit)) {
+        if (!kernels->overlaps(box, others, suppression->most_kept, kept[0],
+                               suppression->overlap_limit)) {
             for (int field = 0; field < BOX_FIELDS; field++) {
                 others[field * suppression->most_kept + kept[0]] = box[field];
             }
@@ -85,10 +88,12 @@ static void suppress_task(void *context, int64_t begin, int64_t end, int worker)
         int64_t *kept = suppression->kept + list * (1 + suppression->most_kept);
         kept[0] = 0;
         bool pruned = false;
-        int64_t best = rank_candidates(suppression, list, 4 * suppression->most_kept, items, &pruned);
+        int64_t best =
+            rank_candidates(suppression, list, 4 * suppression->most_kept, items, &pruned);
         suppress(suppression, list, items, best, others, kept);
         if (pruned && kept[0] < suppression->most_kept) {
-            int64_t found = rank_candidates(suppression, list, suppression->box_count, items, &pruned);
+            int64_t found =
+                rank_candidates(suppression, list, suppression->box_count, items, &pruned);
             suppress(suppression, list, items + best, found - best, others, kept);
         }
     }
@@ -101,16 +106,18 @@ static Status read_job(const Call *call, Suppression *suppression) {
     for (int index = MOST_KEPT; index <= SCORE_LIMIT; index++) {
         TRY(call_expect_scalar(call, index));
     }
-    *suppression = (Suppression){call, attribute_int(call->node, "center_point_box", 0) != 0, scores->shape[2],
-                 scores->shape[1], .key_limit = INT64_MAX};
+    *suppression = (Suppression){call, attribute_int(call->node, "center_point_box", 0) != 0,
+                                 scores->shape[2], scores->shape[1], .key_limit = INT64_MAX};
     if (call->inputs[MOST_KEPT]) {
-        suppression->most_kept = clamp(tensor_index_at(call->inputs[MOST_KEPT], 0), 0, suppression->box_count);
+        suppression->most_kept =
+            clamp(tensor_index_at(call->inputs[MOST_KEPT], 0), 0, suppression->box_count);
     }
     if (call->inputs[OVERLAP_LIMIT]) {
         suppression->overlap_limit = *(const float *)call->inputs[OVERLAP_LIMIT]->data;
     }
     if (!(suppression->overlap_limit >= 0 && suppression->overlap_limit <= 1)) {
-        return call_fail(call, "'iou_threshold' must be from 0 to 1, not %g", suppression->overlap_limit);
+        return call_fail(call, "'iou_threshold' must be from 0 to 1, not %g",
+                         suppression->overlap_limit);
     }
     if (call->inputs[SCORE_LIMIT]) {
         sort_keys(call->runtime->kernels, &suppression->key_limit, call->inputs[SCORE_LIMIT]->data,
@@ -143,18 +150,21 @@ static Status write_kept(const Suppression *suppression, int64_t list_count) {
 static Status run_suppression(Call *call) {
     Suppression suppression = {0};
     TRY(read_job(call, &suppression));
-    int64_t list_count = suppression.most_kept > 0 ? tensor_count_between(call->inputs[SCORES], 0, 2) : 0;
+    int64_t list_count =
+        suppression.most_kept > 0 ? tensor_count_between(call->inputs[SCORES], 0, 2) : 0;
     if (list_count > 0) {
         suppression.worker_bytes = round_up(2 * suppression.box_count * sizeof(SortItem) +
-                                        BOX_FIELDS * suppression.most_kept * sizeof(float),
-                                    MEMORY_ALIGNMENT);
-        suppression.memory =
-            call_temporary(call, thread_pool_size(call->runtime->threads), suppression.worker_bytes);
-        suppression.kept = call_temporary(call, list_count * (1 + suppression.most_kept), sizeof(int64_t));
+                                                BOX_FIELDS * suppression.most_kept * sizeof(float),
+                                            MEMORY_ALIGNMENT);
+        suppression.memory = call_temporary(call, thread_pool_size(call->runtime->threads),
+                                            suppression.worker_bytes);
+        suppression.kept =
+            call_temporary(call, list_count * (1 + suppression.most_kept), sizeof(int64_t));
         if (!suppression.memory || !suppression.kept) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
-        call_parallel(call, list_count, parallel_grain(8 * suppression.box_count), suppress_task, &suppression);
+        call_parallel(call, list_count, parallel_grain(8 * suppression.box_count), suppress_task,
+                      &suppression);
         TRY(call_check_cancelled(call));
     }
     return write_kept(&suppression, list_count);
