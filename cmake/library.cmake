@@ -48,7 +48,7 @@ use_if_found(PCRE2 libpcre2-8 "RegexFullMatch and Tokenizer")
 use_if_found(UTF8PROC libutf8proc "StringNormalizer beyond ASCII")
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/base/*.c src/graph/*.c src/parser/*.c
-     src/runtime/*.c src/engines/*.c src/ops/*.c src/exec/*.c)
+     src/optimize/*.c src/runtime/*.c src/engines/*.c src/ops/*.c src/exec/*.c)
 add_library(onnxrun_core OBJECT ${core_sources} src/kernels/select.c ${generated_sources})
 add_custom_target(
   onnxrun_families
@@ -61,7 +61,8 @@ target_link_libraries(onnxrun_core PRIVATE onnxrun_settings ${library_dependenci
 set(library_objects $<TARGET_OBJECTS:onnxrun_core>)
 
 # Rules run once for each node, and spend their time in what they call.
-file(GLOB_RECURSE rule_sources src/parser/rules/*.c)
+file(GLOB_RECURSE rule_sources src/parser/rules/*.c src/graph/builder.c src/graph/idioms.c
+     src/graph/quantized.c src/optimize/qdq.c src/optimize/float16.c)
 set_source_files_properties(${rule_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # The kernels are written once, and compiled for each instruction set.

@@ -45,9 +45,6 @@ enum {
 /* What constant folding may add to a model, and compute, beyond the size of its own weights. */
 #define MAX_FOLDED_BYTES ((int64_t)64 << 20)
 #define MAX_FOLDED_FLOPS 1e9
-/* Loading cannot be cancelled, and not every operator can state its cost. Folding therefore also
- * stops after this long, and as long again for each MAX_FOLDED_BYTES of weights. */
-#define MAX_FOLDING_SECONDS 1.0
 
 /* Protobuf's own limit: for a model without its weights, and for all that is read from a pipe. */
 #define MAX_MESSAGE_BYTES ((int64_t)INT32_MAX)

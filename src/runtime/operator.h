@@ -32,6 +32,10 @@ enum {
     OPERATOR_SELECTS = 1 << 8,
     /* Its inputs after the first may be a KV cache, which is too large to convert in each run. */
     OPERATOR_READS_CACHE = 1 << 9,
+    /* Output 0 is input 0, standardised, times input 1 plus input 2. So those two bound it. */
+    OPERATOR_STANDARDIZES = 1 << 10,
+    /* In a call on float32, input 0 may be float16, and the chain that it fuses may end in that. */
+    OPERATOR_CONVERTS_FLOAT16 = 1 << 11,
     /* A back end's: its inputs and outputs are on the device. */
     OPERATOR_ON_DEVICE = 1 << 15,
 };

@@ -55,14 +55,8 @@ known_failures:
   test_castlike_FLOAT16_to_UINT4: *undefined
   test_castlike_FLOAT16_to_UINT4_expanded: *undefined
 
-  test_logsoftmax_small_log_probability_float16_axis_-1_expanded: &spelled >-
+  test_logsoftmax_small_log_probability_float32_axis_-1_expanded: &spelled >-
     It spells out log(1 + tiny) as a sum and a Log, and expects the result of log1p.
-  test_logsoftmax_small_log_probability_float16_axis_-1_expanded_ver18: *spelled
-  test_logsoftmax_small_log_probability_float16_axis_0_expanded: *spelled
-  test_logsoftmax_small_log_probability_float16_axis_0_expanded_ver18: *spelled
-  test_logsoftmax_small_log_probability_float16_axis_1_expanded: *spelled
-  test_logsoftmax_small_log_probability_float16_axis_1_expanded_ver18: *spelled
-  test_logsoftmax_small_log_probability_float32_axis_-1_expanded: *spelled
   test_logsoftmax_small_log_probability_float32_axis_-1_expanded_ver18: *spelled
   test_logsoftmax_small_log_probability_float32_axis_0_expanded: *spelled
   test_logsoftmax_small_log_probability_float32_axis_0_expanded_ver18: *spelled

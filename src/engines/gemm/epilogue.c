@@ -235,7 +235,8 @@ bool epilogue_from_integers(const Call *call, const Epilogue *epilogue, const Te
                                                     sums->strides[0], column);
         return true;
     }
-    bool applies = sums->type == ONNXRUN_INT32 && epilogue && epilogue->program;
+    bool applies = epilogue && epilogue->program && sums->type == call->expression->terms[0].type &&
+ (sums->type == ONNXRUN_INT32 || sums->type != block->type);
     if (applies) {
         run_chain(call, epilogue, block, sums, row, 1, column);
     }

@@ -46,7 +46,7 @@ void epilogue_in_registers(const Call *call, const Epilogue *epilogue, int64_t r
 void epilogue_in_cache(const Call *call, const Epilogue *epilogue, const Tensor *block, int64_t row,
                        int64_t row_step, int64_t column);
 
-/* A chain behind an integer product reads the sums themselves, and gives the output its type. This
+/* A chain that changes the type, as behind an integer product, reads the sums themselves. This
  * runs such a chain; if it returns false, the sums are still to be converted and finished. */
 bool epilogue_from_integers(const Call *call, const Epilogue *epilogue, const Tensor *block,
                             const Tensor *sums, int64_t row, int64_t column);

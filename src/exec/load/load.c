@@ -1,8 +1,9 @@
-/* The public functions of a model. Loading is: parse, bind, simplify, settle the weights. */
+/* The public functions of a model. Loading is: parse, bind, optimise, settle the weights. */
 #include <string.h>
 
 #include "base/float_mode.h"
 #include "exec/device/device.h"
+#include "optimize/optimize.h"
 
 const char *onnxrun_version(void) { return ONNXRUN_VERSION; }
 
@@ -57,8 +58,8 @@ static Status build_model(Model *model, ModelInput input, const onnxrun_model_op
     }
     collect_graphs(model, model->parsed.graph);
     TRY(model_bind_operators(model));
-    model_count_readers(model);
-    TRY(model->optimize ? model_simplify(model) : ONNXRUN_OK);
+    TRY(optimize_model((Optimizer){store, model->graphs, model->kernels, model->optimize,
+                                   model->backend != NULL}));
     return model_settle_weights(model);
 }
 

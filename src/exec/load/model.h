@@ -34,21 +34,8 @@ void model_bind_node(Node *node);
 /* Gives each node its operator, or refuses the model with a list of all that are missing. */
 Status model_bind_operators(Model *model);
 
-/* Counts how often each constant is read. */
-void model_count_readers(Model *model);
-
-/* Removes the nodes that no output needs, and computes those that read only constants. */
-Status model_simplify(Model *model);
-
-/* Parts of that. Removing a node leaves a gap, until graph_count_uses. */
-Status model_fold_batch_norms(Model *model, Graph *graph);
-void model_remove_node(Graph *graph, const Node *node);
-
 /* Packs or copies each weight, after which the model needs its file no more. */
 Status model_settle_weights(Model *model);
-
-/* A constant has been read for the last time by one of its readers. */
-void model_release_reader(Constant *constant);
 
 Status model_describe(Model *model);
 

@@ -2,53 +2,8 @@
  * more than one of them. */
 #include "base/source.h"
 #include "exec/load/model.h"
+#include "optimize/optimize.h"
 #include "runtime/device.h"
-
-static void count_readers(Value *const *values, int count) {
-    for (int index = 0; index < count; index++) {
-        if (values[index] && values[index]->constant) {
-            values[index]->constant->readers++;
-        }
-    }
-}
-
-static void count_graph_readers(const Graph *graph) {
-    for (int index = 0; index < graph->input_count; index++) {
-        if (graph->inputs[index]->default_value) {
-            graph->inputs[index]->default_value->readers++;
-        }
-    }
-    count_readers(graph->outputs, graph->output_count);
-    for (int position = 0; position < graph->node_count; position++) {
-        const Node *node = graph->nodes[position];
-        count_readers(node->inputs, node->input_count);
-        for (int index = 0; index < node->attribute_count; index++) {
-            if (node->attributes[index].kind == ATTRIBUTE_TENSOR) {
-                node->attributes[index].tensor->readers++;
-            }
-        }
-    }
-}
-
-void model_count_readers(Model *model) {
-    for (int number = 0; number < model->store.graph_count; number++) {
-        if (model->graphs[number]) {
-            count_graph_readers(model->graphs[number]);
-        }
-    }
-}
-
-void model_release_reader(Constant *constant) {
-    /* Small constants stay, so that passes can always look at them. */
-    if (--constant->readers > 0 || tensor_count(&constant->tensor) <= MAX_PLAN_TIME_ELEMENTS) {
-        return;
-    }
-    constant->source = NULL;
-    /* Other string constants may point into this one's memory. */
-    if (constant->tensor.type != ONNXRUN_STRING) {
-        tensor_release(&constant->tensor);
-    }
-}
 
 /* Where a weight waits between the file and its operator's `pack`. Using the same memory for one
  * weight after another spares the page faults, which cost more than the reading does. */
@@ -126,6 +81,11 @@ static Status pack_node(Model *model, Node *node, int64_t weight_count, Staging 
     if (model->backend && model->backend->reads_weights(node)) {
         return ONNXRUN_OK;
     }
+    for (int index = 0; index < node->input_count; index++) {
+        Constant *constant = node->inputs[index] ? node->inputs[index]->constant : NULL;
+        TRY(constant && constant->narrow ? weight_read(&model->store, model->kernels, constant)
+                                         : ONNXRUN_OK);
+    }
     Packing packing = {node,
                        &model->store,
                        model->kernels,
@@ -140,7 +100,7 @@ static Status pack_node(Model *model, Node *node, int64_t weight_count, Staging 
     TRY(node_blame(node, status, model->store.error));
     for (int index = 0; index < minimum(node->input_count, 32); index++) {
         if (node->packed_inputs >> index & 1) {
-            model_release_reader(node->inputs[index]->constant);
+            weight_release(node->inputs[index]->constant);
         }
     }
     return ONNXRUN_OK;
@@ -163,7 +123,7 @@ Status model_settle_weights(Model *model) {
     allocator_initialize(&staging.allocator, &allocator->hooks, allocator->limit);
     int64_t weight_count = 0;
     for (const Constant *constant = model->store.constants; constant; constant = constant->next) {
-        if (constant->readers > 0) {
+        if (constant->readers > 0 && !constant->narrow) {
             weight_count = saturating_add(weight_count, tensor_count(&constant->tensor));
             int64_t unread = constant->source ? tensor_bytes(&constant->tensor) : 0;
             staging.unread_bytes = saturating_add(staging.unread_bytes, unread);
@@ -173,7 +133,8 @@ Status model_settle_weights(Model *model) {
     release_staging(&staging);
     TRY(status);
     for (Constant *constant = model->store.constants; constant; constant = constant->next) {
-        TRY(constant->readers > 0 ? constant_own(&model->store, constant) : ONNXRUN_OK);
+        TRY(constant->readers > 0 ? weight_read(&model->store, model->kernels, constant)
+                                  : ONNXRUN_OK);
     }
     return ONNXRUN_OK;
 }

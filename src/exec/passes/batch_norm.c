@@ -4,7 +4,6 @@
 
 #include "engines/copy/copy.h"
 #include "engines/map/map.h"
-#include "exec/passes/match.h"
 #include "exec/passes/passes.h"
 
 /* The operator's inputs. In the formula, the factor takes the place of the scale. */
@@ -37,36 +36,42 @@ static void write_formula(Expression *formula, DataType type) {
     expression_cast(formula, result, type);
 }
 
-static Status attempt(Plan *plan, Match *match) {
-    const Step *step = match->steps[0];
+static bool has_known_statistics(const Step *step) {
+    bool known = step_is(step, "BatchNormalization") &&
+                 !attribute_int(step->call.node, "training_mode", 0) &&
+                 type_in(step->call.inputs[INPUT]->type, TYPES_SINGLE_OR_HALF);
+    for (int input = SCALE; known && input <= VARIANCE; input++) {
+        known = step_input(step, input)->kind == OPERAND_KNOWN;
+    }
+    return known;
+}
+
+static Status replace(Plan *plan, Step *step) {
     const Call *call = &step->call;
-    bool known = !attribute_int(call->node, "training_mode", 0);
-    for (int input = SCALE; input <= VARIANCE; input++) {
-        known &= step_input(step, input)->kind == OPERAND_KNOWN;
+    Step *map = NULL;
+    Expression *formula = plan_allocate(plan, 1, sizeof *formula);
+    TRY(formula ? plan_add_step(plan, step, &map_operator, call->node, &map)
+                : ONNXRUN_OUT_OF_MEMORY);
+    for (int input = INPUT; input <= MEAN; input++) {
+        Operand *operand = step_input(step, input);
+        TRY(input == INPUT ? ONNXRUN_OK : align_parameter(plan, call, input, &operand));
+        TRY(step_set_input(plan, map, input, operand));
     }
-    if (!known) {
-        return ONNXRUN_OK;
-    }
-    Replacement replacement = {
-        &map_operator, {step_input(step, INPUT)}, .result = step_output(step, 0)};
-    for (int input = SCALE; input <= MEAN; input++) {
-        TRY(align_parameter(plan, call, input, &replacement.inputs[input]));
-    }
-    float *factors = replacement.inputs[SCALE]->tensor.data;
+    float *factors = map->call.inputs[SCALE]->data;
     double epsilon = attribute_float(call->node, "epsilon", 1e-5F);
     for (int64_t channel = 0; channel < call->inputs[SCALE]->shape[0]; channel++) {
         double variance = call_number_at(call, call->inputs[VARIANCE], channel);
         factors[channel] = (float)(factors[channel] / sqrt(variance + epsilon));
     }
-    Expression *formula = plan_allocate(plan, 1, sizeof *formula);
-    replacement.state = plan_allocate(plan, 1, map_operator.state_size);
-    if (!formula || !replacement.state) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
     write_formula(formula, call->inputs[INPUT]->type);
-    TRY(match_replace(plan, match, &replacement));
-    replacement.result->producer->call.expression = formula;
-    return ONNXRUN_OK;
+    map->call.expression = formula;
+    plan_remove_step(plan, step);
+    return step_set_output(plan, map, 0, step_output(step, 0));
 }
 
-Status express_batch_norms(Plan *plan) { return match_each(plan, "BatchNormalization", attempt); }
+Status express_batch_norms(Plan *plan) {
+    for (Step *step = plan->first_step; step; step = step->next) {
+        TRY(has_known_statistics(step) ? replace(plan, step) : ONNXRUN_OK);
+    }
+    return ONNXRUN_OK;
+}

@@ -81,11 +81,12 @@ static bool ends_product(const Step *step, const Operand *inner) {
     return between != rest;
 }
 
-static bool can_join(const Step *step, const Operand *inner) {
-    /* A smaller operand is better computed once than for each element that it is broadcast to. */
+static bool can_join(const Step *step, Operand *inner) {
+    /* A smaller operand is better computed once than for each element that it is broadcast to, unless it is only converted. */
     return inner && inner->producer && inner->producer->call.op == &map_operator &&
            operand_sole_consumer(inner) == step && !ends_product(step, inner) &&
-           tensor_count(&inner->tensor) == tensor_count(step->call.outputs[0]) &&
+           (tensor_count(&inner->tensor) == tensor_count(step->call.outputs[0]) ||
+            operand_before_widening(inner) != inner) &&
            inner->producer->call.expression->count + step->call.expression->count <= MAX_TERMS;
 }
 

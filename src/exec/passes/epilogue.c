@@ -16,12 +16,19 @@ static bool has_one_live_output(const Step *step) {
     return true;
 }
 
+static bool can_end_in(const Step *host, DataType type) {
+    DataType own = host->call.outputs[0]->type;
+    uint32_t flags = host->call.op->flags;
+    return type == own || flags & OPERATOR_FUSES_CASTS ||
+           (flags & OPERATOR_CONVERTS_FLOAT16 && own == ONNXRUN_FLOAT32 && type == ONNXRUN_FLOAT16);
+}
+
 static bool can_host(const Step *chain, const Operand *inner) {
     const Step *host = inner ? inner->producer : NULL;
     const Tensor *result = chain->call.outputs[0];
     if (!host || !host->call.op->fuses || host->call.expression || step_output(host, 0) != inner ||
         operand_sole_consumer(inner) != chain ||
-        (inner->tensor.type != result->type && !(host->call.op->flags & OPERATOR_FUSES_CASTS)) ||
+        !can_end_in(host, result->type) ||
         !tensor_same_shape(&inner->tensor, result) || !has_one_live_output(host) ||
         chain->call.expression->count + chain->call.input_count > MAX_TERMS) {
         return false;
@@ -64,6 +71,9 @@ static Status attach(Plan *plan, Step *chain, Operand *inner) {
 
 Status fuse_epilogues(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
+        if (step->call.op->flags & OPERATOR_CONVERTS_FLOAT16) {
+            TRY(step_set_input(plan, step, 0, operand_before_widening(step_input(step, 0))));
+        }
         if (step->call.op != &map_operator) {
             continue;
         }

@@ -1,61 +1,23 @@
-/* For passes that recognise a formula which an exporter spelled out node by node. They run before
- * element-wise chains are joined, while each step is still one ONNX node. */
+/* For passes that use the pattern matcher of graph/match.h and then check shapes. They run first,
+ * while each step is still one node. */
 #pragma once
 
 #include "exec/plan/edit.h"
+#include "graph/match.h"
 
-enum { MAX_MATCH_STEPS = 24 };
+/* If the step gives floats of at most 32 bits in that form, starts `match` with it. */
+bool match_step(const Plan *plan, const Step *step, const Pattern *pattern, Match *match);
 
-/* The steps found so far. To try something that may not work out, work on a copy. */
-typedef struct Match {
-    int count;
-    Step *steps[MAX_MATCH_STEPS];
-} Match;
+/* What is in a slot of the match, or NULL; and the result of one of its nodes. */
+Operand *match_operand(const Match *match, int slot);
+Operand *match_output(const Match *match, const Node *node);
 
-/* Whether `step`, which may be NULL, is a single node of that type on float32 or halves. */
-bool step_is_plain(const Step *step, const char *type);
-
-/* Adds the step and returns it, if it is plain and of that type; or else returns NULL. */
-Step *match_step(Match *match, Step *step, const char *type);
-
-/* The same for the producer of an operand, and for its only consumer. `operand` may be NULL. */
-Step *match_producer(Match *match, const Operand *operand, const char *type);
-Step *match_consumer(Match *match, const Operand *operand, const char *type);
-
-/* The other input of a step that has two. */
-Operand *step_other_input(const Step *step, const Operand *input);
-
-/* Whether the operand is one known number; and whether it is exactly `number`. */
-bool operand_number(const Plan *plan, const Operand *operand, double *number);
+/* Whether the operand, which may be NULL, is one known number, and exactly that. */
 bool operand_is_number(const Plan *plan, const Operand *operand, double number);
 
-/* If the step combines an operand of its own shape with a known number, returns that operand. The
- * number must come second, unless the step is an Add or a Mul. `step` may be NULL. */
-Operand *step_with_number(const Plan *plan, const Step *step, double *number);
+/* Whether one step that reads `inputs`, some of which may be NULL, could stand in for the match,
+ * whose result is that of `last`. */
+bool match_is_replaceable(const Match *match, const Step *last, Operand *const *inputs, int count);
 
-/* Goes back through multiplications and divisions by numbers whose results nothing else reads, and
- * multiplies `factor` by what they amount to. */
-Operand *match_scalings(const Plan *plan, Match *match, Operand *operand, double *factor);
-
-/* A known operand with that type and shape, whose every element is `number`. */
-Status plan_add_filled(Plan *plan, DataType type, int rank, const int64_t *shape, double number,
-                       Operand **operand);
-
-/* Whether `result` is the only value of the steps that anything else needs. */
-bool match_is_closed(const Match *match, const Operand *result);
-
-/* Calls `attempt` with a match of each plain step of that type, which it may extend and replace. */
-Status match_each(Plan *plan, const char *type, Status (*attempt)(Plan *plan, Match *match));
-
-/* What takes the place of a match. */
-typedef struct Replacement {
-    const Operator *op;
-    Operand *inputs[4]; /* NULL where absent */
-    Attribute attributes[2];
-    Operand *result;
-    const void *state; /* if not NULL, op->state_size bytes that stand in for calling `infer` */
-} Replacement;
-
-/* Does nothing unless the match is closed and the inputs come from outside it. What the attributes
- * point to is copied. */
-Status match_replace(Plan *plan, const Match *match, const Replacement *replacement);
+/* Hands the result of `last` to `step`, which has been added just before, and removes the match. */
+Status match_replace(Plan *plan, const Match *match, Step *last, Step *step);

@@ -1,179 +1,209 @@
-/* Finds the normalisations that exporters spell out. Around each Sqrt:
+/* Finds the normalisations that exporters spell out:
  *
  *   d / sqrt(mean(d^2) + epsilon) * scale + bias,   where d is x - mean(x), or just x
  *
  * with the means over the last axes, is LayerNormalization or RMSNormalization; or, if the scale
  * goes by channel, InstanceNormalization. One of those between two Reshapes is GroupNormalization.
- * The scale and the bias may be missing. */
+ * The scale and the bias may be missing. Which it is depends on shapes, so this is a pass. */
 #include "engines/copy/copy.h"
-#include "engines/reduce/reduce.h"
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
 #include "ops/norm/instance_norm.h"
 
-enum { INPUT, SCALE, BIAS };
+/* The first three are also the inputs of the operators. */
+enum { X, SCALE, BIAS, DEVIATION, DIVIDEND, VARIANCE, EPSILON, GROUPS, UNGROUPED };
 
-/* If `mean` is that of some operand over its last axes, which are kept, returns the operand. */
-static Operand *match_mean(Match *match, const Operand *mean, int64_t *axis) {
-    Step *step = match_producer(match, mean, "ReduceMean");
-    if (!step || step->call.inputs[0]->rank != mean->tensor.rank) {
-        return NULL;
+/* The steps from a Sqrt to the end of its formula: a reciprocal, two products and a sum. */
+enum { LONGEST_TAIL = 4 };
+
+static const Pattern root = {
+    PATTERN_NODE, .type = "Sqrt",
+    .parts = {NODE(
+        "Add",
+        NAMED(VARIANCE, NODE("ReduceMean", EITHER(NODE("Pow", ANY(DEVIATION), EXACTLY(2)),
+                                                  NODE("Mul", ANY(DEVIATION), ANY(DEVIATION))))),
+        NUMBER(EPSILON))}};
+
+static const Pattern plain = {
+    PATTERN_EITHER,
+    .parts = {NODE("Mul", EITHER(NODE("Reciprocal", &root), NODE("Div", EXACTLY(1), &root)),
+                   ANY(DIVIDEND)),
+              NODE("Div", ANY(DIVIDEND), &root),
+              NAMED(UNGROUPED, NODE("Reshape", NAMED(GROUPS, NODE("InstanceNormalization",
+                                                                  NODE("Reshape", ANY(X))))))}};
+
+static const Pattern scaled = {PATTERN_EITHER, .parts = {&plain, NODE("Mul", &plain, ANY(SCALE))}};
+static const Pattern *const norm = EITHER(&scaled, NODE("Add", &scaled, ANY(BIAS)));
+static const Pattern *const centring = NODE("Sub", ANY(X), NODE("ReduceMean", ANY(X)));
+
+/* What takes the place of a match. The `axis` of GroupNormalization is its number of groups. */
+typedef struct Norm {
+    enum { LAYER, RMS, INSTANCE, GROUP } kind;
+    int64_t axis;
+    float epsilon;
+    Operand *inputs[BIAS + 1];
+} Norm;
+
+/* The first of the last axes that every mean runs over, or -1. Axes of size 1 could count either
+ * way, and are left out. */
+static int find_axis(const Match *match, const Tensor *x) {
+    const Tensor *variance = &match_operand(match, VARIANCE)->tensor;
+    int axis = 0;
+    while (axis < x->rank - 1 && x->shape[axis] == variance->shape[axis]) {
+        axis++;
     }
-    AxisSet axes = ((const Reduction *)step->call.state)->axes;
-    *axis = axes ? __builtin_ctz(axes) : 0;
-    return axes && axes == axes_between((int)*axis, mean->tensor.rank) ? step_input(step, 0) : NULL;
+    bool fits = variance->rank == x->rank && x->rank > 0 && tensor_count(x) > 0 &&
+                tensor_count_between(variance, axis, x->rank) == 1;
+    for (int index = 0; fits && index < match->node_count; index++) {
+        const Node *node = match->nodes[index];
+        fits = !node_is(node, "ReduceMean") ||
+               tensor_same_shape(&match_output(match, node)->tensor, variance);
+    }
+    return fits ? axis : -1;
 }
 
-static Operand *match_square(const Plan *plan, Match *match, const Operand *square) {
-    Step *product = match_producer(match, square, "Mul");
-    if (product) {
-        return step_input(product, 0) == step_input(product, 1) ? step_input(product, 0) : NULL;
-    }
-    double exponent = 0;
-    Operand *base = step_with_number(plan, match_producer(match, square, "Pow"), &exponent);
-    return exponent == 2 ? base : NULL;
-}
-
-/* Finds what is divided by `root`, at once or through its reciprocal, and the quotient. */
-static Operand *match_quotient(const Plan *plan, Match *match, Operand *root, Operand **dividend) {
-    Step *step = match_consumer(match, root, "Div");
-    if (step && step_input(step, 1) != root) {
-        return NULL;
-    }
-    if (step && !operand_is_number(plan, step_input(step, 0), 1)) {
-        *dividend = step_input(step, 0);
-        return step_output(step, 0);
-    }
-    step = step ? step : match_consumer(match, root, "Reciprocal");
-    Step *product = step ? match_consumer(match, step_output(step, 0), "Mul") : NULL;
-    *dividend = product ? step_other_input(product, step_output(step, 0)) : NULL;
-    return product ? step_output(product, 0) : NULL;
-}
-
-/* If `deviation` is x - mean(x) over those axes, returns x. */
-static Operand *match_centring(Match *match, const Operand *deviation, int64_t axis) {
-    Step *difference = match_producer(match, deviation, "Sub");
-    int64_t mean_axis = 0;
-    Operand *x = difference ? match_mean(match, step_input(difference, 1), &mean_axis) : NULL;
-    return x && x == step_input(difference, 0) && mean_axis == axis ? x : NULL;
-}
-
-/* In place of an axis: the parameters go by channel. */
-enum { BY_CHANNEL = -1 };
-
-/* Takes in the step after the result if its other operand is the same for all lines that start at
- * `axis`, or goes by channel. */
-static bool match_parameter(Match *match, Replacement *replacement, int input, int64_t axis) {
-    Match longer = *match;
-    const Tensor *result = &replacement->result->tensor;
-    Step *step = match_consumer(&longer, replacement->result, input == SCALE ? "Mul" : "Add");
-    Operand *parameter = step ? step_other_input(step, replacement->result) : NULL;
-    if (!parameter || parameter == replacement->result ||
-        !tensor_same_shape(step->call.outputs[0], result)) {
-        return false;
-    }
-    int outer_axes = (int)axis - (result->rank - parameter->tensor.rank);
-    if (axis == BY_CHANNEL ? !is_per_channel(&parameter->tensor, result)
-                           : tensor_count_between(&parameter->tensor, 0, outer_axes) != 1) {
-        return false;
-    }
-    *match = longer;
-    replacement->inputs[input] = parameter;
-    replacement->result = step_output(step, 0);
-    return true;
-}
-
-static Status replace_by_channel(Plan *plan, Match *match, Replacement *replacement,
-                                 const InstanceNorm *state) {
-    const Tensor *x = &replacement->inputs[INPUT]->tensor;
+/* Whether the scale and the bias go by channel; or else are the same for all lines from `axis` on.
+ */
+static bool parameters_fit(const Norm *found, bool by_channel) {
+    const Tensor *x = &found->inputs[X]->tensor;
+    bool fit = true;
     for (int input = SCALE; input <= BIAS; input++) {
-        if (!replacement->inputs[input] &&
-            !match_parameter(match, replacement, input, BY_CHANNEL)) {
-            TRY(plan_add_filled(plan, x->type, 1, &x->shape[1], input == SCALE,
-                                &replacement->inputs[input]));
-        }
+        const Tensor *parameter = (const Tensor *)found->inputs[input];
+        fit &= !parameter ||
+               (by_channel
+                    ? is_per_channel(parameter, x)
+                    : tensor_count_between(parameter, 0,
+                                           (int)found->axis - (x->rank - parameter->rank)) == 1);
     }
-    replacement->op =
-        operator_find("", state->sharing ? "GroupNormalization" : "InstanceNormalization");
-    replacement->state = state;
-    return match_replace(plan, match, replacement);
+    return fit;
 }
 
-static Status replace(Plan *plan, Match *match, Replacement *replacement, int64_t axis,
-                      bool centred) {
-    if (!match_parameter(match, replacement, SCALE, axis)) {
-        if (centred && axis == 2 && match_parameter(match, replacement, SCALE, BY_CHANNEL)) {
-            float epsilon = *replacement->attributes[1].floats;
-            return replace_by_channel(plan, match, replacement,
-                                      &(InstanceNorm){.channel_axis = 1, .epsilon = epsilon});
-        }
-        TRY(plan_add_filled(plan, replacement->result->tensor.type, 0, NULL, 1,
-                            &replacement->inputs[SCALE]));
-    }
-    if (centred) {
-        match_parameter(match, replacement, BIAS, axis);
-    }
-    replacement->op = operator_find("", centred ? "LayerNormalization" : "RMSNormalization");
-    return match_replace(plan, match, replacement);
-}
-
-static Status attempt_root(Plan *plan, Match *match) {
-    const Step *root = match->steps[0];
-    double epsilon = 0;
-    int64_t axis = 0;
-    Operand *variance =
-        step_with_number(plan, match_producer(match, step_input(root, 0), "Add"), &epsilon);
-    Operand *deviation = match_square(plan, match, match_mean(match, variance, &axis));
-    Operand *dividend = NULL;
-    Operand *result =
-        deviation ? match_quotient(plan, match, step_output(root, 0), &dividend) : NULL;
-    if (!result || !tensor_same_shape(&result->tensor, &deviation->tensor)) {
-        return ONNXRUN_OK;
-    }
-    Replacement replacement = {
-        .result = result,
-        .attributes = {{"axis", ATTRIBUTE_INT, 1, .ints = &axis},
-                       {"epsilon", ATTRIBUTE_FLOAT, 1, .floats = &(float){(float)epsilon}}}};
+static bool describe_lines(Match *match, const Step *last, Norm *found) {
     /* Some exporters subtract the mean twice over, once for each use. */
     Match centred = *match;
-    Operand *x = match_centring(&centred, deviation, axis);
-    if (x && match_centring(&centred, dividend, axis) == x && match_is_closed(&centred, result)) {
-        replacement.inputs[INPUT] = x;
-        return replace(plan, &centred, &replacement, axis, true);
+    if (match_pattern(&centred, centring, match->values[DEVIATION]) &&
+        match_pattern(&centred, centring, match->values[DIVIDEND]) &&
+        match_is_replaceable(&centred, last, NULL, 0) &&
+        find_axis(&centred, &match_operand(&centred, X)->tensor) >= 0) {
+        *match = centred;
+    } else if (match->values[DEVIATION] != match->values[DIVIDEND] || found->inputs[BIAS]) {
+        return false;
     }
-    replacement.inputs[INPUT] = deviation;
-    return dividend == deviation ? replace(plan, match, &replacement, axis, false) : ONNXRUN_OK;
+    found->kind = match->values[X] ? LAYER : RMS;
+    found->inputs[X] = match_operand(match, found->kind == LAYER ? X : DEVIATION);
+    const Tensor *x = &found->inputs[X]->tensor;
+    found->axis = find_axis(match, x);
+    found->epsilon = (float)match->numbers[EPSILON];
+    if (found->axis < 0 || parameters_fit(found, false)) {
+        return found->axis >= 0;
+    }
+    bool has_planes = found->kind == LAYER && found->axis >= 2 &&
+                      tensor_count_between(x, 2, (int)found->axis) == 1;
+    found->kind = INSTANCE;
+    return has_planes && parameters_fit(found, true);
 }
 
-static bool is_filled_with(const Plan *plan, const Operand *operand, double number) {
+static bool is_filled_with(const Step *step, int input, double number) {
+    const Operand *operand = step_input(step, input);
     bool same = operand->kind == OPERAND_KNOWN;
     for (int64_t index = 0; same && index < tensor_count(&operand->tensor); index++) {
-        same = call_number_at(&(Call){.runtime = plan->runtime}, &operand->tensor, index) == number;
+        same = call_number_at(&step->call, &operand->tensor, index) == number;
     }
     return same;
 }
 
-static Status attempt_groups(Plan *plan, Match *match) {
-    const Step *norm = match->steps[0];
-    const Step *split = match_producer(match, step_input(norm, INPUT), "Reshape");
-    const Step *join = match_consumer(match, step_output(norm, 0), "Reshape");
-    if (!split || !join || !is_filled_with(plan, step_input(norm, SCALE), 1) ||
-        !is_filled_with(plan, step_input(norm, BIAS), 0)) {
+static bool describe_groups(const Match *match, Norm *found) {
+    const Step *step = match_operand(match, GROUPS)->producer;
+    const Tensor *groups = step->call.inputs[X];
+    const Tensor *x = &found->inputs[X]->tensor;
+    found->kind = GROUP;
+    found->axis = groups->shape[1];
+    found->epsilon = attribute_float(step->call.node, "epsilon", 1e-5F);
+    return is_filled_with(step, SCALE, 1) && is_filled_with(step, BIAS, 0) && x->rank >= 2 &&
+           tensor_same_shape(x, &match_operand(match, UNGROUPED)->tensor) &&
+           x->shape[0] == groups->shape[0] && x->shape[1] % groups->shape[1] == 0 &&
+           parameters_fit(found, true);
+}
+
+/* A known operand whose every element is `number`: a list of `*count`, or without that a scalar. */
+static Status add_filled(Plan *plan, DataType type, const int64_t *count, double number,
+                         Operand **operand) {
+    TRY(plan_add_operand(plan, type, count != NULL, count, operand));
+    TRY(plan_make_known(plan, *operand));
+    double element = 0;
+    convert_elements(plan->runtime->kernels, &element, type, &number, ONNXRUN_FLOAT64, 1);
+    fill_tensor(plan->runtime->kernels, NULL, &(*operand)->tensor, &element);
+    return ONNXRUN_OK;
+}
+
+/* The operators that go by channel want both parameters, as lists. The others need a scale. */
+static Status complete_parameter(Plan *plan, Step *last, Norm *found, int input) {
+    const Tensor *x = &found->inputs[X]->tensor;
+    Operand **parameter = &found->inputs[input];
+    bool by_channel = found->kind >= INSTANCE;
+    if (!*parameter && (by_channel || input == SCALE)) {
+        return add_filled(plan, x->type, by_channel ? &x->shape[1] : NULL, input == SCALE,
+                          parameter);
+    }
+    if (!by_channel) {
         return ONNXRUN_OK;
     }
-    const Tensor *x = split->call.inputs[0];
-    const int64_t *groups = norm->call.inputs[INPUT]->shape;
-    if (x->rank < 2 || !tensor_same_shape(x, join->call.outputs[0]) || x->shape[0] != groups[0] ||
-        x->shape[1] % groups[1]) {
+    Operand *inputs[] = {*parameter, NULL};
+    Node *node = NULL;
+    Step *step = NULL;
+    TRY(add_filled(plan, ONNXRUN_INT64, &(int64_t){1}, -1, &inputs[1]));
+    TRY(plan_add_node(plan, operator_find("", "Reshape"), last->call.node, &node));
+    TRY(plan_add_inferred_step(plan, last, node, inputs, 2, &step));
+    *parameter = step_output(step, 0);
+    return ONNXRUN_OK;
+}
+
+static Status replace(Plan *plan, const Match *match, Step *last, Norm *found) {
+    static const char *const names[] = {"LayerNormalization", "RMSNormalization",
+                                        "InstanceNormalization", "GroupNormalization"};
+    TRY(complete_parameter(plan, last, found, SCALE));
+    TRY(complete_parameter(plan, last, found, BIAS));
+    Node *node = NULL;
+    Step *step = NULL;
+    TRY(plan_add_node(plan, operator_find("", names[found->kind]), last->call.node, &node));
+    const Norm *kept = region_copy(&plan->region, found, 1, sizeof *found);
+    node->attributes = plan_allocate(plan, 2, sizeof(Attribute));
+    if (!kept || !node->attributes) {
+        return error_out_of_memory(plan->runtime->error);
+    }
+    node->attributes[0] = (Attribute){"epsilon", ATTRIBUTE_FLOAT, 1, .floats = &kept->epsilon};
+    node->attributes[1] = (Attribute){found->kind == GROUP ? "num_groups" : "axis", ATTRIBUTE_INT,
+                                      1, .ints = &kept->axis};
+    node->attribute_count = found->kind == INSTANCE ? 1 : 2;
+    TRY(plan_add_inferred_step(plan, last, node, found->inputs, found->inputs[BIAS] ? 3 : 2,
+                               &step));
+    return match_replace(plan, match, last, step);
+}
+
+/* Tries the longest formula first: the one that ends `tail` steps after this one. */
+static Status try_from(Plan *plan, Step *step, int tail) {
+    Step *next = tail > 0 ? operand_sole_consumer(step_output(step, 0)) : NULL;
+    TRY(next ? try_from(plan, next, tail - 1) : ONNXRUN_OK);
+    Match match;
+    /* A step that has been absorbed has no credits. */
+    if (!step->credits || !match_step(plan, step, norm, &match)) {
         return ONNXRUN_OK;
     }
-    InstanceNorm state = *(const InstanceNorm *)norm->call.state;
-    state.sharing = x->shape[1] / groups[1];
-    Replacement replacement = {.inputs = {step_input(split, 0)}, .result = step_output(join, 0)};
-    return replace_by_channel(plan, match, &replacement, &state);
+    Norm found = {.inputs = {match_operand(&match, X), match_operand(&match, SCALE),
+                             match_operand(&match, BIAS)}};
+    bool fits = (match.values[GROUPS] ? describe_groups(&match, &found)
+                                      : describe_lines(&match, step, &found)) &&
+                tensor_same_shape(&found.inputs[X]->tensor, step->call.outputs[0]) &&
+                match_is_replaceable(&match, step, found.inputs, COUNT_OF(found.inputs));
+    return fits ? replace(plan, &match, step, &found) : ONNXRUN_OK;
 }
 
 Status fuse_normalizations(Plan *plan) {
-    TRY(match_each(plan, "InstanceNormalization", attempt_groups));
-    return match_each(plan, "Sqrt", attempt_root);
+    for (Step *step = plan->first_step; step; step = step->next) {
+        const Node *node = step->call.node;
+        if (step->credits && (node_is(node, "Sqrt") || node_is(node, "InstanceNormalization"))) {
+            TRY(try_from(plan, step, LONGEST_TAIL));
+        }
+    }
+    return ONNXRUN_OK;
 }

@@ -8,7 +8,6 @@ typedef Status Pass(Plan *plan);
 Pass fuse_attention;
 Pass fuse_normalizations;
 Pass express_batch_norms;
-Pass fuse_gelus;
 Pass tabulate_bytes;
 Pass fuse_elementwise_chains;
 Pass fuse_epilogues;

@@ -5,26 +5,17 @@
 
 /* They run in this order, on logical shapes, before any layout is chosen. */
 static Pass *const passes[] = {
-    fuse_attention,
-    fuse_normalizations,
-    express_batch_norms,
-    fuse_gelus,
-    tabulate_bytes,
-    fuse_elementwise_chains,
-    fuse_epilogues,
-    fuse_norms_with_pools,
-    fuse_convolution_inputs,
-    split_norms,
-    gather_line_means,
-    match_byte_signs,
-    store_results_as_bfloat16,
+    fuse_attention,        fuse_normalizations,     express_batch_norms,
+
+    tabulate_bytes,        fuse_elementwise_chains, fuse_epilogues,
+    fuse_norms_with_pools, fuse_convolution_inputs, split_norms,
+    gather_line_means,     match_byte_signs,        store_results_as_bfloat16,
 };
 
 /* The others make steps that only the CPU can run. */
 static Pass *const device_passes[] = {
-    fuse_normalizations,      express_batch_norms, fuse_gelus,
-    fuse_elementwise_chains,  fuse_epilogues,      fuse_norms_with_pools,
-    drop_biases_before_norms,
+    fuse_normalizations, express_batch_norms,   fuse_elementwise_chains,
+    fuse_epilogues,      fuse_norms_with_pools, drop_biases_before_norms,
 };
 
 static Status prepare_steps(Plan *plan) {
@@ -68,6 +59,7 @@ Status plan_build(const PlanRequest *request, Plan **plan) {
     built->region = region;
     built->runtime = request->runtime;
     Status status = build(built, request);
+    plan_forget_values(built, request);
     Device *device = request->runtime->device;
     if (device) {
         built->resources = device->resources;

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "engines/evaluate.h"
+#include "engines/map/map.h"
 #include "runtime/signature.h"
 
 Operand *step_input(const Step *step, int index) {
@@ -28,6 +30,14 @@ Step *operand_sole_consumer(const Operand *operand) {
         }
     }
     return operand->uses->step;
+}
+
+Operand *operand_before_widening(Operand *operand) {
+    const Step *step = operand->producer;
+    const Expression *formula = step && step->call.op == &map_operator ? step->call.expression : NULL;
+    bool widens = formula && formula->count == 2 && formula->terms[0].type == ONNXRUN_FLOAT16 &&
+                  formula->terms[1].function == MAP_CAST && operand->tensor.type == ONNXRUN_FLOAT32;
+    return widens ? step_input(step, formula->terms[0].input) : operand;
 }
 
 void *plan_allocate(Plan *plan, size_t count, size_t item_size) {
@@ -133,6 +143,27 @@ Status plan_add_step(Plan *plan, Step *before, const Operator *op, const Node *n
     plan_move_step(plan, added, before);
     *step = added;
     return ONNXRUN_OK;
+}
+
+Status plan_add_node(Plan *plan, const Operator *op, const Node *like, Node **node) {
+    *node = plan_allocate(plan, 1, sizeof **node);
+    if (!*node) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    **node = (Node){like->name, "", op->name, like->origin, like->index, .op = op};
+    return ONNXRUN_OK;
+}
+
+Status plan_add_inferred_step(Plan *plan, Step *before, const Node *node, Operand *const *inputs,
+                              int count, Step **step) {
+    Operand *output = NULL;
+    TRY(plan_add_step(plan, before, node->op, node, step));
+    for (int index = 0; index < count; index++) {
+        TRY(step_set_input(plan, *step, index, inputs[index]));
+    }
+    TRY(plan_add_operand(plan, ONNXRUN_UNDEFINED, 0, NULL, &output));
+    TRY(step_set_output(plan, *step, 0, output));
+    return node_blame(node, call_infer(&(*step)->call), plan->runtime->error);
 }
 
 /* An array always has room for the `named` entries of its signature. */

@@ -17,6 +17,9 @@ bool step_is(const Step *step, const char *name);
 /* The one step that reads the operand, however often; NULL if anything else needs it too. */
 Step *operand_sole_consumer(const Operand *operand);
 
+/* The float16 operand that this one is only the float32 form of; or else itself. */
+Operand *operand_before_widening(Operand *operand);
+
 /* Zeroed memory that lives as long as the plan, or NULL with the error set. */
 void *plan_allocate(Plan *plan, size_t count, size_t item_size);
 
@@ -31,6 +34,13 @@ Status plan_make_known(Plan *plan, Operand *operand);
  * `node` supplies attributes, and is named in errors. `infer` is the caller's to call, if needed.
  */
 Status plan_add_step(Plan *plan, Step *before, const Operator *op, const Node *node, Step **step);
+
+/* A node of `op` without attributes, for a step that errors and profiles take for `like`. */
+Status plan_add_node(Plan *plan, const Operator *op, const Node *like, Node **node);
+
+/* A step of such a node on `inputs`, with one new operand as its output. */
+Status plan_add_inferred_step(Plan *plan, Step *before, const Node *node, Operand *const *inputs,
+                              int count, Step **step);
 
 /* Lists a step whose call is complete, as the last one. */
 Status plan_append_step(Plan *plan, Step *step);

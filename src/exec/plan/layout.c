@@ -2,9 +2,9 @@
  * reads a result after the segment, needs another layout than it would get. With a device, this is
  * also where each step gets its side. */
 #include "engines/copy/copy.h"
+#include "engines/evaluate.h"
 #include "engines/map/map.h"
 #include "exec/device/device.h"
-#include "exec/evaluate.h"
 #include "exec/plan/edit.h"
 
 Status plan_copy_in_layout(Plan *plan, Step *before, const Node *node, Operand *source,

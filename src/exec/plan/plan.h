@@ -77,6 +77,7 @@ typedef struct Plan {
     const int *last_uses; /* those of the request that it was built for */
     Step *first_step, *last_step;
     Operand *operands;
+    Operand *const *operands_by_value; /* while it is being built */
     int guard_count, export_count, external_count;
     Guard *guards;
     Export *exports;
@@ -121,6 +122,7 @@ void plan_release(Plan *plan);
 
 /* The stages of plan_build. */
 Status plan_trace(Plan *plan, const PlanRequest *request);
+void plan_forget_values(const Plan *plan, const PlanRequest *request);
 Status plan_choose_layouts(Plan *plan);
 Status plan_memory(Plan *plan, bool separate_allocations);
 

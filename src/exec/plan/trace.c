@@ -1,9 +1,10 @@
 /* The first stage of planning: walks the nodes, infers shapes, computes what is small and known,
  * and finds where the segment has to end. */
+#include <math.h>
 #include <string.h>
 
+#include "engines/evaluate.h"
 #include "engines/map/map.h"
-#include "exec/evaluate.h"
 #include "exec/plan/edit.h"
 #include "exec/plan/memo.h"
 
@@ -94,7 +95,7 @@ static Status evaluate_now(Plan *plan, Call *call) {
             TRY(plan_make_known(plan, operand_of(call->outputs[index])));
         }
     }
-    return call_evaluate(call);
+    return call_evaluate(call, INFINITY);
 }
 
 /* Contents join the cache key only here, when a shape turns out to depend on them. */
@@ -267,9 +268,15 @@ static Status trace_nodes(Plan *plan, const PlanRequest *request) {
 Status plan_trace(Plan *plan, const PlanRequest *request) {
     plan->begin = plan->end = request->begin;
     plan->last_uses = request->last_uses;
-    Status status = trace_nodes(plan, request);
+    plan->operands_by_value = request->operands;
+    return trace_nodes(plan, request);
+}
+
+void plan_forget_values(const Plan *plan, const PlanRequest *request) {
     for (const Operand *operand = plan->operands; operand; operand = operand->next) {
-        request->operands[operand->value->index] = NULL;
+        if (operand->value) {
+            request->operands[operand->value->index] = NULL;
+        }
     }
     /* A result from the memo has no operand of its own. */
     for (int index = plan->begin; index < plan->end; index++) {
@@ -278,5 +285,4 @@ Status plan_trace(Plan *plan, const PlanRequest *request) {
             request->operands[node->outputs[0]->index] = NULL;
         }
     }
-    return status;
 }

@@ -1,9 +1,10 @@
 /* Infers what a model leaves open about its outputs. There is no symbolic algebra, so the graph's
  * shapes are traced for several sizes of the dynamic dimensions. A size that never changes is
  * fixed, and one that always equals that of a named input dimension takes its name. */
+#include <math.h>
 #include <string.h>
 
-#include "exec/evaluate.h"
+#include "engines/evaluate.h"
 #include "exec/run/session.h"
 
 /* Dynamic dimension number i gets the size base + i * step. The tiny and the large sizes expose
@@ -86,7 +87,7 @@ static Status evaluate(Inference *inference, Call *call) {
             TRY(output->data ? ONNXRUN_OK : error_out_of_memory(call->runtime->error));
         }
     }
-    return call_evaluate(call);
+    return call_evaluate(call, INFINITY);
 }
 
 static Status trace_node(Inference *inference, const Node *node) {

@@ -1,7 +1,7 @@
 /* Runs a graph: planned segments, and between them the nodes that cannot be planned. */
 #include "base/os/clock.h"
+#include "engines/evaluate.h"
 #include "exec/device/device.h"
-#include "exec/evaluate.h"
 #include "runtime/signature.h"
 
 static Tensor *frame_tensor(const Frame *frame, const Value *value) {

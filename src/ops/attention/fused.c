@@ -63,6 +63,10 @@ static Status run(Call *call) {
     return ONNXRUN_OK;
 }
 
+void fused_attention_set(Call *call, const FusedAttention *parameters) {
+    *(FusedAttention *)call->state = *parameters;
+}
+
 const Operator fused_attention_operator = {.name = "FusedAttention",
                                            .signature = "T,T,T,N?->T",
                                            .types = {TYPES_SINGLE_OR_HALF},

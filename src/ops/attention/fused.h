@@ -14,3 +14,6 @@ typedef struct FusedAttention {
 } FusedAttention;
 
 extern const Operator fused_attention_operator;
+
+/* Gives a new call of it its parameters. It has no `infer`: its output is the last MatMul's. */
+void fused_attention_set(Call *call, const FusedAttention *parameters);

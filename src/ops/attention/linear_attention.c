@@ -83,6 +83,7 @@ static Status infer(Call *call) {
                          (int64_t[]){state[0], sizes->tokens, state[1], state[2], state[3]});
         call->outputs[TRAJECTORY]->type = call->outputs[PRESENT_STATE]->type;
     }
+    call->flops = 6 * (double)tensor_count(call->inputs[QUERY]) * (double)sizes->value_size;
     call->scratch_size = (2 * sizes->key_size + sizes->value_size) * sizeof(float);
     return ONNXRUN_OK;
 }

@@ -48,6 +48,8 @@ static Status infer_grid_sample(Call *call) {
         return call_fail(call, "an input of shape %s has nothing to sample",
                          shape_text(input).text);
     }
+    call->flops = 2 * (double)tensor_count(grid) / (rank - 2) * (double)input->shape[1] *
+                  (double)sample->tap_count;
     sample->type = blend_type(input->type);
     sample->block_points =
         round_up(divide_up(BLOCK_TAPS, maximum(sample->tap_count, 4)), GRID_POINT_MULTIPLE);

@@ -57,6 +57,9 @@ static Status infer_lp_pool(Call *call) {
     TRY(window_read(call, input, NULL, &state->pooling.window));
     window_set_output_shape(&state->pooling.window, input->shape[0], input->shape[1],
                             call->outputs[0]);
+    TRY(tensor_check_shape(call->outputs[0], call->runtime->error));
+    call->flops =
+        (double)tensor_count(call->outputs[0]) * (double)window_tap_count(&state->pooling.window);
     return ONNXRUN_OK;
 }
 
@@ -75,6 +78,8 @@ static Status infer_lrn(Call *call) {
     if (attribute_int(call->node, "size", 0) < 1) {
         return call_fail(call, "size must be at least 1");
     }
+    call->flops = (double)tensor_count(call->inputs[0]) *
+                  (double)minimum(attribute_int(call->node, "size", 0), call->inputs[0]->shape[1]);
     return infer_same_shape(call);
 }
 

@@ -244,7 +244,7 @@ static Status prepare(Call *call) {
     TRY(epilogue_prepare(call, y->rank - 1, false, &product->epilogue));
     product->dot =
         (GemmProduct){&product->kernel,
-                      matrix_of(y->type, NULL, rows, matrix->k, matrix->k, 1),
+                      matrix_of(call->inputs[INPUT_A]->type, NULL, rows, matrix->k, matrix->k, 1),
                       matrix_of(y->type, NULL, matrix->k, matrix->columns, 0, 0),
                       matrix_of(y->type, NULL, rows, matrix->columns, matrix->columns, 1),
                       .multiply_panel = multiply_panel,
@@ -278,7 +278,7 @@ const Operator coded_matmul_operators[] = {
      .signature = "T,U,T,V?->T",
      .types = {TYPES_SINGLE_OR_HALF, TYPE_BIT(UINT8), TYPES_SINGLE_OR_HALF | TYPE_BIT(UINT8)},
      .attributes = "K:int! N:int! bits:int block_size:int!",
-     .flags = OPERATOR_INTERNAL,
+     .flags = OPERATOR_INTERNAL | OPERATOR_CONVERTS_FLOAT16,
      .state_size = sizeof(CodedProduct),
      .pack = pack,
      .infer = infer,

@@ -6,7 +6,7 @@
 
 typedef struct Lowering {
     Store *store;
-    bool cann_strict, optimize;
+    bool cann_strict;
     Table names; /* of nodes -> the first node that has it */
     int names_made;
 } Lowering;
@@ -64,31 +64,20 @@ static Status lower_subgraphs(Lowering *lowering, const Node *node) {
     return ONNXRUN_OK;
 }
 
-/* Appends the node, or what replaces it, to the graph. */
-static Status lower_node(Lowering *lowering, Graph *graph, Node *node) {
-    TRY(lower_subgraphs(lowering, node));
+static void lower_node(Rewrite *rewrite) {
+    Lowering *lowering = rewrite->context;
+    Node *node = rewrite->node;
+    rewrite->opset = node->origin.opset;
+    rewrite->cann_strict = lowering->cann_strict;
     if (node->domain[0] == '\0' && node->origin.opset < 6) {
         node_remove_attribute(node, "consumed_inputs"); /* only ever a hint about memory */
     }
-    Rewrite rewrite = {graph,
-                       node,
-                       node->origin.opset,
-                       lowering->cann_strict,
-                       .optimize = lowering->optimize,
-                       .first_emitted = graph->node_count};
-    rewrite_apply_rules(&rewrite);
-    TRY(rewrite.status);
-    if (rewrite.replaced) {
-        lowering->store->node_count--;
-        for (int index = 0; index < node->output_count; index++) {
-            if (node->outputs[index] && node->outputs[index]->producer == node) {
-                node->outputs[index]->producer = NULL; /* nothing reads it */
-            }
-        }
-        return ONNXRUN_OK;
+    if (rewrite_check(rewrite, lower_subgraphs(lowering, node))) {
+        rewrite_apply_rules(rewrite);
     }
-    lowering->store->bind(node);
-    return graph_append_node(graph, node);
+    if (!rewrite->replaced) {
+        lowering->store->bind(node);
+    }
 }
 
 static Status lower_graph(Lowering *lowering, Graph *graph) {
@@ -96,21 +85,12 @@ static Status lower_graph(Lowering *lowering, Graph *graph) {
         TRY(name_uniquely(lowering, graph->nodes[index]));
     }
     TRY(graph_sort(graph));
-    Node **nodes = graph->nodes;
-    int count = graph->node_count;
-    graph->nodes = NULL;
-    graph->node_count = 0;
-    for (int index = 0; index < count; index++) {
-        Status status = lower_node(lowering, graph, nodes[index]);
-        TRY(node_blame(nodes[index], status, lowering->store->error));
-    }
-    graph_count_uses(graph);
-    return ONNXRUN_OK;
+    return graph_rewrite(graph, lower_node, lowering);
 }
 
 Status lower_model(Graph *graph, const onnxrun_model_options *options) {
     Region scratch = {.allocator = graph->store->region.allocator};
-    Lowering lowering = {graph->store, options->cann_strict, !options->no_optimize, {&scratch}};
+    Lowering lowering = {graph->store, options->cann_strict, {&scratch}};
     Status status = collect_names(&lowering, graph);
     if (status == ONNXRUN_OK) {
         status = lower_graph(&lowering, graph);

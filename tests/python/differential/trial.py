@@ -128,13 +128,33 @@ class Trial:
         made = [name for node in self.nodes for name in node.output]
         outputs = [name for name in made if name not in read or self.generator.random() < 0.1]
         dynamic, nested = self.generator.random(2) < (0.3, 0.1)
-        nodes, results = as_branch(self.nodes, outputs) if nested else (self.nodes, outputs)
-        model = support.make_model(nodes, self.fed, results, self.constants, dynamic, self.opset)
+
+        def model_of(nodes):
+            nodes, results = as_branch(nodes, outputs) if nested else (nodes, outputs)
+            return support.make_model(nodes, self.fed, results, self.constants, dynamic, self.opset)
+
+        rounded = self.with_float16_rounded()
+        model = model_of(rounded)
         try:
             self.compare(model, self.fed, {name: self.values[name] for name in outputs})
             self.compare_with_nan(model, outputs)
+            if len(rounded) > len(self.nodes):
+                self.compare_with_unoptimised(model_of(self.nodes), self.fed, outputs)
         except (onnxrun.Error, Fault) as error:
             raise Fault(self.report(self.nodes, self.values, [str(error)])) from None
+
+    def with_float16_rounded(self):
+        """The nodes, with a Cast after each float16 result: it was rounded when checked alone."""
+        nodes = []
+        for node in self.nodes:
+            nodes.append(copied := onnx.NodeProto.FromString(node.SerializeToString()))
+            for index, name in enumerate(node.output):
+                if self.values[name].dtype == np.float16:
+                    copied.output[index] = f"wide_{name}"
+                    nodes.append(
+                        support.node("Cast", f"wide_{name}", name, to=onnx.TensorProto.FLOAT16)
+                    )
+        return nodes
 
     def compare(self, model, feed, expected):
         # Rounding to a half type between two nodes can turn a last bit into a whole unit.
@@ -164,15 +184,18 @@ class Trial:
         name = floats[0]
         feed = self.fed | {name: self.fed[name].copy()}
         feed[name].flat[self.generator.integers(feed[name].size)] = np.nan
+        try:
+            self.compare_with_unoptimised(model, feed, outputs)
+        except Fault as fault:
+            raise Fault(f"with a NaN in {name}, {fault}") from None
+
+    def compare_with_unoptimised(self, model, feed, outputs):
         options = {"threads": 1, "optimize": False, "instruction_set": self.instruction_set}
         try:
             expected = support.run(model, feed, **options)
         except onnxrun.Error:
-            return  # the NaN has changed a shape, or is not a valid parameter
-        try:
-            self.compare(model, feed, dict(zip(outputs, expected)))
-        except Fault as fault:
-            raise Fault(f"with a NaN in {name}, {fault}") from None
+            return  # other values have changed a shape, or are not valid parameters
+        self.compare(model, feed, dict(zip(outputs, expected)))
 
     def report(self, nodes, values, complaints):
         def describe(name):

@@ -1,5 +1,6 @@
 /* ONNX Runtime's attention operators, as ONNX's Attention and RotaryEmbedding. */
-#include "parser/rules/quantized/quantized.h"
+#include "graph/quantized.h"
+#include "parser/lower/rewrite.h"
 
 /* The inputs of ONNX's Attention. */
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS, ATTENTION_INPUTS };

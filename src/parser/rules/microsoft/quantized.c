@@ -1,7 +1,8 @@
 /* The operators that ONNX Runtime's quantiser and optimiser leave in files. */
 #include <string.h>
 
-#include "parser/rules/quantized/quantized.h"
+#include "graph/quantized.h"
+#include "parser/lower/rewrite.h"
 
 static Value *dequantize(Rewrite *rewrite, int first) {
     Quantized input = quantized_input(rewrite, first);

@@ -1,5 +1,5 @@
 /* Nodes and short runs of nodes that many rules need. */
-#include "parser/lower/rewrite.h"
+#include "graph/builder.h"
 
 Value *rewrite_number_like(Rewrite *rewrite, double number, Value *model) {
     DataType type = model ? model->type : ONNXRUN_UNDEFINED;

@@ -19,5 +19,7 @@ bool call_try_views(const Call *call, int64_t *offsets);
 /* The layout that the call needs of each input, or NULL with the error set. */
 const Layout *call_choose_layouts(Call *call);
 
-/* Computes an inferred call at once. Its inputs and outputs are dense, and have data. */
-Status call_evaluate(Call *call);
+/* Computes an inferred call at once. Its inputs and outputs are dense, and have data. If it
+ * turns out to take more than `max_flops`, it is not run, and the status is ONNXRUN_LIMIT_EXCEEDED.
+ */
+Status call_evaluate(Call *call, double max_flops);

@@ -1,7 +1,7 @@
-/* What the rules for quantised operators share. */
+/* Emits quantised products: for the operators that are such, and for the QDQ patterns. */
 #pragma once
 
-#include "parser/lower/rewrite.h"
+#include "graph/builder.h"
 
 /* Stands for (values - zero_point) * scale. The zero point may be NULL. */
 typedef struct Quantized {
@@ -21,6 +21,12 @@ ScaledSums quantized_matmul(Rewrite *rewrite, Quantized a, Quantized b);
 
 /* Takes the node's attributes. `bias` is int32, or NULL. */
 ScaledSums quantized_conv(Rewrite *rewrite, Quantized x, Quantized weights, Value *bias);
+
+/* The sums of that alone. They are float32 if that is exact and faster. */
+Value *quantized_sum_windows(Rewrite *rewrite, Quantized x, Quantized weights, Value *bias);
+
+/* A scale, or a vector of them, as float32 and shaped to broadcast along a negative axis. */
+Value *quantized_aligned_scale(Rewrite *rewrite, Value *scale, int axis);
 
 /* A vector with one number per output channel, shaped to broadcast against a convolution. */
 Value *quantized_per_channel(Rewrite *rewrite, Value *vector, Value *weights);

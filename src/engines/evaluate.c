@@ -1,5 +1,5 @@
 /* Drives the hooks of one operator record. */
-#include "exec/evaluate.h"
+#include "engines/evaluate.h"
 
 #include "engines/copy/copy.h"
 #include "engines/map/map.h"
@@ -115,7 +115,7 @@ static Status convert_input(Call *call, int index, Layout layout) {
 
 /* Runs the operator in the layouts that it prefers, through temporaries where those are not dense.
  */
-static Status run_in_layouts(Call *call) {
+static Status run_in_layouts(Call *call, double max_flops) {
     const Layout *wanted = call_choose_layouts(call);
     void **own_data = call_allocate(call, call->output_count, sizeof *own_data);
     if (!wanted || !own_data) {
@@ -133,6 +133,7 @@ static Status run_in_layouts(Call *call) {
         }
     }
     TRY(call->op->prepare ? call->op->prepare(call) : ONNXRUN_OK);
+    TRY(call->flops > max_flops ? ONNXRUN_LIMIT_EXCEEDED : ONNXRUN_OK);
     TRY(runtime_reserve_scratch(call->runtime, call->scratch_size));
     TRY(call->op->run(call));
     for (int index = 0; index < call->output_count; index++) {
@@ -143,7 +144,7 @@ static Status run_in_layouts(Call *call) {
     return call_check_cancelled(call);
 }
 
-Status call_evaluate(Call *call) {
+Status call_evaluate(Call *call, double max_flops) {
     if (call_is_empty(call)) {
         return ONNXRUN_OK;
     }
@@ -152,7 +153,7 @@ Status call_evaluate(Call *call) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     if (!call_try_views(call, offsets)) {
-        Status status = run_in_layouts(call);
+        Status status = run_in_layouts(call, max_flops);
         runtime_release_temporaries(call->runtime);
         return status;
     }
