@@ -5,6 +5,7 @@ string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
 option(ONNXRUN_BUILD_COMMAND "Build the command (needs libyaml, libzip and jansson)" ${is_top_level})
 option(ONNXRUN_BUILD_TESTS "Build the tests (needs cmocka)" OFF)
 option(ONNXRUN_BUILD_PYTHON "Build the Python package" ${ONNXRUN_BUILD_TESTS})
+option(ONNXRUN_BUILD_ORT "Build the libraries with ONNX Runtime's C interface" ${is_top_level})
 option(ONNXRUN_CUDA "Build the CUDA back end (needs nvcc, cuDNN 9 and cuBLASLt)" OFF)
 option(ONNXRUN_INSTALL "Provide the install and package targets" ${is_top_level})
 option(ONNXRUN_FUZZ "Build the fuzz targets (needs Clang and ONNXRUN_SANITIZE)" OFF)
@@ -25,6 +26,10 @@ endif()
 
 if(ONNXRUN_BUILD_COMMAND)
   add_subdirectory(tools)
+endif()
+
+if(ONNXRUN_BUILD_ORT)
+  add_subdirectory(ort)
 endif()
 
 if(ONNXRUN_BUILD_PYTHON)

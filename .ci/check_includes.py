@@ -31,6 +31,7 @@ ALLOWED = {
     "src/cuda": {"base", "graph", "kernels", "runtime", "engines", "ops", "cuda"},
     "tools": set(),
     "python": set(),
+    "ort": set(),
     "examples": set(),
 }
 MODULES = ALLOWED["src/exec"] | {"onnx", "cuda"}

@@ -139,17 +139,56 @@ static Status deliver_into(Session *session, Tensor *tensor, const onnxrun_buffe
     return ONNXRUN_OK;
 }
 
+static bool overlaps(const Tensor *input, const onnxrun_buffer *buffer) {
+    if (input->kind == ONNXRUN_TENSOR) {
+        uintptr_t start = (uintptr_t)input->data;
+        return start < (uintptr_t)buffer->data + buffer->size &&
+               (uintptr_t)buffer->data < start + tensor_bytes(input);
+    }
+    for (int64_t index = 0; input->kind != ONNXRUN_NONE && index < input->shape[0]; index++) {
+        if (overlaps((const Tensor *)input->data + index, buffer)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void frame_set_destinations(Frame *frame, const onnxrun_buffer *buffers) {
+    const Graph *graph = frame->graph;
+    for (int index = 0; index < graph->output_count; index++) {
+        bool is_free = buffers && buffers[index].data && frame_wants(frame, index);
+        for (int input = 0; is_free && input < graph->input_count; input++) {
+            is_free = !overlaps(&frame->slots[graph->inputs[input]->index], &buffers[index]);
+        }
+        frame->destinations[graph->outputs[index]->index] = is_free ? &buffers[index] : NULL;
+    }
+}
+
+/* A result that still lies in an input is set aside, in case another's buffer is that input. */
+static Status secure(Session *session, Tensor *tensor, const onnxrun_buffer *buffer) {
+    bool is_borrowed = tensor->kind == ONNXRUN_TENSOR && !tensor->buffer && !tensor->on_device;
+    return is_borrowed && tensor->data != buffer->data
+               ? replace_with_copy(&session->runtime, tensor, 0)
+               : ONNXRUN_OK;
+}
+
+/* The caller's buffers are written in a second round, once nothing reads the inputs any more. */
 Status session_deliver_outputs(Session *session, const onnxrun_buffer *buffers,
                                onnxrun_value *values) {
-    const Graph *graph = session->main_frame->graph;
-    Error *error = session->runtime.error;
-    for (int index = 0; index < graph->output_count; index++) {
-        Tensor *tensor = &session->outputs[index];
-        Status status = buffers && buffers[index].data && frame_wants(session->main_frame, index)
-                            ? deliver_into(session, tensor, &buffers[index], &values[index])
-                            : deliver(session, tensor, session->device_outputs, &values[index]);
-        if (status != ONNXRUN_OK) {
-            return error_prefix(error, status, "output '%.200s'", graph->outputs[index]->name);
+    const Frame *frame = session->main_frame;
+    for (int round = 0; round < (buffers ? 2 : 1); round++) {
+        for (int index = 0; index < frame->graph->output_count; index++) {
+            Tensor *tensor = &session->outputs[index];
+            Status status = ONNXRUN_OK;
+            if (buffers && buffers[index].data && frame_wants(frame, index)) {
+                status = round == 0
+                             ? secure(session, tensor, &buffers[index])
+                             : deliver_into(session, tensor, &buffers[index], &values[index]);
+            } else if (round == 0) {
+                status = deliver(session, tensor, session->device_outputs, &values[index]);
+            }
+            TRY(error_prefix(session->runtime.error, status, "output '%.200s'",
+                             frame->graph->outputs[index]->name));
         }
     }
     return ONNXRUN_OK;

@@ -171,13 +171,6 @@ static void retire_outputs(Session *session, const onnxrun_value *inputs, size_t
     }
 }
 
-static void set_destinations(Frame *frame, const onnxrun_buffer *buffers) {
-    for (int index = 0; index < frame->graph->output_count; index++) {
-        frame->destinations[frame->graph->outputs[index]->index] =
-            buffers && buffers[index].data && frame_wants(frame, index) ? &buffers[index] : NULL;
-    }
-}
-
 static Status check_buffers(Session *session, const onnxrun_buffer *buffers) {
     const Graph *graph = session->main_frame->graph;
     for (int index = 0; index < graph->output_count; index++) {
@@ -197,7 +190,7 @@ static Status run(Session *session, const onnxrun_value *inputs, size_t input_co
     TRY(session_bind_inputs(session, inputs, input_count));
     /* Only now: the inputs may have been described there, as outputs of the last run. */
     region_reset(&session->run_region);
-    set_destinations(session->main_frame, buffers);
+    frame_set_destinations(session->main_frame, buffers);
     TRY(frame_run(session, session->main_frame, session->outputs));
     return session_deliver_outputs(session, buffers, outputs);
 }

@@ -70,6 +70,9 @@ void session_release_plans(Session *session);
 /* inputs.c: checks the caller's values against the model, and puts them in the main frame. */
 Status session_bind_inputs(Session *session, const onnxrun_value *inputs, size_t count);
 
+/* outputs.c: lets steps write straight to those buffers that overlap none of the bound inputs. */
+void frame_set_destinations(Frame *frame, const onnxrun_buffer *buffers);
+
 /* outputs.c: makes session->outputs independent of the inputs, and describes them to the caller. */
 Status session_deliver_outputs(Session *session, const onnxrun_buffer *buffers,
                                onnxrun_value *values);
