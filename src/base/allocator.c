@@ -9,6 +9,9 @@
  * size on, a request is worth checking first. */
 enum { CHECKED_BYTES = 64 << 20 };
 
+/* From here up to a huge page, faults are a good part of the time that filling a block takes. */
+enum { PREFAULTED_BYTES = 32 << 10 };
+
 /* Large blocks are mapped, so that releasing them really returns them. */
 #if defined(__SANITIZE_ADDRESS__) || defined(ONNXRUN_SANITIZE)
 static const size_t smallest_mapping = SIZE_MAX; /* sanitizers watch only the heap */
@@ -25,7 +28,13 @@ static void *system_allocate(void *context, size_t size) {
         return os_map_block(size);
     }
     void *memory = NULL;
-    return posix_memalign(&memory, MEMORY_ALIGNMENT, size ? size : 1) == 0 ? memory : NULL;
+    if (posix_memalign(&memory, MEMORY_ALIGNMENT, size ? size : 1) != 0) {
+        return NULL;
+    }
+    if (size >= PREFAULTED_BYTES && size < HUGE_PAGE_BYTES) {
+        os_prefault(memory, size);
+    }
+    return memory;
 }
 
 static void system_release(void *context, void *memory, size_t size) {

@@ -45,25 +45,38 @@ static Status report(const Source *source, Error *error) {
     return ONNXRUN_OK;
 }
 
-Status source_read(Source *source, int64_t offset, void *bytes, int64_t size, Error *error) {
-    int64_t position = offset - source->window_start;
-    if (size > 0 && position >= 0 && size <= source->window_size - position) {
-        memcpy(bytes, source->window + position, size);
-    } else if (size > 0 && !source->failure) {
-        source->failure = read_file(source, offset, bytes, size);
-    }
-    return report(source, error);
-}
-
 void source_move_window(Source *source, int64_t offset) {
     int64_t size = minimum(source->size - offset, SOURCE_WINDOW_BYTES);
-    source->window_size = 0;
-    if (source_read(source, offset, source->window_buffer, size, NULL) != ONNXRUN_OK) {
+    if (!source->failure) {
+        source->failure = read_file(source, offset, source->window_buffer, size);
+    }
+    if (source->failure) {
         memset(source->window_buffer, 0, size);
     }
     source->window = source->window_buffer;
     source->window_start = offset;
     source->window_size = size;
+}
+
+static bool is_at_hand(const Source *source, int64_t offset, int64_t size) {
+    return offset >= source->window_start &&
+           offset + size <= source->window_start + source->window_size;
+}
+
+Status source_read(Source *source, int64_t offset, void *bytes, int64_t size, Error *error) {
+    if (size == 0) {
+        return report(source, error);
+    }
+    /* Small constants come in the order of the file, so one system call serves many. */
+    if (!is_at_hand(source, offset, size) && source->window_buffer && size <= SOURCE_WINDOW_BYTES) {
+        source_move_window(source, offset);
+    }
+    if (is_at_hand(source, offset, size)) {
+        memcpy(bytes, source->window + (offset - source->window_start), size);
+    } else if (!source->failure) {
+        source->failure = read_file(source, offset, bytes, size);
+    }
+    return report(source, error);
 }
 
 Status source_verify(Source *source, Error *error) {

@@ -30,6 +30,12 @@ void *os_map_block(size_t size) {
 
 void os_unmap_block(void *block, size_t size) { munmap(block, mapping_size(size)); }
 
+void os_prefault(void *memory, size_t size) {
+    const int populate_write = 23; /* older headers lack its name; kernels before 5.14 refuse it */
+    size_t lead = (uintptr_t)memory % sysconf(_SC_PAGESIZE);
+    madvise((char *)memory - lead, lead + size, populate_write);
+}
+
 size_t os_memory_bytes(void) {
     int64_t bytes = saturating_multiply(sysconf(_SC_PHYS_PAGES), sysconf(_SC_PAGESIZE));
     return (size_t)minimum(bytes, os_cgroup_memory_bytes(""));

@@ -10,6 +10,9 @@ enum { HUGE_PAGE_BYTES = 2 << 20 };
 void *os_map_block(size_t size);
 void os_unmap_block(void *block, size_t size);
 
+/* Has the pages of memory that is about to be written made in one call, not by a fault each. */
+void os_prefault(void *memory, size_t size);
+
 /* The physical memory, or the cgroup's limit if that is lower. */
 size_t os_memory_bytes(void);
 
