@@ -1,5 +1,5 @@
-/* What the two halves of an attention share: attend.c multiplies, and softmax.c turns the scores in
- * between into weights. */
+/* What the two files of the attention engine share: attend.c multiplies, and softmax.c turns the
+ * scores in between into weights. */
 #pragma once
 
 #include "engines/attention/attend.h"
@@ -22,7 +22,7 @@ typedef struct Job {
     int64_t offsets[PART_COUNT + 1];
 } Job;
 
-/* Some queries of one head. */
+/* A block of consecutive queries of one head. */
 typedef struct Block {
     int64_t batch, head, key_head, first, rows;
     char *scratch;

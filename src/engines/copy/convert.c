@@ -1,4 +1,5 @@
-/* Chains the converting kernels, and lends them to operators that compute in another type. */
+/* Converts between any two real types by chaining the conversion kernels. Also serves operators
+ * that compute in another type than their tensors have. */
 #include "engines/copy/convert.h"
 
 #include <string.h>

@@ -95,7 +95,8 @@ void gather_along(const Call *call, void *to, const Tensor *from, int axis,
     if (total == 0 || item_bytes == 0) {
         return;
     }
-    /* Slabs that give only a few items each are taken together, as one. */
+    /* Where each slab gives only a few items, several slabs are gathered in one call, with these
+     * positions. */
     int64_t joined[POSITION_BLOCK];
     int64_t slabs = minimum(POSITION_BLOCK, total / 8) / count;
     if (slabs > 1) {

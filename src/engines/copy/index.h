@@ -9,7 +9,8 @@
 /* How many positions a task works out at a time, on its stack. */
 enum { POSITION_BLOCK = 512 };
 
-/* Adjacent indices of a dense tensor, from element `first` on, that are their own positions. */
+/* Describes `count` adjacent indices of a dense tensor, from element `first` on, that index an axis
+ * of `size` items with a stride of 1. */
 static inline IndexRun index_run(const Tensor *indices, int64_t first, int64_t count,
                                  int64_t size) {
     bool is_int32 = indices->type == ONNXRUN_INT32;

@@ -10,7 +10,7 @@ enum {
     ENOUGH_TILES = 64,
     /* An operand that is read across its rows keeps this many cache lines in use at a time. */
     TRANSPOSED_TILE_SIDE = 64,
-    /* A smaller plane is mostly overhead, so a longer axis is sought for its rows. */
+    /* A smaller tile is mostly call overhead, so a longer axis is sought for its rows. */
     SMALL_PLANE_ELEMENTS = 128,
     REVISITED_BYTES = 16384,
     /* Copying this much takes a few times as long as handing it to another thread. */
@@ -113,7 +113,8 @@ static void choose_tiles(Nest *nest, int64_t count, int cost) {
         widest = rows->size < 16 ? TILE_ELEMENTS / 16 : TRANSPOSED_TILE_SIDE;
     }
     columns->tile = even_tile(columns->size, widest, 64);
-    /* The axes inside the rows visit the same lines again, which should stay in the cache. */
+    /* The axes between the columns and the rows touch the same cache lines again, so the tile must
+     * be small enough for those to stay. */
     int64_t revisited = columns->tile;
     for (int axis = 1; axis < nest->row_axis; axis++) {
         revisited *= nest->axes[axis].size;

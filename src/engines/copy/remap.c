@@ -24,7 +24,7 @@ typedef struct Remap {
     int outer_count;
     Level levels[MAX_RANK + 1]; /* the outer ones, then the row */
     char pattern[PATTERN_BYTES];
-    /* Only for permuting_task. */
+    /* For short rows that are permuted within vectors. */
     const IndexKernels *permuter;
     RowPermutation permutation;
     int32_t starts[LONGEST_PERMUTED_ROW / 8];

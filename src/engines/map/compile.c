@@ -17,7 +17,8 @@ MapKernel *map_find_mixed(const Kernels *kernels, MapFunction function, DataType
     return mixed->kernel;
 }
 
-/* The signed type whose kernel gives the same bits, or else the type itself. */
+/* Unsigned types have no kernel where the signed one gives the same bits. This is the type whose
+ * kernel to use. */
 static DataType lending_type(DataType type, MapFunction function) {
     static const DataType signed_of_size[] = {
         [1] = ONNXRUN_INT8, [2] = ONNXRUN_INT16, [4] = ONNXRUN_INT32, [8] = ONNXRUN_INT64};

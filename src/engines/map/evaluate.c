@@ -143,7 +143,8 @@ static __attribute__((noinline)) void evaluate_blocks(const MapProgram *program,
     }
 }
 
-/* A lone kernel needs neither registers nor blocks, if it can read its operands as they are. */
+/* A program of one kernel needs neither registers nor blocks, if that kernel can read the operands
+ * with the strides that they have. */
 static bool evaluate_directly(const MapProgram *program, const MapPlane *output,
                               const MapPlane *inputs, int64_t rows, int64_t columns, bool streams) {
     const MapStep *last = &program->steps[program->step_count - 1];

@@ -50,7 +50,7 @@ static void compact(const Expression *source, Expression *result) {
     result->count = count;
 }
 
-/* Joins a sum or product with the operand `side`, which nothing else uses. */
+/* Merges a sum or product and its operand number `side`, which nothing else uses, into one term. */
 static bool join(Term *term, const Term *terms, int side) {
     const Term *inner = &terms[term->operands[side]];
     uint8_t other = term->operands[1 - side];
@@ -104,7 +104,8 @@ static bool survives_cast(const Kernels *kernels, const Term *constant, DataType
     return back == constant->constant;
 }
 
-/* Turns casts up, one function and a cast back into that function of the storage type. */
+/* Replaces narrow(f(widen(x))) with the kernel of f that loads and stores the narrow type itself.
+ */
 static void skip_casts(const Kernels *kernels, Term *cast, Term *terms, const int *uses) {
     Term inner = terms[cast->operands[0]];
     if (uses[cast->operands[0]] > 1 || inner.type != type_compute(cast->type) ||

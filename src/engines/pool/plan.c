@@ -14,7 +14,7 @@ enum {
        lanes. */
     FINISH_COST = 2,
     PICK_COST = 2,
-    /* Of starting on a run of such vectors, and of transposing one. */
+    /* Of starting on a run of output vectors, and of transposing one vector. */
     FOLDED_RUN_COST = 5,
     TRANSPOSE_COST = 3,
     /* In elements. Sixteen of the largest planes still fit the first-level cache. */
@@ -208,7 +208,7 @@ static int64_t compact_plane(const Pool *pool, bool of_input) {
     return count;
 }
 
-/* Tiny planes leave most lanes idle, unless each plane is given one. */
+/* Tiny planes leave most lanes idle, unless they are transposed so that each plane has a lane. */
 static void consider_transposing(Pool *pool, int64_t lanes, double row_cost) {
     int64_t inputs = compact_plane(pool, true);
     int64_t outputs = compact_plane(pool, false);

@@ -5,7 +5,7 @@
 #include "engines/pool/pool.h"
 #include "kernels/copy/copy.h"
 
-/* Part of a tensor or of scratch. Each point has `inner` adjacent elements. */
+/* A strided 4-D view of a tensor or of scratch. Each point has `inner` adjacent elements. */
 typedef struct View {
     char *data;
     DataType type;

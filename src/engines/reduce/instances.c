@@ -1,4 +1,5 @@
-/* Each bundle of instances is measured part by part, merged in order, and normalised. */
+/* Instance normalisation in two passes over a cache-sized bundle of instances. The first measures
+ * the moments of each part of the rows, which are merged in order. The second normalises. */
 #include "engines/reduce/instances.h"
 
 #include <float.h>
@@ -8,12 +9,14 @@
 #include "engines/gemm/epilogue.h"
 
 enum {
-    BUNDLE_ELEMENTS = 4096, /* and the block that a chain works on: for the first-level cache */
+    BUNDLE_ELEMENTS =
+        4096, /* also the block of a fused epilogue: both stay in the first-level cache */
     PART_ELEMENTS = 32768,
     FEWEST_PART_ROWS = 512,
     MOST_PARTIAL_MOMENTS = 65536,
-    WIDE_COLUMNS = 64,     /* from here on, one partial vector in each row costs little */
-    LONGEST_PERIOD = 1024, /* whose three arrays leave room in the first-level cache */
+    WIDE_COLUMNS = 64, /* from here on, one partial vector in each row costs little */
+    LONGEST_PERIOD =
+        1024, /* see choose_period; mean, scale and shift then fit the first-level cache */
     /* How far ahead the statistics pass prefetches, from the last-level cache and from memory. */
     NEAR_BYTES = 2 << 10,
     FAR_BYTES = 12 << 10,
@@ -51,8 +54,8 @@ static void choose_parts(Instances *plan, int64_t lanes) {
     }
 }
 
-/* Scalings that repeat after whole vectors are loaded from one cache line each, not two. That is
- * worth listing them several times, if there are many rows. */
+/* In channels-last, the per-channel mean, scale and shift repeat along the data. Listing them
+ * several times, until they repeat after whole vectors, keeps their loads aligned. */
 static int64_t choose_period(const Instances *plan) {
     int64_t period = plan->columns;
     while (period > 1 && period % SCALING_OVERHANG != 0) {

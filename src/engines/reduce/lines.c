@@ -7,13 +7,14 @@
 
 enum {
     BLOCK_ELEMENTS = 4096,
-    STREAMED_LINES = 1024, /* side by side: runs that are long enough for the prefetcher */
+    STREAMED_LINES = 1024, /* lines in a block, so that each row is a run long enough for the
+                              hardware prefetcher */
     SHORT = 8,       /* a run of adjacent elements up to here would leave vectors half empty */
-    SHORT_LINE = 24, /* up to here, folding a vector's lanes is most of a line's work */
+    SHORT_LINE = 24, /* up to here, the horizontal reduction is most of a line's work */
     LONG_LINE = 64,
     COLLIDING_STRIDE = 512, /* puts a line's elements in a few sets of the cache, so it is staged */
     SMALL_BLOCK = 256,      /* such a block is mostly overhead, so several are gathered */
-    MIN_LINES = 16,         /* side by side: a vector and a cache line of float32 */
+    MIN_LINES = 16,         /* the fewest in a block: a vector, and a cache line, of float32 */
 };
 
 void lines_layouts(Call *call, Layout *wanted) {

@@ -15,8 +15,9 @@ typedef struct LinePlan {
      */
     int64_t outer, length, inner;
     int64_t outer_tile, inner_tile;
-    bool along;              /* the transform sees each line's elements adjacent */
-    bool transposed, staged; /* in scratch: in another order; or in that or another type */
+    bool along; /* the transform sees each line's elements adjacent */
+    bool transposed,
+        staged; /* `staged` blocks pass through scratch, to be converted or `transposed` */
 } LinePlan;
 
 /* The operator's hooks. */

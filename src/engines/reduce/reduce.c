@@ -11,15 +11,15 @@
 #include "engines/map/map.h"
 
 enum {
-    MAX_TILE = 1024,        /* results */
+    MAX_TILE = 1024,        /* results that one task owns */
     BLOCK_ELEMENTS = 32768, /* for a block that is read in place */
-    STAGE_BYTES = 16384,    /* for one that is first gathered or converted */
+    STAGE_BYTES = 16384,    /* for a block that is first gathered or converted into scratch */
     SHORT_ROW = 8,          /* up to here, transposing beats folding along a row */
     SMALL_BLOCK = 1024, /* below this, a block is mostly overhead, so several are taken at once */
     LONG_ROW = 64,      /* unless their rows are at least this long */
     SMALLEST_GROUP = 5, /* smaller ones are gathered, to fill the vectors */
-    HALVED_ROW_BYTES = 64, /* what halving leaves of a row */
-    HALVED_ROWS = 64,      /* so many such rows still fit a stage once they are converted */
+    HALVED_ROW_BYTES = 64, /* halve_block stops at rows this long */
+    HALVED_ROWS = 64,      /* so many such rows still fit STAGE_BYTES once they are converted */
     ENOUGH_TASKS = 32,
 };
 
@@ -47,7 +47,7 @@ typedef struct Reducer {
     Total *partial_totals; /* [part][result], if there are several parts */
 } Reducer;
 
-/* One piece of such loops. */
+/* The part of those loops that one block covers. */
 typedef struct Piece {
     int64_t first; /* counting all the loops in order */
     int64_t length;

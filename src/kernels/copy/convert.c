@@ -231,7 +231,7 @@ static const struct {
 };
 
 static Converter *find(DataType to, DataType from) {
-    /* One more than each pair's row, once it has been sought: callers convert short runs. */
+    /* Caches 1 + the table's row for each pair of types, since callers convert short runs. */
     static _Atomic uint8_t rows[TYPE_COUNT][TYPE_COUNT];
     size_t row = atomic_load_explicit(&rows[to][from], memory_order_relaxed);
     if (row == 0) {

@@ -16,7 +16,7 @@ enum {
     FEW_CHANNELS = 4,
 };
 
-/* From `piece` to twice as many bytes, as two pieces that may overlap. */
+/* Copies between `piece` and 2 * `piece` bytes, as two moves of fixed size that may overlap. */
 KERNEL_INLINE void move_ends(char *to, const char *from, int64_t bytes, int piece) {
     memcpy(to, from, piece);
     memcpy(to + bytes - piece, from + bytes - piece, piece);

@@ -9,7 +9,7 @@ typedef struct CopyKernels {
     /* Any strides, of which those of `from` may broadcast. Nothing needs alignment. */
     void (*plane)(const MapPlane *to, const MapPlane *from, int64_t rows, int64_t columns,
                   int64_t size);
-    /* Like memcpy, but past the cache. Call `end_streaming` before another thread reads. */
+    /* Like memcpy, with non-temporal stores. Call `end_streaming` before another thread reads. */
     void (*stream)(void *to, const void *from, int64_t bytes);
     void (*end_streaming)(void);
 } CopyKernels;

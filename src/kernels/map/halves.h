@@ -9,13 +9,13 @@ typedef uint16_t WrappingLane;
 
 #include "kernels/map/loop.h"
 
-/* The sign is that of an integer, which is cheaper to spread than a comparison's result. */
+/* The mask comes from the sign bit of a difference, which is cheaper than a comparison. */
 KERNEL_INLINE Mask is_nan(Lanes a) { return (INFINITY_BITS - (a & INT16_MAX)) >> 15; }
 
 /* Integers in the order of the floats, with one rank for both zeros. */
 KERNEL_INLINE Lanes compared(Lanes a) { return (a ^ (a >> 15 & INT16_MAX)) - (a >> 15); }
 
-/* Compilers make one instruction of it. */
+/* An integer maximum, written so that compilers make one instruction of it. */
 KERNEL_INLINE Lanes higher(Lanes a, Lanes b) {
     for (int lane = 0; lane < LANE_COUNT; lane++) {
         a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];

@@ -81,7 +81,7 @@ KERNEL(shift_right, 2, shifted(a, b, false))
     SIGNLESS_KERNELS, [MAP_AND] = bitwise_and_kernel, [MAP_OR] = bitwise_or_kernel,                \
                       [MAP_XOR] = bitwise_xor_kernel
 
-/* All but the borrowed ones. */
+/* All but SIGNLESS_KERNELS, which unsigned types take from the signed ones. */
 #define INTEGER_KERNELS                                                                            \
     ORDERING_KERNELS,                                                                              \
         COMPUTING_KERNELS, [MAP_MODULO] = modulo_kernel, [MAP_SHIFT_LEFT] = shift_left_kernel,     \

@@ -151,7 +151,7 @@ KERNEL_INLINE void map_row(char *to, Cursor *cursors, int64_t columns, Form form
 
 KERNEL_INLINE void map_loop(const MapPlane *given, int64_t rows, int64_t columns, bool streams,
                             Form form, Formula *formula) {
-    /* A copy, which the stores cannot be suspected of changing. */
+    /* A local copy, so that the compiler knows that the stores do not alias it. */
     MapPlane planes[1 + MOST_OPERANDS];
     UNROLLED
     for (int index = 0; index <= form.arity; index++) {
@@ -221,8 +221,9 @@ KERNEL_INLINE void map_vectors(char *to, const Cursor *given, int64_t vectors, i
 #define LANES_ARE_COMMON LANES_ARE_FLOAT32
 #endif
 
-/* In common lanes a short formula is unrolled, a usual one walks its own rows, and a rare one does
- * not. The reduce and index engines call the folding ones on short rows of any type. */
+/* Kernels trade code size for speed. In the common types, a SHORT one is unrolled, a USUAL one has
+ * its own loop over rows, and a RARE one shares that of rows.c. FOLDING ones have their own loop in
+ * every type, since the reduce and index engines call them on short rows. */
 #define SHORT_KERNEL(name, arity, formula)                                                         \
     DEFINE_KERNEL(name, arity, LANES_ARE_COMMON, 1 + ((arity) == 4), formula)
 #define FOLDING_KERNEL(name, formula)                                                              \

@@ -62,7 +62,8 @@ KERNEL(select, 3, choose(a != ZEROS, b, c))
     [MAP_ADD] = add_kernel, [MAP_SUBTRACT] = subtract_kernel, [MAP_MULTIPLY] = multiply_kernel,    \
     [MAP_NEGATE] = negate_kernel, [MAP_EQUAL] = equal_kernel
 
-/* With those, the ones that are worth having for small integers. */
+/* These and SIGNLESS_KERNELS are all that integers of 8 and 16 bits have kernels of their own for.
+ */
 #define ORDERING_KERNELS                                                                           \
     [MAP_MINIMUM] = minimum_kernel, [MAP_MAXIMUM] = maximum_kernel, [MAP_CLIP] = clip_kernel,      \
     [MAP_RELU] = relu_kernel, [MAP_ABSOLUTE] = absolute_kernel, [MAP_SIGN] = sign_kernel,          \

@@ -1,7 +1,8 @@
 /* Pooling along the innermost axis too, whose taps are picked from the lanes of vectors. */
 #include "kernels/pool/taps.h"
 
-/* The ends of so many runs are gathered together, and the middles while those are in cache. */
+/* Runs are taken so many at a time, so that their padded ends and their middles, which separate
+ * loops compute, are read from cache. */
 enum { BLOCK_RUNS = 32 };
 
 /* Vectors of results in which each lane has the same taps as that lane of the others. */
@@ -118,7 +119,8 @@ typedef struct Gatherer {
     IntVector picks; /* of each lane's first tap, where that is no padding */
 } Gatherer;
 
-/* Sheds the first half of a block until what is left is safe to read, or one vector. */
+/* Whole-vector loads near the end of the input could overrun it. So a block is halved, and its
+ * first half done, until what is left is safe to load or is a single vector. */
 static void gather_block(const Gatherer *gatherer, Block *block) {
     int64_t size = float_size(gatherer->sweep->type);
     int64_t reach = gatherer->reach;

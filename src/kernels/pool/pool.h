@@ -27,10 +27,11 @@ enum { MAX_POOL_LANES = 16 };
 /* A further window along the run, whose taps are picked from the lanes of one or two vectors.
  * Places count elements from the start of a run of the input. */
 typedef struct PoolLanes {
-    int32_t sources;                /* the vectors that hold all taps of a vector of results */
-    int32_t results, step;          /* of each vector; and the places from one to the next */
+    int32_t sources; /* the vectors that hold all taps of a vector of results */
+    int32_t results,
+        step; /* results in each vector, and the input places from one vector to the next */
     int32_t places[MAX_POOL_LANES]; /* of each lane's first tap, from the first lane's */
-    int32_t runs[MAX_POOL_LANES];   /* where whole runs fit side by side: which each lane is of */
+    int32_t runs[MAX_POOL_LANES];   /* if a vector holds several whole runs: the run of each lane */
     int32_t taps, tap_step;
     int32_t start, size; /* the place of the first tap; places outside [0, size) are padding */
     /* With `averages`, a sum is divided by the number of its taps in this range of places. */

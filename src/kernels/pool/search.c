@@ -60,8 +60,8 @@ KERNEL_INLINE void search_planes(const PoolSearch *search, int64_t column, int c
 }
 
 void KERNEL_NAME(pool_search)(const PoolSearch *given) {
-    const PoolSearch search = *given; /* which the stores cannot be suspected of changing */
-    /* As many as two vectors hold one tap of. */
+    const PoolSearch search = *given; /* a local copy, which the stores cannot alias */
+    /* As many results as can take one tap each from two adjacent vectors of input. */
     int64_t results = minimum((2 * LANES - 1) / search.stride + 1, LANES);
     for (int64_t column = 0; column < search.columns; column += results) {
         search_planes(&search, column, (int)minimum(results, search.columns - column));

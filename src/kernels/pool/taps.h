@@ -16,8 +16,8 @@ enum { MOST_UNROLLED_TAPS = 5 };
 
 typedef enum Mode { SUM, QUICK_MAX, CAREFUL_MAX } Mode;
 
-/* Whether a constant number of taps is worth its code. Halves, and picking from few lanes, take
- * much. */
+/* Whether a loop with this number of taps as a constant is worth its code size, which is large for
+ * 16-bit floats and for vectors of four lanes. */
 KERNEL_INLINE bool unrolls(DataType type, Mode mode, int taps) {
     if (mode == CAREFUL_MAX) {
         return false;

@@ -21,7 +21,7 @@ enum {
     SHORT_ROW = 64,
 };
 
-/* The share of the squares that centring may take away: two bits. */
+/* Subtracting the mean may cancel this share of the sum of squares, which loses two bits. */
 static const float most_cancelled = 0.75F;
 
 typedef struct Sums {
@@ -166,7 +166,8 @@ KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, 
                 (Vector[]){pivot, sums.distances, sums.squares});
 }
 
-/* Strips walk down a block, which no prefetcher follows well, so they fetch the next in order. */
+/* Each strip of columns walks down a block of rows. Hardware prefetchers follow that badly, so the
+ * strips prefetch the next block in the order of memory. */
 KERNEL_INLINE void add_columns_of(DataType type, Moments *moments, const Samples *samples) {
     int64_t line_stride = samples->line_stride * float_size(type);
     const int64_t size = float_size(type);
@@ -265,7 +266,7 @@ KERNEL_INLINE void store_narrowed(float *to, Doubles values, int count) {
                           : vector_store_first(to, whole, count);
 }
 
-/* To a float's digits. GCC 12 would drop a conversion of vectors to float and back. */
+/* Cuts to the precision of a float. GCC 12 would drop a conversion of vectors to float and back. */
 KERNEL_INLINE Doubles shortened(Doubles values) {
     typedef uint64_t Bits __attribute__((vector_size(VECTOR_BYTES)));
     const uint64_t unit = UINT64_C(1) << (DBL_MANT_DIG - FLT_MANT_DIG);
@@ -296,7 +297,7 @@ static void set_scalings(const Normalization *how, int64_t entry, int64_t count,
         Doubles lost = doubles_select((scale == INFINITY) | (scale == -INFINITY), (Doubles){0},
                                       (exact_mean - mean) * scale);
         Doubles shift = widened(vector_load_first(beta + first, lanes)) - lost;
-        /* A NaN becomes the plain one, as Normalization asks. */
+        /* Any NaN becomes the canonical one, whose low 16 bits are zero: see Normalization. */
         Longs fails = doubles_are_nan(scale) | doubles_are_nan(shift);
         int64_t at = entry + first;
         store_narrowed(how->mean + at, doubles_select(fails, (Doubles){0}, mean), lanes);
@@ -349,7 +350,8 @@ KERNEL_INLINE void normalize_row(DataType from_type, DataType to_type, bool peri
     if (!periodic) {
         how.mean = &mean, how.scale = &scale, how.shift = &shift;
     }
-    /* A long row first steps to an aligned address, which streaming needs and other stores like. */
+    /* A long row first steps to an aligned address, which non-temporal stores need, and which makes
+     * ordinary ones faster. */
     int64_t misaligned = (int64_t)(-(uintptr_t)to / float_size(to_type) % LANES);
     int64_t done = count >= 8 * LANES ? misaligned : 0;
     bool streams = how.streams && count >= 8 * LANES;

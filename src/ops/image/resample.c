@@ -5,8 +5,8 @@
 #include "engines/blend.h"
 #include "engines/copy/copy.h"
 
-/* The elements in each of a tile's buffers, unless one slab is more. The column kernel studies its
- * table on each call, so it gets several rows however long they are. */
+/* The elements in each of a tile's buffers, unless one slab is more. The column kernel analyses its
+ * table of taps on each call, so it gets several rows however long they are. */
 enum { TILE_ELEMENTS = 4096, MIN_COLUMN_ROWS = 16 };
 
 /* Turns [outer, input, width] into [outer, output, width]. */
@@ -21,7 +21,8 @@ struct Resampler {
     DataType type;
     int pass_count;
     Pass passes[MAX_RANK];
-    /* Whether the first pass leads. If not, a slab is one of its outer positions. */
+    /* Whether tiles are cut along the axis of the first pass, which is then called the leading
+     * pass. If not, a slab is one position of the axes outside it. */
     bool first_leads;
     int64_t slab_count, tile_slabs;
     int64_t input_slab, largest_slab, output_slab; /* in elements */

@@ -12,7 +12,8 @@ typedef struct InstanceNorm {
     Instances instances;
 } InstanceNorm;
 
-/* The state of an inferred call of the first two on float32 or halves; otherwise NULL. */
+/* The state of an inferred InstanceNormalization or InstanceNorm on float32 or halves; otherwise
+ * NULL. */
 InstanceNorm *as_instance_norm(const Call *call);
 
 /* Whether `operand` broadcasts to `tensor` as one element for each channel, on axis 1. */

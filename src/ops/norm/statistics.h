@@ -13,5 +13,5 @@ Status norm_apply(Call *call, DataType type, const Tensor *mean, const Tensor *f
 
 float norm_epsilon(const Call *call);
 
-/* An `layouts` hook: the output follows the input's layout, whatever that is. */
+/* A `layouts` hook: the output follows the input's layout, whatever that is. */
 void norm_layouts(Call *call, Layout *wanted);

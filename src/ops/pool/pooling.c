@@ -1,4 +1,4 @@
-/* Leads a pooling operator to the engine that suits its window and its type. */
+/* Dispatches a pooling operator to the algorithm that suits its window and its type. */
 #include "ops/pool/pooling.h"
 
 #include "engines/copy/copy.h"

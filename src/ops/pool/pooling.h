@@ -23,7 +23,8 @@ void pooling_layouts(Call *call, Layout *wanted);
 Status pooling_prepare(Call *call);
 Status pooling_run(Call *call);
 
-/* The last two, for an operator that pools tensors of its own. They have channels on axis 1. */
+/* What pooling_prepare and pooling_run do, for an operator that pools tensors of its own. They have
+ * channels on axis 1. */
 void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor *output);
 void pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
                    const Tensor *output);

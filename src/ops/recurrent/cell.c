@@ -11,7 +11,7 @@ enum { GRU_UPDATE, GRU_RESET, GRU_CANDIDATE, GRU_CANDIDATE_RECURRENCE };
 enum { GATING, PROPOSING, EMITTING, MAX_ROLES };
 
 typedef struct ActivationKind {
-    const char *name; /* an operator's, but for the first two */
+    const char *name; /* that of the ONNX operator, except in the first two rows */
     int parameter_count;
     float defaults[2]; /* alpha and beta */
 } ActivationKind;
