@@ -209,7 +209,7 @@ static int64_t compact_plane(const Pool *pool, bool of_input) {
 }
 
 /* Tiny planes leave most lanes idle, unless they are transposed so that each plane has a lane. */
-static void consider_transposing(Pool *pool, int64_t lanes, double row_cost) {
+static void consider_transposing(Pool *pool, int64_t lanes, double *row_cost) {
     int64_t inputs = compact_plane(pool, true);
     int64_t outputs = compact_plane(pool, false);
     if (pool->inner > 1 || pool->axes[0].output < lanes || minimum(inputs, outputs) == 0 ||
@@ -222,7 +222,8 @@ static void consider_transposing(Pool *pool, int64_t lanes, double row_cost) {
     double rows = (double)(pool->axes[1].output * pool->axes[2].output);
     double cost = choose_passes(&transposed, lanes) * rows / (double)transposed.inner +
                   (double)(TRANSPOSE_COST * (divide_up(inputs, lanes) + divide_up(outputs, lanes)));
-    if (cost < row_cost * rows) {
+    if (cost < *row_cost * rows) {
+        *row_cost = cost / rows;
         pool->transposed_planes = transposed.inner;
         pool->pass_ends = transposed.pass_ends;
         pool->lanes.sources = 0;
@@ -337,7 +338,8 @@ void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const 
                const Tensor *input, const Tensor *output, bool may_stage) {
     *pool = (Pool){.function = function, .type = input->type};
     set_axes(pool, window, input, output);
-    consider_transposing(pool, kernels->lanes, choose_passes(pool, kernels->lanes));
+    double cost_per_row = choose_passes(pool, kernels->lanes);
+    consider_transposing(pool, kernels->lanes, &cost_per_row);
     bool stages =
         may_stage || pool->transposed_planes || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
     choose_tile(pool, clamp(tensor_count(input) / WANTED_TILES, SMALLEST_TILE,
@@ -346,6 +348,11 @@ void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const 
     pool->prefetch_bytes =
         tensor_bytes(input) >= machine()->last_level_bytes / 2 ? prefetch_distance(pool) : 0;
     Estimate tile = estimate(pool);
+    /* The first count sees idle lanes, and the second what neighbouring tiles both compute. */
+    int64_t row = maximum(pool->axes[POOL_WIDTH].output * pool->inner, 1);
+    pool->cost =
+        (double)tensor_count(output) *
+        fmax(cost_per_row / (double)row, pool->transposed_planes ? 0 : tile.cost / kernels->lanes);
     pool->buffer_floats = scratch_count(fmax(tile.between, stages ? tile.input : 0));
     pool->grain = parallel_grain(scratch_count(tile.input) / 4);
     pool->scratch_size =

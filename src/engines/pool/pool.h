@@ -41,6 +41,7 @@ typedef struct Pool {
     int64_t tile_count, grain;
     int64_t buffer_floats; /* in each of the two buffers in scratch, which a list of taps follows */
     size_t scratch_size;
+    double cost; /* roughly, the vectors that it reads */
 } Pool;
 
 /* Whether the engine takes these. pool_directly takes the rest. */

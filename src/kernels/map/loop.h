@@ -221,9 +221,9 @@ KERNEL_INLINE void map_vectors(char *to, const Cursor *given, int64_t vectors, i
 #define LANES_ARE_COMMON LANES_ARE_FLOAT32
 #endif
 
-/* Kernels trade code size for speed. In the common types, a SHORT one is unrolled, a USUAL one has
- * its own loop over rows, and a RARE one shares that of rows.c. FOLDING ones have their own loop in
- * every type, since the reduce and index engines call them on short rows. */
+/* These trade code size for speed. In the common types, a SHORT_KERNEL is unrolled, a KERNEL has
+ * its own loop over rows, and a RARE_KERNEL shares that of rows.c. A FOLDING_KERNEL has its own
+ * loop in other types too, since the reduce and index engines call it on short rows. */
 #define SHORT_KERNEL(name, arity, formula)                                                         \
     DEFINE_KERNEL(name, arity, LANES_ARE_COMMON, 1 + ((arity) == 4), formula)
 #define FOLDING_KERNEL(name, formula)                                                              \

@@ -75,4 +75,5 @@ static void fold(const PoolSweep *sweep) {
 }
 
 const PoolKernels KERNEL_NAME(pool_kernels) = {fold, KERNEL_NAME(pool_gather),
-                                               KERNEL_NAME(pool_search), KERNEL_NAME(pool_bytes)};
+                                               KERNEL_NAME(pool_search), KERNEL_NAME(pool_bytes),
+                                               KERNEL_NAME(pool_slide)};

@@ -65,6 +65,24 @@ typedef struct PoolSearch {
     int64_t index_stride;                    /* along a row */
 } PoolSearch;
 
+/* One output of a sliding pass: a row of suffixes joined with a row of prefixes. A window that
+ * needs only one of them names row `length` for the other, which holds the identity. */
+typedef struct SlidingWindow {
+    int64_t suffix_row, prefix_row;
+    float weight; /* multiplies a sum */
+} SlidingWindow;
+
+/* Pools down the columns of a matrix by prefixes and suffixes: see engines/pool/sliding.c. */
+typedef struct PoolSlide {
+    bool sums;
+    float *rows;                /* `length` of inputs, which `count` of outputs replace */
+    float *prefixes, *suffixes; /* room for length + 1 rows each */
+    int64_t length, columns;    /* columns are a multiple of the lanes */
+    int64_t kernel, dilation;
+    const SlidingWindow *windows;
+    int64_t count;
+} PoolSlide;
+
 typedef struct PoolKernels {
     void (*fold)(const PoolSweep *sweep);
     /* There is at least one tap. */
@@ -72,4 +90,5 @@ typedef struct PoolKernels {
     void (*search)(const PoolSearch *search);
     /* A maximum of bytes, without an outer loop. It writes bytes to `to` instead of its own. */
     void (*fold_bytes)(const PoolSweep *sweep, void *to);
+    void (*slide)(const PoolSlide *slide);
 } PoolKernels;

@@ -122,3 +122,4 @@ KERNEL_INLINE void fold_taps(Taps *taps, const char *from, int vectors, int lane
 void KERNEL_NAME(pool_gather)(const PoolSweep *sweep, const PoolLanes *lanes);
 void KERNEL_NAME(pool_search)(const PoolSearch *given);
 void KERNEL_NAME(pool_bytes)(const PoolSweep *sweep, void *to);
+void KERNEL_NAME(pool_slide)(const PoolSlide *slide);

@@ -266,7 +266,8 @@ KERNEL_INLINE void store_narrowed(float *to, Doubles values, int count) {
                           : vector_store_first(to, whole, count);
 }
 
-/* Cuts to the precision of a float. GCC 12 would drop a conversion of vectors to float and back. */
+/* Rounds to the precision of a float. GCC 12 would drop a conversion of vectors to float and back.
+ */
 KERNEL_INLINE Doubles shortened(Doubles values) {
     typedef uint64_t Bits __attribute__((vector_size(VECTOR_BYTES)));
     const uint64_t unit = UINT64_C(1) << (DBL_MANT_DIG - FLT_MANT_DIG);

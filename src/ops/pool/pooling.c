@@ -2,6 +2,7 @@
 #include "ops/pool/pooling.h"
 
 #include "engines/copy/copy.h"
+#include "engines/pool/sliding.h"
 #include "engines/reduce/reduce.h"
 #include "ops/pool/channels.h"
 
@@ -124,6 +125,13 @@ Status pooling_prepare(Call *call) {
     pooling_plan(call, state, &input, &output);
     state->reduces = is_reduction(state, &input, &output);
     call->kernel = state->reduces ? "reduction" : call->kernel;
+    const Kernels *kernels = call->runtime->kernels;
+    state->slides = state->separable && !state->reduces &&
+                    pool_sliding_cost(kernels, &state->window, &input) < state->pool.cost;
+    if (state->slides) {
+        call->kernel = "sliding pool";
+        call->scratch_size = pool_sliding_scratch_size(kernels, &state->window);
+    }
     return ONNXRUN_OK;
 }
 
@@ -133,6 +141,9 @@ Status pooling_run(Call *call) {
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
     if (state->reduces) {
         return reduce_windows(call, &input, output.data);
+    }
+    if (state->slides) {
+        return pool_sliding(call, state->function, &state->window, &input, &output);
     }
     /* The direct engine reads whole planes. */
     if (!state->separable && state->channel_axis != 1) {

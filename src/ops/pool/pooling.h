@@ -13,6 +13,7 @@ typedef struct Pooling {
     Window window;
     bool separable;
     bool reduces; /* the windows are so large that the reduce engine takes them */
+    bool slides;  /* they are long and overlap much: see engines/pool/sliding.h */
     Pool pool;
 } Pooling;
 

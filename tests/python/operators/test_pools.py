@@ -11,7 +11,7 @@ from pooling import (
     random_window,
     taps,
 )
-from support import bfloat16, check, check_op, f32, fails_op, i64, node, random, steps
+from support import bfloat16, check, check_op, f32, fails_op, i64, node, random, run, steps
 
 FLOATS = [np.float32, np.float16, bfloat16]
 TOLERANCES = {np.float32: 2e-6, np.float16: 1e-3, bfloat16: 8e-3, np.float64: 1e-14}
@@ -63,6 +63,54 @@ def test_tiles_narrow_rows_and_windows_of_padding(shape, window, last):
     x = random(*shape)
     check(*laid_out([node("MaxPool", **window)], x, last), max_pool(x, **window))
     check(*laid_out([node("AveragePool", **window)], x, last), average_pool(x, **window), atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_long_windows_slide(seed):
+    """One axis has a long window, of any stride, dilation and padding, and the others short ones."""
+    generator = np.random.default_rng(seed)
+    rank, last = 1 + seed % 3, seed // 3 % 2
+    shape = [[2, 9], [1, 5, 2], [1, 3, 2, 1]][rank - 1] + [2]
+    window, axis = random_window(generator, shape), int(generator.integers(rank))
+    kernel, dilation = int(generator.integers(60, 90)), int(generator.choice([1, 1, 2, 3]))
+    shape[2 + axis] = kernel * dilation + int(generator.integers(300, 700))
+    window["kernel_shape"][axis], window["dilations"][axis] = kernel, dilation
+    window["strides"][axis] = int(generator.choice([1, 1, 2]))
+    x = random(*shape, dtype=[*FLOATS, np.int8][seed // 6])
+    most = kernel * dilation + 2 if x.dtype != np.int8 else 5  # integers have no -inf
+    for side in (axis, axis + rank):
+        window["pads"][side] = int(generator.choice([0, kernel // 2, most]))
+    if x.dtype != np.int8:
+        x.flat[generator.integers(0, x.size, 4)] = [np.nan, np.inf, -np.inf, 60000]
+    model = laid_out([node("MaxPool", **window)], x, last)
+    assert rank > 1 or "sliding pool" in [step.kernel for step in steps(*model)]
+    check(*model, taps(x, -128 if x.dtype == np.int8 else -np.inf, **window).max(0).astype(x.dtype))
+    if x.dtype != np.int8:
+        window["count_include_pad"] = int(generator.integers(0, 2))
+        model = laid_out([node("AveragePool", **window)], x, last)
+        check(*model, average_pool(x, **window), TOLERANCES[x.dtype.type], 1e-6)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("shape", [(2, 11, 70, 50), (1, 3, 45, 30, 34)])
+def test_windows_slide_along_several_axes(shape, last):
+    x, rank = random(*shape), len(shape) - 2
+    for op, pool in (("MaxPool", max_pool), ("AveragePool", average_pool)):
+        expected = x
+        for axis in np.eye(rank, dtype=int):
+            expected = pool(expected, kernel_shape=1 + 28 * axis, pads=[*(14 * axis), *(9 * axis)])
+        model = laid_out(
+            [node(op, kernel_shape=[29] * rank, pads=[14] * rank + [9] * rank)], x, last
+        )
+        assert "sliding pool" in [step.kernel for step in steps(*model)]
+        check(*model, expected, atol=1e-6 * (op != "MaxPool"))
+
+
+def test_a_window_of_a_million_taps():
+    """Tap by tap, this would be 10^12 operations."""
+    x = np.arange(2_000_000, dtype=np.float32).reshape(1, 1, -1)
+    (y,) = run([node("MaxPool", kernel_shape=[1_000_000])], {"x": x}, threads=1)
+    assert np.array_equal(y, x[..., 999_999:])
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, np.int8])
