@@ -74,11 +74,11 @@ static Status prepare_grid_sample(Call *call) {
     return ONNXRUN_OK;
 }
 
-typedef struct Job {
+typedef struct GridSampler {
     const Call *call;
     Tensor input, output; /* in the blend type */
     int64_t points;       /* in one image */
-} Job;
+} GridSampler;
 
 typedef struct Block {
     int64_t image, first, count;
@@ -86,28 +86,28 @@ typedef struct Block {
     void *table;
 } Block;
 
-static void find_taps(const Job *job, Block *block, double *coordinates) {
-    const GridSample *sample = job->call->state;
-    const Kernels *kernels = job->call->runtime->kernels;
-    const Tensor *grid = job->call->inputs[1];
-    int rank = job->input.rank - 2;
+static void find_taps(const GridSampler *sampler, Block *block, double *coordinates) {
+    const GridSample *sample = sampler->call->state;
+    const Kernels *kernels = sampler->call->runtime->kernels;
+    const Tensor *grid = sampler->call->inputs[1];
+    int rank = sampler->input.rank - 2;
     convert_elements(kernels, coordinates, ONNXRUN_FLOAT64,
-                     tensor_at(grid, (block->image * job->points + block->first) * rank),
+                     tensor_at(grid, (block->image * sampler->points + block->first) * rank),
                      grid->type, block->count * rank);
     memset(coordinates + block->count * rank, 0,
            (block->taps.points - block->count) * rank * sizeof(double));
     GridAxis along = sample->settings;
     along.step = rank;
     for (int index = 0; index < rank; index++) {
-        int axis = job->input.rank - 1 - index;
+        int axis = sampler->input.rank - 1 - index;
         along.coordinates = coordinates + index;
-        along.size = job->input.shape[axis];
-        along.stride = job->input.strides[axis];
+        along.size = sampler->input.shape[axis];
+        along.stride = sampler->input.strides[axis];
         kernels->grid->extend(&block->taps, &along);
     }
 }
 
-static void sample_pixels(const Job *job, const Block *block) {
+static void sample_pixels(const GridSampler *sampler, const Block *block) {
     const GridTaps *taps = &block->taps;
     BlendTap *next = block->table;
     for (int64_t point = 0; point < block->count; point++) {
@@ -115,19 +115,19 @@ static void sample_pixels(const Job *job, const Block *block) {
             *next++ = (BlendTap){(int64_t)taps->offsets[at], taps->weights[at]};
         }
     }
-    int64_t channels = job->input.shape[1];
+    int64_t channels = sampler->input.shape[1];
     RowBlend blend = {
-        tensor_at(&job->output, (block->image * job->points + block->first) * channels),
-        tensor_at(&job->input, block->image * job->input.strides[0]),
+        tensor_at(&sampler->output, (block->image * sampler->points + block->first) * channels),
+        tensor_at(&sampler->input, block->image * sampler->input.strides[0]),
         block->table,
         taps->tap_count,
         block->count,
         channels};
-    blend_rows(job->call->runtime->kernels, job->input.type, &blend);
+    blend_rows(sampler->call->runtime->kernels, sampler->input.type, &blend);
 }
 
-static void sample_planes(const Job *job, const Block *block) {
-    const Kernels *kernels = job->call->runtime->kernels;
+static void sample_planes(const GridSampler *sampler, const Block *block) {
+    const Kernels *kernels = sampler->call->runtime->kernels;
     const GridTaps *taps = &block->taps;
     int32_t *offsets = block->table;
     float *weights = (float *)(offsets + taps->tap_count * block->count);
@@ -138,27 +138,29 @@ static void sample_planes(const Job *job, const Block *block) {
                          taps->weights + tap * taps->points, ONNXRUN_FLOAT64, block->count);
     }
     kernels->blend->columns(&(ColumnBlend){
-        tensor_at(&job->output, block->image * job->output.strides[0] + block->first),
-        tensor_at(&job->input, block->image * job->input.strides[0]), offsets, weights,
-        taps->tap_count, block->count, job->input.shape[1], job->points, job->input.strides[1]});
+        tensor_at(&sampler->output, block->image * sampler->output.strides[0] + block->first),
+        tensor_at(&sampler->input, block->image * sampler->input.strides[0]), offsets, weights,
+        taps->tap_count, block->count, sampler->input.shape[1], sampler->points,
+        sampler->input.strides[1]});
 }
 
 static void sample_task(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    const GridSample *sample = job->call->state;
-    double *scratch = call_scratch(job->call, worker);
+    const GridSampler *sampler = context;
+    const GridSample *sample = sampler->call->state;
+    double *scratch = call_scratch(sampler->call, worker);
     int64_t table_size = sample->block_points * sample->tap_count;
     while (begin < end) {
-        Block block = {begin / job->points, begin % job->points, .table = scratch + 2 * table_size};
+        Block block = {begin / sampler->points, begin % sampler->points,
+                       .table = scratch + 2 * table_size};
         block.count =
-            minimum(minimum(end - begin, job->points - block.first), sample->block_points);
+            minimum(minimum(end - begin, sampler->points - block.first), sample->block_points);
         block.taps = (GridTaps){scratch, scratch + table_size, 0,
                                 round_up(block.count, GRID_POINT_MULTIPLE)};
-        find_taps(job, &block, (double *)((BlendTap *)block.table + table_size));
+        find_taps(sampler, &block, (double *)((BlendTap *)block.table + table_size));
         if (sample->channels_last) {
-            sample_pixels(job, &block);
+            sample_pixels(sampler, &block);
         } else {
-            sample_planes(job, &block);
+            sample_planes(sampler, &block);
         }
         begin += block.count;
     }
@@ -168,12 +170,12 @@ static Status run_grid_sample(Call *call) {
     const GridSample *sample = call->state;
     const Tensor *output = call->outputs[0];
     Layout layout = sample->channels_last ? LAYOUT_CHANNELS_LAST : LAYOUT_DENSE;
-    Job job = {call, .points = tensor_count_between(output, 2, output->rank)};
-    TRY(blend_operands(call, layout, &job.input, &job.output));
+    GridSampler sampler = {call, .points = tensor_count_between(output, 2, output->rank)};
+    TRY(blend_operands(call, layout, &sampler.input, &sampler.output));
     int64_t cost = sample->block_points * sample->tap_count * (output->shape[1] + 4) / 4;
-    call_parallel(call, output->shape[0] * job.points, sample->block_points * parallel_grain(cost),
-                  sample_task, &job);
-    call_write_back(call, output, sample->type, job.output.data);
+    call_parallel(call, output->shape[0] * sampler.points,
+                  sample->block_points * parallel_grain(cost), sample_task, &sampler);
+    call_write_back(call, output, sample->type, sampler.output.data);
     return ONNXRUN_OK;
 }
 

@@ -83,26 +83,28 @@ static void list_pixels(const Extent *extent, int64_t bin, TapList *list) {
     }
 }
 
-typedef struct Job {
+typedef struct RoiPooling {
     const Call *call;
     Tensor input, output;
     const double *boxes; /* each row ends in x1, y1, x2, y2 */
     int64_t box_length;
-} Job;
+} RoiPooling;
 
-static double image_of(const Job *job, int64_t region) {
-    return job->call->op->variant == ROI_POOL
-               ? job->boxes[region * job->box_length]
-               : (double)tensor_index_at(job->call->inputs[2], region);
+static double image_of(const RoiPooling *pooling, int64_t region) {
+    return pooling->call->op->variant == ROI_POOL
+               ? pooling->boxes[region * pooling->box_length]
+               : (double)tensor_index_at(pooling->call->inputs[2], region);
 }
 
-static TapList list_taps(const Job *job, int64_t region, int axis, int64_t bin, BlendTap *room) {
-    const Roi *roi = job->call->state;
-    const double *corner = job->boxes + (region + 1) * job->box_length - (axis == 2 ? 3 : 4);
-    Extent extent = {corner[0] * roi->scale, corner[2] * roi->scale, job->output.shape[axis],
-                     job->input.shape[axis], job->input.strides[axis]};
+static TapList list_taps(const RoiPooling *pooling, int64_t region, int axis, int64_t bin,
+                         BlendTap *room) {
+    const Roi *roi = pooling->call->state;
+    const double *corner =
+        pooling->boxes + (region + 1) * pooling->box_length - (axis == 2 ? 3 : 4);
+    Extent extent = {corner[0] * roi->scale, corner[2] * roi->scale, pooling->output.shape[axis],
+                     pooling->input.shape[axis], pooling->input.strides[axis]};
     TapList list = {room};
-    if (job->call->op->variant == ROI_POOL) {
+    if (pooling->call->op->variant == ROI_POOL) {
         list_pixels(&extent, bin, &list);
     } else {
         list_samples(roi, &extent, bin, &list);
@@ -110,11 +112,11 @@ static TapList list_taps(const Job *job, int64_t region, int axis, int64_t bin, 
     return list;
 }
 
-static void pool_bin(const Job *job, RowBlend blend, TapList rows, TapList columns) {
+static void pool_bin(const RoiPooling *pooling, RowBlend blend, TapList rows, TapList columns) {
     BlendTap taps[TAP_BATCH];
     blend.taps = taps;
     if (rows.count == 0 || columns.count == 0) {
-        memset(blend.to, 0, blend.width * type_size(job->output.type));
+        memset(blend.to, 0, blend.width * type_size(pooling->output.type));
     }
     for (int64_t row = 0; row < rows.count; row++) {
         for (int64_t column = 0; column < columns.count; column++) {
@@ -123,7 +125,7 @@ static void pool_bin(const Job *job, RowBlend blend, TapList rows, TapList colum
                            rows.taps[row].weight * columns.taps[column].weight};
             if (blend.tap_count == TAP_BATCH ||
                 (row == rows.count - 1 && column == columns.count - 1)) {
-                blend_rows(job->call->runtime->kernels, job->input.type, &blend);
+                blend_rows(pooling->call->runtime->kernels, pooling->input.type, &blend);
                 blend.tap_count = 0;
                 blend.resume = true;
             }
@@ -133,44 +135,45 @@ static void pool_bin(const Job *job, RowBlend blend, TapList rows, TapList colum
 
 /* An item is one row of one region's bins. */
 static void roi_task(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    const Roi *roi = job->call->state;
-    const Tensor *output = &job->output;
-    BlendTap *room = call_scratch(job->call, worker);
+    const RoiPooling *pooling = context;
+    const Roi *roi = pooling->call->state;
+    const Tensor *output = &pooling->output;
+    BlendTap *room = call_scratch(pooling->call, worker);
     for (int64_t item = begin; item < end; item++) {
         int64_t region = item / output->shape[2];
-        RowBlend blend = {
-            .from = tensor_at(&job->input, (int64_t)image_of(job, region) * job->input.strides[0]),
-            .outputs = 1,
-            .width = output->shape[1],
-            .largest = roi->largest};
-        TapList rows = list_taps(job, region, 2, item % output->shape[2], room);
-        for (int64_t bin = 0; bin < output->shape[3] && !call_is_cancelled(job->call); bin++) {
+        RowBlend blend = {.from = tensor_at(&pooling->input, (int64_t)image_of(pooling, region) *
+                                                                 pooling->input.strides[0]),
+                          .outputs = 1,
+                          .width = output->shape[1],
+                          .largest = roi->largest};
+        TapList rows = list_taps(pooling, region, 2, item % output->shape[2], room);
+        for (int64_t bin = 0; bin < output->shape[3] && !call_is_cancelled(pooling->call); bin++) {
             blend.to = tensor_at(output, (item * output->shape[3] + bin) * blend.width);
-            pool_bin(job, blend, rows, list_taps(job, region, 3, bin, room + roi->list_capacity));
+            pool_bin(pooling, blend, rows,
+                     list_taps(pooling, region, 3, bin, room + roi->list_capacity));
         }
     }
 }
 
 static Status run_roi(Call *call) {
     const Tensor *boxes = call->inputs[1];
-    Job job = {call, .boxes = call_read_as(call, boxes, ONNXRUN_FLOAT64),
-               .box_length = boxes->shape[1]};
-    if (!job.boxes) {
+    RoiPooling pooling = {call, .boxes = call_read_as(call, boxes, ONNXRUN_FLOAT64),
+                          .box_length = boxes->shape[1]};
+    if (!pooling.boxes) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     for (int64_t region = 0; region < boxes->shape[0]; region++) {
-        double image = image_of(&job, region);
+        double image = image_of(&pooling, region);
         if (!(image >= 0 && image < (double)call->inputs[0]->shape[0])) {
             return call_fail(call, "batch index %g is out of range for shape %s", image,
                              shape_text(call->inputs[0]).text);
         }
     }
-    TRY(blend_operands(call, LAYOUT_CHANNELS_LAST, &job.input, &job.output));
-    const int64_t *shape = job.output.shape;
+    TRY(blend_operands(call, LAYOUT_CHANNELS_LAST, &pooling.input, &pooling.output));
+    const int64_t *shape = pooling.output.shape;
     call_parallel(call, shape[0] * shape[2], parallel_grain(shape[3] * (64 + 2 * shape[1])),
-                  roi_task, &job);
-    call_write_back(call, call->outputs[0], job.output.type, job.output.data);
+                  roi_task, &pooling);
+    call_write_back(call, call->outputs[0], pooling.output.type, pooling.output.data);
     return ONNXRUN_OK;
 }
 

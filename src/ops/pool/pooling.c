@@ -45,6 +45,12 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
                        : state->pool.transposed_planes ? "separable pool, transposed"
                                                        : "separable pool";
         call->scratch_size = state->pool.scratch_size;
+        const Kernels *kernels = call->runtime->kernels;
+        state->slides = pool_sliding_cost(kernels, &state->window, input) < state->pool.cost;
+        if (state->slides) {
+            call->kernel = "sliding pool";
+            call->scratch_size = pool_sliding_scratch_size(kernels, &state->window);
+        }
     } else if (indices_of(call) && pool_can_search(input)) {
         call->kernel = "argmax pool";
         call->scratch_size = pool_search_scratch_size(&state->window);
@@ -54,8 +60,11 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
     }
 }
 
-void pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
-                   const Tensor *output) {
+Status pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
+                     const Tensor *output) {
+    if (state->slides) {
+        return pool_sliding(call, state->function, &state->window, input, output);
+    }
     if (state->separable) {
         pool_run(call, &state->pool, input->data, output->data);
     } else {
@@ -64,6 +73,7 @@ void pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
                            output,          indices_of(call), column_major};
         (pool.indices && pool_can_search(input) ? pool_search : pool_directly)(call, &pool);
     }
+    return ONNXRUN_OK;
 }
 
 /* The input as [N, C, outputs..., taps...], for windows that meet no padding. */
@@ -125,13 +135,6 @@ Status pooling_prepare(Call *call) {
     pooling_plan(call, state, &input, &output);
     state->reduces = is_reduction(state, &input, &output);
     call->kernel = state->reduces ? "reduction" : call->kernel;
-    const Kernels *kernels = call->runtime->kernels;
-    state->slides = state->separable && !state->reduces &&
-                    pool_sliding_cost(kernels, &state->window, &input) < state->pool.cost;
-    if (state->slides) {
-        call->kernel = "sliding pool";
-        call->scratch_size = pool_sliding_scratch_size(kernels, &state->window);
-    }
     return ONNXRUN_OK;
 }
 
@@ -141,9 +144,6 @@ Status pooling_run(Call *call) {
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
     if (state->reduces) {
         return reduce_windows(call, &input, output.data);
-    }
-    if (state->slides) {
-        return pool_sliding(call, state->function, &state->window, &input, &output);
     }
     /* The direct engine reads whole planes. */
     if (!state->separable && state->channel_axis != 1) {
@@ -155,8 +155,7 @@ Status pooling_run(Call *call) {
         }
         copy_tensor(call->runtime->kernels, call->runtime->threads, &input, &given);
     }
-    pooling_apply(call, state, &input, &output);
-    return ONNXRUN_OK;
+    return pooling_apply(call, state, &input, &output);
 }
 
 static bool has_empty_window(const WindowAxis *axis) {

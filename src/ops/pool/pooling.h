@@ -27,8 +27,8 @@ Status pooling_run(Call *call);
 /* What pooling_prepare and pooling_run do, for an operator that pools tensors of its own. They have
  * channels on axis 1. */
 void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor *output);
-void pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
-                   const Tensor *output);
+Status pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
+                     const Tensor *output);
 
 /* Whether the call is a max-pool and nothing more, each of whose windows holds some input. */
 bool pooling_only_selects(const Call *call);

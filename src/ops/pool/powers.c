@@ -142,7 +142,7 @@ static Status run_powers(Call *call) {
     }
     Tensor view = seen_like(&terms, input);
     TRY(tensor_count(input) > 0 ? map_tensors(call, &state->before, &view, &input) : ONNXRUN_OK);
-    pooling_apply(call, &state->pooling, &terms, &sums);
+    TRY(pooling_apply(call, &state->pooling, &terms, &sums));
     view = seen_like(&sums, call->outputs[0]);
     return map_tensors(call, &state->after, call->outputs[0], (const Tensor *[]){&view, input});
 }

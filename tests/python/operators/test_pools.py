@@ -67,7 +67,7 @@ def test_tiles_narrow_rows_and_windows_of_padding(shape, window, last):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_long_windows_slide(seed):
-    """One axis has a long window, of any stride, dilation and padding, and the others short ones."""
+    """One axis has a long window, of any stride, dilation and padding. The others are short."""
     generator = np.random.default_rng(seed)
     rank, last = 1 + seed % 3, seed // 3 % 2
     shape = [[2, 9], [1, 5, 2], [1, 3, 2, 1]][rank - 1] + [2]
@@ -104,6 +104,17 @@ def test_windows_slide_along_several_axes(shape, last):
         )
         assert "sliding pool" in [step.kernel for step in steps(*model)]
         check(*model, expected, atol=1e-6 * (op != "MaxPool"))
+
+
+def test_lp_pool_and_lrn_slide_too():
+    x = random(2, 300, 6, 200)
+    window = {"kernel_shape": [1, 81], "pads": [0, 40, 0, 40]}
+    norms = np.sqrt(taps(x[:, :4] ** 2, 0, **window).sum(0)).astype(np.float32)
+    check_op("LpPool", [x[:, :4]], norms, rtol=2e-6, **window)
+    sums = taps(channels_last(x[..., :8]) ** 2, 0, **window).sum(0).astype(np.float32)
+    expected = x[..., :8] / (1 + np.moveaxis(sums, -1, 1) / 81) ** 0.75
+    check_op("LRN", [x[..., :8]], expected, rtol=2e-6, size=81, alpha=1.0)
+    assert steps([node("LRN", size=81)], {"x": x})[0].kernel == "sliding pool"
 
 
 def test_a_window_of_a_million_taps():
