@@ -1,18 +1,27 @@
 # The Python package. It is put together in this folder of the build, where it can be imported.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 set(package_folder ${CMAKE_CURRENT_BINARY_DIR}/onnxrun)
-file(GLOB package_files CONFIGURE_DEPENDS onnxrun/*.py onnxrun/*.pyi onnxrun/py.typed)
-file(MAKE_DIRECTORY ${package_folder})
-foreach(file IN LISTS package_files)
-  get_filename_component(name ${file} NAME)
-  file(CREATE_LINK ${file} ${package_folder}/${name} SYMBOLIC)
+file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     *.py *.pyi *.pth *.typed METADATA top_level.txt)
+foreach(file IN LISTS python_files)
+  get_filename_component(folder ./${file} DIRECTORY)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${CMAKE_CURRENT_BINARY_DIR}/${file} SYMBOLIC)
+  if(SKBUILD)
+    install(FILES ${file} DESTINATION ${folder})
+  endif()
 endforeach()
 
-# The stable ABI lets one build serve every Python from 3.11 on.
+configure_file(onnxrun-swap.in ${PROJECT_BINARY_DIR}/onnxrun-swap @ONLY)
+
+# One build serves every Python from 3.10 on. The buffer protocol joined the stable ABI in 3.11,
+# exactly as 3.10 has it, and the extension uses nothing else that is new there.
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 add_library(onnxrun_python MODULE ${native_sources})
-target_compile_definitions(onnxrun_python PRIVATE Py_LIMITED_API=0x030B0000)
+if(Python_VERSION VERSION_GREATER_EQUAL 3.11)
+  target_compile_definitions(onnxrun_python PRIVATE Py_LIMITED_API=0x030B0000)
+endif()
 target_link_libraries(onnxrun_python PRIVATE onnxrun::static Python::Module)
 target_link_options(onnxrun_python PRIVATE LINKER:--gc-sections LINKER:--exclude-libs,ALL)
 set_target_properties(onnxrun_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
@@ -27,8 +36,10 @@ endif()
 # What goes into a wheel; see pyproject.toml.
 if(SKBUILD)
   install(TARGETS onnxrun_python DESTINATION onnxrun)
-  install(FILES ${package_files} DESTINATION onnxrun)
   install(TARGETS onnxrun DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  if(ONNXRUN_BUNDLED_LICENCES) # of the libraries that scripts/build_wheel puts inside
+    install(DIRECTORY ${ONNXRUN_BUNDLED_LICENCES}/ DESTINATION onnxrun/licences)
+  endif()
   if(ONNXRUN_CUDA)
     install(TARGETS onnxrun_cuda DESTINATION onnxrun)
   endif()

@@ -27,6 +27,8 @@ from onnxrun._options import (
     set_default_logger_severity,
 )
 from onnxrun._session import InferenceSession, ModelMetadata, NodeArg, Profile, Step
+from onnxrun._swap import swap
+from onnxrun._thread_pool import ThreadPool
 
 __all__ = [
     "Cancelled",
@@ -47,9 +49,11 @@ __all__ = [
     "SessionOptions",
     "Step",
     "SystemFailure",
+    "ThreadPool",
     "Unsupported",
     "__version__",
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",
+    "swap",
 ]

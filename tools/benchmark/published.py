@@ -9,8 +9,6 @@ The other rows need all of requirements.txt.
 """
 
 import os
-import subprocess
-import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -21,14 +19,8 @@ import onnx
 import published_inputs as inputs
 from contenders import COPY, OURS, Array, Case, Feed, Run
 from harness import TITLES, CaseMaker, Row, argument_parser, print_cells, run_benchmark
+from published_inputs import MINILM, exported
 
-MINILM = "Xenova/all-MiniLM-L6-v2"
-EXPORTS = {
-    "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
-    "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
-    "vit": ("google/vit-base-patch16-224", "image-classification"),
-    "detr": ("facebook/detr-resnet-50", "object-detection"),
-}
 # More than a session keeps plans for, so that every call meets a new shape.
 LENGTHS = range(20, 140, 10)
 # Rounding to 8 bits flips at the slightest difference in its input, and so does all that follows.
@@ -41,18 +33,6 @@ PIPER_TOLERANCE = 1e-3
 # are zero, rounding noise decides between pi and -pi, and so any two runtimes give different
 # waveforms. Its row checks the length alone; a second feeds this value, and checks the waveform.
 KOKORO_SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"
-
-
-def exported(cache: Path, name: str) -> Path:
-    folder = cache / name
-    if not folder.exists():
-        repository, task = EXPORTS[name]
-        unfinished = cache / f"{name}.unfinished"
-        command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "onnx"]
-        command += ["--opset", "18", "--model", repository, "--task", task, str(unfinished)]
-        subprocess.run(command, check=True, stdout=sys.stderr)
-        unfinished.rename(folder)
-    return folder
 
 
 def make_case(name: str, folder: Path, model: Path, feed: Feed, **settings: Any) -> Case:

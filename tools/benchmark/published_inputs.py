@@ -1,6 +1,8 @@
-"""Real inputs for the published models: a text, its phonemes, that speech, and a photograph."""
+"""The published models, and real inputs: a text, its phonemes, that speech, and a photograph."""
 
 import json
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,14 @@ TEXT = (
 )
 # Its first sentence, as a phonemiser spells it.
 PHONEMES = "ðə fˈɛɹi lˈɛft ðə hˈɑːɹbɚ æt dˈɔːn, ænd baɪ nˈuːn ðɪ ˈaɪlənd hæd kˈʌm ˌɪntʊ vjˈuː."  # noqa: RUF001
+MINILM = "Xenova/all-MiniLM-L6-v2"
+EXPORTS = {
+    "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
+    "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+    "vit": ("google/vit-base-patch16-224", "image-classification"),
+    "cross-encoder": ("cross-encoder/ms-marco-MiniLM-L6-v2", "text-classification"),
+    "detr": ("facebook/detr-resnet-50", "object-detection"),
+}
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 # Start, English, transcribe, no timestamps.
@@ -23,6 +33,18 @@ WHISPER_PROMPT = [50258, 50259, 50359, 50363]
 
 def download(repository: str, file: str) -> Path:
     return Path(import_module("huggingface_hub").hf_hub_download(repository, file))
+
+
+def exported(cache: Path, name: str) -> Path:
+    folder = cache / name
+    if not folder.exists():
+        repository, task = EXPORTS[name]
+        unfinished = cache / f"{name}.unfinished"
+        command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "onnx"]
+        command += ["--opset", "18", "--model", repository, "--task", task, str(unfinished)]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        unfinished.rename(folder)
+    return folder
 
 
 def tokenize(tokenizer_file: Path, length: int) -> Array:

@@ -8,11 +8,11 @@
 #include "exec/run/session.h"
 
 /* Dynamic dimension number i gets the size base + i * step. The tiny and the large sizes expose
- * minima, remainders and quotients that only look constant; multiples of 32 suit strided networks.
+ * minima, maxima and quotients that only look constant; multiples of 32 suit strided networks.
  */
 static const struct {
     int64_t base, step;
-} probes[] = {{1, 0}, {2, 1}, {32, 32}, {96, 64}, {256, 0}, {16384, 0}};
+} probes[] = {{1, 0}, {2, 1}, {32, 32}, {96, 64}, {256, 0}, {1 << 14, 0}, {1 << 20, 0}};
 
 enum { PROBE_COUNT = COUNT_OF(probes), MAX_NAMES = 16 };
 

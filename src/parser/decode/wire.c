@@ -106,11 +106,17 @@ static bool encoding_fits(const ProtobufCFieldDescriptor *expected, int wire_typ
     }
 }
 
-/* Exporters put stack traces in these, which can be most of a file. The model's own are kept. */
-static bool is_needed(const ProtobufCFieldDescriptor *field, int depth) {
+/* Exporters put stack traces in these, which can be most of a file. The model's own are kept, and
+ * so is the description of its main graph. */
+static bool is_needed(const ProtobufCMessageDescriptor *message,
+                      const ProtobufCFieldDescriptor *field, int depth) {
     static const char *const unneeded[] = {"doc_string", "metadata_props", "value_info"};
     if (depth == 0) {
         return field->descriptor != &onnx__training_info_proto__descriptor;
+    }
+    if (depth == 1 && message == &onnx__graph_proto__descriptor &&
+        strcmp(field->name, "doc_string") == 0) {
+        return true;
     }
     for (size_t index = 0; index < COUNT_OF(unneeded); index++) {
         if (field->name[0] == unneeded[index][0] && strcmp(field->name, unneeded[index]) == 0) {
@@ -263,7 +269,7 @@ static Status scan_message(Scan *scan, const ProtobufCMessageDescriptor *descrip
         }
         const ProtobufCFieldDescriptor *expected =
             protobuf_c_message_descriptor_get_field(descriptor, field.number);
-        if (!expected || !is_needed(expected, depth)) {
+        if (!expected || !is_needed(descriptor, expected, depth)) {
             continue;
         }
         uint64_t bit = (uint64_t)1 << (expected - descriptor->fields);

@@ -3,10 +3,9 @@
 import itertools
 
 import numpy as np
+import onnxrun
 import pytest
 from support import assert_same, load, node, random
-
-import onnxrun
 
 NODES = [
     node("Exp", "x", "a"),
