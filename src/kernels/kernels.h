@@ -12,25 +12,21 @@ typedef struct Kernels {
     int lanes;     /* floats in a vector */
     int registers; /* vector registers */
     const struct BlendKernels *blend;
-    const struct CodedKernels *coded;
     const struct ConvertKernels *convert;
     const struct ConvolutionKernels *convolution;
     const struct CopyKernels *copy;
     const struct CumulateKernels *cumulate;
     const struct DepthwiseKernels *depthwise;
-    const struct GemmKernel *gemm_bfloat16; /* all zeros where there is none; see gemm_select */
-    const struct GemmKernel *gemm_float32, *gemm_float64;
+    const struct GemmKernels *gemm;
     const struct LineKernels *lines;
     const struct FourierKernels *fourier;
     const struct GridKernels *grid;
-    const struct HalvesKernels *halves;
     const struct IndexKernels *index;
     const struct MapKernels *map;
     const struct IntegerKernels *integer;
     const struct MaskedReluKernels *masked_relu;
     const struct OrderKernels *order;
     const struct MomentKernels *moments;
-    const struct PairedKernels *paired; /* all zeros where there are none */
     const struct PoolKernels *pool;
     const struct ReduceKernels *reduce;
     const struct GemvKernels *gemv;

@@ -27,7 +27,9 @@ typedef struct Runtime {
     Store *store; /* the model's, for derived weights */
     Error *error;
     onnxrun_precision precision;
-    bool runs_once; /* so weights are not worth deriving where that is optional */
+    bool optimize;       /* so arithmetic may be rearranged, within the promise of accuracy */
+    struct Tally *tally; /* of the current step, while profiling; otherwise NULL */
+    bool runs_once;      /* so weights are not worth deriving where that is optional */
     atomic_bool cancelled;
     double deadline; /* on the monotonic clock: then it counts as cancelled; 0 for none */
     Poll poll;

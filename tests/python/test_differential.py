@@ -27,7 +27,7 @@ def test_damaged_nodes_end_in_a_result_or_an_error():
 
 def test_random_networks_of_wide_layers():
     kernels = {kernel for seed in range(200) for kernel in try_layers_seed(seed)}
-    assert kernels >= {"bands", "depthwise", "direct", "table", "transposed", "winograd"}
+    assert kernels >= {"depth-first", "depthwise", "implicit", "table", "transposed", "winograd"}
 
 
 def test_random_control_flow():

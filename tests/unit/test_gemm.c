@@ -48,7 +48,7 @@ static double expected_at(const Operands *operands, const GemmBlock *block, int6
 }
 
 static void check_block(const Kernels *kernels, DataType type, int64_t rows, int64_t columns) {
-    const GemmKernel *kernel = gemm_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
+    const GemmKernel *kernel = gemm_plain_kernel(kernels, type);
     int64_t k = random_between(0, 9);
     int64_t taps = random_between(1, MOST_TAPS);
     const int64_t offsets[MOST_TAPS] = {0, 2, 1};

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/arithmetic.h"
+#include "engines/gemm/gemm.h"
 #include "kernels/integer/integer.h"
 #include "kernels/kernels.h"
 #include "support/testing.h"
@@ -91,10 +91,18 @@ static void check_requantization(const Kernels *kernels) {
     check_results(&layer);
 }
 
+/* The twin of the int8 GEMM kernel, if the processor can run that. */
+static const ByChannelKernel *byte_kernel(const Kernels *kernels) {
+    const GemmSource source = {ONNXRUN_UINT8, ONNXRUN_INT8};
+    return type_size(gemm_choose(kernels, &source, NULL)->type) == 1
+               ? kernels->integer->by_channel_int8
+               : NULL;
+}
+
 static void check_pipelined(const Kernels *kernels) {
     static Layer layer;
     const PipelinedKernel *kernel = kernels->integer->pipelined;
-    const IntegerGemm *dot = kernels->integer->gemm_bytes();
+    const ByChannelKernel *dot = byte_kernel(kernels);
     if (!dot || !kernel->multiply) {
         return;
     }
@@ -108,8 +116,7 @@ static void check_pipelined(const Kernels *kernels) {
     PipelinedRow rows[2 * MOST_ROWS] = {0};
     PipelinedRun runs[MOST_ROWS];
     for (int32_t run = 0; run < kernel->mr; run++) {
-        runs[run] =
-            (PipelinedRun){run * run_depth, run * run_depth * width, (run + 1) * run_depth * width};
+        runs[run] = (PipelinedRun){run * run_depth, run * run_depth, (run + 1) * run_depth};
     }
     for (int32_t row = 0; row < count; row++) {
         rows[row] = (PipelinedRow){row * k, row * kernel->columns, row * kernel->columns};
@@ -117,21 +124,22 @@ static void check_pipelined(const Kernels *kernels) {
             int32_t column = index / (k * width) * width + index / LANE_BYTES % width;
             int32_t step = index / (LANE_BYTES * width) * LANE_BYTES % k + index % LANE_BYTES;
             layer.sums[row][column] +=
-                value_of(a[row * k + step], dot->dense.type) * value_of(b[index], ONNXRUN_INT8);
+                value_of(a[row * k + step], dot->kernel.type) * value_of(b[index], ONNXRUN_INT8);
         }
     }
     layer.block.a = a;
     layer.block.b = b;
-    kernel->multiply(&(PipelinedStrip){&layer.block, k * width, &layer.requantization, 0,
+    layer.block.b_rows = k;
+    kernel->multiply(&(PipelinedStrip){&layer.block, &layer.requantization, 0,
                                        &(PipelinedPart){rows, runs, count, kernel->mr}, 1});
     check_results(&layer);
     guarded_release(a, count * k);
     guarded_release(b, k * kernel->columns);
 }
 
-static void slide_naively(const SlidingWindows *windows, const IntegerGemm *dot, Layer *layer) {
+static void slide_naively(const SlidingWindows *windows, const ByChannelKernel *dot, Layer *layer) {
     const GemmBlock *block = windows->block;
-    const int64_t group = dot->by_channel.group;
+    const int64_t group = dot->kernel.group;
     for (int64_t index = 0; index < block->rows * block->columns * WINDOW_TAPS; index++) {
         int64_t tap = index % WINDOW_TAPS;
         int64_t column = index / WINDOW_TAPS % block->columns;
@@ -145,7 +153,7 @@ static void slide_naively(const SlidingWindows *windows, const IntegerGemm *dot,
                         : a[y * block->a_line_stride + x * block->a_stride + column] ^
                               (windows->flips ? 0x80 : 0);
         layer->sums[pixel][column] +=
-            value_of((uint8_t)input, dot->dense.type) *
+            value_of((uint8_t)input, dot->kernel.type) *
             value_of(b[(column / group * WINDOW_TAPS + tap) * group + column % group],
                      ONNXRUN_INT8);
     }
@@ -153,12 +161,12 @@ static void slide_naively(const SlidingWindows *windows, const IntegerGemm *dot,
 
 static void check_sliding(const Kernels *kernels) {
     static Layer layer;
-    const IntegerGemm *dot = kernels->integer->gemm_bytes();
+    const ByChannelKernel *dot = byte_kernel(kernels);
     if (!dot || !kernels->integer->sliding->convolve) {
         return;
     }
     const int64_t columns = random_between(1, MOST_COLUMNS);
-    const int64_t group = dot->by_channel.group;
+    const int64_t group = dot->kernel.group;
     const int64_t vectors = divide_up(columns, group) * WINDOW_TAPS;
     start_layer(&layer, random_between(1, MOST_ROWS), columns);
     SlidingWindows windows = {

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "engines/gemm/gemm.h"
-#include "kernels/gemm/paired.h"
+
 #include "support/testing.h"
 
-enum { MOST_ROWS = 33, MOST_DEPTH = 100, MOST_COLUMNS = 80, ROOM = 96 };
+enum { MOST_ROWS = 33, MOST_DEPTH = 100, MOST_COLUMNS = 80 };
 
 typedef struct Operands {
     int64_t rows, k, columns;
@@ -67,41 +67,59 @@ static void check_result(const Operands *operands, const GemmBlock *block, int64
     assert_true(result == sum || fabs(result - sum) <= bound);
 }
 
+/* NULL if the processor has none. */
+static const GemmKernel *paired_kernel(const Kernels *kernels) {
+    const GemmSource wide = {
+        ONNXRUN_FLOAT32, ONNXRUN_FLOAT32, 1, 512, 512, GEMM_MAY_PACK_A | GEMM_MAY_REARRANGE};
+    const GemmKernel *kernel = gemm_choose(kernels, &wide, NULL);
+    return kernel->pack_a ? kernel : NULL;
+}
+
 static void check_product(const Kernels *kernels, const Operands *operands) {
+    const GemmKernel *kernel = paired_kernel(kernels);
     const int64_t rows = operands->rows;
     const int64_t k = operands->k;
     const int64_t columns = operands->columns;
-    float arrays[3][ROOM + MOST_DEPTH];
-    PairedScales scales = {arrays[0], arrays[1], arrays[2]};
-    const size_t sizes[] = {gemm_packed_bytes(kernels->gemm_float32, k, columns),
-                            (rows + kernels->paired->mr) * paired_pitch(k) * sizeof(float),
-                            rows * k * sizeof(float), rows * columns * sizeof(float)};
+    const Tensor b = matrix_of(ONNXRUN_FLOAT32, operands->b, k, columns, columns, 1);
+    const TensorSource tensor = gemm_source(kernels, &b, 1);
+    const GemmLayout layout = kernel->measure(&tensor.source);
+    const size_t sizes[] = {layout.bytes, kernel->packed_a_bytes(rows, k), rows * k * sizeof(float),
+                            rows * columns * sizeof(float), layout.scratch_bytes};
     float *buffers[COUNT_OF(sizes)];
     for (size_t index = 0; index < COUNT_OF(sizes); index++) {
         buffers[index] = guarded_allocate(sizes[index]);
     }
-    Tensor b = matrix_of(ONNXRUN_FLOAT32, operands->b, k, columns, columns, 1);
-    gemm_pack(kernels, kernels->gemm_float32, buffers[0], &b);
-    assert_true(kernels->paired->balance(buffers[0], k, columns, &scales));
+    assert_true(kernel->pack_b(&tensor.source, buffers[0]));
     memcpy(buffers[2], operands->a, sizes[2]);
-    int64_t taps = k % 3 == 0 ? 3 : 1;
-    const int64_t offsets[] = {0, k / 3, 2 * k / 3};
-    kernels->paired->stage(&(GemmBlock){rows, 0, k / taps, buffers[2], k, offsets, taps},
-                           scales.factors, buffers[1]);
     memcpy(buffers[3], operands->addend, sizes[3]);
     uint64_t choices = random_bits();
+    const bool is_gemv = rows <= kernel->gemv_rows && (choices & 24) == 0;
+    const int64_t taps = k % 3 == 0 && !is_gemv ? 3 : 1;
+    const int64_t offsets[] = {0, k / 3, 2 * k / 3};
     GemmBlock block = {rows,
                        columns,
+                       k / taps,
+                       buffers[2],
                        k,
-                       buffers[1],
-                       .b = buffers[0],
+                       offsets,
+                       taps,
+                       buffers[0],
+                       k,
+                       columns,
+                       .scratch = buffers[4],
                        .c = buffers[3],
                        .c_stride = columns,
                        .accumulates = choices & 32,
                        .epilogue = {choices & 1 ? operands->bias : NULL,
                                     choices & 2 ? operands->addend : NULL, columns,
                                     .clamps = choices & 4, .low = -20, .high = 30}};
-    kernels->paired->multiply(&block, &scales, (choices & 24) == 0);
+    if (is_gemv) {
+        kernel->gemv(&block);
+    } else {
+        kernel->pack_a(&block, buffers[1]);
+        block.a = buffers[1];
+        kernel->multiply(&block);
+    }
     for (int64_t index = 0; index < rows * columns; index++) {
         check_result(operands, &block, index / columns, index % columns, buffers[3][index]);
     }
@@ -114,7 +132,7 @@ static void test_every_tile(void **state) {
     (void)state;
     static Operands operands;
     for (int index = 0; kernels_at(index); index++) {
-        for (int trial = 0; kernels_at(index)->paired->multiply && trial < 1000; trial++) {
+        for (int trial = 0; paired_kernel(kernels_at(index)) && trial < 1000; trial++) {
             operands.rows = 1 + trial % MOST_ROWS;
             operands.k = random_between(16, MOST_DEPTH);
             operands.columns = random_between(8, MOST_COLUMNS);
@@ -126,6 +144,7 @@ static void test_every_tile(void **state) {
 
 enum { SIDE = 32, UNSUITABLE_KINDS = 7 };
 
+/* No input, or no ordinary one, would be accurate with these. */
 static float unsuitable_weight(int kind, int row, int column) {
     const struct {
         bool applies;
@@ -133,33 +152,34 @@ static float unsuitable_weight(int kind, int row, int column) {
     } kinds[UNSUITABLE_KINDS] = {{row == 2 && column == 13, NAN},
                                  {row == 2 && column == 13, INFINITY},
                                  {row == 2 && column == 13, 1e30F},
-                                 {(row + column) % 8 == 0, 1e-5F},
-                                 {row == 5 && column != 7, 0},
+                                 {(row + column) % 8 != 0, 1e-5F},
+                                 {column == 5, 0.3F},
                                  {column == 5 && row != 7, 0},
-                                 {true, 3}};
-    return kinds[kind].applies ? kinds[kind].weight : 2.5F;
+                                 {column == 5, (float)(row % 3 + 1)}};
+    return kinds[kind].applies ? kinds[kind].weight : 2.5F + (float)(row % 5) / 16;
 }
 
-static void test_unsuitable_weights_are_left_alone(void **state) {
+static void test_unsuitable_weights_are_declined(void **state) {
     (void)state;
     for (int index = 0; kernels_at(index); index++) {
-        const PairedKernels *kernels = kernels_at(index)->paired;
-        for (int kind = 0; kernels->multiply && kind < UNSUITABLE_KINDS; kind++) {
-            float arrays[3][SIDE];
-            float weights[2][SIDE * SIDE];
+        const GemmKernel *kernel = paired_kernel(kernels_at(index));
+        for (int kind = 0; kernel && kind < UNSUITABLE_KINDS; kind++) {
+            float weights[SIDE * SIDE];
             for (int place = 0; place < SIDE * SIDE; place++) {
-                weights[0][place] = weights[1][place] =
-                    unsuitable_weight(kind, place / SIDE, place % SIDE);
+                weights[place] = unsuitable_weight(kind, place / SIDE, place % SIDE);
             }
-            assert_false(kernels->balance(weights[0], SIDE, SIDE,
-                                          &(PairedScales){arrays[0], arrays[1], arrays[2]}));
-            assert_memory_equal(weights[0], weights[1], sizeof weights[0]);
+            const Tensor b = matrix_of(ONNXRUN_FLOAT32, weights, SIDE, SIDE, SIDE, 1);
+            const TensorSource tensor = gemm_source(kernels_at(index), &b, 1);
+            const size_t size = kernel->measure(&tensor.source).bytes;
+            void *packed = guarded_allocate(size);
+            assert_false(kernel->pack_b(&tensor.source, packed));
+            guarded_release(packed, size);
         }
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_every_tile),
-                                       cmocka_unit_test(test_unsuitable_weights_are_left_alone)};
+                                       cmocka_unit_test(test_unsuitable_weights_are_declined)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

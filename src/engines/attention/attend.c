@@ -45,8 +45,7 @@ static Job plan(const Call *call, const Attention *attention) {
     const Kernels *kernels = call->runtime->kernels;
     bool wide =
         attention->queries.type == ONNXRUN_FLOAT64 || attention->values.type == ONNXRUN_FLOAT64;
-    const GemmKernel *kernel =
-        gemm_select(kernels, wide ? ONNXRUN_FLOAT64 : ONNXRUN_FLOAT32, ONNXRUN_PRECISION_FLOAT32);
+    const GemmKernel *kernel = wide ? kernels->gemm->float64 : kernels->gemm->float32;
     int64_t size = type_size(kernel->c_type);
     int64_t queries = maximum(attention->queries.shape[POSITION], 1);
     int64_t keys = attention->keys.shape[POSITION];

@@ -6,34 +6,28 @@
 #include <math.h>
 #include <string.h>
 
+#include "engines/convolution/algorithm.h"
 #include "engines/copy/copy.h"
 
 enum {
-    /* For the rows in scratch and all the weights. */
-    BAND_BYTES = 768 * 1024,
     /* In multiply-adds: for all threads to meet, to start a stage on a band, and to finish a
        vector. */
     BARRIER_COST = 12000,
     STAGE_COST = 3000,
     VECTOR_COST = 4,
-    MAX_STAGE_INPUTS = INPUT_SHIFT + 1 + MAX_EXPRESSION_INPUTS,
+    MAX_STAGE_INPUTS = CONVOLUTION_INPUT_COUNT + MAX_EXPRESSION_INPUTS,
 };
 
 /* ---- Planning -------------------------------------------------------------------------------- */
 
 static bool can_be_stage(const Call *call, const Convolution *convolution, bool is_first) {
-    const Filter *filter = &convolution->filter;
-    /* Winograd's bits depend on where its tiles start. */
-    bool any_tiles =
-        filter->method != &dense_method || !filter_may_suit_winograd(call->node, filter);
     bool reads_own_rows = convolution->border == PAD_CONSTANT &&
                           convolution->repeats[convolution->batch_axis + 1] == 1;
-    return any_tiles && (is_first || reads_own_rows) && !convolution->measures &&
-           !filter->transposed && filter->packed;
+    return (is_first || reads_own_rows) && convolution_can_fuse(call, &(Fusion){FUSE_DEPTH_FIRST});
 }
 
 bool bands_append(Bands *bands, Call *call) {
-    Convolution *convolution = as_convolution(call);
+    Convolution *convolution = convolution_parameters(call) ? call->state : NULL;
     if (bands->count == MAX_BAND_STAGES ||
         !(convolution ? can_be_stage(call, convolution, bands->count == 0)
                       : call->op == &copy_operator)) {
@@ -90,16 +84,18 @@ static double footprint(const Bands *bands, int64_t band) {
 /* The tallest that fits, evened out; or 0. */
 static int64_t choose_band(const Bands *bands) {
     int64_t rows = minimum(share_of_rows(bands), last_stage(bands)->rows.output);
-    int64_t band = footprint(bands, rows) <= BAND_BYTES ? rows : 0;
+    int64_t band = footprint(bands, rows) <= (double)cached_bytes() ? rows : 0;
     for (int64_t step = 1 << 16; step > 0; step /= 2) {
-        band += band + step <= rows && footprint(bands, band + step) <= BAND_BYTES ? step : 0;
+        band += band + step <= rows && footprint(bands, band + step) <= (double)cached_bytes()
+                    ? step
+                    : 0;
     }
     return band ? divide_up(rows, divide_up(rows, band)) : 0;
 }
 
 static double row_cost(const BandStage *stage) {
     const Filter *filter = stage->convolution ? &stage->convolution->filter : NULL;
-    double steps = filter ? (double)filter->taps * (double)filter_fan_in(filter) : 0;
+    double steps = filter ? (double)filter->taps * (double)filter->parameters->inputs : 0;
     return (double)stage->row_bytes / sizeof(float) / stage->call->runtime->kernels->lanes *
            (steps + VECTOR_COST);
 }
@@ -145,12 +141,14 @@ double bands_saving(const Bands *bands) {
  */
 static int64_t overshoot(const BandStage *stage) {
     const Convolution *convolution = stage->convolution;
-    int64_t rows = divide_up(convolution->tile[convolution->band_axis], convolution->band_unit);
+    int64_t rows = divide_up(convolution->schedule.tile[convolution->schedule.band_axis],
+                             convolution->schedule.band_unit);
     return minimum((rows - 1) * stage->rows.stride, stage->rows.input) * stage[-1].row_bytes;
 }
 
 static Status name_kernels(Call *call, const Bands *bands) {
-    call->kernel = region_format(call->region, "bands of %" PRId64 " rows", bands->band);
+    call->kernel =
+        region_format(call->region, "depth-first, bands of %" PRId64 " rows", bands->band);
     for (int index = 0; call->kernel && index < bands->count; index++) {
         const BandStage *stage = &bands->stages[index];
         if (stage->convolution) {
@@ -176,7 +174,8 @@ static Status prepare(Call *call) {
             stage->call->inputs[INPUT_X]->strides[0] = 0;
         }
         if (stage->convolution) {
-            stage->convolution->band = band;
+            convolution_fuse(stage->call, &(Fusion){FUSE_DEPTH_FIRST});
+            stage->convolution->schedule.band = band;
             TRY(convolution_prepare(stage->call));
             own_scratch = maximum(own_scratch, index > 0 ? overshoot(stage) : 0);
         }
@@ -200,7 +199,7 @@ typedef struct BandsRun {
 typedef struct StageCopy {
     const BandStage *stage;
     Call call;
-    Tensor *inputs[MAX_STAGE_INPUTS], *outputs[2];
+    Tensor *inputs[MAX_STAGE_INPUTS], *outputs[CONVOLUTION_OUTPUT_COUNT];
     Tensor output;
     ConvolutionRun run;
     Span held;

@@ -1,7 +1,7 @@
-/* A chain of convolutions that runs a band of rows at a time, so that what passes between them
- * stays in cache: the wide middle of a MobileNet block never reaches memory. The chain may begin
- * and end with a change of layout. Rows are positions along the first spatial axis. Running so
- * changes no bit. */
+/* Depth-first fusion: a chain of convolutions that runs a band of rows at a time, so that what
+ * passes between them stays in cache: the wide middle of a MobileNet block never reaches memory.
+ * The chain may begin and end with a change of layout. Rows are positions along the first spatial
+ * axis. Running so changes no bit. */
 #pragma once
 
 #include "engines/convolution/convolution.h"
@@ -10,7 +10,7 @@ enum { MAX_BAND_STAGES = 8 };
 
 typedef struct BandStage {
     Call *call;
-    Convolution *convolution; /* NULL for a change of layout */
+    struct Convolution *convolution; /* NULL for a change of layout */
     WindowAxis rows;
     /* The stage's latest output rows lie in scratch, but for the last stage. */
     int64_t row_bytes, capacity, offset;

@@ -1,93 +1,28 @@
-/* Spreads the blocks of a convolution over the threads, and finishes each while it is in cache.
+/* Spreads the blocks of a convolution over the threads, and applies the epilogue to each while it
+ * is in cache.
  *
  * The unit of work is one panel of columns for one tile and group. A thread that gets neighbouring
  * units loads their inputs once. */
 #include <string.h>
 
-#include "engines/convolution/convolution.h"
+#include "engines/convolution/patch.h"
 #include "engines/copy/copy.h"
+#include "engines/gemm/integer_weights.h"
+#include "kernels/convolution/depthwise.h"
 #include "kernels/reduce/moments.h"
 
 enum {
-    /* The most results that wait for a pass in cache. */
-    FINISHED_BLOCK_BYTES = 256 * 1024,
     /* With this many tiles for each thread, no tile is shared. */
     TILES_PER_THREAD = 8,
     MIN_TASK_FLOPS = 1 << 20,
 };
 
-/* Whether sums cannot be left where the output's elements are. */
-static bool stages_sums(const Call *call) {
-    const Convolution *convolution = call->state;
-    return call->outputs[OUTPUT_Y]->type != convolution->filter.kernel->c_type &&
-           !convolution->finishes;
-}
-
-static void read_strides(const Call *call, Convolution *convolution) {
-    int64_t rows = 1;
-    for (int axis = convolution->rank - 1; axis >= 0; axis--) {
-        int spatial = axis - convolution->batch_axis;
-        int own = spatial > 0 ? spatial + 1 : 0;
-        convolution->input_strides[axis] = call->inputs[INPUT_X]->strides[own];
-        convolution->output_strides[axis] = call->outputs[OUTPUT_Y]->strides[own];
-        convolution->row_strides[axis] = rows;
-        rows *= convolution->axes[axis].output;
-    }
-}
-
-static void set_spans(const Call *call, Convolution *convolution) {
-    for (int axis = 0; axis < convolution->rank; axis++) {
-        convolution->spans[axis] = convolution->axes[axis].output;
-    }
-    convolution->threads = convolution->band ? 1 : thread_pool_size(call->runtime->threads);
-    convolution->band_axis = convolution->batch_axis + 1;
-    convolution->band_unit = 1;
-    if (convolution->band) {
-        convolution->spans[convolution->batch_axis] = 1;
-        convolution->spans[convolution->band_axis] = convolution->band;
-    }
-}
-
-Status convolution_prepare(Call *call) {
-    Convolution *convolution = call->state;
-    const Filter *filter = &convolution->filter;
-    const Tensor *dense_side = filter->transposed ? call->inputs[INPUT_X] : call->outputs[OUTPUT_Y];
-    int64_t fan_out = filter->multiplier ? filter->multiplier : filter->outputs;
-    call->flops = 2.0 * (double)tensor_count(dense_side) * (double)filter->taps *
-                  (double)(filter->transposed ? fan_out : filter_fan_in(filter));
-    read_strides(call, convolution);
-    set_spans(call, convolution);
-    TRY(epilogue_prepare(call, 1, call->inputs[INPUT_BIAS], &convolution->epilogue));
-    TRY(filter->method->prepare(call, convolution));
-
-    int64_t column_bytes = type_size(filter->kernel->c_type);
-    for (int axis = 0; axis < convolution->rank; axis++) {
-        column_bytes *= convolution->tile[axis];
-    }
-    int64_t panel = gemm_panel_columns(filter->kernel);
-    convolution->block_columns = round_up(filter->outputs, panel);
-    if (stages_sums(call) || convolution->epilogue.program || convolution->measures ||
-        convolution->averages) {
-        int64_t most = maximum(FINISHED_BLOCK_BYTES / column_bytes / panel, 1) * panel;
-        convolution->block_columns = minimum(convolution->block_columns, most);
-    }
-    const int64_t *tile = convolution->tile + convolution->rank - 3;
-    call->kernel = region_format(call->region, "%s, tile %" PRId64 "x%" PRId64 "x%" PRId64,
-                                 call->kernel, tile[0], tile[1], tile[2]);
-    TRY(call->kernel ? ONNXRUN_OK : error_out_of_memory(call->runtime->error));
-    convolution->sums_offset =
-        round_up(minimum((int64_t)call->scratch_size, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT);
-    call->scratch_size = convolution->sums_offset +
-                         (stages_sums(call) ? convolution->block_columns * column_bytes : 0);
-    return ONNXRUN_OK;
-}
-
 static void count_tiles(ConvolutionRun *run) {
     const Convolution *convolution = run->call->state;
     run->tile_count = 1;
     for (int axis = 0; axis < convolution->rank; axis++) {
-        run->tile_count *=
-            divide_up(run->outputs[axis].end - run->outputs[axis].begin, convolution->tile[axis]);
+        run->tile_count *= divide_up(run->outputs[axis].end - run->outputs[axis].begin,
+                                     convolution->schedule.tile[axis]);
     }
 }
 
@@ -96,21 +31,22 @@ static void select_tile(const ConvolutionRun *run, Work *work, int64_t tile) {
     work->row = 0;
     for (int axis = convolution->rank - 1; axis >= 0; axis--) {
         Span outputs = run->outputs[axis];
-        int64_t count = divide_up(outputs.end - outputs.begin, convolution->tile[axis]);
-        work->begin[axis] = outputs.begin + tile % count * convolution->tile[axis];
-        work->size[axis] = minimum(outputs.end - work->begin[axis], convolution->tile[axis]);
-        work->row += work->begin[axis] * convolution->row_strides[axis];
-        work->row_strides[axis] = convolution->row_strides[axis];
+        int64_t count = divide_up(outputs.end - outputs.begin, convolution->schedule.tile[axis]);
+        work->begin[axis] = outputs.begin + tile % count * convolution->schedule.tile[axis];
+        work->size[axis] =
+            minimum(outputs.end - work->begin[axis], convolution->schedule.tile[axis]);
+        work->row += work->begin[axis] * convolution->schedule.row_strides[axis];
+        work->row_strides[axis] = convolution->schedule.row_strides[axis];
         tile /= count;
     }
 }
 
-/* Converts the sums, applies the chain and gathers the moments, a run of pixels at a time. */
-static void finish_block(const Work *work, char *output, Moments *moments) {
+/* Converts the sums, applies the epilogue and gathers the moments, a run of pixels at a time. */
+static void run_epilogue(const Work *work, char *output, Moments *moments) {
     const Call *call = work->call;
     const Convolution *convolution = work->convolution;
     const Kernels *kernels = call->runtime->kernels;
-    const int64_t *strides = convolution->output_strides;
+    const int64_t *strides = convolution->schedule.output_strides;
     DataType type = call->outputs[OUTPUT_Y]->type;
     int last = convolution->rank - 1;
     int64_t channel = work->group * convolution->filter.outputs + work->column;
@@ -152,25 +88,41 @@ static void finish_block(const Work *work, char *output, Moments *moments) {
     }
 }
 
+static void average_lines(const Work *work) {
+    const Convolution *convolution = work->convolution;
+    const int rank = convolution->rank;
+    const int64_t width = work->size[rank - 1];
+    const int64_t channels = convolution->filter.outputs;
+    for (int64_t plane = 0; plane < plane_count(rank, work->size); plane++) {
+        int64_t line =
+            (work->row + plane_offset(rank, work->size, plane, work->row_strides)) / width;
+        GemmBlock block = work_plane(work, plane);
+        work->call->runtime->kernels->depthwise->average_lines(
+            &block,
+            tensor_at(work->call->outputs[OUTPUT_LINE_MEANS], line * channels + work->column),
+            channels);
+    }
+}
+
 static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
     const Convolution *convolution = work->convolution;
     int64_t channel = work->group * convolution->filter.outputs + work->column;
     bool staged = stages_sums(run->call);
     int64_t stride = work->columns;
     for (int axis = convolution->rank - 1; axis >= 0; axis--) {
-        work->sum_strides[axis] = staged ? stride : convolution->output_strides[axis];
+        work->sum_strides[axis] = staged ? stride : convolution->schedule.output_strides[axis];
         stride *= work->size[axis];
     }
     char *output = work_output(work);
-    work->sums = staged ? work->scratch + convolution->sums_offset : output;
+    work->sums = staged ? work->scratch + convolution->schedule.sums_offset : output;
     work->bias =
         run->bias ? run->bias + channel * type_size(convolution->filter.kernel->c_type) : NULL;
-    convolution->compute(work);
+    convolution->schedule.algorithm->compute(work);
     if (staged || convolution->epilogue.program || moments) {
-        finish_block(work, output, moments);
+        run_epilogue(work, output, moments);
     }
-    if (convolution->averages) {
-        depthwise_average_lines(work);
+    if (has_fused(convolution, FUSE_LINE_MEANS)) {
+        average_lines(work);
     }
 }
 
@@ -187,11 +139,11 @@ static void prefetch_next(const ConvolutionRun *run, const Work *work, int64_t n
     int64_t last_work = work->prefetcher->work;
     *work->prefetcher = (Prefetcher){0};
     if (last_work > 0 && next_load < run->tile_count && convolution->filter.groups == 1 &&
-        !convolution->band) {
+        !convolution->schedule.band) {
         Work next = *work;
         select_load(run, &next, next_load);
         patch_prefetch(&next, last_work);
-        if (!convolution->fetches_outputs) {
+        if (!convolution->schedule.prefetches_outputs) {
             next.column = 0;
             next.columns = convolution->filter.outputs;
             work_prefetch(&next, last_work);
@@ -209,18 +161,20 @@ static void run_units(const ConvolutionRun *run, int64_t begin, int64_t end, cha
     int64_t panel = gemm_panel_columns(filter->kernel);
     int64_t panels = count_panels(filter);
     Prefetcher prefetcher = {0};
-    Work work = {run->call, convolution, .prefetcher = &prefetcher, .scratch = scratch};
+    Work work = {run->call, convolution, run, .prefetcher = &prefetcher, .scratch = scratch};
     /* A lone thread gets all tiles as one task. */
     for (int64_t load = begin / panels; load * panels < end && !call_is_cancelled(run->call);
          load++) {
         int64_t tile = load / filter->groups;
         select_load(run, &work, load);
-        convolution->load(&work);
+        if (convolution->schedule.algorithm->load) {
+            convolution->schedule.algorithm->load(&work);
+        }
         prefetch_next(run, &work, load + 1);
         int64_t last_column = minimum((end - load * panels) * panel, filter->outputs);
         for (work.column = maximum(begin - load * panels, 0) * panel; work.column < last_column;
              work.column += work.columns) {
-            work.columns = minimum(last_column - work.column, convolution->block_columns);
+            work.columns = minimum(last_column - work.column, convolution->schedule.block_columns);
             run_block(run, &work,
                       run->moments ? run->moments + tile * filter->groups * filter->outputs : NULL);
         }
@@ -236,8 +190,8 @@ void convolution_run_band(ConvolutionRun *run, int64_t image, Span rows, char *s
     const Convolution *convolution = run->call->state;
     const Filter *filter = &convolution->filter;
     run->outputs[convolution->batch_axis] = (Span){image, image + 1};
-    run->outputs[convolution->band_axis] =
-        (Span){rows.begin * convolution->band_unit, rows.end * convolution->band_unit};
+    run->outputs[convolution->schedule.band_axis] = (Span){
+        rows.begin * convolution->schedule.band_unit, rows.end * convolution->schedule.band_unit};
     count_tiles(run);
     run_units(run, 0, run->tile_count * filter->groups * count_panels(filter), scratch);
 }
@@ -266,31 +220,44 @@ static int64_t choose_grain(const Call *call, int64_t loads, int64_t panels) {
                    (int64_t)((double)units * MIN_TASK_FLOPS / (call->flops + MIN_TASK_FLOPS)));
 }
 
+static Status pack_for_one_run(ConvolutionRun *run, const Filter *filter) {
+    const Call *call = run->call;
+    IntegerWeights weights = {*call->inputs[INPUT_WEIGHTS]};
+    char *packed = call_temporary(call, filter->groups, filter->group_bytes);
+    int16_t *room = filter_is_integer(filter)
+                        ? call_temporary(call, tensor_count(&weights.values), sizeof *room)
+                        : NULL;
+    if (!packed || (filter_is_integer(filter) && !room)) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    if (room) {
+        weights.zero_points = call->inputs[INPUT_WEIGHT_ZERO_POINTS];
+        integer_weights_centre(&weights, room);
+    }
+    filter_pack(filter, packed, &weights.values);
+    run->weights = packed;
+    return ONNXRUN_OK;
+}
+
 Status convolution_begin(const Call *call, ConvolutionRun *run) {
     const Convolution *convolution = call->state;
     const Filter *filter = &convolution->filter;
-    *run = (ConvolutionRun){call, filter->packed};
+    const Algorithm *algorithm = convolution->schedule.algorithm;
+    const Tensor *bias = call->inputs[INPUT_BIAS];
+    *run = (ConvolutionRun){call, filter->packed,
+                            bias ? call_read_as(call, bias, filter->kernel->c_type) : NULL};
+    TRY(bias && !run->bias ? ONNXRUN_OUT_OF_MEMORY : ONNXRUN_OK);
     for (int axis = 0; axis < convolution->rank; axis++) {
         run->outputs[axis].end = convolution->axes[axis].output;
     }
     count_tiles(run);
-    if (!run->weights) {
-        char *packed = call_temporary(call, filter->groups, filter->group_bytes);
-        if (!packed) {
-            return ONNXRUN_OUT_OF_MEMORY;
-        }
-        filter_pack(call->runtime->kernels, filter, packed, call->inputs[INPUT_WEIGHTS]);
-        run->weights = packed;
-    }
-    TRY(convolution->gated && !filter->scales ? gate_weights(call, &run->weights) : ONNXRUN_OK);
-    const Tensor *bias = call->inputs[INPUT_BIAS];
-    run->bias = bias ? call_read_as(call, bias, filter->kernel->c_type) : NULL;
-    return bias && !run->bias ? ONNXRUN_OUT_OF_MEMORY : ONNXRUN_OK;
+    TRY(filter->packed ? ONNXRUN_OK : pack_for_one_run(run, filter));
+    return algorithm->begin ? algorithm->begin(run) : ONNXRUN_OK;
 }
 
 Status convolution_run(Call *call) {
     const Convolution *convolution = call->state;
-    Tensor *moments = convolution->measures ? call->outputs[OUTPUT_MOMENTS] : NULL;
+    Tensor *moments = has_fused(convolution, FUSE_MOMENTS) ? call->outputs[OUTPUT_MOMENTS] : NULL;
     ConvolutionRun run;
     TRY(convolution_begin(call, &run));
     if (moments) {

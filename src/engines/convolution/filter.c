@@ -1,114 +1,168 @@
 /* Chooses the form in which a convolution's weights are kept, and packs them. */
-#include "engines/convolution/convolution.h"
-#include "engines/copy/copy.h"
+#include "engines/convolution/algorithm.h"
+#include "engines/gemm/integer_weights.h"
 
-/* The first that suits is taken. */
-static const Method *const methods[] = {&depthwise_method, &phases_method, &transposed_method,
-                                        &narrow_method, &dense_method};
+enum { FEWEST_BFLOAT16_CHANNELS = 16, FEWEST_BFLOAT16_TERMS = 24 };
 
-enum { FEWEST_NARROWED_CHANNELS = 16, FEWEST_NARROWED_PRODUCTS = 24, MOST_WINOGRAD_CHANNELS = 512 };
-
-/* Thin layers have float32 methods of their own. Winograd's starts from float32 weights too, and
- * saves more than narrowing does: in three dimensions, and in two until its larger weights tell. */
-static bool gains_by_narrowing(const Node *node, const Tensor *weights) {
-    int64_t channels = minimum(weights->shape[0], weights->shape[1]);
-    Attribute strides = attribute_get(node, "strides", ATTRIBUTE_INTS);
-    Attribute dilations = attribute_get(node, "dilations", ATTRIBUTE_INTS);
-    bool has_unit_strides = strides.count == 0 || strides.ints[strides.count - 1] == 1;
-    bool suits_winograd = weights->rank > 3 && !node->op->variant;
-    for (int axis = 2; axis < weights->rank; axis++) {
-        suits_winograd &= weights->shape[axis] == 3 &&
-                          (axis - 2 >= strides.count || strides.ints[axis - 2] == 1) &&
-                          (axis - 2 >= dilations.count || dilations.ints[axis - 2] == 1);
-    }
-    /* A strided first layer. */
-    bool is_deep = !node->op->variant && weights->shape[0] >= FEWEST_NARROWED_CHANNELS &&
-                   weights->shape[1] > 1 && !has_unit_strides &&
-                   tensor_count_between(weights, 1, weights->rank) >= FEWEST_NARROWED_PRODUCTS;
-    return (channels >= FEWEST_NARROWED_CHANNELS || is_deep) &&
-           !(suits_winograd && (weights->rank > 4 || channels <= MOST_WINOGRAD_CHANNELS));
+const WindowAxis *filter_axis(const Filter *filter, int from_end) {
+    static const WindowAxis unit = {1, 1, 1, 1, 1};
+    const Window *window = &filter->parameters->window;
+    return from_end <= window->rank ? &window->axes[window->rank - from_end] : &unit;
 }
 
-bool filter_may_suit_winograd(const Node *node, const Filter *filter) {
-    Attribute strides = attribute_get(node, "strides", ATTRIBUTE_INTS);
-    return filter->width >= 3 && (strides.count == 0 || strides.ints[strides.count - 1] == 1);
+/* ---- Forms that are a GEMM's B --------------------------------------------------------------- */
+
+static void use_kernel(Filter *filter, const GemmKernel *kernel) {
+    const GemmLayout layout = kernel->measure(&filter->source);
+    filter->kernel = kernel;
+    filter->group_bytes = layout.bytes;
+    filter->scratch_bytes = layout.scratch_bytes;
 }
 
-Status filter_describe(const Node *node, const Tensor *weights, const Kernels *kernels,
-                       onnxrun_precision precision, Filter *filter, Error *error) {
-    /* The parser says `depthwise` where it cannot know the number of channels. */
-    int64_t groups =
-        attribute_int(node, "depthwise", 0) ? weights->shape[0] : attribute_int(node, "group", 1);
-    if (weights->rank < 3) {
-        return error_set(error, ONNXRUN_INVALID_MODEL,
-                         "the weights %s need two channel axes and a spatial one",
-                         shape_text(weights).text);
-    }
-    if (groups < 1 || weights->shape[0] % groups != 0) {
-        return error_set(error, ONNXRUN_INVALID_MODEL,
-                         "the weights %s cannot be split into %" PRId64 " groups",
-                         shape_text(weights).text, groups);
-    }
-    bool transposed = node->op->variant;
-    precision = gains_by_narrowing(node, weights) ? precision : ONNXRUN_PRECISION_FLOAT32;
-    *filter = (Filter){.kernel = gemm_select(kernels, weights->type, precision),
-                       .transposed = transposed,
-                       .has_phases = transposed && phases_suit(node, weights),
-                       .groups = groups,
-                       .inputs = transposed ? weights->shape[0] / groups : weights->shape[1],
-                       .outputs = transposed ? weights->shape[1] : weights->shape[0] / groups,
-                       .taps = tensor_count_between(weights, 2, weights->rank),
-                       .width = weights->shape[weights->rank - 1]};
-    depthwise_join_groups(kernels, weights->type, filter);
-    for (size_t index = 0; !filter->method; index++) {
-        filter->method = methods[index]->suits(filter, node) ? methods[index] : NULL;
-    }
-    filter->group_bytes = filter->method->group_bytes(filter);
-    return ONNXRUN_OK;
+/* A filter that has a kernel already gets the next. */
+static void describe_matrix(Filter *filter) {
+    use_kernel(filter, gemm_choose(filter->kernels, &filter->source, filter->kernel));
 }
 
-void filter_pack(const Kernels *kernels, const Filter *filter, char *packed,
-                 const Tensor *weights) {
-    int64_t shape[] = {filter->taps, filter_fan_in(filter), filter->outputs};
+static bool pack_as(const Filter *filter, void *packed, const Tensor *b, int column_axes) {
+    TensorSource tensor = gemm_source(filter->kernels, b, column_axes);
+    tensor.source.a_type = filter->source.a_type;
+    tensor.source.type = filter->source.type;
+    tensor.source.flags = filter->source.flags;
+    return filter->kernel->pack_b(&tensor.source, packed);
+}
+
+static bool pack_matrix(const Filter *filter, void *packed, const Tensor *weights) {
+    return pack_as(filter, packed, weights, 1);
+}
+
+static const int32_t *matrix_sums(const Filter *filter, const void *packed) {
+    return filter->kernel->column_sums(packed, filter->taps * filter_k(filter), filter->outputs);
+}
+
+const WeightForm matrix_form = {describe_matrix, pack_matrix, matrix_sums};
+
+void filter_describe_panels(Filter *filter, int64_t width) {
+    filter->source.taps = filter->taps / width;
+    filter->source.columns = width * filter->outputs;
+    use_kernel(filter, filter->kernels->gemm->float32);
+}
+
+bool filter_pack_panels(const Filter *filter, void *packed, const Tensor *weights) {
+    const int64_t *strides = weights->strides;
+    const int64_t width = filter->taps / filter->source.taps;
+    const Tensor b = {.type = weights->type,
+                      .rank = 4,
+                      .data = weights->data,
+                      .shape = {filter->source.taps, filter->inputs, width, filter->outputs},
+                      .strides = {width * strides[0], strides[1], strides[0], strides[2]}};
+    return pack_as(filter, packed, &b, 2);
+}
+
+/* ---- Any form -------------------------------------------------------------------------------- */
+
+/* Thin layers have float32 algorithms that are faster, but for a strided first layer. */
+static bool gains_by_bfloat16(const Filter *filter) {
+    const bool transposed = filter->parameters->transposed;
+    const int64_t all = filter->groups * (transposed ? filter->inputs : filter->outputs);
+    const int64_t each = transposed ? filter->outputs : filter->inputs;
+    const bool is_first = !transposed && each > 1 && filter_axis(filter, 1)->stride > 1 &&
+                          each * filter->taps >= FEWEST_BFLOAT16_TERMS;
+    return all >= FEWEST_BFLOAT16_CHANNELS && (each >= FEWEST_BFLOAT16_CHANNELS || is_first) &&
+           gemm_choose(filter->kernels, &filter->source, NULL)->type == ONNXRUN_BFLOAT16;
+}
+
+/* All that precedes the choice of a form. */
+static Filter outline(const Kernels *kernels, const ConvolutionParameters *parameters,
+                      DataType type, unsigned flags, bool is_constant) {
+    const int64_t taps = window_tap_count(&parameters->window);
+    /* GEMM packs A by whole windows, which the outputs of a transposed one do not have. */
+    flags &= parameters->transposed || !is_constant ? ~GEMM_MAY_PACK_A : ~0;
+    const GemmSource source = {type_in(type, TYPES_FLOAT) ? type : ONNXRUN_UINT8,
+                               type,
+                               taps,
+                               parameters->inputs,
+                               parameters->outputs,
+                               flags};
+    Filter filter = {
+        parameters,          kernels, source, is_constant, parameters->groups, parameters->inputs,
+        parameters->outputs, taps};
+    filter.width = filter_axis(&filter, 1)->kernel;
+    if (flags & GEMM_MAY_ROUND_TO_BFLOAT16 && !gains_by_bfloat16(&filter)) {
+        filter.source.flags &= ~GEMM_MAY_ROUND_TO_BFLOAT16;
+    }
+    filter.algorithms = algorithms_suiting(&filter);
+    return filter;
+}
+
+static Filter in_first_form(Filter filter) {
+    filter.form = algorithms_first(filter.algorithms)->form;
+    filter.form->describe(&filter);
+    filter.algorithms = algorithms_reading(filter.algorithms, &filter);
+    return filter;
+}
+
+void filter_describe(Filter *filter, const Kernels *kernels,
+                     const ConvolutionParameters *parameters, DataType type, unsigned flags) {
+    *filter = in_first_form(outline(kernels, parameters, type, flags, false));
+}
+
+bool filter_pack(const Filter *filter, char *packed, const Tensor *weights) {
+    const bool transposed = filter->parameters->transposed;
+    const int64_t fan_in = filter->parameters->inputs;
+    const int64_t shape[] = {filter->taps, fan_in, filter->outputs};
     Tensor part = tensor_of(weights->type, 3, shape, NULL);
     part.strides[0] = 1;
-    part.strides[1] = filter->taps * (filter->transposed ? filter->outputs : 1);
-    part.strides[2] = filter->taps * (filter->transposed ? 1 : filter_fan_in(filter));
+    part.strides[1] = filter->taps * (transposed ? filter->outputs : 1);
+    part.strides[2] = filter->taps * (transposed ? 1 : fan_in);
+    bool suits = true;
     for (int64_t group = 0; filter->group_bytes && group < filter->groups; group++) {
         part.data = tensor_at(weights, group * tensor_count(&part));
-        filter->method->pack(kernels, filter, packed + group * filter->group_bytes, &part);
+        suits &= filter->form->pack(filter, packed + group * filter->group_bytes, &part);
+    }
+    return suits;
+}
+
+/* Tries one GEMM format after another, and one form after another, until the values suit. */
+static Status pack_in_best_form(Packing *packing, Filter outlined, const Tensor *weights,
+                                Filter *filter) {
+    char *packed = NULL;
+    for (int64_t room = -1;;) {
+        *filter = in_first_form(outlined);
+        if (saturating_multiply(filter->groups, filter->group_bytes) > room) {
+            room = saturating_multiply(filter->groups, filter->group_bytes);
+            packed = packing_allocate(packing, room, 1);
+        }
+        filter->packed = packed;
+        if (!packed || filter_pack(filter, packed, weights)) {
+            return packed ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
+        }
+        if (filter->form == &matrix_form) {
+            outlined.kernel = filter->kernel;
+        } else {
+            outlined.algorithms &= ~algorithms_with_form(outlined.algorithms, filter->form);
+        }
     }
 }
 
-int64_t filter_matrix_bytes(const Filter *filter) {
-    return gemm_packed_bytes(filter->kernel, filter->taps * filter_depth(filter), filter->outputs);
-}
-
-void filter_pack_matrix(const Kernels *kernels, const Filter *filter, void *packed,
-                        const Tensor *weights) {
-    gemm_pack(kernels, filter->kernel, packed, weights);
-}
-
-/* No single stride describes the columns, so they go one by one. */
-void filter_pack_taps_as_columns(const Kernels *kernels, const Filter *filter, void *packed,
-                                 const Tensor *weights, int64_t width) {
-    const GemmKernel *kernel = filter->kernel;
-    int64_t lines = filter->taps / width;
-    int64_t columns = width * filter->outputs;
-    int64_t panel = gemm_panel_columns(kernel);
-    Tensor all =
-        tensor_of(kernel->type, 1, (int64_t[]){filter->group_bytes / sizeof(float)}, packed);
-    fill_tensor(kernels, NULL, &all, &(float){0});
-    for (int64_t column = 0; column < columns; column++) {
-        int64_t first = column / panel * panel;
-        int64_t pitch = round_up(minimum(columns - first, panel), kernel->lanes);
-        Tensor to = matrix_of(kernel->type,
-                              tensor_at(&all, first * lines * filter->inputs + column - first),
-                              lines, filter->inputs, filter->inputs * pitch, pitch);
-        int64_t offset = column / filter->outputs * weights->strides[0] +
-                         column % filter->outputs * weights->strides[2];
-        Tensor from = matrix_of(weights->type, tensor_at(weights, offset), lines, filter->inputs,
-                                width * weights->strides[0], weights->strides[1]);
-        matrix_convert(kernels, &to, &from);
+Status convolution_pack(Packing *packing, const ConvolutionParameters *parameters) {
+    Tensor weights = *packing_constant(packing, INPUT_WEIGHTS);
+    DataType type = weights.type;
+    if (!type_in(type, TYPES_FLOAT)) {
+        TRY(integer_weights_read(packing, INPUT_WEIGHT_ZERO_POINTS, 0, &weights, &type));
     }
+    if (!type || tensor_count(&weights) == 0) {
+        return ONNXRUN_OK;
+    }
+    ConvolutionParameters *kept = store_allocate(packing->store, 1, sizeof *kept);
+    Filter *filter = store_allocate(packing->store, 1, sizeof *filter);
+    if (!kept || !filter) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    *kept = *parameters;
+    packing->node->packed = filter;
+    packing->node->packed_inputs = 1U << INPUT_WEIGHTS;
+    return pack_in_best_form(packing,
+                             outline(packing->kernels, kept, type, gemm_flags(packing), true),
+                             &weights, filter);
 }

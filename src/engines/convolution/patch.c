@@ -2,12 +2,12 @@
  * where each line and pixel comes from, so they never reach the microkernel. */
 #include <string.h>
 
-#include "engines/convolution/convolution.h"
+#include "engines/convolution/patch.h"
 #include "kernels/integer/integer.h"
 
 /* For bfloat16 products, pixels that need more than rounding are first staged as floats, this many
  * at a time. */
-enum { NARROWED_FLOATS = 4096, NARROWED_PIXELS = 256 };
+enum { ROUNDED_FLOATS = 4096, ROUNDED_PIXELS = 256 };
 
 static int64_t reach_size(const Reach *reach) {
     return saturating_multiply(reach->count, reach->runs);
@@ -22,7 +22,7 @@ static int64_t tables_offset(const Convolution *convolution, const Patch *patch)
 
 /* The room for those floats, which ends the patch. */
 static int64_t floats_bytes(const Patch *patch) {
-    int64_t bytes = maximum(patch->pitch, NARROWED_FLOATS) * (int64_t)sizeof(float);
+    int64_t bytes = maximum(patch->pitch, ROUNDED_FLOATS) * (int64_t)sizeof(float);
     return round_up(bytes, MEMORY_ALIGNMENT) + MEMORY_ALIGNMENT;
 }
 
@@ -54,7 +54,7 @@ static inline int64_t locate(const Convolution *convolution, int axis, int64_t p
     if (convolution->repeats[axis] > 1) {
         position /= convolution->repeats[axis];
     }
-    return position * convolution->input_strides[axis];
+    return position * convolution->schedule.input_strides[axis];
 }
 
 static void fill_table(const Convolution *convolution, const Patch *patch, int axis, int64_t start,
@@ -62,7 +62,7 @@ static void fill_table(const Convolution *convolution, const Patch *patch, int a
     const Reach reach = patch->reaches[axis];
     /* A double is staged as two floats. */
     int64_t words = convolution->filter.kernel->type == ONNXRUN_FLOAT64 ? 2 : 1;
-    const int64_t stride = convolution->input_strides[axis] * words;
+    const int64_t stride = convolution->schedule.input_strides[axis] * words;
     const uint64_t plain = convolution->repeats[axis] == 1 ? convolution->axes[axis].input : 0;
     for (int64_t run = 0; run < reach.runs; run++) {
         for (int64_t index = 0; index < reach.count; index++) {
@@ -99,7 +99,7 @@ static Prologue prologue_of(const Work *work) {
     const Convolution *convolution = work->convolution;
     Tensor *const *inputs = work->call->inputs;
     Prologue prologue = convolution->activation;
-    if (convolution->normalizes) {
+    if (has_fused(convolution, FUSE_NORM)) {
         int64_t first = work->begin[convolution->batch_axis] * inputs[INPUT_X]->shape[1] +
                         work->group * convolution->filter.inputs;
         prologue.mean = tensor_at(inputs[INPUT_MEAN], first);
@@ -109,14 +109,14 @@ static Prologue prologue_of(const Work *work) {
     return prologue;
 }
 
-static void stage_narrowed(const Kernels *kernels, const Staging *plane, void *floats) {
+static void stage_rounded(const Kernels *kernels, const Staging *plane, void *floats) {
     if (plane->type == ONNXRUN_FLOAT32 && (plane->channel_stride == 1 || plane->pitch == 4) &&
         !plane->prologue.mean) {
-        kernels->gemm_bfloat16->narrow(plane);
+        kernels->convolution->stage_bfloat16(plane);
         return;
     }
-    int64_t places[NARROWED_PIXELS];
-    int64_t most = clamp(NARROWED_FLOATS / plane->channels, 1, NARROWED_PIXELS);
+    int64_t places[ROUNDED_PIXELS];
+    int64_t most = clamp(ROUNDED_FLOATS / plane->channels, 1, ROUNDED_PIXELS);
     for (int64_t pixel = 0; pixel < most; pixel++) {
         places[pixel] = pixel * plane->channels;
     }
@@ -131,7 +131,7 @@ static void stage_narrowed(const Kernels *kernels, const Staging *plane, void *f
             part.pixels = plane->pixels + pixel;
             rounding.pixel_count = part.pixel_count = minimum(plane->pixel_count - pixel, most);
             kernels->convolution->stage(&part);
-            kernels->gemm_bfloat16->narrow(&rounding);
+            kernels->convolution->stage_bfloat16(&rounding);
             rounding.to = (uint16_t *)rounding.to + part.pixel_count * plane->pitch;
         }
     }
@@ -170,14 +170,14 @@ void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char
                     ? NULL
                     : tensor_at(x, offset + work->group * filter->inputs * x->strides[1]);
             work->call->runtime->kernels->integer->stage(&staging, filter->kernel->type,
-                                                         convolution->padding);
+                                                         work->run->padding);
         } else if (offset == STAGE_ZERO) {
             memset(staging.to, 0, plane_bytes);
         } else {
             staging.from = tensor_at(x, offset + work->group * filter->inputs * x->strides[1]);
             const Kernels *kernels = work->call->runtime->kernels;
             if (filter->kernel->type == ONNXRUN_BFLOAT16) {
-                stage_narrowed(kernels, &staging, scratch + patch->bytes - floats_bytes(patch));
+                stage_rounded(kernels, &staging, scratch + patch->bytes - floats_bytes(patch));
             } else {
                 kernels->convolution->stage(&staging);
             }
@@ -190,7 +190,7 @@ static Span inputs_under(const Convolution *convolution, int axis, int64_t begin
     const WindowAxis *window = &convolution->axes[axis];
     Span span = {window_position(window, begin, 0)};
     span.end = span.begin + window_reach(window, count);
-    if (convolution->filter.transposed) {
+    if (convolution->filter.parameters->transposed) {
         span.begin =
             (begin + window->pad_begin - window_extent(window) + window->stride) / window->stride;
         span.end = divide_up(begin + count + window->pad_begin, window->stride);
@@ -211,14 +211,16 @@ void patch_prefetch(const Work *work, int64_t pace_work) {
         Span span = inputs_under(convolution, axis, work->begin[axis], work->size[axis]);
         int level = (int)maximum(axis - (convolution->rank - 3), 0);
         const WindowAxis *window = &convolution->axes[axis];
-        int64_t step = window->kernel == 1 && !convolution->filter.transposed ? window->stride : 1;
+        int64_t step =
+            window->kernel == 1 && !convolution->filter.parameters->transposed ? window->stride : 1;
         start[axis] = span.begin;
         counts[level] = divide_up(maximum(span.end - span.begin, 0), step);
-        strides[level] =
-            counts[level] > 1 ? step * convolution->input_strides[axis] * type_size(x->type) : 0;
+        strides[level] = counts[level] > 1
+                             ? step * convolution->schedule.input_strides[axis] * type_size(x->type)
+                             : 0;
         total *= counts[level];
     }
-    if (total > 0 && total <= MAX_PREFETCH_BYTES && (x->strides[1] == 1 || x->shape[1] == 1)) {
+    if (total > 0 && total <= most_prefetched_bytes() && (x->strides[1] == 1 || x->shape[1] == 1)) {
         prefetcher_start(work->prefetcher, PREFETCH_INPUTS, input_at(work, start), bytes, counts,
                          strides, pace_work);
     }
@@ -227,8 +229,8 @@ void patch_prefetch(const Work *work, int64_t pace_work) {
 bool input_is_ready(const Call *call, const Convolution *convolution) {
     const Filter *filter = &convolution->filter;
     const Tensor *x = call->inputs[INPUT_X];
-    bool ready = x->type == filter->kernel->type && filter->inputs == filter_depth(filter) &&
-                 (x->strides[1] == 1 || filter->inputs == 1) && !convolution->normalizes;
+    bool ready = x->type == filter->kernel->type && filter->inputs == filter_k(filter) &&
+                 (x->strides[1] == 1 || filter->inputs == 1) && !has_fused(convolution, FUSE_NORM);
     for (int axis = 0; axis < convolution->rank; axis++) {
         ready = ready && convolution->repeats[axis] == 1;
     }
@@ -240,7 +242,7 @@ const char *input_at(const Work *work, const int64_t *position) {
     const Tensor *x = work->call->inputs[INPUT_X];
     int64_t offset = work->group * convolution->filter.inputs * x->strides[1];
     for (int axis = 0; axis < convolution->rank; axis++) {
-        offset += position[axis] * convolution->input_strides[axis];
+        offset += position[axis] * convolution->schedule.input_strides[axis];
     }
     return tensor_at(x, offset);
 }

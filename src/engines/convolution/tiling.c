@@ -2,7 +2,7 @@
  * Small tiles repeat their halos and read the weights more often; large ones leave the cache. */
 #include <math.h>
 
-#include "engines/convolution/convolution.h"
+#include "engines/convolution/algorithm.h"
 
 enum {
     MAX_TILE_PIXELS = 8192,
@@ -10,18 +10,14 @@ enum {
     MAX_PATCH_BYTES = 2 << 20,
     FEW_PIXELS = 56,
     NOMINAL_THREADS = 4,
+    MULTIPLY_ADDS_PER_CYCLE = 2,
     MAX_WAITING_SUMS = 64 * 1024,
-    /* Of the second-level cache, which has this or more on the processors that matter. */
-    CACHE_BYTES = 768 * 1024,
     /* Independent sums that keep the multipliers busy. */
     SUMS_IN_FLIGHT = 9,
     /* What starting and finishing cost for each sum, each tile and each tile. */
     SUM_COST = 2,
     TILE_COST = 40,
     OUTPUT_TILE_COST = 1000,
-    /* Per multiply-add, from the second-level cache and from beyond. */
-    NEAR_BYTES = 32,
-    FAR_BYTES = 8,
 };
 
 double multiply_cost(const GemmKernel *kernel, int64_t rows, int64_t columns, double steps) {
@@ -33,27 +29,29 @@ double multiply_cost(const GemmKernel *kernel, int64_t rows, int64_t columns, do
 }
 
 double traffic_cost(double bytes, double footprint) {
-    double far_share = fmin(fmax(2 * footprint / CACHE_BYTES - 1, 0) / 2, 1);
-    return bytes * (far_share / FAR_BYTES + (1 - far_share) / NEAR_BYTES);
+    const CpuFamily *family = machine()->family;
+    const double far_share = fmin(fmax(2 * footprint / (double)cached_bytes() - 1, 0) / 2, 1);
+    const double cycles =
+        far_share / family->far_bytes_per_cycle + (1 - far_share) / family->l2_bytes_per_cycle;
+    return bytes * cycles * MULTIPLY_ADDS_PER_CYCLE;
 }
 
 double patch_cost(double bytes, double pixels) {
     return bytes > MAX_PATCH_BYTES && pixels > FEW_PIXELS ? INFINITY : traffic_cost(bytes, bytes);
 }
 
-static double estimate(const TileSearch *search, const int64_t *tile, int threads) {
-    const Convolution *convolution = search->convolution;
+static double estimate(const Convolution *convolution, const int64_t *tile, int threads) {
     const Filter *filter = &convolution->filter;
     double loads = (double)filter->groups;
     double filled = 1; /* the share of the tiles that lies within the output */
     for (int axis = 0; axis < convolution->rank; axis++) {
-        int64_t outputs = convolution->spans[axis];
+        int64_t outputs = convolution->schedule.spans[axis];
         int64_t from_end = convolution->rank - axis;
-        int64_t unit = from_end <= 3 ? search->units[3 - from_end] : 1;
+        int64_t unit = from_end <= 3 ? convolution->schedule.units[3 - from_end] : 1;
         loads *= (double)divide_up(outputs, tile[axis]);
         filled *= (double)round_up(outputs, unit) / (double)round_up(outputs, tile[axis]);
     }
-    TileCost cost = search->cost(search, tile);
+    TileCost cost = convolution->schedule.algorithm->cost(convolution, tile);
     double panels = (double)divide_up(filter->outputs, gemm_panel_columns(filter->kernel));
     double units = ceil(loads * panels / threads);
     /* A tile that is cut short saves only part of its time, and none for the other threads. */
@@ -76,26 +74,26 @@ static double most_pixels(const Convolution *convolution) {
                  : MAX_TILE_PIXELS;
 }
 
-double choose_tile(const TileSearch *search, int threads, int64_t *tile) {
-    const Convolution *convolution = search->convolution;
+double choose_tile(Convolution *convolution, int threads) {
+    int64_t *tile = convolution->schedule.tile;
     int first = convolution->rank - 3;
     /* The tiles decide the order in which moments are merged, so the threads must not. */
-    threads = convolution->measures ? NOMINAL_THREADS : threads;
+    threads = has_fused(convolution, FUSE_MOMENTS) ? NOMINAL_THREADS : threads;
     int64_t trial[MAX_RANK];
     for (int axis = 0; axis < convolution->rank; axis++) {
-        tile[axis] = trial[axis] = axis < first ? 1 : search->units[axis - first];
+        tile[axis] = trial[axis] = axis < first ? 1 : convolution->schedule.units[axis - first];
     }
     double best = INFINITY;
     for (int axis = convolution->rank - 1; axis >= first;) {
-        double time = estimate(search, trial, threads);
+        double time = estimate(convolution, trial, threads);
         for (int copied = first; time < best && copied < convolution->rank; copied++) {
             tile[copied] = trial[copied];
         }
         best = fmin(best, time);
         /* Counts through the ladders like an odometer. */
         for (axis = convolution->rank - 1; axis >= first; axis--) {
-            int64_t unit = search->units[axis - first];
-            trial[axis] = next_size(trial[axis], convolution->spans[axis], unit);
+            int64_t unit = convolution->schedule.units[axis - first];
+            trial[axis] = next_size(trial[axis], convolution->schedule.spans[axis], unit);
             double pixels =
                 (double)trial[first] * (double)trial[first + 1] * (double)trial[first + 2];
             bool fixed = axis == convolution->batch_axis && keeps_images_apart(convolution);

@@ -1,5 +1,5 @@
 /* Addresses the parts of a block of the output, for the algorithms. */
-#include "engines/convolution/convolution.h"
+#include "engines/convolution/algorithm.h"
 
 int64_t plane_count(int rank, const int64_t *size) {
     int64_t count = 1;
@@ -22,8 +22,9 @@ GemmBlock work_plane(const Work *work, int64_t plane) {
     const Filter *filter = &convolution->filter;
     int rank = convolution->rank;
     int64_t offset = plane_offset(rank, work->size, plane, work->sum_strides);
-    int64_t size = type_size(convolution->finishes ? work->call->outputs[OUTPUT_Y]->type
-                                                   : filter->kernel->c_type);
+    int64_t size =
+        type_size(convolution->schedule.stores_output_type ? work->call->outputs[OUTPUT_Y]->type
+                                                           : filter->kernel->c_type);
     GemmBlock block = {.rows = work->size[rank - 1],
                        .line_count = work->size[rank - 2],
                        .columns = work->columns,
@@ -42,13 +43,13 @@ GemmBlock work_plane(const Work *work, int64_t plane) {
 
 void work_use_weights(const Work *work, GemmBlock *block) {
     const Filter *filter = &work->convolution->filter;
-    block->b_rows = filter->taps * filter_depth(filter);
-    block->b = work->weights + gemm_packed_bytes(filter->kernel, block->b_rows, work->column);
-    block->b_is_cached = work->row > 0 && filter->group_bytes <= CACHED_WEIGHT_BYTES;
-    if (work->column + work->columns < filter->outputs) {
-        block->b_upcoming = (const char *)block->b +
-                            gemm_packed_bytes(filter->kernel, block->b_rows, work->columns);
-    }
+    block->b = work->weights;
+    block->b_rows = filter->taps * filter_k(filter);
+    block->b_columns = filter->outputs;
+    block->b_column = work->column;
+    block->b_is_cached = work->row > 0 && filter->group_bytes <= cached_weight_bytes();
+    block->scratch = work->scratch + work->convolution->schedule.kernel_offset;
+    block->tally = work->call->runtime->tally;
 }
 
 void work_first_inputs(const Work *work, int64_t *start) {
@@ -71,7 +72,7 @@ char *work_output(const Work *work) {
     const Convolution *convolution = work->convolution;
     int64_t offset = work->group * convolution->filter.outputs + work->column;
     for (int axis = 0; axis < convolution->rank; axis++) {
-        offset += work->begin[axis] * convolution->output_strides[axis];
+        offset += work->begin[axis] * convolution->schedule.output_strides[axis];
     }
     return tensor_at(work->call->outputs[OUTPUT_Y], offset);
 }
@@ -82,7 +83,7 @@ void work_prefetch(const Work *work, int64_t pace_work) {
     const int64_t *size = work->size + first;
     const int64_t element = type_size(work->call->outputs[OUTPUT_Y]->type);
     const int64_t bytes = work->columns * element;
-    if (size[0] * size[1] * size[2] * bytes > MAX_PREFETCH_BYTES) {
+    if (size[0] * size[1] * size[2] * bytes > most_prefetched_bytes()) {
         return;
     }
     GemmEpilogue epilogue = {0};
@@ -91,7 +92,7 @@ void work_prefetch(const Work *work, int64_t pace_work) {
     int64_t strides[3];
     int64_t addend_strides[3];
     for (int axis = 0; axis < 3; axis++) {
-        strides[axis] = convolution->output_strides[first + axis] * element;
+        strides[axis] = convolution->schedule.output_strides[first + axis] * element;
         addend_strides[axis] = work->row_strides[first + axis] * epilogue.addend_stride * element;
     }
     prefetcher_start(work->prefetcher, PREFETCH_OUTPUTS, work_output(work), bytes, size, strides,

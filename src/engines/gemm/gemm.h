@@ -1,77 +1,80 @@
-/* The dot engine: packs operands for the microkernel (kernels/gemm/gemm.h) and tiles products over
- * it.
+/* The GEMM engine: chooses a kernel (kernels/gemm/gemm.h) for a matrix, feeds it the matrix to
+ * pack, and tiles whole products over it.
  *
  * To multiply a block on the calling thread, fill a GemmBlock and call kernel->multiply. For a
- * whole product of any types and strides, with threads and a fused chain, use a GemmProduct. */
+ * whole product of any types and strides, with threads and an epilogue, use a GemmProduct. */
 #pragma once
 
 #include "engines/gemm/epilogue.h"
-#include "kernels/gemm/paired.h"
+#include "engines/gemm/matrix.h"
 
-/* The kernel for operands that are stored as `type`, one of TYPES_FLOAT. */
-const GemmKernel *gemm_select(const Kernels *kernels, DataType type, onnxrun_precision precision);
-
+/* NR. */
 static inline int64_t gemm_panel_columns(const GemmKernel *kernel) { return 2 * kernel->lanes; }
 
-/* A tensor of rank 2 over memory that it does not own. */
-Tensor matrix_of(DataType type, const void *data, int64_t rows, int64_t columns, int64_t row_stride,
-                 int64_t column_stride);
+/* ---- Plain kernels, for operands that change in every run ------------------------------------ */
 
-Tensor matrix_part(const Tensor *matrix, int64_t row, int64_t column, int64_t rows,
-                   int64_t columns);
+/* For operands that are stored as `type`, one of TYPES_FLOAT. */
+static inline const GemmKernel *gemm_plain_kernel(const Kernels *kernels, DataType type) {
+    return type == ONNXRUN_FLOAT64 ? kernels->gemm->float64 : kernels->gemm->float32;
+}
 
-/* Copies between matrices of one shape and any real types and strides, on the calling thread. */
-void matrix_convert(const Kernels *kernels, const Tensor *to, const Tensor *from);
-
-/* The size of a packed matrix; it saturates. If `columns` is a multiple of gemm_panel_columns, it
- * is also where that column's panel starts in a wider matrix. */
+/* The size of a packed matrix; it saturates. */
 int64_t gemm_packed_bytes(const GemmKernel *kernel, int64_t k, int64_t columns);
 
-/* Packs B, of any real type, strides and alignment, on the calling thread. Its last two axes are
- * K, which is padded with zeros to the kernel's group, and the columns. Any axes before
- * them are taps. */
+/* Packs B on the calling thread. It is as for gemm_source, with one axis of columns. */
 void gemm_pack(const Kernels *kernels, const GemmKernel *kernel, void *packed, const Tensor *b);
 
-/* Applies the block's finish to sums that C already holds. */
-void gemm_finish(const GemmKernel *kernel, GemmBlock block);
+/* ---- Any kernel, for weights ----------------------------------------------------------------- */
 
-/* A packed B. Unless either of the last two is set, it is as gemm_pack left it; otherwise it is in
- * slices of K, each packed as a matrix of its own. */
+typedef struct TensorSource {
+    GemmSource source;
+    const Kernels *kernels;
+    const Tensor *b;
+    int column_axes;
+} TensorSource;
+
+/* B may have any real type, strides and alignment, and must outlive the result. Its last one or two
+ * axes are the columns, the one before is k, and any others are taps. A is taken to have B's type,
+ * and no flag is set. */
+TensorSource gemm_source(const Kernels *kernels, const Tensor *b, int column_axes);
+
+/* What the options permit for constant weights. */
+unsigned gemm_flags(const Packing *packing);
+
+/* The first kernel that accepts the source; or, unless that is NULL, the first behind `after`. */
+const GemmKernel *gemm_choose(const Kernels *kernels, const GemmSource *source,
+                              const GemmKernel *after);
+
 typedef struct GemmWeights {
-    const void *panels;
-    const PairedScales *slices; /* for paired products (kernels/gemm/paired.h) */
-    DataType halves;            /* the type of 16 bits that it is stored in without loss */
+    const GemmKernel *kernel;
+    GemmLayout layout;
+    const void *packed;
 } GemmWeights;
 
-/* For the kernel that gemm_select gives at the model's precision. `b` has no gaps. */
-Status gemm_pack_weights(Packing *packing, const Tensor *b, const GemmWeights **result);
+/* Chooses and measures, but leaves the packing to the caller. */
+GemmWeights gemm_describe_weights(const Kernels *kernels, const GemmSource *source);
 
-/* With fewer rows than this, the time goes to reading B, which a lone paired tile cannot fetch. */
-enum { MIN_PAIRED_ROWS = 9 };
+/* For `pack`: packs the source into the model's memory, in the best format that it suits. */
+Status gemm_pack_weights(Packing *packing, const GemmSource *source, const GemmWeights **result);
 
-/* Whether the options, the processor and the kernel allow paired products. */
-bool gemm_can_pair(const Packing *packing, const GemmKernel *kernel);
+/* The same for a matrix of floats without gaps, as MatMul's weights are. */
+Status gemm_pack_float_weights(Packing *packing, const Tensor *b, const GemmWeights **result);
 
-/* Uninitialised scales for `count` matrices of that size, or NULL with the error set. */
-PairedScales *gemm_allocate_scales(const Packing *packing, int64_t count, int64_t k,
-                                   int64_t columns);
+/* ---- Whole products -------------------------------------------------------------------------- */
 
-/* C = A B + bias, and then the chain. */
+/* C = A B + bias, and then the epilogue. */
 typedef struct GemmProduct {
-    const GemmKernel *kernel;
-    Tensor a, b, c;           /* matrices; planning does not look at their data */
-    GemmWeights weights;      /* without panels, `b` is packed block by block */
-    const void *bias;         /* of the kernel's c_type, one per column, or NULL */
+    Tensor a, b, c;      /* matrices; planning does not look at their data */
+    GemmWeights weights; /* `packed` is not needed for planning either */
+    bool packs_b;        /* `b` is packed on the way, and `weights` only names a plain kernel */
+    const void *bias;    /* of the kernel's c_type, one per column, or NULL */
     const Epilogue *epilogue; /* or NULL */
     int64_t first_row;        /* which of the epilogue's rows is the first of C */
-    /* For a B that is neither: multiplies the block by the panel from (k0, column) on. The scratch
-     * has room for that panel. */
-    void (*multiply_panel)(const Call *call, const struct GemmProduct *product, GemmBlock *block,
-                           int64_t k0, int64_t column, void *scratch);
 
     /* Set by gemm_product_plan. */
     int64_t block_rows, block_columns, block_k;
     int64_t task_count;
+    int64_t packed_a_offset, c_offset, totals_offset, kernel_offset; /* in scratch */
     size_t scratch_size;
 } GemmProduct;
 
@@ -79,7 +82,7 @@ typedef struct GemmProduct {
 void gemm_product_plan(GemmProduct *product, int threads);
 
 /* For callers that spread several products over the threads: call the first before them all, and
- * the second for each task. A worker keeps the rows of A that it has staged for its next task. */
+ * the second for each task. A worker keeps the rows of A that it has packed for its next task. */
 void gemm_product_begin(const Call *call, const GemmProduct *product);
 void gemm_product_task(const Call *call, const GemmProduct *product, int64_t task, void *scratch);
 

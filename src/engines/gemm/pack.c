@@ -1,134 +1,180 @@
-/* Brings operands of any type and strides into the forms that the microkernel reads. */
+/* Chooses a kernel for a matrix B, and hands it the elements, whatever their type and strides. */
 #include <string.h>
 
-#include "base/machine.h"
 #include "engines/copy/copy.h"
 #include "engines/gemm/gemm.h"
+#include "kernels/gemm/panels.h"
 
-/* The side of the squares in which elements are moved when they also change type. */
-enum { PATCH = 32 };
+enum {
+    /* Elements that change their type pass through a buffer of this size. */
+    BUFFER_BYTES = 16 * 1024,
+    /* A model with more weights than this reads them from memory in each run. */
+    MOST_CACHED_WEIGHTS = 1 << 24,
+};
 
-const GemmKernel *gemm_select(const Kernels *kernels, DataType type, onnxrun_precision precision) {
-    if (precision == ONNXRUN_PRECISION_BFLOAT16 && type_in(type, TYPES_SINGLE_OR_HALF) &&
-        kernels->gemm_bfloat16->multiply && machine_has(CPU_AVX512_BF16)) {
-        return kernels->gemm_bfloat16;
+/* ---- Writing panels -------------------------------------------------------------------------- */
+
+/* Copies `b`, which is [taps..., k, columns], to its place among `width` columns of whole steps. */
+static void interleave(const Kernels *kernels, char *to, const Tensor *b, int64_t width,
+                       int group) {
+    const int k_axis = b->rank - 2;
+    const int64_t k = b->shape[k_axis];
+    Tensor target = *b;
+    target.shape[k_axis] = divide_up(k, group);
+    target.shape[k_axis + 1] = width * group;
+    tensor_set_layout(&target, LAYOUT_DENSE);
+    target.shape[k_axis + 1] = b->shape[k_axis + 1];
+    target.strides[k_axis + 1] = group;
+    for (int member = 0; member < minimum(group, k); member++) {
+        Tensor rows = *b;
+        rows.data = tensor_at(b, member * b->strides[k_axis]);
+        rows.strides[k_axis] *= group;
+        target.shape[k_axis] = rows.shape[k_axis] = divide_up(k - member, group);
+        target.data = to + member * type_size(b->type);
+        copy_tensor(kernels, NULL, &target, &rows);
     }
-    return type == ONNXRUN_FLOAT64 ? kernels->gemm_float64 : kernels->gemm_float32;
 }
 
-Tensor matrix_of(DataType type, const void *data, int64_t rows, int64_t columns, int64_t row_stride,
-                 int64_t column_stride) {
-    return (Tensor){.type = type,
-                    .rank = 2,
-                    .data = (void *)data,
-                    .shape = {rows, columns},
-                    .strides = {row_stride, column_stride}};
+/* Writes one panel of `rows`, which has the shape of B but for its taps and k. With two axes of
+ * columns, each run along the last is copied by itself. */
+static void copy_panel(const TensorSource *tensor, const Tensor *rows, PanelFormat format,
+                       int64_t first, char *to) {
+    const int64_t size = type_size(rows->type);
+    const int64_t width = panel_width(tensor->source.columns, first, format.lanes);
+    const int64_t end = minimum(first + width, tensor->source.columns);
+    const int last = rows->rank - 1;
+    const int k_axis = last - tensor->column_axes;
+    const int64_t k = rows->shape[k_axis];
+    if (end - first < width || k % format.group) {
+        memset(to, 0,
+               tensor_count_between(rows, 0, k_axis) * round_up(k, format.group) * width * size);
+    }
+    Tensor run = *rows;
+    run.rank = k_axis + 2;
+    run.strides[k_axis + 1] = rows->strides[last];
+    for (int64_t column = first; column < end; column += run.shape[k_axis + 1]) {
+        const int64_t inner = column % rows->shape[last];
+        run.shape[k_axis + 1] = minimum(end - column, rows->shape[last] - inner);
+        run.data = tensor_at(rows, column / rows->shape[last] * rows->strides[last - 1] +
+                                       inner * rows->strides[last]);
+        interleave(tensor->kernels, to + (column - first) * format.group * size, &run, width,
+                   format.group);
+    }
 }
 
-static void *matrix_at(const Tensor *matrix, int64_t row, int64_t column) {
-    return tensor_at(matrix, row * matrix->strides[0] + column * matrix->strides[1]);
-}
-
-Tensor matrix_part(const Tensor *matrix, int64_t row, int64_t column, int64_t rows,
-                   int64_t columns) {
-    return matrix_of(matrix->type, matrix_at(matrix, row, column), rows, columns,
-                     matrix->strides[0], matrix->strides[1]);
-}
-
-static void convert_patch(const Kernels *kernels, const Tensor *to, const Tensor *from) {
-    double before[PATCH * PATCH];
-    double after[PATCH * PATCH];
-    Tensor source = tensor_of(from->type, 2, from->shape, before);
-    Tensor result = tensor_of(to->type, 2, to->shape, after);
-    copy_tensor(kernels, NULL, &source, from);
-    convert_elements(kernels, after, to->type, before, from->type, tensor_count(to));
-    copy_tensor(kernels, NULL, to, &result);
-}
-
-void matrix_convert(const Kernels *kernels, const Tensor *to, const Tensor *from) {
-    int64_t rows = to->shape[0];
-    int64_t columns = to->shape[1];
-    bool aligned = (uintptr_t)from->data % type_size(from->type) == 0;
-    if (to->type == from->type) {
-        copy_tensor(kernels, NULL, to, from);
-    } else if (aligned && to->strides[1] == 1 && from->strides[1] == 1) {
-        bool one_run = to->strides[0] == columns && from->strides[0] == columns;
-        for (int64_t row = 0; row < (one_run ? 1 : rows); row++) {
-            convert_elements(kernels, matrix_at(to, row, 0), to->type, matrix_at(from, row, 0),
-                             from->type, one_run ? rows * columns : columns);
+/* The same in another type, through a buffer that takes part of one tap at a time. */
+static void convert_panel(const TensorSource *tensor, PanelFormat format, int64_t first, char *to) {
+    _Alignas(MEMORY_ALIGNMENT) char buffer[BUFFER_BYTES];
+    const Tensor *b = tensor->b;
+    const int k_axis = b->rank - 1 - tensor->column_axes;
+    const int64_t width = panel_width(tensor->source.columns, first, format.lanes);
+    const int64_t most = BUFFER_BYTES / (width * type_size(b->type));
+    Tensor rows = *b;
+    for (int64_t tap = 0; tap < tensor->source.taps; tap++) {
+        int64_t offset = 0;
+        for (int64_t axis = k_axis - 1, rest = tap; axis >= 0; rest /= b->shape[axis--]) {
+            offset += rest % b->shape[axis] * b->strides[axis];
+            rows.shape[axis] = 1;
         }
-    } else {
-        for (int64_t row = 0; row < rows; row += PATCH) {
-            for (int64_t column = 0; column < columns; column += PATCH) {
-                int64_t height = minimum(rows - row, PATCH);
-                int64_t width = minimum(columns - column, PATCH);
-                Tensor result = matrix_part(to, row, column, height, width);
-                Tensor source = matrix_part(from, row, column, height, width);
-                convert_patch(kernels, &result, &source);
-            }
+        for (int64_t done = 0; done < tensor->source.k; done += most) {
+            rows.shape[k_axis] = minimum(tensor->source.k - done, most);
+            rows.data = tensor_at(b, offset + done * b->strides[k_axis]);
+            copy_panel(tensor, &rows, format, first, buffer);
+            const int64_t count = round_up(rows.shape[k_axis], format.group) * width;
+            convert_elements(tensor->kernels, to, format.type, buffer, b->type, count);
+            to += count * type_size(format.type);
         }
     }
+}
+
+static void write_panels(const GemmSource *source, PanelFormat format, void *to) {
+    const TensorSource *tensor = (const TensorSource *)source;
+    const DataType type = tensor->b->type;
+    const bool keeps_bits =
+        type == format.type || (type_in(type, TYPES_BYTE) && type_in(format.type, TYPES_BYTE));
+    const int64_t rows = panels_rows(source, format.group);
+    for (int64_t first = 0; rows && first < source->columns; first += 2 * format.lanes) {
+        char *panel = (char *)to + first * rows * type_size(format.type);
+        if (keeps_bits) {
+            copy_panel(tensor, tensor->b, format, first, panel);
+        } else {
+            convert_panel(tensor, format, first, panel);
+        }
+    }
+}
+
+TensorSource gemm_source(const Kernels *kernels, const Tensor *b, int column_axes) {
+    const int k_axis = b->rank - 1 - column_axes;
+    const GemmSource source = {b->type,
+                               b->type,
+                               tensor_count_between(b, 0, k_axis),
+                               b->shape[k_axis],
+                               tensor_count_between(b, k_axis + 1, b->rank),
+                               .write_panels = write_panels};
+    return (TensorSource){source, kernels, b, column_axes};
 }
 
 int64_t gemm_packed_bytes(const GemmKernel *kernel, int64_t k, int64_t columns) {
-    int64_t elements =
-        saturating_multiply(round_up(k, kernel->group), round_up(columns, kernel->lanes));
-    return saturating_multiply(elements, type_size(kernel->type));
-}
-
-/* Writes rows `member`, `member` + group, ... of one tap to their place in each lane. */
-static void pack_member(const Kernels *kernels, const GemmKernel *kernel, char *packed,
-                        int64_t width, const Tensor *tap, int member) {
-    int64_t group = kernel->group;
-    int64_t rows = divide_up(tap->shape[0] - member, group);
-    Tensor to = matrix_of(kernel->type, packed + member * type_size(kernel->type), rows,
-                          tap->shape[1], width * group, group);
-    Tensor from = matrix_part(tap, member, 0, rows, tap->shape[1]);
-    from.strides[0] *= group;
-    matrix_convert(kernels, &to, &from);
-}
-
-static void pack_panel(const Kernels *kernels, const GemmKernel *kernel, char *packed,
-                       const Tensor *b) {
-    int depth_axis = b->rank - 2;
-    int64_t k = b->shape[depth_axis];
-    int64_t columns = b->shape[depth_axis + 1];
-    int64_t width = round_up(columns, kernel->lanes);
-    int64_t taps = tensor_count_between(b, 0, depth_axis);
-    int64_t tap_bytes = gemm_packed_bytes(kernel, k, columns);
-    if (width != columns || k % kernel->group) {
-        memset(packed, 0, taps * tap_bytes);
-    }
-    if (b->type == kernel->type && kernel->group == 1) {
-        Tensor to = tensor_of(b->type, b->rank, b->shape, packed);
-        to.shape[b->rank - 1] = width;
-        tensor_set_layout(&to, LAYOUT_DENSE);
-        to.shape[b->rank - 1] = columns;
-        copy_tensor(kernels, NULL, &to, b);
-        return;
-    }
-    for (int64_t tap = 0; tap < taps; tap++) {
-        int64_t offset = 0;
-        int64_t rest = tap;
-        for (int axis = depth_axis - 1; axis >= 0; rest /= b->shape[axis--]) {
-            offset += rest % b->shape[axis] * b->strides[axis];
-        }
-        Tensor matrix = matrix_of(b->type, tensor_at(b, offset), k, columns, b->strides[depth_axis],
-                                  b->strides[depth_axis + 1]);
-        for (int member = 0; member < minimum(kernel->group, k); member++) {
-            pack_member(kernels, kernel, packed + tap * tap_bytes, width, &matrix, member);
-        }
-    }
+    return kernel->measure(&(GemmSource){kernel->type, kernel->type, 1, k, columns}).bytes;
 }
 
 void gemm_pack(const Kernels *kernels, const GemmKernel *kernel, void *packed, const Tensor *b) {
-    int last = b->rank - 1;
-    int64_t k = tensor_count_between(b, 0, last - 1) * round_up(b->shape[last - 1], kernel->group);
-    int64_t width = gemm_panel_columns(kernel);
-    for (int64_t column = 0; k && column < b->shape[last]; column += width) {
-        Tensor panel = *b;
-        panel.data = tensor_at(b, column * b->strides[last]);
-        panel.shape[last] = minimum(b->shape[last] - column, width);
-        pack_panel(kernels, kernel, (char *)packed + gemm_packed_bytes(kernel, k, column), &panel);
+    const TensorSource tensor = gemm_source(kernels, b, 1);
+    kernel->pack_b(&tensor.source, packed);
+}
+
+/* ---- Weights --------------------------------------------------------------------------------- */
+
+unsigned gemm_flags(const Packing *packing) {
+    return GEMM_MAY_PACK_A | (packing->optimize ? GEMM_MAY_REARRANGE : 0) |
+           (packing->precision == ONNXRUN_PRECISION_BFLOAT16 ? GEMM_MAY_ROUND_TO_BFLOAT16 : 0);
+}
+
+const GemmKernel *gemm_choose(const Kernels *kernels, const GemmSource *source,
+                              const GemmKernel *after) {
+    const GemmKernel *const *format = kernels->gemm->formats;
+    while (after && *format++ != after) {
     }
+    while (*format && !((*format)->accepts && (*format)->accepts(source))) {
+        format++;
+    }
+    return *format;
+}
+
+GemmWeights gemm_describe_weights(const Kernels *kernels, const GemmSource *source) {
+    const GemmKernel *kernel = gemm_choose(kernels, source, NULL);
+    return (GemmWeights){kernel, kernel->measure(source)};
+}
+
+Status gemm_pack_weights(Packing *packing, const GemmSource *source, const GemmWeights **result) {
+    GemmWeights *weights = store_allocate(packing->store, 1, sizeof *weights);
+    if (!weights) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    /* A format that declines leaves its memory to the next, which is plainer and so smaller. */
+    void *packed = NULL;
+    int64_t room = -1;
+    do {
+        weights->kernel = gemm_choose(packing->kernels, source, weights->kernel);
+        weights->layout = weights->kernel->measure(source);
+        if (weights->layout.bytes > room) {
+            room = weights->layout.bytes;
+            packed = packing_allocate(packing, room, 1);
+        }
+    } while (packed && !weights->kernel->pack_b(source, packed));
+    weights->packed = packed;
+    *result = weights;
+    return packed ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
+}
+
+Status gemm_pack_float_weights(Packing *packing, const Tensor *b, const GemmWeights **result) {
+    TensorSource tensor = gemm_source(packing->kernels, b, 1);
+    tensor.source.flags = gemm_flags(packing);
+    if (packing->optimize && packing->weight_count > MOST_CACHED_WEIGHTS) {
+        tensor.source.flags |= GEMM_STREAMS_B;
+        if (b->type == ONNXRUN_FLOAT32) {
+            tensor.source.type = packing->kernels->gemm->narrowest(b->data, tensor_count(b));
+        }
+    }
+    return gemm_pack_weights(packing, &tensor.source, result);
 }

@@ -1,11 +1,10 @@
 /* A processor's dot product takes inputs of one kind of byte: unsigned on x86, signed on Arm. Where
  * one integer convolution feeds others, this moves the values between them by 128 to that kind, so
  * that they can be read where they lie. A Requantization takes up the shift for nothing. */
+#include "engines/convolution/convolution.h"
+#include "engines/gemm/integer_weights.h"
 #include "exec/passes/passes.h"
 #include "ops/elementwise/formula.h"
-#include "ops/quantize/convolution.h"
-#include "ops/quantize/linear.h"
-#include "ops/quantize/weights.h"
 
 /* What `shifted` adds to a chain. */
 enum { SHIFT_TERMS = 4 };
@@ -25,15 +24,15 @@ static DataType preferred_type(const Operand *operand) {
         bool is_input = step_input(step, INPUT_X) == operand;
         int roles = 0;
         for (int index = 0; index < step->call.input_count; index++) {
-            bool is_own = index > INPUT_X && index < INTEGER_CONV_INPUTS;
+            bool is_own = index > INPUT_X && index <= INPUT_WEIGHT_ZERO_POINTS;
             roles += step_input(step, index) == operand ? 1 + is_own : 0;
         }
         if (roles != 1 || !is_convolution(step) ||
-            !(is_input ? step_input(step, INPUT_X_ZERO) != NULL : can_shift_chain(step))) {
+            !(is_input ? step_input(step, INPUT_X_ZERO_POINT) != NULL : can_shift_chain(step))) {
             return operand->tensor.type;
         }
-        const GemmKernel *kernel = ((const Convolution *)step->call.state)->filter.kernel;
-        type = is_input && type_size(kernel->type) == 1 ? kernel->type : type;
+        const DataType wanted = convolution_operand_type(&step->call);
+        type = is_input && type_size(wanted) == 1 ? wanted : type;
     }
     return type;
 }

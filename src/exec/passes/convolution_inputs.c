@@ -1,6 +1,7 @@
 /* Lets a convolution's staging do the work of the Pad and the nearest-neighbour Resize before it,
  * and its weights that of a gate on its channels, so that none takes a pass over memory. */
 #include "engines/convolution/convolution.h"
+#include "engines/map/map.h"
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
 #include "ops/image/resize_geometry.h"
@@ -18,52 +19,25 @@ static Status bypass(Plan *plan, Step *step, Step *producer) {
     return ONNXRUN_OK;
 }
 
-static bool can_pad(const Plan *plan, const Convolution *convolution, const Step *pad) {
-    const PadAmounts *amounts = pad_amounts(&pad->call);
-    if (!amounts || tensor_count(pad->call.inputs[0]) == 0) {
-        return false;
-    }
-    bool zeros = amounts->mode == PAD_CONSTANT;
-    bool possible = !zeros || !step_input(pad, 2) || operand_is_number(plan, step_input(pad, 2), 0);
-    for (int axis = 0; axis < pad->call.inputs[0]->rank; axis++) {
-        int64_t most = axis < 2 ? 0 : MAX_WINDOW_SIZE;
-        const WindowAxis *own = &convolution->axes[convolution_axis(convolution, axis)];
-        possible = possible && amounts->before[axis] >= 0 && amounts->after[axis] >= 0 &&
-                   amounts->before[axis] <= most - own->pad_begin &&
-                   amounts->after[axis] <= most - own->pad_end &&
-                   (zeros || (own->pad_begin == 0 && own->pad_end == 0));
-    }
-    return possible;
-}
-
-static Status absorb_pad(Plan *plan, Step *step, Convolution *convolution) {
+static Status absorb_pad(Plan *plan, Step *step) {
     Step *pad = private_producer(step);
-    if (!pad || !can_pad(plan, convolution, pad)) {
+    const PadAmounts *amounts = pad ? pad_amounts(&pad->call) : NULL;
+    if (!amounts || tensor_count(pad->call.inputs[0]) == 0 ||
+        (amounts->mode == PAD_CONSTANT && step_input(pad, 2) &&
+         !operand_is_number(plan, step_input(pad, 2), 0))) {
         return ONNXRUN_OK;
     }
-    const PadAmounts *amounts = pad_amounts(&pad->call);
-    convolution->border = amounts->mode;
-    for (int axis = 2; axis < pad->call.inputs[0]->rank; axis++) {
-        WindowAxis *own = &convolution->axes[convolution_axis(convolution, axis)];
-        own->input = pad->call.inputs[0]->shape[axis];
-        own->pad_begin += amounts->before[axis];
-        own->pad_end += amounts->after[axis];
-    }
-    return bypass(plan, step, pad);
+    const Fusion fusion = {FUSE_PAD, amounts->mode, amounts->before, amounts->after};
+    return convolution_fuse(&step->call, &fusion) ? bypass(plan, step, pad) : ONNXRUN_OK;
 }
 
-static Status absorb_resize(Plan *plan, Step *step, Convolution *convolution) {
+static Status absorb_resize(Plan *plan, Step *step) {
     Step *resize = private_producer(step);
     int64_t factors[MAX_RANK];
-    /* A pointwise convolution reads a resized input in place, which beats staging it. */
-    if (!resize || convolution->filter.taps == 1 || !resize_repeats(&resize->call, factors) ||
-        factors[0] != 1 || factors[1] != 1) {
-        return ONNXRUN_OK;
-    }
-    for (int axis = 2; axis < resize->call.inputs[0]->rank; axis++) {
-        convolution->repeats[convolution_axis(convolution, axis)] = factors[axis];
-    }
-    return bypass(plan, step, resize);
+    const bool fuses =
+        resize && resize_repeats(&resize->call, factors) &&
+        convolution_fuse(&step->call, &(Fusion){FUSE_UPSAMPLING, .factors = factors});
+    return fuses ? bypass(plan, step, resize) : ONNXRUN_OK;
 }
 
 /* If the step only multiplies float32 by [N, C, 1...], which of its inputs that is; otherwise -1.
@@ -91,14 +65,13 @@ static int find_gate(const Step *step) {
     return -1;
 }
 
-static Status absorb_gate(Plan *plan, Step *step, Convolution *convolution) {
+static Status absorb_gate(Plan *plan, Step *step) {
     Step *product = private_producer(step);
-    int gate = product && gate_suits(&step->call) ? find_gate(product) : -1;
-    if (gate < 0) {
+    int gate = product ? find_gate(product) : -1;
+    if (gate < 0 || !convolution_fuse(&step->call, &(Fusion){FUSE_GATE})) {
         return ONNXRUN_OK;
     }
-    convolution->gated = true;
-    TRY(step_make_room(plan, step, 1));
+    TRY(step_make_room(plan, step, CONVOLUTION_INPUT_COUNT));
     TRY(step_set_input(plan, step, INPUT_GATE, step_input(product, gate)));
     TRY(step_set_input(plan, step, INPUT_X, step_input(product, 1 - gate)));
     plan_absorb_step(plan, step, product);
@@ -107,11 +80,10 @@ static Status absorb_gate(Plan *plan, Step *step, Convolution *convolution) {
 
 Status fuse_convolution_inputs(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
-        Convolution *convolution = as_convolution(&step->call);
-        if (convolution && !convolution->filter.transposed) {
-            TRY(absorb_pad(plan, step, convolution));
-            TRY(absorb_resize(plan, step, convolution));
-            TRY(absorb_gate(plan, step, convolution));
+        if (convolution_parameters(&step->call)) {
+            TRY(absorb_pad(plan, step));
+            TRY(absorb_resize(plan, step));
+            TRY(absorb_gate(plan, step));
         }
     }
     return ONNXRUN_OK;

@@ -49,7 +49,8 @@ static Status join(Plan *plan, Step *stage, const Bands *bands, Step **joined) {
 
 Status join_convolutions(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
-        if (as_convolution(&step->call) || (step->next && as_convolution(&step->next->call))) {
+        if (convolution_parameters(&step->call) ||
+            (step->next && convolution_parameters(&step->next->call))) {
             Bands bands = best_chain(step);
             TRY(bands.count > 0 ? join(plan, step, &bands, &step) : ONNXRUN_OK);
         }

@@ -3,6 +3,7 @@
  * convolution applies those, and the activation, as it stages its input; failing that, one
  * element-wise step does. */
 #include "engines/convolution/convolution.h"
+#include "engines/gemm/epilogue.h"
 #include "exec/passes/passes.h"
 #include "ops/norm/scalings.h"
 
@@ -14,10 +15,9 @@ static bool can_split(const Step *step) {
         return false;
     }
     const Operand *x = step_input(step, 0);
-    const Convolution *producer = x->producer ? as_convolution(&x->producer->call) : NULL;
+
     const Expression *chain = step->call.expression;
-    return producer && !producer->measures && x->tensor.type == ONNXRUN_FLOAT32 &&
-           tensor_count(&x->tensor) > 0 &&
+    return x->producer && x == step_output(x->producer, OUTPUT_Y) &&
            (!chain || (chain->count + step->call.input_count + 2 * SCALING_ARRAYS <= MAX_TERMS &&
                        step->call.input_count < MAX_EXPRESSION_INPUTS));
 }
@@ -28,7 +28,6 @@ static Status add_scalings(Plan *plan, Step *norm, Step **result) {
     Operand *moments = NULL;
     TRY(plan_add_operand(plan, ONNXRUN_FLOAT64, 3, shape, &moments));
     TRY(step_set_output(plan, x->producer, OUTPUT_MOMENTS, moments));
-    as_convolution(&x->producer->call)->measures = true;
 
     TRY(plan_add_step(plan, norm, &scalings_operator, norm->call.node, result));
     (*result)->call.state = norm->call.state;
@@ -46,26 +45,25 @@ static Status add_scalings(Plan *plan, Step *norm, Step **result) {
     return ONNXRUN_OK;
 }
 
-/* The convolution that alone reads the norm's result, if its staging can do the norm's chain. */
-static Step *find_consumer(const Step *norm, Prologue *activation) {
+/* The convolution that alone reads the norm's result, if it takes on the norm and its activation.
+ */
+static Step *hand_to_consumer(const Step *norm) {
     const Operand *result = step_output(norm, 0);
     Step *consumer = operand_sole_consumer(result);
-    bool fits = consumer && as_convolution(&consumer->call) &&
-                !as_convolution(&consumer->call)->gated && !result->uses->next &&
-                step_input(consumer, INPUT_X) == result &&
-                epilogue_is_activation(&norm->call, &activation->slope, &activation->low,
-                                       &activation->high);
-    return fits ? consumer : NULL;
+    Fusion fusion = {FUSE_NORM};
+    bool fuses = consumer && !result->uses->next && step_input(consumer, INPUT_X) == result &&
+                 epilogue_is_activation(&norm->call, &fusion.slope, &fusion.low, &fusion.high) &&
+                 convolution_fuse(&consumer->call, &fusion);
+    return fuses ? consumer : NULL;
 }
 
 static Status normalize_in_consumer(Plan *plan, Step *norm, const Step *scalings, Step *consumer) {
-    Call *call = &consumer->call;
-    TRY(step_make_room(plan, consumer, SCALING_ARRAYS));
+    TRY(step_make_room(plan, consumer, CONVOLUTION_INPUT_COUNT));
     for (int index = 0; index < SCALING_ARRAYS; index++) {
         TRY(step_set_input(plan, consumer, INPUT_MEAN + index, step_output(scalings, index)));
     }
     TRY(step_set_input(plan, consumer, INPUT_X, step_input(norm, 0)));
-    as_convolution(call)->normalizes = true;
+
     plan_absorb_step(plan, consumer, norm);
     return ONNXRUN_OK;
 }
@@ -103,16 +101,13 @@ static Status normalize_in_map(Plan *plan, Step *norm, const Step *scalings) {
 
 Status split_norms(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
-        if (!can_split(step)) {
+        if (!can_split(step) ||
+            !convolution_fuse(&step_input(step, 0)->producer->call, &(Fusion){FUSE_MOMENTS})) {
             continue;
         }
         Step *scalings = NULL;
-        Prologue activation = {0};
-        Step *consumer = find_consumer(step, &activation);
+        Step *consumer = hand_to_consumer(step);
         TRY(add_scalings(plan, step, &scalings));
-        if (consumer) {
-            as_convolution(&consumer->call)->activation = activation;
-        }
         TRY(consumer ? normalize_in_consumer(plan, step, scalings, consumer)
                      : normalize_in_map(plan, step, scalings));
     }

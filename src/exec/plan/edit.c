@@ -34,7 +34,8 @@ Step *operand_sole_consumer(const Operand *operand) {
 
 Operand *operand_before_widening(Operand *operand) {
     const Step *step = operand->producer;
-    const Expression *formula = step && step->call.op == &map_operator ? step->call.expression : NULL;
+    const Expression *formula =
+        step && step->call.op == &map_operator ? step->call.expression : NULL;
     bool widens = formula && formula->count == 2 && formula->terms[0].type == ONNXRUN_FLOAT16 &&
                   formula->terms[1].function == MAP_CAST && operand->tensor.type == ONNXRUN_FLOAT32;
     return widens ? step_input(step, formula->terms[0].input) : operand;
@@ -206,13 +207,14 @@ Status step_set_output(Plan *plan, Step *step, int index, Operand *operand) {
     return ONNXRUN_OK;
 }
 
-Status step_make_room(Plan *plan, Step *step, int count) {
+Status step_make_room(Plan *plan, Step *step, int own_inputs) {
     Call *call = &step->call;
-    for (int index = call->input_count - 1; call->expression && index >= call->first_operand;
-         index--) {
+    const int count = call->expression ? (int)maximum(own_inputs - call->first_operand, 0) : 0;
+    for (int index = call->input_count - 1; count > 0 && index >= call->first_operand; index--) {
         TRY(step_set_input(plan, step, index + count, step_input(step, index)));
+        TRY(step_set_input(plan, step, index, NULL));
     }
-    call->first_operand += call->expression ? count : 0;
+    call->first_operand += count;
     return ONNXRUN_OK;
 }
 

@@ -45,14 +45,23 @@ static double total_bytes(Tensor *const *tensors, int count) {
     return bytes;
 }
 
+/* With the share of its rows or tiles that a fast path left to plain arithmetic. */
+static char *name_kernel(Profile *profile, const Call *call) {
+    const char *name = call->kernel ? call->kernel : call->op->name;
+    const long long offered = atomic_exchange(&profile->tally.offered, 0);
+    const long long declined = atomic_exchange(&profile->tally.declined, 0);
+    return offered ? region_format(&profile->region, "%s (%lld of %lld plainly)", name, declined,
+                                   offered)
+                   : region_text(&profile->region, name);
+}
+
 Status profile_record(Profile *profile, const Call *call, const Credit *credits,
                       double start_seconds) {
     double seconds = os_seconds() - start_seconds;
     Region *region = &profile->region;
     onnxrun_step step = {.nodes = join_origins(region, credits, false),
                          .op = join_origins(region, credits, true),
-                         .kernel =
-                             region_text(region, call->kernel ? call->kernel : call->op->name),
+                         .kernel = name_kernel(profile, call),
                          .start_seconds = start_seconds - profile->start_seconds,
                          .seconds = seconds,
                          .flops = call->flops,

@@ -60,6 +60,8 @@ static Session *allocate_session(Model *model, const onnxrun_session_options *op
                     .buffers = buffers,
                     .store = &model->store,
                     .precision = model->precision,
+                    .optimize = model->optimize,
+                    .tally = options->profile ? &session->profile.tally : NULL,
                     .runs_once = options->runs_once,
                     .seed = options->seed,
                     .strings = &session->run_region,

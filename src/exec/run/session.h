@@ -4,6 +4,7 @@
 #include "base/float_mode.h"
 #include "exec/load/model.h"
 #include "exec/plan/plan.h"
+#include "kernels/gemm/gemm.h"
 
 /* The state of one graph. No graph is ever entered twice at once, so one frame each is enough. */
 typedef struct Frame {
@@ -29,6 +30,7 @@ typedef struct Profile {
     double start_seconds;
     Region region;
     onnxrun_profile result;
+    Tally tally;
 } Profile;
 
 struct onnxrun_session {

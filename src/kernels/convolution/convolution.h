@@ -54,10 +54,15 @@ typedef struct TileGrid {
     int64_t channels;
     float *matrices;
     int64_t position_stride, row_stride;
+    /* The output transform leaves the extremes of each tile's outputs before the epilogue, laid out
+     * as a matrix is. A NaN in the tile makes them NaN. With `widens`, they take in what is there
+     * already. */
+    float *highs, *lows;
+    bool widens;
 } TileGrid;
 
 /* The products of all positions. `first` is that of the first, with whole vectors of columns, one
- * tap and no finish; but its B is the first of nine original taps, which are `tap_stride` apart.
+ * tap and no epilogue; but its B is the first of nine original taps, which are `tap_stride` apart.
  * Taps that lie alike from b_upcoming on are fetched meanwhile. */
 typedef struct PositionProducts {
     GemmBlock first;
@@ -67,16 +72,16 @@ typedef struct PositionProducts {
 /* Winograd's minimal filtering for kernels of size 3, with `height` x `width` outputs per tile. A
  * height of 1 leaves that axis alone. */
 typedef struct WinogradKernel {
-    const char *name;
+
     int height, width, positions;
     /* Reads whole tiles and whole vectors. A single tile may be transformed in place. */
     void (*transform_inputs)(const TileGrid *grid);
     /* Turns `count` adjacent floats of each tap into as many for each position. */
     void (*transform_weights)(float *to, int64_t position_stride, const float *from,
                               int64_t tap_stride, int64_t count);
-    /* False if a sum was not finite before `finish`; the transforms may then have spread it.
-     * WINOGRAD_1X4 also takes a NULL finish, for one whole tile of whole vectors, even in place. */
-    bool (*transform_outputs)(const TileGrid *grid, const GemmEpilogue *epilogue);
+    /* WINOGRAD_1X4 also takes a NULL epilogue, for one whole tile of whole vectors, even in place.
+     */
+    void (*transform_outputs)(const TileGrid *grid, const GemmEpilogue *epilogue);
     /* For very few tiles: transforms the weights in registers, once for each FEW_TILES rows. It may
      * be NULL. The bits are those of transform_weights followed by the microkernel. */
     void (*multiply_few_tiles)(const PositionProducts *products);
@@ -84,6 +89,17 @@ typedef struct WinogradKernel {
 
 enum { WINOGRAD_4X4, WINOGRAD_2X2, WINOGRAD_1X4, WINOGRAD_KERNEL_COUNT };
 enum { FEW_TILES = 4 };
+
+/* How much each algorithm's transforms magnify rounding. With inputs and weights whose 2-norms
+ * multiply to 1, and k products at each position, the error stays under growth * sqrt(k + 16) *
+ * 2^-24. These are 1.5 times the largest that was seen in 10^5 outputs, or about 13 deviations. */
+enum {
+    WINOGRAD_2X2_GROWTH = 4,
+    WINOGRAD_1X4_GROWTH = 9,
+    WINOGRAD_4X4_GROWTH = 18,
+    WINOGRAD_4X4X4_GROWTH = 40,
+    DECOMPOSED_GROWTH = 19
+};
 
 enum { PIECE = 4, PIECE_POSITIONS = 2 * PIECE - 1 };
 
@@ -93,7 +109,7 @@ typedef struct PieceKernel {
     void (*transform_inputs)(const TileGrid *grid);
     void (*transform_weights)(float *to, int64_t position_stride, const float *from,
                               int64_t tap_stride, int64_t taps, int64_t count);
-    bool (*transform_outputs)(const TileGrid *grid, const GemmEpilogue *epilogue);
+    void (*transform_outputs)(const TileGrid *grid, const GemmEpilogue *epilogue);
 } PieceKernel;
 
 /* Rows of products, of which each result adds `count` that lie `step` apart. */
@@ -103,10 +119,14 @@ typedef struct Diagonals {
 } Diagonals;
 
 typedef struct ConvolutionKernels {
-    /* Makes and finishes one line of the block's C, which has at most a vector of columns. Products
-     * are read in whole vectors. */
+    /* Makes, with its epilogue, one line of the block's C, which has at most a vector of columns.
+     * Products are read in whole vectors. */
     void (*add_diagonals)(const Diagonals *diagonals, const GemmBlock *block, int64_t line);
     void (*stage)(const Staging *staging);
+    /* Only where there is a bfloat16 GEMM: stages float32 as that, without a prologue. Channels
+     * that are not adjacent must have a pitch of 4. The rest of a pixel's last pair is zero. */
+    void (*stage_bfloat16)(const Staging *staging);
+    const struct GuardKernels *guard;
     const WinogradKernel *winograd;
     /* What transform_weights of WINOGRAD_1X4 gives for just one position, from 1 to 4. */
     void (*mix_taps)(float *to, const float *from, int64_t tap_stride, int64_t count, int position);

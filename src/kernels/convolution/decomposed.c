@@ -82,20 +82,19 @@ KERNEL_INLINE void gather_outputs(Vector outputs[][MAX_SPAN], const float *from,
     }
 }
 
-static bool transform_outputs(const TileGrid *original, const GemmEpilogue *original_epilogue) {
+static void transform_outputs(const TileGrid *original, const GemmEpilogue *original_epilogue) {
     const TileGrid grid = *original;
     const GemmEpilogue epilogue = *original_epilogue;
     const float *row = grid.matrices;
-    Vector poison = {0};
+
     for (int64_t x = 0; x < grid.width; x += PIECE, row += grid.row_stride) {
         for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
             Vector outputs[MAX_SPAN][MAX_SPAN];
             gather_outputs(outputs, row + channel, grid.position_stride);
-            poison = add_times(poison, 0,
-                               store_tile(&grid, &epilogue, outputs, 0, x, channel, 1, PIECE));
+            store_extremes(&grid, outputs, row - grid.matrices + channel, 1, PIECE);
+            store_tile(&grid, &epilogue, outputs, 0, x, channel, 1, PIECE);
         }
     }
-    return !mask_any(poison != poison);
 }
 
 const PieceKernel KERNEL_NAME(piece_kernel) = {transform_inputs, transform_weights,

@@ -147,6 +147,14 @@ static void add_diagonals(const Diagonals *diagonals, const GemmBlock *block, in
     }
 }
 
-const ConvolutionKernels KERNEL_NAME(convolution_kernels) = {
-    add_diagonals, stage, KERNEL_NAME(winograd_kernels), KERNEL_NAME(winograd_mix_taps),
-    &KERNEL_NAME(piece_kernel)};
+const ConvolutionKernels KERNEL_NAME(convolution_kernels) = {add_diagonals,
+                                                             stage,
+#ifdef KERNELS_AVX512
+                                                             KERNEL_NAME(stage_bfloat16),
+#else
+                                                             NULL,
+#endif
+                                                             &KERNEL_NAME(guard_kernels),
+                                                             KERNEL_NAME(winograd_kernels),
+                                                             KERNEL_NAME(winograd_mix_taps),
+                                                             &KERNEL_NAME(piece_kernel)};

@@ -175,27 +175,25 @@ KERNEL_INLINE void gather_tile(Vector outputs[][MAX_SPAN], const float *from,
     }
 }
 
-KERNEL_INLINE bool transform_outputs(const TileGrid *original,
+KERNEL_INLINE void transform_outputs(const TileGrid *original,
                                      const GemmEpilogue *original_epilogue, const int height,
                                      const int width) {
     const TileGrid grid = *original;
     const GemmEpilogue epilogue = *original_epilogue;
     const float *row = grid.matrices;
-    Vector poison = {0}; /* zero times anything that is not finite is NaN */
     for (int64_t y = 0; y < grid.height; y += height) {
         for (int64_t x = 0; x < grid.width; x += width, row += grid.row_stride) {
             for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
                 Vector outputs[MAX_SPAN][MAX_SPAN];
                 gather_tile(outputs, row + channel, grid.position_stride, height, width);
-                Vector total = store_tile(&grid, &epilogue, outputs, y, x, channel, height, width);
-                poison = add_times(poison, 0, total);
+                store_extremes(&grid, outputs, row - grid.matrices + channel, height, width);
+                store_tile(&grid, &epilogue, outputs, y, x, channel, height, width);
             }
         }
     }
-    return !mask_any(poison != poison);
 }
 
-static bool join_tile(const TileGrid *original) {
+static void join_tile(const TileGrid *original) {
     const TileGrid grid = *original;
     for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
         Vector outputs[MAX_SPAN][MAX_SPAN];
@@ -205,7 +203,6 @@ static bool join_tile(const TileGrid *original) {
             vector_store(grid.pixels + x * grid.pixel_stride + channel, outputs[x][0]);
         }
     }
-    return true;
 }
 
 /* One line of positions, for one vector of columns. Only an inner line mixes the lines of taps. */
@@ -224,7 +221,7 @@ KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *
         inputs[x] = a + x * products->a_position_stride;
         UNROLLED
         for (int row = 0; row < rows; row++) {
-            sums[x][row] = block->accumulates ? load_and_step(&from, block->c_stride) : (Vector){0};
+            sums[x][row] = block->continues ? load_and_step(&from, block->c_stride) : (Vector){0};
         }
     }
     for (int64_t steps = block->k; steps > 0; steps--, b += b_stride) {
@@ -306,9 +303,9 @@ static void multiply_few_tiles(const PositionProducts *products) {
                         height, width, WEIGHTS);                                                   \
         }                                                                                          \
     }                                                                                              \
-    static bool outputs_##height##width(const TileGrid *grid, const GemmEpilogue *epilogue) {      \
-        return (height) == 1 && !epilogue ? join_tile(grid)                                        \
-                                          : transform_outputs(grid, epilogue, height, width);      \
+    static void outputs_##height##width(const TileGrid *grid, const GemmEpilogue *epilogue) {      \
+        (height) == 1 && !epilogue ? join_tile(grid)                                               \
+                                   : transform_outputs(grid, epilogue, height, width);             \
     }
 
 DEFINE_TRANSFORMS(4, 4)
@@ -316,8 +313,8 @@ DEFINE_TRANSFORMS(2, 2)
 DEFINE_TRANSFORMS(1, 4)
 
 const WinogradKernel KERNEL_NAME(winograd_kernels)[WINOGRAD_KERNEL_COUNT] = {
-    {"winograd 4x4", 4, 4, 36, inputs_44, weights_44, outputs_44,
+    {4, 4, 36, inputs_44, weights_44, outputs_44,
      VECTOR_REGISTERS >= 32 ? multiply_few_tiles : NULL},
-    {"winograd 2x2", 2, 2, 16, inputs_22, weights_22, outputs_22},
-    {"winograd 1x4", 1, 4, 6, inputs_14, weights_14, outputs_14},
+    {2, 2, 16, inputs_22, weights_22, outputs_22},
+    {1, 4, 6, inputs_14, weights_14, outputs_14},
 };

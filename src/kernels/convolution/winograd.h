@@ -3,7 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/convolution/convolution.h"
-#include "kernels/vector.h"
+#include "kernels/isa/lanewise.h"
 
 enum { MAX_SPAN = 6 };
 
@@ -25,17 +25,33 @@ KERNEL_INLINE void store_and_step(float **to, int64_t stride, Vector value) {
     __asm__("" : "+r"(*to));
 }
 
-/* Stores the outputs that exist, and returns their sum before the finish. */
-KERNEL_INLINE Vector store_tile(const TileGrid *grid, const GemmEpilogue *epilogue,
-                                Vector outputs[][MAX_SPAN], int64_t top, int64_t left,
-                                int64_t channel, const int height, const int width) {
+/* Every position of a tile reaches one of its corners, so those tell of any NaN. */
+KERNEL_INLINE void store_extremes(const TileGrid *grid, Vector outputs[][MAX_SPAN], int64_t place,
+                                  const int height, const int width) {
+    Vector high = grid->widens ? vector_load(grid->highs + place) : outputs[0][0];
+    Vector low = grid->widens ? vector_load(grid->lows + place) : outputs[0][0];
+    const Vector corners = high + outputs[0][0] + outputs[width - 1][0] +
+                           (outputs[0][height - 1] + outputs[width - 1][height - 1]);
+    UNROLLED
+    for (int index = 0; index < height * width; index++) {
+        high = vector_larger(outputs[index % width][index / width], high);
+        low = vector_smaller(outputs[index % width][index / width], low);
+    }
+    vector_store(grid->highs + place, add_times(high, 0, corners));
+    vector_store(grid->lows + place, low);
+}
+
+/* Stores the outputs that exist. */
+KERNEL_INLINE void store_tile(const TileGrid *grid, const GemmEpilogue *epilogue,
+                              Vector outputs[][MAX_SPAN], int64_t top, int64_t left,
+                              int64_t channel, const int height, const int width) {
     int count = (int)minimum(grid->channels - channel, LANES);
     const float *biases = epilogue->bias;
     const float *addends = epilogue->addend;
     Vector bias = biases ? vector_load_first(biases + channel, count) : (Vector){0};
     Vector low = vector_splat(epilogue->clamps ? epilogue->low : -__builtin_inff());
     Vector high = vector_splat(epilogue->clamps ? epilogue->high : __builtin_inff());
-    Vector total = {0};
+
     UNROLLED
     for (int y = 0; y < height; y++) {
         if (top + y >= grid->height) {
@@ -43,13 +59,13 @@ KERNEL_INLINE Vector store_tile(const TileGrid *grid, const GemmEpilogue *epilog
         }
         float *to = grid->pixels + (top + y) * grid->line_stride + channel;
         int64_t addend = (top + y) * epilogue->addend_line_stride + channel;
-        Vector line = {0};
+
         UNROLLED
         for (int x = 0; x < width; x++) {
             if (left + x >= grid->width) {
                 break;
             }
-            line += outputs[x][y];
+
             Vector value = outputs[x][y] + bias;
             if (addends) {
                 value += vector_load_first(addends + addend + (left + x) * epilogue->addend_stride,
@@ -58,11 +74,12 @@ KERNEL_INLINE Vector store_tile(const TileGrid *grid, const GemmEpilogue *epilog
             vector_store_first(to + (left + x) * grid->pixel_stride,
                                vector_clamp_between(value, low, high), count);
         }
-        total += line;
     }
-    return total;
 }
 
+void KERNEL_NAME(stage_bfloat16)(const Staging *staging);
+
+extern const struct GuardKernels KERNEL_NAME(guard_kernels);
 extern const PieceKernel KERNEL_NAME(piece_kernel);
 extern const WinogradKernel KERNEL_NAME(winograd_kernels)[WINOGRAD_KERNEL_COUNT];
 

@@ -1,14 +1,15 @@
 /* Vector-matrix products that read the matrix in the order of its memory. */
 #include "kernels/gemm/gemv.h"
 
-#include "base/arithmetic.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/vector/lanes.h"
 
 enum {
     STREAMS = 4, /* independent sums, which hide the latency of an addition */
     LONG_RUN = 256,
     PREFETCHED_RUNS = 16,
-    DEPTH_BLOCK = 8, /* rows read side by side in a wide matrix: few enough for the prefetcher */
+    STRIP_COLUMNS = 2048,
+    STREAMED_ROWS = 8, /* rows read side by side in a wide matrix: few enough for the prefetcher */
 };
 
 /* How far ahead to fetch, in a matrix whose runs of adjacent elements are `stride` apart. */
@@ -17,7 +18,7 @@ KERNEL_INLINE int64_t prefetch_offset(int64_t run, int64_t stride) {
 }
 
 /* Dot products of the vector with `streams` columns whose elements are adjacent. */
-KERNEL_INLINE void gemm_columns(const Gemv *product, int64_t first, int streams) {
+KERNEL_INLINE void dot_columns(const Gemv *product, int64_t first, int streams) {
     const float *matrix = product->matrix + first * product->count_stride;
     Vector sums[STREAMS] = {0};
     int64_t ahead = prefetch_offset(product->k, product->count_stride);
@@ -44,16 +45,13 @@ KERNEL_INLINE void gemm_columns(const Gemv *product, int64_t first, int streams)
     }
 }
 
-/* Adds rows [begin, end), each times its element of the vector, to `vectors` vectors of results. */
+/* Adds rows [begin, end), each times its element of the vector, to `vectors` vectors of sums. */
 KERNEL_INLINE void add_rows(const Gemv *product, int64_t begin, int64_t end, int64_t column,
-                            int vectors, int lanes) {
-    float *result = product->result + column;
+                            Vector *totals, int vectors, int lanes) {
     Vector sums[STREAMS] = {0};
     UNROLLED
     for (int index = 0; index < vectors; index++) {
-        if (begin || product->accumulates) {
-            sums[index] = vector_load_first(result + index * LANES, lanes);
-        }
+        sums[index] = begin % GEMM_RUN ? totals[index] : (Vector){0};
     }
     int64_t ahead = prefetch_offset(product->count, product->k_stride);
     for (int64_t step = begin; step < end; step++) {
@@ -65,34 +63,48 @@ KERNEL_INLINE void add_rows(const Gemv *product, int64_t begin, int64_t end, int
             sums[index] = vector_multiply_add(vector_splat(product->vector[step]), y, sums[index]);
         }
     }
+    const bool ends_run = end % GEMM_RUN == 0 || end == product->k;
+    const bool adds = product->accumulates || end > GEMM_RUN;
     UNROLLED
     for (int index = 0; index < vectors; index++) {
-        vector_store_first(result + index * LANES, sums[index], lanes);
+        float *result = product->result + column + index * LANES;
+        totals[index] = sums[index];
+        if (ends_run) {
+            vector_store_first(
+                result, adds ? vector_load_first(result, lanes) + sums[index] : sums[index], lanes);
+        }
+    }
+}
+
+/* The columns [first, last) of a matrix whose rows are adjacent. */
+static void combine_rows(const Gemv *product, int64_t first, int64_t last) {
+    Vector totals[STRIP_COLUMNS / LANES];
+    const int64_t rows = last - first <= STREAMS * LANES ? GEMM_RUN : STREAMED_ROWS;
+    for (int64_t begin = 0; begin == 0 || begin < product->k; begin += rows) {
+        const int64_t end = minimum(begin + rows, product->k);
+        int64_t column = first;
+        for (; column + STREAMS * LANES <= last; column += STREAMS * LANES) {
+            add_rows(product, begin, end, column, totals + (column - first) / LANES, STREAMS,
+                     LANES);
+        }
+        for (; column < last; column += LANES) {
+            add_rows(product, begin, end, column, totals + (column - first) / LANES, 1,
+                     (int)minimum(last - column, LANES));
+        }
     }
 }
 
 static void floats(const Gemv *product) {
-    int64_t count = product->count;
-    if (product->k_stride == 1) {
-        int64_t column = 0;
-        for (; column + STREAMS <= count; column += STREAMS) {
-            gemm_columns(product, column, STREAMS);
-        }
-        for (; column < count; column++) {
-            gemm_columns(product, column, 1);
-        }
-        return;
+    const int64_t count = product->count;
+    int64_t column = 0;
+    for (; product->k_stride != 1 && column < count; column += STRIP_COLUMNS) {
+        combine_rows(product, column, minimum(column + STRIP_COLUMNS, count));
     }
-    int64_t block = count <= STREAMS * LANES ? product->k + 1 : DEPTH_BLOCK;
-    for (int64_t begin = 0; begin == 0 || begin < product->k; begin += block) {
-        int64_t end = minimum(begin + block, product->k);
-        int64_t column = 0;
-        for (; column + STREAMS * LANES <= count; column += STREAMS * LANES) {
-            add_rows(product, begin, end, column, STREAMS, LANES);
-        }
-        for (; column < count; column += LANES) {
-            add_rows(product, begin, end, column, 1, (int)minimum(count - column, LANES));
-        }
+    for (; column + STREAMS <= count; column += STREAMS) {
+        dot_columns(product, column, STREAMS);
+    }
+    for (; column < count; column++) {
+        dot_columns(product, column, 1);
     }
 }
 

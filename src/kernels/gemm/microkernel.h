@@ -1,16 +1,15 @@
-/* The body of the microkernel, for any kind of number. The including file defines:
+/* The microkernel of the plain formats, for any kind of number. The including file defines:
  *
- *   Element, Sum, Sums              an element of A and B, one of C, and a vector of the latter
+ *   ELEMENT_TYPE, Element           the type of A and B
+ *   Sum, Sums                       an element of C, and a vector of accumulators
  *   sums_step(a, b, sums)           adds to each lane the products of that lane's elements
  *   sums_clamp(sums, low, high)     for vectors of bounds that are not NaN
  *
- * and gets multiply_block, SUM_LANES and MR for its GemmKernel. The code grows with the
- * square of the tallest tile's height, so a kernel that gains little from tall ones defines
- * LOW_TILES. */
+ * and gets PLAIN_KERNEL for its record. The code grows with the square of the tallest tile's
+ * height, so a kernel that gains little from tall ones defines LOW_TILES. */
 #pragma once
 
-#include "base/arithmetic.h"
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/panels.h"
 #include "kernels/isa/lanewise.h"
 
 enum {
@@ -31,22 +30,44 @@ enum {
     CONFLICTING_TILE_ROWS = 7,
     /* With fewer pairs of sums than this, each step would wait for the result of the last. */
     FLAT_TILE_PAIRS = 4,
+    /* Only float32 accumulators need their sums cut into runs. */
+    SUMS_IN_RUNS = _Generic((Sum)0, float
+                            : true, default
+                            : false),
 };
 
-/* The part of a block that fits the registers. Strides of A and B are in bytes. */
+/* The part of a block that fits the registers. Strides of A and B are in bytes. A step takes one
+ * lane of each row of A; the tile takes `steps` of them, from `first_step` of its first tap on. */
 typedef struct Tile {
     const char *a, *b;
-    int64_t a_stride, b_stride, steps, tap_count;
+    int64_t a_stride, b_stride, panel_bytes;
     const int64_t *offsets;
+    int64_t steps, steps_per_tap, first_step;
     const char *half; /* for a sharing tile: B's last half vector; otherwise NULL */
     int64_t half_stride;
     const char *prefetch;
     int64_t prefetch_stride;
     Sum *c;
     int64_t c_stride;
-    bool accumulates;
+    bool accumulates, continues;
     GemmEpilogue epilogue;
 } Tile;
+
+typedef void TileFunction(const Tile *tile);
+
+/* Goes through the taps of a tile. */
+typedef struct Taps {
+    const int64_t *offset;
+    int64_t skipped, left;
+} Taps;
+
+/* Finds where A's next tap starts, and returns its number of steps. */
+KERNEL_INLINE int64_t taps_next(Taps *taps, const Tile *tile, const char **a) {
+    const int64_t steps = minimum(tile->steps_per_tap - taps->skipped, taps->left);
+    *a = tile->a + *taps->offset * (int64_t)sizeof(Element) + taps->skipped * (int64_t)sizeof(Sum);
+    *taps = (Taps){taps->offset + 1, 0, taps->left - steps};
+    return steps;
+}
 
 KERNEL_INLINE Sums sums_splat(Sum value) { return value - (Sums){0}; }
 
@@ -88,17 +109,18 @@ KERNEL_INLINE void rows_advance(Rows *rows, const int count) {
     }
 }
 
-KERNEL_INLINE void add_tap(const Tile *tile, const char *a, const char **b, const char **prefetch,
+KERNEL_INLINE void add_tap(const Tile *tile, Taps *taps, const char **b, const char **prefetch,
                            Sums sums[][2], const int rows, const int vectors) {
     const int64_t b_stride = tile->b_stride;
     const int64_t prefetch_stride = tile->prefetch_stride;
+    const char *a = NULL;
+    int64_t steps = taps_next(taps, tile, &a);
     Rows inputs = rows_at(a, tile->a_stride, rows);
-    int64_t steps = tile->steps;
     do {
         Sums left = sums_load(*b, SUM_LANES);
         Sums right = vectors == 2 ? sums_load(*b + VECTOR_BYTES, SUM_LANES) : left;
         *b += b_stride;
-        /* A narrow tile has no load to spare, and little to fetch. */
+        /* A tile of one vector has no load to spare, and little to fetch. */
         if (vectors == 2) {
             UNROLLED
             for (int byte = 0; byte < 2 * VECTOR_BYTES; byte += CACHE_LINE) {
@@ -128,13 +150,21 @@ KERNEL_INLINE void add_rows(Sums sums[][2], const Sum *from, int64_t stride, con
     }
 }
 
-KERNEL_INLINE void finish_rows(Sums sums[][2], const GemmEpilogue *epilogue, Sum *c,
-                               int64_t c_stride, const int rows, const int vectors) {
+/* For accumulators that start at that column of the tile. */
+KERNEL_INLINE void store_rows(Sums sums[][2], const Tile *tile, const int column, const int rows,
+                              const int vectors) {
+    const GemmEpilogue *epilogue = &tile->epilogue;
+    const int64_t c_stride = tile->c_stride;
+    Sum *c = tile->c + column;
+    if (tile->accumulates) {
+        add_rows(sums, c, c_stride, rows, vectors);
+    }
     if (epilogue->bias) {
-        add_rows(sums, epilogue->bias, 0, rows, vectors);
+        add_rows(sums, (const Sum *)epilogue->bias + column, 0, rows, vectors);
     }
     if (epilogue->addend) {
-        add_rows(sums, epilogue->addend, epilogue->addend_stride, rows, vectors);
+        add_rows(sums, (const Sum *)epilogue->addend + column, epilogue->addend_stride, rows,
+                 vectors);
     }
     if (epilogue->clamps) {
         Sums low = sums_splat((Sum)epilogue->low);
@@ -158,42 +188,104 @@ KERNEL_INLINE void multiply_tile(const Tile *tile, const int rows, const int vec
     for (int index = 0; index < rows * vectors; index++) {
         sums[index / vectors][index % vectors] = (Sums){0};
     }
-    if (tile->accumulates) {
+    if (tile->continues) {
         add_rows(sums, tile->c, tile->c_stride, rows, vectors);
     }
     const char *b = tile->b;
     const char *prefetch = tile->prefetch;
-    for (int64_t tap = 0; tap < tile->tap_count; tap++) {
-        const char *a = tile->a + tile->offsets[tap] * (int64_t)sizeof(Element);
-        add_tap(tile, a, &b, &prefetch, sums, rows, vectors);
+    for (Taps taps = {tile->offsets, tile->first_step, tile->steps}; taps.left > 0;) {
+        add_tap(tile, &taps, &b, &prefetch, sums, rows, vectors);
     }
     /* Without this, the addresses of all rows of C are computed early and kept on the stack. */
     KEEP_IN_REGISTER(tile);
-    finish_rows(sums, &tile->epilogue, tile->c, tile->c_stride, rows, vectors);
+    store_rows(sums, tile, 0, rows, vectors);
 }
 
 #define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14)
 #define DEFINE_TILES(rows)                                                                         \
-    static void narrow_##rows(const Tile *tile) {                                                  \
+    static void one_vector_##rows(const Tile *tile) {                                              \
         if ((rows) <= ONE_VECTOR_MR) {                                                             \
             multiply_tile(tile, rows, 1);                                                          \
         }                                                                                          \
     }                                                                                              \
-    static void wide_##rows(const Tile *tile) {                                                    \
+    static void two_vectors_##rows(const Tile *tile) {                                             \
         if ((rows) <= MR) {                                                                        \
             multiply_tile(tile, rows, 2);                                                          \
         }                                                                                          \
     }
-#define LIST_TILES(rows) {narrow_##rows, wide_##rows},
+#define LIST_TILES(rows) {one_vector_##rows, two_vectors_##rows},
 
 EACH_HEIGHT(DEFINE_TILES)
 
-typedef void TileFunction(const Tile *tile);
-
 static TileFunction *const tile_functions[][2] = {EACH_HEIGHT(LIST_TILES)};
 
+KERNEL_INLINE void tile_skip(Tile *tile, int64_t steps) {
+    tile->b += steps * tile->b_stride;
+    tile->half = tile->half ? tile->half + steps * tile->half_stride : NULL;
+    tile->prefetch += steps * tile->prefetch_stride;
+    tile->offsets += (tile->first_step + steps) / tile->steps_per_tap;
+    tile->first_step = (tile->first_step + steps) % tile->steps_per_tap;
+}
+
+/* Adds one run after another to C. Runs are counted along all of K, wherever its taps end. */
+static void multiply_runs(TileFunction *function, const Tile *whole) {
+    Tile run = *whole;
+    run.epilogue = (GemmEpilogue){0};
+    run.steps = GEMM_RUN;
+    int64_t left = whole->steps;
+    for (; left > GEMM_RUN; left -= GEMM_RUN) {
+        function(&run);
+        tile_skip(&run, GEMM_RUN);
+        run.accumulates = true;
+        run.continues = false;
+    }
+    run.steps = left;
+    run.epilogue = whole->epilogue;
+    function(&run);
+}
+
+/* Sums each branch of the tree in a buffer, and adds that to C as the addend of an empty tile. */
+// NOLINTNEXTLINE(misc-no-recursion): a level for each factor of GEMM_FAN in K
+static void multiply_tree(TileFunction *function, const Tile *whole, int vectors) {
+    int64_t span = GEMM_RUN;
+    while (span * GEMM_FAN < whole->steps) {
+        span *= GEMM_FAN;
+    }
+    if (span == GEMM_RUN) {
+        multiply_runs(function, whole);
+        return;
+    }
+    Sums buffer[2 * ONE_VECTOR_MR];
+    Tile branch = *whole;
+    Tile merge = *whole;
+    branch.c = (Sum *)buffer;
+    branch.c_stride = vectors * SUM_LANES;
+    branch.accumulates = branch.continues = merge.continues = false;
+    branch.epilogue = (GemmEpilogue){0};
+    merge.steps = 0;
+    merge.accumulates |= whole->continues;
+    merge.epilogue = (GemmEpilogue){.addend = buffer, .addend_stride = branch.c_stride};
+    for (int64_t done = 0; done < whole->steps; done += span, merge.accumulates = true) {
+        branch.steps = minimum(whole->steps - done, span);
+        multiply_tree(function, &branch, vectors);
+        function(&merge);
+        tile_skip(&branch, branch.steps);
+    }
+    merge.epilogue = whole->epilogue;
+    function(&merge);
+}
+
+/* The tile is that many vectors wide. */
+KERNEL_INLINE void run_tile(TileFunction *function, const Tile *tile, int vectors) {
+    if (SUMS_IN_RUNS && tile->steps > GEMM_RUN) {
+        multiply_tree(function, tile, vectors);
+    } else {
+        function(tile);
+    }
+}
+
 /* Widths such as 24 and 40 leave half of their last vector empty, where vectors are this long. Two
- * rows then share it, which changes no bit. Such a tile has MR rows, and no finish. */
+ * rows then share it, which changes no bit. Such a tile has MR rows, and no epilogue. */
 enum { HAS_SHARING_TILE = SUM_LANES == 16 && MR == 14 };
 
 static void multiply_sharing_tile(const Tile *tile) {
@@ -203,10 +295,11 @@ static void multiply_sharing_tile(const Tile *tile) {
     const char *b = tile->b;
     const char *half = tile->half;
     const char *prefetch = tile->prefetch;
-    for (int64_t tap = 0; tap < tile->tap_count; tap++) {
-        Rows a = rows_at(tile->a + tile->offsets[tap] * (int64_t)sizeof(Element), stride, MR);
-        for (int64_t step = tile->steps; step > 0;
-             step--, b += tile->b_stride, half += tile->half_stride) {
+    for (Taps taps = {tile->offsets, tile->first_step, tile->steps}; taps.left > 0;) {
+        const char *first = NULL;
+        int64_t steps = taps_next(&taps, tile, &first);
+        Rows a = rows_at(first, stride, MR);
+        for (; steps > 0; steps--, b += tile->b_stride, half += tile->half_stride) {
             Sums left = sums_load(b, SUM_LANES);
             Sums right = (Sums)vector_permute(vector_load(half), lanes % (LANES / 2));
             __builtin_prefetch(prefetch, 0, 2);
@@ -226,9 +319,11 @@ static void multiply_sharing_tile(const Tile *tile) {
     UNROLLED
     for (int row = 0; row < MR; row++) {
         Vector shared = (Vector)sums[row / 2][2];
-        Sum *c = tile->c + row * 2 * SUM_LANES;
-        sums_store(c, sums[row / 2][row % 2], SUM_LANES);
-        vector_store(c + SUM_LANES, row % 2 ? vector_permute(shared, lanes + LANES / 2) : shared);
+        Sums own[] = {sums[row / 2][row % 2],
+                      (Sums)(row % 2 ? vector_permute(shared, lanes + LANES / 2) : shared)};
+        Sums *c = (Sums *)tile->c + 2 * row;
+        c[0] = tile->accumulates ? c[0] + own[0] : own[0];
+        c[1] = tile->accumulates ? c[1] + own[1] : own[1];
     }
 }
 
@@ -240,7 +335,7 @@ static void multiply_ragged_tile(const Tile *tile, int rows, int columns, int64_
     whole.c = (Sum *)buffer;
     whole.c_stride = 2 * SUM_LANES;
     whole.epilogue = (GemmEpilogue){0};
-    for (int vector = 0; tile->accumulates && vector < vectors; vector++) {
+    for (int vector = 0; (tile->accumulates || tile->continues) && vector < vectors; vector++) {
         int count = (int)minimum(columns - vector * SUM_LANES, SUM_LANES);
         for (int row = 0; row < rows; row++) {
             buffer[row][vector] =
@@ -251,7 +346,7 @@ static void multiply_ragged_tile(const Tile *tile, int rows, int columns, int64_
     const bool shares = HAS_SHARING_TILE && tile->half;
     const int64_t early = shares ? maximum(MR - rows_left, 0) : 0;
     whole.a -= early * tile->a_stride;
-    (shares ? multiply_sharing_tile : tile_functions[rows - 1][vectors - 1])(&whole);
+    run_tile(shares ? multiply_sharing_tile : tile_functions[rows - 1][vectors - 1], &whole, 2);
     for (int vector = 0; vector < vectors; vector++) {
         int column = vector * SUM_LANES;
         int count = (int)minimum(columns - column, SUM_LANES);
@@ -285,9 +380,8 @@ KERNEL_INLINE void prefetch_rows(const Sum *first, int64_t stride, int rows) {
 }
 
 KERNEL_INLINE void prefetch_next(const GemmBlock *block, Tile *tile, int rows, int vectors) {
-    int64_t steps = tile->steps * tile->tap_count;
-    prefetcher_serve(block->prefetcher, rows * steps,
-                     block->b_is_cached && vectors == 2 ? steps : 0, 1, &tile->prefetch,
+    prefetcher_serve(block->prefetcher, rows * tile->steps,
+                     block->b_is_cached && vectors == 2 ? tile->steps : 0, 1, &tile->prefetch,
                      &tile->prefetch_stride);
 }
 
@@ -325,54 +419,59 @@ KERNEL_INLINE void multiply_panel(const GemmBlock *block, Tile *tile, int64_t co
                 prefetch_rows(tile->c, tile->c_stride, rows);
             }
             if (columns == vectors * SUM_LANES) {
-                tile_functions[rows - 1][vectors - 1](tile);
+                run_tile(tile_functions[rows - 1][vectors - 1], tile, 2);
             } else {
                 multiply_ragged_tile(tile, rows, columns, block->rows - row);
             }
-            tile->prefetch += tile->prefetch_stride * tile->steps * tile->tap_count;
+            tile->prefetch += tile->prefetch_stride * tile->steps;
             row += rows;
         }
     }
 }
 
-/* One or two rows take several whole panels at once. Returns the number of columns done. */
-KERNEL_INLINE int64_t multiply_flat(const GemmBlock *block, const Tile *tile, int64_t panel_bytes,
-                                    const int rows) {
-    const int panels = FLAT_TILE_PAIRS / rows;
+/* GEMV: one or two rows, of a single tap, take several whole panels at once. */
+KERNEL_INLINE void multiply_flat_tile(const Tile *tile, const int rows) {
+    Sums sums[FLAT_TILE_PAIRS][2] = {0};
+    const int64_t a_stride = tile->a_stride;
+    const int64_t panel_bytes = tile->panel_bytes;
+    const char *a = tile->a + tile->first_step * (int64_t)sizeof(Sum);
+    const char *b = tile->b;
+    for (int64_t steps = tile->steps; steps > 0; steps--, a += sizeof(Sum), b += 2 * VECTOR_BYTES) {
+        UNROLLED
+        for (int index = 0; index < 2 * FLAT_TILE_PAIRS; index++) {
+            Sum lane;
+            memcpy(&lane, a + index / 2 % rows * a_stride, sizeof lane);
+            Sums weights =
+                sums_load(b + index / 2 / rows * panel_bytes + index % 2 * VECTOR_BYTES, SUM_LANES);
+            sums[index / 2][index % 2] =
+                sums_step(sums_splat(lane), weights, sums[index / 2][index % 2]);
+        }
+    }
+    UNROLLED
+    for (int panel = 0; panel < FLAT_TILE_PAIRS / rows; panel++) {
+        store_rows(&sums[panel * rows], tile, panel * 2 * SUM_LANES, rows, 2);
+    }
+}
+
+static void one_flat_row(const Tile *tile) { multiply_flat_tile(tile, 1); }
+static void two_flat_rows(const Tile *tile) { multiply_flat_tile(tile, 2); }
+
+/* Returns the number of columns done. */
+KERNEL_INLINE int64_t multiply_flat(const GemmBlock *block, Tile *tile, const char *panels) {
+    const GemmEpilogue *epilogue = &block->epilogue;
+    const int vectors = block->rows == 1 ? 2 * FLAT_TILE_PAIRS : FLAT_TILE_PAIRS;
+    tile->a = tile->prefetch = block->a;
+    tile->b_stride = 2 * VECTOR_BYTES;
+    tile->prefetch_stride = 0;
+    tile->half = NULL;
     int64_t column = 0;
-    const char *first = (const char *)block->b + block->b_row / GROUP * 2 * VECTOR_BYTES;
-    for (; column + panels * 2 * SUM_LANES <= block->columns; column += panels * 2 * SUM_LANES) {
-        Sums sums[FLAT_TILE_PAIRS][2] = {0};
-        Sum *c = (Sum *)block->c + column;
-        UNROLLED
-        for (int panel = 0; panel < panels; panel++) {
-            if (block->accumulates) {
-                add_rows(&sums[panel * rows], c + panel * 2 * SUM_LANES, tile->c_stride, rows, 2);
-            }
-        }
-        const char *a = block->a;
-        const char *b = first + column / (2 * SUM_LANES) * panel_bytes;
-        for (int64_t step = 0; step < tile->steps;
-             step++, a += sizeof(Sum), b += 2 * VECTOR_BYTES) {
-            UNROLLED
-            for (int index = 0; index < 2 * FLAT_TILE_PAIRS; index++) {
-                Sum lane;
-                memcpy(&lane, a + index / 2 % rows * tile->a_stride, sizeof lane);
-                Sums weights = sums_load(
-                    b + index / 2 / rows * panel_bytes + index % 2 * VECTOR_BYTES, SUM_LANES);
-                sums[index / 2][index % 2] =
-                    sums_step(sums_splat(lane), weights, sums[index / 2][index % 2]);
-            }
-        }
-        UNROLLED
-        for (int panel = 0; panel < panels; panel++) {
-            int64_t at = column + panel * 2 * SUM_LANES;
-            GemmEpilogue epilogue = block->epilogue;
-            epilogue.bias = epilogue.bias ? (const Sum *)epilogue.bias + at : NULL;
-            epilogue.addend = epilogue.addend ? (const Sum *)epilogue.addend + at : NULL;
-            finish_rows(&sums[panel * rows], &epilogue, (Sum *)block->c + at, tile->c_stride, rows,
-                        2);
-        }
+    for (; column + vectors * SUM_LANES <= block->columns; column += vectors * SUM_LANES) {
+        tile->b = panels + column / (2 * SUM_LANES) * tile->panel_bytes +
+                  block->b_row / GROUP * tile->b_stride;
+        tile->c = (Sum *)block->c + column;
+        tile->epilogue.bias = epilogue->bias ? (const Sum *)epilogue->bias + column : NULL;
+        tile->epilogue.addend = epilogue->addend ? (const Sum *)epilogue->addend + column : NULL;
+        run_tile(block->rows == 1 ? one_flat_row : two_flat_rows, tile, vectors);
     }
     return column;
 }
@@ -385,48 +484,76 @@ KERNEL_INLINE bool ends_in_half(const GemmBlock *block, const Tile *tile, int64_
     return HAS_SHARING_TILE && left > vectors * SUM_LANES &&
            left <= vectors * SUM_LANES + SUM_LANES / 2 &&
            (block->rows >= fewest || block->rows == MR) && !block->accumulates &&
-           !block->b_stride && tile->a_stride % CACHE_WAY != 0;
+           !block->continues && tile->steps <= GEMM_RUN * GEMM_FAN && !block->b_stride &&
+           tile->a_stride % CACHE_WAY != 0;
+}
+
+/* Points the tile at the columns from `column` on, and returns how many it takes. */
+KERNEL_INLINE int aim_at_columns(const GemmBlock *block, Tile *tile, const char *panels,
+                                 int64_t column) {
+    const int64_t first = column / (2 * SUM_LANES) * (2 * SUM_LANES); /* of the panel */
+    const int64_t left = block->columns - column;
+    const int64_t step = block->b_row / GROUP;
+    const char *panel = panels + first / (2 * SUM_LANES) * tile->panel_bytes;
+    tile->b_stride =
+        (int64_t)sizeof(Sum) *
+        (block->b_stride ? block->b_stride : panel_width(block->columns, first, SUM_LANES));
+    tile->b = panel + step * tile->b_stride + (column - first) * sizeof(Sum);
+    tile->half = NULL;
+    if (ends_in_half(block, tile, left, 1)) {
+        /* It is either in this panel, or is the panel of one vector that follows. */
+        tile->half_stride = column == first ? 2 * VECTOR_BYTES : VECTOR_BYTES;
+        tile->half =
+            panel + (column == first ? VECTOR_BYTES : tile->panel_bytes) + step * tile->half_stride;
+    }
+    return ends_in_half(block, tile, left, 2) ? SUM_LANES : (int)minimum(left, 2 * SUM_LANES);
+}
+
+KERNEL_INLINE const char *find_upcoming(const GemmBlock *block, const char *otherwise) {
+    if (block->b_upcoming) {
+        return block->b_upcoming;
+    }
+    const int64_t offset = panel_offset_after(block, SUM_LANES);
+    return offset < 0 ? otherwise : (const char *)((const Element *)block->b + offset);
 }
 
 static void multiply_block(const GemmBlock *block) {
     static const int64_t single_tap[] = {0};
     Tile tile;
     tile.a_stride = block->a_stride * (int64_t)sizeof(Element);
-    tile.steps = block->k / GROUP;
-    tile.tap_count = tile.steps == 0 ? 0 : block->offsets ? block->tap_count : 1;
     tile.offsets = block->offsets ? block->offsets : single_tap;
+    tile.steps = gemm_block_k(block) / GROUP;
+    tile.steps_per_tap = block->k / GROUP;
+    tile.first_step = 0;
     tile.c_stride = block->c_stride;
     tile.accumulates = block->accumulates;
+    tile.continues = block->continues;
     tile.epilogue = block->epilogue;
-    int64_t steps = block->b_rows ? block->b_rows / GROUP : tile.steps * tile.tap_count;
-    int64_t panel_bytes = (block->b_stride ? 1 : steps) * 2 * VECTOR_BYTES;
-    int64_t column = 0;
-    if (!block->offsets && !block->b_stride && block->line_count <= 1) {
-        column = block->rows == 1   ? multiply_flat(block, &tile, panel_bytes, 1)
-                 : block->rows == 2 ? multiply_flat(block, &tile, panel_bytes, 2)
-                                    : 0;
-    }
+    const int64_t steps = block->b_stride ? 1 : block->b_rows ? block->b_rows / GROUP : tile.steps;
+    tile.panel_bytes = steps * 2 * VECTOR_BYTES;
+    const char *panels = (const char *)block->b + block->b_column * steps * (int64_t)sizeof(Sum);
+    const bool is_flat = (block->rows == 1 || block->rows == 2) && block->line_count <= 1 &&
+                         !block->offsets && !block->b_stride && !block->continues;
+    int64_t column = is_flat ? multiply_flat(block, &tile, panels) : 0;
     for (int columns = 0; block->rows && column < block->columns; column += columns) {
-        const int64_t first = column / (2 * SUM_LANES) * (2 * SUM_LANES); /* of the panel */
-        const int64_t left = block->columns - column;
-        const char *panel = (const char *)block->b + first / (2 * SUM_LANES) * panel_bytes;
-        columns =
-            ends_in_half(block, &tile, left, 2) ? SUM_LANES : (int)minimum(left, 2 * SUM_LANES);
-        tile.b_stride = block->b_stride ? block->b_stride * (int64_t)sizeof(Sum)
-                        : block->columns - first > SUM_LANES ? 2 * VECTOR_BYTES
-                                                             : VECTOR_BYTES;
-        tile.b = panel + block->b_row / GROUP * tile.b_stride + (column - first) * sizeof(Sum);
-        tile.half = NULL;
-        if (ends_in_half(block, &tile, left, 1)) {
-            /* It is either in this panel, or is the narrow one that follows. */
-            tile.half_stride = column == first ? 2 * VECTOR_BYTES : VECTOR_BYTES;
-            tile.half = panel + (column == first ? VECTOR_BYTES : panel_bytes) +
-                        block->b_row / GROUP * tile.half_stride;
-        }
+        columns = aim_at_columns(block, &tile, panels, column);
         tile.prefetch = block->b_stride                     ? tile.b
-                        : column + columns < block->columns ? tile.b + panel_bytes
-                        : block->b_upcoming                 ? block->b_upcoming
-                                                            : tile.b;
+                        : column + columns < block->columns ? tile.b + tile.panel_bytes
+                                                            : find_upcoming(block, tile.b);
         multiply_panel(block, &tile, column, columns);
     }
 }
+
+static GemmLayout measure_panels(const GemmSource *source) {
+    return (GemmLayout){
+        panels_bytes(panels_rows(source, GROUP), source->columns, SUM_LANES, sizeof(Element)),
+        GEMM_RUN * (SUMS_IN_RUNS ? GROUP : 1)};
+}
+
+static bool pack_panels(const GemmSource *source, void *packed) {
+    source->write_panels(source, (PanelFormat){ELEMENT_TYPE, GROUP, SUM_LANES}, packed);
+    return true;
+}
+
+#define PLAIN_KERNEL                                                                               \
+    .type = ELEMENT_TYPE, .group = GROUP, .lanes = SUM_LANES, .mr = MR, .multiply = multiply_block

@@ -2,7 +2,9 @@
  *
  *   C[m][n] = bias[n] + sum over taps t of A[m * a_stride + offsets[t] + n] * B[t][n]
  *
- * It follows tile.h, whose definitions it uses, and gives an IntegerGemm its other members. A
+ * with n counted from b_column on in A and B.
+ *
+ * It follows gemm/microkernel.h, whose definitions it uses, and gives BY_CHANNEL_KERNEL. A
  * vector of channels from each of GROUP taps is interleaved, so that a lane holds one channel's
  * taps and the processor's dot product applies.
  *
@@ -83,11 +85,24 @@ static void multiply_channels(const GemmBlock *block) {
                                        minimum(part * SUM_LANES, columns),
                                    (int)clamp(columns - part * SUM_LANES, 0, SUM_LANES));
         }
-        const char *b = (const char *)block->b + column * block->tap_count * sizeof(Element);
+        const int64_t channel = block->b_column + column;
+        const char *b = (const char *)block->b + channel * block->tap_count * sizeof(Element);
         for (int64_t line = 0; line < maximum(block->line_count, 1); line++) {
             multiply_channel_line(
-                block, (const Element *)block->a + line * block->a_line_stride + column, b, bias,
+                block, (const Element *)block->a + line * block->a_line_stride + channel, b, bias,
                 (Sum *)block->c + line * block->c_line_stride + column, columns);
         }
     }
 }
+
+#define BY_CHANNEL_KERNEL                                                                          \
+    {                                                                                              \
+        {"depthwise",                                                                              \
+         ELEMENT_TYPE,                                                                             \
+         ONNXRUN_INT32,                                                                            \
+         CHANNELS,                                                                                 \
+         CHANNELS / 2,                                                                             \
+         SIDE_BY_SIDE,                                                                             \
+         .multiply = multiply_channels},                                                           \
+            interleave_taps                                                                        \
+    }

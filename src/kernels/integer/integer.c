@@ -4,21 +4,12 @@
 #include "base/arithmetic.h"
 #include "kernels/isa/byte_lanes.h"
 #include "kernels/isa/bytes.h"
-#include "kernels/isa/integer_products.h"
 #include "kernels/isa/lanewise.h"
 
-extern const IntegerGemm KERNEL_NAME(gemm_int8), KERNEL_NAME(gemm_int16);
+extern const ByChannelKernel KERNEL_NAME(by_channel_int8), KERNEL_NAME(by_channel_int16);
 extern const PipelinedKernel KERNEL_NAME(pipelined_kernel);
 extern const SlidingKernel KERNEL_NAME(sliding_kernel);
 RequantizeKernel KERNEL_NAME(requantize);
-
-static const IntegerGemm *gemm_bytes(void) {
-#ifdef QUAD_FEATURE
-    return machine_has(QUAD_FEATURE) ? &KERNEL_NAME(gemm_int8) : NULL;
-#else
-    return NULL;
-#endif
-}
 
 /* `flip` is 0x80 to change the sign of bytes, or to extend it. */
 KERNEL_INLINE void stage_pixel(char *to, const uint8_t *from, int64_t channels, int flip,
@@ -139,8 +130,8 @@ static void widen_range(const float *numbers, int64_t count, float *low, float *
     }
 }
 
-const IntegerKernels KERNEL_NAME(integer_kernels) = {gemm_bytes,
-                                                     &KERNEL_NAME(gemm_int16),
+const IntegerKernels KERNEL_NAME(integer_kernels) = {&KERNEL_NAME(by_channel_int8),
+                                                     &KERNEL_NAME(by_channel_int16),
                                                      stage,
                                                      KERNEL_NAME(requantize),
                                                      &KERNEL_NAME(pipelined_kernel),

@@ -5,28 +5,26 @@
 #include "kernels/integer/pipelined.h"
 #include "kernels/integer/sliding.h"
 
-typedef struct IntegerGemm {
-    GemmKernel dense;
-    /* See by_channel.h. Its group and its panel are one vector of channels. */
-    GemmKernel by_channel;
+/* See by_channel.h. Of the record's functions it has only `multiply`, and its group and its panel
+ * are one vector of channels. */
+typedef struct ByChannelKernel {
+    GemmKernel kernel;
     void (*interleave_taps)(void *b, int64_t vector_count);
-} IntegerGemm;
+} ByChannelKernel;
 
 /* Writes the block's C, of bytes, from rows of sums that are `stride` apart in all its lines. Of
- * the block's finish only the addend counts, which is bytes too. */
+ * the block's epilogue only the addend counts, which is bytes too. */
 typedef void RequantizeKernel(const Requantization *requantization, const GemmBlock *block,
                               const int32_t *sums, int64_t stride, int64_t first_column);
 
 typedef struct IntegerKernels {
-    /* For B of int8, and A of the kernel's own type. NULL if the processor cannot run it. */
-    const IntegerGemm *(*gemm_bytes)(void);
-    /* For int16, which holds any byte less any zero point. */
-    const IntegerGemm *gemm_pairs;
+    /* The first runs only where the int8 GEMM does. */
+    const ByChannelKernel *by_channel_int8, *by_channel_int16;
     /* Stages bytes as `type`. Changing to the other type of byte moves them by 128. `padding` is a
      * value of `type`; without `from`, all is padding. */
     void (*stage)(const Staging *staging, DataType type, int padding);
     RequantizeKernel *requantize;
-    /* These two need what gemm_bytes does. */
+    /* So do these two. */
     const PipelinedKernel *pipelined;
     const SlidingKernel *sliding;
     /* Replaces each byte with that entry of a table of 256. */

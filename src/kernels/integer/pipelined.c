@@ -34,8 +34,8 @@ KERNEL_INLINE void requantize_waiting(const Strip *strip, int64_t row) {
 KERNEL_INLINE void add_run(Strip *strip, const char *const *a, const PipelinedRun *run,
                            BitsVector sums[][PARTS], const int height) {
     const int64_t panel_bytes = strip->panel_bytes;
-    const char *b = strip->b + run->begin;
-    const char *end = strip->b + run->end;
+    const char *b = strip->b + (int64_t)run->begin * 2 * LANES;
+    const char *end = strip->b + (int64_t)run->end * 2 * LANES;
     int64_t at = run->input;
     uintptr_t upcoming = strip->upcoming;
     do {
@@ -104,13 +104,15 @@ static void multiply_strip(const PipelinedStrip *given) {
     strip.scales = row_scales(given->requantization, given->first_column);
     strip.waiting = 0;
     strip.a = block->a;
-    strip.b = block->b;
+    strip.b = (const char *)block->b + block->b_column * block->b_rows;
     strip.bias = block->epilogue.bias;
     strip.addends = block->epilogue.addend ? block->epilogue.addend : block->c;
     strip.results = block->c;
-    strip.panel_bytes = given->panel_bytes;
-    strip.upcoming_pace = given->upcoming_pace;
-    strip.upcoming = (uintptr_t)given->upcoming;
+    strip.panel_bytes = block->b_rows * 2 * LANES;
+    strip.upcoming = (uintptr_t)strip.b + 2 * strip.panel_bytes;
+    strip.upcoming_pace = block->b_column + block->columns < block->b_columns
+                              ? minimum(divide_up(2 * strip.panel_bytes, given->steps), CACHE_LINE)
+                              : 0;
     for (const PipelinedPart *part = given->parts; part < given->parts + given->part_count;
          part++) {
         const PipelinedRow *rows = part->rows;

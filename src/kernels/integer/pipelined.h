@@ -10,7 +10,7 @@ typedef struct PipelinedRow {
     int32_t input, result, addend;
 } PipelinedRow;
 
-/* Steps that follow each other in A and in B. The offsets are in bytes. */
+/* Steps that follow each other in A, from `input` on, and take the rows [begin, end) of B. */
 typedef struct PipelinedRun {
     int32_t input, begin, end;
 } PipelinedRun;
@@ -24,15 +24,12 @@ typedef struct PipelinedPart {
 } PipelinedPart;
 
 typedef struct PipelinedStrip {
-    const GemmBlock *block; /* for just the addresses of A, B, C, the bias and the addend */
-    int64_t panel_bytes;
+    const GemmBlock *block; /* for just the places of A, B, C, the bias and the addend */
     const Requantization *requantization;
     int64_t first_column;
     const PipelinedPart *parts;
     int part_count;
-    /* What to fetch meanwhile, and how many bytes further on at each step. */
-    const void *upcoming;
-    int64_t upcoming_pace;
+    int64_t steps; /* that all tiles take together, and over which the next panels are prefetched */
 } PipelinedStrip;
 
 typedef struct PipelinedKernel {

@@ -77,7 +77,7 @@ static void add_pivot_rows(const Elimination *work, int64_t first, int64_t depth
                                         .b_stride = work->order,
                                         .c = target + end,
                                         .c_stride = work->order,
-                                        .accumulates = true});
+                                        .continues = true});
 }
 
 static void find_determinants(void *context, int64_t begin, int64_t end, int worker) {
@@ -85,8 +85,7 @@ static void find_determinants(void *context, int64_t begin, int64_t end, int wor
     const Kernels *kernels = call->runtime->kernels;
     const Tensor *x = call->inputs[0];
     int64_t order = order_of(call);
-    Elimination work = {gemm_select(kernels, ONNXRUN_FLOAT64, ONNXRUN_PRECISION_FLOAT32),
-                        call_scratch(call, worker), order};
+    Elimination work = {kernels->gemm->float64, call_scratch(call, worker), order};
     for (int64_t index = begin; index < end; index++) {
         convert_elements(kernels, work.matrix, ONNXRUN_FLOAT64, tensor_at(x, index * order * order),
                          x->type, order * order);

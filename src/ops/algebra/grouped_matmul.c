@@ -34,11 +34,11 @@ static Status infer(Call *call) {
 
 static GemmProduct plan_product(const Call *call, int64_t rows) {
     Tensor b = group_matrix(call, NULL);
-    GemmProduct product = {
-        .kernel = gemm_select(call->runtime->kernels, b.type, ONNXRUN_PRECISION_FLOAT32),
-        .a = matrix_of(b.type, NULL, rows, b.shape[0], b.shape[0], 1),
-        .b = b,
-        .c = matrix_of(b.type, NULL, rows, b.shape[1], b.shape[1], 1)};
+    GemmProduct product = {.weights.kernel = gemm_plain_kernel(call->runtime->kernels, b.type),
+                           .packs_b = true,
+                           .a = matrix_of(b.type, NULL, rows, b.shape[0], b.shape[0], 1),
+                           .b = b,
+                           .c = matrix_of(b.type, NULL, rows, b.shape[1], b.shape[1], 1)};
     gemm_product_plan(&product, thread_pool_size(call->runtime->threads));
     return product;
 }

@@ -1,117 +1,110 @@
-/* Conv and ConvTranspose: what they mean, and the layouts that they work in. */
+/* What Conv and ConvTranspose mean; and IntegerConv(x, weights, bias, x's zero point, the weights'
+ * zero points), which ConvInteger and QLinearConv are lowered to. */
 #include "engines/convolution/convolution.h"
+#include "engines/gemm/epilogue.h"
 
-/* Staging interleaves this many separate channels itself; more get a transposition first. */
-enum { MAX_INTERLEAVED_CHANNELS = 4 };
-
-static Status pack(Packing *packing) {
-    const Tensor *weights = packing_constant(packing, INPUT_WEIGHTS);
-    Filter described;
-    if (!weights || !type_in(weights->type, TYPES_FLOAT) || tensor_count(weights) == 0 ||
-        filter_describe(packing->node, weights, packing->kernels, packing->precision, &described,
-                        NULL) != ONNXRUN_OK) {
-        return ONNXRUN_OK;
-    }
-    Filter *filter = packing_allocate(packing, 1, sizeof *filter);
-    char *packed = packing_allocate(packing, described.groups, described.group_bytes);
-    if (!filter || !packed) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
-    filter_pack(packing->kernels, &described, packed, weights);
-    *filter = described;
-    filter->packed = packed;
-    packing->node->packed = filter;
-    packing->node->packed_inputs = 1U << INPUT_WEIGHTS;
-    return paired_adopt(packing, filter, packed);
+static int64_t entry_or_one(const Node *node, const char *name, int index) {
+    const Attribute list = attribute_get(node, name, ATTRIBUTE_INTS);
+    return index < list.count ? clamp(list.ints[index], 1, MAX_WINDOW_SIZE) : 1;
 }
 
-static Status read_filter(const Call *call, Filter *filter) {
-    const Runtime *runtime = call->runtime;
-    const Tensor *x = call->inputs[INPUT_X];
-    const Tensor *weights = call->inputs[INPUT_WEIGHTS];
-    if (call->node->packed) {
-        *filter = *(const Filter *)call->node->packed;
-    } else {
-        TRY(filter_describe(call->node, weights, runtime->kernels, runtime->precision, filter,
-                            runtime->error));
+/* What the node says before any input is known. `error` may be NULL. */
+static Status read_parameters(const Node *node, const Tensor *weights,
+                              ConvolutionParameters *parameters, Error *error) {
+    if (weights->rank < 3) {
+        return error_set(error, ONNXRUN_INVALID_MODEL,
+                         "the weights %s need two channel axes and a spatial one",
+                         shape_text(weights).text);
     }
-    if (saturating_multiply(filter->groups, filter->inputs) != x->shape[1]) {
-        return call_fail(
-            call,
-            "the input %s has %" PRId64 " channels, but the weights %s take %" PRId64
-            " in each of %" PRId64 " groups",
-            shape_text(x).text, x->shape[1], shape_text(weights).text, filter_fan_in(filter),
-            filter->multiplier ? filter->inputs / filter_fan_in(filter) : filter->groups);
+    /* The parser says `depthwise` where it cannot know the number of channels. */
+    const int64_t groups =
+        attribute_int(node, "depthwise", 0) ? weights->shape[0] : attribute_int(node, "group", 1);
+    if (groups < 1 || weights->shape[0] % groups != 0) {
+        return error_set(error, ONNXRUN_INVALID_MODEL,
+                         "the weights %s cannot be split into %" PRId64 " groups",
+                         shape_text(weights).text, groups);
     }
-    int64_t channels = saturating_multiply(filter->groups, filter->outputs);
-    return call_expect_shape(call, INPUT_BIAS, 1, &channels);
-}
-
-static void set_axes(Convolution *convolution, const Window *window, int64_t batch) {
-    convolution->rank = (int)maximum(window->rank + 1, 3);
-    convolution->batch_axis = convolution->rank - window->rank - 1;
-    for (int axis = 0; axis < convolution->rank; axis++) {
-        int spatial = axis - convolution->batch_axis - 1;
-        int64_t size = axis == convolution->batch_axis ? batch : 1;
-        convolution->axes[axis] =
-            spatial >= 0 ? window->axes[spatial] : (WindowAxis){size, size, 1, 1, 1};
-        convolution->repeats[axis] = 1;
+    const bool transposed = node->op->variant;
+    const int64_t sides[] = {weights->shape[0] / groups, weights->shape[1]};
+    *parameters = (ConvolutionParameters){
+        transposed, groups, sides[!transposed], sides[transposed], {weights->rank - 2}};
+    for (int axis = 0; axis < weights->rank - 2; axis++) {
+        parameters->window.axes[axis] =
+            (WindowAxis){.kernel = weights->shape[axis + 2],
+                         .stride = entry_or_one(node, "strides", axis),
+                         .dilation = entry_or_one(node, "dilations", axis)};
     }
-}
-
-static Status infer(Call *call) {
-    Convolution *convolution = call->state;
-    const Filter *filter = &convolution->filter;
-    const Tensor *x = call->inputs[INPUT_X];
-    const Tensor *weights = call->inputs[INPUT_WEIGHTS];
-    Window window;
-    TRY(call->op->variant ? window_read_transposed(call, x, weights, &window)
-                          : window_read(call, x, weights, &window));
-    TRY(read_filter(call, &convolution->filter));
-    set_axes(convolution, &window, x->shape[0]);
-    window_set_output_shape(&window, x->shape[0],
-                            saturating_multiply(filter->groups, filter->outputs),
-                            call->outputs[OUTPUT_Y]);
     return ONNXRUN_OK;
 }
 
-Convolution *as_convolution(const Call *call) {
-    return call->op->infer == infer ? call->state : NULL;
+static Status pack(Packing *packing) {
+    const Tensor *weights = packing_constant(packing, INPUT_WEIGHTS);
+    ConvolutionParameters parameters;
+    const bool is_valid = weights && type_in(weights->type, packing->node->op->types[0]) &&
+                          read_parameters(packing->node, weights, &parameters, NULL) == ONNXRUN_OK;
+    return is_valid ? convolution_pack(packing, &parameters) : ONNXRUN_OK;
+}
+
+static Status infer(Call *call) {
+    const Tensor *x = call->inputs[INPUT_X];
+    const Tensor *weights = call->inputs[INPUT_WEIGHTS];
+    Window window;
+    ConvolutionParameters parameters;
+    TRY((call->op->variant ? window_read_transposed : window_read)(call, x, weights, &window));
+    TRY(read_parameters(call->node, weights, &parameters, call->runtime->error));
+    if (saturating_multiply(parameters.groups, parameters.inputs) != x->shape[1]) {
+        return call_fail(call,
+                         "the input %s has %" PRId64 " channels, but the weights %s take %" PRId64
+                         " in each of %" PRId64 " groups",
+                         shape_text(x).text, x->shape[1], shape_text(weights).text,
+                         parameters.inputs, parameters.groups);
+    }
+    const int64_t channels = saturating_multiply(parameters.groups, parameters.outputs);
+    TRY(call_expect_shape(call, INPUT_BIAS, 1, &channels));
+    window_set_output_shape(&window, x->shape[0], channels, call->outputs[OUTPUT_Y]);
+    parameters.window = window;
+    return convolution_start(call, &parameters);
+}
+
+static Status infer_integers(Call *call) {
+    const Tensor *zeros = call->inputs[INPUT_WEIGHT_ZERO_POINTS];
+    call->outputs[OUTPUT_Y]->type = ONNXRUN_INT32;
+    TRY(infer(call));
+    TRY(call_expect_scalar(call, INPUT_X_ZERO_POINT));
+    const bool has_many = zeros && tensor_count(zeros) != 1;
+    return has_many ? call_expect_shape(call, INPUT_WEIGHT_ZERO_POINTS, 1,
+                                        call->inputs[INPUT_WEIGHTS]->shape)
+                    : ONNXRUN_OK;
 }
 
 static bool fuses(const Call *call, const Tensor *operand) {
     return epilogue_accepts(call, operand, 1);
 }
 
-static void choose_layouts(Call *call, Layout *wanted) {
-    const Tensor *x = call->inputs[INPUT_X];
-    bool interleaves = x->type == ONNXRUN_FLOAT32 && x->shape[1] <= MAX_INTERLEAVED_CHANNELS &&
-                       !as_convolution(call)->normalizes;
-    bool adjacent = x->strides[1] == 1 || x->shape[1] == 1;
-    wanted[INPUT_X] = adjacent || interleaves ? LAYOUT_ANY : LAYOUT_CHANNELS_LAST;
-    tensor_set_layout(call->outputs[OUTPUT_Y], LAYOUT_CHANNELS_LAST);
-    if (as_convolution(call)->averages) {
-        tensor_set_layout(call->outputs[OUTPUT_LINE_MEANS], LAYOUT_CHANNELS_LAST);
-    }
-    epilogue_layouts(call, 1, wanted);
-}
-
 #define WINDOW_ATTRIBUTES                                                                          \
     "auto_pad:string dilations:ints group:int kernel_shape:ints pads:ints strides:ints"
-#define SHARED_FIELDS                                                                              \
+#define ENGINE_HOOKS                                                                               \
+    .pack = pack, .fuses = fuses, .layouts = convolution_layouts, .prepare = convolution_prepare,  \
+    .run = convolution_run
+#define FLOAT_FIELDS                                                                               \
     .since = 1, .signature = "T,T,T?->T", .types = {TYPES_FLOAT},                                  \
-    .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES, .state_size = sizeof(Convolution),    \
-    .pack = pack, .infer = infer, .fuses = fuses, .layouts = choose_layouts,                       \
-    .prepare = convolution_prepare, .run = convolution_run
+    .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES, .infer = infer, ENGINE_HOOKS
 
 const Operator convolution_operators[] = {
     {.name = "Conv",
      .attributes = WINDOW_ATTRIBUTES,
      .private_attributes = "depthwise:int",
-     SHARED_FIELDS},
+     FLOAT_FIELDS},
     {.name = "ConvTranspose",
      .attributes = WINDOW_ATTRIBUTES " output_padding:ints output_shape:ints",
      .variant = true,
-     SHARED_FIELDS},
+     FLOAT_FIELDS},
+    {.name = "IntegerConv",
+     .signature = "T,U,V?,T?,U?->N",
+     .types = {TYPES_BYTE, TYPES_BYTE, TYPE_BIT(INT32)},
+     .attributes = WINDOW_ATTRIBUTES,
+     .flags = OPERATOR_INTERNAL | OPERATOR_WRITES_SLICES | OPERATOR_FUSES_CASTS,
+     .infer = infer_integers,
+     ENGINE_HOOKS},
     {0},
 };

@@ -22,17 +22,13 @@ typedef struct Job {
     const char *offsets, *mask, *bias, *packed;
 } Job;
 
-static const GemmKernel *select_kernel(const Kernels *kernels, DataType type) {
-    return gemm_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
-}
-
 static int64_t group_bytes(const GemmKernel *kernel, const Tensor *weights, int64_t groups) {
     return gemm_packed_bytes(kernel, tensor_count_between(weights, 1, weights->rank),
                              weights->shape[0] / groups);
 }
 
 static void pack_groups(const Kernels *kernels, const Tensor *weights, int64_t groups, char *to) {
-    const GemmKernel *kernel = select_kernel(kernels, weights->type);
+    const GemmKernel *kernel = gemm_plain_kernel(kernels, weights->type);
     int64_t taps = tensor_count_between(weights, 2, weights->rank);
     Tensor group = {.type = weights->type,
                     .rank = 3,
@@ -51,7 +47,7 @@ static Status pack(Packing *packing) {
         tensor_count(weights) == 0 || groups < 1 || weights->shape[0] % groups) {
         return ONNXRUN_OK;
     }
-    const GemmKernel *kernel = select_kernel(packing->kernels, weights->type);
+    const GemmKernel *kernel = gemm_plain_kernel(packing->kernels, weights->type);
     char *packed = packing_allocate(packing, groups, group_bytes(kernel, weights, groups));
     if (!packed) {
         return ONNXRUN_OUT_OF_MEMORY;
@@ -116,7 +112,7 @@ static Status prepare(Call *call) {
     if (tensor_count(call->outputs[0]) == 0) {
         return ONNXRUN_OK;
     }
-    shape->kernel = select_kernel(call->runtime->kernels, call->inputs[IN_X]->type);
+    shape->kernel = gemm_plain_kernel(call->runtime->kernels, call->inputs[IN_X]->type);
     int tile = shape->kernel->mr;
     shape->block_rows =
         clamp(BLOCK_BYTES / maximum(samples_bytes(shape, tile), 1), 1, MAX_BLOCK_TILES) * tile;

@@ -1,4 +1,4 @@
-/* MatMul and Gemm: a batch of products on the dot engine. Gemm's C is the kernel's bias where it
+/* MatMul and Gemm: a batch of products on the GEMM engine. Gemm's C is the kernel's bias where it
  * can be; any other alpha, beta or C takes an element-wise pass afterwards. */
 #include "ops/product/matmul.h"
 
@@ -50,7 +50,7 @@ static Status pack(Packing *packing) {
         &packing->node->inputs[1]->constant->packed[is_transposed(packing->node, 1)];
     if (!*shared) {
         const GemmWeights *packed = NULL;
-        TRY(gemm_pack_weights(packing, &b, &packed));
+        TRY(gemm_pack_float_weights(packing, &b, &packed));
         *shared = packed;
     }
     packing->node->packed = *shared;
@@ -168,57 +168,49 @@ static DataType result_type(const Call *call) {
 
 void product_lay_out(Call *call, DataType type) {
     Product *product = call->state;
-    GemmProduct *dot = &product->dot;
-    dot->a = operand_matrix(call->node, call->inputs[0], 0);
-    dot->b = operand_matrix(call->node, call->inputs[1], 1);
+    GemmProduct *gemm = &product->gemm;
+    gemm->a = operand_matrix(call->node, call->inputs[0], 0);
+    gemm->b = operand_matrix(call->node, call->inputs[1], 1);
     find_batch_strides(call, 0);
     find_batch_strides(call, 1);
     if (shares_b(call)) {
-        stack_rows(call, &dot->a);
+        stack_rows(call, &gemm->a);
         product->batches = 1;
     }
-    dot->c = matrix_of(type, NULL, dot->a.shape[0], product->columns, product->columns, 1);
-}
-
-static const char *name_kernel(const GemmWeights *weights) {
-    if (weights->halves) {
-        return weights->slices ? "paired product of halves" : "product of halves";
-    }
-    return weights->slices ? "paired product" : weights->panels ? "packed product" : "product";
+    gemm->c = matrix_of(type, NULL, gemm->a.shape[0], product->columns, product->columns, 1);
 }
 
 static Status prepare(Call *call) {
     Product *product = call->state;
     const Runtime *runtime = call->runtime;
-    GemmProduct *dot = &product->dot;
+    GemmProduct *gemm = &product->gemm;
     if (tensor_count(call->outputs[0]) == 0) {
         return ONNXRUN_OK;
     }
     product_lay_out(call, result_type(call));
-    if (!type_in(dot->a.type, TYPES_FLOAT)) {
-        call->kernel = "integer rows";
+    if (!type_in(gemm->a.type, TYPES_FLOAT)) {
+        call->kernel = "integer GEMV";
         return ONNXRUN_OK;
     }
     const GemmWeights *weights = call->node->packed;
-    dot->weights = weights ? *weights : (GemmWeights){0};
-    /* Only weights are worth narrowing. */
-    dot->kernel = gemm_select(runtime->kernels, dot->a.type,
-                              weights ? runtime->precision : ONNXRUN_PRECISION_FLOAT32);
+    gemm->packs_b = !weights;
+    gemm->weights =
+        weights ? *weights : (GemmWeights){gemm_plain_kernel(runtime->kernels, gemm->a.type)};
     TRY(epilogue_prepare(call, call->outputs[0]->rank - 1, gemm_addend(call) != NULL,
                          &product->epilogue));
-    dot->epilogue = call->expression ? &product->epilogue : NULL;
+    gemm->epilogue = call->expression ? &product->epilogue : NULL;
     int threads = thread_pool_size(runtime->threads);
-    gemm_product_plan(dot, product->batches >= 2 * threads ? 1 : threads);
-    call->scratch_size = dot->scratch_size;
-    call->kernel = name_kernel(&dot->weights);
+    gemm_product_plan(gemm, product->batches >= 2 * threads ? 1 : threads);
+    call->scratch_size = gemm->scratch_size;
+    call->kernel = weights ? weights->kernel->name : "GEMM, packing B";
     return ONNXRUN_OK;
 }
 
-typedef struct Job {
+typedef struct BatchRun {
     const Call *call;
     void *result;
     const void *bias;
-} Job;
+} BatchRun;
 
 void product_batch_offsets(const Call *call, int64_t batch, int64_t *offsets) {
     const Product *product = call->state;
@@ -231,85 +223,86 @@ void product_batch_offsets(const Call *call, int64_t batch, int64_t *offsets) {
     }
 }
 
-static void select_batch(const Job *job, int64_t batch, GemmProduct *dot) {
-    const Call *call = job->call;
+static void select_batch(const BatchRun *run, int64_t batch, GemmProduct *gemm) {
+    const Call *call = run->call;
     const Product *product = call->state;
     int64_t offsets[2];
     product_batch_offsets(call, batch, offsets);
-    dot->a.data = product->k ? tensor_at(call->inputs[0], offsets[0]) : job->result;
-    dot->b.data =
-        product->k && !dot->weights.panels ? tensor_at(call->inputs[1], offsets[1]) : job->result;
-    dot->c.data = (char *)job->result + batch * tensor_bytes(&dot->c);
-    dot->first_row = batch * dot->c.shape[0];
-    dot->bias = job->bias;
+    gemm->a.data = product->k ? tensor_at(call->inputs[0], offsets[0]) : run->result;
+    gemm->b.data =
+        product->k && !call->node->packed ? tensor_at(call->inputs[1], offsets[1]) : run->result;
+    gemm->c.data = (char *)run->result + batch * tensor_bytes(&gemm->c);
+    gemm->first_row = batch * gemm->c.shape[0];
+    gemm->bias = run->bias;
 }
 
-/* For matrices so small that setting up the dot engine would take longer than the arithmetic. */
+/* For matrices so small that setting up the GEMM engine would take longer than the arithmetic. */
 static void multiply_tiny(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    const Job *job = context;
-    GemmProduct dot = ((const Product *)job->call->state)->dot;
+    const BatchRun *run = context;
+    GemmProduct gemm = ((const Product *)run->call->state)->gemm;
     for (int64_t batch = begin; batch < end; batch++) {
-        select_batch(job, batch, &dot);
-        for (int64_t row = 0; row < dot.c.shape[0]; row++) {
-            job->call->runtime->kernels->gemv->floats(
-                &(Gemv){(const float *)dot.a.data + row * dot.a.strides[0], dot.b.data,
-                        (float *)dot.c.data + row * dot.c.shape[1], dot.b.shape[0], dot.b.shape[1],
-                        dot.b.strides[0], dot.b.strides[1], 1});
+        select_batch(run, batch, &gemm);
+        for (int64_t row = 0; row < gemm.c.shape[0]; row++) {
+            run->call->runtime->kernels->gemv->floats(
+                &(Gemv){(const float *)gemm.a.data + row * gemm.a.strides[0], gemm.b.data,
+                        (float *)gemm.c.data + row * gemm.c.shape[1], gemm.b.shape[0],
+                        gemm.b.shape[1], gemm.b.strides[0], gemm.b.strides[1], 1});
         }
     }
 }
 
-static bool is_tiny(const Job *job, const GemmProduct *dot) {
-    return dot->kernel && dot->a.type == ONNXRUN_FLOAT32 && !dot->weights.panels &&
-           !dot->epilogue && !job->bias && dot->a.strides[1] == 1 &&
-           (dot->b.strides[0] == 1 || dot->b.strides[1] == 1) && dot->a.shape[0] <= MAX_TINY_SIDE &&
-           dot->b.shape[0] <= MAX_TINY_SIDE && dot->b.shape[1] <= MAX_TINY_SIDE;
+static bool is_tiny(const BatchRun *run, const GemmProduct *gemm) {
+    return gemm->packs_b && gemm->a.type == ONNXRUN_FLOAT32 && !gemm->epilogue && !run->bias &&
+           gemm->a.strides[1] == 1 && (gemm->b.strides[0] == 1 || gemm->b.strides[1] == 1) &&
+           gemm->a.shape[0] <= MAX_TINY_SIDE && gemm->b.shape[0] <= MAX_TINY_SIDE &&
+           gemm->b.shape[1] <= MAX_TINY_SIDE;
 }
 
 static void multiply_floats(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    GemmProduct dot = ((const Product *)job->call->state)->dot;
+    const BatchRun *run = context;
+    GemmProduct gemm = ((const Product *)run->call->state)->gemm;
     for (int64_t task = begin; task < end; task++) {
-        select_batch(job, task / dot.task_count, &dot);
-        gemm_product_task(job->call, &dot, task % dot.task_count, call_scratch(job->call, worker));
+        select_batch(run, task / gemm.task_count, &gemm);
+        gemm_product_task(run->call, &gemm, task % gemm.task_count,
+                          call_scratch(run->call, worker));
     }
 }
 
-typedef struct IntegerJob {
+typedef struct IntegerRows {
     const GemvKernels *kernels;
     Tensor a, b, c; /* dense, of 64 bits */
-} IntegerJob;
+} IntegerRows;
 
 static void multiply_integer_rows(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
-    const IntegerJob *job = context;
-    int64_t k = job->b.shape[0];
-    int64_t columns = job->b.shape[1];
+    const IntegerRows *run = context;
+    int64_t k = run->b.shape[0];
+    int64_t columns = run->b.shape[1];
     for (int64_t row = begin; row < end; row++) {
-        job->kernels->integers(tensor_at(&job->c, row * columns), tensor_at(&job->a, row * k),
-                               job->b.data, k, columns);
+        run->kernels->integers(tensor_at(&run->c, row * columns), tensor_at(&run->a, row * k),
+                               run->b.data, k, columns);
     }
 }
 
-static Status multiply_integers(const Job *job) {
-    const Call *call = job->call;
+static Status multiply_integers(const BatchRun *run) {
+    const Call *call = run->call;
     const Product *product = call->state;
     const Kernels *kernels = call->runtime->kernels;
-    GemmProduct dot = product->dot;
-    IntegerJob rows = {
+    GemmProduct gemm = product->gemm;
+    IntegerRows rows = {
         kernels->gemv,
-        tensor_of(dot.c.type, 2, dot.a.shape, call_temporary(call, tensor_count(&dot.a), 8)),
-        tensor_of(dot.c.type, 2, dot.b.shape, call_temporary(call, tensor_count(&dot.b), 8))};
+        tensor_of(gemm.c.type, 2, gemm.a.shape, call_temporary(call, tensor_count(&gemm.a), 8)),
+        tensor_of(gemm.c.type, 2, gemm.b.shape, call_temporary(call, tensor_count(&gemm.b), 8))};
     if (!rows.a.data || !rows.b.data) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     for (int64_t batch = 0; batch < product->batches && !call_is_cancelled(call); batch++) {
-        select_batch(job, batch, &dot);
-        matrix_convert(kernels, &rows.a, &dot.a);
-        matrix_convert(kernels, &rows.b, &dot.b);
-        rows.c = dot.c;
-        call_parallel(call, dot.c.shape[0], parallel_grain(tensor_count(&dot.b)),
+        select_batch(run, batch, &gemm);
+        matrix_convert(kernels, &rows.a, &gemm.a);
+        matrix_convert(kernels, &rows.b, &gemm.b);
+        rows.c = gemm.c;
+        call_parallel(call, gemm.c.shape[0], parallel_grain(tensor_count(&gemm.b)),
                       multiply_integer_rows, &rows);
     }
     return ONNXRUN_OK;
@@ -343,37 +336,37 @@ static Status scale_and_add(Call *call, void *result) {
     return map_tensors(call, &formula, output, inputs);
 }
 
-static Status run(Call *call) {
+static Status run_product(Call *call) {
     const Product *product = call->state;
-    const GemmProduct *dot = &product->dot;
+    const GemmProduct *gemm = &product->gemm;
     const Tensor *c = product->has_pass ? NULL : gemm_addend(call);
-    Job job = {call, call_write_as(call, call->outputs[0], dot->c.type),
-               c ? call_read_as(call, c, dot->kernel->c_type) : NULL};
-    if (!job.result || (c && !job.bias)) {
+    BatchRun run = {call, call_write_as(call, call->outputs[0], gemm->c.type),
+                    c ? call_read_as(call, c, gemm->weights.kernel->c_type) : NULL};
+    if (!run.result || (c && !run.bias)) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    if (is_tiny(&job, dot)) {
-        call_parallel(call, product->batches, parallel_grain(64 * dot->c.shape[0]), multiply_tiny,
-                      &job);
-    } else if (dot->kernel) {
-        int64_t cost = saturating_multiply(tensor_count(&dot->c), product->k / 8 + 1);
-        gemm_product_begin(call, dot);
-        call_parallel(call, product->batches * dot->task_count,
-                      dot->task_count > 1 ? 1 : parallel_grain(cost), multiply_floats, &job);
+    if (is_tiny(&run, gemm)) {
+        call_parallel(call, product->batches, parallel_grain(64 * gemm->c.shape[0]), multiply_tiny,
+                      &run);
+    } else if (gemm->weights.kernel) {
+        int64_t cost = saturating_multiply(tensor_count(&gemm->c), product->k / 8 + 1);
+        gemm_product_begin(call, gemm);
+        call_parallel(call, product->batches * gemm->task_count,
+                      gemm->task_count > 1 ? 1 : parallel_grain(cost), multiply_floats, &run);
     } else {
-        TRY(multiply_integers(&job));
+        TRY(multiply_integers(&run));
     }
     if (product->has_pass) {
-        return scale_and_add(call, job.result);
+        return scale_and_add(call, run.result);
     }
-    call_write_back(call, call->outputs[0], dot->c.type, job.result);
+    call_write_back(call, call->outputs[0], gemm->c.type, run.result);
     return ONNXRUN_OK;
 }
 
 #define PRODUCT_HOOKS                                                                              \
     .since = 1, .types = {TYPES_ACCUMULATED}, .state_size = sizeof(Product), .pack = pack,         \
     .infer = product_infer, .fuses = fuses, .layouts = choose_layouts, .prepare = prepare,         \
-    .run = run
+    .run = run_product
 
 const Operator matmul_operators[] = {
     {.name = "MatMul", .signature = "T,T->T", .variant = MATMUL, PRODUCT_HOOKS},

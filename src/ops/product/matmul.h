@@ -9,7 +9,7 @@ typedef struct Product {
     int batch_rank;
     bool has_pass; /* for alpha, beta and C */
     int64_t batch_strides[2][MAX_RANK];
-    GemmProduct dot; /* of the first batch, without data */
+    GemmProduct gemm; /* of the first batch, without data */
     Epilogue epilogue;
 } Product;
 

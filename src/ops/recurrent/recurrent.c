@@ -4,10 +4,6 @@
 #include "ops/recurrent/walk.h"
 
 /* Errors would build up over the steps, so a lower precision does not apply. */
-static const GemmKernel *select_kernel(const Kernels *kernels, DataType type) {
-    return gemm_select(kernels, type, ONNXRUN_PRECISION_FLOAT32);
-}
-
 /* One part of W or R, which is [directions, gates * units, depth], as the matrix B of a product. */
 static Tensor part_matrix(const Tensor *weights, CellKind kind, int64_t index) {
     int part = (int)(index % cell_part_count(kind));
@@ -22,7 +18,7 @@ static Tensor part_matrix(const Tensor *weights, CellKind kind, int64_t index) {
 /* Returns the size that the packed weights need, and packs them unless `memory` is NULL. */
 static int64_t pack_parts(const Kernels *kernels, const Tensor *weights, CellKind kind,
                           char *memory, GateWeights *packed) {
-    const GemmKernel *kernel = select_kernel(kernels, weights->type);
+    const GemmKernel *kernel = gemm_plain_kernel(kernels, weights->type);
     int parts = cell_part_count(kind);
     int64_t size = 0;
     for (int64_t index = 0; index < weights->shape[0] * parts; index++) {
@@ -80,7 +76,7 @@ static Status read_sizes(const Call *call, Recurrence *shape) {
                           .batch = x->shape[1 - layout],
                           .features = x->shape[2],
                           .units = call->inputs[IN_RECURRENCE]->shape[2],
-                          .kernel = select_kernel(call->runtime->kernels, x->type)};
+                          .kernel = gemm_plain_kernel(call->runtime->kernels, x->type)};
     int64_t stated = attribute_int(call->node, "hidden_size", shape->units);
     if (stated != shape->units) {
         return call_fail(call, "hidden_size is %" PRId64 ", but R has shape %s", stated,

@@ -108,16 +108,9 @@ static void multiply_slices(const Walk *walk, const GemmBlock *whole, int64_t sh
     int64_t count = divide_up(whole->columns, width);
     int64_t begin = count * share / walk->shape->sharers;
     int64_t end = count * (share + 1) / walk->shape->sharers;
-    int64_t slice_bytes = whole->k * width * walk->size;
-    GemmBlock block = *whole;
     for (int64_t turn = begin; turn < end; turn++) {
         int64_t slice = walk->step % 2 ? begin + end - 1 - turn : turn;
-        int64_t offset = slice * width * walk->size;
-        block.columns = minimum(width, whole->columns - slice * width);
-        block.b = (const char *)whole->b + slice * slice_bytes;
-        block.c = (char *)whole->c + offset;
-        block.epilogue.bias =
-            whole->epilogue.bias ? (const char *)whole->epilogue.bias + offset : NULL;
+        const GemmBlock block = gemm_block_columns(whole, walk->size, slice * width, width);
         kernel->multiply(&block);
     }
 }

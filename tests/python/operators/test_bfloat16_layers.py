@@ -79,4 +79,4 @@ def test_a_depthwise_result_is_stored_as_it_would_be_rounded(channels, window, a
     assert_same(run(nodes, feed, **keywords)[0], y)
     for outputs, narrows in (("y", activation == "Relu"), ("y b", False)):
         kernels = [step.kernel for step in steps(nodes, feed, outputs=outputs, **keywords)]
-        assert any(kernel.startswith("direct, in place") for kernel in kernels) == narrows
+        assert any(kernel.startswith("implicit GEMM, in place") for kernel in kernels) == narrows

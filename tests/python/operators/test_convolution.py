@@ -70,14 +70,14 @@ def test_random_geometry(op, seed):
 
 
 ALGORITHMS = [
-    ("direct", (2, 3, 17, 19), (40, 3, 7, 7), {"strides": [2, 2], "pads": [3] * 4}),
-    ("direct", (1, 256, 9, 9), (20, 256, 3, 3), {"dilations": [6, 6], "pads": [6] * 4}),
-    ("direct, in place", (2, 1024, 5, 7), (50, 1024, 1, 1), {}),
-    ("direct, in place", (1, 24, 9, 9), (24, 24, 1, 1), {"strides": [2, 2]}),
-    ("direct, in place", (3, 200, 1, 1), (300, 200, 1, 1), {}),
-    ("direct", (2, 41, 15, 21), (176, 41, 3, 3), {"strides": [2, 2], "pads": [1] * 4}),
-    ("narrow", (1, 32, 20, 45), (2, 32, 9, 9), {"pads": [4] * 4}),
-    ("narrow", (2, 16, 300), (1, 16, 7), {"pads": [6, 6], "dilations": [2]}),
+    ("implicit GEMM", (2, 3, 17, 19), (40, 3, 7, 7), {"strides": [2, 2], "pads": [3] * 4}),
+    ("implicit GEMM", (1, 256, 9, 9), (20, 256, 3, 3), {"dilations": [6, 6], "pads": [6] * 4}),
+    ("implicit GEMM, in place", (2, 1024, 5, 7), (50, 1024, 1, 1), {}),
+    ("implicit GEMM, in place", (1, 24, 9, 9), (24, 24, 1, 1), {"strides": [2, 2]}),
+    ("implicit GEMM, in place", (3, 200, 1, 1), (300, 200, 1, 1), {}),
+    ("implicit GEMM", (2, 41, 15, 21), (176, 41, 3, 3), {"strides": [2, 2], "pads": [1] * 4}),
+    ("kn2row", (1, 32, 20, 45), (2, 32, 9, 9), {"pads": [4] * 4}),
+    ("kn2row", (2, 16, 300), (1, 16, 7), {"pads": [6, 6], "dilations": [2]}),
     ("winograd 4x4", (2, 40, 31, 27), (72, 40, 3, 3), {"pads": [1, 0, 1, 2]}),
     ("winograd 4x4", (1, 64, 20, 24), (48, 32, 3, 3), {"pads": [1] * 4, "group": 2}),
     ("winograd 4x4", (2, 24, 7, 15, 19), (24, 24, 3, 3, 3), {"pads": [1] * 6}),
@@ -88,12 +88,13 @@ ALGORITHMS = [
         {"pads": [1] * 6, "dilations": [3, 1, 1]},
     ),
     ("winograd 4x4", (1, 200, 2, 12, 12), (80, 200, 3, 3, 3), {"pads": [1] * 6}),
-    ("winograd 4x4", (1, 300, 7, 8), (80, 300, 3, 3), {"pads": [1] * 4}),
+    # With 32 vector registers this is 4x4, transforming its weights in registers.
+    ("winograd", (1, 300, 7, 8), (80, 300, 3, 3), {"pads": [1] * 4}),
     ("winograd 4x4x4", (1, 40, 11, 15, 19), (64, 40, 3, 3, 3), {"pads": [1] * 6}),
     ("winograd 4x4x4", (1, 100, 8, 16, 16), (96, 100, 3, 3, 3), {"pads": [1] * 6}),
     ("winograd 2x2", (12, 96, 2, 2), (64, 96, 3, 3), {"pads": [1] * 4}),
-    ("winograd pieces", (2, 72, 501), (40, 72, 11), {"pads": [15, 15], "dilations": [3]}),
-    ("winograd pieces", (1, 64, 2, 300), (64, 64, 1, 7), {"pads": [0, 3, 1, 2]}),
+    ("decomposed winograd", (2, 72, 501), (40, 72, 11), {"pads": [15, 15], "dilations": [3]}),
+    ("decomposed winograd", (1, 64, 2, 300), (64, 64, 1, 7), {"pads": [0, 3, 1, 2]}),
     ("winograd 1x4", (2, 64, 201), (64, 64, 3), {"pads": [1, 1]}),
 ]
 
@@ -104,7 +105,7 @@ def test_algorithm(algorithm, shape, weights, attributes, constant):
     arguments = random(*shape), random(*weights), random(weights[0])
     chosen = check_convolution("Conv", *arguments, constant, **attributes)
     # Which layers are paired depends on the processor.
-    assert chosen.replace("paired", "direct, in place").startswith(algorithm) or not constant
+    assert chosen.replace("im2col", "implicit GEMM, in place").startswith(algorithm) or not constant
 
 
 @pytest.mark.parametrize("algorithm, shape, weights, attributes", ALGORITHMS)
@@ -133,9 +134,9 @@ def test_small_pixels_and_channels_keep_their_accuracy():
     [
         (2, 48, 1, "transposed"),
         (3, 48, 1, "transposed, overlapping"),
-        (3, 3, 2, "transposed, by phases"),
-        (4, 1, 32, "transposed, by phases"),
-        (1, 3, 32, "transposed, by phases"),
+        (3, 3, 2, "sub-pixel"),
+        (4, 1, 32, "sub-pixel"),
+        (1, 3, 32, "sub-pixel"),
     ],
 )
 def test_transposed_algorithm(kernel, outputs, group, algorithm):

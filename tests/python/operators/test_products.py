@@ -279,7 +279,7 @@ def test_weights_that_fit_halves_lose_nothing(stored, dtype, rows, depth, column
     expected = np.maximum(product(a, b) + b[0], 0).astype(dtype), np.uint8(0)
     check(nodes, inputs, expected, 0 if dtype == np.float32 else 8e-3, 5e-4, **keywords)
     if instruction_sets()[0] != "generic":
-        assert "halves" in steps(nodes, inputs, **keywords)[0].kernel
+        assert "16-bit" in steps(nodes, inputs, **keywords)[0].kernel
 
 
 def test_one_weight_that_does_not_fit_keeps_the_matrix_wide():

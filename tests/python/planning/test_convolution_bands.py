@@ -24,7 +24,10 @@ def chain(x, layers):
 
 
 def kernels_of(nodes, feed, threads=1, **options):
-    return [step.kernel.split()[0] for step in steps(nodes, feed, threads=threads, **options)]
+    return [
+        step.kernel.split()[0].rstrip(",")
+        for step in steps(nodes, feed, threads=threads, **options)
+    ]
 
 
 def block(kernel, **window):
@@ -54,7 +57,7 @@ def test_bands_change_no_bit(shape, layers):
     names = [f"t{index + 1}" for index in reversed(range(len(layers)))]
     options = {"constants": constants, "outputs": names[0]}
     check(nodes, {"t0": x}, f32(results[-1]), atol=2e-5, **options)
-    assert "bands" in kernels_of(nodes, {"t0": x}, **options)
+    assert "depth-first" in kernels_of(nodes, {"t0": x}, **options)
 
     apart = options | {"outputs": " ".join(names)}
     assert all(
@@ -70,7 +73,7 @@ def test_a_gate_before_and_a_residual_behind():
     nodes = [node("Mul", "x gate", "t0"), *nodes, node("Add", "t3 x")]
     feed = {"x": x, "gate": gate}
     check(nodes, feed, f32(results[-1] + x), atol=2e-5, constants=constants)
-    assert "bands" in kernels_of(nodes, feed, constants=constants)
+    assert "depth-first" in kernels_of(nodes, feed, constants=constants)
 
 
 def test_a_long_stride_reads_nothing_far_past_the_band():
@@ -78,7 +81,7 @@ def test_a_long_stride_reads_nothing_far_past_the_band():
     nodes, constants, results = chain(x, block([3], strides=[3000])[:2])
     options = {"constants": {k: np.float16(v) for k, v in constants.items()}, "outputs": "t2"}
     check(nodes, {"t0": x}, np.float16(results[-1]), atol=1e-2, **options)
-    assert "bands" in kernels_of(nodes, {"t0": x}, **options)
+    assert "depth-first" in kernels_of(nodes, {"t0": x}, **options)
 
 
 def test_changes_of_layout_join_the_chain():
@@ -86,7 +89,7 @@ def test_changes_of_layout_join_the_chain():
     nodes, constants, results = chain(x, [(40, [3, 3], {"group": 40, "pads": [1] * 4})])
     options = {"constants": constants, "outputs": "t1"}
     check(nodes, {"t0": x}, f32(results[-1]), atol=1e-5, **options)
-    assert kernels_of(nodes, {"t0": x}, **options) == ["bands"]
+    assert kernels_of(nodes, {"t0": x}, **options) == ["depth-first"]
 
 
 def test_the_wide_middle_takes_no_memory():

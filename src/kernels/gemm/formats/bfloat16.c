@@ -1,11 +1,13 @@
-/* The microkernel on bfloat16 with float32 sums, for AVX-512 processors that have its instruction.
- * Elsewhere narrowing would gain nothing, and products stay in float32. */
-#include "kernels/convolution/convolution.h"
+/* Products of bfloat16 with float32 accumulators, for AVX-512 processors that have the instruction.
+ * Elsewhere rounding would gain nothing, and products stay in float32. */
+#include "base/machine.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/isa/bfloat16_products.h"
 #include "kernels/isa/lanewise.h"
 
 #ifdef KERNELS_AVX512
 
+#define ELEMENT_TYPE ONNXRUN_BFLOAT16
 typedef uint16_t Element;
 typedef float Sum;
 typedef Vector Sums;
@@ -20,84 +22,17 @@ KERNEL_INLINE Sums sums_clamp(Sums sums, Sums low, Sums high) {
 
 #include "kernels/gemm/microkernel.h"
 
-enum { PLANES = 4 };
-
-/* Three or four planes become pixels of four. `count` of them are neighbours in each plane. */
-KERNEL_INLINE void interleave_pixels(Element *to, const float *from, const Staging *staging,
-                                     int count) {
-    Vector planes[PLANES];
-    UNROLLED
-    for (int plane = 0; plane < PLANES; plane++) {
-        planes[plane] = plane < PLANES - 1 || staging->channels == PLANES
-                            ? vector_load_first(from + plane * staging->channel_stride, count)
-                            : (Vector){0};
-    }
-    /* A lane of the first holds a pixel of planes 0 and 1, and one of the second 2 and 3. */
-    Vector pairs[2];
-    UNROLLED
-    for (int half = 0; half < 2; half++) {
-        pairs[half] = (Vector)(halves_widen(vector_narrow(planes[2 * half])) |
-                               halves_widen(vector_narrow(planes[2 * half + 1])) << 16);
-    }
-    const IntVector places = vector_lane_numbers() / 2 + vector_lane_numbers() % 2 * LANES;
-    vector_store(to, vector_permute_two(pairs[0], pairs[1], places));
-    if (count > LANES / 2) {
-        vector_store(to + 2 * LANES, vector_permute_two(pairs[0], pairs[1], places + LANES / 2));
-    }
+static bool accepts(const GemmSource *source) {
+    return source->flags & GEMM_MAY_ROUND_TO_BFLOAT16 &&
+           type_in(source->a_type, TYPES_SINGLE_OR_HALF) && machine_has(CPU_AVX512_BF16);
 }
 
-static void narrow_planes(const Staging *given) {
-    const Staging staging = *given;
-    const StagedRun run = staging_middle_run(&staging);
-    Element *to = staging.to;
-    for (int64_t line = 0; line < staging.line_count; line++) {
-        const int64_t start = staging.lines[line];
-        for (int64_t pixel = 0, count = 0; pixel < staging.pixel_count; pixel += count) {
-            count = pixel >= run.begin && pixel < run.end ? minimum(run.end - pixel, LANES) : 1;
-            if (start == STAGE_ZERO || staging.pixels[pixel] == STAGE_ZERO) {
-                memset(to, 0, count * PLANES * sizeof *to);
-            } else {
-                interleave_pixels(to, (const float *)staging.from + start + staging.pixels[pixel],
-                                  &staging, (int)count);
-            }
-            to += count * PLANES;
-        }
-    }
-}
-
-static void narrow(const Staging *given) {
-    if (given->channel_stride != 1) {
-        narrow_planes(given);
-        return;
-    }
-    const Staging staging = *given;
-    const int64_t whole = staging.channels / (2 * LANES) * (2 * LANES);
-    const int rest = (int)(staging.channels - whole);
-    const int first_rest = (int)minimum(rest, LANES);
-    Element *to = staging.to;
-    for (int64_t line = 0; line < staging.line_count; line++) {
-        const int64_t start = staging.lines[line];
-        for (int64_t pixel = 0; pixel < staging.pixel_count; pixel++, to += staging.pitch) {
-            if (start == STAGE_ZERO || staging.pixels[pixel] == STAGE_ZERO) {
-                memset(to, 0, staging.pitch * sizeof *to);
-                continue;
-            }
-            const float *from = (const float *)staging.from + start + staging.pixels[pixel];
-            for (int64_t channel = 0; channel < whole; channel += 2 * LANES) {
-                vector_store(to + channel, vectors_narrow(vector_load(from + channel),
-                                                          vector_load(from + channel + LANES)));
-            }
-            if (rest) {
-                Vector first = vector_load_first(from + whole, first_rest);
-                Vector second = vector_load_first(from + whole + first_rest, rest - first_rest);
-                vector_store(to + whole, vectors_narrow(first, second));
-            }
-        }
-    }
-}
-
-const GemmKernel KERNEL_NAME(gemm_bfloat16) = {
-    ONNXRUN_BFLOAT16, ONNXRUN_FLOAT32, GROUP, SUM_LANES, MR, multiply_block, narrow};
+const GemmKernel KERNEL_NAME(gemm_bfloat16) = {"bf16 GEMM",
+                                               PLAIN_KERNEL,
+                                               .c_type = ONNXRUN_FLOAT32,
+                                               .accepts = accepts,
+                                               .measure = measure_panels,
+                                               .pack_b = pack_panels};
 
 #else
 

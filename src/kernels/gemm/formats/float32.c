@@ -1,6 +1,7 @@
-/* The microkernel on float32. */
+/* Plain products of float32. */
 #include "kernels/vector.h"
 
+#define ELEMENT_TYPE ONNXRUN_FLOAT32
 typedef float Element;
 typedef float Sum;
 typedef Vector Sums;
@@ -13,5 +14,29 @@ KERNEL_INLINE Sums sums_clamp(Sums sums, Sums low, Sums high) {
 
 #include "kernels/gemm/microkernel.h"
 
-const GemmKernel KERNEL_NAME(gemm_float32) = {
-    ONNXRUN_FLOAT32, ONNXRUN_FLOAT32, GROUP, SUM_LANES, MR, multiply_block};
+static bool accepts(const GemmSource *source) {
+    return type_in(source->a_type, TYPES_SINGLE_OR_HALF);
+}
+
+static void scale_b(void *to, const void *packed, int64_t rows, int64_t columns,
+                    const float *scales) {
+    const Vector *from = packed;
+    Vector *scaled = to;
+    for (int64_t column = 0; column < columns; column += 2 * LANES) {
+        const bool is_wide = panel_width(columns, column, LANES) > LANES;
+        for (int64_t row = 0; row < rows; row++) {
+            *scaled++ = *from++ * scales[row];
+            if (is_wide) {
+                *scaled++ = *from++ * scales[row];
+            }
+        }
+    }
+}
+
+const GemmKernel KERNEL_NAME(gemm_float32) = {"f32 GEMM",
+                                              PLAIN_KERNEL,
+                                              .c_type = ONNXRUN_FLOAT32,
+                                              .accepts = accepts,
+                                              .measure = measure_panels,
+                                              .pack_b = pack_panels,
+                                              .scale_b = scale_b};

@@ -1,6 +1,7 @@
-/* The microkernel on float64. */
+/* Plain products of float64. */
 #include "kernels/vector.h"
 
+#define ELEMENT_TYPE ONNXRUN_FLOAT64
 typedef double Element;
 typedef double Sum;
 typedef double Sums __attribute__((vector_size(VECTOR_BYTES)));
@@ -17,5 +18,11 @@ KERNEL_INLINE Sums sums_clamp(Sums sums, Sums low, Sums high) {
 #define LOW_TILES
 #include "kernels/gemm/microkernel.h"
 
-const GemmKernel KERNEL_NAME(gemm_float64) = {
-    ONNXRUN_FLOAT64, ONNXRUN_FLOAT64, GROUP, SUM_LANES, MR, multiply_block};
+static bool accepts(const GemmSource *source) { return source->a_type == ONNXRUN_FLOAT64; }
+
+const GemmKernel KERNEL_NAME(gemm_float64) = {"f64 GEMM",
+                                              PLAIN_KERNEL,
+                                              .c_type = ONNXRUN_FLOAT64,
+                                              .accepts = accepts,
+                                              .measure = measure_panels,
+                                              .pack_b = pack_panels};

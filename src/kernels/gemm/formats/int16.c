@@ -1,22 +1,13 @@
-/* The microkernel on int16. */
+/* Products of bytes that are widened to int16, which holds any byte less any zero point. */
 #include "kernels/isa/integer_products.h"
 
+#define ELEMENT_TYPE ONNXRUN_INT16
 typedef int16_t Element;
-typedef uint32_t Sum;
-typedef BitsVector Sums;
 
-KERNEL_INLINE Sums sums_step(Sums a, Sums b, Sums sums) { return pairs_multiply_add(a, b, sums); }
+#define sums_step pairs_multiply_add
+#include "kernels/gemm/formats/integer_panels.h"
 
-/* Only float chains are clamped in registers. */
-#define sums_clamp(sums, low, high) ((void)(low), (void)(high), (sums))
+static bool accepts(const GemmSource *source) { return type_in(source->a_type, TYPES_BYTE); }
 
-#define LOW_TILES
-#include "kernels/gemm/microkernel.h"
-
-/* It needs the definitions above. */
-#include "kernels/integer/by_channel.h"
-
-const IntegerGemm KERNEL_NAME(gemm_int16) = {
-    {ONNXRUN_INT16, ONNXRUN_INT32, GROUP, SUM_LANES, MR, multiply_block},
-    {ONNXRUN_INT16, ONNXRUN_INT32, CHANNELS, CHANNELS / 2, SIDE_BY_SIDE, multiply_channels},
-    interleave_taps};
+const GemmKernel KERNEL_NAME(gemm_int16) = {"int16 GEMM", INTEGER_KERNEL, .accepts = accepts};
+const ByChannelKernel KERNEL_NAME(by_channel_int16) = BY_CHANNEL_KERNEL;

@@ -1,26 +1,27 @@
-/* The microkernel on bytes, for processors that have a dot product of them. B is always int8. */
+/* Products of bytes, for processors that have a dot product of them. B is always int8. */
+#include "kernels/integer/integer.h"
 #include "kernels/isa/integer_products.h"
 
 #ifdef QUAD_FEATURE
 
+/* Narrowing B to either type of byte leaves the same bits. */
+#define ELEMENT_TYPE QUAD_INPUT_TYPE
 typedef uint8_t Element;
-typedef uint32_t Sum;
-typedef BitsVector Sums;
 
-KERNEL_INLINE Sums sums_step(Sums a, Sums b, Sums sums) { return quads_multiply_add(a, b, sums); }
+#define sums_step quads_multiply_add
+#include "kernels/gemm/formats/integer_panels.h"
 
-/* Only float chains are clamped in registers. */
-#define sums_clamp(sums, low, high) ((void)(low), (void)(high), (sums))
+static bool accepts(const GemmSource *source) {
+    return type_in(source->a_type, TYPES_BYTE) && source->type == ONNXRUN_INT8 &&
+           machine_has(QUAD_FEATURE);
+}
 
-#define LOW_TILES
-#include "kernels/gemm/microkernel.h"
+const GemmKernel KERNEL_NAME(gemm_int8) = {"int8 GEMM", INTEGER_KERNEL, .accepts = accepts};
+const ByChannelKernel KERNEL_NAME(by_channel_int8) = BY_CHANNEL_KERNEL;
 
-/* It needs the definitions above. */
-#include "kernels/integer/by_channel.h"
+#else
 
-const IntegerGemm KERNEL_NAME(gemm_int8) = {
-    {QUAD_INPUT_TYPE, ONNXRUN_INT32, GROUP, SUM_LANES, MR, multiply_block},
-    {QUAD_INPUT_TYPE, ONNXRUN_INT32, CHANNELS, CHANNELS / 2, SIDE_BY_SIDE, multiply_channels},
-    interleave_taps};
+const GemmKernel KERNEL_NAME(gemm_int8) = {0};
+const ByChannelKernel KERNEL_NAME(by_channel_int8) = {0};
 
 #endif

@@ -1,0 +1,148 @@
+/* The two ends of a Winograd convolution: from pixels to matrices of tiles, and back. */
+#include "engines/convolution/algorithms/winograd/winograd.h"
+
+/* A grid of one tile, to be transformed in place, whose "pixels" are whole planes or matrices. */
+static TileGrid grid_across(float *first, int64_t stride, int64_t count, int width) {
+    return (TileGrid){.pixels = first,
+                      .pixel_stride = stride,
+                      .height = 1,
+                      .width = width,
+                      .channels = count,
+                      .matrices = first,
+                      .position_stride = stride};
+}
+
+/* Each six staged planes become the slabs in place. */
+static void load_slabs(const Work *work, int64_t *start, TileGrid grid) {
+    const Winograd *winograd = work->convolution->schedule.state;
+    const WinogradKernel *across = winograd->across;
+    const int first = work->convolution->rank - 3;
+    const int64_t plane = winograd->patch.strides[first];
+    float *slabs = grid.pixels;
+    float *matrices = grid.matrices;
+    for (int64_t index = 0; index < sum_planes(winograd, work->size + first); index++) {
+        patch_fill(work, &winograd->patch, start, work->scratch);
+        /* The first two were the last two of the tile before. */
+        for (int64_t slab = index ? winograd->slabs - across->width : 0; slab < winograd->slabs;
+             slab++) {
+            guard_measure_plane(work, &winograd->guard, index * across->width + slab,
+                                slabs + slab * plane, grid.pixel_stride);
+        }
+        TileGrid planes = grid_across(slabs, plane, plane, across->width);
+        across->transform_inputs(&planes);
+        for (int64_t slab = 0; slab < winograd->slabs; slab++) {
+            grid.pixels = slabs + slab * plane;
+            grid.matrices = matrices + slab * winograd->kernel->positions * winograd->input_matrix;
+            winograd->kernel->transform_inputs(&grid);
+        }
+        matrices += tiles_per_plane(winograd, work->size + first) * grid.row_stride;
+        start[first] += across->width;
+    }
+}
+
+void winograd_load(Work *work) {
+    const Convolution *convolution = work->convolution;
+    const Winograd *winograd = convolution->schedule.state;
+    const int first = convolution->rank - 3;
+    const int64_t *size = work->size + first;
+    int64_t start[MAX_RANK];
+    work_first_inputs(work, start);
+    TileGrid grid = {.pixels = (float *)work->scratch,
+                     .line_stride = winograd->patch.strides[first + 1],
+                     .pixel_stride = winograd->patch.pitch,
+                     .height = size[1],
+                     .width = size[2],
+                     .channels = convolution->filter.inputs,
+                     .matrices = (float *)(work->scratch + winograd->inputs_offset),
+                     .position_stride = winograd->input_matrix,
+                     .row_stride = winograd->input_pitch};
+    if (winograd->across) {
+        load_slabs(work, start, grid);
+    }
+    for (int64_t plane = 0;
+         !winograd->across && plane < window_reach(plane_axis(convolution), size[0]); plane++) {
+        patch_fill(work, &winograd->patch, start, work->scratch);
+        guard_measure_plane(work, &winograd->guard, plane, grid.pixels, grid.pixel_stride);
+        winograd->kernel->transform_inputs(&grid);
+        grid.matrices += tiles_per_plane(winograd, size) * grid.row_stride;
+        start[first]++;
+    }
+    guard_measure_tiles(work, &winograd->guard);
+    if (winograd->bfloat16) {
+        /* In place, as one long pixel. */
+        char *matrices = work->scratch + winograd->inputs_offset;
+        const int64_t origin[] = {0};
+        convolution->filter.kernels->convolution->stage_bfloat16(&(Staging){
+            matrices, ONNXRUN_FLOAT32, winograd->kernel->positions * winograd->input_matrix, 1,
+            origin, origin, 1, 1, .to = matrices});
+    }
+}
+
+static void prefetch_outputs(const Work *work) {
+    const Convolution *convolution = work->convolution;
+    const Winograd *winograd = convolution->schedule.state;
+    const int64_t *size = work->size + convolution->rank - 3;
+    int64_t steps =
+        winograd->slabs * winograd->kernel->positions * winograd->taps * convolution->filter.inputs;
+    work_prefetch(work, steps * sum_planes(winograd, size) * tiles_per_plane(winograd, size));
+}
+
+/* Turns the six slabs of sums into four planes, in the places of the first four. */
+static void join_slabs(const Winograd *winograd, float *sums, int64_t count) {
+    int64_t slab = winograd->kernel->positions * winograd->sum_matrix;
+    for (int position = 0; position < winograd->kernel->positions; position++) {
+        float *first = sums + position * winograd->sum_matrix;
+        TileGrid grid = grid_across(first, slab, count, winograd->across->width);
+        winograd->across->transform_outputs(&grid, NULL);
+    }
+}
+
+static void store_panel(const Work *work) {
+    const Convolution *convolution = work->convolution;
+    const Winograd *winograd = convolution->schedule.state;
+    const int64_t *size = work->size + convolution->rank - 3;
+    int64_t row_stride = round_up(work->columns, convolution->filter.kernel->lanes);
+    int64_t plane_size = tiles_per_plane(winograd, size) * row_stride;
+    int64_t slab = winograd->kernel->positions * winograd->sum_matrix;
+    int64_t together = winograd->across ? winograd->across->width : 1;
+    float *sums = (float *)(work->scratch + winograd->sums_offset);
+    if (winograd->across) {
+        join_slabs(winograd, sums, sum_planes(winograd, size) * plane_size);
+    }
+    for (int64_t plane = 0; plane < size[0]; plane++) {
+        const float *own = sums + plane % together * slab + plane / together * plane_size;
+        GemmBlock block = work_plane(work, plane);
+        TileGrid grid = grid_of_outputs(&block, own, winograd->sum_matrix, row_stride);
+        guard_watch(work, &winograd->guard, &grid, 0);
+        grid.widens = plane % together > 0;
+        winograd->kernel->transform_outputs(&grid, &block.epilogue);
+        if ((plane + 1) % together == 0 || plane + 1 == size[0]) {
+            guard_repair(work, &winograd->guard, plane / together * together);
+        }
+    }
+}
+
+void for_each_panel(const Work *work, const Guard *guard, void (*compute)(const Work *panel)) {
+    int64_t width = gemm_panel_columns(work->convolution->filter.kernel);
+    for (int64_t done = 0; done < work->columns; done += width) {
+        Work panel = *work;
+        panel.column += done;
+        panel.columns = minimum(work->columns - done, width);
+        panel.sums += done * sizeof(float);
+        panel.bias = work->bias ? work->bias + done * sizeof(float) : NULL;
+        if (!guard_takes_over(&panel, guard)) {
+            compute(&panel);
+        }
+    }
+}
+
+static void compute_panel(const Work *work) {
+    prefetch_outputs(work);
+    winograd_multiply(work);
+    store_panel(work);
+}
+
+void winograd_compute(const Work *work) {
+    const Winograd *winograd = work->convolution->schedule.state;
+    for_each_panel(work, &winograd->guard, compute_panel);
+}
