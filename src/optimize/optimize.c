@@ -24,6 +24,7 @@ static const struct {
     {fold_batch_norms},
     /* Again, for the exporters that compute its constants. */
     {fuse_gelus},
+    {fuse_log_softmaxes, "Log"},
 };
 
 static bool has_operator(const Graph *graph, const char *type) {

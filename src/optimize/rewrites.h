@@ -17,6 +17,7 @@ GraphRewrite fuse_products_to_floats;
 GraphRewrite fold_constants;
 GraphRewrite fold_batch_norms;
 GraphRewrite fuse_gelus;
+GraphRewrite fuse_log_softmaxes;
 
 /* Leaves a gap, and releases the constants that the node read. */
 void remove_node(Graph *graph, const Node *node);

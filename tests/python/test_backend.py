@@ -15,7 +15,8 @@ BEYOND_THE_RUNNER = ["test_loop16_seq_none"]
 
 def known_failures():
     suites = "".join(path.read_text() for path in (ROOT / "tests" / "suites").glob("*.yaml"))
-    return sorted(re.findall(r"^  (test_\S+):", suites, re.M) + BEYOND_THE_RUNNER)
+    listed = re.findall(r"^  (test_\S+):(?! [&*]fused)", suites, re.M)  # those pass when optimised
+    return sorted(listed + BEYOND_THE_RUNNER)
 
 
 @pytest.mark.filterwarnings("ignore")

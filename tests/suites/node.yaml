@@ -7,6 +7,20 @@ skip:
   test_bernoulli_double: *chance
   test_bernoulli_double_expanded: *chance
   test_bernoulli_expanded: *chance
+
+  test_logsoftmax_small_log_probability_float32_axis_-1_expanded: &fused >-
+    It passes only with optimisation, which finds the LogSoftmax that it spells out. So pytest runs it.
+  test_logsoftmax_small_log_probability_float32_axis_-1_expanded_ver18: *fused
+  test_logsoftmax_small_log_probability_float32_axis_0_expanded: *fused
+  test_logsoftmax_small_log_probability_float32_axis_0_expanded_ver18: *fused
+  test_logsoftmax_small_log_probability_float32_axis_1_expanded: *fused
+  test_logsoftmax_small_log_probability_float32_axis_1_expanded_ver18: *fused
+  test_logsoftmax_small_log_probability_float64_axis_-1_expanded: *fused
+  test_logsoftmax_small_log_probability_float64_axis_-1_expanded_ver18: *fused
+  test_logsoftmax_small_log_probability_float64_axis_0_expanded: *fused
+  test_logsoftmax_small_log_probability_float64_axis_0_expanded_ver18: *fused
+  test_logsoftmax_small_log_probability_float64_axis_1_expanded: *fused
+  test_logsoftmax_small_log_probability_float64_axis_1_expanded_ver18: *fused
 known_failures:
   test_bernoulli_seed: &stream The expected output is one draw from NumPy's random stream.
   test_bernoulli_seed_expanded: *stream
@@ -54,20 +68,6 @@ known_failures:
   test_cast_FLOAT16_to_UINT4: *undefined
   test_castlike_FLOAT16_to_UINT4: *undefined
   test_castlike_FLOAT16_to_UINT4_expanded: *undefined
-
-  test_logsoftmax_small_log_probability_float32_axis_-1_expanded: &spelled >-
-    It spells out log(1 + tiny) as a sum and a Log, and expects the result of log1p.
-  test_logsoftmax_small_log_probability_float32_axis_-1_expanded_ver18: *spelled
-  test_logsoftmax_small_log_probability_float32_axis_0_expanded: *spelled
-  test_logsoftmax_small_log_probability_float32_axis_0_expanded_ver18: *spelled
-  test_logsoftmax_small_log_probability_float32_axis_1_expanded: *spelled
-  test_logsoftmax_small_log_probability_float32_axis_1_expanded_ver18: *spelled
-  test_logsoftmax_small_log_probability_float64_axis_-1_expanded: *spelled
-  test_logsoftmax_small_log_probability_float64_axis_-1_expanded_ver18: *spelled
-  test_logsoftmax_small_log_probability_float64_axis_0_expanded: *spelled
-  test_logsoftmax_small_log_probability_float64_axis_0_expanded_ver18: *spelled
-  test_logsoftmax_small_log_probability_float64_axis_1_expanded: *spelled
-  test_logsoftmax_small_log_probability_float64_axis_1_expanded_ver18: *spelled
 
   test_gemm_high_rank_transpose: &ranks Gemm takes only matrices.
   test_gemm_linear_empty_batch_bias: *ranks

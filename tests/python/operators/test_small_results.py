@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check_op, f64, i64, random
+from support import ONNX_DATA, check_op, command, f64, i64, node, random, run, steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 TOLERANCES = {np.float16: 1e-3, np.float32: 1e-6, np.float64: 1e-14}
@@ -45,3 +45,18 @@ def test_log_cum_sum_exp(dtype, axis):
     x[:2, :3, :2], x[3, 9:11, 4], x[4, 30, 7] = -np.inf, np.inf, np.nan
     expected = np.logaddexp.accumulate(f64(x), axis).astype(dtype)
     check_op("LogCumSumExp", [x], expected, TOLERANCES[dtype], axis=axis)
+
+
+def test_a_spelled_out_log_softmax_becomes_the_operator():
+    def spelled(sum_axes):
+        nodes = [node("ReduceMax", "x last", "peak"), node("Sub", "x peak", "shifted")]
+        nodes += [node("Exp", "shifted", "e"), node("ReduceSum", f"e {sum_axes}", "sum")]
+        return [*nodes, node("Log", "sum", "log"), node("Sub", "shifted log")]
+
+    x, expected = confident_logits(np.float32, 37)
+    axes = {"constants": {"last": [1], "first": [0]}}
+    np.testing.assert_allclose(run(spelled("last"), {"x": x}, **axes)[0], expected, 1e-5)
+    assert [step.op for step in steps(spelled("last"), {"x": x}, **axes)] == ["LogSoftmax"]
+    assert len(steps(spelled("first"), {"x": x}, **axes)) > 1
+    assert len(steps(spelled("last"), {"x": x}, outputs="y sum", **axes)) > 1
+    command("test", ONNX_DATA / "node", "--filter", "small_log_probability")
