@@ -82,6 +82,12 @@ struct Call {
 Status call_fail(const Call *call, const char *format, ...) PRINTF_LIKE(2);
 Status call_unsupported(const Call *call, const char *format, ...) PRINTF_LIKE(2);
 
+/* Whether an optional input is there and has elements: exporters write an empty tensor for one that
+ * they do not use. */
+static inline bool call_is_given(const Call *call, int index) {
+    return call->inputs[index] && tensor_count(call->inputs[index]) > 0;
+}
+
 /* Turns an axis in [-rank, rank) into one in [0, rank), or fails. */
 Status call_axis(const Call *call, int64_t axis, int rank, int *result);
 

@@ -122,8 +122,7 @@ static Status check_attribute(const Operator *op, const Attribute *attribute, Er
     if (!find_declaration(op->attributes, attribute->name, &declared) &&
         (attribute->from_file ||
          !find_declaration(op->private_attributes, attribute->name, &declared))) {
-        return error_set(error, ONNXRUN_INVALID_MODEL, "unknown attribute '%.100s'",
-                         attribute->name);
+        return error_set(error, ONNXRUN_UNSUPPORTED, "unknown attribute '%.100s'", attribute->name);
     }
     if (strcmp(declared.kind, kind_names[attribute->kind]) != 0) {
         return error_set(error, ONNXRUN_INVALID_MODEL, "attribute '%s' has type %s, but must be %s",

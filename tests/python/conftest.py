@@ -8,7 +8,7 @@ import pytest
 
 build = Path(os.environ.setdefault("ONNXRUN_BUILD", str(Path(__file__).parents[2] / "build")))
 sys.path.insert(0, str(build.resolve() / "python"))
-pytest.register_assert_rewrite("support", "gpu")
+pytest.register_assert_rewrite("support", "gpu", "microsoft")
 
 if os.environ.get("ONNXRUN_TEST_GPU") == "simulated":
     os.environ["ONNXRUN_CUDA_MODULE"] = str(build.resolve() / "libonnxrun_simulated_cuda.so")

@@ -106,11 +106,11 @@ static Status run_concat(Call *call) {
     Tensor slice = *call->outputs[0];
     for (int index = 0; index < call->input_count; index++) {
         const Tensor *input = call->inputs[index];
-        slice.shape[axis] = input->shape[axis];
-        if (input->shape[axis] > 0 && input->data != slice.data) {
+        slice.shape[axis] = tensor_count(input) ? input->shape[axis] : 0;
+        if (slice.shape[axis] > 0 && input->data != slice.data) {
             TRY(copy_on_device(call, &slice, input));
         }
-        slice.data = tensor_at(&slice, input->shape[axis] * slice.strides[axis]);
+        slice.data = tensor_at(&slice, slice.shape[axis] * slice.strides[axis]);
     }
     return ONNXRUN_OK;
 }

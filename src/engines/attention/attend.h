@@ -36,6 +36,9 @@ typedef struct Attention {
      * Causal attention has a right window of 1. */
     int64_t left_window, right_window;
     bool last_query_sees_all; /* it has no right window */
+    /* NULL, or for each head one more logit, which takes its share of the softmax and has no value.
+     */
+    const float *sinks;
     bool weighs_in_float64;
     Zeroing zeroing;
 } Attention;

@@ -69,8 +69,12 @@ static void softmax_quickly(const Job *job, const Block *block, const Tensor *sc
             memset(line + visible.end, 0, (count - visible.end) * sizeof *line);
         }
     }
-    Logits logits = {(float)attention->scale, (float)attention->softcap,
-                     attention->mask.type == ONNXRUN_BOOL, attention->blocking, attention->fill};
+    Logits logits = {(float)attention->scale,
+                     (float)attention->softcap,
+                     attention->mask.type == ONNXRUN_BOOL,
+                     attention->blocking,
+                     attention->fill,
+                     attention->sinks ? attention->sinks + block->head : NULL};
     job->kernels->lines->softmax_scores(rows, block->rows, &logits, sums);
     for (int64_t row = 0; row < block->rows; row++) {
         if (!(sums[row] > 0) && is_zeroed(attention, sums[row] == 0, true)) {
@@ -105,6 +109,7 @@ static void softmax_in_stages(const Job *job, const Block *block, int64_t query,
         z[key] = attention->softcap * tanh(z[key] / attention->softcap);
     }
     record(job, block, query, SCORES_CAPPED);
+    int64_t peak = 0;
     bool is_masked = true;
     for (int64_t key = 0; key < count; key++) {
         if (key < visible.begin || key >= visible.end) {
@@ -115,10 +120,17 @@ static void softmax_in_stages(const Job *job, const Block *block, int64_t query,
             z[key] = attention->fill;
         }
         is_masked &= z[key] == -INFINITY;
+        peak = z[key] > z[peak] ? key : peak;
     }
     record(job, block, query, SCORES_MASKED);
+    double sink_over_peak =
+        attention->sinks && !is_masked ? exp(attention->sinks[block->head] - z[peak]) : 0;
     job->kernels->lines->softmax_doubles(&(Lines){z, z, .count = 1, .length = count, .step = 1},
                                          false);
+    double total = sink_over_peak ? 1 + sink_over_peak * z[peak] : 1;
+    for (int64_t key = 0; total != 1 && key < count; key++) {
+        z[key] /= total;
+    }
     if (is_zeroed(attention, is_masked, isnan(z[0]))) {
         memset(z, 0, count * sizeof *z);
     }

@@ -226,7 +226,11 @@ static void softmax_scores(const ScoreRow *rows, int64_t count, const Logits *lo
             sums[row] = peak == -INFINITY ? 0 : peak;
         }
         for (int64_t row = first; row < end; row++) {
-            sums[row] = exponentiate_scores(rows[row], sums[row], factor);
+            float peak = sums[row];
+            sums[row] = exponentiate_scores(rows[row], peak, factor);
+            if (logits->sink) {
+                sums[row] += expf(*logits->sink - peak * (only_scaled ? logits->scale : 1));
+            }
         }
     }
 }

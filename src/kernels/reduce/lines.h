@@ -26,6 +26,7 @@ typedef struct Logits {
     bool mask_selects; /* z is `fill` where the mask equals `blocking`; otherwise the mask is added
                         */
     float blocking, fill;
+    const float *sink; /* NULL, or one more logit of each row, which only joins its sum */
 } Logits;
 
 typedef struct ScoreRow {

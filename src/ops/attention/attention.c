@@ -5,7 +5,7 @@
 #include "engines/attention/attend.h"
 #include "engines/copy/copy.h"
 
-enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
+enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS, SINKS };
 enum { OUTPUT, PRESENT_KEY, PRESENT_VALUE, SCORES };
 
 /* Q, K or V as rank 4. */
@@ -83,6 +83,10 @@ static Status infer(Call *call) {
     scores.shape[3] = past_length(call) + heads_of(call, KEY).shape[2];
     TRY(check_mask(call, &scores));
     TRY(call_expect_shape(call, KEY_COUNTS, 1, scores.shape));
+    if (call->inputs[SINKS] && !attribute_int(call->node, "has_sinks", 0)) {
+        return call_fail(call, "it can have at most %d inputs", SINKS);
+    }
+    TRY(call_expect_shape(call, SINKS, 1, &scores.shape[1]));
     int64_t mode = attribute_int(call->node, "qk_matmul_output_mode", 0);
     if (mode < SCORES_SCALED || mode > SCORES_WEIGHTS) {
         return call_fail(call, "qk_matmul_output_mode is %" PRId64 ", but must be 0 to 3", mode);
@@ -133,6 +137,7 @@ static Attention describe(const Call *call) {
         .left_window = read_window(node, "left_window_size"),
         .right_window = is_causal ? 1 : read_window(node, "right_window_size"),
         .last_query_sees_all = attribute_int(node, "last_query_sees_all", 0) != 0,
+        .sinks = call->inputs[SINKS] ? call->inputs[SINKS]->data : NULL,
         .key_counts = call->inputs[KEY_COUNTS] ? call->inputs[KEY_COUNTS]->data : NULL,
         .weighs_in_float64 = attribute_int(node, "softmax_precision", 0) == ONNXRUN_FLOAT64,
         .fill = -INFINITY,
@@ -197,14 +202,14 @@ static Status run(Call *call) {
 const Operator attention_operators[] = {
     {.name = "Attention",
      .since = 23,
-     .signature = "T,T,U,V?,T?,U?,L?->T,T?,U?,T?",
+     .signature = "T,T,U,V?,T?,U?,L?,F?->T,T?,U?,T?",
      .types = {TYPES_FLOAT, TYPES_FLOAT, TYPES_NUMERIC | TYPE_BIT(BOOL)},
      .attributes = "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int "
                    "scale:float softcap:float softmax_precision:int "
                    "left_window_size:int right_window_size:int",
      /* For ONNX Runtime's operators. With the first, queries beyond the number of keys are padding.
       */
-     .private_attributes = "pads_queries:int last_query_sees_all:int",
+     .private_attributes = "pads_queries:int last_query_sees_all:int has_sinks:int",
      .flags = OPERATOR_READS_CACHE,
      .infer = infer,
      .layouts = choose_layouts,

@@ -23,22 +23,29 @@ static Status infer_sizes(const Call *call, Sizes *sizes) {
         TRY(call_expect_rank(call, input, 3, 3));
     }
     const int64_t *query = call->inputs[QUERY]->shape;
-    *sizes = (Sizes){query[0], query[1], attribute_int(call->node, "q_num_heads", 0),
-                     attribute_int(call->node, "kv_num_heads", 0),
-                     attribute_int(call->node, "v_num_heads", 0)};
-    if (sizes->key_heads < 1 || sizes->query_heads < 1 || sizes->query_heads % sizes->key_heads ||
-        query[2] < sizes->query_heads || query[2] % sizes->query_heads) {
-        return call_fail(call, "q_num_heads must be a multiple of kv_num_heads and divide the last "
-                               "axis of the query, and all three must be positive");
+    int64_t heads = attribute_int(call->node, "kv_num_heads", 0);
+    *sizes = (Sizes){query[0], query[1], attribute_int(call->node, "q_num_heads", 0), heads, heads};
+    if (heads < 1 || sizes->query_heads < 1 || query[2] < sizes->query_heads ||
+        query[2] % sizes->query_heads) {
+        return call_fail(call, "q_num_heads must divide the last axis of the query, and both they "
+                               "and kv_num_heads must be positive");
     }
-    if (sizes->heads < 0 || sizes->heads % sizes->key_heads ||
-        (sizes->heads && sizes->query_heads != sizes->key_heads)) {
+    sizes->key_size = query[2] / sizes->query_heads;
+    int64_t value_heads = attribute_int(call->node, "v_num_heads", 0);
+    if (value_heads < 0 || value_heads % heads || (value_heads && sizes->query_heads != heads)) {
         return call_fail(call, "v_num_heads must be 0, or a multiple of kv_num_heads, which must "
                                "then equal q_num_heads");
     }
-    sizes->heads = sizes->heads ? sizes->heads : sizes->key_heads;
+    sizes->heads = value_heads ? value_heads : heads;
+    if (attribute_int(call->node, "counts_key_heads", 0)) {
+        sizes->key_heads = maximum(call->inputs[KEY]->shape[2] / sizes->key_size, 1);
+    }
     sizes->output_heads = maximum(sizes->heads, sizes->query_heads);
-    sizes->key_size = query[2] / sizes->query_heads;
+    if (sizes->output_heads % sizes->heads || sizes->output_heads % sizes->query_heads ||
+        sizes->heads % sizes->key_heads) {
+        return call_fail(
+            call, "q_num_heads and kv_num_heads do not form groups, or the keys do not fit them");
+    }
     sizes->value_size = call->inputs[VALUE]->shape[2] / sizes->heads;
     float scale = attribute_float(call->node, "scale", 0);
     sizes->scale = scale != 0 ? scale : 1 / sqrtf((float)sizes->key_size);
@@ -136,7 +143,8 @@ static void advance(const Job *job, int64_t token, int64_t head, float *state, f
                                          sizes.value_size);
     int64_t group = sizes.output_heads / sizes.heads;
     for (int64_t output = slot * group; output < (slot + 1) * group; output++) {
-        const float *query = job->inputs[QUERY] + output / sharers * sizes.key_size;
+        const float *query =
+            job->inputs[QUERY] + output / (sizes.output_heads / sizes.query_heads) * sizes.key_size;
         for (int64_t index = 0; index < sizes.key_size; index++) {
             probe[index] = sizes.scale * query[index];
         }
@@ -198,6 +206,9 @@ const Operator linear_attention_operators[] = {
      .attributes =
          "chunk_size:int kv_num_heads:int! q_num_heads:int! scale:float update_rule:string "
          "v_num_heads:int",
+     /* In ONNX Runtime's operator, kv_num_heads are those of the values; the keys may have fewer.
+      */
+     .private_attributes = "counts_key_heads:int",
      .state_size = sizeof(Sizes),
      .infer = infer,
      .run = run},

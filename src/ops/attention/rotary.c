@@ -10,14 +10,18 @@ enum { INPUT, COSINES, SINES, POSITIONS };
 /* ONNX Runtime's own operator takes the sizes that are not given from the caches, and accepts the
  * first position alone. */
 static bool is_sized_by_cache(const Call *call) {
-    return attribute_int(call->node, "sized_by_cache", 0) && call->inputs[COSINES]->rank == 2;
+    return attribute_int(call->node, "sized_by_cache", 0) && call->inputs[COSINES]->rank >= 2;
+}
+
+static int64_t cached_features(const Call *call) {
+    return 2 * call->inputs[COSINES]->shape[call->inputs[COSINES]->rank - 1];
 }
 
 static int64_t head_count(const Call *call) {
     const Tensor *input = call->inputs[INPUT];
     int64_t heads = attribute_int(call->node, "num_heads", 0);
     return heads == 0 && is_sized_by_cache(call)
-               ? input->shape[2] / maximum(2 * call->inputs[COSINES]->shape[1], 1)
+               ? input->shape[2] / maximum(cached_features(call), 1)
                : heads;
 }
 
@@ -27,9 +31,7 @@ static Tensor heads_of(const Call *call, const Tensor *tensor) {
 
 static int64_t rotated_features(const Call *call, const Tensor *x) {
     int64_t count = attribute_int(call->node, "rotary_embedding_dim", 0);
-    return count                     ? count
-           : is_sized_by_cache(call) ? 2 * call->inputs[COSINES]->shape[1]
-                                     : x->shape[3];
+    return count ? count : is_sized_by_cache(call) ? cached_features(call) : x->shape[3];
 }
 
 static bool has_first_position(const Call *call) {

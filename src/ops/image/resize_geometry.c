@@ -9,11 +9,6 @@ enum { CROP_INPUT = 1, SCALES_INPUT, SIZES_INPUT };
 
 typedef enum AspectPolicy { ASPECT_STRETCH, ASPECT_NOT_LARGER, ASPECT_NOT_SMALLER } AspectPolicy;
 
-/* Exporters write an empty tensor for an input that they do not use. */
-static bool is_given(const Call *call, int index) {
-    return call->inputs[index] && tensor_count(call->inputs[index]) > 0;
-}
-
 static int64_t to_dimension(double size) { return (int64_t)fmin(size, 0x1p62); }
 
 static Status apply_scales(const Call *call, const AxisList *listed, ResizeGeometry *geometry) {
@@ -92,11 +87,11 @@ Status resize_read(const Call *call, ResizeGeometry *geometry) {
         int64_t size = input->shape[axis];
         geometry->axes[axis] = (ResizeAxis){size, size, (double)size, 0, 1};
     }
-    if (is_given(call, SCALES_INPUT) == is_given(call, SIZES_INPUT)) {
+    if (call_is_given(call, SCALES_INPUT) == call_is_given(call, SIZES_INPUT)) {
         return call_fail(call, "exactly one of 'scales' and 'sizes' must be given");
     }
-    TRY(is_given(call, SCALES_INPUT) ? apply_scales(call, &listed, geometry)
-                                     : apply_sizes(call, &listed, geometry));
+    TRY(call_is_given(call, SCALES_INPUT) ? apply_scales(call, &listed, geometry)
+                                          : apply_sizes(call, &listed, geometry));
     call->outputs[0]->rank = input->rank;
     for (int axis = 0; axis < input->rank; axis++) {
         call->outputs[0]->shape[axis] = geometry->axes[axis].output;
@@ -105,7 +100,7 @@ Status resize_read(const Call *call, ResizeGeometry *geometry) {
 }
 
 Status resize_read_crop(const Call *call, ResizeGeometry *geometry) {
-    if (!is_given(call, CROP_INPUT)) {
+    if (!call_is_given(call, CROP_INPUT)) {
         return ONNXRUN_OK;
     }
     AxisList listed;

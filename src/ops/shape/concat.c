@@ -1,18 +1,27 @@
 /* Concat. The planner may have had an input's producer write straight into the output. */
 #include "engines/copy/copy.h"
 
+/* Beside an input with elements, the shapes of empty ones do not count: programs start a cache from
+ * an empty tensor of any shape, as PyTorch and ONNX Runtime let them. */
 static Status infer_concat(Call *call) {
     Tensor *output = call->outputs[0];
     int *axis = call->state;
-    tensor_copy_shape(output, call->inputs[0]);
+    const Tensor *model = call->inputs[0];
+    for (int index = 1; tensor_count(model) == 0 && index < call->input_count; index++) {
+        model = tensor_count(call->inputs[index]) ? call->inputs[index] : model;
+    }
+    tensor_copy_shape(output, model);
     TRY(call_axis(call, attribute_int(call->node, "axis", 0), output->rank, axis));
     int64_t total = 0;
     for (int index = 0; index < call->input_count; index++) {
         const Tensor *input = call->inputs[index];
+        if (tensor_count(input) == 0 && tensor_count(model) > 0) {
+            continue;
+        }
         output->shape[*axis] = input->shape[*axis];
         if (!tensor_same_shape(input, output)) {
             return call_fail(call, "shapes %s and %s cannot be joined along axis %d",
-                             shape_text(call->inputs[0]).text, shape_text(input).text, *axis);
+                             shape_text(model).text, shape_text(input).text, *axis);
         }
         total = saturating_add(total, input->shape[*axis]);
     }
@@ -37,12 +46,12 @@ static Status run_concat(Call *call) {
     int64_t start = 0;
     for (int index = 0; index < call->input_count; index++) {
         const Tensor *input = call->inputs[index];
-        slice.shape[axis] = input->shape[axis];
+        slice.shape[axis] = tensor_count(input) ? input->shape[axis] : 0;
         slice.data = tensor_at(call->outputs[0], start * slice.strides[axis]);
-        if (input->shape[axis] > 0 && input->data != slice.data) {
+        if (slice.shape[axis] > 0 && input->data != slice.data) {
             copy_tensor(call->runtime->kernels, call->runtime->threads, &slice, input);
         }
-        start += input->shape[axis];
+        start += slice.shape[axis];
     }
     return ONNXRUN_OK;
 }

@@ -1,9 +1,8 @@
-/* Reading the short integer lists that decide shapes. A scalar counts as a list of one. */
+/* Reading the short integer lists that decide shapes. Their own shape does not matter. */
 #include "ops/shape/lists.h"
 
 Status read_dimensions(const Call *call, int index, Tensor *result) {
     const Tensor *list = call->inputs[index];
-    TRY(call_expect_rank(call, index, 0, 1));
     TRY(call_check_rank(call, tensor_count(list)));
     tensor_set_shape(result, (int)tensor_count(list), list->data);
     return ONNXRUN_OK;

@@ -95,12 +95,12 @@ static Status check_split_count(const Call *call) {
         return call_fail(call, "'num_outputs' is %" PRId64 ", but there are %d outputs", count,
                          call->output_count);
     }
-    return expect_length(call, 1, "split", count);
+    return call_is_given(call, 1) ? expect_length(call, 1, "split", count) : ONNXRUN_OK;
 }
 
 static Status infer_split(Call *call) {
     const Tensor *input = call->inputs[0];
-    const Tensor *lengths = call->inputs[1];
+    const Tensor *lengths = call_is_given(call, 1) ? call->inputs[1] : NULL;
     Split *split = call->state;
     TRY(call_axis(call, attribute_int(call->node, "axis", 0), input->rank, &split->axis));
     TRY(check_split_count(call));

@@ -104,22 +104,22 @@ static Status read_job(const Call *call, Suppression *suppression) {
     TRY(call_expect_rank(call, SCORES, 3, 3));
     TRY(call_expect_shape(call, BOXES, 3, (int64_t[]){scores->shape[0], scores->shape[2], 4}));
     for (int index = MOST_KEPT; index <= SCORE_LIMIT; index++) {
-        TRY(call_expect_scalar(call, index));
+        TRY(call_is_given(call, index) ? call_expect_scalar(call, index) : ONNXRUN_OK);
     }
     *suppression = (Suppression){call, attribute_int(call->node, "center_point_box", 0) != 0,
                                  scores->shape[2], scores->shape[1], .key_limit = INT64_MAX};
-    if (call->inputs[MOST_KEPT]) {
+    if (call_is_given(call, MOST_KEPT)) {
         suppression->most_kept =
             clamp(tensor_index_at(call->inputs[MOST_KEPT], 0), 0, suppression->box_count);
     }
-    if (call->inputs[OVERLAP_LIMIT]) {
+    if (call_is_given(call, OVERLAP_LIMIT)) {
         suppression->overlap_limit = *(const float *)call->inputs[OVERLAP_LIMIT]->data;
     }
     if (!(suppression->overlap_limit >= 0 && suppression->overlap_limit <= 1)) {
         return call_fail(call, "'iou_threshold' must be from 0 to 1, not %g",
                          suppression->overlap_limit);
     }
-    if (call->inputs[SCORE_LIMIT]) {
+    if (call_is_given(call, SCORE_LIMIT)) {
         sort_keys(call->runtime->kernels, &suppression->key_limit, call->inputs[SCORE_LIMIT]->data,
                   ONNXRUN_FLOAT32, 1, true);
     }

@@ -21,6 +21,9 @@ static Status describe(int32_t type, const int64_t *dimensions, size_t rank, Ten
         return error_set(error, ONNXRUN_LIMIT_EXCEEDED, "rank %zu is past the limit of %d", rank,
                          MAX_RANK);
     }
+    if (type >= TYPE_COUNT) {
+        return error_set(error, ONNXRUN_UNSUPPORTED, "unknown element type %d", type);
+    }
     *tensor = (Tensor){.type = (DataType)type};
     tensor_set_shape(tensor, (int)rank, dimensions);
     Status status = tensor_check_shape(tensor, error);

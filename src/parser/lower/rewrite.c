@@ -43,8 +43,9 @@ bool rewrite_expect_arity(Rewrite *rewrite, int required, int inputs, int output
         }
     }
     if (node->input_count > inputs || node->output_count > outputs) {
-        rewrite_fail(rewrite, "it has %d inputs and %d outputs, but opset %d allows %d and %d",
-                     node->input_count, node->output_count, rewrite->opset, inputs, outputs);
+        rewrite_unsupported(rewrite,
+                            "it has %d inputs and %d outputs, but only %d and %d are known",
+                            node->input_count, node->output_count, inputs, outputs);
     }
     return rewrite->status == ONNXRUN_OK;
 }
@@ -52,8 +53,7 @@ bool rewrite_expect_arity(Rewrite *rewrite, int required, int inputs, int output
 bool rewrite_expect(Rewrite *rewrite, int required, int inputs, int outputs) {
     const Node *node = rewrite->node;
     if (node->attribute_count > 0) {
-        rewrite_fail(rewrite, "opset %d has no attribute '%.100s'", rewrite->opset,
-                     node->attributes[0].name);
+        rewrite_unsupported(rewrite, "unknown attribute '%.100s'", node->attributes[0].name);
     }
     return rewrite_expect_arity(rewrite, required, inputs, outputs);
 }
@@ -90,12 +90,6 @@ void rewrite_expect_int(Rewrite *rewrite, const char *name, int64_t supported) {
     if (rewrite_take_int(rewrite, name, supported) != supported) {
         rewrite_unsupported(rewrite, "'%s' is supported only with the value %d", name,
                             (int)supported);
-    }
-}
-
-void rewrite_refuse_output(Rewrite *rewrite, int index, const char *name) {
-    if (rewrite_needs(rewrite, index)) {
-        rewrite_unsupported(rewrite, "the output '%s' is not supported", name);
     }
 }
 

@@ -38,7 +38,8 @@ bool rewrite_needs(const Rewrite *rewrite, int index);
 
 /* For a rule that replaces its node, which no operator record will check. Fails unless the first
  * `required` inputs are present, there are at most `inputs` and `outputs`, and no attribute is left
- * that the rule has not taken. */
+ * that the rule has not taken. Those two count as unsupported: ONNX Runtime adds to its operators
+ * without a new opset. */
 bool rewrite_expect(Rewrite *rewrite, int required, int inputs, int outputs);
 
 /* The same, for a rule that passes the attributes on. */
@@ -51,10 +52,8 @@ int64_t rewrite_take_int(Rewrite *rewrite, const char *name, int64_t fallback);
 float rewrite_take_float(Rewrite *rewrite, const char *name, float fallback);
 const char *rewrite_take_text(Rewrite *rewrite, const char *name, const char *fallback);
 
-/* These fail if the node asks for a variant that is not supported: by another value of the
- * attribute, which is removed, or by naming the output. */
+/* Removes the attribute, and fails as unsupported if it has another value. */
 void rewrite_expect_int(Rewrite *rewrite, const char *name, int64_t supported);
-void rewrite_refuse_output(Rewrite *rewrite, int index, const char *name);
 
 /* Sets an input of the node itself, with absent ones before it if need be. */
 void rewrite_set_input(Rewrite *rewrite, int index, Value *value);

@@ -8,10 +8,29 @@
 /* Up to this version of the format, every initializer had to be listed as an input. */
 enum { LAST_IR_WITHOUT_DEFAULTS = 3 };
 
+/* Tools that merge graphs write a shared weight twice. That is harmless if both are the same. */
+static Status check_duplicate(Reader *reader, const Value *first, const Onnx__TensorProto *proto) {
+    Constant *second = NULL;
+    TRY(read_shared_tensor(reader, proto, NULL, &second));
+    TRY(constant_own(reader->store, first->constant));
+    TRY(constant_own(reader->store, second));
+    const Tensor *a = &first->constant->tensor;
+    const Tensor *b = &second->tensor;
+    bool is_same = a->type == b->type && a->type != ONNXRUN_STRING && tensor_same_shape(a, b) &&
+                   (tensor_count(a) == 0 || memcmp(a->data, b->data, tensor_bytes(a)) == 0);
+    return is_same ? ONNXRUN_OK
+                   : reader_invalid(reader, "the initializer", first->name,
+                                    "is a duplicate with other contents");
+}
+
 static Status read_initializer(Reader *reader, Scope *scope, const Onnx__TensorProto *dense,
                                const Onnx__SparseTensorProto *sparse) {
     const Onnx__TensorProto *named = dense ? dense : sparse->values;
     const char *name = named ? text_or_empty(named->name) : "";
+    const Value *earlier = table_find(&scope->names, name);
+    if (earlier && earlier->constant && dense) {
+        return check_duplicate(reader, earlier, dense);
+    }
     if (table_slot(&scope->names, name)) {
         return reader_invalid(reader, "the initializer", name, "is a duplicate");
     }

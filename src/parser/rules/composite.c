@@ -1,9 +1,9 @@
 /* Operators that are a few others put together. Fusion turns element-wise chains back into a pass,
  * and the planner folds what is computed from shapes. */
+#include "parser/rules/composite.h"
+
 #include <math.h>
 #include <string.h>
-
-#include "parser/lower/rewrite.h"
 
 static bool expect_variadic(Rewrite *rewrite) {
     int count = rewrite->node->input_count;
@@ -116,7 +116,7 @@ static void lower_blackman(Rewrite *rewrite) {
 }
 
 /* A depthwise Conv over the past state, or zeros, followed by the input. */
-static void lower_causal_conv(Rewrite *rewrite) {
+void emit_causal_conv(Rewrite *rewrite, Value *x, Value *past, Value **results) {
     const char *activation = rewrite_take_text(rewrite, "activation", "none");
     bool swishes = strcmp(activation, "silu") == 0 || strcmp(activation, "swish") == 0;
     if (!swishes && strcmp(activation, "none") != 0) {
@@ -127,9 +127,7 @@ static void lower_causal_conv(Rewrite *rewrite) {
         rewrite_fail(rewrite, "'dilation' must be positive, and under 2^31");
     }
     rewrite_expect(rewrite, 2, 4, 2);
-    Value *x = rewrite_input(rewrite, 0);
     Value *weight = rewrite_input(rewrite, 1);
-    Value *past = rewrite_input(rewrite, 3);
     Value *time_axis = INTS(rewrite, 2);
     Value *taps = rewrite_dimensions(rewrite, weight, 2, 3);
     Value *history = EMIT(rewrite, "Sub", taps, INTS(rewrite, 1));
@@ -152,9 +150,15 @@ static void lower_causal_conv(Rewrite *rewrite) {
     Value *y = EMIT(rewrite, "Conv", read, weight, rewrite_input(rewrite, 2));
     rewrite_set_ints(rewrite, "dilations", 1, &dilation);
     rewrite_set_int(rewrite, "depthwise", 1);
-    rewrite_result(rewrite, 0, swishes ? EMIT(rewrite, "Swish", y) : y);
-    rewrite_result(rewrite, 1,
-                   EMIT(rewrite, "Slice", padded, length, INTS(rewrite, INT64_MAX), time_axis));
+    results[0] = swishes ? EMIT(rewrite, "Swish", y) : y;
+    results[1] = EMIT(rewrite, "Slice", padded, length, INTS(rewrite, INT64_MAX), time_axis);
+}
+
+static void lower_causal_conv(Rewrite *rewrite) {
+    Value *results[2];
+    emit_causal_conv(rewrite, rewrite_input(rewrite, 0), rewrite_input(rewrite, 3), results);
+    rewrite_result(rewrite, 1, results[1]);
+    rewrite_result(rewrite, 0, results[0]);
 }
 
 const Rule composite_rules[] = {

@@ -24,7 +24,7 @@ static void lower_distances(Rewrite *rewrite) {
     const char *metric = rewrite_take_text(rewrite, "metric", "sqeuclidean");
     bool is_squared = strcmp(metric, "sqeuclidean") == 0;
     if (!is_squared && strcmp(metric, "euclidean") != 0) {
-        rewrite_fail(rewrite, "the metric '%.100s' is not supported", metric);
+        rewrite_unsupported(rewrite, "the metric '%.100s' is not supported", metric);
     }
     rewrite_expect(rewrite, 2, 2, 1);
     Value *a = rewrite_cast(rewrite, rewrite_input(rewrite, 0), ONNXRUN_FLOAT64);

@@ -126,6 +126,6 @@ def test_cann_strict_reports_the_type_that_it_gives():
 
 
 def test_forms_of_other_opsets_are_refused():
-    fails("no attribute 'min'", node("Clip", min=0.0), {"x": X}, opset=11)
+    fails("unknown attribute 'min'", node("Clip", min=0.0), {"x": X}, opset=11)
     fails("2 inputs", node("Clip", "x a"), {"x": X, "a": 0.0}, opset=9)
     fails("'min' must be a float", node("Clip", min=0), {"x": X}, opset=9)

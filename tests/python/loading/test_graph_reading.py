@@ -43,7 +43,7 @@ def test_duplicates_are_refused():
     model = make_model(node("LeakyRelu", "w", alpha=0.5), constants={"w": X})
     model.graph.node[0].attribute.append(helper.make_attribute("alpha", 0.1))
     fails("'alpha'.*twice", model)
-    model.graph.initializer.append(numpy_helper.from_array(X, "w"))
+    model.graph.initializer.append(numpy_helper.from_array(X + 1, "w"))
     fails("'w' is a duplicate", model)
 
 

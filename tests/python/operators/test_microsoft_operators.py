@@ -1,27 +1,10 @@
 """The operators of ONNX Runtime's own domain, against ONNX Runtime, which defines them."""
 
-import ml_dtypes
 import numpy as np
-import onnx
+import onnxrun
 import pytest
-from support import check, check_op, f32, fails, i32, i64, make_model, node, random, run
-
-onnxruntime = pytest.importorskip("onnxruntime")
-
-
-def compare(op, inputs, outputs="y", **attributes):
-    names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
-    feed = {name: value for name, value in zip(names, inputs) if name}
-    op = op if op == "SimplifiedLayerNormalization" else f"com.microsoft.{op}"
-    model = make_model(node(op, names, outputs, **attributes), feed, opset=17)
-    model.ir_version = 9
-    for output in model.graph.output:
-        is_index = output.name == "index"
-        output.type.tensor_type.elem_type = (
-            onnx.TensorProto.INT32 if is_index else onnx.TensorProto.FLOAT
-        )
-    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
-    check(model, feed, tuple(expected), 1e-4, 2e-5)
+from microsoft import codes, compare, model_of
+from support import check_op, f32, fails, i32, i64, node, random, run
 
 
 def test_activations():
@@ -36,10 +19,14 @@ def test_activations():
 def test_norms():
     x, skip = random(2, 3, 20), random(1, 3, 20)
     scale, shift, bias = (random(20, seed=seed) for seed in range(3))
-    compare("SimplifiedLayerNormalization", [x, scale], epsilon=0.1, axis=-1, stash_type=1)
+    compare(".SimplifiedLayerNormalization", [x, scale], epsilon=0.1, axis=-1, stash_type=1)
     compare("SkipLayerNormalization", [x, skip, scale])
     compare("SkipLayerNormalization", [x, skip, scale, shift, bias], "y _ _ sum", epsilon=0.1)
     compare("SkipSimplifiedLayerNormalization", [x, skip, scale, bias], "y _ _ sum")
+    for op in "SkipLayerNormalization", "SkipSimplifiedLayerNormalization":
+        compare(op, [x, skip[0], scale, bias], "y mean inverse sum", epsilon=0.1)
+    compare(".SimplifiedLayerNormalization", [x, scale], "y inverse")
+    compare(".SimplifiedLayerNormalization", [x, skip[0]], "y inverse", axis=1)
 
 
 def test_embeddings():
@@ -49,6 +36,7 @@ def test_embeddings():
     compare("EmbedLayerNormalization", [tokens, None, words, places, None, *norm], "y index")
     inputs = [tokens, mask, words, places, segments, *norm, mask, tokens]
     compare("EmbedLayerNormalization", inputs, "y index sum")
+    compare("EmbedLayerNormalization", [*inputs[:7], tokens, tokens[:1]], "y index")
 
 
 def test_products_with_activations():
@@ -95,32 +83,26 @@ def test_rotary_embedding(positions):
 
 
 @pytest.mark.parametrize(
-    "attributes", [{}, {"do_rotary": 1, "softcap": 2.0}, {"local_window_size": 3, "scale": 0.1}]
+    ("op", "count", "attributes", "message"),
+    [
+        ("Attention", 2, {"num_heads": 1, "do_rotary": 1}, "do_rotary"),
+        ("Attention", 2, {"num_heads": 1, "of_a_later_release": 0}, "of_a_later_release"),
+        ("FusedConv", 2, {"of_a_later_release": 0}, "of_a_later_release"),
+        ("FusedGemm", 2, {"activation": "Sine"}, "Sine"),
+        ("FastGelu", 3, {}, "3 inputs"),
+        ("MultiHeadAttention", 1, {"num_heads": 1}, "packed"),
+        ("MatMulNBits", 3, {"weight_prepacked": 1}, "weight_prepacked"),
+        ("CDist", 2, {"metric": "cosine"}, "cosine"),
+        ("MoE", 5, {"use_sparse_mixer": 1}, "use_sparse_mixer"),
+    ],
 )
-@pytest.mark.parametrize(
-    ("length", "past", "totals"), [(5, 0, [5, 5]), (1, 6, [7, 4]), (3, 4, [7]), (1, 12, [5, 9])]
-)
-def test_group_query_attention(length, past, totals, attributes):
-    batch = len(totals)
-    packed = random(batch, length, 8 * 16)
-    caches = random(2, batch, 2, past, 16)
-    for row, total in enumerate(totals):
-        caches[:, row, :, total - length :] = 0
-    rest = [*caches, i32(totals) - 1, i32(max(totals)), random(12, 8), random(12, 8, seed=1)]
-    for operands in ([packed, None, None], np.split(packed, [64, 96], -1)):
-        inputs = [None if x is None else x.copy() for x in [*operands, *rest]]
-        compare("GroupQueryAttention", inputs, "y k v", num_heads=4, kv_num_heads=2, **attributes)
+def test_what_cannot_be_run_is_unsupported(op, count, attributes, message):
+    model, feed = model_of(op, [random(2, 2)] * count, **attributes)
+    fails(message, model, feed, onnxrun.Unsupported)
 
 
-def test_variants_that_are_not_supported_are_named():
-    inputs = {"x": random(1, 2, 4), "w": random(4, 12)}
-    fails("do_rotary", node("com.microsoft.Attention", "x w", num_heads=1, do_rotary=1), inputs)
-    fails("heads", node("com.microsoft.Attention", "x w"), inputs)
-    fails("mean", node("com.microsoft.SkipLayerNormalization", "x x x", "y mean"), inputs)
-
-
-def codes(*shape, seed=0):
-    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+def test_a_broken_node_is_invalid():
+    fails("heads", *model_of("Attention", [random(1, 2, 4), random(4, 12)]), onnxrun.InvalidModel)
 
 
 def test_quantized_embeddings_and_attention():
@@ -160,24 +142,6 @@ def test_quantized_lstm_is_the_lstm_of_its_dequantized_weights(scale_shape):
     check_op(op, inputs, tuple(expected), 1e-5, 1e-6, constant=(1, 2, 8, 9, 10, 11), **attributes)
 
 
-@pytest.mark.parametrize("has_zeros", [False, True])
-@pytest.mark.parametrize(("bits", "packed"), [(4, False), (2, True), (4, True), (8, True)])
-def test_gathering_rows_of_blocks(bits, packed, has_zeros):
-    def stored(numbers):
-        if not packed:
-            return numbers.astype(ml_dtypes.uint4)
-        padded = np.pad(numbers, [(0, 0), (0, -numbers.shape[1] % (8 // bits))])
-        return (padded.reshape(6, -1, 8 // bits) << np.arange(0, 8, bits)).sum(-1, np.uint8)
-
-    table, zeros, scales = codes(6, 48) >> 8 - bits, codes(6, 3) >> 8 - bits, random(6, 3)
-    zeros = zeros if has_zeros else np.full_like(zeros, packed << bits - 1)
-    rows = i64([[5, 0], [-2, 5]])
-    expected = ((f32(table) - zeros.repeat(16, 1)) * scales.repeat(16, 1))[rows]
-    inputs = [stored(table), rows, scales, stored(zeros) if has_zeros else None]
-    op = "com.microsoft.GatherBlockQuantized"
-    check_op(op, inputs, expected, constant=(0, 2), bits=bits, block_size=16)
-
-
 @pytest.mark.parametrize("heads", [1, 2])
 def test_keys_and_values_from_a_cache_get_no_bias(heads):
     keys, values = (random(2, heads, 5, 8 // heads, seed=seed) for seed in range(2))
@@ -199,3 +163,85 @@ def test_causal_attention_with_other_numbers_of_keys_than_queries(queries, keys,
         num_heads=2,
         unidirectional=1,
     )
+
+
+@pytest.mark.parametrize("padding", [i32([3, 2, 0, 3, 6, 0, 3, 6]), i32([[0], [1]]), i32([[1]])])
+def test_rare_forms_of_padding(padding):
+    inputs = [random(2, 3, 6), random(6, 24), None, padding]
+    compare("Attention", inputs, num_heads=2, rotary_embedding_dim=0)
+
+
+def test_scores_of_multi_head_attention():
+    inputs = [random(2, 3, 8), *random(2, 2, 5, 8), None, PADDINGS[2], random(1, 2, 3, 5)]
+    compare("MultiHeadAttention", inputs, "y k v scores", num_heads=2)
+
+
+@pytest.mark.parametrize(("length", "past", "beams"), [(3, 0, 0), (1, 4, 0), (1, 4, 2), (2, 0, 2)])
+def test_caches_of_a_fixed_size_and_beams(length, past, beams):
+    parts, caches = random(3, 4, length, 64), random(2, 4, 2, 7, 32)
+    caches[..., past:, :] = 0
+    sources = i32(codes(2, beams, 7) % 2) if beams else None
+    inputs = [*parts, None, None, None, *caches, i32([past]), sources]
+    compare("MultiHeadAttention", inputs, "y k v", num_heads=2, unidirectional=1)
+    if length == 1:
+        inputs = [*parts, None, None, *caches, i32([past]), i32([beams or 1]), sources, random(192)]
+        op = "DecoderMaskedMultiHeadAttention"
+        compare(op, inputs, "y k v", num_heads=2, past_present_share_buffer=1)
+
+
+def test_a_sequence_longer_than_the_rotary_tables():
+    inputs = [random(1, 12, 32), i64([[0, 1, 2] * 4]), *random(2, 9, 8)]
+    compare("RotaryEmbedding", inputs, is_packed_batching=1)
+
+
+ACTIVATIONS = "Relu LeakyRelu Sigmoid Tanh Elu HardSigmoid Selu Softplus Softsign ThresholdedRelu"
+
+
+@pytest.mark.parametrize("name", [*ACTIVATIONS.split(), "ParametricSoftplus", "ScaledTanh", "Celu"])
+def test_activations_of_gemm(name):
+    parameters = {"activation_alpha": 0.3, "activation_beta": 0.6, "activation_gamma": 1.7}
+    compare("FusedGemm", [random(3, 5), random(5, 4)], activation=name, **parameters)
+
+
+def test_activations_of_conv():
+    conv = [random(1, 2, 5, 5), random(3, 2, 3, 3)]
+    compare("FusedConv", conv, activation="HardSwish")
+    compare("FusedConv", conv, activation="LeakyRelu", activation_params=[0.3])
+    compare("FusedConv", conv, activation="HardSigmoid", activation_params=[0.3, 0.1])
+
+
+@pytest.mark.parametrize("forms", np.ndindex(2, 2, 2, 2))
+def test_operands_with_their_rows_before_the_batch(forms):
+    a, b = (random(2, 3, 4, 4, seed=seed) for seed in range(2))
+    inputs = [np.moveaxis(x, 2, 0) if moved else x for x, moved in zip((a, b), forms)]
+    names = "transBatchA", "transBatchB", "transA", "transB"
+    compare("FusedMatMul", inputs, **dict(zip(names, forms)))
+
+
+def test_quantized_pools_with_channels_last():
+    inputs = [codes(2, 5, 7, 3), f32(0.1), np.uint8(3), f32(0.13), np.uint8(5)]
+    compare("QLinearGlobalAveragePool", inputs, channels_last=1)
+    compare("QLinearAveragePool", inputs, channels_last=1, kernel_shape=[3, 3], strides=[2, 1])
+
+
+def test_operators_that_onnx_has_too():
+    x = random(2, 3, 4, 4)
+    compare("Trilu", [x, i64(1)], upper=0)
+    compare("GridSample", [x, random(2, 5, 5, 2)], mode="bicubic", align_corners=1)
+    compare("GatherND", [x, i32([[1, 2], [0, 0]])])
+    compare("ExpandDims", [x, i32(-2)])
+    compare("Pad", [x[0, 0], i64([[1, 0, 2, 1]]), f32([3])])
+    compare("Range", [i32(2), i32(7)])
+    compare("Unique", [f32([2, 1, 1, 3, 2])], "y inverse counts")
+    compare("MatMulInteger16", [random(3, 5, dtype=np.int16) * 999, random(5, 2, dtype=np.int16)])
+    compare("TransposeMatMul", [x, x], transA=1)
+    compare(".Scale", [x], opset=9, scale=0.3)
+    compare(".ScaledTanh", [x], opset=9, alpha=0.3, beta=2.0)
+    compare(".ParametricSoftplus", [x], opset=9, alpha=0.3, beta=2.0)
+
+
+@pytest.mark.parametrize("order", [1, 2, 30])
+def test_inverse(order):
+    x = random(2, 3, order, order, dtype=np.float64)
+    x[0, 0] = np.eye(order)[::-1]  # needs pivoting
+    check_op("com.microsoft.Inverse", [x], np.linalg.inv(x), 1e-9, 1e-11)

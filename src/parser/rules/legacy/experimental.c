@@ -10,6 +10,13 @@ static void lower_affine(Rewrite *rewrite) {
     rewrite_result(rewrite, 0, rewrite_with_number(rewrite, "Add", scaled, beta));
 }
 
+static void lower_scale(Rewrite *rewrite) {
+    float scale = rewrite_take_float(rewrite, "scale", 1);
+    rewrite_expect(rewrite, 1, 1, 1);
+    rewrite_result(rewrite, 0,
+                   rewrite_with_number(rewrite, "Mul", rewrite_input(rewrite, 0), scale));
+}
+
 static void lower_image_scaler(Rewrite *rewrite) {
     float scale = rewrite_take_float(rewrite, "scale", 1);
     Attribute biases = rewrite_take(rewrite, "bias", ATTRIBUTE_FLOATS);
@@ -52,5 +59,6 @@ const Rule experimental_rules[] = {
     {"Crop", 1, NEWEST, lower_crop, .only_form = true},
     {"DynamicSlice", 1, NEWEST, lower_dynamic_slice, .only_form = true},
     {"ImageScaler", 1, NEWEST, lower_image_scaler, .only_form = true},
+    {"Scale", 1, NEWEST, lower_scale, .only_form = true},
     {0},
 };

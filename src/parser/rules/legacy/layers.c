@@ -26,7 +26,7 @@ static void lower_lp_pool(Rewrite *rewrite) {
     if (p >= 1 && p <= INT16_MAX && p == (float)(int)p) {
         rewrite_set_int(rewrite, "p", (int)p);
     } else {
-        rewrite_fail(rewrite, "'p' is %g, but only positive whole numbers are supported", p);
+        rewrite_unsupported(rewrite, "'p' is %g, but only positive whole numbers are supported", p);
     }
 }
 
@@ -170,8 +170,8 @@ static void lower_batch_normalization(Rewrite *rewrite) {
     int kept = training && is_spatial ? 3 : 1;
     for (; node->output_count > kept; node->output_count--) {
         if (rewrite_needs(rewrite, node->output_count - 1)) {
-            rewrite_fail(rewrite, "output %d of opset %d is not supported in this mode",
-                         node->output_count - 1, rewrite->opset);
+            rewrite_unsupported(rewrite, "output %d of opset %d is not supported in this mode",
+                                node->output_count - 1, rewrite->opset);
         }
     }
     if (training) {

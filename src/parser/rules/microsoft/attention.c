@@ -1,17 +1,9 @@
-/* ONNX Runtime's attention operators, as ONNX's Attention and RotaryEmbedding. */
+/* ONNX Runtime's multi-head attention operators, as ONNX's Attention. */
+#include "parser/rules/microsoft/attention.h"
+
 #include "graph/quantized.h"
-#include "parser/lower/rewrite.h"
 
-/* The inputs of ONNX's Attention. */
-enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS, ATTENTION_INPUTS };
-
-typedef struct Heads {
-    int64_t queries, keys;
-    float scale;
-    bool is_causal;
-} Heads;
-
-static Heads take_heads(Rewrite *rewrite) {
+Heads take_heads(Rewrite *rewrite) {
     Heads heads = {.queries = rewrite_take_int(rewrite, "num_heads", 0),
                    .scale = rewrite_take_float(rewrite, "scale", 0),
                    .is_causal = rewrite_take_int(rewrite, "unidirectional", 0) != 0};
@@ -24,11 +16,14 @@ static Heads take_heads(Rewrite *rewrite) {
     return heads;
 }
 
-static Value *emit_attention(Rewrite *rewrite, Heads heads, Value *const *inputs) {
+Value *emit_attention(Rewrite *rewrite, Heads heads, Value *const *inputs) {
     Value *result = rewrite_emit(rewrite, "Attention", ATTENTION_INPUTS, inputs);
     rewrite_set_int(rewrite, "q_num_heads", heads.queries);
     rewrite_set_int(rewrite, "kv_num_heads", heads.keys);
     rewrite_set_int(rewrite, "is_causal", heads.is_causal);
+    if (inputs[SINKS]) {
+        rewrite_set_int(rewrite, "has_sinks", 1);
+    }
     if (heads.scale != 0) {
         rewrite_set_float(rewrite, "scale", heads.scale);
     }
@@ -45,13 +40,29 @@ static void unpack(Rewrite *rewrite, Value *packed, Value *key_start, Value *val
     }
 }
 
-/* The same, where the three have equally large heads. */
-static void unpack_heads(Rewrite *rewrite, Value *packed, Heads heads, Value **parts) {
+void unpack_heads(Rewrite *rewrite, Value *packed, Heads heads, Value **parts) {
     Value *size = EMIT(rewrite, "Div", rewrite_dimension(rewrite, packed, -1),
                        INTS(rewrite, heads.queries + 2 * heads.keys));
     Value *key_start = EMIT(rewrite, "Mul", size, INTS(rewrite, heads.queries));
     Value *value_start = EMIT(rewrite, "Mul", size, INTS(rewrite, heads.queries + heads.keys));
     unpack(rewrite, packed, key_start, value_start, parts);
+}
+
+Value *emit_split_heads(Rewrite *rewrite, Value *x, int64_t heads, Value *size) {
+    static const int64_t order[] = {0, 2, 1, 3};
+    Value *shape = rewrite_join(rewrite, INTS(rewrite, 0, 0, heads), size);
+    x = EMIT(rewrite, "Transpose", EMIT(rewrite, "Reshape", x, shape));
+    rewrite_set_ints(rewrite, "perm", COUNT_OF(order), order);
+    return x;
+}
+
+Value *emit_prefix(Rewrite *rewrite, Value *x, Value *length, int axis) {
+    return EMIT(rewrite, "Slice", x, INTS(rewrite, 0), length, INTS(rewrite, axis));
+}
+
+Value *emit_counts(Rewrite *rewrite, int input) {
+    Value *list = EMIT(rewrite, "Reshape", rewrite_input(rewrite, input), INTS(rewrite, -1));
+    return rewrite_cast(rewrite, list, ONNXRUN_INT64);
 }
 
 /* What is added to the scores: `bias`, and a large negative number for each key that is padding. */
@@ -92,6 +103,7 @@ static void attend_packed(Rewrite *rewrite, Value *packed, Value *padding, Value
     }
     inputs[MASK] = emit_mask(rewrite, inputs, padding, score_bias);
     rewrite_expect_int(rewrite, "do_rotary", 0);
+    rewrite_take_int(rewrite, "rotary_embedding_dim", 0);
     rewrite_expect_int(rewrite, "past_present_share_buffer", 0);
     rewrite_expect(rewrite, 0, rewrite->node->input_count, 2);
     Value *result = emit_attention(rewrite, heads, inputs);
@@ -144,140 +156,113 @@ static Value *emit_biased(Rewrite *rewrite, Value *x, Value *bias) {
     return EMIT(rewrite, "Add", x, bias);
 }
 
-static void lower_multi_head_attention(Rewrite *rewrite) {
-    enum { BIAS = VALUE + 1, PADDING, SCORE_BIAS, PAST };
+/* Where an operator has the inputs that follow Q, K and V. */
+typedef struct MultiHeadInputs {
+    int bias, padding, score_bias, past, past_length, beams, count;
+} MultiHeadInputs;
+
+/* In a beam search the cache is not reordered. `beams`, [batch, beam, position], tells in which
+ * beam's row each past position lies. */
+static Value *emit_past_of_beams(Rewrite *rewrite, Value *past, Value *beams) {
+    Value *shape = EMIT(rewrite, "Shape", past);
+    Value *split = rewrite_dimensions(rewrite, beams, 0, 2);
+    split = rewrite_join(rewrite, split, rewrite_dimensions(rewrite, past, 1, 4));
+    beams = emit_prefix(rewrite, beams, rewrite_dimension(rewrite, past, 2), 2);
+    beams = EMIT(rewrite, "Expand", EMIT(rewrite, "Unsqueeze", beams, INTS(rewrite, 2, 4)), split);
+    past = EMIT(rewrite, "Reshape", past, split);
+    rewrite_set_int(rewrite, "allowzero", 1);
+    past = EMIT(rewrite, "GatherElements", past, beams);
+    rewrite_set_int(rewrite, "axis", 1);
+    past = EMIT(rewrite, "Reshape", past, shape);
+    rewrite_set_int(rewrite, "allowzero", 1);
+    return past;
+}
+
+/* With a past length, the caches have their full size from the start. This gives them with the new
+ * keys and values in `present`, and leaves only what they held before in `inputs`. */
+static void use_fixed_caches(Rewrite *rewrite, MultiHeadInputs at, Heads heads, Value **inputs,
+                             Value **present) {
+    Value *length = emit_counts(rewrite, at.past_length);
+    Value *starts = EMIT(rewrite, "Expand", length, rewrite_dimension(rewrite, inputs[QUERY], 0));
+    Value *beams = rewrite_input(rewrite, at.beams);
+    for (int side = 0; side < 2; side++) {
+        Value *cache = inputs[PAST_KEY + side];
+        Value *size = rewrite_dimension(rewrite, cache, 3);
+        Value *fresh = emit_split_heads(rewrite, inputs[KEY + side], heads.keys, size);
+        present[side] = EMIT(rewrite, "TensorScatter", cache, fresh, starts);
+        Value *past = emit_prefix(rewrite, cache, length, 2);
+        inputs[PAST_KEY + side] = beams ? emit_past_of_beams(rewrite, past, beams) : past;
+    }
+}
+
+static void lower_multi_head(Rewrite *rewrite, MultiHeadInputs at) {
+    enum { OUTPUT, PRESENT, SCORES = PRESENT + 2, OUTPUT_COUNT };
+    enum { SCORES_WITH_MASK = 2 };
     Heads heads = take_heads(rewrite);
     Value *inputs[ATTENTION_INPUTS] = {
         rewrite_input(rewrite, QUERY), rewrite_input(rewrite, KEY),
-        rewrite_input(rewrite, VALUE), [PAST_KEY] = rewrite_input(rewrite, PAST),
-        rewrite_input(rewrite, PAST + 1)};
-    inputs[MASK] = emit_mask(rewrite, inputs, rewrite_input(rewrite, PADDING),
-                             rewrite_input(rewrite, SCORE_BIAS));
-    rewrite_expect(rewrite, 3, PAST + 2, 3);
-    if (rewrite_input(rewrite, BIAS)) {
+        rewrite_input(rewrite, VALUE), [PAST_KEY] = rewrite_input(rewrite, at.past),
+        rewrite_input(rewrite, at.past + 1)};
+    if (inputs[QUERY] && !inputs[VALUE]) {
+        rewrite_unsupported(rewrite, "values that are packed with the keys are not supported");
+    }
+    if (rewrite_input(rewrite, at.bias)) {
         Value *biases[3];
         Value *size = rewrite_dimension(rewrite, inputs[QUERY], -1);
-        unpack(rewrite, rewrite_input(rewrite, BIAS), size, EMIT(rewrite, "Add", size, size),
+        unpack(rewrite, rewrite_input(rewrite, at.bias), size, EMIT(rewrite, "Add", size, size),
                biases);
         for (int part = QUERY; part <= VALUE; part++) {
             inputs[part] = emit_biased(rewrite, inputs[part], biases[part]);
         }
     }
-    Value *results[3] = {emit_attention(rewrite, heads, inputs)};
+    Value *results[OUTPUT_COUNT] = {0};
+    if (inputs[PAST_KEY] && rewrite_input(rewrite, at.past_length)) {
+        use_fixed_caches(rewrite, at, heads, inputs, results + PRESENT);
+    }
+    inputs[MASK] = emit_mask(rewrite, inputs, rewrite_input(rewrite, at.padding),
+                             rewrite_input(rewrite, at.score_bias));
+    rewrite_expect(rewrite, 3, at.count, OUTPUT_COUNT);
+    results[OUTPUT] = emit_attention(rewrite, heads, inputs);
     /* So it is in ONNX Runtime. It matters where there are more new keys than queries. */
     rewrite_set_int(rewrite, "last_query_sees_all", 1);
-    for (int index = 1; index < 3; index++) {
-        results[index] = rewrite_next_output(rewrite);
+    rewrite_set_int(rewrite, "qk_matmul_output_mode", SCORES_WITH_MASK);
+    int count = rewrite_needs(rewrite, SCORES) ? OUTPUT_COUNT : SCORES;
+    for (int index = PRESENT; index < count; index++) {
+        Value *output = rewrite_next_output(rewrite);
+        results[index] = results[index] ? results[index] : output;
     }
-    for (int index = 0; index < 3; index++) {
+    for (int index = 0; index < count; index++) {
         rewrite_result(rewrite, index, results[index]);
     }
 }
 
-static Value *emit_rotation(Rewrite *rewrite, Value *const *inputs, int64_t heads, int64_t features,
-                            int64_t interleaved) {
-    Value *result = rewrite_emit(rewrite, "RotaryEmbedding", 4, inputs);
-    rewrite_set_int(rewrite, "num_heads", heads);
-    rewrite_set_int(rewrite, "rotary_embedding_dim", features);
-    rewrite_set_int(rewrite, "interleaved", interleaved);
-    rewrite_set_int(rewrite, "sized_by_cache", 1);
-    return result;
+static void lower_multi_head_attention(Rewrite *rewrite) {
+    lower_multi_head(rewrite, (MultiHeadInputs){.bias = 3,
+                                                .padding = 4,
+                                                .score_bias = 5,
+                                                .past = 6,
+                                                .past_length = 8,
+                                                .beams = 9,
+                                                .count = 10});
 }
 
-static void lower_rotary_embedding(Rewrite *rewrite) {
-    int64_t heads = rewrite_take_int(rewrite, "num_heads", 0);
-    int64_t features = rewrite_take_int(rewrite, "rotary_embedding_dim", 0);
-    int64_t interleaved = rewrite_take_int(rewrite, "interleaved", 0);
-    rewrite_expect_int(rewrite, "is_packed_batching", 0);
-    rewrite_take_float(rewrite, "scale", 1); /* ONNX Runtime does not use it either */
-    rewrite_expect(rewrite, 4, 4, 1);
-    Value *inputs[] = {rewrite_input(rewrite, 0), rewrite_input(rewrite, 2),
-                       rewrite_input(rewrite, 3), rewrite_input(rewrite, 1)};
-    rewrite_result(rewrite, 0, emit_rotation(rewrite, inputs, heads, features, interleaved));
-}
-
-/* The inputs of GroupQueryAttention that follow Q, K and V. */
-enum { CACHES = VALUE + 1, LAST_KEYS = CACHES + 2, TOTAL, COSINES, SINES, POSITIONS, SCORE_BIAS };
-
-static Value *emit_int64(Rewrite *rewrite, Value *value, Value *shape) {
-    return rewrite_cast(rewrite, EMIT(rewrite, "Reshape", value, shape), ONNXRUN_INT64);
-}
-
-/* The cache grows to the total length, unless it was made larger from the start, and takes each
- * batch's new keys or values at its own place. */
-static Value *emit_cache(Rewrite *rewrite, Value *past, Value *fresh, Heads heads, Value *starts) {
-    fresh = EMIT(rewrite, "Reshape", fresh, INTS(rewrite, 0, 0, heads.keys, -1));
-    fresh = EMIT(rewrite, "Transpose", fresh);
-    static const int64_t order[] = {0, 2, 1, 3};
-    rewrite_set_ints(rewrite, "perm", COUNT_OF(order), order);
-    if (!past) {
-        return fresh;
-    }
-    Value *total = emit_int64(rewrite, rewrite_input(rewrite, TOTAL), INTS(rewrite, 1));
-    Value *missing =
-        EMIT(rewrite, "Relu", EMIT(rewrite, "Sub", total, rewrite_dimension(rewrite, past, 2)));
-    Value *pads = EMIT(rewrite, "Mul", missing, INTS(rewrite, 0, 0, 0, 0, 0, 0, 1, 0));
-    return EMIT(rewrite, "TensorScatter", EMIT(rewrite, "Pad", past, pads), fresh, starts);
-}
-
-static void rotate_in_group(Rewrite *rewrite, Value **inputs, Heads heads, Value *starts) {
-    int64_t interleaved = rewrite_take_int(rewrite, "rotary_interleaved", 0);
-    if (!rewrite_take_int(rewrite, "do_rotary", 0)) {
-        return;
-    }
-    Value *positions = rewrite_input(rewrite, POSITIONS);
-    if (!positions) {
-        Value *column = EMIT(rewrite, "Unsqueeze", starts, INTS(rewrite, 1));
-        positions = EMIT(rewrite, "Add", column, rewrite_positions(rewrite, inputs[QUERY], 1));
-    }
-    for (int part = QUERY; part <= KEY; part++) {
-        Value *operands[] = {inputs[part], rewrite_input(rewrite, COSINES),
-                             rewrite_input(rewrite, SINES), positions};
-        inputs[part] = emit_rotation(rewrite, operands, part == QUERY ? heads.queries : heads.keys,
-                                     0, interleaved);
-    }
-}
-
-static void lower_group_query_attention(Rewrite *rewrite) {
-    Heads heads = take_heads(rewrite);
-    heads.is_causal = rewrite_take_int(rewrite, "causal", 1) != 0;
-    float softcap = rewrite_take_float(rewrite, "softcap", 0);
-    int64_t window = rewrite_take_int(rewrite, "local_window_size", -1);
-    Value *inputs[ATTENTION_INPUTS] = {rewrite_input(rewrite, QUERY), rewrite_input(rewrite, KEY),
-                                       rewrite_input(rewrite, VALUE),
-                                       rewrite_input(rewrite, SCORE_BIAS)};
-    if (!inputs[KEY]) {
-        unpack_heads(rewrite, inputs[QUERY], heads, inputs);
-    }
-    Value *last_keys = emit_int64(rewrite, rewrite_input(rewrite, LAST_KEYS), INTS(rewrite, -1));
-    inputs[KEY_COUNTS] = EMIT(rewrite, "Add", last_keys, rewrite_int(rewrite, 1));
-    /* In a first prompt the shorter rows are padded at their ends, and all start at 0. */
-    Value *starts = EMIT(
-        rewrite, "Relu",
-        EMIT(rewrite, "Sub", inputs[KEY_COUNTS], rewrite_dimension(rewrite, inputs[QUERY], 1)));
-    rotate_in_group(rewrite, inputs, heads, starts);
-    for (int side = 0; side < 2; side++) {
-        Value *cache = emit_cache(rewrite, rewrite_input(rewrite, CACHES + side),
-                                  inputs[KEY + side], heads, starts);
-        inputs[KEY + side] = rewrite_result(rewrite, 1 + side, cache);
-    }
-    if (rewrite_take_int(rewrite, "smooth_softmax", 0) > 0) {
-        rewrite_fail(rewrite, "smooth_softmax is not supported");
-    }
-    rewrite_expect_int(rewrite, "qk_output", 0);
-    rewrite_expect(rewrite, 1, SCORE_BIAS + 1, 3);
-    Value *result = emit_attention(rewrite, heads, inputs);
-    rewrite_set_float(rewrite, "softcap", softcap);
-    rewrite_set_int(rewrite, "pads_queries", 1);
-    rewrite_set_int(rewrite, "left_window_size", window > 0 ? window - 1 : -1);
-    rewrite_result(rewrite, 0, result);
+/* The same for one query. Its inputs and outputs say all that these attributes do. */
+static void lower_decoder_attention(Rewrite *rewrite) {
+    rewrite_take_int(rewrite, "past_present_share_buffer", 0);
+    rewrite_take_int(rewrite, "output_qk", 0);
+    lower_multi_head(rewrite, (MultiHeadInputs){.padding = 3,
+                                                .score_bias = 4,
+                                                .past = 5,
+                                                .past_length = 7,
+                                                .beams = 9,
+                                                .bias = 10,
+                                                .count = 11});
 }
 
 const Rule microsoft_attention_rules[] = {
     MICROSOFT_RULE("Attention", lower_attention),
     MICROSOFT_RULE("QAttention", lower_quantized_attention),
     MICROSOFT_RULE("MultiHeadAttention", lower_multi_head_attention),
-    MICROSOFT_RULE("GroupQueryAttention", lower_group_query_attention),
-    MICROSOFT_RULE("RotaryEmbedding", lower_rotary_embedding),
+    MICROSOFT_RULE("DecoderMaskedMultiHeadAttention", lower_decoder_attention),
     {0},
 };

@@ -25,16 +25,25 @@ static const char *plain_type(const Rewrite *rewrite) {
     return rewrite->node->type + strlen("QLinear");
 }
 
+/* A Transpose for any rank. */
+static Value *emit_reordered(Rewrite *rewrite, Value *x, const char *equation) {
+    x = EMIT(rewrite, "Einsum", x);
+    rewrite_set_text(rewrite, "equation", equation);
+    return x;
+}
+
 static void lower_unary(Rewrite *rewrite) {
-    rewrite_expect_int(rewrite, "channels_last", 0);
+    bool channels_last = rewrite_take_int(rewrite, "channels_last", 0) != 0;
     int64_t opset = rewrite_take_int(rewrite, "opset", NEWEST);
     rewrite_expect_arity(rewrite, 2, 5, 1);
-    Value *y = EMIT(rewrite, plain_type(rewrite), dequantize(rewrite, 0));
+    Value *x = dequantize(rewrite, 0);
+    Value *y = EMIT(rewrite, plain_type(rewrite),
+                    channels_last ? emit_reordered(rewrite, x, "n...c->nc...") : x);
     rewrite_pass_attributes(rewrite);
     if (opset < 13) {
         rewrite_set_int(rewrite, "through_last", 1);
     }
-    finish(rewrite, y, 3, 0);
+    finish(rewrite, channels_last ? emit_reordered(rewrite, y, "nc...->n...c") : y, 3, 0);
 }
 
 static void lower_binary(Rewrite *rewrite) {
@@ -113,22 +122,6 @@ static void lower_to_standard(Rewrite *rewrite) {
     rewrite_result(rewrite, 0, y);
 }
 
-/* An accuracy_level only allows less precision than float32. */
-static void lower_matmul_bits(Rewrite *rewrite) {
-    enum { A, B, SCALES, ZERO_POINTS, GROUP_INDICES, BIAS };
-    rewrite_take_int(rewrite, "accuracy_level", 0);
-    rewrite_expect_arity(rewrite, 3, BIAS + 1, 1);
-    if (rewrite_input(rewrite, GROUP_INDICES)) {
-        rewrite_fail(rewrite, "the input 'g_idx' is not supported");
-    }
-    Quantized b = quantized_input(rewrite, B);
-    Value *y =
-        EMIT(rewrite, "CodedMatMul", rewrite_input(rewrite, A), b.values, b.scale, b.zero_point);
-    rewrite_pass_attributes(rewrite);
-    Value *bias = rewrite_input(rewrite, BIAS);
-    rewrite_result(rewrite, 0, bias ? EMIT(rewrite, "Add", y, bias) : y);
-}
-
 const Rule microsoft_quantized_rules[] = {
     MICROSOFT_RULE("QuantizeLinear", lower_to_standard),
     MICROSOFT_RULE("DequantizeLinear", lower_to_standard),
@@ -144,6 +137,5 @@ const Rule microsoft_quantized_rules[] = {
     MICROSOFT_RULE("QGemm", lower_gemm),
     MICROSOFT_RULE("MatMulIntegerToFloat", lower_integer_to_float),
     MICROSOFT_RULE("DynamicQuantizeMatMul", lower_dynamic_matmul),
-    MICROSOFT_RULE("MatMulNBits", lower_matmul_bits),
     {0},
 };

@@ -28,71 +28,20 @@ static void lower_lstm(Rewrite *rewrite) {
     }
 }
 
-/* Codes that share bytes along the last axis, with the low bits first. */
-static Value *emit_unpacked(Rewrite *rewrite, Value *bytes, int bits) {
-    const uint8_t shifts[] = {0, bits, 2 * bits, 3 * bits};
-    if (bits == 8) {
-        return bytes;
-    }
-    Value *outer = rewrite_dimensions(rewrite, bytes, 0, -1);
-    Value *length = rewrite_dimension(rewrite, bytes, -1);
-    length = EMIT(rewrite, "Mul", length, INTS(rewrite, 8 / bits));
-    Value *codes = EMIT(rewrite, "Unsqueeze", bytes, INTS(rewrite, -1));
-    codes = EMIT(rewrite, "BitShift", codes,
-                 rewrite_constant(rewrite, ONNXRUN_UINT8, 1, 8 / bits, shifts));
-    rewrite_set_text(rewrite, "direction", "RIGHT");
-    codes = rewrite_with_number(rewrite, "BitwiseAnd", codes, (1 << bits) - 1);
-    codes = EMIT(rewrite, "Reshape", codes, rewrite_join(rewrite, outer, length));
-    rewrite_set_int(rewrite, "allowzero", 1);
-    return codes;
-}
-
-/* Without any, they lie in the middle of the range. The last byte of a row may be half empty. */
-static Value *emit_unpacked_zeros(Rewrite *rewrite, Value *zeros, Value *scales, int bits) {
-    if (!zeros) {
-        Value *middle = rewrite_constant(rewrite, ONNXRUN_UINT8, 0, 1, &(uint8_t){1 << (bits - 1)});
-        return EMIT(rewrite, "Expand", middle, EMIT(rewrite, "Shape", scales));
-    }
-    zeros = emit_unpacked(rewrite, zeros, bits);
-    Value *start = INTS(rewrite, 0);
-    Value *end = rewrite_dimension(rewrite, scales, -1);
-    return EMIT(rewrite, "Slice", zeros, start, end, INTS(rewrite, -1));
-}
-
-/* Only the rows that are asked for are dequantised. */
-static void lower_gather(Rewrite *rewrite) {
-    enum { CODES, INDICES, SCALES, ZEROS };
-    const Tensor *table = rewrite_initializer(rewrite, CODES);
-    int64_t bits = rewrite_take_int(rewrite, "bits", 4);
-    int64_t block_size = rewrite_take_int(rewrite, "block_size", 128);
-    int64_t axis = rewrite_take_int(rewrite, "quantize_axis", 1);
-    rewrite_expect_int(rewrite, "gather_axis", 0);
-    rewrite_expect(rewrite, ZEROS, ZEROS + 1, 1);
-    if (!table || table->rank < 2 || (axis != -1 && axis != table->rank - 1) ||
-        (bits != 2 && bits != 4 && bits != 8)) {
-        rewrite_fail(rewrite, "it needs a constant table of 2, 4 or 8 bits, with its blocks along "
-                              "the last of several axes");
-        return;
-    }
-    Value *rows[ZEROS + 1] = {0};
-    for (int index = CODES; index <= ZEROS; index++) {
-        if (index != INDICES && rewrite_input(rewrite, index)) {
-            rows[index] = EMIT(rewrite, "Gather", rewrite_input(rewrite, index),
-                               rewrite_input(rewrite, INDICES));
-        }
-    }
-    if (table->type == ONNXRUN_UINT8) {
-        rows[CODES] = emit_unpacked(rewrite, rows[CODES], (int)bits);
-        rows[ZEROS] = emit_unpacked_zeros(rewrite, rows[ZEROS], rows[SCALES], (int)bits);
-    }
-    Value *result = EMIT(rewrite, "DequantizeLinear", rows[CODES], rows[SCALES], rows[ZEROS]);
-    rewrite_set_int(rewrite, "axis", -1);
-    rewrite_set_int(rewrite, "block_size", block_size);
-    rewrite_result(rewrite, 0, result);
+static void lower_bitsandbytes(Rewrite *rewrite) {
+    bool transposes = rewrite_take_int(rewrite, "transB", 1) != 0;
+    rewrite_take_int(rewrite, "training_mode", 0);
+    rewrite_expect_arity(rewrite, 3, 3, 1);
+    Value *weights =
+        EMIT(rewrite, "DequantizeBnb4", rewrite_input(rewrite, 1), rewrite_input(rewrite, 2));
+    rewrite_pass_attributes(rewrite);
+    Value *y = EMIT(rewrite, "TransposedMatMul", rewrite_input(rewrite, 0), weights);
+    rewrite_set_int(rewrite, "transB", transposes);
+    rewrite_result(rewrite, 0, y);
 }
 
 const Rule microsoft_weight_rules[] = {
     MICROSOFT_RULE("DynamicQuantizeLSTM", lower_lstm),
-    MICROSOFT_RULE("GatherBlockQuantized", lower_gather),
+    MICROSOFT_RULE("MatMulBnb4", lower_bitsandbytes),
     {0},
 };
