@@ -102,6 +102,15 @@ static void axes_by_stride(const Tensor *tensor, int *order) {
     }
 }
 
+bool tensor_same_strides(const Tensor *a, const Tensor *b) {
+    for (int axis = 0; axis < a->rank; axis++) {
+        if (a->shape[axis] > 1 && a->strides[axis] != b->strides[axis]) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void tensor_order_like(Tensor *tensor, const Tensor *model) {
     int order[MAX_RANK];
     axes_by_stride(model, order);

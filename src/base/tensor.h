@@ -71,6 +71,9 @@ int layout_axis(Layout layout, int rank, int depth);
 void tensor_set_layout(Tensor *tensor, Layout layout);
 bool tensor_has_layout(const Tensor *tensor, Layout layout);
 
+/* For tensors of one shape. Axes of size 1 do not count. */
+bool tensor_same_strides(const Tensor *a, const Tensor *b);
+
 /* Lays `tensor` out without gaps, its axes nested as those of `model`, which has the same rank. */
 void tensor_order_like(Tensor *tensor, const Tensor *model);
 

@@ -41,9 +41,10 @@ typedef struct Runtime {
     char *scratch;
     size_t scratch_stride;
     /* Runs a subgraph, for a dynamic operator. Inputs are dense, and either have a buffer or
-     * outlive the run. On success the caller owns the outputs, and releases them. */
-    Status (*run_graph)(struct Runtime *runtime, const Graph *graph, const Tensor *inputs,
-                        Tensor *outputs);
+     * outlive the run. The first `given_count` are released as it starts, so that it may work in
+     * their memory. On success the caller owns the outputs, and releases them. */
+    Status (*run_graph)(struct Runtime *runtime, const Graph *graph, Tensor *inputs,
+                        int given_count, Tensor *outputs);
 } Runtime;
 
 /* For the executor: starts the clock of `poll`, whose function and context are set. */

@@ -40,7 +40,7 @@ static inline bool map_kernel_has(MapFunction function) {
     }
 }
 
-typedef enum Source { SOURCE_NONE, SOURCE_CONSTANT, SOURCE_INPUT, SOURCE_SLOT } Source;
+enum { SOURCE_NONE, SOURCE_CONSTANT, SOURCE_INPUT, SOURCE_SLOT };
 
 /* accumulator = function(accumulator, operand). A function of more than two operands has `first`
  * and `second` as its last two. */

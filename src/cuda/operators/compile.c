@@ -175,6 +175,12 @@ static void compile_term(Compiler *compiler, int position) {
             line.function == MAP_PASS_BETWEEN && compiler->terms[operand].function == MAP_CONSTANT;
         emit(compiler, line, operand);
     }
+    if (term->function == MAP_QUANTIZE && type_in(term->type, TYPES_BYTE)) {
+        float lowest = term->type == ONNXRUN_INT8 ? INT8_MIN : 0;
+        emit(compiler, (Instruction){MAP_CLAMP, .first = lowest, .second = lowest + UINT8_MAX},
+             NONE);
+        emit(compiler, (Instruction){MAP_CAST, .index = term->type}, NONE);
+    }
     compiler->accumulated = position;
 }
 
@@ -207,7 +213,8 @@ bool program_compile(Program *program, const Expression *expression) {
     find_uses(&compiler, expression->count);
     for (int index = 0; index < expression->count; index++) {
         const Term *term = &expression->terms[index];
-        bool stores = term->function == MAP_INPUT || term->function == MAP_CAST;
+        bool stores = term->function == MAP_INPUT || term->function == MAP_CAST ||
+                      term->function == MAP_QUANTIZE;
         compiler.failed |= stores ? !type_in(term->type, MAP_TYPES) : term->type != ONNXRUN_FLOAT32;
         if (compiler.last_uses[index] != NONE && !is_leaf(term)) {
             compile_term(&compiler, index);

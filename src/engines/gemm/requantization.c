@@ -167,10 +167,13 @@ static bool clamp_between(Match *match, Side low, Side high) {
            (!stage->rounds || (stage->low == rint(stage->low) && stage->high == rint(stage->high)));
 }
 
-static bool round_and_add(Match *match, Side zero_point) {
+/* A term that gives bytes also saturates to them. */
+static bool round_and_add(Match *match, Side zero_point, DataType type) {
     Stage *stage = match->stage;
     *stage = (Stage){true, stage->after, rint(stage->low), rint(stage->high)};
-    return zero_point.kind == SIDE_NUMBER && add(match, zero_point);
+    return zero_point.kind == SIDE_NUMBER && add(match, zero_point) &&
+           (type == ONNXRUN_FLOAT32 ||
+            clamp_between(match, number(lowest_of(type)), number(lowest_of(type) + UINT8_MAX)));
 }
 
 static bool fits(const Stage *stage, DataType type) {
@@ -186,7 +189,7 @@ static bool follow(Match *match, const Term *term, int own) {
         return term->type == ONNXRUN_FLOAT32 || fits(match->stage, term->type);
     }
     bool commutes = term->function == MAP_ADD || term->function == MAP_MULTIPLY;
-    if (term->type != ONNXRUN_FLOAT32 || (own > 0 && !commutes)) {
+    if (!type_in(term->type, TYPE_BIT(FLOAT32) | TYPES_BYTE) || (own > 0 && !commutes)) {
         return false;
     }
     switch (term->function) {
@@ -202,10 +205,10 @@ static bool follow(Match *match, const Term *term, int own) {
         return clamp_between(match, b, c);
     case MAP_QUANTIZE:
         return b.kind == SIDE_NUMBER && multiply(match, number(1 / b.shift)) &&
-               round_and_add(match, c);
+               round_and_add(match, c, term->type);
     case MAP_REQUANTIZE:
         return multiply(match, b) && add(match, match->sides[term->operands[3]]) &&
-               round_and_add(match, c);
+               round_and_add(match, c, term->type);
     default:
         return false;
     }

@@ -7,7 +7,8 @@
 enum { MAX_TERMS = 48, MAX_TERM_OPERANDS = 4, MAX_EXPRESSION_INPUTS = 12 };
 
 /* Inputs and casts may have any real type. Every other term is in a compute type (type_compute),
- * so each rounding to a storage type is a visible cast, and fusing never changes a bit. */
+ * so each rounding to a storage type is a visible cast, and fusing never changes a bit. The one
+ * exception is quantising to bytes, which is a single term: see MAP_QUANTIZE. */
 typedef struct Term {
     MapFunction function;
     DataType type;

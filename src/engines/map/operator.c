@@ -17,16 +17,14 @@ static void plan_nest(MapPlan *plan, NestAxis *axes, const Tensor *output,
     for (int index = 0; index < program->input_count; index++) {
         operands[index + 1] = &unread;
     }
-    bool in_place = false;
     for (const MapStep *step = program->steps; step < program->steps + program->step_count;
          step++) {
         if (step->function == MAP_INPUT) {
             operands[step->input + 1] = inputs[step->input];
-            in_place |= output->data && inputs[step->input]->data == output->data;
         }
     }
     nest_plan(&plan->nest, axes, operands, program->input_count + 1, program->cost);
-    plan->streams = !in_place && nest_streams(&plan->nest, output);
+    plan->streams = nest_streams(&plan->nest, output);
 }
 
 static void map_tile(const void *context, const MapPlane *planes, int64_t rows, int64_t columns) {
@@ -54,10 +52,13 @@ static void run_nest(const MapPlan *plan, ThreadPool *threads, const Tensor *out
                      const Tensor *const *inputs) {
     void *data[MAX_NEST_OPERANDS];
     data[0] = output->data;
+    /* Lines that have just been read are in cache, so there is no gain in writing past it. */
+    bool streams = plan->streams;
     for (int index = 0; index < plan->program->input_count; index++) {
         data[index + 1] = inputs[index] ? inputs[index]->data : NULL;
+        streams &= data[index + 1] != data[0];
     }
-    nest_run(&plan->nest, threads, data, plan->streams ? stream_tile : map_tile, plan);
+    nest_run(&plan->nest, threads, data, streams ? stream_tile : map_tile, plan);
 }
 
 Status map_tensors(const Call *call, const Expression *expression, const Tensor *output,
@@ -112,6 +113,7 @@ static Status run_map(Call *call) {
 const Operator map_operator = {
     .name = "Map",
     .signature = "A*->N",
+    .in_place_inputs = UINT32_MAX,
     .flags = OPERATOR_INTERNAL | OPERATOR_WRITES_SLICES,
     .state_size = sizeof(MapPlan),
     .layouts = map_layouts,

@@ -158,28 +158,6 @@ static void absorb_first_cast(const Kernels *kernels, Term *term, const Term *te
     }
 }
 
-static bool is_constant(const Term *term, double value) {
-    return term->function == MAP_CONSTANT && term->constant == value;
-}
-
-/* Lets the function before a saturating cast to bytes do that itself. */
-static void absorb_saturation(const Kernels *kernels, Term *cast, const Term *terms,
-                              const int *uses) {
-    const Term *clip = &terms[cast->operands[0]];
-    int lowest = cast->type == ONNXRUN_INT8 ? INT8_MIN : 0;
-    if (clip->function != MAP_CLIP || clip->type != ONNXRUN_FLOAT32 ||
-        uses[clip->operands[0]] > 1 || !is_constant(&terms[clip->operands[1]], lowest) ||
-        !is_constant(&terms[clip->operands[2]], lowest + UINT8_MAX)) {
-        return;
-    }
-    Term inner = terms[clip->operands[0]];
-    inner.type = cast->type;
-    if (type_size(inner.type) == 1 &&
-        map_find_mixed(kernels, inner.function, terms[inner.operands[0]].type, inner.type)) {
-        *cast = inner;
-    }
-}
-
 /* Lets a comparison store its result as bool. */
 static void absorb_truth(const Kernels *kernels, Term *cast, const Term *terms, const int *uses) {
     Term inner = terms[cast->operands[0]];
@@ -213,9 +191,8 @@ void map_simplify(const Kernels *kernels, const Expression *source, Expression *
         }
     }
     for (Term *term = result->terms; term < result->terms + result->count; term++) {
-        if (term->function == MAP_CAST) {
-            (term->type == ONNXRUN_BOOL ? absorb_truth : absorb_saturation)(kernels, term,
-                                                                            result->terms, uses);
+        if (term->function == MAP_CAST && term->type == ONNXRUN_BOOL) {
+            absorb_truth(kernels, term, result->terms, uses);
         } else if (term->function > MAP_CAST) {
             absorb_first_cast(kernels, term, result->terms);
         }

@@ -3,15 +3,6 @@
 #include "engines/map/map.h"
 #include "exec/passes/passes.h"
 
-static bool same_strides(const Tensor *a, const Tensor *b) {
-    for (int axis = 0; axis < a->rank; axis++) {
-        if (a->shape[axis] > 1 && a->strides[axis] != b->strides[axis]) {
-            return false;
-        }
-    }
-    return true;
-}
-
 static bool follows_any_strides(const Step *step) {
     return step->call.op == &map_operator || step->call.op == &copy_operator;
 }
@@ -26,7 +17,7 @@ static bool only_adds_gaps(const Tensor *part, const Tensor *slice) {
             return false;
         }
     }
-    return same_strides(part, &compact);
+    return tensor_same_strides(part, &compact);
 }
 
 static bool reads_as_slice(const Step *step, const Operand *part) {
@@ -49,14 +40,14 @@ static bool can_have_gaps(const Step *concat, const Operand *part, const Tensor 
     return writable && !part->hosts_slices && only_adds_gaps(&part->tensor, slice);
 }
 
-static bool try_place(Step *concat, Operand *part, int64_t offset) {
+static bool try_as_slice(Step *concat, Operand *part, int64_t offset) {
     if (!part->producer || part->base || part->exported_as) {
         return false;
     }
     Operand *whole = step_output(concat, 0);
     Tensor slice = whole->tensor;
     tensor_copy_shape(&slice, &part->tensor);
-    if (!same_strides(&part->tensor, &slice)) {
+    if (!tensor_same_strides(&part->tensor, &slice)) {
         if (!can_have_gaps(concat, part, &slice)) {
             return false;
         }
@@ -78,16 +69,16 @@ Status concatenate_in_place(Plan *plan) {
         const Tensor *whole = step->call.outputs[0];
         int axis = 0;
         TRY(call_axis(&step->call, attribute_int(step->call.node, "axis", 0), whole->rank, &axis));
-        bool all_placed = true;
+        bool all_in_place = true;
         int64_t start = 0;
         for (int index = 0; index < step->call.input_count; index++) {
             Operand *part = step_input(step, index);
             if (tensor_count(&part->tensor) > 0) {
-                all_placed &= try_place(step, part, start * whole->strides[axis]);
+                all_in_place &= try_as_slice(step, part, start * whole->strides[axis]);
                 start += part->tensor.shape[axis];
             }
         }
-        step->is_view = all_placed;
+        step->is_view = all_in_place;
     }
     return ONNXRUN_OK;
 }

@@ -2,7 +2,6 @@
  * its input once and never stores anything of the input's size. */
 #include "exec/passes/passes.h"
 #include "ops/norm/instance_norm.h"
-#include "ops/pool/pooling.h"
 
 /* Whether the term never falls as an operand rises, and passes on NaN. */
 static bool keeps_order(const Call *call, const Term *term) {
@@ -39,15 +38,11 @@ static bool chain_keeps_order(const Call *call) {
 
 Status fuse_norms_with_pools(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
-        InstanceNorm *norm = as_instance_norm(&step->call);
-        Step *pool =
-            norm && step_output(step, 0) ? operand_sole_consumer(step_output(step, 0)) : NULL;
-        if (!pool || !pooling_only_selects(&pool->call) || !chain_keeps_order(&step->call)) {
-            continue;
-        }
-        const Pooling *pooling = pool->call.state;
-        if (pooling->channel_axis == norm->channel_axis) {
-            norm->window = &pooling->window;
+        Step *pool = step->call.op->flags & OPERATOR_STANDARDIZES
+                         ? operand_sole_consumer(step_output(step, 0))
+                         : NULL;
+        if (pool && chain_keeps_order(&step->call) &&
+            instance_norm_fuse_pool(&step->call, &pool->call)) {
             TRY(step_set_output(plan, step, 0, step_output(pool, 0)));
             plan_absorb_step(plan, step, pool);
         }

@@ -3,20 +3,60 @@
 #include "exec/passes/passes.h"
 #include "exec/plan/edit.h"
 
-/* They run in this order, on logical shapes, before any layout is chosen. */
-static Pass *const passes[] = {
-    fuse_attention,        fuse_normalizations,     express_batch_norms,
+#if !defined(NDEBUG) || defined(ONNXRUN_SANITIZE)
+enum { VERIFIES = true };
+#else
+enum { VERIFIES = false };
+#endif
 
-    tabulate_bytes,        fuse_elementwise_chains, fuse_epilogues,
-    fuse_norms_with_pools, fuse_convolution_inputs, split_norms,
-    gather_line_means,     match_byte_signs,        store_results_as_bfloat16,
+enum { CPU = 1, DEVICE = 2, ALWAYS = 4 };
+
+#define PASS(function, when)                                                                       \
+    { function, #function, when }
+
+/* They run in this order. Those that make steps which only the CPU can run are left out on a
+ * device, and all but one without optimisation. */
+static const struct {
+    Pass *run;
+    const char *name;
+    int when;
+} passes[] = {
+    /* While each step is still one node. */
+    PASS(fuse_attention, CPU),
+    PASS(fuse_normalizations, CPU | DEVICE),
+    PASS(express_batch_norms, CPU | DEVICE),
+    PASS(tabulate_bytes, CPU),
+    PASS(fuse_elementwise_chains, CPU | DEVICE),
+    PASS(fuse_epilogues, CPU | DEVICE),
+    PASS(fuse_norms_with_pools, CPU | DEVICE),
+    PASS(drop_biases_before_norms, DEVICE),
+    PASS(fuse_convolution_inputs, CPU),
+    PASS(split_norms, CPU),
+    PASS(gather_line_means, CPU),
+    PASS(match_byte_signs, CPU),
+    PASS(store_results_as_bfloat16, CPU),
+    /* Until here strides mean nothing. */
+    PASS(plan_choose_layouts, ALWAYS),
+    PASS(concatenate_in_place, CPU | DEVICE),
+    PASS(join_convolutions, CPU),
 };
 
-/* The others make steps that only the CPU can run. */
-static Pass *const device_passes[] = {
-    fuse_normalizations, express_batch_norms,   fuse_elementwise_chains,
-    fuse_epilogues,      fuse_norms_with_pools, drop_biases_before_norms,
-};
+static Status run_passes(Plan *plan, bool optimize) {
+    int when = ALWAYS | (!optimize ? 0 : plan->runtime->device ? DEVICE : CPU);
+    bool has_layouts = false;
+    for (size_t index = 0; index < COUNT_OF(passes); index++) {
+        if (!(passes[index].when & when)) {
+            continue;
+        }
+        if (!has_layouts) {
+            plan_remove_dead_steps(plan);
+        }
+        TRY(passes[index].run(plan));
+        TRY(VERIFIES ? plan_verify(plan, passes[index].name) : ONNXRUN_OK);
+        has_layouts |= passes[index].run == plan_choose_layouts;
+    }
+    return ONNXRUN_OK;
+}
 
 static Status prepare_steps(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
@@ -35,19 +75,10 @@ static Status prepare_steps(Plan *plan) {
 
 static Status build(Plan *plan, const PlanRequest *request) {
     TRY(plan_trace(plan, request));
-    bool has_device = plan->runtime->device;
-    size_t count = has_device ? COUNT_OF(device_passes) : COUNT_OF(passes);
-    for (size_t index = 0; request->optimize && index < count; index++) {
-        plan_remove_dead_steps(plan);
-        TRY((has_device ? device_passes : passes)[index](plan));
-    }
-    plan_remove_dead_steps(plan);
-    TRY(plan_choose_layouts(plan));
-    TRY(request->optimize ? concatenate_in_place(plan) : ONNXRUN_OK);
-    TRY(request->optimize && !has_device ? join_convolutions(plan) : ONNXRUN_OK);
+    TRY(run_passes(plan, request->optimize));
     TRY(prepare_steps(plan));
     TRY(plan_memory(plan, request->separate_allocations));
-    return has_device ? plan_join_device_steps(plan, request->profile) : ONNXRUN_OK;
+    return plan->runtime->device ? plan_join_device_steps(plan, request->profile) : ONNXRUN_OK;
 }
 
 Status plan_build(const PlanRequest *request, Plan **plan) {

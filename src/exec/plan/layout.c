@@ -110,10 +110,7 @@ static Status choose_step_layouts(Plan *plan, Step *step) {
 
 /* A result leaves the segment in the memory of its root, if it fills that densely. */
 static Status choose_export_layout(Plan *plan, Export *export) {
-    Operand *root = export->operand;
-    while (root->base) {
-        root = root->base;
-    }
+    Operand *root = operand_root(export->operand);
     const Tensor *tensor = &export->operand->tensor;
     if (root->kind == OPERAND_KNOWN || !tensor_has_layout(tensor, LAYOUT_DENSE) ||
         tensor_bytes(tensor) != tensor_bytes(&root->tensor)) {

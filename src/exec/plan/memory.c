@@ -1,5 +1,5 @@
-/* The last stage of planning: gives every operand its memory. Intermediate results share an arena,
- * placed largest first into the tightest gap that is free while they live. */
+/* The memory plan: gives every operand its memory. Intermediate results share an arena,
+ * placed largest first into the tightest gap that is free while they are live. */
 #include <stdlib.h>
 
 #include "exec/plan/edit.h"
@@ -12,16 +12,13 @@ static void flatten_views(Plan *plan) {
             operand->offset += operand->base->offset;
             operand->base = operand->base->base;
         }
-        operand->first_step = -1;
     }
 }
-
-static Operand *root_of(Operand *operand) { return operand->base ? operand->base : operand; }
 
 static void touch(Tensor *const *tensors, int count, int position) {
     for (int index = 0; index < count; index++) {
         if (tensors[index]) {
-            Operand *root = root_of(operand_of(tensors[index]));
+            Operand *root = operand_root(operand_of(tensors[index]));
             root->first_step = root->first_step < 0 ? position : root->first_step;
             root->last_step = position;
         }
@@ -109,7 +106,7 @@ static Status allocate_separately(Plan *plan, Operand *operand) {
     return ONNXRUN_OK;
 }
 
-static Status place_roots(Plan *plan, Operand **roots, bool separate_allocations, bool on_device) {
+static Status assign_roots(Plan *plan, Operand **roots, bool separate_allocations, bool on_device) {
     int count = 0;
     for (Operand *operand = plan->operands; operand; operand = operand->next) {
         if (needs_arena(operand) && separate_allocations) {
@@ -121,7 +118,7 @@ static Status place_roots(Plan *plan, Operand **roots, bool separate_allocations
     return fill_arena(plan, roots, count, on_device ? &plan->device_arena_size : &plan->arena_size);
 }
 
-static void place_views(Plan *plan) {
+static void point_views(Plan *plan) {
     for (Operand *operand = plan->operands; operand; operand = operand->next) {
         if (!operand->base && is_external(operand)) {
             plan->externals[plan->external_count++] = operand;
@@ -137,32 +134,43 @@ static void place_views(Plan *plan) {
     }
 }
 
-Status plan_memory(Plan *plan, bool separate_allocations) {
-    flatten_views(plan);
+/* Sets each root's first and last step, and returns the number of steps. */
+static int find_liveness(const Plan *plan) {
     int position = 0;
     for (const Step *step = plan->first_step; step; step = step->next, position++) {
         touch(step->call.inputs, step->call.input_count, position);
         touch(step->call.outputs, step->call.output_count, position);
     }
+    return position;
+}
+
+Status plan_memory(Plan *plan, bool separate_allocations) {
     int operand_count = 0;
-    for (const Operand *operand = plan->operands; operand; operand = operand->next) {
+    for (Operand *operand = plan->operands; operand; operand = operand->next) {
+        operand->first_step = -1;
         operand_count++;
+    }
+    flatten_views(plan);
+    int step_count = find_liveness(plan);
+    if (!separate_allocations) {
+        plan_work_in_place(plan, step_count);
+        flatten_views(plan);
     }
     Operand **roots = plan_allocate(plan, operand_count, sizeof *roots);
     plan->externals = plan_allocate(plan, operand_count, sizeof *plan->externals);
     if (!roots || !plan->externals) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    TRY(place_roots(plan, roots, separate_allocations, false));
-    TRY(plan->runtime->device ? place_roots(plan, roots, separate_allocations, true) : ONNXRUN_OK);
-    place_views(plan);
+    TRY(assign_roots(plan, roots, separate_allocations, false));
+    TRY(plan->runtime->device ? assign_roots(plan, roots, separate_allocations, true) : ONNXRUN_OK);
+    point_views(plan);
     return ONNXRUN_OK;
 }
 
 void plan_point_into(Plan *plan, char *arena, bool on_device) {
     *(on_device ? &plan->device_arena : &plan->arena) = arena;
     for (Operand *operand = plan->operands; operand; operand = operand->next) {
-        const Operand *root = root_of(operand);
+        const Operand *root = operand_root(operand);
         if (needs_arena(root) && root->tensor.on_device == on_device) {
             operand->tensor.data = arena + root->arena_offset + operand->offset;
         }

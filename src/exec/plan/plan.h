@@ -34,12 +34,13 @@ typedef struct Operand {
     /* A view lies `offset` bytes from the start of its base. One without a base is a root. */
     struct Operand *base;
     int64_t offset;
-    bool hosts_slices; /* producers write into parts of it, so its strides are final */
-    /* For a computed root: the value that it leaves the segment as, or else its place in the arena
-     * and the steps between which it is alive. */
-    const Value *exported_as;
-    size_t arena_offset;
-    int first_step, last_step;
+    bool hosts_slices;        /* producers write into parts of it, so its strides are final */
+    const Value *exported_as; /* for a computed root: the value that it leaves the segment as */
+    /* For one that leaves: an incoming operand whose buffer it takes over, in the runs in which
+     * nothing else holds that. */
+    const struct Operand *donor;
+    size_t arena_offset;       /* for one that does not */
+    int first_step, last_step; /* the liveness of a root */
     struct Operand *next;
 } Operand;
 
@@ -105,6 +106,13 @@ typedef struct PlanRequest {
 
 static inline Operand *operand_of(const Tensor *tensor) { return (Operand *)tensor; }
 
+static inline Operand *operand_root(Operand *operand) {
+    while (operand->base) {
+        operand = operand->base;
+    }
+    return operand;
+}
+
 static inline int value_last_use(const Value *value, const int *last_uses) {
     return last_uses ? last_uses[value->index] : value->last_use;
 }
@@ -125,6 +133,12 @@ Status plan_trace(Plan *plan, const PlanRequest *request);
 void plan_forget_values(const Plan *plan, const PlanRequest *request);
 Status plan_choose_layouts(Plan *plan);
 Status plan_memory(Plan *plan, bool separate_allocations);
+
+/* A part of plan_memory, once liveness is known. */
+void plan_work_in_place(const Plan *plan, int step_count);
+
+/* Fails, naming the stage, if that has left the steps and the operands inconsistent. */
+Status plan_verify(const Plan *plan, const char *stage);
 
 /* Gives a copy of `source` on the same side, made before `before` (NULL: last) unless it exists. */
 Status plan_copy_in_layout(Plan *plan, Step *before, const Node *node, Operand *source,

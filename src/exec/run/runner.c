@@ -120,11 +120,15 @@ Status frame_run(Session *session, Frame *frame, Tensor *outputs) {
     return ONNXRUN_OK;
 }
 
-Status run_subgraph(Runtime *runtime, const Graph *graph, const Tensor *inputs, Tensor *outputs) {
+Status run_subgraph(Runtime *runtime, const Graph *graph, Tensor *inputs, int given_count,
+                    Tensor *outputs) {
     Session *session = (Session *)runtime;
     Frame *frame = &session->frames[graph->index];
     for (int index = 0; index < graph->input_count; index++) {
         tensor_share(&frame->slots[graph->inputs[index]->index], &inputs[index]);
+        if (index < given_count) {
+            tensor_release(&inputs[index]);
+        }
     }
     /* The calling operator's temporaries must survive the steps of its subgraph. */
     Buffer *temporaries = runtime->temporaries;

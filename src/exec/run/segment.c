@@ -107,6 +107,14 @@ static Status give_memory(Runtime *runtime, const Frame *frame, Operand *root) {
     if (tensor->on_device) {
         return runtime->device->backend->allocate(runtime, tensor);
     }
+    /* A caller's input has no buffer, and a weight's belongs to the model. */
+    const Tensor *donor = root->donor ? &frame->slots[root->donor->value->index] : NULL;
+    if (donor && donor->buffer && donor->buffer->pool == runtime->buffers &&
+        donor->buffer->references == 1) {
+        tensor->buffer = buffer_retain(donor->buffer);
+        tensor->data = donor->data;
+        return ONNXRUN_OK;
+    }
     tensor->buffer = buffer_acquire(runtime->buffers, bytes);
     if (!tensor->buffer) {
         return error_set(runtime->error, ONNXRUN_OUT_OF_MEMORY,

@@ -61,7 +61,8 @@ Status session_find_threads(Session *session, const onnxrun_session_options *opt
 /* runner.c: runs a frame whose input slots are filled, and leaves all its slots released. */
 Status frame_run(Session *session, Frame *frame, Tensor *outputs);
 void frame_clear(Frame *frame);
-Status run_subgraph(Runtime *runtime, const Graph *graph, const Tensor *inputs, Tensor *outputs);
+Status run_subgraph(Runtime *runtime, const Graph *graph, Tensor *inputs, int given_count,
+                    Tensor *outputs);
 
 /* segment.c: the cached plan that begins at that node and fits the frame's slots, or NULL. */
 Plan *segment_find_plan(Frame *frame, int begin);

@@ -164,17 +164,16 @@ MATHS_KERNEL(softplus, vector_softplus(a), fmax(a, 0) + log1p(exp(-fabs(a))))
     NUMBER_KERNELS,                                                                                \
         [MAP_MULTIPLY_THEN_ADD] = multiply_then_add_kernel,                                        \
         [MAP_SUBTRACT_THEN_MULTIPLY] = subtract_then_multiply_kernel,                              \
-        [MAP_QUANTIZE] = quantize_kernel, [MAP_REQUANTIZE] = requantize_kernel,                    \
-        [MAP_NORMALIZE] = normalize_kernel, [MAP_PASS_ABOVE] = pass_above_kernel,                  \
-        [MAP_PASS_BETWEEN] = pass_between_kernel, [MAP_FLOOR] = floor_kernel,                      \
-        [MAP_CEILING] = ceiling_kernel, [MAP_ROUND] = round_kernel, [MAP_SQRT] = sqrt_kernel,      \
-        [MAP_EXP] = exp_kernel, [MAP_EXP_MINUS_ONE] = expm1_kernel, [MAP_LOG] = log_kernel,        \
-        [MAP_LOG_ONE_PLUS] = log1p_kernel, [MAP_MODULO] = modulo_kernel, [MAP_ERF] = erf_kernel,   \
-        [MAP_SIN] = sin_kernel, [MAP_COS] = cos_kernel, [MAP_TAN] = tan_kernel,                    \
-        [MAP_ASIN] = asin_kernel, [MAP_ACOS] = acos_kernel, [MAP_ATAN] = atan_kernel,              \
-        [MAP_SINH] = sinh_kernel, [MAP_COSH] = cosh_kernel, [MAP_TANH] = tanh_kernel,              \
-        [MAP_ASINH] = asinh_kernel, [MAP_ACOSH] = acosh_kernel, [MAP_ATANH] = atanh_kernel,        \
-        [MAP_SIGMOID] = sigmoid_kernel, [MAP_SOFTPLUS] = softplus_kernel,                          \
-        [MAP_SILU] = silu_kernel, [MAP_HARD_SIGMOID] = hard_sigmoid_kernel,                        \
-        [MAP_HARD_SWISH] = hard_swish_kernel, [MAP_GELU] = gelu_kernel,                            \
-        [MAP_GELU_TANH] = gelu_tanh_kernel
+        [MAP_QUANTIZE] = quantize_kernel, [MAP_NORMALIZE] = normalize_kernel,                      \
+        [MAP_PASS_ABOVE] = pass_above_kernel, [MAP_PASS_BETWEEN] = pass_between_kernel,            \
+        [MAP_FLOOR] = floor_kernel, [MAP_CEILING] = ceiling_kernel, [MAP_ROUND] = round_kernel,    \
+        [MAP_SQRT] = sqrt_kernel, [MAP_EXP] = exp_kernel, [MAP_EXP_MINUS_ONE] = expm1_kernel,      \
+        [MAP_LOG] = log_kernel, [MAP_LOG_ONE_PLUS] = log1p_kernel, [MAP_MODULO] = modulo_kernel,   \
+        [MAP_ERF] = erf_kernel, [MAP_SIN] = sin_kernel, [MAP_COS] = cos_kernel,                    \
+        [MAP_TAN] = tan_kernel, [MAP_ASIN] = asin_kernel, [MAP_ACOS] = acos_kernel,                \
+        [MAP_ATAN] = atan_kernel, [MAP_SINH] = sinh_kernel, [MAP_COSH] = cosh_kernel,              \
+        [MAP_TANH] = tanh_kernel, [MAP_ASINH] = asinh_kernel, [MAP_ACOSH] = acosh_kernel,          \
+        [MAP_ATANH] = atanh_kernel, [MAP_SIGMOID] = sigmoid_kernel,                                \
+        [MAP_SOFTPLUS] = softplus_kernel, [MAP_SILU] = silu_kernel,                                \
+        [MAP_HARD_SIGMOID] = hard_sigmoid_kernel, [MAP_HARD_SWISH] = hard_swish_kernel,            \
+        [MAP_GELU] = gelu_kernel, [MAP_GELU_TANH] = gelu_tanh_kernel

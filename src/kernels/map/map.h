@@ -44,8 +44,10 @@ typedef enum MapFunction {
     MAP_MULTIPLY_THEN_ADD,      /* a * b + c, rounded twice */
     MAP_SUBTRACT_THEN_MULTIPLY, /* (a - b) * c */
     MAP_NORMALIZE,              /* (a - b) * c + d, rounded three times */
-    MAP_QUANTIZE,               /* round(a / b) + c */
-    MAP_REQUANTIZE,   /* round(a * b + d) + c, the first two steps as in MAP_MULTIPLY_ADD */
+    MAP_QUANTIZE, /* round(a / b) + c; from float32, also saturated to a result of int8 or uint8 */
+    /* round(a * b + d) + c, with a * b + d as in MAP_MULTIPLY_ADD. `a` is int32 or float32, the
+       others are float32, and the result saturates to int8 or uint8. */
+    MAP_REQUANTIZE,
     MAP_PASS_ABOVE,   /* a > b ? a : 0 */
     MAP_PASS_BETWEEN, /* 0 if a <= c or a >= d, else b */
     MAP_FLOOR,

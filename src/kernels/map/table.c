@@ -21,14 +21,12 @@ const MapKernels KERNEL_NAME(map_kernels) = {
     .functions[ONNXRUN_INT32] = KERNEL_NAME(map_int32),
     .functions[ONNXRUN_INT64] = KERNEL_NAME(map_int64),
     .functions[ONNXRUN_UINT64] = KERNEL_NAME(map_uint64),
-#ifdef KERNELS_GENERIC
-    .mixed = (const MixedKernel[]){{0}},
-#else
+    .mixed = KERNEL_NAME(map_mixed),
+#ifndef KERNELS_GENERIC
     .functions[ONNXRUN_FLOAT16] = KERNEL_NAME(map_float16),
     .functions[ONNXRUN_BFLOAT16] = KERNEL_NAME(map_bfloat16),
     .functions[ONNXRUN_INT8] = KERNEL_NAME(map_int8),
     .functions[ONNXRUN_UINT8] = KERNEL_NAME(map_uint8),
     .functions[ONNXRUN_INT16] = KERNEL_NAME(map_int16),
-    .mixed = KERNEL_NAME(map_mixed),
 #endif
 };

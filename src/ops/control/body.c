@@ -37,11 +37,11 @@ Status body_use(const Call *call, const char *name, int input_count, int output_
     return status;
 }
 
-Status body_run(Body *body) {
+Status body_run(Body *body, int given_count) {
     Runtime *runtime = body->call->runtime;
     TRY(call_check_cancelled(body->call));
     release_all(body->outputs, body->graph->output_count);
-    return runtime->run_graph(runtime, body->graph, body->inputs, body->outputs);
+    return runtime->run_graph(runtime, body->graph, body->inputs, given_count, body->outputs);
 }
 
 Status call_expect_present(const Call *call, int begin) {

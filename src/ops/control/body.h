@@ -22,8 +22,9 @@ static inline int call_own_input_count(const Call *call) {
 Status body_use(const Call *call, const char *name, int input_count, int output_count,
                 Status (*use)(Body *body));
 
-/* Fails once the run is cancelled, even if the subgraph is empty. */
-Status body_run(Body *body);
+/* Gives the subgraph the first `given_count` inputs for good, so that it can update them in place.
+ * Fails once the run is cancelled, even if the subgraph is empty. */
+Status body_run(Body *body, int given_count);
 
 /* Makes `to` a reference to `from`, in place of what it held. Does nothing if `to` is NULL. */
 void tensor_replace(Tensor *to, const Tensor *from);

@@ -20,7 +20,7 @@ static Status read_condition(const Call *call, const Tensor *condition, bool *re
 }
 
 static Status run_branch(Body *body) {
-    TRY(body_run(body));
+    TRY(body_run(body, 0));
     for (int index = 0; index < body->graph->output_count; index++) {
         tensor_replace(body->call->outputs[index], &body->outputs[index]);
     }
@@ -62,7 +62,7 @@ static Status iterate(Body *body, int carried_count, int64_t iteration, int64_t 
     number->type = ONNXRUN_INT64;
     TRY(tensor_allocate(number, call->runtime->buffers, call->runtime->error));
     *(int64_t *)number->data = iteration;
-    TRY(body_run(body));
+    TRY(body_run(body, FIRST_CARRIED + carried_count));
     for (int index = 0; index <= carried_count; index++) {
         tensor_replace(&body->inputs[1 + index], &body->outputs[index]);
     }

@@ -99,7 +99,7 @@ static Status run_step(Body *body, const Scan *scan, int64_t step) {
     for (int index = 0; index < scan->scanned_count; index++) {
         TRY(feed_item(body, scan, index, step));
     }
-    TRY(body_run(body));
+    TRY(body_run(body, scan->state_count));
     for (int index = 0; index < scan->state_count; index++) {
         tensor_replace(&body->inputs[index], &body->outputs[index]);
     }

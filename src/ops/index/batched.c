@@ -45,7 +45,9 @@ static Status run_tensor_scatter(Call *call) {
     const Tensor *output = call->outputs[0];
     int64_t size = output->shape[state->axis];
     int64_t length = call->inputs[1]->shape[state->axis];
-    copy_tensor(call->runtime->kernels, call->runtime->threads, output, call->inputs[0]);
+    if (output->data != call->inputs[0]->data) {
+        copy_tensor(call->runtime->kernels, call->runtime->threads, output, call->inputs[0]);
+    }
     for (int64_t batch = 0; batch < output->shape[0]; batch++) {
         int64_t start = call->inputs[2] ? tensor_index_at(call->inputs[2], batch) : 0;
         if (!state->circular && (start < 0 || start > size - length)) {
@@ -114,6 +116,7 @@ const Operator batched_operators[] = {
      .attributes = "axis:int mode:string",
      .state_size = sizeof(CacheUpdate),
      .flags = OPERATOR_SELECTS,
+     .in_place_inputs = 1 << 0,
      .infer = infer_tensor_scatter,
      .layouts = tensor_scatter_layouts,
      .run = run_tensor_scatter},

@@ -242,7 +242,9 @@ static Status run_scatter(Call *call) {
     const Scatter *scatter = call->state;
     const Addresses *addresses = &scatter->addresses;
     const Tensor *output = call->outputs[0];
-    copy_tensor(call->runtime->kernels, call->runtime->threads, output, call->inputs[0]);
+    if (output->data != call->inputs[0]->data) {
+        copy_tensor(call->runtime->kernels, call->runtime->threads, output, call->inputs[0]);
+    }
     if (addresses->count == 0) {
         return ONNXRUN_OK;
     }
@@ -266,6 +268,7 @@ const Operator scatter_operators[] = {
      .variant = ADDRESS_ELEMENTS,
      .state_size = sizeof(Scatter),
      .flags = OPERATOR_SELECTS,
+     .in_place_inputs = 1 << 0,
      .infer = infer_scatter,
      .layouts = scatter_layouts,
      .prepare = prepare_scatter,
@@ -278,6 +281,7 @@ const Operator scatter_operators[] = {
      .variant = ADDRESS_TUPLES,
      .state_size = sizeof(Scatter),
      .flags = OPERATOR_SELECTS,
+     .in_place_inputs = 1 << 0,
      .infer = infer_scatter,
      .layouts = scatter_layouts,
      .prepare = prepare_scatter,

@@ -4,6 +4,7 @@
 
 #include "engines/copy/copy.h"
 #include "ops/pool/channels.h"
+#include "ops/pool/pooling.h"
 
 enum { MEAN = 1, VARIANCE = 2 };
 
@@ -235,6 +236,15 @@ static Status run_norm(Call *call) {
 
 InstanceNorm *as_instance_norm(const Call *call) {
     return call->op->run == run_norm && call->op->infer != infer_groups ? vectorized(call) : NULL;
+}
+
+bool instance_norm_fuse_pool(Call *call, const Call *pool) {
+    InstanceNorm *state = as_instance_norm(call);
+    const Window *window = state ? pooling_selecting_window(pool, state->channel_axis) : NULL;
+    if (window) {
+        state->window = window;
+    }
+    return window;
 }
 
 const Operator instance_norm_operators[] = {

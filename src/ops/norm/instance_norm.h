@@ -16,5 +16,9 @@ typedef struct InstanceNorm {
  * NULL. */
 InstanceNorm *as_instance_norm(const Call *call);
 
+/* Has an inferred norm also do the max-pool that reads its result, unless it cannot. The caller
+ * then gives it the pool's output. */
+bool instance_norm_fuse_pool(Call *call, const Call *pool);
+
 /* Whether `operand` broadcasts to `tensor` as one element for each channel, on axis 1. */
 bool is_per_channel(const Tensor *operand, const Tensor *tensor);

@@ -166,15 +166,16 @@ static bool has_empty_window(const WindowAxis *axis) {
            (axis->kernel > 1 && axis->dilation > axis->input);
 }
 
-bool pooling_only_selects(const Call *call) {
+const Window *pooling_selecting_window(const Call *call, int channel_axis) {
     const Pooling *state = call->state;
-    if (call->op->run != pooling_run || state->function != POOL_MAX || !state->separable) {
-        return false;
+    if (call->op->run != pooling_run || state->function != POOL_MAX || !state->separable ||
+        state->channel_axis != channel_axis) {
+        return NULL;
     }
     for (int axis = 0; axis < state->window.rank; axis++) {
         if (has_empty_window(&state->window.axes[axis])) {
-            return false;
+            return NULL;
         }
     }
-    return true;
+    return &state->window;
 }

@@ -30,5 +30,6 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
 Status pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
                      const Tensor *output);
 
-/* Whether the call is a max-pool and nothing more, each of whose windows holds some input. */
-bool pooling_only_selects(const Call *call);
+/* The call's window, if it is a max-pool and nothing more, has its channels on that axis, and finds
+ * some input in each window. Otherwise NULL. */
+const Window *pooling_selecting_window(const Call *call, int channel_axis);

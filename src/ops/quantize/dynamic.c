@@ -4,7 +4,6 @@
 #include "engines/map/map.h"
 #include "kernels/integer/integer.h"
 #include "ops/elementwise/formula.h"
-#include "ops/quantize/linear.h"
 
 enum { RANGE_ELEMENTS = 1 << 17 };
 
@@ -63,8 +62,8 @@ static Status run(Call *call) {
     int x = expression_input(&formula, 0, ONNXRUN_FLOAT32);
     int divisor = formula_number(&formula, scale, x);
     int offset = formula_number(&formula, zero_point, x);
-    expression_saturate(&formula, expression_ternary(&formula, MAP_QUANTIZE, x, divisor, offset),
-                        ONNXRUN_UINT8);
+    int y = expression_ternary(&formula, MAP_QUANTIZE, x, divisor, offset);
+    formula.terms[y].type = ONNXRUN_UINT8;
     return map_tensors(call, &formula, call->outputs[0], (const Tensor *const *)call->inputs);
 }
 

@@ -91,14 +91,15 @@ static int shift(const Call *call, Expression *expression, MapFunction function,
     return expression_binary(expression, function, term, offset);
 }
 
-int expression_saturate(Expression *expression, int term, DataType type) {
+/* Clips a float term to the range of an integer type of up to 16 bits, and casts it to that. */
+static void saturate(Expression *expression, int term, DataType type) {
     bool is_signed = type_in(type, TYPES_SIGNED | TYPE_BIT(INT4) | TYPE_BIT(INT2));
     int values = 1 << type_facts[type].bits;
     int first = is_signed ? -values / 2 : 0;
     int lowest = formula_number(expression, first, term);
     int highest = formula_number(expression, first + values - 1, term);
-    return expression_cast(expression,
-                           expression_ternary(expression, MAP_CLIP, term, lowest, highest), type);
+    expression_cast(expression, expression_ternary(expression, MAP_CLIP, term, lowest, highest),
+                    type);
 }
 
 static void write_quantize(const Call *call, Expression *expression) {
@@ -122,8 +123,12 @@ static void write_quantize(const Call *call, Expression *expression) {
     }
     int zero_point = call->inputs[2] ? formula_input_as(call, expression, 2, compute)
                                      : formula_number(expression, 0, x);
-    expression_saturate(expression,
-                        expression_ternary(expression, MAP_QUANTIZE, x, scale, zero_point), type);
+    int y = expression_ternary(expression, MAP_QUANTIZE, x, scale, zero_point);
+    if (compute == ONNXRUN_FLOAT32 && type_in(type, TYPES_BYTE)) {
+        expression->terms[y].type = type;
+    } else {
+        saturate(expression, y, type);
+    }
 }
 
 static void write_formula(const Call *call, Expression *expression) {
@@ -180,14 +185,14 @@ static Status run_linear(Call *call) {
 }
 
 static bool express_requantize(const Call *call, Expression *expression) {
-    int operands[4];
-    for (int index = 0; index < 4; index++) {
+    int operands[4] = {expression_input(expression, 0, call->inputs[0]->type)};
+    for (int index = 1; index < 4; index++) {
         operands[index] = call->inputs[index]
                               ? formula_input_as(call, expression, index, ONNXRUN_FLOAT32)
                               : expression_constant(expression, 0, ONNXRUN_FLOAT32);
     }
     int y = expression_apply(expression, MAP_REQUANTIZE, 4, operands);
-    expression_saturate(expression, y, call->outputs[0]->type);
+    expression->terms[y].type = call->outputs[0]->type;
     return true;
 }
 

@@ -115,7 +115,7 @@ static Status map_item(Body *body, int64_t position) {
         tensor_replace(&body->inputs[index],
                        input->kind == ONNXRUN_SEQUENCE ? item_at(input, position) : input);
     }
-    TRY(body_run(body));
+    TRY(body_run(body, 0));
     for (int index = 0; index < body->graph->output_count; index++) {
         Tensor *result = call->outputs[index];
         if (result) {
