@@ -3,7 +3,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 set(package_folder ${CMAKE_CURRENT_BINARY_DIR}/onnxrun)
 file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     *.py *.pyi *.pth *.typed METADATA top_level.txt)
+     *.py *.pyi *.pth *.typed *.egg-info)
 foreach(file IN LISTS python_files)
   get_filename_component(folder ./${file} DIRECTORY)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
@@ -35,8 +35,7 @@ endif()
 
 # What goes into a wheel; see pyproject.toml.
 if(SKBUILD)
-  install(TARGETS onnxrun_python DESTINATION onnxrun)
-  install(TARGETS onnxrun DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS onnxrun_python onnxrun DESTINATION onnxrun)
   if(ONNXRUN_BUNDLED_LICENCES) # of the libraries that scripts/build_wheel puts inside
     install(DIRECTORY ${ONNXRUN_BUNDLED_LICENCES}/ DESTINATION onnxrun/licences)
   endif()

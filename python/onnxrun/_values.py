@@ -1,9 +1,10 @@
 """Python values that are not plain arrays, brought into the forms that the extension reads."""
 
 from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +13,14 @@ from onnxrun._errors import InvalidInput
 TENSOR, SEQUENCE, MAP, NONE = range(4)  # onnxrun_kind
 UNDEFINED, INT64, STRING = 0, 7, 8
 DLPACK_CUDA, DLPACK_CUDA_MANAGED, DLPACK_DEFAULT_STREAM = 2, 13, 1
+
+_ML_DTYPES = import_module("ml_dtypes") if find_spec("ml_dtypes") else None
+
+
+def _narrow(name: str) -> Any:
+    """A swapped program may run in an environment without ml_dtypes. Its types are opaque there."""
+    return getattr(_ML_DTYPES, name, [(name, "V2" if name == "bfloat16" else "V1")])
+
 
 # In the order of onnxrun_type: ONNX's name for each, and NumPy's type.
 _TYPES: dict[str, Any] = {
@@ -31,19 +40,19 @@ _TYPES: dict[str, Any] = {
     "uint64": np.uint64,
     "complex64": np.complex64,
     "complex128": np.complex128,
-    "bfloat16": ml_dtypes.bfloat16,
-    "float8e4m3fn": ml_dtypes.float8_e4m3fn,
-    "float8e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
-    "float8e5m2": ml_dtypes.float8_e5m2,
-    "float8e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
-    "uint4": ml_dtypes.uint4,
-    "int4": ml_dtypes.int4,
-    "float4e2m1": ml_dtypes.float4_e2m1fn,
-    "float8e8m0": ml_dtypes.float8_e8m0fnu,
-    "uint2": ml_dtypes.uint2,
-    "int2": ml_dtypes.int2,
-    "float6e2m3": ml_dtypes.float6_e2m3fn,
-    "float6e3m2": ml_dtypes.float6_e3m2fn,
+    "bfloat16": _narrow("bfloat16"),
+    "float8e4m3fn": _narrow("float8_e4m3fn"),
+    "float8e4m3fnuz": _narrow("float8_e4m3fnuz"),
+    "float8e5m2": _narrow("float8_e5m2"),
+    "float8e5m2fnuz": _narrow("float8_e5m2fnuz"),
+    "uint4": _narrow("uint4"),
+    "int4": _narrow("int4"),
+    "float4e2m1": _narrow("float4_e2m1fn"),
+    "float8e8m0": _narrow("float8_e8m0fnu"),
+    "uint2": _narrow("uint2"),
+    "int2": _narrow("int2"),
+    "float6e2m3": _narrow("float6_e2m3fn"),
+    "float6e3m2": _narrow("float6_e3m2fn"),
 }
 TYPE_NAMES = tuple(_TYPES)
 DTYPES = tuple(np.dtype(scalar) for scalar in _TYPES.values())

@@ -8,9 +8,11 @@ input to final answer, with the package's defaults.
 """
 
 import importlib.util
+import json
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 import sysconfig
 import time
@@ -20,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from published_inputs import MINILM, PIPER, TEXT, download, exported
+from published_inputs import MINILM, PHONEMES, PIPER, TEXT, download, exported
 
 Work = Callable[[], Any]
 
@@ -220,6 +222,66 @@ def ddddocr(cache: Path) -> Work:
         ImageDraw.Draw(picture).text((15, 8), word, "black", font_size=36)
     reader = DdddOcr(show_ad=False)
     return lambda: [reader.classification(picture) for picture in pictures]
+
+
+@job("sherpa-onnx", "reads a sentence aloud, from C++", tolerance=5e-3)
+def sherpa_onnx(cache: Path) -> Work:
+    import sherpa_onnx as sherpa
+
+    model, tokens = cache / "sherpa-voice.onnx", cache / "sherpa-tokens.txt"
+    if not tokens.exists():  # Piper's voice, with its settings where this package reads them
+        import onnx
+
+        about = json.loads(download(PIPER[0], PIPER[1] + ".json").read_bytes())
+        proto = onnx.load(download(*PIPER))
+        fixed = {"model_type": "vits", "comment": "piper", "language": "English", "n_speakers": "1"}
+        own = {"voice": about["espeak"]["voice"], "sample_rate": str(about["audio"]["sample_rate"])}
+        onnx.helper.set_model_props(proto, fixed | own | {"has_espeak": "1"})
+        onnx.save(proto, model)
+        lines = [f"{symbol} {ids[0]}\n" for symbol, ids in about["phoneme_id_map"].items()]
+        tokens.write_text("".join(lines), "utf-8")
+    voice = sherpa.OfflineTtsVitsModelConfig(
+        model=str(model), tokens=str(tokens), noise_scale=0, noise_scale_w=0
+    )
+    speaker = sherpa.OfflineTts(sherpa.OfflineTtsConfig(sherpa.OfflineTtsModelConfig(vits=voice)))
+    request = sherpa.GenerationConfig()
+    request.phoneme_codepoints = [list(map(ord, PHONEMES))]
+    return lambda: np.array(speaker.generate(TEXT, request).samples)
+
+
+@job("onnxruntime-genai", "continues a text by 48 tokens with SmolLM2-135M in 4 bits, from C++")
+def onnxruntime_genai(cache: Path) -> Work:
+    import onnxruntime_genai as genai
+
+    folder = cache / "smollm2-int4"
+    if not (folder / "genai_config.json").exists():
+        # The package's model builder needs a newer transformers than Optimum allows.
+        tools = cache / "genai-builder"
+        if not (tools / "transformers").exists():
+            install = ["pip", "install", "--no-compile", "--target", str(tools)]
+            subprocess.run(
+                [sys.executable, "-m", *install, "transformers==5.27.1", "onnx-ir"], check=True
+            )
+        build = ["onnxruntime_genai.models.builder", "-m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+        build += ["-o", str(folder), "-c", str(tools / "downloads"), "-p", "int4", "-e", "cpu"]
+        build += ["--extra_options", "hf_token=false"]
+        subprocess.run(
+            [sys.executable, "-m", *build], check=True, env=os.environ | {"PYTHONPATH": str(tools)}
+        )
+    model = genai.Model(str(folder))
+    # The text repeats, so each next token wins by more than the rounding of 4-bit products.
+    prompt = genai.Tokenizer(model).encode(TEXT + TEXT[:25])
+    settings = genai.GeneratorParams(model)
+    settings.set_search_options(max_length=len(prompt) + 48, do_sample=False)
+
+    def work() -> Any:
+        generator = genai.Generator(model, settings)
+        generator.append_tokens(prompt)
+        while not generator.is_done():
+            generator.generate_next_token()
+        return generator.get_sequence(0)
+
+    return work
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ This is what `import onnxruntime` gives under `onnxrun-swap`, or after `onnxrun.
 tuning is ignored. Anything that would change results, and that onnxrun lacks, raises an error.
 """
 
-from onnxrun import ModelMetadata, NodeArg
+from onnxrun import ModelMetadata
 from onnxrun.ort.binding import IOBinding, SessionIOBinding
 from onnxrun.ort.constants import RELEASE as __version__
 from onnxrun.ort.constants import (
@@ -60,6 +60,7 @@ from onnxrun.ort.environment import (
     unregister_execution_provider_library,
 )
 from onnxrun.ort.options import RunOptions, SessionOptions
+from onnxrun.ort.runner import NodeArg
 from onnxrun.ort.session import InferenceSession
 from onnxrun.ort.values import OrtValue, OrtValueVector, copy_tensors
 

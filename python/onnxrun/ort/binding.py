@@ -19,7 +19,7 @@ class IOBinding:
     """Results are copied to their places after the run, so those may overlap its inputs."""
 
     def __init__(self, session: "InferenceSession") -> None:
-        self._runner = session._onnxrun
+        self._runner = session._sess
         self._inputs: dict[str, Any] = {}
         self._places: dict[str, OrtValue | None] = {}  # None leaves the memory to the run
         self._results: dict[str, OrtValue] = {}

@@ -2,7 +2,9 @@
 
 import enum
 
-RELEASE = "1.32.0"  # also in the name and the METADATA of _stand_in/onnxruntime-*.dist-info
+# Also in _stand_in/onnxruntime-*.egg-info, which importlib.metadata reads. It has that old form
+# because a wheel cannot hold a second .dist-info, and because pip never uninstalls such a file.
+RELEASE = "1.32.0"
 CPU_PROVIDER = "CPUExecutionProvider"
 
 

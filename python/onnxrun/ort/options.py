@@ -1,7 +1,6 @@
 """SessionOptions and RunOptions. Hints are kept, so that they can be read back, and ignored."""
 
 import os
-from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -28,8 +27,9 @@ class _Entries(dict[str, str]):
         raise RuntimeError(f"the options have no configuration with key: {key}")
 
 
-@dataclass(eq=False)
 class SessionOptions:
+    """Not a dataclass, which libraries such as pydantic would take apart."""
+
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     use_per_session_threads: bool = True
@@ -48,15 +48,15 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
 
-    _entries: _Entries = field(default_factory=_Entries, repr=False)
-    _dimensions: dict[str, int] = field(default_factory=dict, repr=False)
-    _denotations: dict[str, int] = field(default_factory=dict, repr=False)
-    _has_providers: bool = field(default=False, repr=False)
-    _load_cancelled: bool = field(default=False, repr=False)
+    def __init__(self) -> None:
+        self._entries = _Entries()
+        self._dimensions: dict[str, int] = {}
+        self._denotations: dict[str, int] = {}
+        self._has_providers = self._load_cancelled = False
 
     def __setattr__(self, name: str, value: object) -> None:
         """Programs try a field to learn whether this release has it. A subclass may add its own."""
-        if type(self) is SessionOptions and name not in self.__dataclass_fields__:
+        if type(self) is SessionOptions and name[0] != "_" and not hasattr(self, name):
             raise AttributeError(f"'SessionOptions' object has no attribute '{name}'")
         super().__setattr__(name, value)
 

@@ -1,4 +1,7 @@
-"""What lies behind an InferenceSession. Programs subclass that, so it keeps its state here."""
+"""What lies behind an InferenceSession. Programs subclass that, so it keeps its state here.
+
+The few that reach for ONNX Runtime's native session, `_sess`, find its `run` and its ports too.
+"""
 
 import functools
 import os
@@ -22,6 +25,19 @@ if TYPE_CHECKING:
 _SHRINK = "memory.enable_memory_arena_shrinkage"
 
 
+class NodeArg:
+    def __init__(self, port: onnxrun.NodeArg) -> None:
+        self.name, self.type, self._port = port.name, port.type, port
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """A new list each time, because programs fill in its dynamic dimensions."""
+        return self._port.shape.copy()
+
+    def __repr__(self) -> str:
+        return repr(self._port)
+
+
 class Runner:
     def __init__(self, model: str | bytes, options: SessionOptions) -> None:
         self.profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
@@ -37,6 +53,7 @@ class Runner:
             self.profiler.record("session_initialization", start, [])
         inputs = self.session._inputs
         self.input_names = {port[0] for port in inputs}
+        self.inputs_meta = list(map(NodeArg, self.session.get_inputs()))
         self.output_types = {port.name: port.type for port in self.session.get_outputs()}
         self._required = [name for name, *_, optional, default in inputs if not optional + default]
         self._dtypes = {
@@ -47,8 +64,8 @@ class Runner:
         self._workers: dict[int, Executor] = {}  # by process: a thread does not survive a fork
 
     @functools.cached_property
-    def outputs(self) -> list[onnxrun.NodeArg]:
-        return [describe_port(port) for port in self.session._native.infer_outputs()]
+    def outputs_meta(self) -> list[NodeArg]:
+        return [NodeArg(describe_port(port)) for port in self.session._native.infer_outputs()]
 
     def check_feed(self, feed: Mapping[str, Any]) -> None:
         if missing := [name for name in self._required if name not in feed]:
@@ -82,7 +99,7 @@ class Runner:
         if isinstance(value, list) and name in self._dtypes:
             return np.asarray(value, self._dtypes[name])  # ONNX Runtime drops fractions too
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-            is_map = any(p.name == name and p.type[:3] == "map" for p in self.session.get_inputs())
+            is_map = any(p.name == name and p.type[:3] == "map" for p in self.inputs_meta)
             return value[0] if is_map else value
         return value
 

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from onnxrun import ModelMetadata, NodeArg
+from onnxrun import ModelMetadata
 from onnxrun.ort.binding import IOBinding
 from onnxrun.ort.constants import CPU_PROVIDER
 from onnxrun.ort.devices import CPU_MEMORY, OrtEpDevice, OrtMemoryInfo, warn_of_missing_providers
 from onnxrun.ort.environment import ignore
 from onnxrun.ort.errors import refusal
 from onnxrun.ort.options import RunOptions, SessionOptions
-from onnxrun.ort.runner import Runner
+from onnxrun.ort.runner import NodeArg, Runner
 from onnxrun.ort.values import OrtValue, OrtValueVector
 
 
@@ -41,16 +41,17 @@ class InferenceSession:
             from onnxrun.ort.installed import save_optimized_model
 
             save_optimized_model(model, options, kwargs.get("disabled_optimizers"))
-        self._onnxrun = Runner(model, options)
+        self._sess = Runner(model, options)
         self._model_path = model if isinstance(model, str) else None
         self._model_bytes = model if isinstance(model, bytes) else None
         self._sess_options, self._sess_options_initial = options, sess_options
         self._providers = [CPU_PROVIDER]
         self._provider_options: dict[str, dict[str, str]] = {CPU_PROVIDER: {}}
         self._enable_fallback = bool(int(kwargs.get("enable_fallback", 1)))
-        self._inputs_meta = self._onnxrun.session.get_inputs()
-        self._overridable_initializers = self._onnxrun.session.get_overridable_initializers()
-        self._model_meta = self._onnxrun.session.get_modelmeta()
+        self._inputs_meta = self._sess.inputs_meta
+        self._overridable_initializers = list(
+            map(NodeArg, self._sess.session.get_overridable_initializers())
+        )
 
     def run(
         self,
@@ -58,7 +59,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        return self._onnxrun.run(output_names, input_feed, run_options)
+        return self._sess.run(output_names, input_feed, run_options)
 
     def run_with_ort_values(
         self,
@@ -66,9 +67,9 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        types = self._onnxrun.output_types
-        names = output_names or [port.name for port in self._onnxrun.session.get_outputs()]
-        results = self._onnxrun.run(names, input_dict_ort_values, run_options)
+        types = self._sess.output_types
+        names = output_names or [port.name for port in self._sess.session.get_outputs()]
+        results = self._sess.run(names, input_dict_ort_values, run_options)
         return [OrtValue._holding(result, types[name]) for name, result in zip(names, results)]
 
     def run_with_ortvaluevector(
@@ -97,7 +98,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Another thread calls `callback(results, user_data, error)`; `error` is "" on success."""
-        runner, feed = self._onnxrun, dict(input_feed)
+        runner, feed = self._sess, dict(input_feed)
         names = list(output_names or ())
         runner.check_feed(feed)
 
@@ -119,7 +120,7 @@ class InferenceSession:
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
-        if iobinding._runner is not self._onnxrun:
+        if iobinding._runner is not self._sess:
             raise ValueError("IOBinding must be used with the session that created it.")
         iobinding._run(run_options)
 
@@ -137,7 +138,7 @@ class InferenceSession:
         return self._inputs_meta
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._onnxrun.outputs
+        return self._sess.outputs_meta
 
     _outputs_meta = property(get_outputs)
 
@@ -145,7 +146,9 @@ class InferenceSession:
         return self._overridable_initializers
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._model_meta
+        return self._sess.session.get_modelmeta()
+
+    _model_meta = property(get_modelmeta)
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
@@ -165,18 +168,18 @@ class InferenceSession:
         return [CPU_MEMORY] * len(self._inputs_meta)
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [CPU_MEMORY] * len(self._onnxrun.output_types)
+        return [CPU_MEMORY] * len(self._sess.output_types)
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
         return [OrtEpDevice()] * len(self._inputs_meta)
 
     def end_profiling(self) -> str:
         """Writes the profile, and gives the name of its file; "" if there is none."""
-        profiler, self._onnxrun.profiler = self._onnxrun.profiler, None
+        profiler, self._sess.profiler = self._sess.profiler, None
         return profiler.end() if profiler else ""
 
     def get_profiling_start_time_ns(self) -> int:
-        return self._onnxrun.profiling_start_ns
+        return self._sess.profiling_start_ns
 
     def get_tuning_results(self) -> list[Any]:
         return []

@@ -151,7 +151,9 @@ SHAPES = [
     "(float[N, 4] x, float[M, 4] w) => (float[] y) { y = Concat<axis = 0>(x, w) }",
     "(float[N, 4] x, float[4, K] w) => (float[] y, int64[] s) { y = MatMul(x, w) s = Shape(y) }",
     "(float[2, 6] x) => (float[] y) <int64[2] p = {3, -1}> { y = Reshape(x, p) }",
-    # These two look constant over a wide range of sizes.
+    # These look constant over a wide range of sizes.
+    """(float[N] x) => (float[] y) <int64[1] a = {480000}>
+    { s = Shape(x) m = Max(s, a) y = ConstantOfShape(m) }""",
     "(float[N] x) => (float[] y) <int64[1] a = {0}, int64[1] b = {7}> { y = Slice(x, a, b) }",
     """(float[N] x) => (float[] y) <int64[1] a = {0}, int64[1] b = {9999999}, int64[1] c = {1000}>
     { y = Slice(x, a, b, a, c) }""",
@@ -181,6 +183,17 @@ def test_free_dimension_overrides(package):
     return ports(session.get_inputs() + session.get_outputs()) + session.run(
         None, {"x": X[..., None]}
     )
+
+
+@on_both
+def test_editing_a_description_leaves_the_session_alone(package):
+    session = package.InferenceSession(PAIR)
+    session.get_inputs()[0].shape[0] = session.get_outputs()[0].shape[0] = 1
+    session.get_modelmeta().custom_metadata_map["new"] = "text"
+    return [
+        ports(session.get_inputs() + session.get_outputs()),
+        session.get_modelmeta().custom_metadata_map,
+    ]
 
 
 @on_both

@@ -131,8 +131,8 @@ def test_a_python_that_ignores_its_environment():
 
 
 def test_without_onnx_runtime():
-    """This environment has no onnxrun either."""
-    python = make_environment("numpy", "ml_dtypes")
+    """This environment has no onnxrun either, nor ml_dtypes."""
+    python = make_environment("numpy")
     program = script(f"""
         check()
         import importlib.util, onnxruntime

@@ -6,22 +6,20 @@ import os
 import sys
 
 
-def _import_beside_onnxrun(name: str) -> None:
-    """The program may be running in another environment than the one that holds onnxrun."""
+def _import_onnxrun() -> None:
+    """By its place, since the program may be running in another environment than onnxrun's."""
     folder = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
-    spec = importlib.machinery.PathFinder.find_spec(name, [folder])
-    if name not in sys.modules and spec and spec.loader:
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec = importlib.machinery.PathFinder.find_spec("onnxrun", [folder])
+    if "onnxrun" not in sys.modules and spec and spec.loader:
+        module = sys.modules["onnxrun"] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
         except BaseException:
-            del sys.modules[name]
+            del sys.modules["onnxrun"]
             raise
 
 
-if not importlib.util.find_spec("ml_dtypes"):
-    _import_beside_onnxrun("ml_dtypes")
-_import_beside_onnxrun("onnxrun")
+_import_onnxrun()
 
 from onnxrun.ort import *
 from onnxrun.ort import __version__
