@@ -81,7 +81,7 @@ Value *quantized_to_float(Rewrite *rewrite, ScaledSums product) {
     return product.bias ? EMIT(rewrite, "Add", scaled, product.bias) : scaled;
 }
 
-Value *quantized_rescale(Rewrite *rewrite, ScaledSums product, Value *scale, Value *zero_point) {
+Value *quantized_to_bytes(Rewrite *rewrite, ScaledSums product, Value *scale, Value *zero_point) {
     scale = quantized_aligned_scale(rewrite, scale, -1);
     Value *multiplier = EMIT(rewrite, "Div", product.scale, scale);
     Value *offset = product.bias ? EMIT(rewrite, "Div", product.bias, scale) : NULL;

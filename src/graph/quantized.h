@@ -33,4 +33,4 @@ Value *quantized_per_channel(Rewrite *rewrite, Value *vector, Value *weights);
 
 /* These finish a product as float32, and as the quantised type of `zero_point`. */
 Value *quantized_to_float(Rewrite *rewrite, ScaledSums product);
-Value *quantized_rescale(Rewrite *rewrite, ScaledSums product, Value *scale, Value *zero_point);
+Value *quantized_to_bytes(Rewrite *rewrite, ScaledSums product, Value *scale, Value *zero_point);

@@ -1,5 +1,4 @@
 /* Removes what a graph can do without. */
-#include "graph/builder.h"
 #include "optimize/rewrites.h"
 #include "runtime/signature.h"
 
@@ -60,15 +59,11 @@ Status bypass_identities(Optimizer *optimizer, Graph *graph) {
 }
 
 /* As a Cast, it no longer waits for its second input, and one of a constant can be folded. */
-static void resolve_cast_like(Rewrite *rewrite) {
+void resolve_cast_likes(Rewrite *rewrite) {
     if (node_is(rewrite->node, "CastLike") && rewrite_input(rewrite, 1)->type) {
         Value *cast =
             rewrite_cast(rewrite, rewrite_input(rewrite, 0), rewrite_input(rewrite, 1)->type);
         rewrite_pass_attributes(rewrite);
         rewrite_result(rewrite, 0, cast);
     }
-}
-
-Status resolve_cast_likes(Optimizer *optimizer, Graph *graph) {
-    return graph_rewrite(graph, resolve_cast_like, optimizer);
 }

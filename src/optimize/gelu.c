@@ -5,7 +5,6 @@
  */
 #include <math.h>
 
-#include "graph/builder.h"
 #include "graph/match.h"
 #include "optimize/rewrites.h"
 
@@ -33,7 +32,7 @@ static bool is_near(const Match *match, int slot, double exact) {
     return fabs(match->numbers[slot] - exact) <= tolerance * exact;
 }
 
-static void replace_gelu(Rewrite *rewrite) {
+void fuse_gelus(Rewrite *rewrite) {
     const Node *node = rewrite->node;
     Match match = {0};
     if (!(node_is(node, "Mul") || node_is(node, "Div")) ||
@@ -59,8 +58,4 @@ static void replace_gelu(Rewrite *rewrite) {
         rewrite->current->origin.type = "Gelu";
     }
     rewrite_result(rewrite, 0, result);
-}
-
-Status fuse_gelus(Optimizer *optimizer, Graph *graph) {
-    return graph_rewrite(graph, replace_gelu, optimizer);
 }

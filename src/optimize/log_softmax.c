@@ -3,7 +3,6 @@
  *
  *   shifted = x - max x      y = shifted - log sum exp shifted
  */
-#include "graph/builder.h"
 #include "graph/match.h"
 #include "optimize/rewrites.h"
 
@@ -25,7 +24,7 @@ static bool read_axis(const Node *reduction, int64_t *axis) {
     return true;
 }
 
-static void replace_log_softmax(Rewrite *rewrite) {
+void fuse_log_softmaxes(Rewrite *rewrite) {
     const Node *node = rewrite->node;
     Match match = {0};
     int64_t axis = 0;
@@ -42,8 +41,4 @@ static void replace_log_softmax(Rewrite *rewrite) {
         rewrite->current->origin.type = "LogSoftmax";
     }
     rewrite_result(rewrite, 0, result);
-}
-
-Status fuse_log_softmaxes(Optimizer *optimizer, Graph *graph) {
-    return graph_rewrite(graph, replace_log_softmax, optimizer);
 }

@@ -5,26 +5,27 @@
 enum { FOLDED_BYTES_PER_WEIGHT_BYTE = 16 };
 
 static const struct {
-    GraphRewrite *apply;
+    GraphRewrite *whole;
+    NodeRewrite *each_node;
     const char *needs; /* an operator without which a graph has nothing for it, or NULL */
     bool always;       /* even without optimisation */
 } rewrites[] = {
     {remove_dead_nodes},
-    {bypass_identities, "Identity", .always = true},
-    {resolve_cast_likes, "CastLike", .always = true},
+    {bypass_identities, .needs = "Identity", .always = true},
+    {.each_node = resolve_cast_likes, .needs = "CastLike", .always = true},
     /* While the constants of a float16 model still show that they were rounded. */
-    {fuse_gelus},
+    {.each_node = fuse_gelus},
     /* Before folding, whose results must not overflow either. */
     {widen_float16, .always = true},
     /* Before folding, which would dequantise the weights. */
-    {stay_on_bytes, "DequantizeLinear"},
-    {fuse_products_to_bytes, "DequantizeLinear"},
-    {fuse_products_to_floats, "DequantizeLinear"},
+    {.each_node = stay_on_bytes, .needs = "DequantizeLinear"},
+    {.each_node = fuse_products_to_bytes, .needs = "DequantizeLinear"},
+    {.each_node = fuse_products_to_floats, .needs = "DequantizeLinear"},
     {fold_constants},
     {fold_batch_norms},
     /* Again, for the exporters that compute its constants. */
-    {fuse_gelus},
-    {fuse_log_softmaxes, "Log"},
+    {.each_node = fuse_gelus},
+    {.each_node = fuse_log_softmaxes, .needs = "Log"},
 };
 
 static bool has_operator(const Graph *graph, const char *type) {
@@ -41,7 +42,9 @@ static Status apply_rewrite(Optimizer *optimizer, size_t index) {
     for (int number = 0; number < optimizer->store->graph_count; number++) {
         Graph *graph = optimizer->graphs[number];
         if (graph && has_operator(graph, rewrites[index].needs)) {
-            Status status = rewrites[index].apply(optimizer, graph);
+            Status status = rewrites[index].whole
+                                ? rewrites[index].whole(optimizer, graph)
+                                : graph_rewrite(graph, rewrites[index].each_node, NULL);
             region_release(&optimizer->scratch);
             TRY(status);
             graph_count_uses(graph);

@@ -77,7 +77,7 @@ static bool same_number(const Value *first, const Value *second) {
     return a && b && a->type == b->type && memcmp(a->data, b->data, type_size(a->type)) == 0;
 }
 
-static void keep_bytes(Rewrite *rewrite) {
+void stay_on_bytes(Rewrite *rewrite) {
     const Node *node = rewrite->node;
     Quantized x;
     if (node_is(node, "MaxPool") && node->output_count == 1 && reads_bytes(node, &x) &&
@@ -95,10 +95,6 @@ static void keep_bytes(Rewrite *rewrite) {
         /* Quantising only gives back the bytes that the value was dequantised from. */
         rewrite_result(rewrite, 0, EMIT(rewrite, "Identity", x.values));
     }
-}
-
-Status stay_on_bytes(Optimizer *optimizer, Graph *graph) {
-    return graph_rewrite(graph, keep_bytes, optimizer);
 }
 
 /* ---- Products ---- */
@@ -172,26 +168,18 @@ static bool emit_product(Rewrite *rewrite, Node *node, ScaledSums *product) {
 }
 
 /* The output's scale joins the product's, and all that follows the sums is one Requantize. */
-static void requantize(Rewrite *rewrite) {
+void fuse_products_to_bytes(Rewrite *rewrite) {
     Value *const *inputs = rewrite->node->inputs;
     ScaledSums product;
     if (writes_bytes(rewrite->node) && inputs[0]->use_count == 1 &&
         emit_product(rewrite, inputs[0]->producer, &product)) {
-        rewrite_result(rewrite, 0, quantized_rescale(rewrite, product, inputs[1], inputs[2]));
+        rewrite_result(rewrite, 0, quantized_to_bytes(rewrite, product, inputs[1], inputs[2]));
     }
 }
 
-static void scale_to_floats(Rewrite *rewrite) {
+void fuse_products_to_floats(Rewrite *rewrite) {
     ScaledSums product;
     if (emit_product(rewrite, rewrite->node, &product)) {
         rewrite_result(rewrite, 0, quantized_to_float(rewrite, product));
     }
-}
-
-Status fuse_products_to_bytes(Optimizer *optimizer, Graph *graph) {
-    return graph_rewrite(graph, requantize, optimizer);
-}
-
-Status fuse_products_to_floats(Optimizer *optimizer, Graph *graph) {
-    return graph_rewrite(graph, scale_to_floats, optimizer);
 }

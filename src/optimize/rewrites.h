@@ -1,23 +1,27 @@
 /* The rewrites, whose order is in optimize.c, and what they share. */
 #pragma once
 
+#include "graph/builder.h"
 #include "optimize/optimize.h"
 
-/* It finds the graph sorted and its uses counted, and keeps it sorted. It may leave nodes that
- * nothing needs, and gaps where it has removed some. */
+/* Most are offered each node in turn, and may replace it through the builder. */
+typedef void NodeRewrite(Rewrite *rewrite);
+
+/* One that needs the whole graph finds it sorted, with its uses counted, and keeps it sorted. It
+ * may leave nodes that nothing needs, and gaps where it has removed some. */
 typedef Status GraphRewrite(Optimizer *optimizer, Graph *graph);
 
 GraphRewrite remove_dead_nodes;
 GraphRewrite bypass_identities;
-GraphRewrite resolve_cast_likes;
+NodeRewrite resolve_cast_likes;
 GraphRewrite widen_float16;
-GraphRewrite stay_on_bytes;
-GraphRewrite fuse_products_to_bytes;
-GraphRewrite fuse_products_to_floats;
+NodeRewrite stay_on_bytes;
+NodeRewrite fuse_products_to_bytes;
+NodeRewrite fuse_products_to_floats;
 GraphRewrite fold_constants;
 GraphRewrite fold_batch_norms;
-GraphRewrite fuse_gelus;
-GraphRewrite fuse_log_softmaxes;
+NodeRewrite fuse_gelus;
+NodeRewrite fuse_log_softmaxes;
 
 /* Leaves a gap, and releases the constants that the node read. */
 void remove_node(Graph *graph, const Node *node);

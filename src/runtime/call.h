@@ -66,10 +66,10 @@ struct Call {
     int input_count, output_count;
     void *state;
 
-    /* A chain that was fused behind output 0, or NULL. Its input 0 is the operator's own result,
-     * and its input k is inputs[first_operand + k - 1]. Output 0 is then the chain's result, which
-     * has the same shape and, without OPERATOR_FUSES_CASTS, type. For the map engine's own
-     * operator, input k is inputs[k]. */
+    /* The epilogue that was fused behind output 0, or NULL. Its input 0 is the operator's own
+     * result, and its input k is inputs[first_operand + k - 1]. Output 0 is then the epilogue's
+     * result, which has the same shape and, without OPERATOR_FUSES_CASTS, type. For the map
+     * engine's own operator, input k is inputs[k]. */
     const Expression *expression;
     int first_operand;
 

@@ -8,7 +8,7 @@ typedef struct Expression Expression;
 typedef struct Packing Packing;
 
 enum {
-    /* The chain that it fuses may end in another type than its own result has. */
+    /* Its epilogue may end in another type than its own result has. */
     OPERATOR_FUSES_CASTS = 1 << 7,
     /* The outputs differ from run to run, so it is never folded. */
     OPERATOR_RANDOM = 1 << 0,
@@ -34,7 +34,7 @@ enum {
     OPERATOR_READS_CACHE = 1 << 9,
     /* Output 0 is input 0, standardised, times input 1 plus input 2. So those two bound it. */
     OPERATOR_STANDARDIZES = 1 << 10,
-    /* In a call on float32, input 0 may be float16, and the chain that it fuses may end in that. */
+    /* In a call on float32, input 0 may be float16, and its epilogue may end in that. */
     OPERATOR_CONVERTS_FLOAT16 = 1 << 11,
     /* A back end's: its inputs and outputs are on the device. */
     OPERATOR_ON_DEVICE = 1 << 15,
@@ -93,9 +93,9 @@ typedef struct Operator {
      * runs in the map engine and fuses with its neighbours. False leaves this call to `run`. */
     bool (*express)(const Call *call, Expression *expression);
 
-    /* Lets the element-wise chain after output 0 become call->expression, if this accepts each of
-     * the chain's other operands. They broadcast to the output's shape. It is first asked about
-     * NULL: whether it takes a chain at all. */
+    /* Lets the element-wise steps after output 0 become its epilogue, call->expression, if this
+     * accepts each of the epilogue's other operands. They broadcast to the output's shape. It is
+     * first asked about NULL: whether it takes an epilogue at all. */
     bool (*fuses)(const Call *call, const Tensor *operand);
 
     /* For an operator that only rearranges input 0: sets the strides of that output, and its offset

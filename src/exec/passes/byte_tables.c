@@ -68,7 +68,7 @@ static Status replace(Plan *plan, Step *step, Operand *source, void *results) {
     table->kind = OPERAND_KNOWN;
     table->tensor.data = results;
     TRY(plan_add_step(plan, step, &byte_table_operator, step->call.node, &lookup));
-    lookup->credits = NULL;
+    lookup->nodes = NULL;
     lookup->call.kernel = "table";
     TRY(step_set_input(plan, lookup, 0, source));
     TRY(step_set_input(plan, lookup, 1, table));

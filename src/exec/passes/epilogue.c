@@ -1,5 +1,5 @@
-/* Hands an element-wise chain to the step that produces its input, which applies it to each block
- * of its result while that is still in cache. */
+/* Hands an element-wise chain to the step that produces its input, as an epilogue, which it applies
+ * to each block of its result while that is still in cache. */
 #include "engines/map/map.h"
 #include "exec/passes/passes.h"
 #include "runtime/signature.h"
@@ -27,8 +27,7 @@ static bool can_host(const Step *chain, const Operand *inner) {
     const Step *host = inner ? inner->producer : NULL;
     const Tensor *result = chain->call.outputs[0];
     if (!host || !host->call.op->fuses || host->call.expression || step_output(host, 0) != inner ||
-        operand_sole_consumer(inner) != chain ||
-        !can_end_in(host, result->type) ||
+        operand_sole_consumer(inner) != chain || !can_end_in(host, result->type) ||
         !tensor_same_shape(&inner->tensor, result) || !has_one_live_output(host) ||
         chain->call.expression->count + chain->call.input_count > MAX_TERMS) {
         return false;

@@ -53,7 +53,7 @@ bool match_is_replaceable(const Match *match, const Step *last, Operand *const *
 }
 
 Status match_replace(Plan *plan, const Match *match, Step *last, Step *step) {
-    step->credits = NULL;
+    step->nodes = NULL;
     for (int index = 0; index < match->node_count; index++) {
         plan_absorb_step(plan, step, match_output(match, match->nodes[index])->producer);
     }

@@ -26,8 +26,8 @@ static bool keeps_order(const Call *call, const Term *term) {
     }
 }
 
-/* Such a chain may as well come after the pool. */
-static bool chain_keeps_order(const Call *call) {
+/* Such an epilogue may as well come after the pool. */
+static bool epilogue_keeps_order(const Call *call) {
     for (int index = 0; call->expression && index < call->expression->count; index++) {
         if (!keeps_order(call, &call->expression->terms[index])) {
             return false;
@@ -41,7 +41,7 @@ Status fuse_norms_with_pools(Plan *plan) {
         Step *pool = step->call.op->flags & OPERATOR_STANDARDIZES
                          ? operand_sole_consumer(step_output(step, 0))
                          : NULL;
-        if (pool && chain_keeps_order(&step->call) &&
+        if (pool && epilogue_keeps_order(&step->call) &&
             instance_norm_fuse_pool(&step->call, &pool->call)) {
             TRY(step_set_output(plan, step, 0, step_output(pool, 0)));
             plan_absorb_step(plan, step, pool);

@@ -93,7 +93,7 @@ static Status normalize_in_map(Plan *plan, Step *norm, const Step *scalings) {
         expression_inline(formula, call->expression, terms + SCALING_ARRAYS);
     }
     map->call.expression = formula;
-    map->credits = NULL;
+    map->nodes = NULL;
     TRY(step_set_output(plan, map, 0, step_output(norm, 0)));
     plan_absorb_step(plan, map, norm);
     return ONNXRUN_OK;

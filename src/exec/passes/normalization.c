@@ -185,8 +185,8 @@ static Status try_from(Plan *plan, Step *step, int tail) {
     Step *next = tail > 0 ? operand_sole_consumer(step_output(step, 0)) : NULL;
     TRY(next ? try_from(plan, next, tail - 1) : ONNXRUN_OK);
     Match match;
-    /* A step that has been absorbed has no credits. */
-    if (!step->credits || !match_step(plan, step, norm, &match)) {
+    /* A step that has been absorbed has no nodes. */
+    if (!step->nodes || !match_step(plan, step, norm, &match)) {
         return ONNXRUN_OK;
     }
     Norm found = {.inputs = {match_operand(&match, X), match_operand(&match, SCALE),
@@ -201,7 +201,7 @@ static Status try_from(Plan *plan, Step *step, int tail) {
 Status fuse_normalizations(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
         const Node *node = step->call.node;
-        if (step->credits && (node_is(node, "Sqrt") || node_is(node, "InstanceNormalization"))) {
+        if (step->nodes && (node_is(node, "Sqrt") || node_is(node, "InstanceNormalization"))) {
             TRY(try_from(plan, step, LONGEST_TAIL));
         }
     }

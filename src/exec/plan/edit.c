@@ -107,11 +107,11 @@ static void remove_use(Operand *operand, const Step *step) {
 }
 
 Status plan_append_step(Plan *plan, Step *step) {
-    step->credits = plan_allocate(plan, 1, sizeof *step->credits);
-    if (!step->credits) {
+    step->nodes = plan_allocate(plan, 1, sizeof *step->nodes);
+    if (!step->nodes) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    step->credits->node = step->call.node;
+    step->nodes->node = step->call.node;
     for (int index = 0; index < step->call.input_count; index++) {
         TRY(add_use(plan, step_input(step, index), step));
     }
@@ -237,15 +237,15 @@ void plan_remove_step(Plan *plan, Step *step) {
 
 void plan_absorb_step(Plan *plan, Step *step, Step *absorbed) {
     /* Both lists are in the graph's order, and so is the merged one. */
-    Credit **link = &step->credits;
-    while (absorbed->credits) {
-        Credit *credit = absorbed->credits;
-        absorbed->credits = credit->next;
-        while (*link && (*link)->node->index <= credit->node->index) {
+    NodeList **link = &step->nodes;
+    while (absorbed->nodes) {
+        NodeList *item = absorbed->nodes;
+        absorbed->nodes = item->next;
+        while (*link && (*link)->node->index <= item->node->index) {
             link = &(*link)->next;
         }
-        credit->next = *link;
-        *link = credit;
+        item->next = *link;
+        *link = item;
     }
     plan_remove_step(plan, absorbed);
 }

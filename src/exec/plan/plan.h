@@ -44,15 +44,15 @@ typedef struct Operand {
     struct Operand *next;
 } Operand;
 
-/* The nodes that a step stands for, in profiles. */
-typedef struct Credit {
+/* The nodes that a step stands for, in the order of the graph. Profiles name them. */
+typedef struct NodeList {
     const Node *node;
-    struct Credit *next;
-} Credit;
+    struct NodeList *next;
+} NodeList;
 
 struct Step {
     Call call; /* passes edit its inputs and outputs only through plan/edit.h */
-    Credit *credits;
+    NodeList *nodes;
     bool is_view;      /* it needs no running */
     bool reads_slices; /* input 0 may still gain gaps */
     Step *previous, *next;

@@ -5,12 +5,13 @@
 /* Until the memory plan needs them, an operand's first_step says whether it has been written, and
  * its last_step counts its readers. */
 static bool is_available(const Operand *operand) {
-    return operand->kind != OPERAND_COMPUTED || operand->first_step || tensor_count(&operand->tensor) == 0;
+    return operand->kind != OPERAND_COMPUTED || operand->first_step ||
+           tensor_count(&operand->tensor) == 0;
 }
 
 static const char *check_step(const Step *step) {
     const Call *call = &step->call;
-    if ((step->next && step->next->previous != step) || !step->credits) {
+    if ((step->next && step->next->previous != step) || !step->nodes) {
         return "a step is not linked, or stands for no node";
     }
     for (int index = 0; index < call->input_count; index++) {

@@ -14,18 +14,18 @@ void profile_begin(Profile *profile) {
 
 /* Joins the names, or the operators, of the ONNX nodes. One that was lowered into several appears
  * once. */
-static char *join_origins(Region *region, const Credit *credits, bool types) {
+static char *join_origins(Region *region, const NodeList *nodes, bool types) {
     static const char separator[] = " + ";
     size_t size = 1;
-    for (const Credit *credit = credits; credit; credit = credit->next) {
-        size += strlen(types ? credit->node->origin.type : credit->node->origin.name);
+    for (const NodeList *item = nodes; item; item = item->next) {
+        size += strlen(types ? item->node->origin.type : item->node->origin.name);
         size += strlen(separator);
     }
     char *text = region_allocate(region, size, 1);
     char *end = text;
     const char *previous = NULL;
-    for (const Credit *credit = credits; text && credit; credit = credit->next) {
-        const Origin *origin = &credit->node->origin;
+    for (const NodeList *item = nodes; text && item; item = item->next) {
+        const Origin *origin = &item->node->origin;
         if (origin->name != previous) {
             end =
                 stpcpy(stpcpy(end, previous ? separator : ""), types ? origin->type : origin->name);
@@ -55,12 +55,12 @@ static char *name_kernel(Profile *profile, const Call *call) {
                    : region_text(&profile->region, name);
 }
 
-Status profile_record(Profile *profile, const Call *call, const Credit *credits,
+Status profile_record(Profile *profile, const Call *call, const NodeList *nodes,
                       double start_seconds) {
     double seconds = os_seconds() - start_seconds;
     Region *region = &profile->region;
-    onnxrun_step step = {.nodes = join_origins(region, credits, false),
-                         .op = join_origins(region, credits, true),
+    onnxrun_step step = {.nodes = join_origins(region, nodes, false),
+                         .op = join_origins(region, nodes, true),
                          .kernel = name_kernel(profile, call),
                          .start_seconds = start_seconds - profile->start_seconds,
                          .seconds = seconds,

@@ -50,7 +50,7 @@ static Status run_dynamic_node(Session *session, Frame *frame, const Node *node)
     TRY(status);
     /* The time of a subgraph belongs to its own steps. */
     if (session->profile.enabled && !has_subgraph(node)) {
-        TRY(profile_record(&session->profile, &call, &(Credit){.node = node}, start));
+        TRY(profile_record(&session->profile, &call, &(NodeList){.node = node}, start));
     }
     release_finished(frame, node->inputs, node->input_count, node->index);
     release_finished(frame, node->outputs, node->output_count, node->index);

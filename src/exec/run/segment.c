@@ -153,7 +153,7 @@ static Status run_steps(Session *session, const Plan *plan) {
         if (status != ONNXRUN_OK) {
             return node_blame(step->call.node, status, runtime->error);
         }
-        TRY(profile->enabled ? profile_record(profile, &step->call, step->credits, start)
+        TRY(profile->enabled ? profile_record(profile, &step->call, step->nodes, start)
                              : ONNXRUN_OK);
     }
     return ONNXRUN_OK;

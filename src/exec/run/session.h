@@ -82,5 +82,5 @@ Status session_deliver_outputs(Session *session, const onnxrun_buffer *buffers,
 
 /* profile.c: records a call that began at `start_seconds` and has just ended. */
 void profile_begin(Profile *profile);
-Status profile_record(Profile *profile, const Call *call, const Credit *credits,
+Status profile_record(Profile *profile, const Call *call, const NodeList *nodes,
                       double start_seconds);

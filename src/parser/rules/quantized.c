@@ -16,8 +16,8 @@ enum { INPUT_SECOND = 3, INPUT_OUTPUT_SCALE = 6, INPUT_OUTPUT_ZERO, INPUT_BIAS }
 
 static void finish_linear(Rewrite *rewrite, ScaledSums product) {
     rewrite_result(rewrite, 0,
-                   quantized_rescale(rewrite, product, rewrite_input(rewrite, INPUT_OUTPUT_SCALE),
-                                     rewrite_input(rewrite, INPUT_OUTPUT_ZERO)));
+                   quantized_to_bytes(rewrite, product, rewrite_input(rewrite, INPUT_OUTPUT_SCALE),
+                                      rewrite_input(rewrite, INPUT_OUTPUT_ZERO)));
 }
 
 static void lower_linear_conv(Rewrite *rewrite) {

@@ -88,7 +88,7 @@ static void lower_gemm(Rewrite *rewrite) {
     Value *scale = rewrite_input(rewrite, OUTPUT_SCALE);
     rewrite_result(
         rewrite, 0,
-        scale ? quantized_rescale(rewrite, product, scale, rewrite_input(rewrite, OUTPUT_ZERO))
+        scale ? quantized_to_bytes(rewrite, product, scale, rewrite_input(rewrite, OUTPUT_ZERO))
               : quantized_to_float(rewrite, product));
 }
 
