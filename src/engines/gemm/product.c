@@ -77,8 +77,7 @@ static void plan_block_of_a(GemmProduct *product, int64_t sharers) {
     const int64_t k = round_up(maximum(product->a.shape[1], 1), kernel->group);
     const int64_t unit = product->packs_b ? GEMM_RUN : product->weights.layout.k_unit;
     /* One tile of rows reads each panel once in any case, and does so best from end to end. */
-    const bool streams =
-        !product->packs_b && !packs_a(product) && (rows <= kernel->mr || uses_gemv(product));
+    const bool streams = !product->packs_b && (rows <= kernel->mr || uses_gemv(product));
     const int64_t most = streams ? SECTION_K : MAX_BLOCK_K;
     product->block_k = k <= most ? k : maximum(most / unit, 1) * unit;
     int64_t most_rows = block_bytes() / (product->block_k * type_size(kernel->type));
@@ -121,7 +120,8 @@ void gemm_product_plan(GemmProduct *product, int threads) {
     const int64_t row_blocks = divide_up(rows, product->block_rows);
 
     /* Where K is split, or GEMV stands in for packing, each task prepares A anew. */
-    const bool repeats = copies_a(product) ? product->block_k < k : kernel->pack_a != NULL;
+    const bool repeats =
+        copies_a(product) ? product->block_k < k : uses_gemv(product) && kernel->pack_a;
     const int64_t wanted = minimum(
         threads == 1 || repeats ? threads : (int64_t)threads * TASKS_PER_THREAD, worthwhile);
     const int64_t most_columns = block_bytes() / (product->block_rows * type_size(kernel->c_type));

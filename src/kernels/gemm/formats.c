@@ -2,6 +2,7 @@
 #include "kernels/gemm/formats/half_weights.h"
 
 #define EACH_FORMAT(X)                                                                             \
+    X(block_int8)                                                                                  \
     X(block_quantized)                                                                             \
     X(int8)                                                                                        \
     X(int16)                                                                                       \

@@ -5,7 +5,10 @@
  *
  * The second exists where QUAD_FEATURE is defined, and runs where the processor has that. It is
  * written in assembly so that the rest of the file needs no further target. AVX2's own product of
- * bytes is of no use, since it saturates. */
+ * bytes saturates, unless those of one side are nibbles. So where NIBBLE_FEATURE is defined:
+ *
+ *   nibbles_multiply_add(a, b, sums)  of four bytes: from 0 to 15 in a, and int8 in b
+ *   nibbles_total(sums)               after at most eight of those: the lanes as int32 */
 #pragma once
 
 #include "base/machine.h"
@@ -65,5 +68,36 @@ KERNEL_INLINE BitsVector pairs_multiply_add(BitsVector a, BitsVector b, BitsVect
     IntVector low = ((IntVector)(a << 16) >> 16) * ((IntVector)(b << 16) >> 16);
     return sums + (BitsVector)low + (BitsVector)(((IntVector)a >> 16) * ((IntVector)b >> 16));
 }
+
+#endif
+
+#if defined(KERNELS_AVX2)
+
+#define NIBBLE_FEATURE CPU_AVX2
+
+/* The sums are pairs of int16 meanwhile. */
+KERNEL_INLINE BitsVector nibbles_multiply_add(BitsVector nibbles, BitsVector bytes,
+                                              BitsVector sums) {
+    BitsVector products;
+    __asm__("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+            : "+x"(sums), "=&x"(products)
+            : "x"(nibbles), "x"(bytes));
+    return sums;
+}
+
+KERNEL_INLINE IntVector nibbles_total(BitsVector sums) {
+    return (IntVector)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+}
+
+#elif defined(QUAD_FEATURE)
+
+#define NIBBLE_FEATURE QUAD_FEATURE
+
+KERNEL_INLINE BitsVector nibbles_multiply_add(BitsVector nibbles, BitsVector bytes,
+                                              BitsVector sums) {
+    return quads_multiply_add(nibbles, bytes, sums);
+}
+
+KERNEL_INLINE IntVector nibbles_total(BitsVector sums) { return (IntVector)sums; }
 
 #endif

@@ -7,7 +7,7 @@
 
 enum { INPUT_A, INPUT_CODES, INPUT_SCALES, INPUT_ZEROS, INPUT_COUNT };
 
-enum { LARGEST_BLOCK = 1024 };
+enum { LARGEST_BLOCK = 1024, ACCURACY_LEVEL_INT8 = 4 };
 
 typedef struct BlockMatrix {
     GemmSource source;
@@ -85,6 +85,9 @@ static Status pack(Packing *packing) {
     BlockMatrix matrix;
     if (describe(node, inputs, &matrix, NULL) != ONNXRUN_OK) {
         return ONNXRUN_OK;
+    }
+    if (packing->optimize && attribute_int(node, "accuracy_level", 0) == ACCURACY_LEVEL_INT8) {
+        matrix.source.flags |= GEMM_MAY_QUANTIZE_A;
     }
     node->packed_inputs = present;
     return gemm_pack_weights(packing, &matrix.source, (const GemmWeights **)&node->packed);
@@ -165,7 +168,7 @@ const Operator block_matmul_operators[] = {
     {.name = "CodedMatMul",
      .signature = "T,U,T,V?->T",
      .types = {TYPES_SINGLE_OR_HALF, TYPE_BIT(UINT8), TYPES_SINGLE_OR_HALF | TYPE_BIT(UINT8)},
-     .attributes = "K:int! N:int! bits:int block_size:int!",
+     .attributes = "K:int! N:int! bits:int block_size:int! accuracy_level:int",
      .flags = OPERATOR_INTERNAL | OPERATOR_CONVERTS_FLOAT16,
      .state_size = sizeof(BlockProduct),
      .pack = pack,

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check, f32, fails, node, random, steps
+from support import assert_same, check, f32, fails, instruction_sets, node, random, run, steps
 
 
 def pack(codes, bits):
@@ -13,7 +13,7 @@ def pack(codes, bits):
     return (parts << bits * np.arange(per_byte)).sum(-1).astype(np.uint8)
 
 
-def coded_weights(depth, columns, bits, block, zeros, dtype):
+def block_weights(depth, columns, bits, block, zeros, dtype):
     generator = np.random.default_rng([depth, columns, bits])
     shape = (columns, -(-depth // block))
     codes = generator.integers(0, 2**bits, (*shape, block))
@@ -46,8 +46,8 @@ def product(names, depth, columns, **attributes):
         ((5,), 0, 3, 32, None, np.float32),
     ],
 )
-def test_products_with_coded_weights(bits, rows, depth, columns, block, zeros, dtype):
-    inputs, weights = coded_weights(depth, columns, bits, block, zeros, dtype)
+def test_products_with_block_weights(bits, rows, depth, columns, block, zeros, dtype):
+    inputs, weights = block_weights(depth, columns, bits, block, zeros, dtype)
     feed = {"x": random(*rows, depth, dtype=dtype), "bias": random(columns, dtype=dtype)}
     nodes = [
         product(["x", *inputs], depth, columns, bits=bits, block_size=block),
@@ -62,8 +62,57 @@ def test_products_with_coded_weights(bits, rows, depth, columns, block, zeros, d
     assert only.kernel.endswith("block-quantised weights")
 
 
-def test_coded_weights_must_fit_their_attributes():
-    inputs, _ = coded_weights(64, 8, 4, 32, "packed", np.float32)
+def rounded_by_chunks(x):
+    """To int8, with a scale for each 32 elements of a row."""
+    chunks = np.pad(f32(x), [(0, 0), (0, -x.shape[1] % 32)]).reshape(len(x), -1, 32)
+    scales = np.maximum(np.abs(chunks).max(-1, keepdims=True) / f32(127), f32(2.0**-126))
+    return (np.round(chunks * (1 / scales)) * np.float64(scales)).reshape(len(x), -1)[
+        :, : x.shape[1]
+    ]
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "block", "zeros"),
+    [
+        (1, 1600, 200, 32, None),
+        (3, 1000, 43, 64, "floats"),
+        (15, 900, 37, 128, "packed"),
+        (70, 1030, 90, 32, "packed"),
+    ],
+)
+def test_accuracy_level_four_rounds_the_inputs_to_bytes(bits, rows, depth, columns, block, zeros):
+    inputs, weights = block_weights(depth, columns, bits, block, zeros, np.float32)
+    x = f32(random(rows, depth) * np.logspace(-3, 3, depth))
+    x[0, :64] = 0
+    model = product(["x", *inputs], depth, columns, bits=bits, block_size=block, accuracy_level=4)
+    terms = np.abs(np.float64(x)) @ np.abs(weights.T)
+    for options in [{"optimize": False}, *({"instruction_set": isa} for isa in instruction_sets())]:
+        (only,) = steps(model, {"x": x}, constants=inputs, **options)
+        rounds = only.kernel.startswith("int8")
+        assert rounds or options.get("instruction_set") != "avx2"
+        assert not rounds or "optimize" not in options
+        (y,) = run(model, {"x": x}, constants=inputs, threads=1, **options)
+        assert (
+            np.abs(y - (rounded_by_chunks(x) if rounds else np.float64(x)) @ weights.T)
+            < 2e-6 * terms
+        ).all()
+        assert_same(run(model, {"x": x}, constants=inputs, threads=3, **options)[0], y)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_row_that_is_not_finite_stays_so_in_bytes(value):
+    inputs, _ = block_weights(96, 20, 4, 32, None, np.float32)
+    x = random(2, 96)
+    x[1, 45] = value
+    (y,) = run(
+        product(["x", *inputs], 96, 20, block_size=32, accuracy_level=4), {"x": x}, constants=inputs
+    )
+    assert np.isfinite(y[0]).all() and not np.isfinite(y[1]).any()
+
+
+def test_block_weights_must_fit_their_attributes():
+    inputs, _ = block_weights(64, 8, 4, 32, "packed", np.float32)
     for message, depth, columns, attributes in [
         ("weights have shape", 64, 9, {"block_size": 32}),
         ("scales have shape", 64, 8, {"block_size": 64}),

@@ -88,8 +88,6 @@ static Value *multiply_as_floats(Rewrite *rewrite, Sizes sizes) {
 }
 
 static Value *multiply_as_codes(Rewrite *rewrite, Value *a, Value *codes) {
-    /* An accuracy_level only allows less precision than float32. */
-    rewrite_take_int(rewrite, "accuracy_level", 0);
     Value *y = EMIT(rewrite, "CodedMatMul", a, codes, rewrite_input(rewrite, SCALES),
                     rewrite_input(rewrite, ZERO_POINTS));
     rewrite_pass_attributes(rewrite);

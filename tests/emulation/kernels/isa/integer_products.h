@@ -25,3 +25,12 @@ EMULATED BitsVector quads_multiply_add(BitsVector a, BitsVector b, BitsVector su
     }
     return sums;
 }
+
+#define NIBBLE_FEATURE QUAD_FEATURE
+
+KERNEL_INLINE BitsVector nibbles_multiply_add(BitsVector nibbles, BitsVector bytes,
+                                              BitsVector sums) {
+    return quads_multiply_add(nibbles, bytes, sums);
+}
+
+KERNEL_INLINE IntVector nibbles_total(BitsVector sums) { return (IntVector)sums; }
