@@ -91,7 +91,7 @@ enum { WINOGRAD_4X4, WINOGRAD_2X2, WINOGRAD_1X4, WINOGRAD_KERNEL_COUNT };
 enum { FEW_TILES = 4 };
 
 /* How much each algorithm's transforms magnify rounding. With inputs and weights whose 2-norms
- * multiply to 1, and k products at each position, the error stays under growth * sqrt(k + 16) *
+ * multiply to 1, and runs of k products, the error stays under growth * sqrt(k + 16) *
  * 2^-24. These are 1.5 times the largest that was seen in 10^5 outputs, or about 13 deviations. */
 enum {
     WINOGRAD_2X2_GROWTH = 4,

@@ -3,32 +3,51 @@
 #include "kernels/convolution/winograd.h"
 #include "kernels/isa/lanewise.h"
 
-/* One vector of channels for each pixel of a line. */
+/* Strips of channels fill a cache line, where there are the registers for that. */
+enum { STRIP_VECTORS = VECTOR_BYTES == 32 ? 2 : 1 };
+
+/* Some vectors of channels for each pixel of a line. The last has `count` of them. */
 KERNEL_INLINE void stage_strip(const Staging *staging, float *to, int64_t start, int64_t channel,
-                               int count, const DataType type, const bool transforms) {
+                               const int vectors, int count, const DataType type,
+                               const bool transforms) {
     const Prologue *prologue = &staging->prologue;
-    const Vector zero = {0};
-    const Vector mean = transforms ? vector_load_first(prologue->mean + channel, count) : zero;
-    const Vector scale = transforms ? vector_load_first(prologue->scale + channel, count) : zero;
-    const Vector shift = transforms ? vector_load_first(prologue->shift + channel, count) : zero;
+    Vector means[STRIP_VECTORS];
+    Vector scales[STRIP_VECTORS];
+    Vector shifts[STRIP_VECTORS];
+    UNROLLED
+    for (int vector = 0; vector < vectors; vector++) {
+        means[vector] = transforms
+                            ? vector_load_first(prologue->mean + channel + vector * LANES, count)
+                            : (Vector){0};
+        scales[vector] = transforms
+                             ? vector_load_first(prologue->scale + channel + vector * LANES, count)
+                             : (Vector){0};
+        shifts[vector] = transforms
+                             ? vector_load_first(prologue->shift + channel + vector * LANES, count)
+                             : (Vector){0};
+    }
     const Vector slope = vector_splat(prologue->slope);
     const Vector low = vector_splat(prologue->low);
     const Vector high = vector_splat(prologue->high);
-    const char *from =
-        (const char *)staging->from + (start + channel) * (type == ONNXRUN_FLOAT32 ? 4 : 2);
+    const char *from = (const char *)staging->from + (start + channel) * float_size(type);
     const int64_t pitch = staging->pitch;
     const int64_t *end = staging->pixels + staging->pixel_count;
     for (const int64_t *pixel = staging->pixels; pixel < end; pixel++, to += pitch) {
-        Vector value = zero;
-        if (__builtin_expect(*pixel != STAGE_ZERO, true)) {
-            value = vector_load_as(type, from, *pixel, count);
-            if (transforms) {
-                value = vector_multiply_add(value - mean, scale, shift);
-                value = vector_select(value < 0, value * slope, value);
-                value = vector_clamp_between(value, low, high);
+        const int64_t offset = *pixel;
+        UNROLLED
+        for (int vector = 0; vector < vectors; vector++) {
+            Vector value = {0};
+            if (__builtin_expect(offset != STAGE_ZERO, true)) {
+                value = vector_load_as(type, from, offset + vector * LANES, count);
+                if (transforms) {
+                    value =
+                        vector_multiply_add(value - means[vector], scales[vector], shifts[vector]);
+                    value = vector_select(value < 0, value * slope, value);
+                    value = vector_clamp_between(value, low, high);
+                }
             }
+            vector_store(to + channel + vector * LANES, value);
         }
-        vector_store(to + channel, value);
     }
 }
 
@@ -44,11 +63,15 @@ KERNEL_INLINE void stage_plane(const Staging *staging, const DataType type, cons
         }
         /* The last channels go first, since their vector may run into the next pixel. */
         if (whole < staging->channels) {
-            stage_strip(staging, to, start, whole, (int)(staging->channels - whole), type,
+            stage_strip(staging, to, start, whole, 1, (int)(staging->channels - whole), type,
                         transforms);
         }
-        for (int64_t channel = 0; channel < whole; channel += LANES) {
-            stage_strip(staging, to, start, channel, LANES, type, transforms);
+        int64_t channel = 0;
+        for (; channel + STRIP_VECTORS * LANES <= whole; channel += STRIP_VECTORS * LANES) {
+            stage_strip(staging, to, start, channel, STRIP_VECTORS, LANES, type, transforms);
+        }
+        if (STRIP_VECTORS > 1 && channel < whole) {
+            stage_strip(staging, to, start, channel, 1, LANES, type, transforms);
         }
     }
 }

@@ -217,11 +217,10 @@ KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *
     Vector sums[MAX_SPAN][FEW_TILES];
     UNROLLED
     for (int x = 0; x < MAX_SPAN; x++) {
-        const float *from = c + x * products->c_position_stride;
         inputs[x] = a + x * products->a_position_stride;
         UNROLLED
         for (int row = 0; row < rows; row++) {
-            sums[x][row] = block->continues ? load_and_step(&from, block->c_stride) : (Vector){0};
+            sums[x][row] = (Vector){0};
         }
     }
     for (int64_t steps = block->k; steps > 0; steps--, b += b_stride) {
@@ -254,7 +253,8 @@ KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *
         float *to = c + x * products->c_position_stride;
         UNROLLED
         for (int row = 0; row < rows; row++) {
-            store_and_step(&to, block->c_stride, sums[x][row]);
+            store_and_step(&to, block->c_stride,
+                           block->accumulates ? sums[x][row] + vector_load(to) : sums[x][row]);
         }
     }
 }

@@ -69,13 +69,13 @@ typedef struct GemmBlock {
     void *c;
     int64_t c_stride;
     bool accumulates; /* the product is added to C */
-    bool continues;   /* or the accumulators start from C, as if this and the last were one run */
     bool c_is_cold;   /* C and the addend are unlikely to be in cache */
     GemmEpilogue epilogue;
 
     /* Repeats the rows at these distances, as for the lines of an image. 0 means one line. */
     int64_t line_count, a_line_stride, c_line_stride;
 
+    int64_t run;           /* for the plain kernels: if not 0, runs this short, which round less */
     const float *a_scales; /* for a kernel that `scales_a`: a factor for each row of B, or NULL */
     void *scratch;         /* GemmLayout.scratch_bytes, aligned */
     Tally *tally;          /* or NULL */

@@ -42,14 +42,14 @@ typedef struct Tile {
     const char *a, *b;
     int64_t a_stride, b_stride, panel_bytes;
     const int64_t *offsets;
-    int64_t steps, steps_per_tap, first_step;
+    int64_t steps, steps_per_tap, first_step, run;
     const char *half; /* for a sharing tile: B's last half vector; otherwise NULL */
     int64_t half_stride;
     const char *prefetch;
     int64_t prefetch_stride;
     Sum *c;
     int64_t c_stride;
-    bool accumulates, continues;
+    bool accumulates;
     GemmEpilogue epilogue;
 } Tile;
 
@@ -188,9 +188,6 @@ KERNEL_INLINE void multiply_tile(const Tile *tile, const int rows, const int vec
     for (int index = 0; index < rows * vectors; index++) {
         sums[index / vectors][index % vectors] = (Sums){0};
     }
-    if (tile->continues) {
-        add_rows(sums, tile->c, tile->c_stride, rows, vectors);
-    }
     const char *b = tile->b;
     const char *prefetch = tile->prefetch;
     for (Taps taps = {tile->offsets, tile->first_step, tile->steps}; taps.left > 0;) {
@@ -231,13 +228,12 @@ KERNEL_INLINE void tile_skip(Tile *tile, int64_t steps) {
 static void multiply_runs(TileFunction *function, const Tile *whole) {
     Tile run = *whole;
     run.epilogue = (GemmEpilogue){0};
-    run.steps = GEMM_RUN;
+    run.steps = whole->run;
     int64_t left = whole->steps;
-    for (; left > GEMM_RUN; left -= GEMM_RUN) {
+    for (; left > run.steps; left -= run.steps) {
         function(&run);
-        tile_skip(&run, GEMM_RUN);
+        tile_skip(&run, run.steps);
         run.accumulates = true;
-        run.continues = false;
     }
     run.steps = left;
     run.epilogue = whole->epilogue;
@@ -260,10 +256,10 @@ static void multiply_tree(TileFunction *function, const Tile *whole, int vectors
     Tile merge = *whole;
     branch.c = (Sum *)buffer;
     branch.c_stride = vectors * SUM_LANES;
-    branch.accumulates = branch.continues = merge.continues = false;
+    branch.accumulates = false;
     branch.epilogue = (GemmEpilogue){0};
     merge.steps = 0;
-    merge.accumulates |= whole->continues;
+
     merge.epilogue = (GemmEpilogue){.addend = buffer, .addend_stride = branch.c_stride};
     for (int64_t done = 0; done < whole->steps; done += span, merge.accumulates = true) {
         branch.steps = minimum(whole->steps - done, span);
@@ -277,7 +273,7 @@ static void multiply_tree(TileFunction *function, const Tile *whole, int vectors
 
 /* The tile is that many vectors wide. */
 KERNEL_INLINE void run_tile(TileFunction *function, const Tile *tile, int vectors) {
-    if (SUMS_IN_RUNS && tile->steps > GEMM_RUN) {
+    if (SUMS_IN_RUNS && tile->steps > tile->run) {
         multiply_tree(function, tile, vectors);
     } else {
         function(tile);
@@ -335,7 +331,7 @@ static void multiply_ragged_tile(const Tile *tile, int rows, int columns, int64_
     whole.c = (Sum *)buffer;
     whole.c_stride = 2 * SUM_LANES;
     whole.epilogue = (GemmEpilogue){0};
-    for (int vector = 0; (tile->accumulates || tile->continues) && vector < vectors; vector++) {
+    for (int vector = 0; tile->accumulates && vector < vectors; vector++) {
         int count = (int)minimum(columns - vector * SUM_LANES, SUM_LANES);
         for (int row = 0; row < rows; row++) {
             buffer[row][vector] =
@@ -484,7 +480,7 @@ KERNEL_INLINE bool ends_in_half(const GemmBlock *block, const Tile *tile, int64_
     return HAS_SHARING_TILE && left > vectors * SUM_LANES &&
            left <= vectors * SUM_LANES + SUM_LANES / 2 &&
            (block->rows >= fewest || block->rows == MR) && !block->accumulates &&
-           !block->continues && tile->steps <= GEMM_RUN * GEMM_FAN && !block->b_stride &&
+           tile->steps <= GEMM_RUN * GEMM_FAN && !block->b_stride &&
            tile->a_stride % CACHE_WAY != 0;
 }
 
@@ -527,13 +523,13 @@ static void multiply_block(const GemmBlock *block) {
     tile.first_step = 0;
     tile.c_stride = block->c_stride;
     tile.accumulates = block->accumulates;
-    tile.continues = block->continues;
+    tile.run = block->run ? block->run : GEMM_RUN;
     tile.epilogue = block->epilogue;
     const int64_t steps = block->b_stride ? 1 : block->b_rows ? block->b_rows / GROUP : tile.steps;
     tile.panel_bytes = steps * 2 * VECTOR_BYTES;
     const char *panels = (const char *)block->b + block->b_column * steps * (int64_t)sizeof(Sum);
     const bool is_flat = (block->rows == 1 || block->rows == 2) && block->line_count <= 1 &&
-                         !block->offsets && !block->b_stride && !block->continues;
+                         !block->offsets && !block->b_stride;
     int64_t column = is_flat ? multiply_flat(block, &tile, panels) : 0;
     for (int columns = 0; block->rows && column < block->columns; column += columns) {
         columns = aim_at_columns(block, &tile, panels, column);

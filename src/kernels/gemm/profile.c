@@ -7,6 +7,9 @@
 /* Channels are measured this many at a time, so that the panels are read in the order of memory. */
 enum { BAND_CHANNELS = 32 };
 
+/* So many weights of a column are compared with their neighbours. */
+enum { REPEAT_SAMPLES = 64 };
+
 /* Under a factor this small, x' could underflow where the product with a weight does not. */
 static const float least_factor = 0x1p-44F;
 
@@ -106,25 +109,22 @@ typedef struct Shortfalls {
 
 typedef struct Census {
     Shortfalls levels[PROFILE_LEVELS];
-    Vector squares, fractions, repeats, nonzeros;
+    Vector squares;
 } Census;
 
 KERNEL_INLINE void count_channel(Census *census, const Strip *strip, int64_t taps, int64_t channel,
                                  Vector inverse) {
     Vector totals[PROFILE_LEVELS] = {0};
     for (int64_t tap = 0; tap < taps; tap++) {
-        const Vector size = strip_read(strip, tap, channel);
-        const Vector balanced = size * inverse;
-        const IntVector repeats = size == strip_read(strip, tap, maximum(channel - 1, 0));
-        const Vector nonzero = vector_select(size != 0, vector_splat(1), (Vector){0});
+        const Vector balanced = strip_read(strip, tap, channel) * inverse;
         census->squares = vector_multiply_add(balanced, balanced, census->squares);
-        census->fractions += magnitude_of(size - vector_round(size));
-        census->nonzeros += nonzero;
-        census->repeats += vector_select(repeats, nonzero, (Vector){0});
         UNROLLED
         for (int level = 0; level < PROFILE_LEVELS; level++) {
             Shortfalls *own = &census->levels[level];
-            Vector shortfall = vector_at_least(1 - balanced * (1 / profile_threshold(level)), 0);
+            Vector shortfall = vector_at_least(
+                vector_multiply_add(balanced, vector_splat(-1 / profile_threshold(level)),
+                                    vector_splat(1)),
+                0);
             totals[level] += shortfall;
             own->by_tap[tap] += shortfall;
             own->squares = vector_multiply_add(shortfall, shortfall, own->squares);
@@ -157,6 +157,21 @@ static Vector deficit_of(const Shortfalls *shortfalls, int64_t taps, int64_t cha
            random_deviations * vector_sqrt(shortfalls->squares / (float)(taps * channels));
 }
 
+/* Among the `live` columns: those that have only whole numbers, or mostly repeat the weight before.
+ */
+KERNEL_INLINE IntVector find_unfit(const Strip *strip, int64_t rows, IntVector live) {
+    IntVector whole = live;
+    for (int64_t row = 0; row < rows && mask_any(whole); row++) {
+        whole &= strip_read(strip, 0, row) == vector_round(strip_read(strip, 0, row));
+    }
+    IntVector balance = {0}; /* one for each repeat, less three for each change */
+    for (int64_t row = 1; row < rows; row += divide_up(rows, REPEAT_SAMPLES) | 1) {
+        const Vector size = strip_read(strip, 0, row);
+        balance += (size != 0) & (((size == strip_read(strip, 0, row - 1)) & 4) - 3);
+    }
+    return whole | (balance > 0);
+}
+
 /* The profile's factors are inverted meanwhile. */
 KERNEL_INLINE void measure_strip(DataType type, const ProfiledRows *weights,
                                  const WeightProfile *profile, int64_t live, int64_t column) {
@@ -165,7 +180,7 @@ KERNEL_INLINE void measure_strip(DataType type, const ProfiledRows *weights,
     const Vector scale = typical_size(sum_columns(&strip, weights, profile->factors), taps * live);
     const Vector inverse = power_inverse(scale);
     Census census;
-    census.squares = census.fractions = census.repeats = census.nonzeros = (Vector){0};
+    census.squares = (Vector){0};
     for (int level = 0; level < PROFILE_LEVELS; level++) {
         memset(&census.levels[level], 0, offsetof(Shortfalls, by_tap) + taps * sizeof(Vector));
     }
@@ -174,7 +189,7 @@ KERNEL_INLINE void measure_strip(DataType type, const ProfiledRows *weights,
             count_channel(&census, &strip, taps, channel, inverse * profile->factors[channel]);
         }
     }
-    const IntVector unfit = (census.fractions == 0) | (census.repeats > 0.75F * census.nonzeros);
+    const IntVector unfit = find_unfit(&strip, taps * weights->channels, scale != 0);
     vector_store(profile->scales + column, scale);
     vector_store(profile->spreads + column,
                  vector_sqrt(census.squares / (float)maximum(taps * live, 1)));

@@ -25,7 +25,9 @@ enum { PROFILE_LEVELS = 3, MAX_PROFILED_TAPS = 144 };
  * or of repeated ones, whose roundings would all err the same way. */
 #define PROFILE_UNFIT 0x1p30F
 
-static inline float profile_threshold(int level) { return 0.5F / (float)(1 << 2 * level); }
+static inline float profile_threshold(int level) {
+    return (const float[PROFILE_LEVELS]){0.42F, 0.18F, 0.07F}[level];
+}
 
 /* Arrays that reach to whole cache lines. A channel or column of zeros has a factor or scale of 0.
  */

@@ -77,7 +77,7 @@ static void add_pivot_rows(const Elimination *work, int64_t first, int64_t depth
                                         .b_stride = work->order,
                                         .c = target + end,
                                         .c_stride = work->order,
-                                        .continues = true});
+                                        .accumulates = true});
 }
 
 static void find_determinants(void *context, int64_t begin, int64_t end, int worker) {

@@ -4,6 +4,8 @@ import numpy as np
 from convolutions import convolve, convolve_transposed
 from support import instruction_sets, load, node
 
+from differential.trial import Fault
+
 TOLERANCES = {"f32": 2.0**-15, "bf16": 2.0**-6}
 UNDERFLOW = 2.0**-120
 
@@ -138,7 +140,8 @@ def check_promise(op, x, w, attributes, constant=True, **options):
         results = [session.run(None, feed)[0] for session in sessions]
         kernels += [step.kernel for step in sessions[0].get_profile().steps if step.flops]
         error = np.abs(results[0] - exact)
-        assert (error <= allowed).all(), f"{np.sum(~(error <= allowed))} outputs of {kernels[-1]}"
+        if not (error <= allowed).all():
+            raise Fault(f"{np.sum(~(error <= allowed))} outputs of {kernels[-1]}")
         np.testing.assert_array_equal(results[-1], results[0])
         worst = max(worst, np.max(error[terms > 0] / allowed[terms > 0], initial=0))
     return worst, kernels

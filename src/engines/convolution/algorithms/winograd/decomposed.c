@@ -172,7 +172,8 @@ static Status prepare(Call *call, Convolution *convolution) {
                                  filter->taps,
                                  pieces->dilation,
                                  pieces->count * PIECE};
-    guard->error = guard_error(DECOMPOSED_GROWTH, pieces->count * filter->inputs);
+    guard->error = guard_error(DECOMPOSED_GROWTH, pieces->count * filter->inputs,
+                               minimum(pieces->count * WEIGHT_CHUNK, GEMM_RUN));
     pieces->inputs_offset = pieces->patch.bytes;
     TRY(guard_plan(call, convolution, guard, &pieces->inputs_offset));
     for (int64_t piece = 0; piece < pieces->count; piece++) {

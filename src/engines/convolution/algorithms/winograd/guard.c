@@ -10,9 +10,9 @@ static const GuardKernels *kernels_of(const Filter *filter) {
     return filter->kernels->convolution->guard;
 }
 
-float guard_error(float growth, int64_t k) {
+float guard_error(float growth, int64_t k, int64_t run) {
     /* The transforms themselves round as much as 16 more products would. */
-    return growth * sqrtf((float)(k + 16)) * 0x1p-24F / 0x1p-15F;
+    return growth * sqrtf((float)(minimum(k, run) + k / run + 16)) * 0x1p-24F / 0x1p-15F;
 }
 
 /* ---- The weights ----------------------------------------------------------------------------- */
@@ -42,7 +42,7 @@ static bool is_promising(const Filter *filter, const WeightProfile *profile) {
                                   *profile,
                                   column,
                                   minimum(filter->outputs - column, panel),
-                                  guard_error(WINOGRAD_1X4_GROWTH, filter->inputs)};
+                                  guard_error(WINOGRAD_1X4_GROWTH, filter->inputs, GEMM_RUN)};
         passed += kernels_of(filter)->check(&check, NULL);
     }
     return 2 * passed > divide_up(filter->outputs, panel);

@@ -23,9 +23,9 @@ typedef struct Guard {
 /* The plain float32 panels of matrix_form, and then their WeightProfile. */
 extern const WeightForm guarded_form;
 
-/* The largest error of a float32 algorithm that sums `k` products at each position. `growth` is
- * what its transforms make of their roundings. */
-float guard_error(float growth, int64_t k);
+/* The largest error of a float32 algorithm that sums `k` products at each position, in runs.
+ * `growth` is what its transforms make of their roundings. */
+float guard_error(float growth, int64_t k, int64_t run);
 
 /* Completes a guard that has its axes and its error. `patch_bytes`, the room at the start of
  * scratch, grows to what the guard needs there. */

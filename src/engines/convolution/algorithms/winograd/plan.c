@@ -139,7 +139,8 @@ static float error_of(const Convolution *convolution, const Winograd *winograd) 
     const float rounded = 7 * 0x1p-8F / 0x1p-6F;
     return winograd->bfloat16 ? rounded
                               : guard_error(growths[convolution->schedule.algorithm->variant],
-                                            winograd->taps * convolution->filter.inputs);
+                                            winograd->taps * convolution->filter.inputs,
+                                            winograd->sums_chunks ? WEIGHT_CHUNK : GEMM_RUN);
 }
 
 static Status plan_staging(const Call *call, const Convolution *convolution, Winograd *winograd) {
@@ -203,9 +204,7 @@ static bool is_worth_keeping(const Convolution *convolution, const Winograd *win
     const WindowAxis *axes = plane_axis(convolution);
     const int64_t size[] = {axes[0].output, axes[1].output, axes[2].output};
     int64_t tiles = tiles_per_plane(winograd, size);
-    /* Within one run of products, keeping changes no bit, so it may depend on a budget. */
-    bool scarce = axes[0].kernel == 1 && convolution->filter.inputs <= GEMM_RUN &&
-                  tiles > MAX_FEW_TILES && tiles <= MAX_SCARCE_TILES;
+    bool scarce = axes[0].kernel == 1 && tiles > MAX_FEW_TILES && tiles <= MAX_SCARCE_TILES;
     return convolution->filter.packed &&
            kept_bytes(convolution, winograd) <=
                (scarce ? MAX_SCARCE_WEIGHT_BYTES : MAX_KEPT_WEIGHT_BYTES);
@@ -217,6 +216,10 @@ static bool propose(const Call *call, Convolution *convolution) {
     Winograd *winograd = schedule->state;
     *winograd = variant_of(schedule->algorithm, &convolution->filter);
     winograd->keeps = winograd->bfloat16 || is_worth_keeping(convolution, winograd);
+    /* Large weights are kept only while a budget lasts, which must not change a bit. */
+    winograd->sums_chunks =
+        !winograd->bfloat16 &&
+        (!winograd->keeps || kept_bytes(convolution, winograd) > MAX_KEPT_WEIGHT_BYTES);
     schedule->units[0] = winograd->across ? winograd->across->width : 1;
     schedule->units[1] = winograd->kernel->height;
     schedule->units[2] = winograd->kernel->width;
@@ -228,7 +231,7 @@ static Status prepare(Call *call, Convolution *convolution) {
     Winograd *winograd = schedule->state;
     const uint64_t key = schedule->algorithm->variant;
     const int64_t bytes = kept_bytes(convolution, winograd);
-    if (winograd->keeps && !winograd->bfloat16 && bytes > MAX_KEPT_WEIGHT_BYTES &&
+    if (winograd->keeps && winograd->sums_chunks &&
         !call_can_derive(call, key, bytes, MODEL_BUDGET_BYTES)) {
         winograd->keeps = false;
         choose_tile(convolution, schedule->threads);

@@ -151,6 +151,7 @@ static void multiply_kept(const Work *work, GemmBlock block, int64_t tiles) {
     }
     block.offsets = offsets;
     block.tap_count = winograd->taps;
+    block.run = winograd->sums_chunks ? WEIGHT_CHUNK : 0;
     block.b =
         (const char *)winograd->kept +
         work->group * winograd_weight_bytes(convolution, winograd, convolution->filter.outputs) +
@@ -219,7 +220,7 @@ static void multiply_transforming(const Work *work, const GemmBlock *first, int6
                   (used.begin + tap * axis->dilation) * tiles * block.a_stride;
         block.c =
             (float *)first->c + matrix * winograd->sum_matrix + used.begin * tiles * block.c_stride;
-        block.continues = follows || chunk.first > 0;
+        block.accumulates = follows || chunk.first > 0;
         if (block.rows > 0) {
             multiply_chunk(work, chunk, block);
         }
