@@ -22,6 +22,7 @@
     X(winograd_4x4x4)                                                                              \
     X(winograd_2x2_bfloat16)                                                                       \
     X(decomposed_winograd)                                                                         \
+    X(clipped_gemm)                                                                                \
     X(im2col)                                                                                      \
     X(implicit_gemm)
 

@@ -76,6 +76,18 @@ ALGORITHMS = [
     ("implicit GEMM, in place", (1, 24, 9, 9), (24, 24, 1, 1), {"strides": [2, 2]}),
     ("implicit GEMM, in place", (3, 200, 1, 1), (300, 200, 1, 1), {}),
     ("implicit GEMM", (2, 41, 15, 21), (176, 41, 3, 3), {"strides": [2, 2], "pads": [1] * 4}),
+    (
+        "implicit GEMM, clipped",
+        (2, 48, 21, 26),
+        (40, 48, 3, 3),
+        {"dilations": [12, 12], "pads": [12] * 4},
+    ),
+    (
+        "implicit GEMM, clipped",
+        (1, 32, 5, 9, 11),
+        (24, 16, 2, 3, 3),
+        {"dilations": [9, 2, 7], "pads": [9, 1, 30, 12, 3, 7], "strides": [1, 2, 3], "group": 2},
+    ),
     ("kn2row", (1, 32, 20, 45), (2, 32, 9, 9), {"pads": [4] * 4}),
     ("kn2row", (2, 16, 300), (1, 16, 7), {"pads": [6, 6], "dilations": [2]}),
     ("winograd 4x4", (2, 40, 31, 27), (72, 40, 3, 3), {"pads": [1, 0, 1, 2]}),
