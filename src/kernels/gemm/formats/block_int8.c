@@ -51,17 +51,20 @@ KERNEL_INLINE void quantize_chunk(Chunk *chunk, const float *from, int count, bo
     const Vector scale = vector_at_least(vector_max_lanes(largest) / INT8_MAX, 0x1p-126F);
     const Vector inverse = 1 / scale;
     Vector sum = poison;
-    uint8_t codes[CHUNK];
+    const IntVector lanes = vector_lane_numbers();
     UNROLLED
     for (int part = 0; part < CHUNK / LANES; part++) {
-        const Vector rounded =
-            vector_round(vector_select(poison == 0, values[part] * inverse, (Vector){0}));
-        bytes_store_first(codes + part * LANES, __builtin_convertvector(rounded, IntVector), LANES);
+        const IntVector places = lanes + part % 2 * LANES;
+        const IntVector nibble_order = places / 8 * 8 + places % 4 * 2 + places / 4 % 2;
+        const Vector own =
+            has_nibbles ? vector_permute_two(values[part & ~1], values[part | 1], nibble_order)
+                        : values[part];
+        const Vector rounded = vector_round(own * inverse);
+        bytes_store_first((char *)chunk->steps + part * LANES,
+                          __builtin_convertvector(
+                              vector_select(rounded == rounded, rounded, (Vector){0}), IntVector),
+                          LANES);
         sum += rounded;
-    }
-    for (int index = 0; index < CHUNK; index++) {
-        const int own = index / 8 * 8 + index % 4 * 2 + index / 4 % 2;
-        ((uint8_t *)chunk->steps)[index] = codes[has_nibbles ? own : index];
     }
     chunk->scale = scale[0];
     chunk->scaled_sum = scale[0] * vector_sum_lanes(sum)[0];
@@ -73,8 +76,8 @@ static void pack_a(const GemmBlock *block, void *packed) {
     for (int64_t row = 0; row < block->rows; row++) {
         const float *from = (const float *)block->a + row * block->a_stride;
         for (int64_t done = 0; done < block->k; done += CHUNK, chunk++) {
-            if (has_nibbles && done + CHUNK <= block->k) {
-                quantize_chunk(chunk, from + done, CHUNK, true);
+            if (done + CHUNK <= block->k) {
+                quantize_chunk(chunk, from + done, CHUNK, has_nibbles);
             } else {
                 quantize_chunk(chunk, from + done, (int)minimum(block->k - done, CHUNK),
                                has_nibbles);
@@ -123,25 +126,24 @@ KERNEL_INLINE void multiply_nibbles(BitsVector sums[][2], const char *codes, con
     }
 }
 
-KERNEL_INLINE void add_chunk(Tile *tile, const char *block, const char *codes, const Chunk *a,
-                             const int bits, const int rows) {
+KERNEL_INLINE void add_chunk(Vector totals[][2], const Tile *tile, const char *block,
+                             const char *codes, const Chunk *a, const int bits, const int rows) {
+    UNROLLED
     for (int shift = 0; shift < bits; shift += 4) {
         BitsVector sums[MR][2];
-        multiply_nibbles(sums, codes, a, tile->chunks, bits == 4 ? 0 : shift, bits, rows);
+        multiply_nibbles(sums, codes, a, tile->chunks, shift, bits, rows);
         UNROLLED
         for (int side = 0; side < 2; side++) {
             const Vector scales = block_scales(&tile->format, block, side) * (float)(1 << shift);
-            const Vector zeros =
-                shift ? (Vector){0} : block_zero_points(&tile->format, block, side);
+            const Vector zeros = block_zero_points(&tile->format, block, side);
             UNROLLED
             for (int row = 0; row < rows; row++) {
                 const Chunk *own = a + row * tile->chunks;
                 const Vector sum =
                     __builtin_convertvector(nibbles_total(sums[row][side]), Vector) * own->scale;
                 const Vector centred =
-                    vector_multiply_add(-zeros, vector_splat(own->scaled_sum), sum);
-                tile->totals[row][side] =
-                    vector_multiply_add(centred, scales, tile->totals[row][side]);
+                    shift ? sum : vector_multiply_add(-zeros, vector_splat(own->scaled_sum), sum);
+                totals[row][side] = vector_multiply_add(centred, scales, totals[row][side]);
             }
         }
     }
@@ -150,14 +152,22 @@ KERNEL_INLINE void add_chunk(Tile *tile, const char *block, const char *codes, c
 KERNEL_INLINE void multiply_tile(Tile *tile, const int bits, const int rows) {
     const char *block = tile->blocks;
     const char *codes = block + tile->format.codes_offset;
-    memset(tile->totals, 0, rows * sizeof *tile->totals);
+    Vector totals[MR][2];
+    UNROLLED
+    for (int index = 0; index < 2 * rows; index++) {
+        totals[index / 2][index % 2] = (Vector){0};
+    }
     for (const Chunk *a = tile->a; a < tile->a + tile->chunks; a++) {
-        add_chunk(tile, block, codes, a, bits, rows);
+        add_chunk(totals, tile, block, codes, a, bits, rows);
         codes += CHUNK * PANEL * bits / 8;
         if (codes == block + tile->format.block_bytes) {
             block = codes;
             codes += tile->format.codes_offset;
         }
+    }
+    UNROLLED
+    for (int index = 0; index < 2 * rows; index++) {
+        tile->totals[index / 2][index % 2] = totals[index / 2][index % 2];
     }
 }
 
