@@ -44,6 +44,8 @@ struct Algorithm {
     const char *name; /* for profiles */
     const WeightForm *form;
     bool packs_a; /* it takes the GEMM kernels that have pack_a; other algorithms take the rest */
+    /* If only one axis has taps, it wants that as the last, whatever the order in memory. */
+    bool rotates;
     unsigned fusions; /* the FusionKinds that it can do */
     int variant;      /* tells apart rows that share their functions */
     size_t state_size;
@@ -119,6 +121,9 @@ bool filter_pack_panels(const Filter *filter, void *packed, const Tensor *weight
 
 /* Counts from 1 for the last. Before the first spatial axis come unit ones. */
 const WindowAxis *filter_axis(const Filter *filter, int from_end);
+
+/* Counted so: the one among the last three axes that has all the taps, or else the last. */
+int filter_tapped_axis(const Filter *filter);
 
 static inline bool filter_is_integer(const Filter *filter) {
     return type_in(filter->source.a_type, TYPES_BYTE);

@@ -3,6 +3,7 @@
  * Weights are packed once, before any input is known: in the form of the first row that suits them.
  * Each plan then takes the cheapest of the suitable rows that can read that form. */
 #include <math.h>
+#include <string.h>
 
 #include "engines/convolution/algorithm.h"
 
@@ -61,6 +62,35 @@ uint32_t algorithms_reading(uint32_t rows, const Filter *filter) {
     return rows;
 }
 
+/* Moves the first of the last `count` items behind the others. */
+static void rotate(void *items, int rank, int count, size_t size) {
+    char *first = (char *)items + (rank - count) * size;
+    WindowAxis held;
+    memcpy(&held, first, size);
+    memmove(first, first + size, (count - 1) * size);
+    memcpy(first + (count - 1) * size, &held, size);
+}
+
+static void rotate_window(Convolution *convolution, int count) {
+    rotate(convolution->axes, convolution->rank, count, sizeof *convolution->axes);
+    rotate(convolution->repeats, convolution->rank, count, sizeof *convolution->repeats);
+}
+
+static void rotate_axes(Convolution *convolution, int count) {
+    Schedule *schedule = &convolution->schedule;
+    int64_t *const arrays[] = {schedule->input_strides, schedule->output_strides,
+                               schedule->row_strides, schedule->spans};
+    rotate_window(convolution, count);
+    for (size_t index = 0; index < COUNT_OF(arrays); index++) {
+        rotate(arrays[index], convolution->rank, count, sizeof(int64_t));
+    }
+}
+
+/* How many of the last axes are rotated for the algorithm. So many rotations restore them. */
+static int rotated_axes(const Convolution *convolution, const Algorithm *algorithm) {
+    return algorithm->rotates ? filter_tapped_axis(&convolution->filter) : 1;
+}
+
 /* Makes the row the schedule's algorithm, and says whether it applies. */
 static Status propose(Call *call, Convolution *convolution, const Algorithm *algorithm,
                       bool *applies) {
@@ -81,6 +111,8 @@ Status algorithms_choose(Call *call, Convolution *convolution) {
     double best_time = INFINITY;
     for (uint32_t rows = convolution->filter.algorithms; rows; rows &= rows - 1) {
         bool applies = false;
+        const int rotated = rotated_axes(convolution, algorithms_first(rows));
+        rotate_axes(convolution, rotated);
         TRY(propose(call, convolution, algorithms_first(rows), &applies));
         /* The algorithm decides the bits, so it is chosen as for one thread. */
         const bool is_alone = !best.algorithm && (rows & (rows - 1)) == 0;
@@ -90,8 +122,12 @@ Status algorithms_choose(Call *call, Convolution *convolution) {
             best = convolution->schedule;
             best_time = time;
         }
+        for (int turn = 1; turn < rotated; turn++) {
+            rotate_axes(convolution, rotated);
+        }
     }
     convolution->schedule = best;
+    rotate_window(convolution, rotated_axes(convolution, best.algorithm));
     if (best.threads > 1 || best_time == INFINITY) {
         choose_tile(convolution, best.threads);
     }

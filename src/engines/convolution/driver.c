@@ -51,7 +51,8 @@ static void run_epilogue(const Work *work, char *output, Moments *moments) {
     int last = convolution->rank - 1;
     int64_t channel = work->group * convolution->filter.outputs + work->column;
     bool joins = work->size[last] == convolution->axes[last].output &&
-                 strides[last - 1] == strides[last] * work->size[last];
+                 strides[last - 1] == strides[last] * work->size[last] &&
+                 work->row_strides[last] == 1;
     bool has_pass = stages_sums(call) || convolution->epilogue.program;
     int64_t lines = joins ? 1 : work->size[last - 1];
     int64_t pixels = work->size[last] * (joins ? work->size[last - 1] : 1);
@@ -73,7 +74,8 @@ static void run_epilogue(const Work *work, char *output, Moments *moments) {
                 matrix_convert(kernels, &run, &from);
             }
             epilogue_in_cache(call, &convolution->epilogue, &run,
-                              row + line * work->row_strides[last - 1], 1, channel);
+                              row + line * work->row_strides[last - 1], work->row_strides[last],
+                              channel);
         }
         if (moments) {
             Samples samples = {output + offset * type_size(type),

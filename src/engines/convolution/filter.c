@@ -10,6 +10,15 @@ const WindowAxis *filter_axis(const Filter *filter, int from_end) {
     return from_end <= window->rank ? &window->axes[window->rank - from_end] : &unit;
 }
 
+int filter_tapped_axis(const Filter *filter) {
+    for (int from_end = 2; filter->taps > 1 && from_end <= 3; from_end++) {
+        if (filter_axis(filter, from_end)->kernel == filter->taps) {
+            return from_end;
+        }
+    }
+    return 1;
+}
+
 /* ---- Forms that are a GEMM's B --------------------------------------------------------------- */
 
 static void use_kernel(Filter *filter, const GemmKernel *kernel) {

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from differential.accuracy import LAYERS, check_promise, define, try_accuracy_seed
-from support import assert_same, f32, instruction_sets, node, random, run, steps
+from support import assert_same, check, f32, instruction_sets, node, random, run, steps
 
 CONVOLUTIONS = [layer for layer in LAYERS if layer[0] == "Conv"]
 
@@ -123,3 +123,19 @@ def test_a_weight_that_is_not_finite_reaches_only_its_own_transposed_outputs(
     feed, constants = ({"x": x}, {"w": w}) if constant else ({"x": x, "w": w}, {})
     (y,) = run(node("ConvTranspose", "x w", **attributes), feed, constants=constants)
     assert_same(y, f32(define("ConvTranspose", x, w, attributes)), atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", [(3, 1, 1), (1, 3, 1), (7, 1, 1)])
+def test_taps_along_an_outer_axis_keep_their_fusions(kernel):
+    pads = [size // 2 for size in kernel] * 2
+    x, w = random(1, 64, 20, 12, 3), random(64, 64, *kernel) / 20
+    nodes = [
+        node("Pad", "x pads", "a", mode="reflect"),
+        node("Conv", "a w", "b"),
+        node("Add", "b x", "c"),
+        node("Tanh", "c"),
+    ]
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(pads[:3], pads[3:])], mode="reflect")
+    expected = f32(np.tanh(define("Conv", padded, w, {}) + x))
+    constants = {"w": w, "pads": [0, 0, *pads[:3], 0, 0, *pads[3:]]}
+    check(nodes, {"x": x}, expected, atol=3e-5, constants=constants)

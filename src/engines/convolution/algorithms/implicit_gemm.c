@@ -97,12 +97,30 @@ void implicit_gemm_use_inputs(const Work *work, const ImplicitGemm *gemm, int64_
     block->k = gemm->k;
 }
 
+/* Lines too short for a register tile, as in a picture that is one pixel wide, are taken across. */
+static bool goes_across(const GemmKernel *kernel, int64_t lines, int64_t pixels) {
+    return pixels < kernel->mr && lines > pixels;
+}
+
+static void exchange(int64_t *one, int64_t *other) {
+    const int64_t held = *one;
+    *one = *other;
+    *other = held;
+}
+
 void implicit_gemm_multiply(const Work *work, const ImplicitGemm *gemm) {
     for (int64_t plane = 0; plane < plane_count(work->convolution->rank, work->size); plane++) {
         GemmBlock block = work_plane(work, plane);
         implicit_gemm_use_inputs(work, gemm, plane, &block);
         work_use_weights(work, &block);
-        work->convolution->filter.kernel->multiply(&block);
+        const GemmKernel *kernel = work->convolution->filter.kernel;
+        if (goes_across(kernel, block.line_count, block.rows)) {
+            exchange(&block.rows, &block.line_count);
+            exchange(&block.a_stride, &block.a_line_stride);
+            exchange(&block.c_stride, &block.c_line_stride);
+            exchange(&block.epilogue.addend_stride, &block.epilogue.addend_line_stride);
+        }
+        kernel->multiply(&block);
     }
 }
 
@@ -138,11 +156,14 @@ TileCost implicit_gemm_cost(const Convolution *convolution, const int64_t *tile)
         Reach reach = reach_of(&convolution->axes[axis], tile[axis]);
         inputs *= (double)(reach.count * reach.runs);
     }
-    double lines = (double)plane_count(last + 1, tile) * (double)tile[last - 1];
+    const bool across =
+        !filter_is_integer(filter) && goes_across(kernel, tile[last - 1], tile[last]);
+    const int64_t rows = tile[last - across];
+    double lines = (double)plane_count(last + 1, tile) * (double)tile[last - !across];
     double steps = (double)(filter->taps * divide_up(filter->inputs, kernel->group));
     double input_bytes = inputs * (double)(filter->inputs * type_size(kernel->type));
-    return (TileCost){.load = 2 * inputs + patch_cost(input_bytes, lines * (double)tile[last]),
-                      .compute = lines * multiply_cost(kernel, tile[last], filter->outputs, steps) +
+    return (TileCost){.load = 2 * inputs + patch_cost(input_bytes, lines * (double)rows),
+                      .compute = lines * multiply_cost(kernel, rows, filter->outputs, steps) +
                                  implicit_gemm_traffic_cost(convolution, tile, input_bytes)};
 }
 

@@ -193,7 +193,7 @@ static Status prepare(Call *call, Convolution *convolution) {
 
 static bool suits(const Algorithm *algorithm, const Filter *filter) {
     (void)algorithm;
-    const WindowAxis *line = filter_axis(filter, 1);
+    const WindowAxis *line = filter_axis(filter, filter_tapped_axis(filter));
     return may_transform(filter) && filter_is_float32(filter) && line->stride == 1 &&
            line->kernel == filter->taps && line->kernel >= 3 &&
            line->kernel <= MAX_PIECES * PIECE && line->dilation <= MAX_PIECE_DILATION;
@@ -217,6 +217,7 @@ static Status begin(ConvolutionRun *run) {
 const Algorithm decomposed_winograd_algorithm = {
     .name = "decomposed winograd",
     .form = &guarded_form,
+    .rotates = true,
     .fusions = STAGED_FUSIONS,
     .state_size = sizeof(Pieces),
     .suits = suits,

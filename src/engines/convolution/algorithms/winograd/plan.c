@@ -85,6 +85,12 @@ static TileCost cost(const Convolution *convolution, const int64_t *tile) {
     return cost;
 }
 
+/* As filter_axis, once the axes are rotated for the algorithm. */
+static const WindowAxis *axis_of(const Algorithm *algorithm, const Filter *filter, int from_end) {
+    const int rotated = algorithm->rotates ? filter_tapped_axis(filter) : 1;
+    return filter_axis(filter, from_end == 1 ? rotated : from_end - (from_end <= rotated));
+}
+
 static Winograd variant_of(const Algorithm *algorithm, const Filter *filter) {
     const WinogradKernel *kernels = filter->kernels->convolution->winograd;
     if (algorithm->variant == WINOGRAD_4X4X4) {
@@ -97,7 +103,7 @@ static Winograd variant_of(const Algorithm *algorithm, const Filter *filter) {
         return (Winograd){&kernels[WINOGRAD_2X2], NULL, 1, 1,
                           gemm_choose(filter->kernels, &source, NULL)};
     }
-    return (Winograd){&kernels[algorithm->variant], NULL, 1, filter_axis(filter, 3)->kernel};
+    return (Winograd){&kernels[algorithm->variant], NULL, 1, axis_of(algorithm, filter, 3)->kernel};
 }
 
 static bool can_transform(const WindowAxis *axis, int tile) {
@@ -114,8 +120,8 @@ static bool beats_bfloat16(const Filter *filter) {
 }
 
 static bool suits(const Algorithm *algorithm, const Filter *filter) {
-    const WindowAxis *planes = filter_axis(filter, 3);
-    if (!may_transform(filter) || !can_transform(filter_axis(filter, 1), 4) ||
+    const WindowAxis *planes = axis_of(algorithm, filter, 3);
+    if (!may_transform(filter) || !can_transform(axis_of(algorithm, filter, 1), 4) ||
         planes->stride != 1 || planes->kernel > MAX_PLANE_TAPS ||
         window_extent(planes) > MAX_PLANE_TAPS ||
         !(filter_is_float32(filter) || beats_bfloat16(filter))) {
@@ -124,8 +130,8 @@ static bool suits(const Algorithm *algorithm, const Filter *filter) {
     const Winograd winograd = variant_of(algorithm, filter);
     const bool can_round = winograd.bfloat16 && winograd.bfloat16->type == ONNXRUN_BFLOAT16 &&
                            planes->kernel == 1 && filter->is_constant && filter->inputs % 2 == 0;
-    return can_transform(filter_axis(filter, 2), winograd.kernel->height) &&
-           filter->taps == planes->kernel * filter_axis(filter, 2)->kernel * 3 &&
+    return can_transform(axis_of(algorithm, filter, 2), winograd.kernel->height) &&
+           filter->taps == planes->kernel * axis_of(algorithm, filter, 2)->kernel * 3 &&
            (!winograd.across || can_transform(planes, winograd.across->width)) &&
            (!winograd.bfloat16 || can_round);
 }
@@ -251,9 +257,10 @@ static Status begin(ConvolutionRun *run) {
 
 #define WINOGRAD(label, which)                                                                     \
     {                                                                                              \
-        .name = (label), .form = &guarded_form, .fusions = STAGED_FUSIONS, .variant = (which),     \
-        .state_size = sizeof(Winograd), .suits = suits, .propose = propose, .cost = cost,          \
-        .prepare = prepare, .begin = begin, .load = winograd_load, .compute = winograd_compute     \
+        .name = (label), .form = &guarded_form, .rotates = (int)(which) == WINOGRAD_1X4,           \
+        .fusions = STAGED_FUSIONS, .variant = (which), .state_size = sizeof(Winograd),             \
+        .suits = suits, .propose = propose, .cost = cost, .prepare = prepare, .begin = begin,      \
+        .load = winograd_load, .compute = winograd_compute                                         \
     }
 
 const Algorithm winograd_4x4_algorithm = WINOGRAD("winograd 4x4", WINOGRAD_4X4);
