@@ -5,7 +5,8 @@
  *
  *   chunk of the result = scale of B * (scale of A * sum(q c) - zero point * scale of A * sum(q)).
  *
- * Codes are multiplied a nibble at a time, which cannot saturate on any processor. */
+ * 8-bit codes are multiplied a nibble at a time, except with AVX-512: AVX2's product of bytes
+ * would saturate, and Arm's takes signed ones. */
 #include "kernels/gemm/expand.h"
 #include "kernels/gemm/formats/block_quantized.h"
 #include "kernels/gemm/powers.h"
@@ -17,6 +18,8 @@ enum {
     CHUNK = 32,
     STEPS = CHUNK / 4,
     MR = VECTOR_REGISTERS / 4,
+    /* Of a code, at a time. */
+    MULTIPLIED_BITS = VECTOR_BYTES == 64 ? 8 : 4,
 };
 
 /* With 4-bit weights, each eight codes are in the order in which their nibbles come out of a word:
@@ -115,7 +118,7 @@ KERNEL_INLINE void multiply_nibbles(BitsVector sums[][2], const char *codes, con
             const char *own = words + side * VECTOR_BYTES;
             nibbles[side] = (starts_line ? load_codes(own) : (BitsVector)vector_load(own)) >>
                                 (bits == 4 ? step % 2 * 4 : shift) &
-                            0x0f0f0f0f;
+                            (bits == 4 || MULTIPLIED_BITS == 4 ? 0x0f0f0f0f : ~0U);
         }
         UNROLLED
         for (int row = 0; row < rows; row++) {
@@ -129,21 +132,22 @@ KERNEL_INLINE void multiply_nibbles(BitsVector sums[][2], const char *codes, con
 KERNEL_INLINE void add_chunk(Vector totals[][2], const Tile *tile, const char *block,
                              const char *codes, const Chunk *a, const int bits, const int rows) {
     UNROLLED
-    for (int shift = 0; shift < bits; shift += 4) {
+    for (int shift = 0; shift < bits; shift += MULTIPLIED_BITS) {
         BitsVector sums[MR][2];
         multiply_nibbles(sums, codes, a, tile->chunks, shift, bits, rows);
         UNROLLED
         for (int side = 0; side < 2; side++) {
             const Vector scales = block_scales(&tile->format, block, side) * (float)(1 << shift);
-            const Vector zeros = block_zero_points(&tile->format, block, side);
+            const Vector offsets = -scales * block_zero_points(&tile->format, block, side);
             UNROLLED
             for (int row = 0; row < rows; row++) {
                 const Chunk *own = a + row * tile->chunks;
-                const Vector sum =
-                    __builtin_convertvector(nibbles_total(sums[row][side]), Vector) * own->scale;
-                const Vector centred =
-                    shift ? sum : vector_multiply_add(-zeros, vector_splat(own->scaled_sum), sum);
-                totals[row][side] = vector_multiply_add(centred, scales, totals[row][side]);
+                const Vector sum = __builtin_convertvector(nibbles_total(sums[row][side]), Vector);
+                const Vector before =
+                    shift ? totals[row][side]
+                          : vector_multiply_add(offsets, vector_splat(own->scaled_sum),
+                                                totals[row][side]);
+                totals[row][side] = vector_multiply_add(sum, scales * own->scale, before);
             }
         }
     }
