@@ -69,18 +69,6 @@ known_failures:
   test_castlike_FLOAT16_to_UINT4: *undefined
   test_castlike_FLOAT16_to_UINT4_expanded: *undefined
 
-  test_gemm_high_rank_transpose: &ranks Gemm takes only matrices.
-  test_gemm_linear_empty_batch_bias: *ranks
-  test_gemm_linear_empty_batch_no_bias: *ranks
-  test_gemm_linear_empty_features_bias: *ranks
-  test_gemm_linear_empty_features_no_bias: *ranks
-  test_gemm_linear_rank3_bias: *ranks
-  test_gemm_linear_rank3_no_bias: *ranks
-  test_gemm_linear_rank4_bias: *ranks
-  test_gemm_linear_rank4_no_bias: *ranks
-  test_gemm_linear_vector_bias: *ranks
-  test_gemm_linear_vector_no_bias: *ranks
-
   test_image_decoder_decode_bmp_rgb: &codecs ImageDecoder is left out, as it needs image codecs.
   test_image_decoder_decode_jpeg2k_rgb: *codecs
   test_image_decoder_decode_jpeg_bgr: *codecs

@@ -85,10 +85,11 @@ static Status infer_addend(Call *call) {
 Status product_infer(Call *call) {
     Product *product = call->state;
     Tensor *output = call->outputs[0];
-    bool gemm = call->op->variant == GEMM;
+
     output->rank = 0;
     for (int input = 0; input < 2; input++) {
-        TRY(call_expect_rank(call, input, gemm ? 2 : 1, gemm ? 2 : MAX_RANK));
+        const bool is_matrix = call->op->variant == GEMM && input == 1;
+        TRY(call_expect_rank(call, input, is_matrix ? 2 : 1, is_matrix ? 2 : MAX_RANK));
         Tensor batch = *call->inputs[input];
         batch.rank = (int)maximum(batch.rank - 2, 0);
         TRY(call_broadcast(call, output, &batch));
