@@ -34,8 +34,16 @@ static bool has_cheap_power(DataType type, double exponent) {
                                       : small && exponent > 0;
 }
 
+/* As pow(x, 0.5), which unlike sqrt gives +0 for -0, and +inf for -inf. */
+static int half_power(Expression *expression, int x) {
+    int is_lowest = formula_with_number(expression, MAP_EQUAL, x, -INFINITY);
+    int root = expression_unary(expression, MAP_SQRT, x);
+    return expression_unary(expression, MAP_ABSOLUTE,
+                            expression_ternary(expression, MAP_SELECT, is_lowest, x, root));
+}
+
 static int cheap_power(Expression *expression, int x, double exponent) {
-    int power = fabs(exponent) == 0.5 ? expression_unary(expression, MAP_SQRT, x) : x;
+    int power = fabs(exponent) == 0.5 ? half_power(expression, x) : x;
     for (int factors = 1; factors < exponent; factors++) {
         power = expression_binary(expression, MAP_MULTIPLY, power, x);
     }

@@ -147,6 +147,27 @@ def test_constant_powers(exponent):
     check_op("Pow", [x, f32(exponent)], f32(f64(x) ** float(f32(exponent))), 3e-7, constant=[1])
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("exponent", [1, 2, 3, 4, -1, -2, -3, 0, 0.5, -0.5, 1.5, np.inf, np.nan])
+@pytest.mark.parametrize("constant", [[], [1]])
+def test_powers_of_special_values_are_those_of_c(dtype, exponent, constant):
+    limits = np.finfo(dtype)
+    x = np.array(
+        [0, 1, 4, np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal], dtype
+    )
+    x = np.concatenate([x, -x])
+    # An array of exponents keeps NumPy from shortcuts of its own.
+    with np.errstate(all="ignore"):
+        expected = np.power(np.longdouble(x), np.full(len(x), exponent, np.longdouble)).astype(
+            dtype
+        )
+    inputs = [x, np.array(exponent, dtype)]
+    y = check_op(
+        "Pow", inputs, expected, 2 * limits.eps, limits.smallest_subnormal, constant=constant
+    )
+    assert (np.signbit(y) == np.signbit(expected))[~np.isnan(y)].all()
+
+
 def test_powers_over_the_whole_range():
     x = f32(np.exp(random(5000) * 20))
     y = f32(random(5000, seed=1) * 40 / np.log(f64(x)))
