@@ -15,6 +15,9 @@ endif()
 add_compile_definitions(_GNU_SOURCE)
 # Multiplies and adds fuse only where the code says so: results must not depend on inlining.
 add_compile_options(-ffp-contract=off -fno-math-errno)
+# For code that uses __builtin_constant_p, which GCC 12 miscompiles when its inliner follows
+# constants through structs. tests/unit/test_compiler.c shows how.
+set(constant_p_options $<$<C_COMPILER_ID:GNU>:--param=ipa-max-agg-items=0>)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
                     -Wno-missing-field-initializers)
 if(ONNXRUN_WERROR)

@@ -88,7 +88,8 @@ foreach(name IN LISTS instruction_sets)
   add_library(onnxrun_${name} OBJECT ${kernel_sources})
   target_link_libraries(onnxrun_${name} PRIVATE onnxrun_settings)
   target_compile_definitions(onnxrun_${name} PRIVATE KERNELS_${upper_name})
-  target_compile_options(onnxrun_${name} PRIVATE ${${name}_flags} -ftree-vectorize -Wno-psabi)
+  target_compile_options(onnxrun_${name} PRIVATE ${${name}_flags} -ftree-vectorize -Wno-psabi
+                         ${constant_p_options})
   list(APPEND library_objects $<TARGET_OBJECTS:onnxrun_${name}>)
 endforeach()
 

@@ -19,6 +19,7 @@ target_link_libraries(example_clip PRIVATE onnxrun::shared)
 add_test(NAME example_clip COMMAND example_clip ${PROJECT_SOURCE_DIR}/models/clip_both.onnx)
 set_tests_properties(example_clip PROPERTIES PASS_REGULAR_EXPRESSION "^0 0 0 0.5 5.5 6 6 6\n$")
 
+target_compile_options(test_compiler PRIVATE -Wno-psabi ${constant_p_options})
 target_link_options(test_session PRIVATE LINKER:--wrap=pthread_create)
 
 # These take test case directories; python/test_stress.py supplies them.
