@@ -249,7 +249,7 @@ def sherpa_onnx(cache: Path) -> Work:
     return lambda: np.array(speaker.generate(TEXT, request).samples)
 
 
-@job("onnxruntime-genai", "continues a text by 48 tokens with SmolLM2-135M in 4 bits, from C++")
+@job("onnxruntime-genai", "counts on for 48 tokens with SmolLM2-135M in 4 bits, from C++")
 def onnxruntime_genai(cache: Path) -> Work:
     import onnxruntime_genai as genai
 
@@ -269,8 +269,8 @@ def onnxruntime_genai(cache: Path) -> Work:
             [sys.executable, "-m", *build], check=True, env=os.environ | {"PYTHONPATH": str(tools)}
         )
     model = genai.Model(str(folder))
-    # The text repeats, so each next token wins by more than the rounding of 4-bit products.
-    prompt = genai.Tokenizer(model).encode(TEXT + TEXT[:25])
+    # In counting, each next token wins by more than the rounding of 4-bit products.
+    prompt = genai.Tokenizer(model).encode(", ".join(map(str, range(1, 21))))
     settings = genai.GeneratorParams(model)
     settings.set_search_options(max_length=len(prompt) + 48, do_sample=False)
 
