@@ -16,6 +16,7 @@ typedef struct Kernels {
     const struct ConvolutionKernels *convolution;
     const struct CopyKernels *copy;
     const struct CumulateKernels *cumulate;
+    const struct DecodingKernels *decoding;
     const struct DepthwiseKernels *depthwise;
     const struct GemmKernels *gemm;
     const struct LineKernels *lines;

@@ -7,6 +7,7 @@ extern const struct ConvertKernels KERNEL_NAME(convert_kernels);
 extern const struct ConvolutionKernels KERNEL_NAME(convolution_kernels);
 extern const struct CopyKernels KERNEL_NAME(copy_kernels);
 extern const struct CumulateKernels KERNEL_NAME(cumulate_kernels);
+extern const struct DecodingKernels KERNEL_NAME(decoding_kernels);
 extern const struct DepthwiseKernels KERNEL_NAME(depthwise_kernels);
 extern const struct GemmKernels KERNEL_NAME(gemm_kernels);
 extern const struct LineKernels KERNEL_NAME(line_kernels);
@@ -31,6 +32,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .convolution = &KERNEL_NAME(convolution_kernels),
     .copy = &KERNEL_NAME(copy_kernels),
     .cumulate = &KERNEL_NAME(cumulate_kernels),
+    .decoding = &KERNEL_NAME(decoding_kernels),
     .depthwise = &KERNEL_NAME(depthwise_kernels),
     .gemm = &KERNEL_NAME(gemm_kernels),
     .lines = &KERNEL_NAME(line_kernels),

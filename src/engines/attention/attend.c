@@ -1,10 +1,11 @@
 /* A task packs the keys and the values of a head, and then takes blocks of its queries through both
- * products. With only a query or two, as in decoding, they are read where they lie instead. */
+ * products. A few queries do not repay the packing: they go to decode.c or, if the keys are
+ * transposed, through GEMV. */
 #include "engines/attention/attend.h"
 
 #include <math.h>
 
-#include "engines/attention/block.h"
+#include "engines/attention/decode.h"
 #include "kernels/gemm/gemv.h"
 #include "kernels/reduce/lines.h"
 
@@ -52,12 +53,14 @@ static Job plan(const Call *call, const Attention *attention) {
     int64_t depth = attention->keys.shape[FEATURE];
     int64_t features = attention->values.shape[FEATURE];
     Job job = {call, attention, kernels, kernel};
+    job.decodes = decoding_suits(attention);
     job.thin = queries <= MAX_THIN_QUERIES && is_read_in_place(&attention->keys) &&
                is_read_in_place(&attention->values);
     /* An odd number of cache lines keeps the rows out of each other's sets. */
     job.score_stride = (divide_up(keys * size, MEMORY_ALIGNMENT) | 1) * MEMORY_ALIGNMENT / size;
     int64_t rows = minimum(SCORE_BYTES / (job.score_stride * size), MAX_BLOCK_ROWS);
     rows = maximum(rows / kernel->mr, 1) * kernel->mr;
+    rows = job.decodes ? queries : rows;
     job.blocks_per_head = divide_up(queries, rows);
     job.block_rows = minimum(rows, queries);
     int64_t bytes[PART_COUNT] = {
@@ -71,6 +74,9 @@ static Job plan(const Call *call, const Attention *attention) {
         [WIDE_ROW] = keys * (int64_t)sizeof(double),
     };
     for (int part = 0; part < PART_COUNT; part++) {
+        if (job.decodes && part != MASK) {
+            bytes[part] = part == SCORES ? decoding_scratch_bytes(&job) : 0;
+        }
         job.offsets[part + 1] = job.offsets[part] + round_up(bytes[part], MEMORY_ALIGNMENT);
     }
     return job;
@@ -177,17 +183,38 @@ static void attend_blocks(void *context, int64_t begin, int64_t end, int worker)
 void attention_prepare(Call *call, const Attention *attention) {
     Job job = plan(call, attention);
     call->scratch_size = job.offsets[PART_COUNT];
-    call->kernel = job.thin ? "attention in place" : "attention in blocks";
+    call->kernel = job.decodes ? "attention by groups"
+                   : job.thin  ? "attention in place"
+                               : "attention in blocks";
     call->flops = 2 * (double)tensor_count_between(&attention->queries, 0, FEATURE) *
                   (double)attention->keys.shape[POSITION] *
                   (double)(attention->keys.shape[FEATURE] + attention->values.shape[FEATURE]);
 }
 
-void attention_run(const Call *call, const Attention *attention) {
+/* A cache may have room for far more keys than it holds, and the rest need not be packed. */
+static Attention without_padding(const Attention *attention) {
+    Attention held = *attention;
+    if (attention->key_counts && !attention->scores.rank) {
+        int64_t most = 1;
+        for (int64_t batch = 0; batch < held.keys.shape[BATCH]; batch++) {
+            most = maximum(most, attention->key_counts[batch]);
+        }
+        held.keys.shape[POSITION] = held.values.shape[POSITION] =
+            minimum(most, held.keys.shape[POSITION]);
+    }
+    return held;
+}
+
+Status attention_run(const Call *call, const Attention *attention) {
     if (tensor_count_between(&attention->queries, 0, FEATURE) == 0) {
-        return;
+        return ONNXRUN_OK;
     }
     Job job = plan(call, attention);
+    Attention held = without_padding(attention);
+    job.attention = &held;
+    if (job.decodes) {
+        return decoding_run(&job);
+    }
     int64_t heads = tensor_count_between(&attention->queries, 0, POSITION);
     int threads = thread_pool_size(call->runtime->threads);
     /* Each task packs for itself, so a head is shared out only when there are few. */
@@ -197,4 +224,5 @@ void attention_run(const Call *call, const Attention *attention) {
         (int64_t)fmin(call->flops / 16 / (double)(heads * job.blocks_per_head), 1e9);
     grain = round_up(parallel_grain(block_cost), grain);
     call_parallel(call, heads * job.blocks_per_head, grain, attend_blocks, &job);
+    return ONNXRUN_OK;
 }

@@ -51,4 +51,4 @@ Tensor attention_heads(const Tensor *tensor, int64_t heads);
 
 /* For `prepare`, where the tensors have no data yet, and for `run`. */
 void attention_prepare(Call *call, const Attention *attention);
-void attention_run(const Call *call, const Attention *attention);
+Status attention_run(const Call *call, const Attention *attention);

@@ -17,6 +17,7 @@ typedef struct Job {
     const Attention *attention;
     const Kernels *kernels;
     const GemmKernel *kernel;
+    bool decodes; /* decode.c does the work */
     bool thin;
     int64_t block_rows, blocks_per_head, score_stride;
     int64_t offsets[PART_COUNT + 1];
@@ -39,6 +40,9 @@ static inline Tensor rows_of(const Tensor *tensor, int64_t batch, int64_t head, 
     return matrix_of(tensor->type, tensor_count(tensor) ? tensor_at(tensor, offset) : tensor->data,
                      rows, tensor->shape[FEATURE], strides[POSITION], strides[FEATURE]);
 }
+
+/* The first key that a query of the block sees. */
+int64_t attention_first_key(const Job *job, const Block *block);
 
 /* How many of the leading keys the block needs scores for. */
 int64_t attention_count_keys(const Job *job, const Block *block);

@@ -143,6 +143,10 @@ static bool goes_in_stages(const Job *job) {
            job->attention->scores.rank;
 }
 
+int64_t attention_first_key(const Job *job, const Block *block) {
+    return visible_keys(job->attention, block->batch, block->first).begin;
+}
+
 int64_t attention_count_keys(const Job *job, const Block *block) {
     return goes_in_stages(job)
                ? job->attention->keys.shape[POSITION]

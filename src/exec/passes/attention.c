@@ -4,6 +4,8 @@
  *
  * Only the products and the Softmax must be there. Q and K may be scaled too, and the scores may be
  * reshaped from [batch * head, ...] and back for the sake of the mask. */
+#include <string.h>
+
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
 #include "ops/attention/fused.h"
@@ -91,13 +93,57 @@ static bool shapes_fit(const Match *match, const Step *last) {
                tensor_count_between(logits, 0, logits->rank - 1);
 }
 
+static Operand *input_of(const Operand *operand, const char *op) {
+    const Step *step = operand ? operand->producer : NULL;
+    return step && step_is(step, op) ? step_input(step, 0) : NULL;
+}
+
+/* Exporters spell grouped-query attention by repeating each head of the cache: an Expand of
+ * [batch, head, 1, position, feature], and a Reshape that joins the second and third axes. This
+ * gives the Expand's input, or NULL. */
+static Operand *before_repeating(const Operand *repeated) {
+    const Operand *expanded = input_of(repeated, "Reshape");
+    Operand *cache = input_of(expanded, "Expand");
+    if (!cache || cache->tensor.rank != 5 || expanded->tensor.rank != 5) {
+        return NULL;
+    }
+    const int64_t *shape = cache->tensor.shape;
+    int64_t group = expanded->tensor.shape[2];
+    Tensor split = {.rank = 5, .shape = {shape[0], shape[1], group, shape[3], shape[4]}};
+    Tensor joined = {.rank = 4, .shape = {shape[0], shape[1] * group, shape[3], shape[4]}};
+    return shape[2] == 1 && tensor_same_shape(&expanded->tensor, &split) &&
+                   tensor_same_shape(&repeated->tensor, &joined)
+               ? cache
+               : NULL;
+}
+
+/* The engine shares heads itself, so it can read the cache and not a larger copy. */
+static void read_unrepeated(Operand **inputs, const Tensor *result) {
+    static const int64_t swap_last[] = {0, 1, 3, 2};
+    const Operand *rows = input_of(inputs[KEY], "Transpose");
+    const Attribute *order = rows ? attribute_find(inputs[KEY]->producer->call.node, "perm") : NULL;
+    if (!order || order->count != 4 || memcmp(order->ints, swap_last, sizeof swap_last) != 0) {
+        return;
+    }
+    Operand *keys = before_repeating(rows);
+    Operand *values = before_repeating(inputs[VALUE]);
+    if (keys && values && keys->tensor.shape[1] == values->tensor.shape[1] &&
+        rows->tensor.shape[1] == result->shape[1] &&
+        inputs[VALUE]->tensor.shape[1] == result->shape[1]) {
+        inputs[KEY] = operand_before_widening(keys);
+        inputs[VALUE] = operand_before_widening(values);
+    }
+}
+
 static Status replace(Plan *plan, const Match *match, Step *last) {
     /* Reading float16 as it is spares converting a whole KV cache. */
-    Operand *inputs[] = {match_operand(match, QUERY), operand_before_widening(match_operand(match, KEY)),
-                         operand_before_widening(match_operand(match, VALUE)), match_operand(match, MASK)};
+    Operand *inputs[] = {
+        match_operand(match, QUERY), operand_before_widening(match_operand(match, KEY)),
+        operand_before_widening(match_operand(match, VALUE)), match_operand(match, MASK)};
     if (!match_is_replaceable(match, last, inputs, COUNT_OF(inputs))) {
         return ONNXRUN_OK;
     }
+    read_unrepeated(inputs, last->call.outputs[0]);
     Node *node = NULL;
     Step *step = NULL;
     TRY(plan_add_node(plan, &fused_attention_operator, last->call.node, &node));

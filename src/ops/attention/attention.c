@@ -166,7 +166,8 @@ static Status prepare(Call *call) {
     return ONNXRUN_OK;
 }
 
-/* Writes the present keys (side 0) or values (side 1), and points `all` to them if need be. */
+/* Writes the present keys (side 0) or values (side 1), and points `all` to them if need be. The
+ * present may have the past's memory and strides. */
 static Status extend_cache(const Call *call, int side, Tensor *all) {
     const Runtime *runtime = call->runtime;
     const Tensor *present = call->outputs[PRESENT_KEY + side];
@@ -178,10 +179,10 @@ static Status extend_cache(const Call *call, int side, Tensor *all) {
     if (!data) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    Tensor part = tensor_of(all->type, 4, all->shape, data);
+    Tensor part = present ? *present : tensor_of(all->type, 4, all->shape, data);
     Tensor fresh = heads_of(call, KEY + side);
-    if (past) {
-        all->data = data;
+    *all = past ? part : *all;
+    if (past && data != call->inputs[PAST_KEY + side]->data) {
         part.shape[2] = past;
         copy_tensor(runtime->kernels, runtime->threads, &part, call->inputs[PAST_KEY + side]);
     }
@@ -195,8 +196,7 @@ static Status run(Call *call) {
     Attention attention = describe(call);
     TRY(extend_cache(call, 0, &attention.keys));
     TRY(extend_cache(call, 1, &attention.values));
-    attention_run(call, &attention);
-    return ONNXRUN_OK;
+    return attention_run(call, &attention);
 }
 
 const Operator attention_operators[] = {

@@ -28,25 +28,43 @@ static Tensor matrices_of(const Call *call, const Tensor *operand) {
     return view;
 }
 
+/* A cache whose heads are shared, as [batch, head, position, feature]. */
+static Tensor heads_of(const Call *call, const Tensor *cache) {
+    const int64_t *shape = cache->shape;
+    const int64_t *strides = cache->strides;
+    return (Tensor){.type = cache->type,
+                    .rank = 4,
+                    .data = cache->data,
+                    .shape = {call->outputs[0]->shape[0], shape[1], shape[3], shape[4]},
+                    .strides = {shape[0] > 1 ? strides[0] : 0, strides[1], strides[3], strides[4]}};
+}
+
+static Tensor transposed(Tensor columns) {
+    Tensor rows = columns;
+    for (int axis = 2; axis < 4; axis++) {
+        rows.shape[axis] = columns.shape[5 - axis];
+        rows.strides[axis] = columns.strides[5 - axis];
+    }
+    return rows;
+}
+
 static Attention describe(const Call *call) {
     const FusedAttention *state = call->state;
-    Tensor columns = matrices_of(call, call->inputs[KEY]);
-    Attention attention = {.queries = matrices_of(call, call->inputs[QUERY]),
-                           .keys = columns,
-                           .values = matrices_of(call, call->inputs[VALUE]),
-                           .output = matrices_of(call, call->outputs[0]),
-                           .scale = state->scale,
-                           .zeroing = state->zeroing,
-                           .blocking = state->blocking,
-                           .fill = state->fill};
-    for (int axis = 2; axis < 4; axis++) {
-        attention.keys.shape[axis] = columns.shape[5 - axis];
-        attention.keys.strides[axis] = columns.strides[5 - axis];
-    }
+    const Tensor *keys = call->inputs[KEY];
+    bool shares_heads = keys->rank == 5;
+    Attention attention = {
+        .queries = matrices_of(call, call->inputs[QUERY]),
+        .keys = shares_heads ? heads_of(call, keys) : transposed(matrices_of(call, keys)),
+        .values = (shares_heads ? heads_of : matrices_of)(call, call->inputs[VALUE]),
+        .output = matrices_of(call, call->outputs[0]),
+        .scale = state->scale,
+        .zeroing = state->zeroing,
+        .blocking = state->blocking,
+        .fill = state->fill};
     if (call->inputs[MASK]) {
         const int64_t *shape = attention.queries.shape;
         attention.mask = attention_broadcast(
-            call->inputs[MASK], (int64_t[]){shape[0], shape[1], shape[2], columns.shape[3]});
+            call->inputs[MASK], (int64_t[]){shape[0], shape[1], shape[2], attention.keys.shape[2]});
     }
     return attention;
 }
@@ -59,8 +77,7 @@ static Status prepare(Call *call) {
 
 static Status run(Call *call) {
     Attention attention = describe(call);
-    attention_run(call, &attention);
-    return ONNXRUN_OK;
+    return attention_run(call, &attention);
 }
 
 void fused_attention_set(Call *call, const FusedAttention *parameters) {

@@ -1,0 +1,199 @@
+/* Both products take a few keys through all rows before they go on, so each key comes from memory
+ * once, and the keys that follow are prefetched meanwhile. */
+#include "kernels/attention/decoding.h"
+
+#include "base/arithmetic.h"
+#include "kernels/vector/lanes.h"
+#include "kernels/vector/transpose.h"
+
+enum {
+    MR = 3,          /* rows in a tile; with NR, that fills 16 registers */
+    NR = 4,          /* its keys when scoring, and its vectors of features when mixing */
+    BLOCK_KEYS = 16, /* that stay in the first-level cache while all rows use them */
+};
+
+KERNEL_INLINE const char *row_of(onnxrun_type type, const CacheProduct *product, int64_t key) {
+    return (const char *)product->cache + key * product->cache_stride * float_size(type);
+}
+
+KERNEL_INLINE bool starts_line(onnxrun_type type, int64_t feature) {
+    return feature * float_size(type) % CACHE_LINE == 0;
+}
+
+#define ADD_HALVES(a, b, side)                                                                     \
+    (VECTOR_SHUFFLE(a, b, UPPER_LANE, side) + VECTOR_SHUFFLE(a, b, LOWER_LANE, side))
+
+/* Lane i, of the first four, is the sum of the lanes of sums[i]. */
+KERNEL_INLINE Vector sum_each(const Vector sums[NR]) {
+    Vector first = ADD_HALVES(sums[0], sums[1], 1);
+    Vector second = ADD_HALVES(sums[2], sums[3], 1);
+    Vector all = ADD_HALVES(first, second, 2);
+    UNROLLED
+    for (int bit = 2; bit < LANE_BITS; bit++) {
+        all += vector_swap_lanes(all, 1 << bit);
+    }
+    return all;
+}
+
+KERNEL_INLINE void add_products(onnxrun_type type, int rows, Vector sums[MR][NR],
+                                const float *queries, int64_t features, const char *const keys[NR],
+                                int64_t feature, int lanes) {
+    Vector x[MR];
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        x[row] = vector_load_first(queries + row * features + feature, lanes);
+    }
+    UNROLLED
+    for (int key = 0; key < NR; key++) {
+        Vector y = vector_load_as(type, keys[key], feature, lanes);
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            sums[row][key] = vector_multiply_add(x[row], y, sums[row][key]);
+        }
+    }
+}
+
+/* `count` keys, at most NR. A short tile repeats its last key. */
+KERNEL_INLINE void score_tile(onnxrun_type type, int rows, const CacheProduct *product,
+                              int64_t first_row, int64_t first_key, int64_t count) {
+    int64_t features = product->features;
+    const float *queries = product->vectors + first_row * features;
+    const char *keys[NR];
+    UNROLLED
+    for (int key = 0; key < NR; key++) {
+        keys[key] = row_of(type, product, first_key + minimum(key, count - 1));
+    }
+    Vector sums[MR][NR] = {0};
+    int64_t feature = 0;
+    for (; feature + LANES <= features; feature += LANES) {
+        add_products(type, rows, sums, queries, features, keys, feature, LANES);
+    }
+    if (feature < features) {
+        add_products(type, rows, sums, queries, features, keys, feature, (int)(features - feature));
+    }
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        Vector scores = sum_each(sums[row]);
+        float *to = product->scores + (first_row + row) * product->score_stride + first_key;
+        if (count == NR) {
+            memcpy(to, &scores, NR * sizeof(float));
+        } else {
+            vector_store_first(to, scores, (int)count);
+        }
+    }
+}
+
+KERNEL_INLINE void mix_tile(onnxrun_type type, int rows, int vectors, int lanes,
+                            const CacheProduct *product, int64_t first_row, int64_t first_key,
+                            int64_t count, int64_t feature) {
+    float *to = product->vectors + first_row * product->features + feature;
+    const float *weights = product->scores + first_row * product->score_stride;
+    int64_t ahead = first_row ? 0 : 2 * BLOCK_KEYS * product->cache_stride * float_size(type);
+    Vector sums[MR][NR] = {0};
+    UNROLLED
+    for (int index = 0; index < rows * vectors; index++) {
+        sums[index / vectors][index % vectors] = vector_load_first(
+            to + index / vectors * product->features + index % vectors * LANES, lanes);
+    }
+    for (int64_t key = first_key; key < first_key + count; key++) {
+        const char *values = row_of(type, product, key) + feature * float_size(type);
+        Vector x[MR];
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            x[row] = vector_splat(weights[row * product->score_stride + key]);
+        }
+        UNROLLED
+        for (int index = 0; index < vectors; index++) {
+            if (starts_line(type, index * LANES)) {
+                __builtin_prefetch(values + index * LANES * float_size(type) + ahead);
+            }
+            Vector y = vector_load_as(type, values, index * LANES, lanes);
+            UNROLLED
+            for (int row = 0; row < rows; row++) {
+                sums[row][index] = vector_multiply_add(x[row], y, sums[row][index]);
+            }
+        }
+    }
+    UNROLLED
+    for (int index = 0; index < rows * vectors; index++) {
+        vector_store_first(to + index / vectors * product->features + index % vectors * LANES,
+                           sums[index / vectors][index % vectors], lanes);
+    }
+}
+
+KERNEL_INLINE void score_block(onnxrun_type type, int rows, const CacheProduct *product,
+                               int64_t first_row, int64_t first_key, int64_t count) {
+    for (int64_t key = first_key; key < first_key + count; key += NR) {
+        const char *later = row_of(type, product, key + 2 * BLOCK_KEYS);
+        int64_t bytes = first_row ? 0 : NR * product->features * float_size(type);
+        for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE) {
+            __builtin_prefetch(later + offset);
+        }
+        score_tile(type, rows, product, first_row, key, minimum(first_key + count - key, NR));
+    }
+}
+
+KERNEL_INLINE void mix_block(onnxrun_type type, int rows, const CacheProduct *product,
+                             int64_t first_row, int64_t first_key, int64_t count) {
+    int64_t feature = 0;
+    for (; feature + NR * LANES <= product->features; feature += NR * LANES) {
+        mix_tile(type, rows, NR, LANES, product, first_row, first_key, count, feature);
+    }
+    for (; feature < product->features; feature += LANES) {
+        int lanes = (int)minimum(product->features - feature, LANES);
+        mix_tile(type, rows, 1, lanes, product, first_row, first_key, count, feature);
+    }
+}
+
+KERNEL_INLINE void run_block(onnxrun_type type, int rows, bool mixes, const CacheProduct *product,
+                             int64_t first_row, int64_t first_key) {
+    int64_t count = minimum(product->keys - first_key, BLOCK_KEYS);
+    if (mixes) {
+        mix_block(type, rows, product, first_row, first_key, count);
+    } else {
+        score_block(type, rows, product, first_row, first_key, count);
+    }
+}
+
+/* Four rows go as two and two, because a tile of one has too few sums to hide their latency. */
+KERNEL_INLINE void run_blocks(onnxrun_type type, bool mixes, const CacheProduct *given) {
+    const CacheProduct product = *given; /* which no store can then be taken to change */
+    for (int64_t key = 0; key < product.keys; key += BLOCK_KEYS) {
+        for (int64_t row = 0; row < product.rows;) {
+            int64_t left = product.rows - row;
+            if (left == 1) {
+                run_block(type, 1, mixes, &product, row, key);
+                row += 1;
+            } else if (left == 2 || left == MR + 1) {
+                run_block(type, 2, mixes, &product, row, key);
+                row += 2;
+            } else {
+                run_block(type, MR, mixes, &product, row, key);
+                row += MR;
+            }
+        }
+    }
+}
+
+KERNEL_INLINE void run(bool mixes, const CacheProduct *product) {
+    if (product->type == ONNXRUN_FLOAT32) {
+        run_blocks(ONNXRUN_FLOAT32, mixes, product);
+    } else {
+        run_blocks(ONNXRUN_FLOAT16, mixes, product);
+    }
+}
+
+static void score(const CacheProduct *product) { run(false, product); }
+
+static void mix(const CacheProduct *product) {
+    memset(product->vectors, 0, product->rows * product->features * sizeof(float));
+    run(true, product);
+}
+
+static void add(float *restrict sums, const float *terms, int64_t count) {
+    for (int64_t index = 0; index < count; index++) {
+        sums[index] += terms[index];
+    }
+}
+
+const DecodingKernels KERNEL_NAME(decoding_kernels) = {score, mix, add};
