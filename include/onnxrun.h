@@ -327,8 +327,9 @@ typedef struct onnxrun_buffer {
 } onnxrun_buffer;
 
 /* As onnxrun_run, but output i is written to buffers[i] unless its data is NULL. Buffers are for
- * tensors of numbers, are aligned to the element size, and overlap neither each other nor an input.
- * One that is too small is an error that states the size needed. */
+ * tensors of numbers, are aligned to the element size, and do not overlap each other. One that is
+ * too small is an error that states the size needed. On the CPU one may overlap an input, which the
+ * model still reads as it was; a GroupQueryAttention whose past is its present copies nothing. */
 ONNXRUN_API onnxrun_status onnxrun_run_into(onnxrun_session *session, const onnxrun_value *inputs,
                                             size_t input_count, const onnxrun_buffer *buffers,
                                             onnxrun_value *outputs, size_t output_count,
@@ -358,6 +359,33 @@ ONNXRUN_API void onnxrun_session_poll(onnxrun_session *session,
 
 /* Returns plans, the arena and the last outputs to the allocator. The next run rebuilds them. */
 ONNXRUN_API void onnxrun_session_trim(onnxrun_session *session);
+
+/* ---- State ----------------------------------------------------------------------------------- */
+
+enum { ONNXRUN_NO_AXIS = -1 };
+
+/* From now on the session keeps that output of each run, and feeds it to that input of the next.
+ * Runs leave the input out, as one with a default, and the output comes back as ONNXRUN_NONE. A run
+ * that fails or is cancelled leaves all state as it was.
+ *
+ * `axis` is the one along which it grows, as a KV cache does; with ONNXRUN_NO_AXIS it keeps its
+ * shape. `initial` is a tensor of numbers on the CPU, and is copied; with NULL data it is all
+ * zeros. A second call for the same pair only replaces the value. The first selects all outputs
+ * again. */
+ONNXRUN_API onnxrun_status onnxrun_session_keep_state(onnxrun_session *session, size_t input,
+                                                      size_t output, int axis,
+                                                      const onnxrun_value *initial,
+                                                      onnxrun_error *error);
+
+/* Keeps only the first `length` positions of every state. It changes nothing, and fails, if one is
+ * shorter than that or has no axis. */
+ONNXRUN_API onnxrun_status onnxrun_session_rewind(onnxrun_session *session, int64_t length,
+                                                  onnxrun_error *error);
+
+/* The state that feeds that input. The session owns it, until the next call that runs or changes
+ * state. A cache has to move to be dense, so this is not for every token. */
+ONNXRUN_API onnxrun_status onnxrun_session_read_state(onnxrun_session *session, size_t input,
+                                                      onnxrun_value *value, onnxrun_error *error);
 
 /* ---- Looking inside -------------------------------------------------------------------------- */
 

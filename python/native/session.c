@@ -19,6 +19,7 @@ typedef struct Session {
     PyObject *inputs, *outputs; /* lists that describe the ports, each a tuple led by its name */
     PyObject *steps;            /* of the last run */
     size_t arena_bytes;
+    bool has_state; /* in the first runner, which is then the only one */
 } Session;
 
 /* ---- Loading --------------------------------------------------------------------------------- */
@@ -108,6 +109,10 @@ static Runner *find_free_runner(Session *self) {
     }
     if (*link) {
         return *link;
+    }
+    if (self->has_state) {
+        raise_error(&(onnxrun_error){ONNXRUN_INVALID_ARGUMENT, "the session's state is in use"});
+        return NULL;
     }
     Runner *runner = PyMem_Calloc(1, sizeof *runner);
     if (!runner) {
@@ -227,9 +232,10 @@ static bool borrow_inputs(const Run *run, PyObject *feed, Loan **loans) {
             if (!borrowed) {
                 return false;
             }
-        } else if (PyErr_Occurred() || !(port->has_default || port->optional)) {
+        } else if (PyErr_Occurred() ||
+                   !(port->has_default || port->optional || run->owner->has_state)) {
             return false;
-        } else if (!port->has_default) {
+        } else if (port->optional && !port->has_default) {
             run->inputs[index].kind = ONNXRUN_NONE;
         }
     }
@@ -410,7 +416,46 @@ static PyObject *session_profile(Session *self, PyObject *Py_UNUSED(arguments)) 
 }
 
 /* onnxrun/_native.pyi describes these. */
+/* ---- State ----------------------------------------------------------------------------------- */
+
+static PyObject *session_keep_state(Session *self, PyObject *arguments) {
+    Py_ssize_t input = 0;
+    Py_ssize_t output = 0;
+    int axis = 0;
+    PyObject *initial = NULL;
+    if (!PyArg_ParseTuple(arguments, "nniO", &input, &output, &axis, &initial)) {
+        return NULL;
+    }
+    const onnxrun_port *port = onnxrun_model_input(self->model, input);
+    if (!port || self->runners->next) {
+        return PyErr_Format(PyExc_ValueError, "no such input, or threads share the session");
+    }
+    self->has_state = true;
+    Loan *loans = NULL;
+    onnxrun_value value = {0};
+    onnxrun_error error;
+    bool kept = value_from_python(initial, port, &loans, &value) && find_free_runner(self);
+    if (kept &&
+        onnxrun_session_keep_state(self->runners->session, input, output, axis, &value, &error)) {
+        kept = raise_error(&error);
+    }
+    loans_return(loans);
+    return kept ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *session_rewind(Session *self, PyObject *argument) {
+    long long length = PyLong_AsLongLong(argument);
+    Runner *runner = PyErr_Occurred() ? NULL : find_free_runner(self);
+    onnxrun_error error;
+    if (runner && onnxrun_session_rewind(runner->session, length, &error)) {
+        return raise_error(&error);
+    }
+    return runner ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyMethodDef session_methods[] = {
+    {"keep_state", (PyCFunction)session_keep_state, METH_VARARGS},
+    {"rewind", (PyCFunction)session_rewind, METH_O},
     {"run", (PyCFunction)(void (*)(void))session_run, METH_FASTCALL},
     {"cancel", (PyCFunction)session_cancel, METH_O},
     {"trim", (PyCFunction)session_trim, METH_NOARGS},

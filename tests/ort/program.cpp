@@ -200,6 +200,31 @@ static void binding() {
     show("in place", longer);
 }
 
+// The cache has room for more tokens, and is both the past and the present.
+static void cache() {
+    auto session = load("decoder");
+    Floats keys(2 * 12 * 8), values(keys.size());
+    Shape mask(12, 1);
+    Ort::IoBinding bound(session);
+    bound.BindOutput("logits", Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault));
+    for (auto [side, data] : {std::pair{std::string("key"), &keys}, {"value", &values}}) {
+        bound.BindInput(("past_key_values.0." + side).c_str(), borrow(*data, {1, 2, 12, 8}));
+        bound.BindOutput(("present.0." + side).c_str(), borrow(*data, {1, 2, 12, 8}));
+    }
+    Shape tokens{3, 1, 4};
+    for (int64_t length = 3; length <= 12; length++) {
+        bound.BindInput("input_ids", borrow(tokens, {1, int64_t(tokens.size())}));
+        bound.BindInput("attention_mask", borrow(mask, {1, length}));
+        session.Run({}, bound);
+        auto outputs = bound.GetOutputValues();
+        const float *last = outputs[0].GetTensorData<float>() + (tokens.size() - 1) * 50;
+        tokens = {std::max_element(last, last + 50) - last};
+        show("token", tokens);
+        bound.BindOutput("logits",
+                         Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault));
+    }
+}
+
 static void threads() {
     auto session = load("affine");
     std::vector<std::future<int>> wrong;
@@ -273,7 +298,8 @@ static void mistakes() {
 int main(int count, char **arguments) {
     const std::map<std::string, void (*)()> scenes = {
         {"describe", describe}, {"tensors", tensors}, {"containers", containers},
-        {"binding", binding},   {"threads", threads}, {"mistakes", mistakes}};
+        {"binding", binding},   {"cache", cache},     {"threads", threads},
+        {"mistakes", mistakes}};
     folder = arguments[1];
     std::cerr << Ort::GetBuildInfoString() << "\n";
     for (int index = 2; index < count; index++) {

@@ -7,7 +7,7 @@
 #include "onnx/onnx-ml.pb-c.h"
 #include "support/testing.h"
 
-enum { MAX_ITEMS = 16, MAX_TEXT = 512, OPSET = 18 };
+enum { MAX_ITEMS = 16, MAX_TEXT = 512, OPSET = 23 };
 
 typedef struct Words {
     size_t count;

@@ -99,6 +99,7 @@ typedef struct PlanRequest {
     Operand **operands;  /* by value: working space, all NULL before and after */
     /* By value, if only some outputs are wanted: stands in for Value.last_use. Otherwise NULL. */
     const int *last_uses;
+    const bool *unplanned, *strided; /* as in Frame; they may be NULL */
     bool optimize;
     bool separate_allocations;
     bool profile;

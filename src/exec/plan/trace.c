@@ -65,6 +65,10 @@ static Status add_guard(Plan *plan, const Operand *operand, const void *contents
     return ONNXRUN_OK;
 }
 
+static bool is_strided(const PlanRequest *request, const Value *value) {
+    return request->strided && request->strided[value->index];
+}
+
 static Status find_input(Plan *plan, const PlanRequest *request, const Value *value,
                          Operand **found) {
     *found = request->operands[value->index];
@@ -85,7 +89,8 @@ static Status find_input(Plan *plan, const PlanRequest *request, const Value *va
     }
     operand->kind = OPERAND_INCOMING;
     operand->tensor.on_device = source->on_device;
-    operand->knowable_depth = is_small(source) && !source->on_device ? 0 : -1;
+    operand->knowable_depth =
+        is_small(source) && !source->on_device && !is_strided(request, value) ? 0 : -1;
     return add_guard(plan, operand, NULL);
 }
 
@@ -252,7 +257,8 @@ static Status trace_nodes(Plan *plan, const PlanRequest *request) {
         if (node_is_skipped(node, request->last_uses)) {
             continue;
         }
-        if (node_is_dynamic(node, request->slots, plan->begin) || must_wait(request, node)) {
+        if (node_is_dynamic(node, request->slots, plan->begin) || must_wait(request, node) ||
+            (request->unplanned && request->unplanned[node->index])) {
             break;
         }
         const Step *last = plan->last_step;
@@ -269,7 +275,16 @@ Status plan_trace(Plan *plan, const PlanRequest *request) {
     plan->begin = plan->end = request->begin;
     plan->last_uses = request->last_uses;
     plan->operands_by_value = request->operands;
-    return trace_nodes(plan, request);
+    TRY(trace_nodes(plan, request));
+    /* Only now, because tracing takes every operand to be dense. */
+    for (int index = 0; index < plan->guard_count; index++) {
+        const Value *value = plan->guards[index].value;
+        if (is_strided(request, value)) {
+            Tensor *tensor = &operand_of(plan->guards[index].expected)->tensor;
+            memcpy(tensor->strides, request->slots[value->index].strides, sizeof tensor->strides);
+        }
+    }
+    return ONNXRUN_OK;
 }
 
 void plan_forget_values(const Plan *plan, const PlanRequest *request) {

@@ -1,5 +1,6 @@
 /* Checks the caller's values, and borrows them as tensors. */
 #include "exec/device/device.h"
+#include "exec/run/state.h"
 
 static const char *const kind_names[] = {"a tensor", "a sequence", "a map", "an empty optional"};
 
@@ -138,7 +139,7 @@ static Status borrow(Runtime *runtime, const onnxrun_value *value, Tensor *tenso
     return value->kind == ONNXRUN_NONE ? ONNXRUN_OK : borrow_items(runtime, value, tensor, depth);
 }
 
-static Status bind_input(Session *session, int index, const onnxrun_value *value) {
+Status session_bind_input(Session *session, int index, const onnxrun_value *value) {
     Runtime *runtime = &session->runtime;
     const Value *input = session->main_frame->graph->inputs[index];
     const onnxrun_port *port = &session->model->parsed.inputs[index];
@@ -155,6 +156,20 @@ static Status bind_input(Session *session, int index, const onnxrun_value *value
     } else {
         return error_set(runtime->error, ONNXRUN_INVALID_INPUT, "no value was given for it");
     }
+    return ONNXRUN_OK;
+}
+
+static Status bind_input(Session *session, int index, const onnxrun_value *value) {
+    Frame *frame = session->main_frame;
+    State *state = frame_state(frame, frame->graph->inputs[index]);
+    if (!state || state->input != index) {
+        return session_bind_input(session, index, value);
+    }
+    if (value && (value->kind != ONNXRUN_TENSOR || value->type != ONNXRUN_UNDEFINED)) {
+        return error_set(session->runtime.error, ONNXRUN_INVALID_ARGUMENT,
+                         "the session keeps it as state, so it must be left out");
+    }
+    state_bind(state, &frame->slots[frame->graph->inputs[index]->index]);
     return ONNXRUN_OK;
 }
 

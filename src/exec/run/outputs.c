@@ -4,6 +4,7 @@
 
 #include "engines/copy/copy.h"
 #include "exec/device/device.h"
+#include "exec/run/state.h"
 
 enum { SHARED_COPY_BYTES = 1 << 20 };
 
@@ -49,7 +50,7 @@ static Status own_strings(Runtime *runtime, Tensor *tensor) {
     return ONNXRUN_OK;
 }
 
-static Status own_tensor(Session *session, Tensor *tensor, bool on_device) {
+Status session_own_tensor(Session *session, Tensor *tensor, bool on_device) {
     Runtime *runtime = &session->runtime;
     if (tensor->type == ONNXRUN_STRING) {
         return own_strings(runtime, tensor);
@@ -111,7 +112,8 @@ static Status deliver(Session *session, Tensor *tensor, bool on_device, onnxrun_
     if (tensor->kind == ONNXRUN_SEQUENCE || tensor->kind == ONNXRUN_MAP) {
         return deliver_items(session, tensor, value);
     }
-    TRY(tensor->kind == ONNXRUN_TENSOR ? own_tensor(session, tensor, on_device) : ONNXRUN_OK);
+    TRY(tensor->kind == ONNXRUN_TENSOR ? session_own_tensor(session, tensor, on_device)
+                                       : ONNXRUN_OK);
     *value = describe(tensor, tensor->data);
     return ONNXRUN_OK;
 }
@@ -158,7 +160,11 @@ void frame_set_destinations(Frame *frame, const onnxrun_buffer *buffers) {
     for (int index = 0; index < graph->output_count; index++) {
         bool is_free = buffers && buffers[index].data && frame_wants(frame, index);
         for (int input = 0; is_free && input < graph->input_count; input++) {
-            is_free = !overlaps(&frame->slots[graph->inputs[input]->index], &buffers[index]);
+            const Tensor *slot = &frame->slots[graph->inputs[input]->index];
+            is_free =
+                !overlaps(slot, &buffers[index]) ||
+                (slot->data == buffers[index].data && frame->cache_values &&
+                 frame->cache_values[graph->outputs[index]->index].past == graph->inputs[input]);
         }
         frame->destinations[graph->outputs[index]->index] = is_free ? &buffers[index] : NULL;
     }

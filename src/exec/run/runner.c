@@ -2,6 +2,7 @@
 #include "base/os/clock.h"
 #include "engines/evaluate.h"
 #include "exec/device/device.h"
+#include "exec/run/state.h"
 #include "runtime/signature.h"
 
 static Tensor *frame_tensor(const Frame *frame, const Value *value) {
@@ -29,6 +30,14 @@ static bool has_subgraph(const Node *node) {
     return false;
 }
 
+static bool is_unplanned(const Frame *frame, const Node *node) {
+    return frame->unplanned && frame->unplanned[node->index];
+}
+
+static bool runs_alone(const Frame *frame, const Node *node) {
+    return is_unplanned(frame, node) || node_is_dynamic(node, frame->slots, node->index);
+}
+
 static Status run_dynamic_node(Session *session, Frame *frame, const Node *node) {
     Call call;
     region_reset(&frame->region);
@@ -42,9 +51,10 @@ static Status run_dynamic_node(Session *session, Frame *frame, const Node *node)
             *call.outputs[index] = (Tensor){0};
         }
     }
-    TRY(signature_bind_types(&call));
+    TRY(is_unplanned(frame, node) ? ONNXRUN_OK : signature_bind_types(&call));
     double start = session->profile.enabled ? os_seconds() : 0;
-    Status status = call.op->run(&call);
+    Status status =
+        is_unplanned(frame, node) ? run_unplanned(session, frame, &call) : call.op->run(&call);
     runtime_release_temporaries(&session->runtime);
     TRY(call_check_cancelled(&call));
     TRY(status);
@@ -71,7 +81,7 @@ static Status run_nodes(Session *session, Frame *frame) {
         const Node *node = frame->graph->nodes[position];
         TRY(session->runtime.device ? frame_fetch_inputs(session, frame, node) : ONNXRUN_OK);
         Plan *plan = segment_find_plan(frame, position);
-        if (!plan && node_is_dynamic(node, frame->slots, position)) {
+        if (!plan && runs_alone(frame, node)) {
             TRY(node_blame(node, run_dynamic_node(session, frame, node), session->runtime.error));
             position++;
             continue;
@@ -149,9 +159,8 @@ static Status plan_first_segment(Session *session, const onnxrun_value *inputs, 
     const Node *node = frame->graph->nodes[begin];
     TRY(session->runtime.device ? frame_fetch_inputs(session, frame, node) : ONNXRUN_OK);
     *plan = segment_find_plan(frame, begin);
-    return *plan || node_is_dynamic(node, frame->slots, begin)
-               ? ONNXRUN_OK
-               : segment_add_plan(session, frame, begin, plan);
+    return *plan || runs_alone(frame, node) ? ONNXRUN_OK
+                                            : segment_add_plan(session, frame, begin, plan);
 }
 
 Status onnxrun_session_plan(Session *session, const onnxrun_value *inputs, size_t input_count,

@@ -4,13 +4,18 @@
 #include "base/os/clock.h"
 #include "exec/device/device.h"
 
-static bool plan_fits(const Plan *plan, const Tensor *slots) {
+static bool strides_fit(const Frame *frame, const Guard *guard, const Tensor *actual) {
+    return !frame->strided || !frame->strided[guard->value->index] ||
+           memcmp(actual->strides, guard->expected->strides, actual->rank * sizeof(int64_t)) == 0;
+}
+
+static bool plan_fits(const Plan *plan, const Frame *frame) {
     for (int index = 0; index < plan->guard_count; index++) {
         const Guard *guard = &plan->guards[index];
-        const Tensor *actual = &slots[guard->value->index];
+        const Tensor *actual = &frame->slots[guard->value->index];
         if (actual->kind != ONNXRUN_TENSOR || actual->type != guard->expected->type ||
             actual->on_device != guard->expected->on_device ||
-            !tensor_same_shape(actual, guard->expected) ||
+            !tensor_same_shape(actual, guard->expected) || !strides_fit(frame, guard, actual) ||
             (guard->contents && memcmp(actual->data, guard->contents, tensor_bytes(actual)) != 0)) {
             return false;
         }
@@ -21,7 +26,7 @@ static bool plan_fits(const Plan *plan, const Tensor *slots) {
 Plan *segment_find_plan(Frame *frame, int begin) {
     for (Plan **link = &frame->plans[begin]; *link; link = &(*link)->next) {
         Plan *plan = *link;
-        if (plan->last_uses == frame->last_uses && plan_fits(plan, frame->slots)) {
+        if (plan->last_uses == frame->last_uses && plan_fits(plan, frame)) {
             *link = plan->next;
             plan->next = frame->plans[begin];
             frame->plans[begin] = plan;
@@ -50,6 +55,8 @@ Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan) 
                            .slots = frame->slots,
                            .operands = frame->operands,
                            .last_uses = frame->last_uses,
+                           .unplanned = frame->unplanned,
+                           .strided = frame->strided,
                            .optimize = session->model->optimize,
                            .separate_allocations = session->separate_allocations,
                            .profile = session->profile.enabled};

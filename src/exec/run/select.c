@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "exec/device/device.h"
+#include "exec/run/state.h"
 
 typedef struct Selection {
     bool *wanted;   /* by output */
@@ -46,6 +47,20 @@ static Selection *allocate_selection(Region *region, const Graph *graph) {
     return selection;
 }
 
+/* State must go on from run to run, so its outputs are always wanted. NULL if memory runs out. */
+static const bool *with_states(Session *session, const bool *wanted) {
+    Frame *frame = session->main_frame;
+    region_reset(&frame->region);
+    bool *all = region_allocate(&frame->region, frame->graph->output_count, sizeof *all);
+    if (all) {
+        memcpy(all, wanted, frame->graph->output_count * sizeof *all);
+    }
+    for (const State *state = session->states; all && state; state = state->link) {
+        all[state->output] = true;
+    }
+    return all;
+}
+
 /* NULL if memory runs out. */
 static const Selection *find_selection(Session *session, const bool *wanted) {
     const Graph *graph = session->main_frame->graph;
@@ -55,14 +70,16 @@ static const Selection *find_selection(Session *session, const bool *wanted) {
             return *link;
         }
         if (count == MAX_CACHED_PLANS) {
-            /* The last one is used again, so no plan may still know it by its address. */
-            session_release_plans(session);
             break;
         }
     }
-    *link = *link ? *link : allocate_selection(&session->region, graph);
+    bool is_reused = *link != NULL;
+    *link = is_reused ? *link : allocate_selection(&session->region, graph);
     if (*link) {
         fill(*link, graph, wanted);
+    }
+    if (is_reused) {
+        session_release_plans(session); /* none may still know it by its address */
     }
     return *link;
 }
@@ -78,7 +95,8 @@ Status onnxrun_session_select_outputs(Session *session, const bool *wanted, size
     if (wanted && memchr(wanted, false, count)) {
         session->runtime.error = error;
         TRY(session_begin(session));
-        selection = find_selection(session, wanted);
+        wanted = session->states ? with_states(session, wanted) : wanted;
+        selection = wanted ? find_selection(session, wanted) : NULL;
         TRY(session_end(session, selection ? ONNXRUN_OK : error_out_of_memory(error)));
     }
     session->main_frame->wanted = selection->wanted;

@@ -3,6 +3,7 @@
 
 #include "base/os/clock.h"
 #include "exec/device/device.h"
+#include "exec/run/state.h"
 
 /* Smaller outputs are not worth the search of the inputs that releasing them early takes. */
 enum { EARLY_RELEASE_BYTES = 64 << 10 };
@@ -29,7 +30,7 @@ static bool open_frames(Session *session) {
     session->main_frame = &session->frames[graph->index];
     session->main_frame->destinations =
         region_allocate(&session->region, graph->value_count, sizeof(onnxrun_buffer *));
-    return session->main_frame->destinations != NULL;
+    return session->main_frame->destinations && session_find_caches(session, false);
 }
 
 /* Gives a session that is whole enough to be released, or NULL. */
@@ -128,6 +129,7 @@ void onnxrun_session_release(Session *session) {
     if (!session) {
         return;
     }
+    states_release(session);
     onnxrun_session_trim(session);
     if (session->runtime.device) {
         session->model->backend->close(session->runtime.device);
@@ -194,6 +196,7 @@ static Status run(Session *session, const onnxrun_value *inputs, size_t input_co
     region_reset(&session->run_region);
     frame_set_destinations(session->main_frame, buffers);
     TRY(frame_run(session, session->main_frame, session->outputs));
+    TRY(states_stage(session));
     return session_deliver_outputs(session, buffers, outputs);
 }
 
@@ -218,6 +221,7 @@ Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t in
     profile_begin(&session->profile);
     retire_outputs(session, inputs, input_count);
     Status status = session_end(session, run(session, inputs, input_count, buffers, outputs));
+    states_finish(session, status == ONNXRUN_OK);
     release_outputs(session, session->old_outputs);
     if (status != ONNXRUN_OK) {
         release_outputs(session, session->outputs);

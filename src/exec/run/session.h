@@ -19,6 +19,10 @@ typedef struct Frame {
      */
     const bool *wanted;
     const int *last_uses;
+    /* In a main graph with a KV cache or with state, and otherwise NULL: see caches.c. */
+    bool *unplanned; /* by node: it runs between segments */
+    bool *strided;   /* by value: its slot may have gaps, where a state has room to grow */
+    struct CacheValue *cache_values;
 } Frame;
 
 static inline bool frame_wants(const Frame *frame, int output) {
@@ -40,6 +44,7 @@ struct onnxrun_session {
     Region run_region; /* strings, and descriptions of the outputs */
     Frame *frames;     /* by the graph's index */
     Frame *main_frame;
+    struct State *states;
     char *arena;
     size_t arena_size;
     bool separate_allocations, device_outputs;
@@ -72,8 +77,13 @@ void session_release_plans(Session *session);
 
 /* inputs.c: checks the caller's values against the model, and puts them in the main frame. */
 Status session_bind_inputs(Session *session, const onnxrun_value *inputs, size_t count);
+Status session_bind_input(Session *session, int index, const onnxrun_value *value);
 
-/* outputs.c: lets steps write straight to those buffers that overlap none of the bound inputs. */
+/* outputs.c: gives a tensor of a finished run memory that is its alone, on that side. */
+Status session_own_tensor(Session *session, Tensor *tensor, bool on_device);
+
+/* outputs.c: lets steps write straight to those buffers that overlap none of the bound inputs, or
+ * are exactly the cache that the output continues. */
 void frame_set_destinations(Frame *frame, const onnxrun_buffer *buffers);
 
 /* outputs.c: makes session->outputs independent of the inputs, and describes them to the caller. */

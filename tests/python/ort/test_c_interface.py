@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import language_models
 import onnx
 import onnxruntime
 import pytest
@@ -160,6 +161,9 @@ def models(tmp_path_factory):
     body = make_graph([node("Identity", "go", "on"), node("Neg", "a", "b")], ports, "on b")
     loop = node("Loop", "count _ x", body=body)
     save(folder / "endless.onnx", loop, {"x": rows}, {"y": tensor(None)}, {"count": i64(1 << 60)})
+    decoder = language_models.build("grouped")
+    decoder.ir_version = 11
+    onnx.save(decoder, folder / "decoder.onnx")
     (folder / "damaged.onnx").write_bytes(b"\xff" * 9)
     return folder
 
@@ -176,7 +180,7 @@ def program(headers, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "scene", ["describe", "tensors", "containers", "binding", "threads", "mistakes"]
+    "scene", ["describe", "tensors", "containers", "binding", "cache", "threads", "mistakes"]
 )
 def test_a_linked_program_sees_what_it_sees_in_onnx_runtime(program, models, scene):
     expected = execute(program, models, scene)
