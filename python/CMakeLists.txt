@@ -13,6 +13,7 @@ foreach(file IN LISTS python_files)
   endif()
 endforeach()
 
+configure_file(onnxrun-generate.in ${PROJECT_BINARY_DIR}/onnxrun-generate @ONLY)
 configure_file(onnxrun-swap.in ${PROJECT_BINARY_DIR}/onnxrun-swap @ONLY)
 
 # One build serves every Python from 3.10 on. The buffer protocol joined the stable ABI in 3.11,

@@ -4,6 +4,7 @@ session = onnxrun.InferenceSession("model.onnx")
 outputs = session.run(None, {"x": array})
 """
 
+from onnxrun._decoder import Decoder
 from onnxrun._device import DeviceArray
 from onnxrun._errors import (
     Cancelled,
@@ -32,6 +33,7 @@ from onnxrun._thread_pool import ThreadPool
 
 __all__ = [
     "Cancelled",
+    "Decoder",
     "DeviceArray",
     "Error",
     "ExecutionMode",
