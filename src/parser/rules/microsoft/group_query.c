@@ -186,11 +186,8 @@ static Value *update_sliding_cache(Rewrite *rewrite, const Step *step, int side,
 static Value *update_cache(Rewrite *rewrite, const Step *step, int side, Value *fresh) {
     Value *past = rewrite_input(rewrite, CACHES + side);
     if (past) {
-        Value *total = emit_counts(rewrite, TOTAL);
-        Value *missing =
-            EMIT(rewrite, "Relu", EMIT(rewrite, "Sub", total, rewrite_dimension(rewrite, past, 2)));
-        fresh = EMIT(rewrite, "TensorScatter", emit_extended(rewrite, past, missing), fresh,
-                     step->before);
+        fresh =
+            EMIT(rewrite, "ExtendCache", past, fresh, step->before, rewrite_input(rewrite, TOTAL));
     }
     return rewrite_result(rewrite, PRESENT + side, fresh);
 }
