@@ -335,6 +335,27 @@ ONNXRUN_API onnxrun_status onnxrun_run_into(onnxrun_session *session, const onnx
                                             onnxrun_value *outputs, size_t output_count,
                                             onnxrun_error *error);
 
+typedef struct onnxrun_window_options {
+    size_t size;
+    int rank;         /* 1 to 3: the window slides over so many of the last axes */
+    int64_t shape[3]; /* its first `rank` entries */
+    double overlap;   /* the share that neighbours have in common: from 0, and below 1 */
+    bool argmax;      /* drop the channel axis, and give the index of the largest channel */
+    /* Called after each window, on the thread that runs. Of the session it may only cancel. */
+    void (*progress)(void *context, int64_t done, int64_t total);
+    void *context;
+} onnxrun_window_options;
+
+/* As onnxrun_run, but runs the model on windows of input 0, and of all inputs whose last axes have
+ * its sizes, and blends their outputs with Gaussian weights. Inputs and outputs are tensors on the
+ * CPU. The last axes of each output must be the window's, or a multiple or whole fraction of them.
+ * Cancelling and the time limit apply to the whole call. */
+ONNXRUN_API onnxrun_status onnxrun_run_windows(onnxrun_session *session,
+                                               const onnxrun_value *inputs, size_t input_count,
+                                               const onnxrun_window_options *options,
+                                               onnxrun_value *outputs, size_t output_count,
+                                               onnxrun_error *error);
+
 /* Keeps the data (not the shape) of an output of the last run alive, without a copy, past later
  * runs and past the session. For a sequence or map, that is the data of all its items. Gives NULL
  * for a tensor of strings and for an output in the caller's buffer. The caller may then write to

@@ -7,7 +7,7 @@ build=$(realpath --canonicalize-missing "${ONNXRUN_BUILD:-$root/build}")
 
 # shellcheck disable=SC2034 # the scripts read it
 build_packages=(build-essential cmake pkg-config protobuf-c-compiler libprotobuf-c-dev
-    libjansson-dev libyaml-dev libzip-dev libpcre2-dev libutf8proc-dev)
+    libjansson-dev libyaml-dev libzip-dev libpcre2-dev libutf8proc-dev libnifti2-dev)
 
 is_installed() {
     # pkg-config is a name that pkgconf may provide.

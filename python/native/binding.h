@@ -67,3 +67,14 @@ PyObject *thread_pool_to_python(PyObject *module, PyObject *threads);
 
 /* Sets the options' threads from a number, or borrows a pool from its capsule. 0 on failure. */
 int threads_from_python(PyObject *object, onnxrun_session_options *options);
+
+typedef struct Windows {
+    onnxrun_window_options options;
+    PyObject *progress; /* or None */
+    /* For the caller to set: the session that runs, and where its thread has put the GIL away. */
+    onnxrun_session *session;
+    PyThreadState **thread;
+} Windows;
+
+/* Borrows from the tuple that _native.pyi describes. */
+bool windows_from_python(PyObject *settings, Windows *windows);

@@ -216,6 +216,7 @@ typedef struct Run {
     size_t input_count, output_count;
     PyObject *wanted; /* a list of output indices, or None for all */
     bool *selected;   /* by output; NULL for all */
+    Windows *windows; /* NULL for a plain run */
 } Run;
 
 /* Returns false with an exception; or without one, if the names do not fit the model. */
@@ -269,13 +270,28 @@ static bool run_signal_handlers(void *context) {
     return raised;
 }
 
+static onnxrun_status run_model(const Run *run, PyThreadState **thread, onnxrun_error *error) {
+    onnxrun_status status =
+        onnxrun_session_select_outputs(run->session, run->selected, run->output_count, error);
+    if (status != ONNXRUN_OK) {
+        return status;
+    }
+    if (!run->windows) {
+        return onnxrun_run(run->session, run->inputs, run->input_count, run->outputs,
+                           run->output_count, error);
+    }
+    run->windows->session = run->session;
+    run->windows->thread = thread;
+    return onnxrun_run_windows(run->session, run->inputs, run->input_count, &run->windows->options,
+                               run->outputs, run->output_count, error);
+}
+
 static bool execute(const Run *run) {
     bool is_main = PyThread_get_thread_ident() == globals.main_thread;
     PyThreadState *thread = PyEval_SaveThread();
     onnxrun_session_poll(run->session, is_main ? run_signal_handlers : NULL, &thread);
     onnxrun_error error;
-    onnxrun_status status = onnxrun_run(run->session, run->inputs, run->input_count, run->outputs,
-                                        run->output_count, &error);
+    onnxrun_status status = run_model(run, &thread, &error);
     PyEval_RestoreThread(thread);
     if (PyErr_Occurred()) {
         return false;
@@ -332,14 +348,19 @@ static PyObject *run_on_free_runner(Run *run, PyObject *token) {
 }
 
 static PyObject *session_run(Session *self, PyObject *const *arguments, Py_ssize_t count) {
-    if (count != 3 || !(arguments[0] == Py_None || PyList_Check(arguments[0])) ||
+    if (count < 3 || count > 4 || !(arguments[0] == Py_None || PyList_Check(arguments[0])) ||
         !PyDict_Check(arguments[1])) {
         return PyErr_Format(PyExc_TypeError, "run takes a list or None, a dict and a token");
+    }
+    Windows windows;
+    if (count == 4 && !windows_from_python(arguments[3], &windows)) {
+        return NULL;
     }
     Run run = {.owner = self,
                .input_count = onnxrun_model_input_count(self->model),
                .output_count = onnxrun_model_output_count(self->model),
-               .wanted = arguments[0]};
+               .wanted = arguments[0],
+               .windows = count == 4 ? &windows : NULL};
     Loan *loans = NULL;
     PyObject *results = NULL;
     run.inputs = loans_allocate(&loans, run.input_count + run.output_count, sizeof *run.inputs);

@@ -1,9 +1,12 @@
+from collections.abc import Callable, Sequence
 from typing import Any
 
 version: str
 
 # name, kind, type, key_type, contents, shape, optional, has_default
 Port = tuple[str, int, int, int, Any, list[int | str | None] | None, int, int]
+# rank, three sizes, overlap, argmax, progress
+Windows = tuple[int, Sequence[int], float, bool, Callable[[int, int], object] | None]
 
 def export_dlpack(
     owner: object, address: int, type: int, shape: tuple[int, ...], gpu: int, /
@@ -35,7 +38,12 @@ class Session:
         try_newer_opset: bool = False,
     ) -> None: ...
     def run(
-        self, wanted: list[int] | None, feed: dict[str, Any], token: object, /
+        self,
+        wanted: list[int] | None,
+        feed: dict[str, Any],
+        token: object,
+        windows: Windows = ...,
+        /,
     ) -> list[Any] | None:
         """The outputs at the `wanted` indices, or None if the feed's names are not the model's."""
 

@@ -4,7 +4,7 @@ import os
 import pickle
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -166,6 +166,29 @@ class InferenceSession:
             results = self._native.run(wanted, feed, self)
         else:
             results = self._run_until_terminated(wanted, feed, run_options)
+        if results is None:
+            raise InvalidInput(self._explain_names(feed))
+        return results
+
+    def run_windows(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        window: Sequence[int],
+        *,
+        overlap: float = 0.25,
+        argmax: bool = False,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> list[Any]:
+        """As `run`, but slides a window over the first input's last axes, and blends the results.
+
+        With `argmax`, each output is the index of its largest channel. `progress` is called with
+        the number of windows that are done, and of all.
+        """
+        feed = dict(input_feed)
+        wanted = self._find_outputs(output_names) if output_names else None
+        settings = len(window), [*window, 0, 0, 0][:3], overlap, argmax, progress
+        results = self._native.run(wanted, feed, self, settings)
         if results is None:
             raise InvalidInput(self._explain_names(feed))
         return results

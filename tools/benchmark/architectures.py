@@ -94,8 +94,37 @@ def style_transfer(width: int) -> nn.Module:
     return nn.Sequential(*layers, *conv(width, 3, 9), nn.Hardtanh(0, 255))
 
 
+def import_monai() -> Any:
+    # MONAI 1.6 decorates one class with this, which the newest PyTorch has dropped.
+    if not hasattr(torch.jit, "interface"):
+        torch.jit.interface = lambda kind: kind
+    import monai
+
+    return monai
+
+
+def monai_network(name: str, **arguments: Any) -> nn.Module:
+    return getattr(import_monai().networks.nets, name)(spatial_dims=3, **arguments)
+
+
+def dynunet(widths: Sequence[int], classes: int) -> nn.Module:
+    """As nnU-Net configures it for an isotropic patch."""
+    levels = len(widths)
+    return monai_network(
+        "DynUNet",
+        in_channels=1,
+        out_channels=classes,
+        kernel_size=[3] * levels,
+        strides=[1] + [2] * (levels - 1),
+        upsample_kernel_size=[2] * (levels - 1),
+        filters=widths,
+    )
+
+
 BUILDERS: dict[str, Layer] = {
     "unet": UNet,
+    "dynunet": dynunet,
+    "monai": monai_network,
     "c3d": c3d,
     "style": style_transfer,
     "torchvision": torchvision.models.get_model,
@@ -127,9 +156,8 @@ def export_random(
     batch_norms = (nn.BatchNorm2d, nn.BatchNorm3d)
     with torch.no_grad():
         for layer in network.modules():
-            if isinstance(
-                layer, (*batch_norms, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm)
-            ):
+            norms = (*batch_norms, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm)
+            if isinstance(layer, norms) and layer.weight is not None:
                 layer.weight.uniform_(0.5, 1.5)
                 layer.bias.normal_(0, 0.2)
             if isinstance(layer, batch_norms):

@@ -107,14 +107,18 @@ def load_onnxruntime(library: Any, case: Case, feed: Feed, threads: int) -> Runn
     return Runner(lambda: session.run_with_iobinding(binding), binding.copy_outputs_to_cpu)
 
 
-def load_openvino(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
+def open_openvino(library: Any, model: Path, threads: int, precision: str = "f32") -> Any:
     # Left alone, it computes in bfloat16 wherever the processor can.
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": case.precision,
+        "INFERENCE_PRECISION_HINT": precision,
     }
-    request = library.Core().compile_model(case.model, "CPU", settings).create_infer_request()
+    return library.Core().compile_model(model, "CPU", settings).create_infer_request()
+
+
+def load_openvino(library: Any, case: Case, feed: Feed, threads: int) -> Runner:
+    request = open_openvino(library, case.model, threads, case.precision)
     if case.program:
         names = [y.any_name for y in request.model_outputs]
         return run_program(

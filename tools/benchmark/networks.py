@@ -2,7 +2,8 @@
 
 Each is exported from PyTorch with random weights the first time that it is needed, and its output
 is checked against PyTorch in float64. The first seven rows are the headline; the others are their
-relatives, with other widths, sizes, norms and activations.
+relatives, with other widths, sizes, norms and activations. `--rows volume` selects the nine 3-D
+networks of MONAI and torchvision.
 """
 
 import dataclasses
@@ -18,6 +19,13 @@ from harness import argument_parser, run_benchmark
 
 IMAGE = (1, 3, 224, 224)
 WIDTHS = [16, 32, 64, 128]
+PATCH = (1, 1, 64, 64, 64)
+CLIP = (1, 3, 16, 112, 112)
+
+
+def monai(name: str, classes: int, **arguments: Any) -> tuple[str, dict[str, Any], tuple[int, ...]]:
+    return "monai", {"name": name, "in_channels": 1, "out_channels": classes, **arguments}, PATCH
+
 
 # Each is a family of architectures.BUILDERS, its arguments and the input's shape.
 NETWORKS: dict[str, tuple[str, dict[str, Any], tuple[int, ...]]] = {
@@ -63,6 +71,15 @@ NETWORKS: dict[str, tuple[str, dict[str, Any], tuple[int, ...]]] = {
     "shufflenet": ("torchvision", {"name": "shufflenet_v2_x1_0"}, IMAGE),
     "densenet": ("torchvision", {"name": "densenet121"}, IMAGE),
     "convnext": ("torchvision", {"name": "convnext_tiny"}, IMAGE),
+    "volume_unet": monai("UNet", 2, channels=[*WIDTHS, 256], strides=[2] * 4, num_res_units=2),
+    "volume_dynunet": ("dynunet", {"widths": [32, 64, 128, 256, 320], "classes": 14}, PATCH),
+    "volume_segresnet": monai("SegResNet", 3, init_filters=16),
+    "volume_vnet": monai("VNet", 2),
+    "volume_attention_unet": monai("AttentionUnet", 2, channels=WIDTHS, strides=[2] * 3),
+    "volume_swin_unetr": monai("SwinUNETR", 14, feature_size=24),
+    "volume_r3d": ("torchvision", {"name": "r3d_18"}, CLIP),
+    "volume_r2plus1d": ("torchvision", {"name": "r2plus1d_18"}, CLIP),
+    "volume_s3d": ("torchvision", {"name": "s3d"}, (1, 3, 16, 224, 224)),
 }
 
 

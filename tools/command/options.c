@@ -10,6 +10,8 @@
 
 #include "formats/text.h"
 
+#define DEFAULT_OVERLAP 0.25 /* as in MONAI */
+
 static const char *const action_names[] = {"run", "inspect", "test", "bench", "ops"};
 
 enum {
@@ -124,6 +126,26 @@ static bool add_shape(Scope *scope, const char *text, void *field) {
     return is_valid || scope_fail(scope, "INPUT=SIZES, as in x=1x3x224x224");
 }
 
+static bool set_window(Scope *scope, const char *text, void *field) {
+    onnxrun_window_options *windows = field;
+    const int most = sizeof windows->shape / sizeof *windows->shape;
+    for (windows->rank = 0; windows->rank < most; text++) {
+        int64_t *size = &windows->shape[windows->rank++];
+        if (!parse_dimension(&text, size) || *size < 1 || !strchr("xX,", *text)) {
+            break;
+        }
+        if (!*text) {
+            return true;
+        }
+    }
+    return scope_fail(scope, "one to three sizes, as in 96x96x96");
+}
+
+static bool set_share(Scope *scope, const char *text, void *field) {
+    return (text_to_amount(text, field) && *(double *)field < 1) ||
+           scope_fail(scope, "a share of at least 0 and below 1, as in 0.5");
+}
+
 typedef struct Option {
     const char *name, *argument;
     int actions;
@@ -136,7 +158,13 @@ typedef struct Option {
 
 /* The first also has the short form -o, and the last -h. */
 static const Option table[] = {
-    {"output", "PATH", RUN, set_text, AT(output_path), "write FILE.npy, FILE.npz or a directory"},
+    {"output", "PATH", RUN, set_text, AT(output_path),
+     "write FILE.npy, FILE.npz, FILE.nii[.gz] or a directory"},
+    {"window", "DxHxW", RUN, set_window, AT(windows),
+     "slide over the input's last axes, and blend"},
+    {"overlap", "F", RUN, set_share, AT(windows.overlap),
+     "the share that windows overlap by (0.25)"},
+    {"argmax", NULL, RUN, set_flag, AT(windows.argmax), "keep the index of the largest channel"},
     {"fetch", "NAME", RUN, add_word, AT(fetched), "also output this intermediate value"},
     {"fetch-all", NULL, RUN, set_flag, AT(fetch_all), "also output every intermediate value"},
     {"expect", "FILE", RUN, add_word, AT(expected),
@@ -196,8 +224,8 @@ void options_print_help(void) {
          "       onnxrun test PATH...                 run ONNX test directories or YAML suites\n"
          "       onnxrun bench MODEL [INPUT...]       time it, on random inputs if none is given\n"
          "       onnxrun ops                          list the supported operators\n\n"
-         "An INPUT is a .npy or TensorProto .pb file, bound in order; NAME=FILE; or an .npz,\n"
-         "bound by name. Defaults are in parentheses.");
+         "An INPUT is a .npy, TensorProto .pb or NIfTI .nii[.gz] file, bound in order; NAME=FILE;\n"
+         "or an .npz, bound by name. Defaults are in parentheses.");
     for (int index = 0; index < OPTION_COUNT; index++) {
         const Option *option = &table[index];
         if (index == 0 || option->actions != option[-1].actions) {
@@ -263,6 +291,7 @@ bool options_parse(Scope *scope, int count, char **arguments, Options *options) 
     *options = (Options){.model.size = sizeof options->model,
                          .session.size = sizeof options->session,
                          .tolerance = TOLERANCE_UNSET,
+                         .windows = {sizeof options->windows, .overlap = NAN},
                          .seconds = 1};
     bool given[OPTION_COUNT] = {false};
     REQUIRE(read_options(scope, count, arguments, options, given));
@@ -275,6 +304,11 @@ bool options_parse(Scope *scope, int count, char **arguments, Options *options) 
             return scope_fail(scope, "--%s does not go with %s", table[index].name,
                               action_names[options->action]);
         }
+    }
+    if (isnan(options->windows.overlap)) {
+        options->windows.overlap = DEFAULT_OVERLAP;
+    } else if (!options->windows.rank) {
+        return scope_fail(scope, "--overlap needs --window");
     }
     options->model.memory_limit = options->session.memory_limit;
     return !options->dot || !(options->json || options->plan) ||

@@ -31,6 +31,7 @@ typedef struct Options {
     Words fetched, expected;
     bool fetch_all;
     Tolerance tolerance;
+    onnxrun_window_options windows;
 
     bool json, dot, plan, profile;
     const char *trace_path;

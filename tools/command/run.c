@@ -5,6 +5,7 @@
 #include "command/inputs/bind.h"
 #include "command/inputs/inputs.h"
 #include "command/print.h"
+#include "command/windows.h"
 #include "formats/text.h"
 
 /* Every value that can be asked for: the outputs, then the results of the lowered nodes. */
@@ -123,11 +124,13 @@ bool action_run(Scope *scope, const Options *options) {
     Runner runner;
     const char *output_path = options->output_path;
     REQUIRE(runner_load(scope, options->model_path, &model_options, &runner));
+    runner.windows = &options->windows;
     REQUIRE(!output_path || save_check_path(scope, &runner, output_path));
     REQUIRE(inputs_read(scope, &options->paths, &runner) && inputs_require_all(scope, &runner));
+    REQUIRE(!output_path || save_check_geometry(scope, &runner, output_path));
     onnxrun_session_options session_options = options->session;
-    session_options.runs_once = true;
-    REQUIRE(runner_start(scope, &session_options, &runner) && runner_run(scope, &runner));
+    session_options.runs_once = options->windows.rank == 0;
+    REQUIRE(runner_start(scope, &session_options, &runner) && windows_run(scope, &runner));
     REQUIRE(!output_path || save_outputs(scope, &runner, output_path));
     if (options->expected.count) {
         return compare_all(scope, options, &runner, &catalogue);

@@ -9,7 +9,7 @@ static void release_model(void *model) { onnxrun_model_release(model); }
 
 static void release_session(void *session) { onnxrun_session_release(session); }
 
-static bool check(Scope *scope, const Runner *runner, onnxrun_status status) {
+bool runner_check(Scope *scope, const Runner *runner, onnxrun_status status) {
     if (status == ONNXRUN_OK) {
         return true;
     }
@@ -20,7 +20,8 @@ static bool check(Scope *scope, const Runner *runner, onnxrun_status status) {
 bool runner_load(Scope *scope, const char *path, const onnxrun_model_options *options,
                  Runner *runner) {
     *runner = (Runner){.path = path};
-    REQUIRE(check(scope, runner, onnxrun_model_load(path, options, &runner->model, &scope->error)));
+    REQUIRE(runner_check(scope, runner,
+                         onnxrun_model_load(path, options, &runner->model, &scope->error)));
     scope_adopt(scope, runner->model, release_model);
     runner->input_count = onnxrun_model_input_count(runner->model);
     runner->output_count = onnxrun_model_output_count(runner->model);
@@ -39,16 +40,17 @@ bool runner_describe(Scope *scope, const Options *options, Runner *runner) {
 }
 
 bool runner_start(Scope *scope, const onnxrun_session_options *options, Runner *runner) {
-    REQUIRE(check(scope, runner,
-                  onnxrun_session_create(runner->model, options, &runner->session, &scope->error)));
+    REQUIRE(runner_check(
+        scope, runner,
+        onnxrun_session_create(runner->model, options, &runner->session, &scope->error)));
     scope_adopt(scope, runner->session, release_session);
     return true;
 }
 
 bool runner_run(Scope *scope, const Runner *runner) {
-    return check(scope, runner,
-                 onnxrun_run(runner->session, runner->inputs, runner->input_count, runner->outputs,
-                             runner->output_count, &scope->error));
+    return runner_check(scope, runner,
+                        onnxrun_run(runner->session, runner->inputs, runner->input_count,
+                                    runner->outputs, runner->output_count, &scope->error));
 }
 
 double clock_seconds(void) {

@@ -11,6 +11,8 @@ typedef struct Runner {
     size_t required_count; /* the inputs without a default, which come first */
     onnxrun_value *inputs; /* each starts as a tensor of undefined type: not given */
     onnxrun_value *outputs;
+    const onnxrun_window_options *windows; /* NULL outside the action that has --window */
+    const struct Scan *scan;               /* the geometry of the first NIfTI input, or NULL */
 } Runner;
 
 /* Failures name the model's path. */
@@ -23,6 +25,9 @@ bool runner_describe(Scope *scope, const Options *options, Runner *runner);
 /* Gives the runner a new session. */
 bool runner_start(Scope *scope, const onnxrun_session_options *options, Runner *runner);
 bool runner_run(Scope *scope, const Runner *runner);
+
+/* Names the model's path in a failure of the library's. */
+bool runner_check(Scope *scope, const Runner *runner, onnxrun_status status);
 
 static inline bool is_given(const onnxrun_value *value) {
     return value->kind != ONNXRUN_TENSOR || value->type != ONNXRUN_UNDEFINED;

@@ -7,6 +7,7 @@ typedef struct Array {
     onnxrun_value value; /* a scope owns its shape and data */
     /* NumPy saves the types of ml_dtypes as bare bytes. They are read as uint8 or uint16. */
     bool opaque;
+    const struct Scan *scan; /* the geometry of a NIfTI file; NULL for others */
 } Array;
 
 /* What NumPy's letter for the type would be: f, i, u, b, c, U, or 0 for an undefined type. */

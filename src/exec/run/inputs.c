@@ -139,6 +139,10 @@ static Status borrow(Runtime *runtime, const onnxrun_value *value, Tensor *tenso
     return value->kind == ONNXRUN_NONE ? ONNXRUN_OK : borrow_items(runtime, value, tensor, depth);
 }
 
+Status runtime_borrow(Runtime *runtime, const onnxrun_value *value, Tensor *tensor) {
+    return borrow(runtime, value, tensor, 0);
+}
+
 Status session_bind_input(Session *session, int index, const onnxrun_value *value) {
     Runtime *runtime = &session->runtime;
     const Value *input = session->main_frame->graph->inputs[index];

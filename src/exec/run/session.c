@@ -200,9 +200,8 @@ static Status run(Session *session, const onnxrun_value *inputs, size_t input_co
     return session_deliver_outputs(session, buffers, outputs);
 }
 
-Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t input_count,
-                        const onnxrun_buffer *buffers, onnxrun_value *outputs, size_t output_count,
-                        Error *error) {
+Status session_check_call(const Session *session, const onnxrun_value *inputs, size_t input_count,
+                          const onnxrun_value *outputs, size_t output_count, Error *error) {
     if (!session || (input_count && !inputs) || (output_count && !outputs)) {
         return error_set(error, ONNXRUN_INVALID_ARGUMENT, "a required argument is NULL");
     }
@@ -212,12 +211,25 @@ Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t in
                          "the model has %d inputs and %d outputs, but the call has %zu and %zu",
                          graph->input_count, graph->output_count, input_count, output_count);
     }
+    return ONNXRUN_OK;
+}
+
+void session_start_clock(Session *session, Error *error) {
     session->runtime.error = error;
     atomic_store_explicit(&session->runtime.cancelled, false, memory_order_relaxed);
     session->runtime.deadline =
         session->time_limit > 0 ? os_rough_seconds() + session->time_limit : 0;
-    TRY(session_begin(session));
     runtime_start_polling(&session->runtime, session->poll);
+}
+
+void session_stop_clock(Session *session) {
+    session->runtime.deadline = 0;
+    session->runtime.poll.should_cancel = NULL;
+}
+
+Status session_run(Session *session, const onnxrun_value *inputs, size_t input_count,
+                   const onnxrun_buffer *buffers, onnxrun_value *outputs) {
+    TRY(session_begin(session));
     profile_begin(&session->profile);
     retire_outputs(session, inputs, input_count);
     Status status = session_end(session, run(session, inputs, input_count, buffers, outputs));
@@ -226,9 +238,17 @@ Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t in
     if (status != ONNXRUN_OK) {
         release_outputs(session, session->outputs);
     }
-    session->runtime.deadline = 0;
-    session->runtime.poll.should_cancel = NULL;
     buffer_pool_end_round(session->runtime.buffers);
+    return status;
+}
+
+Status onnxrun_run_into(Session *session, const onnxrun_value *inputs, size_t input_count,
+                        const onnxrun_buffer *buffers, onnxrun_value *outputs, size_t output_count,
+                        Error *error) {
+    TRY(session_check_call(session, inputs, input_count, outputs, output_count, error));
+    session_start_clock(session, error);
+    Status status = session_run(session, inputs, input_count, buffers, outputs);
+    session_stop_clock(session);
     return status;
 }
 

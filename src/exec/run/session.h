@@ -63,6 +63,15 @@ typedef onnxrun_session Session;
 /* shared_pool.c: gives the session the pool that its options name, or one of its own. */
 Status session_find_threads(Session *session, const onnxrun_session_options *options, Error *error);
 
+/* session.c: the steps of a public run call. Cancelling, the time limit and polling apply from the
+ * start of the clock to its stop. */
+Status session_check_call(const Session *session, const onnxrun_value *inputs, size_t input_count,
+                          const onnxrun_value *outputs, size_t output_count, Error *error);
+void session_start_clock(Session *session, Error *error);
+void session_stop_clock(Session *session);
+Status session_run(Session *session, const onnxrun_value *inputs, size_t input_count,
+                   const onnxrun_buffer *buffers, onnxrun_value *outputs);
+
 /* runner.c: runs a frame whose input slots are filled, and leaves all its slots released. */
 Status frame_run(Session *session, Frame *frame, Tensor *outputs);
 void frame_clear(Frame *frame);
@@ -78,6 +87,7 @@ void session_release_plans(Session *session);
 /* inputs.c: checks the caller's values against the model, and puts them in the main frame. */
 Status session_bind_inputs(Session *session, const onnxrun_value *inputs, size_t count);
 Status session_bind_input(Session *session, int index, const onnxrun_value *value);
+Status runtime_borrow(Runtime *runtime, const onnxrun_value *value, Tensor *tensor);
 
 /* outputs.c: gives a tensor of a finished run memory that is its alone, on that side. */
 Status session_own_tensor(Session *session, Tensor *tensor, bool on_device);

@@ -2,6 +2,7 @@
 #include "command/files/save.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,7 +10,9 @@
 
 #include "command/files/folders.h"
 #include "command/files/staging.h"
+#include "command/interrupt.h"
 #include "command/print.h"
+#include "formats/nifti.h"
 #include "formats/npz.h"
 #include "formats/text.h"
 
@@ -76,6 +79,14 @@ static bool stage_npz(Staging *staging, const char *path, const Tensors *tensors
     const char *temporary = staging_add(staging, path);
     return temporary && (npz_write(staging->scope, temporary, tensors->items, tensors->count) ||
                          scope_blame(staging->scope, "%s", path));
+}
+
+static bool stage_nifti(Staging *staging, const char *path, const NamedTensor *named,
+                        const Scan *scan) {
+    const char *temporary = staging_add(staging, path);
+    NiftiFile file = {temporary, nifti_is_compressed(path), interrupt_is_pending};
+    return temporary && (nifti_write(staging->scope, &file, named->tensor, scan) ||
+                         scope_blame(staging->scope, "%s: output '%s'", path, named->name));
 }
 
 /* A name too long for a file is cut, and marked by "%-" and its index, which no encoding gives. */
@@ -174,26 +185,39 @@ static bool names_file(const char *path, const char *extension) {
     return text_ends_with(path, extension) && !is_folder(path);
 }
 
+static bool names_scan(const char *path) { return nifti_is_named(path) && !is_folder(path); }
+
 static bool check_one_array(Scope *scope, const char *path, size_t count) {
     return count == 1 ||
            scope_fail(scope,
-                      "%s: a .npy file holds one array, but there are %zu; use -o FILE.npz "
+                      "%s: a %s file holds one array, but there are %zu; use -o FILE.npz "
                       "or -o DIRECTORY",
-                      path, count);
+                      path, names_scan(path) ? "NIfTI" : ".npy", count);
 }
 
 bool save_check_path(Scope *scope, const Runner *runner, const char *path) {
-    if (names_file(path, ".npy")) {
+    bool exists = access(path, F_OK) == 0;
+    REQUIRE(access(exists ? path : dirname(scope_format(scope, "%s", path)), W_OK) == 0 ||
+            scope_fail_system(scope, path));
+    if (names_file(path, ".npy") || names_scan(path)) {
         return check_one_array(scope, path, runner->output_count);
     }
     if (names_file(path, ".npz") || is_folder(path)) {
         return true;
     }
-    if (access(path, F_OK) == 0 || text_ends_with(path, ".pb") || text_ends_with(path, ".txt") ||
+    if (exists || text_ends_with(path, ".pb") || text_ends_with(path, ".txt") ||
         text_ends_with(path, ".json") || text_ends_with(path, ".csv")) {
-        return scope_fail(scope, "%s: -o takes FILE.npy, FILE.npz or a directory", path);
+        return scope_fail(scope, "%s: -o takes FILE.npy, FILE.npz, FILE.nii[.gz] or a directory",
+                          path);
     }
     return true;
+}
+
+bool save_check_geometry(Scope *scope, const Runner *runner, const char *path) {
+    return runner->scan || !names_scan(path) ||
+           scope_fail(scope,
+                      "%s: a NIfTI output takes its geometry from a NIfTI input, and there is none",
+                      path);
 }
 
 bool save_outputs(Scope *scope, const Runner *runner, const char *path) {
@@ -203,6 +227,10 @@ bool save_outputs(Scope *scope, const Runner *runner, const char *path) {
     if (names_file(path, ".npy")) {
         return check_one_array(scope, path, tensors.count) &&
                staging_finish(&staging, stage_npy(&staging, path, tensors.items));
+    }
+    if (names_scan(path)) {
+        return check_one_array(scope, path, tensors.count) &&
+               staging_finish(&staging, stage_nifti(&staging, path, tensors.items, runner->scan));
     }
     if (names_file(path, ".npz")) {
         REQUIRE(tensors.count || scope_fail(scope, "%s: there is no array to save", path));

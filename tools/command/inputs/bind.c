@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "command/print.h"
+#include "formats/nifti.h"
 #include "formats/npz.h"
 #include "formats/text.h"
 
@@ -24,6 +25,9 @@ static bool read_proto(Scope *scope, Stream *stream, const onnxrun_port *port, A
 }
 
 static bool read_array(Scope *scope, const char *path, const onnxrun_port *port, Array *array) {
+    if (nifti_is_named(path)) {
+        return nifti_read(scope, path, port, array);
+    }
     Stream stream;
     REQUIRE(stream_open(scope, path, &stream));
     /* A pipe has no extension to go by. */

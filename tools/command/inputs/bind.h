@@ -20,5 +20,5 @@ typedef struct Bindings {
 /* Reads each file into its binding. The ports' names differ. */
 bool bind_files(Scope *scope, const Words *arguments, Bindings *bindings);
 
-/* Reads a .npy file, or the kind of serialised ONNX value that suits the port. */
+/* Reads a .npy or NIfTI file, or the kind of serialised ONNX value that suits the port. */
 bool read_array_file(Scope *scope, const char *path, const onnxrun_port *port, Array *array);

@@ -7,11 +7,13 @@
 
 #include "command/inputs/bind.h"
 #include "command/print.h"
+#include "command/windows.h"
 
 enum { BLOCK = 1024 };
 
-static bool has_shape(const onnxrun_value *value, const onnxrun_port *port) {
-    for (int axis = 0; axis < port->rank && axis < value->rank; axis++) {
+/* With windows, the library checks each of them. */
+static bool has_shape(const onnxrun_value *value, const onnxrun_port *port, bool in_windows) {
+    for (int axis = 0; !in_windows && axis < port->rank && axis < value->rank; axis++) {
         REQUIRE(port->shape[axis] < 0 || port->shape[axis] == value->shape[axis]);
     }
     return port->rank < 0 || port->rank == value->rank;
@@ -105,7 +107,7 @@ static bool convert(Scope *scope, const Binding *binding, onnxrun_value *input) 
     return true;
 }
 
-static bool fit(Scope *scope, Binding *binding, onnxrun_value *input) {
+static bool fit(Scope *scope, const Runner *runner, Binding *binding, onnxrun_value *input) {
     const onnxrun_port *port = binding->port;
     array_assume_type(&binding->array, port->type);
     *input = binding->array.value;
@@ -117,10 +119,12 @@ static bool fit(Scope *scope, Binding *binding, onnxrun_value *input) {
         return scope_fail(scope, "input '%s' is %s, but the file holds untyped %zu-byte elements",
                           port->name, describe_port(scope, port), onnxrun_type_size(input->type));
     }
-    if (port->kind != ONNXRUN_TENSOR || !has_shape(input, port) ||
+    if (port->kind != ONNXRUN_TENSOR ||
+        !has_shape(input, port, runner->windows && runner->windows->rank) ||
         !(has_type || may_convert(input->type, port->type))) {
-        return scope_fail(scope, "input '%s' is %s, but the file holds %s", port->name,
-                          describe_port(scope, port), describe_value(scope, input));
+        return scope_fail(scope, "input '%s' is %s, but the file holds %s%s", port->name,
+                          describe_port(scope, port), describe_value(scope, input),
+                          runner->windows ? windows_advice(scope, input, port) : "");
     }
     return has_type || convert(scope, binding, input);
 }
@@ -133,9 +137,10 @@ bool inputs_read(Scope *scope, const Words *arguments, Runner *runner) {
     Bindings bindings = {"input", items, runner->input_count, runner->required_count};
     REQUIRE(bind_files(scope, arguments, &bindings));
     for (size_t index = 0; index < runner->input_count; index++) {
-        if (items[index].path && !fit(scope, &items[index], &runner->inputs[index])) {
+        if (items[index].path && !fit(scope, runner, &items[index], &runner->inputs[index])) {
             return scope_blame(scope, "%s", items[index].path);
         }
+        runner->scan = runner->scan ? runner->scan : items[index].array.scan;
     }
     return true;
 }
