@@ -17,7 +17,7 @@ enum { GAMMA = 1, BETA = 2, MEAN = 1, VARIANCE = 2 };
 enum { FEWEST_ROWS = 4, MOST_ROWS = 32, MOST_NORMALIZED_ROWS = 8 };
 
 typedef struct Norm {
-    const InstanceNorm *settings;
+    const NormParameters *settings;
     bool pools_first;
     Activation activation;
     Program chain; /* one that is more than an activation */
@@ -67,7 +67,7 @@ static bool has_finite_scales(const Call *call, double epsilon) {
 
 static bool accepts(const Call *call, void *state) {
     Norm *norm = state;
-    norm->settings = call->state;
+    norm->settings = norm_parameters(call);
     const Window *window = norm->settings->window;
     if (!holds_floats(call->inputs[0]) || (window && !pool_takes(window)) ||
         !chain_compile(&norm->chain, call, NULL)) {
@@ -79,7 +79,7 @@ static bool accepts(const Call *call, void *state) {
 }
 
 static void choose_layouts(Call *call, Layout *wanted) {
-    const InstanceNorm *settings = ((const Norm *)call->state)->settings;
+    const NormParameters *settings = ((const Norm *)call->state)->settings;
     layouts_by_channels(call, wanted, settings->channel_axis);
     chain_layouts(call, wanted);
     call->flops = 5 * (double)tensor_count(call->inputs[0]);
@@ -117,7 +117,7 @@ static NormJob describe(const Tensor *from, const Tensor *to, int64_t most_rows)
 }
 
 static Status find_partials(const Call *call, Measurement *measurement) {
-    const InstanceNorm *settings = ((const Norm *)call->state)->settings;
+    const NormParameters *settings = ((const Norm *)call->state)->settings;
     int64_t instances = call->inputs[0]->shape[0] * measurement->channels;
     measurement->sharing = divisor_of(maximum(settings->sharing, 1));
     return call_device_scratch(call, SCRATCH_WORK,

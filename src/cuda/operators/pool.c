@@ -117,29 +117,27 @@ void pool_describe(PoolingJob *job, const Window *window, const Tensor *input, c
     share_work(job, input, measures);
 }
 
-/* The state is the CPU's. */
 static bool accepts(const Call *call, void *state) {
-    const Pooling *pooling = call->state;
-    *(const Pooling **)state = pooling;
+    PoolParameters *pooling = state;
+    *pooling = pooling_parameters(call);
     bool has_indices = call->output_count > 1 && call->outputs[1];
-    return holds_floats(call->inputs[0]) && !has_indices && pool_takes(&pooling->window);
+    return holds_floats(call->inputs[0]) && !has_indices && pool_takes(pooling->window);
 }
 
-static const Pooling *pooling_of(const Call *call) { return *(const Pooling **)call->state; }
-
 static void choose_layouts(Call *call, Layout *wanted) {
-    layouts_by_channels(call, wanted, pooling_of(call)->channel_axis);
-    call->flops = (double)tensor_count(call->outputs[0]) *
-                  (double)window_tap_count(&pooling_of(call)->window);
+    const PoolParameters *pooling = call->state;
+    layouts_by_channels(call, wanted, pooling->channel_axis);
+    call->flops =
+        (double)tensor_count(call->outputs[0]) * (double)window_tap_count(pooling->window);
 }
 
 static Status run(Call *call) {
-    const Pooling *pooling = pooling_of(call);
+    const PoolParameters *pooling = call->state;
     Tensor input = channels_first(call->inputs[0], pooling->channel_axis);
     Tensor output = channels_first(call->outputs[0], pooling->channel_axis);
     PoolingJob job = {.averages = pooling->function != POOL_MAX,
                       .counts_pads = pooling->function == POOL_MEAN_WITH_PADS};
-    pool_describe(&job, &pooling->window, &input, &output, NULL);
+    pool_describe(&job, pooling->window, &input, &output, NULL);
     return check_launch(call, launch_pool(&job, stream_of(call)));
 }
 
@@ -147,7 +145,7 @@ const Implementation cuda_pool = {
     .names = NAMES("MaxPool", "MaxPool3D", "AveragePool"),
     .kernel = "cuda pool",
     .flags = OPERATOR_WRITES_SLICES | OPERATOR_READS_SLICES,
-    .state_size = sizeof(const Pooling *),
+    .state_size = sizeof(PoolParameters),
     .accepts = accepts,
     .layouts = choose_layouts,
     .run = run,

@@ -6,6 +6,7 @@
 #include "cuda/operators/program.h"
 #include "cuda/operators/walks.h"
 #include "engines/reduce/lines.h"
+#include "ops/reduce/reductions.h"
 
 /* Threads share a result only as long as each has this many elements. */
 enum { MIN_SHARE = 16 };
@@ -70,7 +71,7 @@ static bool accepts_reduction(const Call *call, void *state) {
                                        [FINISH_MEAN] = OUTCOME_MEAN,
                                        [FINISH_ROOT] = OUTCOME_ROOT,
                                        [FINISH_LOGARITHM] = OUTCOME_LOGARITHM};
-    const Reduction *reduction = call->state;
+    const Reduction *reduction = reduction_parameters(call);
     Folding *how = state;
     *how = (Folding){reduction->fold, outcomes[reduction->finish], reduction->axes};
     if (how->fold == FOLD_FIRST_MATCH || how->fold == FOLD_LAST_MATCH) {
@@ -151,19 +152,13 @@ static Status run_lines(Call *call) {
     return program_run(call, &state->program, call->outputs[0], inputs);
 }
 
-/* The CPU's state starts with a LinePlan, for these and for the layer norms. */
-static AxisSet line_axes(const Call *call) {
-    const LinePlan *plan = call->state;
-    return axes_between(plan->begin, plan->end);
-}
-
 static bool accepts_softmax(const Call *call, void *own) {
     LineFormula *state = own;
     bool logarithm = call_is(call, "LogSoftmax");
     state->centred = true;
-    state->centre = (Folding){FOLD_MAXIMUM, OUTCOME_TOTAL, line_axes(call)};
+    state->centre = (Folding){FOLD_MAXIMUM, OUTCOME_TOTAL, lines_axes(call)};
     state->spread = (Folding){FOLD_EXPONENTIALS, logarithm ? OUTCOME_LOGARITHM : OUTCOME_TOTAL,
-                              line_axes(call)};
+                              lines_axes(call)};
     Expression formula = {0};
     int y = apply_input(&formula, call, MAP_SUBTRACT, as_float(&formula, call, INPUT), CENTRE);
     y = logarithm ? y : expression_unary(&formula, MAP_EXP, y);
@@ -179,8 +174,8 @@ static bool accepts_layer_norm(const Call *call, void *own) {
         }
     }
     state->centred = call_is(call, "LayerNormalization");
-    state->centre = (Folding){FOLD_SUM, OUTCOME_MEAN, line_axes(call)};
-    state->spread = (Folding){FOLD_SQUARES, OUTCOME_INVERSE_DEVIATION, line_axes(call),
+    state->centre = (Folding){FOLD_SUM, OUTCOME_MEAN, lines_axes(call)};
+    state->spread = (Folding){FOLD_SQUARES, OUTCOME_INVERSE_DEVIATION, lines_axes(call),
                               attribute_float(call->node, "epsilon", 1e-5F)};
     Expression formula = {0};
     int y = as_float(&formula, call, INPUT);

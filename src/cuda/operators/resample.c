@@ -74,7 +74,7 @@ static Status run(Call *call) {
 
 static bool accepts_pad(const Call *call, void *own) {
     Resampling *state = own;
-    state->pad = *(const PadAmounts *)call->state;
+    state->pad = *pad_amounts(call);
     const Tensor *value = call->inputs[PAD_VALUE];
     state->fills = state->pad.mode == PAD_CONSTANT && value && tensor_count(value) > 0;
     for (int axis = 0; axis < call->inputs[0]->rank; axis++) {
@@ -121,7 +121,7 @@ enum { MAX_BLENDED_TAPS = 1024 };
 static bool accepts_resize(const Call *call, void *own) {
     Resampling *state = own;
     const ResizeGeometry *geometry = &state->resize;
-    state->resize = *(const ResizeGeometry *)call->state;
+    state->resize = *resize_geometry(call);
     if (geometry->transform == RESIZE_CROP || !is_worth_moving(call)) {
         return false;
     }

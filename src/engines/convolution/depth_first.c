@@ -45,6 +45,8 @@ bool bands_append(Bands *bands, Call *call) {
     return true;
 }
 
+void bands_start(Call *call, const Bands *bands) { *(Bands *)call->state = *bands; }
+
 static const BandStage *last_stage(const Bands *bands) { return &bands->stages[bands->count - 1]; }
 
 static int64_t image_count(const Bands *bands) {

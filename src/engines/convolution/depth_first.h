@@ -24,9 +24,11 @@ typedef struct Bands {
     int64_t stage_offset; /* where the stages' own scratch starts */
 } Bands;
 
-/* Its state is a Bands, and its inputs and outputs are those of the stages but for the inner ones.
- */
+/* Its inputs and outputs are those of the stages, but for the inner ones. */
 extern const Operator bands_operator;
+
+/* In place of that operator's `infer`. */
+void bands_start(Call *call, const Bands *bands);
 
 /* Adds a call, whose strides are final, as the last stage if it can be one. */
 bool bands_append(Bands *bands, Call *call);

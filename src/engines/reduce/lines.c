@@ -17,6 +17,11 @@ enum {
     MIN_LINES = 16,         /* the fewest in a block: a vector, and a cache line, of float32 */
 };
 
+AxisSet lines_axes(const Call *call) {
+    const LinePlan *plan = call->state;
+    return axes_between(plan->begin, plan->end);
+}
+
 void lines_layouts(Call *call, Layout *wanted) {
     const LinePlan *plan = call->state;
     const Tensor *input = call->inputs[0];

@@ -2,8 +2,8 @@
  * are handed blocks of whole lines in the type that they compute in, whatever the layout. */
 #pragma once
 
+#include "engines/reduce/reduce.h"
 #include "kernels/reduce/lines.h"
-#include "runtime/call.h"
 
 /* The operator's state starts with this. */
 typedef struct LinePlan {
@@ -19,6 +19,9 @@ typedef struct LinePlan {
     bool transposed,
         staged; /* `staged` blocks pass through scratch, to be converted or `transposed` */
 } LinePlan;
+
+/* After `infer`: the axes that a line runs over. */
+AxisSet lines_axes(const Call *call);
 
 /* The operator's hooks. */
 void lines_layouts(Call *call, Layout *wanted);

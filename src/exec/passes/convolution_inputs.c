@@ -21,7 +21,7 @@ static Status bypass(Plan *plan, Step *step, Step *producer) {
 
 static Status absorb_pad(Plan *plan, Step *step) {
     Step *pad = private_producer(step);
-    const PadAmounts *amounts = pad ? pad_amounts(&pad->call) : NULL;
+    const PadAmounts *amounts = step_is(pad, "Pad") ? pad_amounts(&pad->call) : NULL;
     if (!amounts || tensor_count(pad->call.inputs[0]) == 0 ||
         (amounts->mode == PAD_CONSTANT && step_input(pad, 2) &&
          !operand_is_number(plan, step_input(pad, 2), 0))) {

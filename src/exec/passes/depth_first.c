@@ -31,7 +31,7 @@ static Bands best_chain(Step *first) {
 
 static Status join(Plan *plan, Step *stage, const Bands *bands, Step **joined) {
     TRY(plan_add_step(plan, stage, &bands_operator, stage->call.node, joined));
-    *(Bands *)(*joined)->call.state = *bands;
+    bands_start(&(*joined)->call, bands);
     (*joined)->nodes = NULL;
     for (int index = 0; index < bands->count; index++, stage = stage->next) {
         for (int input = index > 0; input < stage->call.input_count; input++) {

@@ -1,8 +1,8 @@
 /* Squeeze-and-excitation starts with the mean of each channel of a depthwise convolution's result.
  * The convolution averages each line while it is in cache, which leaves the mean little to read. */
 #include "engines/convolution/convolution.h"
-#include "engines/reduce/reduce.h"
 #include "exec/passes/passes.h"
+#include "ops/reduce/reductions.h"
 
 static bool averages_lines_of_a_result(const Step *step) {
     if (!step_is(step, "GlobalAveragePool") && !step_is(step, "ReduceMean")) {
@@ -10,7 +10,7 @@ static bool averages_lines_of_a_result(const Step *step) {
     }
     const Operand *y = step_input(step, 0);
     return y->producer && y == step_output(y->producer, OUTPUT_Y) && y->tensor.rank > 0 &&
-           ((const Reduction *)step->call.state)->axes >> (y->tensor.rank - 1) & 1;
+           reduction_parameters(&step->call)->axes >> (y->tensor.rank - 1) & 1;
 }
 
 Status gather_line_means(Plan *plan) {

@@ -22,7 +22,7 @@ static bool reads_only_as_input(const Step *norm, const Operand *operand) {
 
 Status drop_biases_before_norms(Plan *plan) {
     for (Step *step = plan->first_step; step; step = step->next) {
-        const InstanceNorm *norm = as_instance_norm(&step->call);
+        const NormParameters *norm = as_instance_norm(&step->call);
         if (!norm || norm->channel_axis != 1 || step_output(step, MEAN)) {
             continue;
         }

@@ -1,5 +1,8 @@
 /* Joins an instance normalisation, the clamp behind it and a max-pool into one step, which reads
  * its input once and never stores anything of the input's size. */
+#include <math.h>
+
+#include "engines/map/map.h"
 #include "exec/passes/passes.h"
 #include "ops/norm/instance_norm.h"
 

@@ -8,8 +8,9 @@
 #include "ops/norm/scalings.h"
 
 static bool can_split(const Step *step) {
-    const InstanceNorm *norm =
-        step_is(step, "GroupNormalization") ? step->call.state : as_instance_norm(&step->call);
+    const NormParameters *norm = step_is(step, "GroupNormalization")
+                                     ? norm_parameters(&step->call)
+                                     : as_instance_norm(&step->call);
     if (!norm || norm->channel_axis != 1 || norm->window || !step_output(step, 0) ||
         step_output(step, 1) || step_output(step, 2)) {
         return false;
@@ -30,7 +31,7 @@ static Status add_scalings(Plan *plan, Step *norm, Step **result) {
     TRY(step_set_output(plan, x->producer, OUTPUT_MOMENTS, moments));
 
     TRY(plan_add_step(plan, norm, &scalings_operator, norm->call.node, result));
-    (*result)->call.state = norm->call.state;
+    scalings_start(&(*result)->call, norm_parameters(&norm->call));
     for (int index = 0; index < 3; index++) {
         TRY(step_set_input(plan, *result, index, index ? step_input(norm, index) : moments));
     }

@@ -26,10 +26,13 @@ static Status infer_resize(Call *call) {
     return ONNXRUN_OK;
 }
 
+const ResizeGeometry *resize_geometry(const Call *call) {
+    return &((const Resize *)call->state)->geometry;
+}
+
 /* Sources never decrease, so it is enough to look at the first and last output of each run. */
 bool resize_repeats(const Call *call, int64_t *factors) {
-    const ResizeGeometry *geometry =
-        call->op->infer == infer_resize ? &((const Resize *)call->state)->geometry : NULL;
+    const ResizeGeometry *geometry = call->op->infer == infer_resize ? resize_geometry(call) : NULL;
     bool repeats = geometry && geometry->mode == RESIZE_NEAREST &&
                    geometry->transform != RESIZE_CROP && tensor_count(call->outputs[0]) > 0;
     for (int axis = 0; repeats && axis < call->inputs[0]->rank; axis++) {

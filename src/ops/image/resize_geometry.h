@@ -49,6 +49,9 @@ int64_t resize_nearest_source(const ResizeGeometry *geometry, int axis, int64_t 
 int64_t resize_tap_count(const ResizeGeometry *geometry, int axis);
 void resize_taps(const ResizeGeometry *geometry, int axis, int64_t output, BlendTap *taps);
 
+/* Of a Resize, after `infer`. */
+const ResizeGeometry *resize_geometry(const Call *call);
+
 /* For passes, after `infer`: whether the call is a Resize in which output o is input o / factor
  * along every axis. If so, sets one factor for each axis. */
 bool resize_repeats(const Call *call, int64_t *factors);

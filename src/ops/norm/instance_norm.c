@@ -3,10 +3,20 @@
 #include "ops/norm/instance_norm.h"
 
 #include "engines/copy/copy.h"
+#include "engines/reduce/instances.h"
 #include "ops/pool/channels.h"
 #include "ops/pool/pooling.h"
 
 enum { MEAN = 1, VARIANCE = 2 };
+
+typedef struct InstanceNorm {
+    NormParameters parameters;
+    Instances instances;
+} InstanceNorm;
+
+const NormParameters *norm_parameters(const Call *call) {
+    return &((const InstanceNorm *)call->state)->parameters;
+}
 
 static Tensor *statistic(const Call *call, int index) {
     return index < call->output_count ? call->outputs[index] : NULL;
@@ -15,13 +25,14 @@ static Tensor *statistic(const Call *call, int index) {
 static Status infer_outputs(Call *call) {
     const InstanceNorm *state = call->state;
     const Tensor *input = call->inputs[0];
-    TRY(call_expect_shape(call, 1, 1, &input->shape[state->channel_axis]));
-    TRY(call_expect_shape(call, 2, 1, &input->shape[state->channel_axis]));
+    TRY(call_expect_shape(call, 1, 1, &input->shape[state->parameters.channel_axis]));
+    TRY(call_expect_shape(call, 2, 1, &input->shape[state->parameters.channel_axis]));
     for (int index = MEAN; index <= VARIANCE; index++) {
         Tensor *output = statistic(call, index);
         for (int axis = 0; output && axis < input->rank; axis++) {
             output->rank = input->rank;
-            output->shape[axis] = axis == 0 || axis == state->channel_axis ? input->shape[axis] : 1;
+            output->shape[axis] =
+                axis == 0 || axis == state->parameters.channel_axis ? input->shape[axis] : 1;
         }
     }
     return infer_same_shape(call);
@@ -30,8 +41,8 @@ static Status infer_outputs(Call *call) {
 static Status infer_onnx(Call *call) {
     InstanceNorm *state = call->state;
     TRY(call_expect_rank(call, 0, 2, MAX_RANK));
-    state->channel_axis = 1;
-    state->epsilon = attribute_float(call->node, "epsilon", 1e-5F);
+    state->parameters.channel_axis = 1;
+    state->parameters.epsilon = attribute_float(call->node, "epsilon", 1e-5F);
     return infer_outputs(call);
 }
 
@@ -44,7 +55,7 @@ static Status infer_groups(Call *call) {
                          "num_groups is %" PRId64 ", which does not divide %" PRId64 " channels",
                          groups, channels);
     }
-    ((InstanceNorm *)call->state)->sharing = channels / groups;
+    ((InstanceNorm *)call->state)->parameters.sharing = channels / groups;
     return ONNXRUN_OK;
 }
 
@@ -73,8 +84,8 @@ static Status infer_npu(Call *call) {
     InstanceNorm *state = call->state;
     const Tensor *input = call->inputs[0];
     TRY(call_expect_rank(call, 0, 2, 8));
-    TRY(read_format(call, input->rank, &state->channel_axis));
-    if (input->shape[0] == 0 || input->shape[state->channel_axis] == 0) {
+    TRY(read_format(call, input->rank, &state->parameters.channel_axis));
+    if (input->shape[0] == 0 || input->shape[state->parameters.channel_axis] == 0) {
         return call_fail(call, "the batch and the channels of %s must not be empty",
                          shape_text(input).text);
     }
@@ -83,7 +94,7 @@ static Status infer_npu(Call *call) {
         return call_fail(call, "gamma and beta are %s, but must be float32 or the input's %s",
                          type_name(gamma), type_name(input->type));
     }
-    state->epsilon = attribute_float(call->node, "epsilon", 1e-6F);
+    state->parameters.epsilon = attribute_float(call->node, "epsilon", 1e-6F);
     return infer_outputs(call);
 }
 
@@ -104,8 +115,9 @@ static bool fuses_chain(const Call *call, const Tensor *operand) {
     if (!state || !operand || tensor_count(operand) == 1) {
         return state != NULL;
     }
-    return state->channel_axis == 1 && (tensor_same_shape(operand, output) ||
-                                        (output->shape[0] == 1 && is_per_channel(operand, output)));
+    return state->parameters.channel_axis == 1 &&
+           (tensor_same_shape(operand, output) ||
+            (output->shape[0] == 1 && is_per_channel(operand, output)));
 }
 
 static void norm_layouts(Call *call, Layout *wanted) {
@@ -113,20 +125,20 @@ static void norm_layouts(Call *call, Layout *wanted) {
     if (!state) {
         return;
     }
-    Tensor input = channels_first(call->inputs[0], state->channel_axis);
+    Tensor input = channels_first(call->inputs[0], state->parameters.channel_axis);
     bool adjacent_channels = input.shape[1] > 1 && input.strides[1] == 1;
     Layout layout = adjacent_channels ? LAYOUT_CHANNELS_LAST : LAYOUT_DENSE;
-    if (state->channel_axis != 1 && !tensor_has_layout(&input, layout)) {
+    if (state->parameters.channel_axis != 1 && !tensor_has_layout(&input, layout)) {
         return;
     }
-    wanted[0] = state->channel_axis == 1 ? layout : LAYOUT_ANY;
+    wanted[0] = state->parameters.channel_axis == 1 ? layout : LAYOUT_ANY;
     for (int index = call->first_operand; call->expression && index < call->input_count; index++) {
         wanted[index] =
             tensor_same_shape(call->inputs[index], call->outputs[0]) ? layout : LAYOUT_DENSE;
     }
-    Tensor output = channels_first(call->outputs[0], state->channel_axis);
+    Tensor output = channels_first(call->outputs[0], state->parameters.channel_axis);
     tensor_set_layout(&output, layout);
-    channels_restore(call->outputs[0], &output, state->channel_axis);
+    channels_restore(call->outputs[0], &output, state->parameters.channel_axis);
 }
 
 static Status prepare_norm(Call *call) {
@@ -135,11 +147,11 @@ static Status prepare_norm(Call *call) {
     if (!state) {
         return ONNXRUN_OK;
     }
-    Tensor input = channels_first(call->inputs[0], state->channel_axis);
-    Tensor output = channels_first(call->outputs[0], state->channel_axis);
-    TRY(instances_prepare(call, &state->instances, &input, &output, state->window,
-                          maximum(state->sharing, 1)));
-    call->kernel = state->window                  ? "instance norm and pool"
+    Tensor input = channels_first(call->inputs[0], state->parameters.channel_axis);
+    Tensor output = channels_first(call->outputs[0], state->parameters.channel_axis);
+    TRY(instances_prepare(call, &state->instances, &input, &output, state->parameters.window,
+                          maximum(state->parameters.sharing, 1)));
+    call->kernel = state->parameters.window       ? "instance norm and pool"
                    : state->instances.columns > 1 ? "instance norm, channels last"
                                                   : "instance norm";
     return ONNXRUN_OK;
@@ -152,9 +164,7 @@ typedef struct NormOperands {
     void *statistics[VARIANCE + 1];
 } NormOperands;
 
-static int64_t sharing_of(const Call *call) {
-    return maximum(((const InstanceNorm *)call->state)->sharing, 1);
-}
+static int64_t sharing_of(const Call *call) { return maximum(norm_parameters(call)->sharing, 1); }
 
 static void note_double(const NormOperands *operands, int statistic, int64_t instance,
                         double number) {
@@ -167,11 +177,11 @@ static void normalize_doubles(void *context, int64_t begin, int64_t end, int wor
     (void)worker;
     const NormOperands *operands = context;
     const InstanceNorm *state = operands->call->state;
-    Tensor input = channels_first(operands->call->inputs[0], state->channel_axis);
+    Tensor input = channels_first(operands->call->inputs[0], state->parameters.channel_axis);
     int64_t sharing = sharing_of(operands->call);
     int64_t channels = input.shape[1];
     int64_t count = tensor_count_between(&input, 2, input.rank);
-    int64_t step = state->channel_axis == 1 ? 1 : channels;
+    int64_t step = state->parameters.channel_axis == 1 ? 1 : channels;
     const double *from = input.data;
     double *to = operands->call->outputs[0]->data;
     for (int64_t first = begin * sharing; first < end * sharing; first += sharing) {
@@ -186,8 +196,8 @@ static void normalize_doubles(void *context, int64_t begin, int64_t end, int wor
         note_double(operands, VARIANCE, first, variance);
         for (int64_t plane = 0; plane < sharing; plane++) {
             int64_t channel = (first + plane) % channels;
-            double scale =
-                ((const double *)operands->gamma)[channel] / sqrt(variance + state->epsilon);
+            double scale = ((const double *)operands->gamma)[channel] /
+                           sqrt(variance + state->parameters.epsilon);
             double beta = ((const double *)operands->beta)[channel];
             for (int64_t index = plane * count; index < (plane + 1) * count; index++) {
                 int64_t at = start + index * step;
@@ -200,13 +210,14 @@ static void normalize_doubles(void *context, int64_t begin, int64_t end, int wor
 static void normalize(Call *call, NormOperands *operands) {
     const InstanceNorm *state = call->state;
     if (vectorized(call)) {
-        InstanceArguments arguments = {state->epsilon, operands->gamma, operands->beta,
+        InstanceArguments arguments = {state->parameters.epsilon, operands->gamma, operands->beta,
                                        operands->statistics[MEAN], operands->statistics[VARIANCE]};
         instances_run(call, &state->instances, &arguments);
         return;
     }
     const Tensor *input = call->inputs[0];
-    int64_t groups = input->shape[0] * input->shape[state->channel_axis] / sharing_of(call);
+    int64_t groups =
+        input->shape[0] * input->shape[state->parameters.channel_axis] / sharing_of(call);
     call_parallel(call, groups, parallel_grain(tensor_count(input) / groups), normalize_doubles,
                   operands);
 }
@@ -234,15 +245,17 @@ static Status run_norm(Call *call) {
     return ONNXRUN_OK;
 }
 
-InstanceNorm *as_instance_norm(const Call *call) {
-    return call->op->run == run_norm && call->op->infer != infer_groups ? vectorized(call) : NULL;
+const NormParameters *as_instance_norm(const Call *call) {
+    bool is_one = call->op->run == run_norm && call->op->infer != infer_groups && vectorized(call);
+    return is_one ? norm_parameters(call) : NULL;
 }
 
 bool instance_norm_fuse_pool(Call *call, const Call *pool) {
-    InstanceNorm *state = as_instance_norm(call);
-    const Window *window = state ? pooling_selecting_window(pool, state->channel_axis) : NULL;
+    InstanceNorm *state = as_instance_norm(call) ? call->state : NULL;
+    const Window *window =
+        state ? pooling_selecting_window(pool, state->parameters.channel_axis) : NULL;
     if (window) {
-        state->window = window;
+        state->parameters.window = window;
     }
     return window;
 }

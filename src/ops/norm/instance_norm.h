@@ -1,20 +1,21 @@
 /* What the passes that fuse instance normalisation need to know of it. */
 #pragma once
 
-#include "engines/reduce/instances.h"
+#include "engines/window.h"
 
-/* The state of a call of InstanceNormalization, npu's InstanceNorm or GroupNormalization. */
-typedef struct InstanceNorm {
+/* What a call of InstanceNormalization, npu's InstanceNorm or GroupNormalization means. */
+typedef struct NormParameters {
     int channel_axis;
     float epsilon;
     int64_t sharing;      /* GroupNormalization's channels in a group; 0 for the other two */
     const Window *window; /* of a max-pool that a pass has put behind the call, or NULL */
-    Instances instances;
-} InstanceNorm;
+} NormParameters;
 
-/* The state of an inferred InstanceNormalization or InstanceNorm on float32 or halves; otherwise
- * NULL. */
-InstanceNorm *as_instance_norm(const Call *call);
+/* Of any of the three, after `infer`. */
+const NormParameters *norm_parameters(const Call *call);
+
+/* The same for an InstanceNormalization or InstanceNorm on float32 or halves; otherwise NULL. */
+const NormParameters *as_instance_norm(const Call *call);
 
 /* Has an inferred norm also do the max-pool that reads its result, unless it cannot. The caller
  * then gives it the pool's output. */

@@ -5,8 +5,12 @@
 
 enum { BLOCK_CHANNELS = 64 };
 
+void scalings_start(Call *call, const NormParameters *parameters) {
+    *(NormParameters *)call->state = *parameters;
+}
+
 static Status run(Call *call) {
-    const InstanceNorm *norm = call->state;
+    const NormParameters *norm = call->state;
     const Moments *moments = call->inputs[0]->data;
     const float *gamma = call->inputs[1]->data;
     const float *beta = call->inputs[2]->data;
@@ -33,5 +37,8 @@ static Status run(Call *call) {
     return ONNXRUN_OK;
 }
 
-const Operator scalings_operator = {
-    .name = "Scalings", .signature = "N,F,F->F,F,F", .flags = OPERATOR_INTERNAL, .run = run};
+const Operator scalings_operator = {.name = "Scalings",
+                                    .signature = "N,F,F->F,F,F",
+                                    .flags = OPERATOR_INTERNAL,
+                                    .state_size = sizeof(NormParameters),
+                                    .run = run};

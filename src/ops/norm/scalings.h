@@ -6,5 +6,8 @@
 enum { SCALING_ARRAYS = 3 };
 
 /* From Moments [N, C], gamma and beta to the mean, scale and shift of each instance, as
- * three float32 tensors. Its state is the InstanceNorm's. Only a pass makes such steps. */
+ * three float32 tensors. Only a pass makes such steps. */
 extern const Operator scalings_operator;
+
+/* In place of `infer`. */
+void scalings_start(Call *call, const NormParameters *parameters);

@@ -10,6 +10,11 @@ static Tensor *indices_of(const Call *call) {
     return call->output_count > 1 ? call->outputs[1] : NULL;
 }
 
+PoolParameters pooling_parameters(const Call *call) {
+    const Pooling *state = call->state;
+    return (PoolParameters){state->function, state->channel_axis, &state->window};
+}
+
 void pooling_set_outputs(const Call *call) {
     Pooling *state = call->state;
     const Tensor *input = call->inputs[0];

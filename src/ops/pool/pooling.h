@@ -17,6 +17,15 @@ typedef struct Pooling {
     Pool pool;
 } Pooling;
 
+/* What a MaxPool, MaxPool3D or AveragePool means, after `infer`. */
+typedef struct PoolParameters {
+    PoolFunction function;
+    int channel_axis;
+    const Window *window;
+} PoolParameters;
+
+PoolParameters pooling_parameters(const Call *call);
+
 /* Output 1, if there is one, holds the positions of the maxima. */
 void pooling_set_outputs(const Call *call);
 

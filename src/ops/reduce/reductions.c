@@ -1,5 +1,5 @@
 /* Reduce*, ArgMax, ArgMin and the global pools: each is a fold, a finish and a way to name axes. */
-#include "engines/reduce/reduce.h"
+#include "ops/reduce/reductions.h"
 
 typedef enum Kind {
     SUM,
@@ -33,6 +33,8 @@ static const Reduction formulas[] = {
     [ARG_MAX] = {FOLD_FIRST_MATCH},
     [ARG_MIN] = {FOLD_FIRST_MATCH},
 };
+
+const Reduction *reduction_parameters(const Call *call) { return call->state; }
 
 static Status settle(Call *call, Kind kind, AxisSet axes) {
     Reduction *reduction = call->state;
@@ -103,7 +105,7 @@ static Status infer_global_pool(Call *call) {
 }
 
 static void choose_layouts(Call *call, Layout *wanted) {
-    AxisSet axes = ((const Reduction *)call->state)->axes;
+    AxisSet axes = reduction_parameters(call)->axes;
     const Tensor *input = call->inputs[0];
     Tensor *output = call->outputs[0];
     Tensor result = reduce_result(input, axes, output->type);
@@ -116,7 +118,7 @@ static void choose_layouts(Call *call, Layout *wanted) {
 }
 
 static Status run(Call *call) {
-    Reduction reduction = *(const Reduction *)call->state;
+    Reduction reduction = *reduction_parameters(call);
     Kind kind = call->op->variant;
     if (kind == LOG_SUM_EXP || kind == ARG_MAX || kind == ARG_MIN) {
         Reduction extreme = {.fold = kind == ARG_MIN ? FOLD_MINIMUM : FOLD_MAXIMUM,

@@ -62,9 +62,7 @@ static Status infer_pad(Call *call) {
     return ONNXRUN_OK;
 }
 
-const PadAmounts *pad_amounts(const Call *call) {
-    return call->op->infer == infer_pad ? &((const Pad *)call->state)->amounts : NULL;
-}
+const PadAmounts *pad_amounts(const Call *call) { return &((const Pad *)call->state)->amounts; }
 
 static void pad_layouts(Call *call, Layout *wanted) {
     ((Pad *)call->state)->layout = keep_layout(call, wanted);

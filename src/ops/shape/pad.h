@@ -10,5 +10,5 @@ typedef struct PadAmounts {
     int64_t before[MAX_RANK], after[MAX_RANK];
 } PadAmounts;
 
-/* After `infer`. NULL if the call is not a Pad. */
+/* Of a Pad, after `infer`. */
 const PadAmounts *pad_amounts(const Call *call);
