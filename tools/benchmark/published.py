@@ -8,7 +8,6 @@ against ONNX Runtime. The MiniLM rows need only huggingface_hub and tokenizers 0
 The other rows need all of requirements.txt.
 """
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -198,8 +197,7 @@ def summarize(rows: Sequence[Row]) -> None:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    parser.add_argument("--cache", type=Path, default=home / "onnxrun", help="for exported models")
+    parser.add_argument("--cache", type=Path, default=inputs.CACHE, help="for exported models")
     options = parser.parse_args()
     run_benchmark(row_makers(options.cache), options, fresh_processes=True, summarize=summarize)
 

@@ -1,6 +1,7 @@
 """The published models, and real inputs: a text, its phonemes, that speech, and a photograph."""
 
 import json
+import os
 import subprocess
 import sys
 from importlib import import_module
@@ -17,6 +18,7 @@ TEXT = (
 )
 # Its first sentence, as a phonemiser spells it.
 PHONEMES = "ðə fˈɛɹi lˈɛft ðə hˈɑːɹbɚ æt dˈɔːn, ænd baɪ nˈuːn ðɪ ˈaɪlənd hæd kˈʌm ˌɪntʊ vjˈuː."  # noqa: RUF001
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnxrun"
 MINILM = "Xenova/all-MiniLM-L6-v2"
 EXPORTS = {
     "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
