@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import onnxrun
 import pytest
-from support import check, f32, i64, load, node, random
+from support import check, f32, i64, load, node, random, steps
 
 
 def assert_cancellable(model, feed, **keywords):
@@ -76,6 +76,26 @@ def test_planning_a_vast_transform_can_be_cancelled():
 
 def test_folding_gives_up_on_work_that_no_cost_announces():
     assert_cancellable(DENSE_SAMPLING, {}, constants=ONE_REGION)
+
+
+def test_folding_gives_up_on_work_that_only_preparing_announces():
+    volume = random(1, 1, 128, 128, 128)
+    assert_cancellable(node("Conv", "x x", pads=[127] * 6), {}, constants={"x": volume})
+
+
+@pytest.mark.parametrize(("order", "folded"), [(700, True), (800, False)])
+def test_folding_goes_by_the_count_of_operations(order, folded):
+    """2 * 800^3 is just past the budget."""
+    nodes = [node("MatMul", "w w", "square"), node("Add", "x square")]
+    taken = steps(nodes, {"x": f32(1)}, constants={"w": random(order, order)})
+    assert any("MatMul" in step.op for step in taken) != folded
+
+
+def test_folding_counts_the_bytes_of_repeated_strings():
+    nodes = [node("Expand", "text count", "many"), node("Equal", "many many")]
+    assert "Equal" in [
+        step.op for step in steps(nodes, constants={"text": ["a" * 10**6], "count": [200]})
+    ]
 
 
 def test_absent_operands_past_the_last_one():

@@ -172,3 +172,18 @@ def test_gelu_is_fused(text, approximation):
     count_steps(text, inputs, "y c")
     for name in ("half", "one", "root2", "cubic", "slope"):
         count_steps(text.replace(name, "two"), inputs)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(("shape", "number_shape"), [((300,), ()), ((300,), (1, 1)), ((), (1,))])
+def test_gelu_is_found_at_load_whatever_the_shapes(dtype, shape, number_shape):
+    nodes = parse(ERF + "t = Mul x c; y = Mul t half")
+    constants = {
+        name: np.full(number_shape, value, dtype)
+        for name, value in NUMBERS.items()
+        if name != "low"
+    }
+    inputs = {"x": random(*shape, dtype=dtype)}
+    (expected,) = run(node("Gelu"), inputs)
+    check(nodes, inputs, expected * constants["one"], 2e-3, 2e-3, constants=constants)
+    assert "Gelu" in [step.op for step in steps(nodes, inputs, constants=constants)]
