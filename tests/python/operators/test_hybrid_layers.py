@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from microsoft import codes, compare
-from support import i64, random
+from microsoft import codes, compare, in_onnxruntime, model_of
+from support import check, f32, i64, random
 
 
 @pytest.mark.parametrize("length", [1, 9])
@@ -71,3 +71,57 @@ def test_mixture_of_experts(activation, k, normalizes):
             normalize_routing_weights=normalizes,
             **activation,
         )
+
+
+def packed(numbers, bits):
+    numbers = np.pad(
+        numbers, [(0, 0)] * (numbers.ndim - 1) + [(0, -numbers.shape[-1] % (8 // bits))]
+    )
+    return (numbers.reshape(*numbers.shape[:-1], -1, 8 // bits) << np.arange(0, 8, bits)).sum(
+        -1, np.uint8
+    )
+
+
+def quantized_layer(n, k, bits, block, has_zeros, seed):
+    """Returns codes, scales, a bias and zero points, and the weights that they stand for."""
+    shape = (5, n, k // block) if block else (5, n)
+    numbers, scales = codes(5, n, k, seed=seed) >> 8 - bits, random(*shape) / (4 << bits)
+    zeros = codes(*shape, seed=9) >> 8 - bits if has_zeros else np.full(shape, 1 << bits - 1)
+    spread = [f32(x).reshape(5, n, -1).repeat(block or k, 2) for x in (zeros, scales)]
+    stored = [
+        packed(numbers, bits),
+        scales,
+        random(5, n),
+        packed(zeros, bits) if has_zeros else None,
+    ]
+    return stored, (numbers - spread[0]) * spread[1]
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("block", [0, 32])
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize("tokens", [1, 400])
+def test_quantized_experts(bits, block, has_zeros, tokens):
+    first, up = quantized_layer(192, 64, bits, block, has_zeros, 1)
+    second, down = quantized_layer(64, 96, bits, block, has_zeros, 2)
+    routed, attributes = (
+        [random(tokens, 64), random(tokens, 5)],
+        CLAMPED | {"k": 2, "normalize_routing_weights": 1},
+    )
+    (expected,) = in_onnxruntime(
+        *model_of("MoE", [*routed, up, first[2], down, second[2]], **attributes)
+    )
+    inputs = [*routed, *first[:3], *second[:3], None, None, None, first[3], second[3]]
+    attributes["normalize_routing_weights"] = int(has_zeros)  # QMoE does so either way
+    attributes |= {"expert_weight_bits": bits} | ({"block_size": block} if block else {})
+    model, feed = model_of("QMoE", inputs, constant=range(2, 13), **attributes)
+    check(model, feed, expected, 1e-4, 2e-5)
+    # For some formats it rounds the tokens to bytes, so this only shows that it means the same.
+    assert abs(in_onnxruntime(model, feed)[0] - expected).max() < 0.02 * abs(expected).max()
+
+
+@pytest.mark.parametrize("normalizes", [0, 1])
+def test_experts_whose_weights_are_not_those_that_chose_them(normalizes):
+    first, second = (quantized_layer(n, 32, 4, 32, False, 0)[0][:3] for n in (64, 32))
+    inputs = [random(7, 32), random(7, 5), *first, *second, *[None] * 6, abs(random(7, 5, seed=1))]
+    compare("QMoE", inputs, k=2, block_size=32, normalize_routing_weights=normalizes, **SWIGLU)

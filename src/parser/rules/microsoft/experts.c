@@ -12,9 +12,10 @@ typedef struct Routing {
 } Routing;
 
 /* `weights` is NULL where the softmax of the logits serves. */
-static Routing take_routing(Rewrite *rewrite, Value *weights) {
+static Routing take_routing(Rewrite *rewrite, Value *weights, bool always_normalizes) {
     int64_t k = rewrite_take_int(rewrite, "k", 1);
-    bool normalizes = rewrite_take_int(rewrite, "normalize_routing_weights", 0) != 0;
+    bool normalizes =
+        rewrite_take_int(rewrite, "normalize_routing_weights", 0) != 0 || always_normalizes;
     rewrite_expect_int(rewrite, "use_sparse_mixer", 0);
     Value *logits = rewrite_cast(rewrite, rewrite_input(rewrite, ROUTER_LOGITS), ONNXRUN_FLOAT32);
     EMIT(rewrite, "TopK", logits, INTS(rewrite, k));
@@ -107,11 +108,90 @@ static Value *emit_float_layer(Rewrite *rewrite, int layer, Value *rows, Value *
 static void lower_float_mixture(Rewrite *rewrite) {
     enum { THIRD_LAYER = 6, INPUT_COUNT = 8 };
     refuse_third_layer(rewrite, THIRD_LAYER);
-    lower_mixture(rewrite, take_routing(rewrite, NULL), emit_float_layer);
+    lower_mixture(rewrite, take_routing(rewrite, NULL, false), emit_float_layer);
     rewrite_expect(rewrite, 3, INPUT_COUNT, 1);
+}
+
+/* The inputs of QMoE. Each of three layers has codes, scales and a bias, and later zero points. */
+enum {
+    CODES = 2,
+    SCALES,
+    BIAS,
+    PER_LAYER = BIAS + 1 - CODES,
+    ZEROS = CODES + 3 * PER_LAYER,
+    ROUTER_WEIGHTS = ZEROS + 3
+};
+
+/* What a whole column shares, repeated for each of its blocks. */
+static Value *emit_for_blocks(Rewrite *rewrite, Value *per_column, Value *blocks) {
+    return EMIT(rewrite, "Expand", EMIT(rewrite, "Unsqueeze", per_column, INTS(rewrite, 2)),
+                blocks);
+}
+
+/* For weights without blocks, this chooses some, and spreads the scales and zero points over them.
+ */
+static int64_t make_blocks(Rewrite *rewrite, int layer, int64_t bits, Value **scales,
+                           Value **zeros) {
+    const Tensor *known = rewrite_initializer(rewrite, CODES + layer * PER_LAYER);
+    int64_t k = known && known->rank == 3 ? known->shape[2] * 8 / bits : 16;
+    int64_t block = k % 128 == 0 ? 128 : k % 32 == 0 ? 32 : 16;
+    if (k % block) {
+        rewrite_unsupported(rewrite, "the sizes of experts must be multiples of 16");
+    }
+    Value *bytes = rewrite_dimension(rewrite, rewrite_input(rewrite, CODES + layer * PER_LAYER), 2);
+    Value *blocks = EMIT(rewrite, "Div", bytes, INTS(rewrite, block * bits / 8));
+    if (*zeros) {
+        *zeros = EMIT(rewrite, "Unpack", *zeros, rewrite_dimension(rewrite, *scales, 1));
+        rewrite_set_int(rewrite, "bits", bits);
+        *zeros = emit_for_blocks(rewrite, rewrite_cast(rewrite, *zeros, ONNXRUN_FLOAT32), blocks);
+    }
+    *scales = emit_for_blocks(rewrite, *scales, blocks);
+    return block;
+}
+
+static Value *emit_coded_layer(Rewrite *rewrite, int layer, Value *rows, Value *experts) {
+    const Node *node = rewrite->node;
+    int64_t bits =
+        rewrite_take_int(rewrite, layer ? "fc2_expert_weight_bits" : "fc1_expert_weight_bits",
+                         attribute_int(node, "expert_weight_bits", 4));
+    if (bits != 2 && bits != 4 && bits != 8) {
+        rewrite_unsupported(rewrite, "only weights of 2, 4 or 8 bits are supported");
+        return NULL;
+    }
+    int first = layer * PER_LAYER;
+    Value *scales = rewrite_input(rewrite, first + SCALES);
+    Value *zeros = rewrite_input(rewrite, ZEROS + layer);
+    int64_t block = attribute_int(node, "block_size", 0);
+    block = block > 0 ? block : make_blocks(rewrite, layer, bits, &scales, &zeros);
+    rows = EMIT(rewrite, "GroupedCodedMatMul", rows, rewrite_input(rewrite, first + CODES), experts,
+                rewrite_input(rewrite, first + BIAS), scales, zeros);
+    rewrite_set_int(rewrite, "bits", bits);
+    rewrite_set_int(rewrite, "block_size", block);
+    rewrite_set_int(rewrite, "accuracy_level", attribute_int(node, "accuracy_level", 0));
+    return rows;
+}
+
+static void lower_quantized_mixture(Rewrite *rewrite) {
+    enum { INPUT_COUNT = ROUTER_WEIGHTS + 7 }; /* the last six are for small floats */
+    static const char *const shared[] = {"expert_weight_bits", "fc3_expert_weight_bits",
+                                         "block_size", "accuracy_level"};
+    if (strcmp(rewrite_take_text(rewrite, "quant_type", "int"), "int") != 0 ||
+        rewrite_take_int(rewrite, "weights_prepacked", 0) > 0) {
+        rewrite_unsupported(rewrite, "only integer weights that are not prepacked are supported");
+    }
+    refuse_third_layer(rewrite, CODES + 2 * PER_LAYER);
+    /* ONNX Runtime's CPU takes the softmax of the chosen logits alone, whatever the attribute says.
+     */
+    Value *weights = rewrite_input(rewrite, ROUTER_WEIGHTS);
+    lower_mixture(rewrite, take_routing(rewrite, weights, !weights), emit_coded_layer);
+    for (size_t index = 0; index < COUNT_OF(shared); index++) {
+        rewrite_take_int(rewrite, shared[index], 0);
+    }
+    rewrite_expect(rewrite, BIAS, INPUT_COUNT, 1);
 }
 
 const Rule microsoft_expert_rules[] = {
     MICROSOFT_RULE("MoE", lower_float_mixture),
+    MICROSOFT_RULE("QMoE", lower_quantized_mixture),
     {0},
 };
