@@ -7,9 +7,10 @@
 #include "kernels/vector/transpose.h"
 
 enum {
-    MR = 3,          /* rows in a tile; with NR, that fills 16 registers */
-    NR = 4,          /* its keys when scoring, and its vectors of features when mixing */
-    BLOCK_KEYS = 16, /* that stay in the first-level cache while all rows use them */
+    MR = 3,         /* rows in a tile; with NR, that fills 16 registers */
+    NR = 4,         /* its keys when scoring, and its vectors of features when mixing */
+    BLOCK_KEYS = 8, /* that stay in the first-level cache while all rows use them */
+    PREFETCH_BYTES = 4096,
 };
 
 KERNEL_INLINE const char *row_of(onnxrun_type type, const CacheProduct *product, int64_t key) {
@@ -88,7 +89,9 @@ KERNEL_INLINE void mix_tile(onnxrun_type type, int rows, int vectors, int lanes,
                             int64_t count, int64_t feature) {
     float *to = product->vectors + first_row * product->features + feature;
     const float *weights = product->scores + first_row * product->score_stride;
-    int64_t ahead = first_row ? 0 : 2 * BLOCK_KEYS * product->cache_stride * float_size(type);
+    /* The tiles of a block go down its columns, but fetch a later one in the order of memory. */
+    const char *later = row_of(type, product, first_key) + feature * count * float_size(type) +
+                        (first_row ? 0 : PREFETCH_BYTES);
     Vector sums[MR][NR] = {0};
     UNROLLED
     for (int index = 0; index < rows * vectors; index++) {
@@ -105,7 +108,7 @@ KERNEL_INLINE void mix_tile(onnxrun_type type, int rows, int vectors, int lanes,
         UNROLLED
         for (int index = 0; index < vectors; index++) {
             if (starts_line(type, index * LANES)) {
-                __builtin_prefetch(values + index * LANES * float_size(type) + ahead);
+                __builtin_prefetch(later + index * LANES * float_size(type));
             }
             Vector y = vector_load_as(type, values, index * LANES, lanes);
             UNROLLED
@@ -113,6 +116,7 @@ KERNEL_INLINE void mix_tile(onnxrun_type type, int rows, int vectors, int lanes,
                 sums[row][index] = vector_multiply_add(x[row], y, sums[row][index]);
             }
         }
+        later += vectors * LANES * float_size(type);
     }
     UNROLLED
     for (int index = 0; index < rows * vectors; index++) {
@@ -124,7 +128,7 @@ KERNEL_INLINE void mix_tile(onnxrun_type type, int rows, int vectors, int lanes,
 KERNEL_INLINE void score_block(onnxrun_type type, int rows, const CacheProduct *product,
                                int64_t first_row, int64_t first_key, int64_t count) {
     for (int64_t key = first_key; key < first_key + count; key += NR) {
-        const char *later = row_of(type, product, key + 2 * BLOCK_KEYS);
+        const char *later = row_of(type, product, key) + PREFETCH_BYTES;
         int64_t bytes = first_row ? 0 : NR * product->features * float_size(type);
         for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE) {
             __builtin_prefetch(later + offset);
