@@ -148,6 +148,8 @@ class Decoder:
         # How many of the tokens the state stands for. After an interruption, it may hold more.
         self._cached = 0
         self._may_hold_more = False
+        # The builder's graphs without GroupQueryAttention refuse several tokens after a past.
+        self._takes_chunks = True
         self._restart()
 
     def __len__(self) -> int:
@@ -161,15 +163,17 @@ class Decoder:
         """Adds the tokens, and returns the logits that follow the last."""
         with self._lock:
             added = self._check(token_ids)
-            if self._may_hold_more:
-                self._cut_state()
-            start = self._cached
-            pending = self._tokens[start:] + added
-            self._may_hold_more = True
-            quiet = len(pending) - 1 if len(pending) > _FEW_TOKENS else 0
-            for first in range(0, quiet, _CHUNK):
-                self._step(pending[first : min(first + _CHUNK, quiet)], start + first, [])
-            (logits,) = self._step(pending[quiet:], start + quiet, [self._logits])
+            try:
+                logits = self._read(added)
+            except InvalidInput:
+                if not self._takes_chunks:
+                    raise
+                self._takes_chunks = False
+                try:
+                    logits = self._read(added)
+                except InvalidInput:
+                    self._takes_chunks = True
+                    raise
             last = np.array(logits[0, -1], np.float32)
             self._tokens += added
             self._cached, self._may_hold_more = len(self._tokens), False
@@ -232,6 +236,21 @@ class Decoder:
                 f"{self.context_length}"
             )
         return tokens
+
+    def _read(self, added: list[int]) -> Any:
+        """Brings the state up to the tokens and those added, and returns the last step's logits."""
+        if self._may_hold_more:
+            self._cut_state()
+        self._may_hold_more = True
+        if not self._takes_chunks and len(self) + len(added) - self._cached > _FEW_TOKENS:
+            self._restart()
+        start = self._cached
+        pending = self._tokens[start:] + added
+        size = _CHUNK if self._takes_chunks else 1 if start else len(pending)
+        quiet = len(pending) - 1 if len(pending) > min(_FEW_TOKENS, size) else 0
+        for first in range(0, quiet, size):
+            self._step(pending[first : min(first + size, quiet)], start + first, [])
+        return self._step(pending[quiet:], start + quiet, [self._logits])[0]
 
     def _restart(self) -> None:
         self._cached = 0

@@ -50,6 +50,21 @@ def test_a_prompt_that_is_interrupted_between_chunks_leaves_no_trace(tmp_path, f
     assert_follows(decoder.append(TOKENS[4:5]), TOKENS[:5], form)
 
 
+def test_a_graph_that_takes_several_tokens_only_at_the_start(tmp_path, monkeypatch):
+    decoder = onnxrun.Decoder(models.save(tmp_path, "grouped"))
+    step = decoder._step
+
+    def picky_step(tokens, past, wanted):
+        if past and len(tokens) > 1:
+            raise onnxrun.InvalidInput("shapes do not broadcast")
+        return step(tokens, past, wanted)
+
+    monkeypatch.setattr(decoder, "_step", picky_step)
+    for kept, end in [(0, 600), (600, 603), (603, 700), (0, 3)]:
+        decoder.rewind(kept)
+        assert_follows(decoder.append(TOKENS[kept:end]), TOKENS[:end])
+
+
 def test_mistakes_are_named_and_change_nothing(tmp_path):
     with pytest.raises(onnxrun.SystemFailure, match="neither genai_config.json nor config.json"):
         onnxrun.Decoder(tmp_path)

@@ -37,6 +37,14 @@ def test_state_gives_what_feeding_the_presents_back_gives(form, options):
         assert_same(kept.run(None, inputs), [logits, None, None])
 
 
+def test_state_is_computed_whatever_is_selected_and_the_rest_is_not():
+    session = with_caches("grouped", profile=True)
+    assert session._native.run([], feed([3, 1], 2), None) == []
+    assert not any("attention" in step.kernel for step in session.get_profile().steps)
+    (logits,) = session.run(["logits"], feed([4], 3))
+    assert_same(logits[0, 0], models.expected_logits([3, 1, 4], "grouped"), 1e-4, 1e-4)
+
+
 def running_sum():
     nodes = [node("Add", "before x", "after"), node("Gather", "after index")]
     inputs = {"before": f32([0, 0]), "x": f32([0, 0]), "index": i64(0)}
