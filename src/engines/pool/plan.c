@@ -127,10 +127,12 @@ static double row_cost(const Pool *pool, int64_t lanes, int sources, double taps
     const WindowAxis *width = &pool->axes[POOL_WIDTH];
     if (sources) {
         int64_t outputs = gathered_outputs(pool, lanes, sources);
+        /* Only the widest vectors pick from two sources in one instruction. */
+        int pick_cost = PICK_COST + (sources == 2 && lanes < MAX_POOL_LANES);
         return outputs == 0
                    ? INFINITY
                    : (double)divide_up(width->output, outputs) *
-                         (sources * taps + PICK_COST * (double)width->kernel + FINISH_COST) /
+                         (sources * taps + pick_cost * (double)width->kernel + FINISH_COST) /
                          rows_together(pool, lanes, sources, outputs);
     }
     Span interior = window_interior(width);

@@ -8,8 +8,8 @@ KERNEL_INLINE void fold_vectors(Taps *taps, float *to, const char *from, int64_t
     UNROLLED
     for (int index = 0; index < vectors; index++) {
         Vector result = folded.results[index];
-        vector_store_first(to + column + index * LANES,
-                           taps->mode == SUM ? result * weight : result, lanes);
+        vector_store_piecewise(to + column + index * LANES,
+                               taps->mode == SUM ? result * weight : result, lanes);
     }
 }
 

@@ -51,7 +51,7 @@ KERNEL_INLINE bool gather_loops(Taps taps, int sources, int unrolled, PoolLanes 
                           &folded);
                 Vector result =
                     pick_taps(taps.mode, sources, unrolled, &lanes, &block, folded.results);
-                vector_store_first(block.to + to, result, block.results);
+                vector_store_piecewise(block.to + to, result, block.results);
                 to += loops[2].to_stride;
                 from += loops[2].from_stride;
             }

@@ -22,7 +22,7 @@ KERNEL_INLINE bool unrolls(DataType type, Mode mode, int taps) {
     if (mode == CAREFUL_MAX) {
         return false;
     }
-    return type == ONNXRUN_FLOAT32 ? taps <= 3 || (LANES > 8 && mode == QUICK_MAX)
+    return type == ONNXRUN_FLOAT32 ? taps <= 3 || (LANES > 4 && mode == QUICK_MAX)
                                    : taps <= 3 && LANES > 4 && mode == QUICK_MAX;
 }
 

@@ -33,17 +33,18 @@ KERNEL_INLINE void sums_add(Sums *sums, Vector distance) {
     sums->squares = vector_multiply_add(distance, distance, sums->squares);
 }
 
-/* Sums `count` vectors that lie `stride` bytes apart, and prefetches as many from `prefetch_bytes`
- * on: into the first-level cache if that is `near`. */
+/* Sums `count` vectors that lie `stride` bytes apart, and prefetches as many from
+ * `prefetch_address` on: into the first-level cache if that is `near`. */
 KERNEL_INLINE Sums sum_vectors(DataType type, const char *from, int64_t stride, int64_t count,
-                               int lanes, Vector pivot, uintptr_t prefetch_bytes, bool near) {
+                               int lanes, Vector pivot, uintptr_t prefetch_address, bool near) {
     Sums chains[CHAINS] = {0};
     int64_t index = 0;
     for (; index + CHAINS <= count; index += CHAINS) {
         UNROLLED
         for (int chain = 0; chain < CHAINS; chain++) {
             if (chain * LANES * float_size(type) % CACHE_LINE == 0) {
-                void *line = (void *)(prefetch_bytes + (index + chain) * LANES * float_size(type));
+                void *line =
+                    (void *)(prefetch_address + (index + chain) * LANES * float_size(type));
                 near ? __builtin_prefetch(line, 0, 3) : __builtin_prefetch(line, 0, 2);
             }
             Vector values = vector_load_as(type, from + (index + chain) * stride, 0, lanes);
@@ -139,7 +140,7 @@ KERNEL_OUTLINED void merge_strip(Moments *moments, const Samples *strip, const V
 /* Up to a vector of columns. Strides are in bytes. */
 KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, int64_t stride,
                              int64_t rows, int64_t line_stride, int64_t lines, int lanes,
-                             uintptr_t prefetch_bytes) {
+                             uintptr_t prefetch_address) {
     Vector pivot = vector_load_as(type, from, 0, lanes);
     if (rows >= 4) {
         pivot += vector_load_as(type, from + stride, 0, lanes);
@@ -152,7 +153,7 @@ KERNEL_INLINE void add_strip(DataType type, Moments *moments, const char *from, 
         sums = (Sums){0};
         for (int64_t line = 0; line < lines; line++) {
             Sums part = sum_vectors(type, from + line * line_stride, stride, rows, lanes, pivot,
-                                    prefetch_bytes, false);
+                                    prefetch_address, false);
             sums = (Sums){sums.distances + part.distances, sums.squares + part.squares};
         }
         Vector offset = sums.distances / (float)(rows * lines);
@@ -179,10 +180,10 @@ KERNEL_INLINE void add_columns_of(DataType type, Moments *moments, const Samples
     for (int64_t row = 0; row < samples->rows; row += block) {
         int64_t rows = minimum(block, samples->rows - row);
         const char *from = (const char *)samples->data + row * stride;
-        uintptr_t prefetch_bytes = (uintptr_t)from + (rows == block ? rows * stride : 0);
+        uintptr_t prefetch_address = (uintptr_t)from + (rows == block ? rows * stride : 0);
         for (int64_t column = 0; column < columns; column += LANES) {
             const char *strip = from + column * size;
-            uintptr_t next = prefetch_bytes + column * size * rows;
+            uintptr_t next = prefetch_address + column * size * rows;
             if (column + LANES <= columns) {
                 add_strip(type, moments + column, strip, stride, rows, line_stride, samples->lines,
                           LANES, next);
