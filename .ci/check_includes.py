@@ -36,6 +36,12 @@ ALLOWED = {
 }
 MODULES = ALLOWED["src/exec"] | {"onnx", "cuda"}
 
+# Headers through which the library would reach the system. src/base/os wraps what it needs of them.
+SYSTEM_HEADERS = re.compile(
+    r"(sys|linux|asm)/|"
+    r"(unistd|fcntl|pthread|threads|sched|semaphore|signal|dlfcn|time|dirent|poll|spawn)\.h"
+)
+
 
 def complaint(folder: str, path: str, header: str) -> str | None:
     if folder == "tools" and header == "base/limits.h":
@@ -45,6 +51,8 @@ def complaint(folder: str, path: str, header: str) -> str | None:
         return f"{folder} may not include {module}"
     if ".." in header:
         return "includes start at a module's folder"
+    if SYSTEM_HEADERS.match(header) and re.match(r"src/(?!base/os/)", path):
+        return "calls to the system belong in src/base/os"
     if "protobuf-c" in header and folder != "src/parser":
         return "only the parser knows protobuf"
     if re.match(r"cuda_|cudnn|cublas", header) and folder != "src/cuda":

@@ -2,7 +2,8 @@
 #include "ops/random/stream.h"
 
 #include <string.h>
-#include <unistd.h>
+
+#include "base/os/entropy.h"
 
 typedef struct SeededNode {
     const Node *node;
@@ -39,7 +40,7 @@ Status random_stream_open(const Call *call, int bits, RandomStream *stream) {
     } else if (call->runtime->seed) {
         key = random_mix(call->runtime->seed);
         call->runtime->seed = key | 1;
-    } else if (getentropy(&key, sizeof key) != 0) {
+    } else if (!os_random_bits(&key)) {
         return error_set(call->runtime->error, ONNXRUN_SYSTEM_ERROR,
                          "the system has no random numbers to give");
     }
