@@ -11,6 +11,7 @@ typedef struct Staging {
     Allocator allocator; /* its own, so that a model needs no more of its limit than it keeps */
     void *bytes;
     int64_t size;
+    int64_t largest;      /* weight that may be staged */
     int64_t unread_bytes; /* of the weights that are still to come */
 } Staging;
 
@@ -24,9 +25,11 @@ static Status stage(Staging *staging, Constant *constant, Error *error) {
     int64_t size = tensor_bytes(&constant->tensor);
     if (size > staging->size) {
         release_staging(staging);
-        staging->bytes = allocator_allocate(&staging->allocator, size);
+        /* Room for later weights costs nothing until they touch its pages. */
+        int64_t room = maximum(size, minimum(staging->largest, staging->unread_bytes / 2));
+        staging->bytes = allocator_allocate(&staging->allocator, room);
         TRY(staging->bytes ? ONNXRUN_OK : error_out_of_memory(error));
-        staging->size = size;
+        staging->size = room;
     }
     constant->tensor.data = staging->bytes;
     return source_read(constant->source, constant->offset, staging->bytes, size, error);
@@ -127,6 +130,7 @@ Status model_settle_weights(Model *model) {
             weight_count = saturating_add(weight_count, tensor_count(&constant->tensor));
             int64_t unread = constant->source ? tensor_bytes(&constant->tensor) : 0;
             staging.unread_bytes = saturating_add(staging.unread_bytes, unread);
+            staging.largest = maximum(staging.largest, unread);
         }
     }
     Status status = pack_nodes(model, weight_count, &staging);
