@@ -1,13 +1,14 @@
 /* DeformConv: for a block of outputs, each tap's channels are interpolated at its displaced
  * position, and those rows are multiplied by the weights. Input and output have their channels
  * last. */
+#include "base/machine.h"
 #include "engines/blend.h"
 #include "engines/copy/copy.h"
 #include "engines/gemm/gemm.h"
 #include "engines/window.h"
 
 enum { IN_X, IN_WEIGHTS, IN_OFFSETS, IN_BIAS, IN_MASK };
-enum { BLOCK_BYTES = 256 * 1024, MAX_BLOCK_TILES = 4 };
+enum { MAX_BLOCK_TILES = 4 };
 
 typedef struct Deformation {
     Window window;
@@ -16,11 +17,11 @@ typedef struct Deformation {
     const GemmKernel *kernel;
 } Deformation;
 
-typedef struct Job {
+typedef struct DeformOperands {
     const Call *call;
     Tensor input, output;
     const char *offsets, *mask, *bias, *packed;
-} Job;
+} DeformOperands;
 
 static int64_t group_bytes(const GemmKernel *kernel, const Tensor *weights, int64_t groups) {
     return gemm_packed_bytes(kernel, tensor_count_between(weights, 1, weights->rank),
@@ -114,8 +115,9 @@ static Status prepare(Call *call) {
     }
     shape->kernel = gemm_plain_kernel(call->runtime->kernels, call->inputs[IN_X]->type);
     int tile = shape->kernel->mr;
+    int64_t cached_bytes = machine()->l2_bytes / 4;
     shape->block_rows =
-        clamp(BLOCK_BYTES / maximum(samples_bytes(shape, tile), 1), 1, MAX_BLOCK_TILES) * tile;
+        clamp(cached_bytes / maximum(samples_bytes(shape, tile), 1), 1, MAX_BLOCK_TILES) * tile;
     shape->tap_offsets = call_allocate(call, shape->taps, sizeof(int64_t));
     if (!shape->tap_offsets) {
         return ONNXRUN_OUT_OF_MEMORY;
@@ -129,9 +131,9 @@ static Status prepare(Call *call) {
     return ONNXRUN_OK;
 }
 
-static double number_at(const Job *job, const char *numbers, int64_t index) {
-    return job->input.type == ONNXRUN_FLOAT32 ? ((const float *)numbers)[index]
-                                              : ((const double *)numbers)[index];
+static double number_at(const DeformOperands *operands, const char *numbers, int64_t index) {
+    return operands->input.type == ONNXRUN_FLOAT32 ? ((const float *)numbers)[index]
+                                                   : ((const double *)numbers)[index];
 }
 
 /* Splits each of `count` corners between the two neighbours of `coordinate`. One that is outside
@@ -152,9 +154,10 @@ static inline void split_corners(BlendTap *corners, int count, double coordinate
 }
 
 /* Fills `samples`, as [tap][channel], for one output position. */
-static inline __attribute__((always_inline)) void
-sample_taps(const Job *job, int64_t row, char *samples, BlendTap *corners, const int rank) {
-    const Deformation *shape = job->call->state;
+static inline __attribute__((always_inline)) void sample_taps(const DeformOperands *operands,
+                                                              int64_t row, char *samples,
+                                                              BlendTap *corners, const int rank) {
+    const Deformation *shape = operands->call->state;
     const WindowAxis *axes = shape->window.axes;
     int64_t image = row / shape->positions;
     int64_t position = row % shape->positions;
@@ -164,7 +167,7 @@ sample_taps(const Job *job, int64_t row, char *samples, BlendTap *corners, const
         outputs[axis] = rest % axes[axis].output;
     }
     RowBlend blend = {.to = samples,
-                      .from = job->input.data,
+                      .from = operands->input.data,
                       .taps = corners,
                       .tap_count = 1 << rank,
                       .outputs = shape->taps * shape->offset_groups,
@@ -172,19 +175,20 @@ sample_taps(const Job *job, int64_t row, char *samples, BlendTap *corners, const
     for (int64_t tap = 0; tap < shape->taps; tap++) {
         for (int64_t group = 0; group < shape->offset_groups; group++, corners += 1 << rank) {
             int64_t plane = (image * shape->offset_groups + group) * shape->taps + tap;
-            double mask =
-                job->mask ? number_at(job, job->mask, plane * shape->positions + position) : 1;
-            corners[0] = (BlendTap){image * job->input.strides[0] + group * blend.width, 1};
+            double mask = operands->mask ? number_at(operands, operands->mask,
+                                                     plane * shape->positions + position)
+                                         : 1;
+            corners[0] = (BlendTap){image * operands->input.strides[0] + group * blend.width, 1};
 #pragma GCC unroll 2
             for (int axis = 0; axis < rank; axis++) {
                 int64_t at = (plane * rank + axis) * shape->positions + position;
                 double coordinate =
                     (double)window_position(&axes[axis], outputs[axis], taps[axis]) +
-                    number_at(job, job->offsets, at);
+                    number_at(operands, operands->offsets, at);
                 split_corners(corners, 1 << axis, coordinate, axes[axis].input,
-                              job->input.strides[2 + axis]);
+                              operands->input.strides[2 + axis]);
             }
-            for (int index = 0; job->mask && index < 1 << rank; index++) {
+            for (int index = 0; operands->mask && index < 1 << rank; index++) {
                 corners[index].weight *= corners[index].weight != 0 ? mask : 0;
             }
         }
@@ -192,24 +196,24 @@ sample_taps(const Job *job, int64_t row, char *samples, BlendTap *corners, const
             taps[axis] = 0;
         }
     }
-    blend_rows(job->call->runtime->kernels, job->input.type, &blend);
+    blend_rows(operands->call->runtime->kernels, operands->input.type, &blend);
 }
 
 static void convolve_block(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    const Deformation *shape = job->call->state;
-    const Tensor *weights = job->call->inputs[IN_WEIGHTS];
-    int64_t size = type_size(job->input.type);
+    const DeformOperands *operands = context;
+    const Deformation *shape = operands->call->state;
+    const Tensor *weights = operands->call->inputs[IN_WEIGHTS];
+    int64_t size = type_size(operands->input.type);
     int64_t row_length = shape->taps * shape->channels;
-    char *samples = call_scratch(job->call, worker);
+    char *samples = call_scratch(operands->call, worker);
     BlendTap *corners = (BlendTap *)(samples + samples_bytes(shape, shape->block_rows));
     for (int64_t row = begin; row_length && row < end; row++) {
         char *to = samples + (row - begin) * row_length * size;
         /* With a constant rank, the loops over the corners unroll. */
         if (shape->window.rank == 2) {
-            sample_taps(job, row, to, corners, 2);
+            sample_taps(operands, row, to, corners, 2);
         } else {
-            sample_taps(job, row, to, corners, shape->window.rank);
+            sample_taps(operands, row, to, corners, shape->window.rank);
         }
     }
     int64_t columns = weights->shape[0] / shape->groups;
@@ -222,27 +226,27 @@ static void convolve_block(void *context, int64_t begin, int64_t end, int worker
             .a_stride = row_length,
             .offsets = shape->tap_offsets,
             .tap_count = shape->taps,
-            .b = job->packed + group * group_bytes(shape->kernel, weights, shape->groups),
-            .c = tensor_at(&job->output, begin * weights->shape[0] + group * columns),
+            .b = operands->packed + group * group_bytes(shape->kernel, weights, shape->groups),
+            .c = tensor_at(&operands->output, begin * weights->shape[0] + group * columns),
             .c_stride = weights->shape[0],
-            .epilogue.bias = job->bias ? job->bias + group * columns * size : NULL});
+            .epilogue.bias = operands->bias ? operands->bias + group * columns * size : NULL});
     }
 }
 
-static Status read_input(const Job *job, int index, const char **elements) {
-    const Tensor *input = job->call->inputs[index];
-    *elements = input ? call_read_as(job->call, input, job->input.type) : NULL;
+static Status read_input(const DeformOperands *operands, int index, const char **elements) {
+    const Tensor *input = operands->call->inputs[index];
+    *elements = input ? call_read_as(operands->call, input, operands->input.type) : NULL;
     return input && !*elements ? ONNXRUN_OUT_OF_MEMORY : ONNXRUN_OK;
 }
 
 static Status run(Call *call) {
     const Deformation *shape = call->state;
-    Job job = {call, .packed = call->node->packed};
-    TRY(blend_operands(call, LAYOUT_CHANNELS_LAST, &job.input, &job.output));
-    TRY(read_input(&job, IN_OFFSETS, &job.offsets));
-    TRY(read_input(&job, IN_MASK, &job.mask));
-    TRY(read_input(&job, IN_BIAS, &job.bias));
-    if (!job.packed) {
+    DeformOperands operands = {call, .packed = call->node->packed};
+    TRY(blend_operands(call, LAYOUT_CHANNELS_LAST, &operands.input, &operands.output));
+    TRY(read_input(&operands, IN_OFFSETS, &operands.offsets));
+    TRY(read_input(&operands, IN_MASK, &operands.mask));
+    TRY(read_input(&operands, IN_BIAS, &operands.bias));
+    if (!operands.packed) {
         const Tensor *weights = call->inputs[IN_WEIGHTS];
         char *packed =
             call_temporary(call, shape->groups, group_bytes(shape->kernel, weights, shape->groups));
@@ -250,11 +254,11 @@ static Status run(Call *call) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
         pack_groups(call->runtime->kernels, weights, shape->groups, packed);
-        job.packed = packed;
+        operands.packed = packed;
     }
-    call_parallel(call, job.output.shape[0] * shape->positions, shape->block_rows, convolve_block,
-                  &job);
-    call_write_back(call, call->outputs[0], job.output.type, job.output.data);
+    call_parallel(call, operands.output.shape[0] * shape->positions, shape->block_rows,
+                  convolve_block, &operands);
+    call_write_back(call, call->outputs[0], operands.output.type, operands.output.data);
     return ONNXRUN_OK;
 }
 

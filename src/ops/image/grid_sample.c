@@ -5,7 +5,7 @@
 #include "engines/copy/copy.h"
 #include "kernels/sampling/grid.h"
 
-/* The taps in a block of points, unless the fewest points have more. */
+/* The taps in a block of points, unless even the smallest block has more. */
 enum { BLOCK_TAPS = 1024 };
 
 typedef struct GridSample {

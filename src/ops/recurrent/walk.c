@@ -8,12 +8,12 @@
 
 #include <string.h>
 
+#include "base/machine.h"
 #include "engines/copy/copy.h"
 
 enum {
     MAX_WALK_TILES = 4,
-    MIN_WALK_ROWS = 3, /* with fewer, a walk mostly waits for the weights */
-    CHUNK_BYTES = 256 * 1024,
+    MIN_WALK_ROWS = 3,    /* sequences; with fewer, a step is bound by loading the weights */
     MIN_CHUNK_ROWS = 112, /* fewer would not repay reading the input weights */
     /* The order is reversed by slices of this many panels, which is what the kernel takes at once.
      */
@@ -35,7 +35,7 @@ typedef struct Walk {
     MapPlane planes[PLANE_COUNT];
     int64_t chunk_rows, step;
     const Phase *phase;
-    /* The products in hand, one per part. */
+    /* The GEMMs of the current phase, one for each part of the weights. */
     int block_count;
     GemmBlock blocks[MAX_PARTS];
 } Walk;
@@ -74,7 +74,8 @@ void walks_plan(Call *call) {
     int64_t size = type_size(shape->kernel->type);
     share_work(shape, thread_pool_size(call->runtime->threads));
     int64_t row_bytes = (gates_stride(shape) + row_stride(shape, shape->features)) * size;
-    int64_t chunk_rows = maximum(CHUNK_BYTES / row_bytes, MIN_CHUNK_ROWS);
+    /* The steps read the sums of a chunk from the second-level cache. */
+    int64_t chunk_rows = maximum(machine()->l2_bytes / 4 / row_bytes, MIN_CHUNK_ROWS);
     shape->chunk_steps = clamp(chunk_rows / shape->walk_rows, 1, maximum(shape->length, 1));
     int64_t state_bytes = (PLANE_COUNT - PLANE_HIDDEN) * row_stride(shape, shape->units) * size;
     call->scratch_size = shape->walk_rows * (shape->chunk_steps * row_bytes + state_bytes);
