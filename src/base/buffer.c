@@ -12,6 +12,13 @@ enum {
     CLASS_COUNT = 64 * CLASSES_PER_DOUBLING,
     /* A caller that feeds outputs back in alternates between two sets of buffers. */
     ROUNDS_KEPT = 2,
+    /* A run is small if what is held exceeds this many times its need by so many bytes. */
+    OVERSIZE_FACTOR = 4,
+    OVERSIZE_BYTES = 4 << 20,
+    /* Small runs before memory is given back. Each time that doubles, up to 3 << 5, so that a host
+     * that keeps returning to large inputs does not keep paying for page faults. */
+    FIRST_PATIENCE = 3,
+    MOST_DOUBLINGS = 5,
 };
 
 struct BufferPool {
@@ -21,6 +28,9 @@ struct BufferPool {
     bool recycle;
     bool missed; /* in this round; only the owner's thread acquires from a recycling pool */
     uint64_t round;
+    size_t idle_bytes;     /* in the free lists */
+    size_t acquired_bytes; /* since buffer_pool_is_oversized was last asked */
+    int small_runs, doublings;
     Buffer *free_lists[CLASS_COUNT];
 };
 
@@ -44,6 +54,7 @@ static void free_unused_before(BufferPool *pool, uint64_t round) {
             Buffer *buffer = *link;
             if (buffer->last_round < round) {
                 *link = buffer->next;
+                pool->idle_bytes -= buffer->capacity;
                 free_buffer(buffer);
             } else {
                 link = &buffer->next;
@@ -99,6 +110,22 @@ void buffer_pool_end_round(BufferPool *pool) {
     }
 }
 
+bool buffer_pool_is_oversized(BufferPool *pool, size_t held_bytes, size_t needed_bytes) {
+    lock_acquire(&pool->lock);
+    size_t held = held_bytes + pool->idle_bytes;
+    size_t needed = needed_bytes + pool->acquired_bytes;
+    pool->acquired_bytes = 0;
+    lock_release(&pool->lock);
+    bool is_small = held > OVERSIZE_BYTES && (held - OVERSIZE_BYTES) / OVERSIZE_FACTOR > needed;
+    pool->small_runs = is_small ? pool->small_runs + 1 : 0;
+    if (pool->small_runs < FIRST_PATIENCE << pool->doublings) {
+        return false;
+    }
+    pool->small_runs = 0;
+    pool->doublings += pool->doublings < MOST_DOUBLINGS;
+    return true;
+}
+
 void buffer_pool_trim(BufferPool *pool) { free_unused_before(pool, UINT64_MAX); }
 
 /* Takes a free buffer of up to twice the size, which spares changing shapes most page faults. */
@@ -112,6 +139,8 @@ static Buffer *reuse_buffer(BufferPool *pool, size_t *size) {
         pool->free_lists[index] = buffer ? buffer->next : NULL;
     }
     pool->users += buffer != NULL;
+    pool->idle_bytes -= buffer ? buffer->capacity : 0;
+    pool->acquired_bytes += buffer ? buffer->capacity : *size;
     lock_release(&pool->lock);
     return buffer;
 }
@@ -176,6 +205,7 @@ void buffer_release(Buffer *buffer) {
         Buffer **list = &pool->free_lists[size_class(&size)];
         buffer->next = *list;
         *list = buffer;
+        pool->idle_bytes += buffer->capacity;
     } else {
         free_buffer(buffer);
     }

@@ -28,6 +28,11 @@ Allocator *buffer_pool_allocator(BufferPool *pool);
  * that memory stays flat while shapes change. */
 void buffer_pool_end_round(BufferPool *pool);
 
+/* Called after each run, with what the owner holds besides buffers and how much of that the run
+ * needed. True if several runs in a row have needed far less than is held, so it is time to trim.
+ */
+bool buffer_pool_is_oversized(BufferPool *pool, size_t held_bytes, size_t needed_bytes);
+
 /* Frees all buffers that are not in use. */
 void buffer_pool_trim(BufferPool *pool);
 

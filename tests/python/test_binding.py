@@ -294,7 +294,7 @@ def test_sessions_share_a_pool():
     def thread_count():
         return len(os.listdir("/proc/self/task"))
 
-    pool, x = onnxrun._thread_pool.ThreadPool(3), random(500_000)
+    pool, x = onnxrun.ThreadPool(3), random(500_000)
     before = thread_count()
     sessions = [two_outputs(threads=pool) for _ in range(3)]
     assert pool.threads == 3
@@ -306,7 +306,7 @@ def test_sessions_share_a_pool():
         for outputs in callers.map(lambda s: s.run(None, {"x": x}), (sessions + copies) * 10):
             assert np.array_equal(outputs, [-np.maximum(x, 0), abs(x)])
     with pytest.raises(onnxrun.InvalidArgument, match="-1 threads"):
-        onnxrun._thread_pool.ThreadPool(-1)
+        onnxrun.ThreadPool(-1)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -223,6 +223,28 @@ static void a_thread_that_cannot_start_is_an_error(void **state) {
     onnxrun_model_release(model);
 }
 
+static void memory_comes_back_once_runs_are_small_again(void **state) {
+    (void)state;
+    const int64_t length = 8 << 20;
+    float *zeros = guarded_allocate(length * sizeof *zeros);
+    onnxrun_session *session = open_session("Neg x>t; Softmax t>u; Softmax u>y", "y", 0);
+    onnxrun_value input = floats(zeros, &length);
+    onnxrun_value output;
+    for (int patience = 3; patience <= 6; patience *= 2) {
+        run_on_ramp(session, 10); /* so that the small runs below find their buffers ready */
+        assert_int_equal(onnxrun_run(session, &input, 1, &output, 1, NULL), ONNXRUN_OK);
+        assert_true(((const float *)output.data)[length - 1] == 1.0F / (float)length);
+        for (int run = 0; run < patience; run++) {
+            assert_true(run > 1 || counts.live_bytes > 32 << 20);
+            assert_true(run_on_ramp(session, 1)[0] == 1);
+        }
+        assert_true(run_on_ramp(session, 1)[0] == 1);
+        assert_true(counts.live_bytes < 1 << 20);
+    }
+    close_session(session);
+    guarded_release(zeros, length * sizeof *zeros);
+}
+
 static void sessions_keep_a_shared_pool_alive(void **state) {
     (void)state;
     onnxrun_thread_pool_options pool_options = {
@@ -264,6 +286,7 @@ int main(void) {
         cmocka_unit_test(unused_buffers_make_room_under_the_limit),
         cmocka_unit_test(wrong_arguments_are_named),
         cmocka_unit_test(cancelling_an_idle_session_changes_nothing),
+        cmocka_unit_test(memory_comes_back_once_runs_are_small_again),
         cmocka_unit_test(sessions_keep_a_shared_pool_alive),
         cmocka_unit_test(a_thread_that_cannot_start_is_an_error),
     };

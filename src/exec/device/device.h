@@ -12,10 +12,15 @@ static inline Status session_begin(Session *session) {
     return ONNXRUN_OK;
 }
 
+/* run/give_back.c: frees working memory that recent runs have left far from full. */
+void session_give_back_memory(Session *session);
+
 static inline Status session_end(Session *session, Status status) {
     const Device *device = session->runtime.device;
     float_mode_leave(&session->callers_float_mode);
-    return device ? device->backend->end(&session->runtime, status) : status;
+    status = device ? device->backend->end(&session->runtime, status) : status;
+    session_give_back_memory(session);
+    return status;
 }
 
 /* module.c: loads the back end, and opens the model on it. */
