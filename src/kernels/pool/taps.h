@@ -10,6 +10,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/isa/lanewise.h"
+#include "kernels/isa/piecewise_store.h"
 #include "kernels/pool/pool.h"
 
 enum { MOST_UNROLLED_TAPS = 5 };
