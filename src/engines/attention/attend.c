@@ -1,16 +1,16 @@
 /* A task packs the keys and the values of a head, and then takes blocks of its queries through both
  * products. A few queries do not repay the packing: they go to decode.c or, if the keys are
  * transposed, through GEMV. */
-#include "engines/attention/attend.h"
+#include "base/machine.h"
 
 #include <math.h>
 
+#include "base/machine.h"
 #include "engines/attention/decode.h"
 #include "kernels/gemm/gemv.h"
 #include "kernels/reduce/lines.h"
 
 enum {
-    SCORE_BYTES = 160 * 1024, /* for a block; the keys and values need their share of the cache */
     MAX_THIN_QUERIES = 2,
     TASKS_PER_THREAD = 2,
 };
@@ -42,7 +42,7 @@ static bool is_read_in_place(const Tensor *tensor) {
            (tensor->strides[POSITION] == 1 || tensor->strides[FEATURE] == 1);
 }
 
-static Job plan(const Call *call, const Attention *attention) {
+static BlockedAttention plan(const Call *call, const Attention *attention) {
     const Kernels *kernels = call->runtime->kernels;
     bool wide =
         attention->queries.type == ONNXRUN_FLOAT64 || attention->values.type == ONNXRUN_FLOAT64;
@@ -52,39 +52,42 @@ static Job plan(const Call *call, const Attention *attention) {
     int64_t keys = attention->keys.shape[POSITION];
     int64_t depth = attention->keys.shape[FEATURE];
     int64_t features = attention->values.shape[FEATURE];
-    Job job = {call, attention, kernels, kernel};
-    job.decodes = decoding_suits(attention);
-    job.thin = queries <= MAX_THIN_QUERIES && is_read_in_place(&attention->keys) &&
-               is_read_in_place(&attention->values);
+    BlockedAttention blocked = {call, attention, kernels, kernel};
+    blocked.decodes = decoding_suits(attention);
+    blocked.thin = queries <= MAX_THIN_QUERIES && is_read_in_place(&attention->keys) &&
+                   is_read_in_place(&attention->values);
     /* An odd number of cache lines keeps the rows out of each other's sets. */
-    job.score_stride = (divide_up(keys * size, MEMORY_ALIGNMENT) | 1) * MEMORY_ALIGNMENT / size;
-    int64_t rows = minimum(SCORE_BYTES / (job.score_stride * size), MAX_BLOCK_ROWS);
+    blocked.score_stride = (divide_up(keys * size, MEMORY_ALIGNMENT) | 1) * MEMORY_ALIGNMENT / size;
+    /* The keys and the values need most of the second-level cache. */
+    int64_t score_bytes = machine()->l2_bytes * 5 / 32;
+    int64_t rows = minimum(score_bytes / (blocked.score_stride * size), MAX_BLOCK_ROWS);
     rows = maximum(rows / kernel->mr, 1) * kernel->mr;
-    rows = job.decodes ? queries : rows;
-    job.blocks_per_head = divide_up(queries, rows);
-    job.block_rows = minimum(rows, queries);
+    rows = blocked.decodes ? queries : rows;
+    blocked.blocks_per_head = divide_up(queries, rows);
+    blocked.block_rows = minimum(rows, queries);
     int64_t bytes[PART_COUNT] = {
-        [KEYS] = job.thin ? 0 : gemm_packed_bytes(kernel, depth, keys),
-        [VALUES] = job.thin ? 0 : gemm_packed_bytes(kernel, keys, features),
-        [QUERIES] = job.block_rows * depth * size,
-        [SCORES] = job.block_rows * job.score_stride * size,
-        [SUMS] = job.block_rows * features * size,
-        [MASK] =
-            attention->mask.rank ? maximum(job.block_rows, 2) * keys * (int64_t)sizeof(float) : 0,
+        [KEYS] = blocked.thin ? 0 : gemm_packed_bytes(kernel, depth, keys),
+        [VALUES] = blocked.thin ? 0 : gemm_packed_bytes(kernel, keys, features),
+        [QUERIES] = blocked.block_rows * depth * size,
+        [SCORES] = blocked.block_rows * blocked.score_stride * size,
+        [SUMS] = blocked.block_rows * features * size,
+        [MASK] = attention->mask.rank
+                     ? maximum(blocked.block_rows, 2) * keys * (int64_t)sizeof(float)
+                     : 0,
         [WIDE_ROW] = keys * (int64_t)sizeof(double),
     };
     for (int part = 0; part < PART_COUNT; part++) {
-        if (job.decodes && part != MASK) {
-            bytes[part] = part == SCORES ? decoding_scratch_bytes(&job) : 0;
+        if (blocked.decodes && part != MASK) {
+            bytes[part] = part == SCORES ? decoding_scratch_bytes(&blocked) : 0;
         }
-        job.offsets[part + 1] = job.offsets[part] + round_up(bytes[part], MEMORY_ALIGNMENT);
+        blocked.offsets[part + 1] = blocked.offsets[part] + round_up(bytes[part], MEMORY_ALIGNMENT);
     }
-    return job;
+    return blocked;
 }
 
 /* The right-hand side of the first product, K^T, or of the second, V. */
-static Tensor operand_of(const Job *job, const Block *block, Part part) {
-    const Tensor *tensor = part == KEYS ? &job->attention->keys : &job->attention->values;
+static Tensor operand_of(const BlockedAttention *blocked, const Block *block, Part part) {
+    const Tensor *tensor = part == KEYS ? &blocked->attention->keys : &blocked->attention->values;
     Tensor rows = rows_of(tensor, block->batch, block->key_head, 0, tensor->shape[POSITION]);
     return part == VALUES ? rows
                           : matrix_of(rows.type, rows.data, rows.shape[1], rows.shape[0],
@@ -92,100 +95,101 @@ static Tensor operand_of(const Job *job, const Block *block, Part part) {
 }
 
 /* c = a times as much of the keys or the values as the shapes call for. */
-static void multiply(const Job *job, const Block *block, const Tensor *c, const Tensor *a,
-                     Part part) {
-    Tensor b = operand_of(job, block, part);
-    if (!job->thin) {
+static void multiply(const BlockedAttention *blocked, const Block *block, const Tensor *c,
+                     const Tensor *a, Part part) {
+    Tensor b = operand_of(blocked, block, part);
+    if (!blocked->thin) {
         /* A panel's width depends on the columns, so the last one is always taken whole. Rows of
          * scores have room for its padding too. */
-        int64_t packed = round_up(b.shape[1], part == KEYS ? job->kernel->lanes : 1);
-        int64_t columns = round_up(c->shape[1], gemm_panel_columns(job->kernel));
-        job->kernel->multiply(&(GemmBlock){.rows = block->rows,
-                                           .columns = minimum(columns, packed),
-                                           .k = a->shape[1],
-                                           .a = a->data,
-                                           .a_stride = a->strides[0],
-                                           .b = part_of(job, block, part),
-                                           .b_rows = b.shape[0],
-                                           .c = c->data,
-                                           .c_stride = c->strides[0]});
+        int64_t packed = round_up(b.shape[1], part == KEYS ? blocked->kernel->lanes : 1);
+        int64_t columns = round_up(c->shape[1], gemm_panel_columns(blocked->kernel));
+        blocked->kernel->multiply(&(GemmBlock){.rows = block->rows,
+                                               .columns = minimum(columns, packed),
+                                               .k = a->shape[1],
+                                               .a = a->data,
+                                               .a_stride = a->strides[0],
+                                               .b = part_of(blocked, block, part),
+                                               .b_rows = b.shape[0],
+                                               .c = c->data,
+                                               .c_stride = c->strides[0]});
         return;
     }
     for (int64_t row = 0; row < block->rows; row++) {
-        job->kernels->gemv->floats(&(Gemv){.vector = tensor_at(a, row * a->strides[0]),
-                                           .matrix = b.data,
-                                           .result = tensor_at(c, row * c->strides[0]),
-                                           .k = a->shape[1],
-                                           .count = c->shape[1],
-                                           .k_stride = b.strides[0],
-                                           .count_stride = b.strides[1],
-                                           .result_stride = 1});
+        blocked->kernels->gemv->floats(&(Gemv){.vector = tensor_at(a, row * a->strides[0]),
+                                               .matrix = b.data,
+                                               .result = tensor_at(c, row * c->strides[0]),
+                                               .k = a->shape[1],
+                                               .count = c->shape[1],
+                                               .k_stride = b.strides[0],
+                                               .count_stride = b.strides[1],
+                                               .result_stride = 1});
     }
 }
 
 /* The block's rows of a tensor where the kernel can use them in place, or else room for them. */
-static Tensor in_place_or(const Job *job, const Block *block, const Tensor *rows, Part part) {
-    DataType type = job->kernel->c_type;
+static Tensor in_place_or(const BlockedAttention *blocked, const Block *block, const Tensor *rows,
+                          Part part) {
+    DataType type = blocked->kernel->c_type;
     return rows->type == type && rows->strides[1] == 1
                ? *rows
-               : tensor_of(type, 2, rows->shape, part_of(job, block, part));
+               : tensor_of(type, 2, rows->shape, part_of(blocked, block, part));
 }
 
-static void attend_block(const Job *job, const Block *block) {
-    const Attention *attention = job->attention;
-    DataType type = job->kernel->c_type;
-    int64_t keys = attention_count_keys(job, block);
+static void attend_block(const BlockedAttention *blocked, const Block *block) {
+    const Attention *attention = blocked->attention;
+    DataType type = blocked->kernel->c_type;
+    int64_t keys = attention_count_keys(blocked, block);
     Tensor given =
         rows_of(&attention->queries, block->batch, block->head, block->first, block->rows);
-    Tensor queries = in_place_or(job, block, &given, QUERIES);
+    Tensor queries = in_place_or(blocked, block, &given, QUERIES);
     if (queries.data != given.data) {
-        matrix_convert(job->kernels, &queries, &given);
+        matrix_convert(blocked->kernels, &queries, &given);
     }
-    Tensor scores =
-        matrix_of(type, part_of(job, block, SCORES), block->rows, keys, job->score_stride, 1);
-    multiply(job, block, &scores, &queries, KEYS);
+    Tensor scores = matrix_of(type, part_of(blocked, block, SCORES), block->rows, keys,
+                              blocked->score_stride, 1);
+    multiply(blocked, block, &scores, &queries, KEYS);
     float divisors[MAX_BLOCK_ROWS];
-    bool divides = keys && attention_softmax(job, block, &scores, divisors);
+    bool divides = keys && attention_softmax(blocked, block, &scores, divisors);
     Tensor output =
         rows_of(&attention->output, block->batch, block->head, block->first, block->rows);
-    Tensor sums = in_place_or(job, block, &output, SUMS);
-    multiply(job, block, &sums, &scores, VALUES);
+    Tensor sums = in_place_or(blocked, block, &output, SUMS);
+    multiply(blocked, block, &sums, &scores, VALUES);
     if (divides) {
-        job->kernels->lines->divide(sums.data, block->rows, sums.shape[1], sums.strides[0],
-                                    divisors);
+        blocked->kernels->lines->divide(sums.data, block->rows, sums.shape[1], sums.strides[0],
+                                        divisors);
     }
     if (sums.data != output.data) {
-        matrix_convert(job->kernels, &output, &sums);
+        matrix_convert(blocked->kernels, &output, &sums);
     }
 }
 
 static void attend_blocks(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    const Attention *attention = job->attention;
+    const BlockedAttention *blocked = context;
+    const Attention *attention = blocked->attention;
     int64_t heads = attention->queries.shape[HEAD];
-    Block block = {.batch = -1, .scratch = call_scratch(job->call, worker)};
-    for (int64_t index = begin; index < end && !call_is_cancelled(job->call); index++) {
+    Block block = {.batch = -1, .scratch = call_scratch(blocked->call, worker)};
+    for (int64_t index = begin; index < end && !call_is_cancelled(blocked->call); index++) {
         Block last = block;
-        block.first = index % job->blocks_per_head * job->block_rows;
-        block.rows = minimum(attention->queries.shape[POSITION] - block.first, job->block_rows);
-        block.head = index / job->blocks_per_head % heads;
-        block.batch = index / job->blocks_per_head / heads;
+        block.first = index % blocked->blocks_per_head * blocked->block_rows;
+        block.rows = minimum(attention->queries.shape[POSITION] - block.first, blocked->block_rows);
+        block.head = index / blocked->blocks_per_head % heads;
+        block.batch = index / blocked->blocks_per_head / heads;
         block.key_head = block.head / (heads / attention->keys.shape[HEAD]);
         bool is_packed = block.batch == last.batch && block.key_head == last.key_head;
-        for (Part part = KEYS; part <= VALUES && !job->thin && !is_packed; part++) {
-            Tensor operand = operand_of(job, &block, part);
-            gemm_pack(job->kernels, job->kernel, part_of(job, &block, part), &operand);
+        for (Part part = KEYS; part <= VALUES && !blocked->thin && !is_packed; part++) {
+            Tensor operand = operand_of(blocked, &block, part);
+            gemm_pack(blocked->kernels, blocked->kernel, part_of(blocked, &block, part), &operand);
         }
-        attend_block(job, &block);
+        attend_block(blocked, &block);
     }
 }
 
 void attention_prepare(Call *call, const Attention *attention) {
-    Job job = plan(call, attention);
-    call->scratch_size = job.offsets[PART_COUNT];
-    call->kernel = job.decodes ? "attention by groups"
-                   : job.thin  ? "attention in place"
-                               : "attention in blocks";
+    BlockedAttention blocked = plan(call, attention);
+    call->scratch_size = blocked.offsets[PART_COUNT];
+    call->kernel = blocked.decodes ? "attention by groups"
+                   : blocked.thin  ? "attention in place"
+                                   : "attention in blocks";
     call->flops = 2 * (double)tensor_count_between(&attention->queries, 0, FEATURE) *
                   (double)attention->keys.shape[POSITION] *
                   (double)(attention->keys.shape[FEATURE] + attention->values.shape[FEATURE]);
@@ -209,20 +213,20 @@ Status attention_run(const Call *call, const Attention *attention) {
     if (tensor_count_between(&attention->queries, 0, FEATURE) == 0) {
         return ONNXRUN_OK;
     }
-    Job job = plan(call, attention);
+    BlockedAttention blocked = plan(call, attention);
     Attention held = without_padding(attention);
-    job.attention = &held;
-    if (job.decodes) {
-        return decoding_run(&job);
+    blocked.attention = &held;
+    if (blocked.decodes) {
+        return decoding_run(&blocked);
     }
     int64_t heads = tensor_count_between(&attention->queries, 0, POSITION);
     int threads = thread_pool_size(call->runtime->threads);
     /* Each task packs for itself, so a head is shared out only when there are few. */
     int64_t shares = threads == 1 ? 1 : divide_up(threads * TASKS_PER_THREAD, heads);
-    int64_t grain = divide_up(job.blocks_per_head, shares);
+    int64_t grain = divide_up(blocked.blocks_per_head, shares);
     int64_t block_cost =
-        (int64_t)fmin(call->flops / 16 / (double)(heads * job.blocks_per_head), 1e9);
+        (int64_t)fmin(call->flops / 16 / (double)(heads * blocked.blocks_per_head), 1e9);
     grain = round_up(parallel_grain(block_cost), grain);
-    call_parallel(call, heads * job.blocks_per_head, grain, attend_blocks, &job);
+    call_parallel(call, heads * blocked.blocks_per_head, grain, attend_blocks, &blocked);
     return ONNXRUN_OK;
 }

@@ -12,7 +12,7 @@ enum { MAX_BLOCK_ROWS = 64 };
 /* The parts of a worker's scratch. */
 typedef enum Part { KEYS, VALUES, QUERIES, SCORES, SUMS, MASK, WIDE_ROW, PART_COUNT } Part;
 
-typedef struct Job {
+typedef struct BlockedAttention {
     const Call *call;
     const Attention *attention;
     const Kernels *kernels;
@@ -21,7 +21,7 @@ typedef struct Job {
     bool thin;
     int64_t block_rows, blocks_per_head, score_stride;
     int64_t offsets[PART_COUNT + 1];
-} Job;
+} BlockedAttention;
 
 /* A block of consecutive queries of one head. */
 typedef struct Block {
@@ -29,8 +29,8 @@ typedef struct Block {
     char *scratch;
 } Block;
 
-static inline void *part_of(const Job *job, const Block *block, Part part) {
-    return block->scratch + job->offsets[part];
+static inline void *part_of(const BlockedAttention *blocked, const Block *block, Part part) {
+    return block->scratch + blocked->offsets[part];
 }
 
 static inline Tensor rows_of(const Tensor *tensor, int64_t batch, int64_t head, int64_t first,
@@ -42,10 +42,11 @@ static inline Tensor rows_of(const Tensor *tensor, int64_t batch, int64_t head, 
 }
 
 /* The first key that a query of the block sees. */
-int64_t attention_first_key(const Job *job, const Block *block);
+int64_t attention_first_key(const BlockedAttention *blocked, const Block *block);
 
 /* How many of the leading keys the block needs scores for. */
-int64_t attention_count_keys(const Job *job, const Block *block);
+int64_t attention_count_keys(const BlockedAttention *blocked, const Block *block);
 
 /* In place. Returns whether the weighted values of each row are still to be divided by its sum. */
-bool attention_softmax(const Job *job, const Block *block, const Tensor *scores, float *sums);
+bool attention_softmax(const BlockedAttention *blocked, const Block *block, const Tensor *scores,
+                       float *sums);

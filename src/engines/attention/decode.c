@@ -11,7 +11,7 @@ enum { MAX_QUERIES = 8, CHUNK_KEYS = 256, GROUPS_THAT_BALANCE = 8 /* for each th
 
 /* The parts of a group's memory, in floats. Its rows are by head, then by query. */
 typedef struct Decoding {
-    const Job *job;
+    const BlockedAttention *blocked;
     int64_t heads, rows; /* of a group */
     int64_t chunks, score_stride;
     int64_t queries, divisors, sums, size; /* the scores come first */
@@ -35,10 +35,10 @@ bool decoding_suits(const Attention *attention) {
            is_read_in_place(&attention->values);
 }
 
-static Decoding lay_out(const Job *job, int64_t keys) {
+static Decoding lay_out(const BlockedAttention *blocked, int64_t keys) {
     enum { LINE = MEMORY_ALIGNMENT / sizeof(float) };
-    const Attention *attention = job->attention;
-    Decoding decoding = {job, attention->queries.shape[HEAD] / attention->keys.shape[HEAD]};
+    const Attention *attention = blocked->attention;
+    Decoding decoding = {blocked, attention->queries.shape[HEAD] / attention->keys.shape[HEAD]};
     int64_t rows = decoding.rows = decoding.heads * attention->queries.shape[POSITION];
     decoding.chunks = divide_up(keys, CHUNK_KEYS);
     /* An odd number of cache lines keeps the rows out of each other's sets. */
@@ -51,22 +51,22 @@ static Decoding lay_out(const Job *job, int64_t keys) {
     return decoding;
 }
 
-int64_t decoding_scratch_bytes(const Job *job) {
-    return lay_out(job, job->attention->keys.shape[POSITION]).size * (int64_t)sizeof(float);
+int64_t decoding_scratch_bytes(const BlockedAttention *blocked) {
+    return lay_out(blocked, blocked->attention->keys.shape[POSITION]).size * (int64_t)sizeof(float);
 }
 
 static Group open_group(const Decoding *decoding, int64_t index, int worker) {
-    const Job *job = decoding->job;
-    int64_t key_heads = job->attention->keys.shape[HEAD];
+    const BlockedAttention *blocked = decoding->blocked;
+    int64_t key_heads = blocked->attention->keys.shape[HEAD];
     Block block = {.batch = index / key_heads,
                    .head = index % key_heads * decoding->heads,
                    .key_head = index % key_heads,
-                   .rows = job->attention->queries.shape[POSITION],
-                   .scratch = call_scratch(job->call, worker)};
+                   .rows = blocked->attention->queries.shape[POSITION],
+                   .scratch = call_scratch(blocked->call, worker)};
     return (Group){block,
                    decoding->shared ? decoding->shared + index * decoding->size
-                                    : part_of(job, &block, SCORES),
-                   attention_first_key(job, &block), attention_count_keys(job, &block)};
+                                    : part_of(blocked, &block, SCORES),
+                   attention_first_key(blocked, &block), attention_count_keys(blocked, &block)};
 }
 
 /* The chunk's visible keys or values, of which there may be none. */
@@ -90,43 +90,43 @@ static CacheProduct chunk_of(const Decoding *decoding, const Group *group, const
 static void load_queries(const Decoding *decoding, const Group *group) {
     const Block *block = &group->block;
     for (int64_t head = 0; head < decoding->heads; head++) {
-        Tensor from = rows_of(&decoding->job->attention->queries, block->batch, block->head + head,
-                              0, block->rows);
+        Tensor from = rows_of(&decoding->blocked->attention->queries, block->batch,
+                              block->head + head, 0, block->rows);
         Tensor to = tensor_of(ONNXRUN_FLOAT32, 2, from.shape,
                               group->memory + decoding->queries + head * tensor_count(&from));
-        matrix_convert(decoding->job->kernels, &to, &from);
+        matrix_convert(decoding->blocked->kernels, &to, &from);
     }
 }
 
 static void score_chunk(const Decoding *decoding, const Group *group, int64_t chunk) {
-    CacheProduct product = chunk_of(decoding, group, &decoding->job->attention->keys, chunk,
+    CacheProduct product = chunk_of(decoding, group, &decoding->blocked->attention->keys, chunk,
                                     group->memory + decoding->queries);
-    decoding->job->kernels->decoding->score(&product);
+    decoding->blocked->kernels->decoding->score(&product);
 }
 
-static void weigh_head(const Decoding *decoding, const Group *group, int64_t head) {
+static void softmax_head(const Decoding *decoding, const Group *group, int64_t head) {
     Block block = group->block;
     block.head += head;
     int64_t row = head * block.rows;
     Tensor scores = matrix_of(ONNXRUN_FLOAT32, group->memory + row * decoding->score_stride,
                               block.rows, group->end, decoding->score_stride, 1);
-    attention_softmax(decoding->job, &block, &scores, group->memory + decoding->divisors + row);
+    attention_softmax(decoding->blocked, &block, &scores, group->memory + decoding->divisors + row);
 }
 
 static float *sums_of(const Decoding *decoding, const Group *group, int64_t chunk) {
-    int64_t features = decoding->job->attention->values.shape[FEATURE];
+    int64_t features = decoding->blocked->attention->values.shape[FEATURE];
     return group->memory + decoding->sums + chunk * decoding->rows * features;
 }
 
 static void mix_chunk(const Decoding *decoding, const Group *group, int64_t chunk) {
-    CacheProduct product = chunk_of(decoding, group, &decoding->job->attention->values, chunk,
+    CacheProduct product = chunk_of(decoding, group, &decoding->blocked->attention->values, chunk,
                                     sums_of(decoding, group, chunk));
-    decoding->job->kernels->decoding->mix(&product);
+    decoding->blocked->kernels->decoding->mix(&product);
 }
 
 static void store_results(const Decoding *decoding, const Group *group) {
-    const Attention *attention = decoding->job->attention;
-    const Kernels *kernels = decoding->job->kernels;
+    const Attention *attention = decoding->blocked->attention;
+    const Kernels *kernels = decoding->blocked->kernels;
     const Block *block = &group->block;
     int64_t features = attention->values.shape[FEATURE];
     int64_t count = decoding->rows * features;
@@ -159,7 +159,7 @@ static void attend_whole(const Decoding *decoding, const Group *group, int64_t p
         score_chunk(decoding, group, chunk);
     }
     for (int64_t head = 0; head < decoding->heads; head++) {
-        weigh_head(decoding, group, head);
+        softmax_head(decoding, group, head);
     }
     for (int64_t chunk = 0; chunk < decoding->chunks; chunk++) {
         mix_chunk(decoding, group, chunk);
@@ -168,31 +168,31 @@ static void attend_whole(const Decoding *decoding, const Group *group, int64_t p
 }
 
 static void run_items(void *context, int64_t begin, int64_t end, int worker) {
-    const StageJob *job = context;
+    const StageJob *blocked = context;
     for (int64_t item = begin; item < end; item++) {
-        Group group = open_group(job->decoding, item / job->parts, worker);
-        job->stage(job->decoding, &group, item % job->parts);
+        Group group = open_group(blocked->decoding, item / blocked->parts, worker);
+        blocked->stage(blocked->decoding, &group, item % blocked->parts);
     }
 }
 
 /* `cost` is that of a whole group. */
 static void run_stage(const Decoding *decoding, Stage *stage, int64_t parts, int64_t cost) {
-    int64_t groups = tensor_count_between(&decoding->job->attention->keys, 0, POSITION);
-    call_parallel(decoding->job->call, groups * parts, parallel_grain(cost / parts), run_items,
+    int64_t groups = tensor_count_between(&decoding->blocked->attention->keys, 0, POSITION);
+    call_parallel(decoding->blocked->call, groups * parts, parallel_grain(cost / parts), run_items,
                   &(StageJob){decoding, stage, parts});
 }
 
-Status decoding_run(const Job *job) {
-    const Tensor *keys = &job->attention->keys;
-    Decoding decoding = lay_out(job, maximum(keys->shape[POSITION], 1));
+Status decoding_run(const BlockedAttention *blocked) {
+    const Tensor *keys = &blocked->attention->keys;
+    Decoding decoding = lay_out(blocked, maximum(keys->shape[POSITION], 1));
     int64_t groups = tensor_count_between(keys, 0, POSITION);
     int64_t cost = keys->shape[POSITION] * keys->shape[FEATURE] * decoding.rows;
-    int threads = thread_pool_size(job->call->runtime->threads);
+    int threads = thread_pool_size(blocked->call->runtime->threads);
     if (decoding.chunks == 1 || groups % threads == 0 || groups >= GROUPS_THAT_BALANCE * threads) {
         run_stage(&decoding, attend_whole, 1, cost);
         return ONNXRUN_OK;
     }
-    decoding.shared = call_temporary(job->call, groups * decoding.size, sizeof(float));
+    decoding.shared = call_temporary(blocked->call, groups * decoding.size, sizeof(float));
     if (!decoding.shared) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
@@ -201,7 +201,7 @@ Status decoding_run(const Job *job) {
         load_queries(&decoding, &group);
     }
     run_stage(&decoding, score_chunk, decoding.chunks, cost);
-    run_stage(&decoding, weigh_head, decoding.heads, keys->shape[POSITION] * decoding.rows * 4);
+    run_stage(&decoding, softmax_head, decoding.heads, keys->shape[POSITION] * decoding.rows * 4);
     run_stage(&decoding, mix_chunk, decoding.chunks, cost);
     for (int64_t index = 0; index < groups; index++) {
         Group group = open_group(&decoding, index, 0);

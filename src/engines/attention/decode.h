@@ -6,6 +6,6 @@
 bool decoding_suits(const Attention *attention);
 
 /* The size of the part SCORES, which is the only one that it needs beside MASK. */
-int64_t decoding_scratch_bytes(const Job *job);
+int64_t decoding_scratch_bytes(const BlockedAttention *blocked);
 
-Status decoding_run(const Job *job);
+Status decoding_run(const BlockedAttention *blocked);

@@ -28,9 +28,9 @@ static Range visible_keys(const Attention *attention, int64_t batch, int64_t que
 
 /* The mask of `rows` queries, as `type` and with adjacent columns. Without one, its data is NULL.
  */
-static Tensor mask_rows(const Job *job, const Block *block, int64_t query, int64_t rows,
-                        DataType type) {
-    const Tensor *mask = &job->attention->mask;
+static Tensor mask_rows(const BlockedAttention *blocked, const Block *block, int64_t query,
+                        int64_t rows, DataType type) {
+    const Tensor *mask = &blocked->attention->mask;
     if (!mask->rank || mask->shape[3] == 0) {
         return (Tensor){0};
     }
@@ -39,8 +39,8 @@ static Tensor mask_rows(const Job *job, const Block *block, int64_t query, int64
     if (mask->type == type && mask->strides[3] == 1) {
         return given;
     }
-    Tensor converted = tensor_of(type, 2, given.shape, part_of(job, block, MASK));
-    matrix_convert(job->kernels, &converted, &given);
+    Tensor converted = tensor_of(type, 2, given.shape, part_of(blocked, block, MASK));
+    matrix_convert(blocked->kernels, &converted, &given);
     converted.strides[0] *= !repeats;
     return converted;
 }
@@ -52,9 +52,10 @@ static bool is_zeroed(const Attention *attention, bool is_masked, bool is_nan) {
 }
 
 /* Turns the scores into weights, and gives what each row's weighted values are to be divided by. */
-static void softmax_quickly(const Job *job, const Block *block, const Tensor *scores, float *sums) {
-    const Attention *attention = job->attention;
-    Tensor mask = mask_rows(job, block, block->first, block->rows, ONNXRUN_FLOAT32);
+static void softmax_quickly(const BlockedAttention *blocked, const Block *block,
+                            const Tensor *scores, float *sums) {
+    const Attention *attention = blocked->attention;
+    Tensor mask = mask_rows(blocked, block, block->first, block->rows, ONNXRUN_FLOAT32);
     int64_t count = scores->shape[1];
     ScoreRow rows[MAX_BLOCK_ROWS];
     for (int64_t row = 0; row < block->rows; row++) {
@@ -75,7 +76,7 @@ static void softmax_quickly(const Job *job, const Block *block, const Tensor *sc
                      attention->blocking,
                      attention->fill,
                      attention->sinks ? attention->sinks + block->head : NULL};
-    job->kernels->lines->softmax_scores(rows, block->rows, &logits, sums);
+    blocked->kernels->lines->softmax_scores(rows, block->rows, &logits, sums);
     for (int64_t row = 0; row < block->rows; row++) {
         if (!(sums[row] > 0) && is_zeroed(attention, sums[row] == 0, true)) {
             memset(rows[row].scores, 0, rows[row].length * sizeof(float));
@@ -84,31 +85,33 @@ static void softmax_quickly(const Job *job, const Block *block, const Tensor *sc
     }
 }
 
-static void record(const Job *job, const Block *block, int64_t query, ScoreStage stage) {
-    const Attention *attention = job->attention;
+static void record(const BlockedAttention *blocked, const Block *block, int64_t query,
+                   ScoreStage stage) {
+    const Attention *attention = blocked->attention;
     if (attention->scores.rank && attention->stage == stage) {
         Tensor to = rows_of(&attention->scores, block->batch, block->head, query, 1);
-        Tensor from = tensor_of(ONNXRUN_FLOAT64, 2, to.shape, part_of(job, block, WIDE_ROW));
-        matrix_convert(job->kernels, &to, &from);
+        Tensor from = tensor_of(ONNXRUN_FLOAT64, 2, to.shape, part_of(blocked, block, WIDE_ROW));
+        matrix_convert(blocked->kernels, &to, &from);
     }
 }
 
 /* The same in float64 and one stage at a time, for all keys. It leaves nothing to divide by. */
-static void softmax_in_stages(const Job *job, const Block *block, int64_t query, void *scores) {
-    const Attention *attention = job->attention;
+static void softmax_in_stages(const BlockedAttention *blocked, const Block *block, int64_t query,
+                              void *scores) {
+    const Attention *attention = blocked->attention;
     int64_t count = attention->keys.shape[POSITION];
     Range visible = visible_keys(attention, block->batch, query);
-    const double *mask = mask_rows(job, block, query, 1, ONNXRUN_FLOAT64).data;
-    double *z = part_of(job, block, WIDE_ROW);
-    convert_elements(job->kernels, z, ONNXRUN_FLOAT64, scores, job->kernel->c_type, count);
+    const double *mask = mask_rows(blocked, block, query, 1, ONNXRUN_FLOAT64).data;
+    double *z = part_of(blocked, block, WIDE_ROW);
+    convert_elements(blocked->kernels, z, ONNXRUN_FLOAT64, scores, blocked->kernel->c_type, count);
     for (int64_t key = 0; key < count; key++) {
         z[key] *= attention->scale;
     }
-    record(job, block, query, SCORES_SCALED);
+    record(blocked, block, query, SCORES_SCALED);
     for (int64_t key = 0; attention->softcap > 0 && key < count; key++) {
         z[key] = attention->softcap * tanh(z[key] / attention->softcap);
     }
-    record(job, block, query, SCORES_CAPPED);
+    record(blocked, block, query, SCORES_CAPPED);
     int64_t peak = 0;
     bool is_masked = true;
     for (int64_t key = 0; key < count; key++) {
@@ -122,11 +125,11 @@ static void softmax_in_stages(const Job *job, const Block *block, int64_t query,
         is_masked &= z[key] == -INFINITY;
         peak = z[key] > z[peak] ? key : peak;
     }
-    record(job, block, query, SCORES_MASKED);
+    record(blocked, block, query, SCORES_MASKED);
     double sink_over_peak =
         attention->sinks && !is_masked ? exp(attention->sinks[block->head] - z[peak]) : 0;
-    job->kernels->lines->softmax_doubles(&(Lines){z, z, .count = 1, .length = count, .step = 1},
-                                         false);
+    blocked->kernels->lines->softmax_doubles(&(Lines){z, z, .count = 1, .length = count, .step = 1},
+                                             false);
     double total = sink_over_peak ? 1 + sink_over_peak * z[peak] : 1;
     for (int64_t key = 0; total != 1 && key < count; key++) {
         z[key] /= total;
@@ -134,32 +137,33 @@ static void softmax_in_stages(const Job *job, const Block *block, int64_t query,
     if (is_zeroed(attention, is_masked, isnan(z[0]))) {
         memset(z, 0, count * sizeof *z);
     }
-    record(job, block, query, SCORES_WEIGHTS);
-    convert_elements(job->kernels, scores, job->kernel->c_type, z, ONNXRUN_FLOAT64, count);
+    record(blocked, block, query, SCORES_WEIGHTS);
+    convert_elements(blocked->kernels, scores, blocked->kernel->c_type, z, ONNXRUN_FLOAT64, count);
 }
 
-static bool goes_in_stages(const Job *job) {
-    return job->kernel->c_type == ONNXRUN_FLOAT64 || job->attention->weighs_in_float64 ||
-           job->attention->scores.rank;
+static bool goes_in_stages(const BlockedAttention *blocked) {
+    return blocked->kernel->c_type == ONNXRUN_FLOAT64 || blocked->attention->weighs_in_float64 ||
+           blocked->attention->scores.rank;
 }
 
-int64_t attention_first_key(const Job *job, const Block *block) {
-    return visible_keys(job->attention, block->batch, block->first).begin;
+int64_t attention_first_key(const BlockedAttention *blocked, const Block *block) {
+    return visible_keys(blocked->attention, block->batch, block->first).begin;
 }
 
-int64_t attention_count_keys(const Job *job, const Block *block) {
-    return goes_in_stages(job)
-               ? job->attention->keys.shape[POSITION]
-               : visible_keys(job->attention, block->batch, block->first + block->rows - 1).end;
+int64_t attention_count_keys(const BlockedAttention *blocked, const Block *block) {
+    return goes_in_stages(blocked)
+               ? blocked->attention->keys.shape[POSITION]
+               : visible_keys(blocked->attention, block->batch, block->first + block->rows - 1).end;
 }
 
-bool attention_softmax(const Job *job, const Block *block, const Tensor *scores, float *sums) {
-    if (!goes_in_stages(job)) {
-        softmax_quickly(job, block, scores, sums);
+bool attention_softmax(const BlockedAttention *blocked, const Block *block, const Tensor *scores,
+                       float *sums) {
+    if (!goes_in_stages(blocked)) {
+        softmax_quickly(blocked, block, scores, sums);
         return true;
     }
     for (int64_t row = 0; row < block->rows; row++) {
-        softmax_in_stages(job, block, block->first + row,
+        softmax_in_stages(blocked, block, block->first + row,
                           tensor_at(scores, row * scores->strides[0]));
     }
     return false;

@@ -95,33 +95,35 @@ static Status infer(Call *call) {
     return ONNXRUN_OK;
 }
 
-typedef struct Job {
+typedef struct StateScan {
     const Call *call;
     const float *inputs[INPUT_COUNT];
     float *output, *states;
-} Job;
+} StateScan;
 
-static void read_state(const Job *job, float *result, const float *vector, const float *state) {
-    const Sizes *sizes = job->call->state;
-    job->call->runtime->kernels->gemv->floats(&(Gemv){.vector = vector,
-                                                      .matrix = state,
-                                                      .result = result,
-                                                      .k = sizes->key_size,
-                                                      .count = sizes->value_size,
-                                                      .k_stride = sizes->value_size,
-                                                      .count_stride = 1,
-                                                      .result_stride = 1});
+static void read_state(const StateScan *scan, float *result, const float *vector,
+                       const float *state) {
+    const Sizes *sizes = scan->call->state;
+    scan->call->runtime->kernels->gemv->floats(&(Gemv){.vector = vector,
+                                                       .matrix = state,
+                                                       .result = result,
+                                                       .k = sizes->key_size,
+                                                       .count = sizes->value_size,
+                                                       .k_stride = sizes->value_size,
+                                                       .count_stride = 1,
+                                                       .result_stride = 1});
 }
 
 /* `token` counts through the whole batch. */
-static void advance(const Job *job, int64_t token, int64_t head, float *state, float *scratch) {
-    const Call *call = job->call;
+static void advance(const StateScan *scan, int64_t token, int64_t head, float *state,
+                    float *scratch) {
+    const Call *call = scan->call;
     const Sizes sizes = *(const Sizes *)call->state;
     int64_t slot = token * sizes.heads + head;
     int64_t sharers = sizes.heads / sizes.key_heads;
-    const float *key = job->inputs[KEY] + slot / sharers * sizes.key_size;
-    const float *value = job->inputs[VALUE] + slot * sizes.value_size;
-    const float *gates = job->inputs[DECAY];
+    const float *key = scan->inputs[KEY] + slot / sharers * sizes.key_size;
+    const float *value = scan->inputs[VALUE] + slot * sizes.value_size;
+    const float *gates = scan->inputs[DECAY];
     float *decay = scratch;
     float *probe = decay + sizes.key_size;
     float *correction = probe + sizes.key_size;
@@ -131,9 +133,9 @@ static void advance(const Job *job, int64_t token, int64_t head, float *state, f
         decay[index] = per_feature ? expf(gates[slot * sizes.key_size + index]) : shared;
         probe[index] = decay[index] * key[index];
     }
-    if (job->inputs[BETA]) {
-        float beta = job->inputs[BETA][call->inputs[BETA]->shape[2] == 1 ? token : slot];
-        read_state(job, correction, probe, state);
+    if (scan->inputs[BETA]) {
+        float beta = scan->inputs[BETA][call->inputs[BETA]->shape[2] == 1 ? token : slot];
+        read_state(scan, correction, probe, state);
         for (int64_t index = 0; index < sizes.value_size; index++) {
             correction[index] = beta * (value[index] - correction[index]);
         }
@@ -143,12 +145,12 @@ static void advance(const Job *job, int64_t token, int64_t head, float *state, f
                                          sizes.value_size);
     int64_t group = sizes.output_heads / sizes.heads;
     for (int64_t output = slot * group; output < (slot + 1) * group; output++) {
-        const float *query =
-            job->inputs[QUERY] + output / (sizes.output_heads / sizes.query_heads) * sizes.key_size;
+        const float *query = scan->inputs[QUERY] +
+                             output / (sizes.output_heads / sizes.query_heads) * sizes.key_size;
         for (int64_t index = 0; index < sizes.key_size; index++) {
             probe[index] = sizes.scale * query[index];
         }
-        read_state(job, job->output + output * sizes.value_size, probe, state);
+        read_state(scan, scan->output + output * sizes.value_size, probe, state);
     }
     const Tensor *trajectory = call->outputs[TRAJECTORY];
     int64_t size = sizes.key_size * sizes.value_size;
@@ -159,42 +161,42 @@ static void advance(const Job *job, int64_t token, int64_t head, float *state, f
 }
 
 static void run_heads(void *context, int64_t begin, int64_t end, int worker) {
-    const Job *job = context;
-    const Sizes *sizes = job->call->state;
+    const StateScan *scan = context;
+    const Sizes *sizes = scan->call->state;
     int64_t size = sizes->key_size * sizes->value_size;
     for (int64_t index = begin; index < end; index++) {
-        float *state = job->states + index * size;
-        if (job->inputs[PAST_STATE]) {
-            memcpy(state, job->inputs[PAST_STATE] + index * size, size * sizeof *state);
+        float *state = scan->states + index * size;
+        if (scan->inputs[PAST_STATE]) {
+            memcpy(state, scan->inputs[PAST_STATE] + index * size, size * sizeof *state);
         } else {
             memset(state, 0, size * sizeof *state);
         }
-        for (int64_t token = 0; token < sizes->tokens && !call_is_cancelled(job->call); token++) {
-            advance(job, index / sizes->heads * sizes->tokens + token, index % sizes->heads, state,
-                    call_scratch(job->call, worker));
+        for (int64_t token = 0; token < sizes->tokens && !call_is_cancelled(scan->call); token++) {
+            advance(scan, index / sizes->heads * sizes->tokens + token, index % sizes->heads, state,
+                    call_scratch(scan->call, worker));
         }
     }
 }
 
 static Status run(Call *call) {
     const Sizes *sizes = call->state;
-    Job job = {.call = call,
-               .output = call_write_as(call, call->outputs[OUTPUT], ONNXRUN_FLOAT32),
-               .states = call_write_as(call, call->outputs[PRESENT_STATE], ONNXRUN_FLOAT32)};
-    bool has_memory = job.states && (job.output || sizes->tokens == 0);
+    StateScan scan = {.call = call,
+                      .output = call_write_as(call, call->outputs[OUTPUT], ONNXRUN_FLOAT32),
+                      .states = call_write_as(call, call->outputs[PRESENT_STATE], ONNXRUN_FLOAT32)};
+    bool has_memory = scan.states && (scan.output || sizes->tokens == 0);
     for (int input = 0; input < INPUT_COUNT; input++) {
         if (call->inputs[input] && tensor_count(call->inputs[input])) {
-            job.inputs[input] = call_read_as(call, call->inputs[input], ONNXRUN_FLOAT32);
-            has_memory &= job.inputs[input] != NULL;
+            scan.inputs[input] = call_read_as(call, call->inputs[input], ONNXRUN_FLOAT32);
+            has_memory &= scan.inputs[input] != NULL;
         }
     }
     if (!has_memory) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     int64_t cost = saturating_multiply(sizes->tokens, sizes->key_size * sizes->value_size);
-    call_parallel(call, sizes->batch * sizes->heads, parallel_grain(cost), run_heads, &job);
-    call_write_back(call, call->outputs[OUTPUT], ONNXRUN_FLOAT32, job.output);
-    call_write_back(call, call->outputs[PRESENT_STATE], ONNXRUN_FLOAT32, job.states);
+    call_parallel(call, sizes->batch * sizes->heads, parallel_grain(cost), run_heads, &scan);
+    call_write_back(call, call->outputs[OUTPUT], ONNXRUN_FLOAT32, scan.output);
+    call_write_back(call, call->outputs[PRESENT_STATE], ONNXRUN_FLOAT32, scan.states);
     return ONNXRUN_OK;
 }
 
