@@ -6,6 +6,12 @@
 
 enum { PROBED_PIXELS = 16 };
 
+/* The strip that was last staged for the work, which its next panel may need too. */
+typedef struct StagedStrip {
+    int64_t plane, line;
+    const char *inputs; /* or NULL */
+} StagedStrip;
+
 static const GuardKernels *kernels_of(const Filter *filter) {
     return filter->kernels->convolution->guard;
 }
@@ -96,7 +102,8 @@ int64_t guard_lay_out(const Convolution *convolution, Guard *guard, int64_t offs
         {&guard->tiles_offset, guard_tile_count(&axes[0]) * tiles * (int64_t)sizeof(TileNorms)},
         {&guard->highs_offset, extremes},
         {&guard->lows_offset, extremes},
-        {&guard->verdicts_offset, tiles}};
+        {&guard->verdicts_offset, tiles},
+        {&guard->staged_offset, sizeof(StagedStrip)}};
     for (size_t part = 0; part < COUNT_OF(parts); part++) {
         *parts[part].offset = offset;
         offset += round_up(parts[part].bytes, MEMORY_ALIGNMENT);
@@ -194,6 +201,7 @@ void guard_measure_tiles(const Work *work, const Guard *guard) {
     TileNorms *tiles = (TileNorms *)(work->scratch + guard->tiles_offset);
     kernels_of(filter)->measure_tiles(maps_at(work, guard, 0), axes,
                                       (float *)(work->scratch + guard->lines_offset), tiles);
+    ((StagedStrip *)(work->scratch + guard->staged_offset))->inputs = NULL;
     const bool *flat = work->run->state;
     const int64_t counts[] = {guard_tile_count(&axes[0]), guard_tile_count(&axes[1]),
                               guard_tile_count(&axes[2])};
@@ -212,6 +220,15 @@ void guard_measure_tiles(const Work *work, const Guard *guard) {
 
 /* ---- Checking -------------------------------------------------------------------------------- */
 
+static const char *stage_strip(Work *strip, const Guard *guard) {
+    StagedStrip *staged = (StagedStrip *)(strip->scratch + guard->staged_offset);
+    const int64_t *begin = strip->begin + strip->convolution->rank - 3;
+    if (!staged->inputs || staged->plane != begin[0] || staged->line != begin[1]) {
+        *staged = (StagedStrip){begin[0], begin[1], implicit_gemm_stage(strip, &guard->strip)};
+    }
+    return staged->inputs;
+}
+
 /* Computes the outputs of one line of tiles, but for the blocks of interleaved tiles that are all
  * `accurate`, which may be NULL. */
 static void compute_strip(Work *strip, const Guard *guard, const bool *accurate) {
@@ -219,14 +236,13 @@ static void compute_strip(Work *strip, const Guard *guard, const bool *accurate)
     const int64_t interleaved = guard->axes[2].interleaved;
     const int64_t block = guard->axes[2].tile * interleaved;
     const int64_t width = strip->size[last];
-    const char *inputs = NULL;
     for (int64_t begin = 0, end = 0; begin < width; begin = end += block) {
         while (end < width &&
                (!accurate || memchr(accurate + end / block * interleaved, false, interleaved))) {
             end += block;
         }
         if (end > begin) {
-            inputs = inputs ? inputs : implicit_gemm_stage(strip, &guard->strip);
+            const char *inputs = stage_strip(strip, guard);
             Work part = *strip;
             work_narrow(&part, last, begin, minimum(end, width) - begin, 1);
             part.inputs = inputs + begin * guard->strip.strides[last] * (int64_t)sizeof(float);

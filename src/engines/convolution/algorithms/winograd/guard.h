@@ -17,7 +17,7 @@ typedef struct Guard {
     Patch probe;        /* a few pixels of a line */
     /* In scratch, in bytes. */
     int64_t magnitudes_offset, squares_offset, lines_offset, tiles_offset, highs_offset,
-        lows_offset, verdicts_offset;
+        lows_offset, verdicts_offset, staged_offset;
 } Guard;
 
 /* The plain float32 panels of matrix_form, and then their WeightProfile. */
