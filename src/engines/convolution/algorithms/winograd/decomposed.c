@@ -9,7 +9,11 @@
 
 #include "engines/convolution/algorithms/winograd/winograd.h"
 
-enum { MAX_PIECES = 16, MAX_PIECE_DILATION = 64, MAX_PIECES_BYTES = 3 << 19 };
+enum { MAX_PIECES = 16, MAX_PIECE_DILATION = 64 };
+
+/* The features of real sound are more concentrated than the guard's ordinary input. With less room
+ * than this, most tiles of a trained vocoder are computed twice. */
+static const float least_margin = 1.5F;
 
 typedef struct Pieces {
     int64_t count, dilation;
@@ -142,7 +146,7 @@ static TileCost cost(const Convolution *convolution, const int64_t *tile) {
         traffic_cost(inputs * output_vectors / 2 * vector_bytes, footprint) / 3;
     return (TileCost){
         .load =
-            size[0] * size[1] > 1 || footprint > MAX_PIECES_BYTES
+            size[0] * size[1] > 1 || footprint > 2 * (double)cached_bytes()
                 ? INFINITY
                 : inputs * (PIECE * STAGING_COST / 2.0 + PIECE_POSITIONS * INPUT_TRANSFORM_COST),
         .compute = PIECE_POSITIONS * position + traffic_cost(2 * footprint, footprint)};
@@ -172,8 +176,6 @@ static Status prepare(Call *call, Convolution *convolution) {
                                  filter->taps,
                                  pieces->dilation,
                                  pieces->count * PIECE};
-    guard->error = guard_error(DECOMPOSED_GROWTH, pieces->count * filter->inputs,
-                               minimum(pieces->count * WEIGHT_CHUNK, GEMM_RUN));
     pieces->inputs_offset = pieces->patch.bytes;
     TRY(guard_plan(call, convolution, guard, &pieces->inputs_offset));
     for (int64_t piece = 0; piece < pieces->count; piece++) {
@@ -206,7 +208,11 @@ static bool propose(const Call *call, Convolution *convolution) {
     pieces->count = divide_up(line->kernel, PIECE);
     pieces->dilation = line->dilation;
     convolution->schedule.units[2] = PIECE * line->dilation;
-    return true;
+    const Filter *filter = &convolution->filter;
+    pieces->guard.error = guard_error(DECOMPOSED_GROWTH, pieces->count * filter->inputs,
+                                      minimum(pieces->count * WEIGHT_CHUNK, GEMM_RUN));
+    return !filter->packed ||
+           guard_is_promising(filter, filter->packed, least_margin * pieces->guard.error);
 }
 
 static Status begin(ConvolutionRun *run) {

@@ -35,9 +35,7 @@ static void describe(Filter *filter) {
                        weight_profile_bytes(filter->inputs, filter->outputs));
 }
 
-/* Whether most panels could pass for an ordinary input: normal numbers, a third of them not zero.
- */
-static bool is_promising(const Filter *filter, const WeightProfile *profile) {
+bool guard_is_promising(const Filter *filter, const char *group, float error) {
     const float terms = (float)(filter->taps * filter->inputs);
     const TileNorms ordinary = {0.46F * terms, 1 / (0.46F * sqrtf(terms)), sqrtf(terms)};
     const int64_t panel = gemm_panel_columns(filter->kernel);
@@ -45,10 +43,10 @@ static bool is_promising(const Filter *filter, const WeightProfile *profile) {
     for (int64_t column = 0; column < filter->outputs; column += panel) {
         const GuardCheck check = {&ordinary,
                                   1,
-                                  *profile,
+                                  profile_of(filter, group),
                                   column,
                                   minimum(filter->outputs - column, panel),
-                                  guard_error(WINOGRAD_1X4_GROWTH, filter->inputs, GEMM_RUN)};
+                                  error};
         passed += kernels_of(filter)->check(&check, NULL);
     }
     return 2 * passed > divide_up(filter->outputs, panel);
@@ -61,7 +59,8 @@ static bool pack(const Filter *filter, void *packed, const Tensor *weights) {
         &(ProfiledRows){packed, ONNXRUN_FLOAT32, filter->taps * filter->inputs, filter->outputs, 0,
                         filter->taps, filter->inputs},
         &profile);
-    return is_promising(filter, &profile);
+    return guard_is_promising(filter, packed,
+                              guard_error(WINOGRAD_1X4_GROWTH, filter->inputs, GEMM_RUN));
 }
 
 const WeightForm guarded_form = {describe, pack, .extends = &matrix_form};

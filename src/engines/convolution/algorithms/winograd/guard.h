@@ -27,6 +27,10 @@ extern const WeightForm guarded_form;
  * `growth` is what its transforms make of their roundings. */
 float guard_error(float growth, int64_t k, int64_t run);
 
+/* Whether most panels of a packed group would pass with that error, for an ordinary input: normal
+ * numbers, a third of them not zero. */
+bool guard_is_promising(const Filter *filter, const char *group, float error);
+
 /* Completes a guard that has its axes and its error. `patch_bytes`, the room at the start of
  * scratch, grows to what the guard needs there. */
 Status guard_plan(const Call *call, const Convolution *convolution, Guard *guard,
