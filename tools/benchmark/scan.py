@@ -85,7 +85,7 @@ def run_peer(options: argparse.Namespace) -> None:
             return torch.from_numpy(request.infer(feed, share_inputs=True, share_outputs=True)[0])
         return torch.from_numpy(session.run(None, feed)[0])
 
-    image = nibabel.load(options.folder / "scan.nii.gz")
+    image: Any = nibabel.load(options.folder / "scan.nii.gz")
     x = torch.from_numpy(image.get_fdata(dtype=np.float32, caching="unchanged"))[None, None]
     scores = slide(x, options.window, 1, predict, options.overlap, "gaussian")
     # Of PyTorch's two ways to this index, `max` is several times faster than `argmax`.
@@ -111,7 +111,8 @@ def agreement(folder: Path, peer: str) -> float:
     import nibabel
     import numpy as np
 
-    ours, theirs = (nibabel.load(folder / f"{name}.nii.gz") for name in ("onnxrun", peer))
+    ours: Any = nibabel.load(folder / "onnxrun.nii.gz")
+    theirs: Any = nibabel.load(folder / f"{peer}.nii.gz")
     assert np.allclose(ours.affine, theirs.affine)
     return float(np.mean(np.asarray(ours.dataobj) == np.asarray(theirs.dataobj)))
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -44,9 +45,10 @@ def main() -> None:
             [command, model, scan, "--window=96x96x96", "--argmax", "-o", labels], check=True
         )
         figure, panels = pyplot.subplots(1, 2, figsize=(6, 2.7), layout="constrained")
-        styles = {"cmap": "gray", "vmin": -0.6}, {"cmap": "magma", "interpolation": "nearest"}
+        styles: Any = {"cmap": "gray", "vmin": -0.6}, {"cmap": "magma", "interpolation": "nearest"}
         for panel, path, style in zip(panels, (scan, labels), styles):
-            panel.imshow(nibabel.load(path).dataobj[2:-2, 26:-26, 20].T, origin="lower", **style)
+            image: Any = nibabel.load(path)
+            panel.imshow(image.dataobj[2:-2, 26:-26, 20].T, origin="lower", **style)
             panel.set_title(path.name)
             panel.axis("off")
         figure.savefig(picture, dpi=100)
