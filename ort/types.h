@@ -3,7 +3,7 @@
 
 #include "table.h"
 
-OrtStatus *type_of_port(const onnxrun_port *port, OrtTypeInfo **type);
+OrtStatus *type_of_port(const onnxrun_port *port, OrtTypeInfo **result);
 
 /* The two number their element types differently from 24 on. */
 unsigned element_to_ort(onnxrun_type type);

@@ -17,7 +17,7 @@ struct OrtValue {
 };
 
 /* value.c. A value that is still without data, of the kind, type and shape of `view`. */
-OrtStatus *value_create(const onnxrun_value *view, OrtValue **value);
+OrtStatus *value_create(const onnxrun_value *view, OrtValue **result);
 OrtValue *value_retain(const OrtValue *value);
 void value_release(OrtValue *value);
 
@@ -25,7 +25,7 @@ void value_release(OrtValue *value);
 OrtStatus *value_allocate(OrtValue *value, OrtAllocator *allocator);
 
 /* A value that owns a copy of all that `view` points to. */
-OrtStatus *value_copy(const onnxrun_value *view, OrtAllocator *allocator, OrtValue **value);
+OrtStatus *value_copy(const onnxrun_value *view, OrtAllocator *allocator, OrtValue **result);
 
 /* Copies into a tensor that has the same type and shape. */
 OrtStatus *value_assign(OrtValue *value, const onnxrun_value *view);
