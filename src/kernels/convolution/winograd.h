@@ -77,7 +77,7 @@ KERNEL_INLINE void store_tile(const TileGrid *grid, const GemmEpilogue *epilogue
     }
 }
 
-void KERNEL_NAME(stage_bfloat16)(const Staging *staging);
+void KERNEL_NAME(stage_bfloat16)(const Staging *given);
 
 extern const struct GuardKernels KERNEL_NAME(guard_kernels);
 extern const PieceKernel KERNEL_NAME(piece_kernel);

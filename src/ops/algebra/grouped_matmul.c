@@ -1,8 +1,9 @@
 /* GroupedMatMul: each token is multiplied by the matrices of the groups (experts) that it selects.
  * The selections are sorted by group, so that a group's tokens share one GEMM.
  *
- * GroupedCodedMatMul, which QMoE is lowered to, does the same with block-quantised weights: codes
- * [G, N, K * bits / 8], and for each block a scale and perhaps a zero point, as in MatMulNBits. */
+ * GroupedBlockQuantizedMatMul, which QMoE is lowered to, does the same with block-quantised
+ * weights: codes [G, N, K * bits / 8], and for each block a scale and perhaps a zero point, as in
+ * MatMulNBits. */
 #include <string.h>
 
 #include "engines/copy/copy.h"
@@ -290,7 +291,7 @@ const Operator grouped_matmul_operators[] = {
      .infer = infer,
      .prepare = prepare,
      .run = run},
-    {.name = "GroupedCodedMatMul",
+    {.name = "GroupedBlockQuantizedMatMul",
      .signature = "T,U,I,T?,V,W?->T",
      .types = {TYPES_SINGLE_OR_HALF, TYPE_BIT(UINT8), TYPES_SINGLE_OR_HALF,
                TYPE_BIT(UINT8) | TYPE_BIT(FLOAT32)},

@@ -1,4 +1,4 @@
-/* CodedMatMul(A, codes, scales, zero points): a product by block-quantised weights, which
+/* BlockQuantizedMatMul(A, codes, scales, zero points): a product by block-quantised weights, which
  * com.microsoft's MatMulNBits is lowered to.
  *
  * The weights are [N, K]. Each row has whole blocks of codes, packed with the low bits first. Its
@@ -165,7 +165,7 @@ static Status run(Call *call) {
 }
 
 const Operator block_matmul_operators[] = {
-    {.name = "CodedMatMul",
+    {.name = "BlockQuantizedMatMul",
      .signature = "T,U,T,V?->T",
      .types = {TYPES_SINGLE_OR_HALF, TYPE_BIT(UINT8), TYPES_SINGLE_OR_HALF | TYPE_BIT(UINT8)},
      .attributes = "K:int! N:int! bits:int block_size:int! accuracy_level:int",

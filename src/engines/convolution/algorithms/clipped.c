@@ -52,9 +52,9 @@ static TileCost cost(const Convolution *convolution, const int64_t *tile) {
     const Clipped *clipped = convolution->schedule.state;
     const TileCost all = implicit_gemm_cost(convolution, tile);
     const double regions = (double)plane_count(convolution->rank, tile) * (double)filter->taps;
-    return (TileCost){
-        .compute = clipped->inside *
-                   (all.compute + regions * (double)(filter->taps / filter->width) * LINE_COST)};
+    return (TileCost){.compute =
+                          clipped->inside * (all.compute + regions * (double)filter->taps /
+                                                               (double)filter->width * LINE_COST)};
 }
 
 static Status prepare(Call *call, Convolution *convolution) {

@@ -163,8 +163,8 @@ static Value *emit_coded_layer(Rewrite *rewrite, int layer, Value *rows, Value *
     Value *zeros = rewrite_input(rewrite, ZEROS + layer);
     int64_t block = attribute_int(node, "block_size", 0);
     block = block > 0 ? block : make_blocks(rewrite, layer, bits, &scales, &zeros);
-    rows = EMIT(rewrite, "GroupedCodedMatMul", rows, rewrite_input(rewrite, first + CODES), experts,
-                rewrite_input(rewrite, first + BIAS), scales, zeros);
+    rows = EMIT(rewrite, "GroupedBlockQuantizedMatMul", rows, rewrite_input(rewrite, first + CODES),
+                experts, rewrite_input(rewrite, first + BIAS), scales, zeros);
     rewrite_set_int(rewrite, "bits", bits);
     rewrite_set_int(rewrite, "block_size", block);
     rewrite_set_int(rewrite, "accuracy_level", attribute_int(node, "accuracy_level", 0));

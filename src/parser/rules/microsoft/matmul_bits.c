@@ -88,7 +88,7 @@ static Value *multiply_as_floats(Rewrite *rewrite, Sizes sizes) {
 }
 
 static Value *multiply_as_codes(Rewrite *rewrite, Value *a, Value *codes) {
-    Value *y = EMIT(rewrite, "CodedMatMul", a, codes, rewrite_input(rewrite, SCALES),
+    Value *y = EMIT(rewrite, "BlockQuantizedMatMul", a, codes, rewrite_input(rewrite, SCALES),
                     rewrite_input(rewrite, ZERO_POINTS));
     rewrite_pass_attributes(rewrite);
     return y;

@@ -18,7 +18,8 @@ static const GuardKernels *kernels_of(const Filter *filter) {
 
 float guard_error(float growth, int64_t k, int64_t run) {
     /* The transforms themselves round as much as 16 more products would. */
-    return growth * sqrtf((float)(minimum(k, run) + k / run + 16)) * 0x1p-24F / 0x1p-15F;
+    const int64_t roundings = minimum(k, run) + k / run + 16;
+    return growth * sqrtf((float)roundings) * 0x1p-24F / 0x1p-15F;
 }
 
 /* ---- The weights ----------------------------------------------------------------------------- */
