@@ -287,3 +287,15 @@ def test_one_weight_that_does_not_fit_keeps_the_matrix_wide():
     b[-1, -1] = 1 + 2**-20
     nodes, inputs, keywords = in_large_model(np.eye(300, dtype=np.float32), b)
     assert_same(run(nodes, inputs, **keywords)[0], np.maximum(b + b[0], 0))
+
+
+@pytest.mark.parametrize("shape", [(5,), (2, 7, 5), (2, 3, 20, 5)])
+@pytest.mark.parametrize("flips", [0, 1])
+def test_gemm_of_any_rank(shape, flips):
+    a, b = random(*shape), random(5, 9)
+    flipped = a.swapaxes(-1, -2).copy() if flips and a.ndim > 1 else a
+    for c in random(9), random(*shape[:-1], 1):
+        for constant in (), (1, 2):
+            close = {"rtol": 1e-5, "atol": 1e-5, "constant": constant, "transA": flips}
+            check_op("Gemm", [flipped, b, c], a @ b + c, **close)
+            check_op("Gemm", [flipped, b, c], 2 * (a @ b) + c, alpha=2.0, **close)
