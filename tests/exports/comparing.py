@@ -51,6 +51,11 @@ def compare(path, lengths, past=0, sizes=None):
     """Takes a step of each length; each runtime keeps its own states. Prints one line, and returns
     False if onnxrun fails or differs. A file that ONNX Runtime cannot run is passed over."""
     model = without_rounded_activations(path)
+    # Rounded activations can differ by a step wherever a sum falls near a tie. For bytes that is up
+    # to 1% of the largest value, and ONNX Runtime's optimisation levels differ by more.
+    rounds = any(
+        node.op_type == "QuantizeLinear" for node in onnx.load_from_string(model).graph.node
+    )
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
@@ -74,7 +79,9 @@ def compare(path, lengths, past=0, sizes=None):
                 # Part of a sliding cache is unspecified. The next step's logits test the rest.
                 if theirs.size and "sliding" not in str(port.shape):
                     error = abs(ours.astype(float) - theirs).max() / max(abs(theirs).max(), 1e-6)
-                    worst = np.maximum(worst, error / (1e-2 if ours.itemsize == 2 else 1e-4))
+                    worst = np.maximum(
+                        worst, error / (1e-2 if rounds or ours.itemsize == 2 else 1e-4)
+                    )
             past += length
     except (onnxrun.Error, AssertionError) as error:
         print(f"FAIL {name}: {error}")
