@@ -236,7 +236,7 @@ bool epilogue_from_integers(const Call *call, const Epilogue *epilogue, const Te
         return true;
     }
     bool applies = epilogue && epilogue->program && sums->type == call->expression->terms[0].type &&
- (sums->type == ONNXRUN_INT32 || sums->type != block->type);
+                   (sums->type == ONNXRUN_INT32 || sums->type != block->type);
     if (applies) {
         run_chain(call, epilogue, block, sums, row, 1, column);
     }

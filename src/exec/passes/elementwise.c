@@ -82,7 +82,8 @@ static bool ends_product(const Step *step, const Operand *inner) {
 }
 
 static bool can_join(const Step *step, Operand *inner) {
-    /* A smaller operand is better computed once than for each element that it is broadcast to, unless it is only converted. */
+    /* A smaller operand is better computed once than for each element that it is broadcast to,
+     * unless it is only converted. */
     return inner && inner->producer && inner->producer->call.op == &map_operator &&
            operand_sole_consumer(inner) == step && !ends_product(step, inner) &&
            (tensor_count(&inner->tensor) == tensor_count(step->call.outputs[0]) ||

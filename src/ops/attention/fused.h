@@ -1,6 +1,6 @@
 /* The operator that stands for softmax(scale * Q K + mask) V once a pass has found that in a graph.
- * Its inputs are Q, K (as MatMul took it, so transposed), V and an optional mask. K and V may instead both
- * be [batch, head, 1, position, feature], with a head for each group of Q's. */
+ * Its inputs are Q, K (as MatMul took it, so transposed), V and an optional mask. K and V may
+ * instead both be [batch, head, 1, position, feature], with a head for each group of Q's. */
 #pragma once
 
 #include "engines/attention/attend.h"
