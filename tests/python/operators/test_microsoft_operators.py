@@ -210,7 +210,7 @@ def test_activations_of_conv():
     compare("FusedConv", conv, activation="HardSigmoid", activation_params=[0.3, 0.1])
 
 
-@pytest.mark.parametrize("forms", np.ndindex(2, 2, 2, 2))
+@pytest.mark.parametrize("forms", list(np.ndindex(2, 2, 2, 2)))
 def test_operands_with_their_rows_before_the_batch(forms):
     a, b = (random(2, 3, 4, 4, seed=seed) for seed in range(2))
     inputs = [np.moveaxis(x, 2, 0) if moved else x for x, moved in zip((a, b), forms)]
