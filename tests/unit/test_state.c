@@ -23,6 +23,12 @@ static void close_session(onnxrun_session *session) {
 
 enum { HEADS = 2, STEPS = 500 };
 
+#ifdef ONNXRUN_SANITIZE
+enum { REGIONS_KEEP_ROOM = false }; /* each of their allocations is one of the heap's */
+#else
+enum { REGIONS_KEEP_ROOM = true };
+#endif
+
 /* An Attention of two heads with one feature. Its inputs are x, and the past keys and values. */
 static onnxrun_session *open_attention(void) {
     onnxrun_session *session =
@@ -61,7 +67,7 @@ static void a_cache_grows_without_an_allocation_for_each_token(void **state) {
     for (int position = 1; position < STEPS; position++) {
         assert_int_equal(attend(session, position), ONNXRUN_OK);
     }
-    assert_true(counts.calls - calls < STEPS / 10);
+    assert_true(!REGIONS_KEEP_ROOM || counts.calls - calls < STEPS / 10);
     assert_int_equal(onnxrun_session_rewind(session, 7, NULL), ONNXRUN_OK);
     expect_positions(session, 7);
     assert_int_equal(attend(session, 7), ONNXRUN_OK);
