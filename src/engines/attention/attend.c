@@ -1,8 +1,6 @@
 /* A task packs the keys and the values of a head, and then takes blocks of its queries through both
  * products. A few queries do not repay the packing: they go to decode.c or, if the keys are
  * transposed, through GEMV. */
-#include "base/machine.h"
-
 #include <math.h>
 
 #include "base/machine.h"
