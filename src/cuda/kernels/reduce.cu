@@ -11,7 +11,11 @@ constexpr uint32_t NOWHERE = UINT32_MAX;
 
 DEVICE_INLINE bool seeks_extreme(Fold fold) { return fold == FOLD_MAXIMUM || fold == FOLD_MINIMUM; }
 
-DEVICE_INLINE Partial nothing(Fold fold) { return {fold == FOLD_PRODUCT ? 1.0 : 0.0, NOWHERE}; }
+/* Exponentials that are 1 are not added but counted, in `position`. The logarithm of their sum then
+ * keeps the others, however small. */
+DEVICE_INLINE Partial nothing(Fold fold) {
+    return {fold == FOLD_PRODUCT ? 1.0 : 0.0, fold == FOLD_EXPONENTIALS ? 0 : NOWHERE};
+}
 
 /* A NaN beats every number. */
 DEVICE_INLINE bool is_better(const ReduceJob &job, Partial a, Partial b) {
@@ -28,14 +32,18 @@ DEVICE_INLINE Partial join(const ReduceJob &job, Partial a, Partial b) {
     if (seeks_extreme(job.fold)) {
         return is_better(job, b, a) ? b : a;
     }
-    return {job.fold == FOLD_PRODUCT ? a.value * b.value : a.value + b.value, NOWHERE};
+    return {job.fold == FOLD_PRODUCT ? a.value * b.value : a.value + b.value,
+            a.position + b.position};
 }
 
-DEVICE_INLINE double term(Fold fold, float x) {
-    return fold == FOLD_MAGNITUDES     ? fabsf(x)
-           : fold == FOLD_SQUARES      ? double(x) * x
-           : fold == FOLD_EXPONENTIALS ? expf(x)
-                                       : x;
+DEVICE_INLINE Partial term(Fold fold, float x, uint32_t position) {
+    if (fold == FOLD_EXPONENTIALS) {
+        return {x == 0 ? 0 : expf(x), x == 0};
+    }
+    return {fold == FOLD_MAGNITUDES ? fabsf(x)
+            : fold == FOLD_SQUARES  ? double(x) * x
+                                    : x,
+            position};
 }
 
 DEVICE_INLINE void finish(const ReduceJob &job, uint32_t result, Partial total) {
@@ -44,12 +52,15 @@ DEVICE_INLINE void finish(const ReduceJob &job, uint32_t result, Partial total) 
         static_cast<int64_t *>(job.to)[offset] = total.position;
         return;
     }
+    double ones = job.fold == FOLD_EXPONENTIALS ? total.position : 0;
     double mean = total.value / job.length;
-    double value = job.outcome == OUTCOME_MEAN                ? mean
-                   : job.outcome == OUTCOME_ROOT              ? sqrt(total.value)
-                   : job.outcome == OUTCOME_LOGARITHM         ? log(total.value)
-                   : job.outcome == OUTCOME_INVERSE_DEVIATION ? 1 / sqrt(mean + job.epsilon)
-                                                              : total.value;
+    double value = job.outcome == OUTCOME_MEAN   ? mean
+                   : job.outcome == OUTCOME_ROOT ? sqrt(total.value)
+                   : job.outcome == OUTCOME_LOGARITHM
+                       ? (ones ? log1p(ones - 1 + total.value) : log(total.value))
+                   : job.outcome == OUTCOME_INVERSE_DEVIATION
+                       ? 1 / sqrt(mean + job.epsilon)
+                       : (ones ? ones + total.value : total.value);
     store_element(job.to, job.to_type, offset, float(value));
 }
 
@@ -70,8 +81,7 @@ DEVICE_INLINE Partial fold_share(const ReduceJob &job, uint32_t result, uint32_t
         for (int index = 0; index < LOADS; index++) {
             uint32_t position = first + index * job.lanes;
             if (position < end) {
-                total =
-                    join(job, total, {term(job.fold, widen(elements[index]) - centre), position});
+                total = join(job, total, term(job.fold, widen(elements[index]) - centre, position));
             }
         }
     }

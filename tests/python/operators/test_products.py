@@ -148,7 +148,8 @@ def test_bf16_precision_rounds_the_operands_and_nothing_else(op, x, weights):
 
     actual = compute(x, weights, precision="bf16")
     rounded = compute(f32(x.astype(bfloat16)), f32(weights.astype(bfloat16)))
-    is_emulated = "ONNXRUN_EMULATE_AVX512:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
+    cache = BUILD / "CMakeCache.txt"  # a bundle of binaries for a GPU has none
+    is_emulated = cache.exists() and "ONNXRUN_EMULATE_AVX512:BOOL=ON" in cache.read_text()
     is_native = is_emulated or "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     np.testing.assert_allclose(actual, rounded if is_native else compute(x, weights), atol=3e-4)
 
