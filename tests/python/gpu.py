@@ -5,6 +5,7 @@ import ctypes
 import os
 
 import numpy as np
+import onnx
 import onnxrun
 import pytest
 from support import DEVICE, SIMULATED, assert_same, bfloat16, load, node, run
@@ -28,11 +29,22 @@ def with_specials(array, share=0.02):
     return np.where(generator.random(array.shape) < share, specials, array).astype(array.dtype)
 
 
-def agree(model, inputs, tolerance=0.0, on_cpu=(), signed_zeros=False, **keywords):
+def rounding_each_node(nodes):
+    """Makes the CPU round float16 where the GPU does. CastLike of a value to itself asks for that."""
+    result = []
+    for original in nodes:
+        (name,) = original.output
+        wide = onnx.NodeProto.FromString(original.SerializeToString())
+        wide.output[0] = f"wide_{name}"
+        result += [wide, node("CastLike", [wide.output[0]] * 2, name)]
+    return result
+
+
+def agree(model, inputs, tolerance=0.0, on_cpu=(), signed_zeros=False, reference=None, **keywords):
     """The GPU must give the results of the CPU's unoptimised graph, and leave only the steps in
     `on_cpu` to it. The tolerance is relative to the largest result. Returns the GPU's steps."""
     __tracebackhide__ = True
-    expected = run(model, inputs, optimize=False, threads=1, **keywords)
+    expected = run(reference or model, inputs, optimize=False, threads=1, **keywords)
     timed = load(model, inputs, profile=True, separate_allocations=True, **DEVICE, **keywords)
     results = timed.run(None, inputs)
     for actual, wanted in zip(results, expected, strict=True):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu import FLOATS, agree, every_float, needs_gpu, rounding, with_specials
+from gpu import FLOATS, agree, every_float, needs_gpu, rounding, rounding_each_node, with_specials
 from support import DEVICE, bfloat16, f32, i64, node, random, run
 
 pytestmark = needs_gpu
@@ -57,7 +57,8 @@ def test_fixed_bounds_keep_the_signs_of_zeros(low):
 @pytest.mark.parametrize("width", [24, 1])
 def test_broadcasting(dtype, shape, width):
     feed = {"x": random(2, 3, 5, width, dtype=dtype), "b": random(*shape, dtype=dtype, seed=1)}
-    assert len(agree([node("Sub", "b x", "t"), node("Div", "t b")], feed)) == 1
+    nodes = [node("Sub", "b x", "t"), node("Div", "t b")]
+    assert len(agree(nodes, feed, reference=rounding_each_node(nodes))) == 1
 
 
 @pytest.mark.parametrize("source", [*FLOATS, np.uint8, np.int8, np.bool_])
@@ -95,7 +96,7 @@ def test_formulas_whose_values_are_used_again(seed):
             [node("Shrink", [last], f"t{index}", bias=0.25)],
         ][generator.integers(7)]
         last = f"t{index}"
-    agree(nodes, feed, constants={"k": np.array(0.3, dtype)})
+    agree(nodes, feed, reference=rounding_each_node(nodes), constants={"k": np.array(0.3, dtype)})
 
 
 FUNCTIONS = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu

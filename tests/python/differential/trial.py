@@ -138,7 +138,8 @@ class Trial:
         try:
             self.compare(model, self.fed, {name: self.values[name] for name in outputs})
             self.compare_with_nan(model, outputs)
-            if len(rounded) > len(self.nodes):
+            # Without the Casts, a GPU still rounds where the CPU does not.
+            if len(rounded) > len(self.nodes) and not support.DEVICE:
                 self.compare_with_unoptimised(model_of(self.nodes), self.fed, outputs)
         except (onnxrun.Error, Fault) as error:
             raise Fault(self.report(self.nodes, self.values, [str(error)])) from None
