@@ -33,6 +33,7 @@ install_missing() {
         as_root=(sudo "${as_root[@]}")
     fi
     echo "Installing ${missing[*]}" >&2
+    as_root=(flock "$root/scripts" "${as_root[@]}") # stages of CI that overlap take turns
     # One unreachable source fails the update, although the others may have all that is needed.
     "${as_root[@]}" apt-get update -qq >&2 || true
     "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2 </dev/null

@@ -30,7 +30,7 @@ def with_specials(array, share=0.02):
 
 
 def rounding_each_node(nodes):
-    """Makes the CPU round float16 where the GPU does. CastLike of a value to itself asks for that."""
+    """Makes the CPU round float16 where the GPU does. A cast to its own type asks for that."""
     result = []
     for original in nodes:
         (name,) = original.output
