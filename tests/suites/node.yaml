@@ -21,13 +21,13 @@ skip:
   test_logsoftmax_small_log_probability_float64_axis_0_expanded_ver18: *fused
   test_logsoftmax_small_log_probability_float64_axis_1_expanded: *fused
   test_logsoftmax_small_log_probability_float64_axis_1_expanded_ver18: *fused
-  test_logsoftmax_small_log_probability_float16_axis_-1_expanded: &rounded >-
-    On a GPU, which rounds float16 after each node, the same holds.
-  test_logsoftmax_small_log_probability_float16_axis_-1_expanded_ver18: *rounded
-  test_logsoftmax_small_log_probability_float16_axis_0_expanded: *rounded
-  test_logsoftmax_small_log_probability_float16_axis_0_expanded_ver18: *rounded
-  test_logsoftmax_small_log_probability_float16_axis_1_expanded: *rounded
-  test_logsoftmax_small_log_probability_float16_axis_1_expanded_ver18: *rounded
+  # These need it only on a GPU, which rounds float16 after each node.
+  test_logsoftmax_small_log_probability_float16_axis_-1_expanded: *fused
+  test_logsoftmax_small_log_probability_float16_axis_-1_expanded_ver18: *fused
+  test_logsoftmax_small_log_probability_float16_axis_0_expanded: *fused
+  test_logsoftmax_small_log_probability_float16_axis_0_expanded_ver18: *fused
+  test_logsoftmax_small_log_probability_float16_axis_1_expanded: *fused
+  test_logsoftmax_small_log_probability_float16_axis_1_expanded_ver18: *fused
 known_failures:
   test_bernoulli_seed: &stream The expected output is one draw from NumPy's random stream.
   test_bernoulli_seed_expanded: *stream
