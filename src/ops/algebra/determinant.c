@@ -3,21 +3,15 @@
 
 #include "engines/copy/copy.h"
 #include "engines/gemm/gemm.h"
+#include "ops/algebra/square.h"
 
 /* Pivots are eliminated this many at a time, so that most of the work is a matrix product. */
 enum { BLOCK = 8 };
 
-static int64_t order_of(const Call *call) {
-    return call->inputs[0]->shape[call->inputs[0]->rank - 1];
-}
-
 static Status infer(Call *call) {
     const Tensor *x = call->inputs[0];
-    TRY(call_expect_rank(call, 0, 2, MAX_RANK));
+    TRY(expect_square_matrices(call));
     int64_t order = order_of(call);
-    if (x->shape[x->rank - 2] != order) {
-        return call_fail(call, "the matrices of shape %s are not square", shape_text(x).text);
-    }
     tensor_set_shape(call->outputs[0], x->rank - 2, x->shape);
     call->flops = 2.0 / 3 * (double)tensor_count(x) * (double)order;
     /* The kernel may read a vector past the last row. */

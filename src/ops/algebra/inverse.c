@@ -4,18 +4,12 @@
 #include <string.h>
 
 #include "engines/copy/copy.h"
-
-static int64_t order_of(const Call *call) {
-    return call->inputs[0]->shape[call->inputs[0]->rank - 1];
-}
+#include "ops/algebra/square.h"
 
 static Status infer(Call *call) {
     const Tensor *x = call->inputs[0];
-    TRY(call_expect_rank(call, 0, 2, MAX_RANK));
+    TRY(expect_square_matrices(call));
     int64_t order = order_of(call);
-    if (x->shape[x->rank - 2] != order) {
-        return call_fail(call, "the matrices of shape %s are not square", shape_text(x).text);
-    }
     call->flops = 4 * (double)tensor_count(x) * (double)order;
     call->scratch_size = 2 * order * order * sizeof(double);
     return infer_same_shape(call);
