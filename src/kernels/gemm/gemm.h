@@ -167,6 +167,10 @@ typedef struct GemmKernel {
 
     /* For integers: the sum of each column, with which A's zero point moves into the bias. */
     const int32_t *(*column_sums)(const void *packed, int64_t rows, int64_t columns);
+
+    /* Gives back a column of B exactly, so that it can serve as a table of embeddings too. */
+    void (*read_column)(const void *packed, int64_t rows, int64_t columns, int64_t column,
+                        float *to);
 } GemmKernel;
 
 /* Applies the block's epilogue to the sums that C holds. `kernel` is one of the plain ones. */

@@ -8,6 +8,7 @@
  * bytes saturates, unless those of one side are nibbles. So where NIBBLE_FEATURE is defined:
  *
  *   nibbles_multiply_add(a, b, sums)  of four bytes: from 0 to 15 in a, and int8 in b
+ *   nibbles_multiply(a, b)            the same with sums of zero
  *   nibbles_total(sums)               after at most eight of those: the lanes as int32 */
 #pragma once
 
@@ -85,6 +86,10 @@ KERNEL_INLINE BitsVector nibbles_multiply_add(BitsVector nibbles, BitsVector byt
     return sums;
 }
 
+KERNEL_INLINE BitsVector nibbles_multiply(BitsVector nibbles, BitsVector bytes) {
+    return (BitsVector)_mm256_maddubs_epi16((__m256i)nibbles, (__m256i)bytes);
+}
+
 KERNEL_INLINE IntVector nibbles_total(BitsVector sums) {
     return (IntVector)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }
@@ -96,6 +101,10 @@ KERNEL_INLINE IntVector nibbles_total(BitsVector sums) {
 KERNEL_INLINE BitsVector nibbles_multiply_add(BitsVector nibbles, BitsVector bytes,
                                               BitsVector sums) {
     return quads_multiply_add(nibbles, bytes, sums);
+}
+
+KERNEL_INLINE BitsVector nibbles_multiply(BitsVector nibbles, BitsVector bytes) {
+    return quads_multiply_add(nibbles, bytes, (BitsVector){0});
 }
 
 KERNEL_INLINE IntVector nibbles_total(BitsVector sums) { return (IntVector)sums; }

@@ -3,6 +3,7 @@
  *
  * The weights are [N, K]. Each row has whole blocks of codes, packed with the low bits first. Its
  * zero points are packed in the same way, or are floats. They are never expanded as a whole. */
+#include "engines/copy/copy.h"
 #include "engines/gemm/gemm.h"
 
 enum { INPUT_A, INPUT_CODES, INPUT_SCALES, INPUT_ZEROS, INPUT_COUNT };
@@ -66,6 +67,26 @@ static Status describe(const Node *node, const Tensor *const *inputs, BlockMatri
                           packs_zeros ? divide_up(blocks * bits, 8) : blocks, error);
 }
 
+/* Scales that were taken from 16-bit weights often fit in 16 bits themselves. In blocks of 32, that
+ * makes 4-bit weights a tenth smaller. */
+static Status narrow_scales(Packing *packing, const Tensor *scales, BlockQuantization *given) {
+    const int64_t count = tensor_count(scales);
+    const DataType type = scales->type == ONNXRUN_FLOAT32
+                              ? packing->kernels->gemm->narrowest(scales->data, count)
+                              : scales->type;
+    if (type == scales->type || count == 0) {
+        return ONNXRUN_OK;
+    }
+    void *narrow = region_allocate(&packing->scratch, count, type_size(type));
+    if (!narrow) {
+        return error_out_of_memory(packing->store->error);
+    }
+    convert_elements(packing->kernels, narrow, type, scales->data, scales->type, count);
+    given->scales = narrow;
+    given->scale_type = type;
+    return ONNXRUN_OK;
+}
+
 static Status pack(Packing *packing) {
     static const TypeSet types[] = {0, TYPE_BIT(UINT8), TYPES_SINGLE_OR_HALF,
                                     TYPES_SINGLE_OR_HALF | TYPE_BIT(UINT8)};
@@ -89,6 +110,7 @@ static Status pack(Packing *packing) {
     if (packing->optimize && attribute_int(node, "accuracy_level", 0) == ACCURACY_LEVEL_INT8) {
         matrix.source.flags |= GEMM_MAY_QUANTIZE_A;
     }
+    TRY(narrow_scales(packing, inputs[INPUT_SCALES], &matrix.quantization));
     node->packed_inputs = present;
     return gemm_pack_weights(packing, &matrix.source, (const GemmWeights **)&node->packed);
 }

@@ -10,6 +10,7 @@
 #include "kernels/gemm/expand.h"
 #include "kernels/gemm/formats/block_quantized.h"
 #include "kernels/gemm/powers.h"
+#include "kernels/isa/byte_lanes.h"
 #include "kernels/isa/integer_products.h"
 
 #ifdef NIBBLE_FEATURE
@@ -17,16 +18,26 @@
 enum {
     CHUNK = 32,
     STEPS = CHUNK / 4,
+    MIDDLE = 8, /* of 4-bit codes */
     MR = VECTOR_REGISTERS / 4,
     /* Of a code, at a time. */
     MULTIPLIED_BITS = VECTOR_BYTES == 64 ? 8 : 4,
+    /* Up to so many rows, reading B sets the pace, and it is multiplied where it lies. */
+    FEW_ROWS = 7,
+    /* One core reads memory faster from several distant places at once than from one. */
+    STREAMS = 4,
+    PREFETCHED_PER_STREAM = 16 * VECTOR_BYTES,
+    /* So many expanded chunks stay in the first-level cache. */
+    EXPANDED_CHUNKS = 24,
+    PREFETCHED_LINES = VECTOR_BYTES / 16,
 };
 
 /* With 4-bit weights, each eight codes are in the order in which their nibbles come out of a word:
  * the even ones, and then the odd ones. */
 typedef struct Chunk {
     uint32_t steps[STEPS];
-    float scale, scaled_sum;
+    float scale;
+    float offset; /* what a zero point of MIDDLE adds to each product, before B's scale */
 } Chunk;
 
 static bool accepts(const GemmSource *source) {
@@ -39,38 +50,43 @@ static int64_t packed_a_bytes(int64_t rows, int64_t k) {
     return rows * divide_up(k, CHUNK) * (int64_t)sizeof(Chunk);
 }
 
-KERNEL_INLINE void quantize_chunk(Chunk *chunk, const float *from, int count, bool has_nibbles) {
-    Vector values[CHUNK / LANES];
+KERNEL_INLINE Vector in_nibble_order(const Vector *values, int part) {
+    const IntVector places = vector_lane_numbers() + part % 2 * LANES;
+    const IntVector order = places / 8 * 8 + places % 4 * 2 + places / 4 % 2;
+    return LANES >= 8 ? vector_permute(values[part], order)
+                      : vector_permute_two(values[part & ~1], values[part | 1], order);
+}
+
+KERNEL_INLINE void quantize_chunk(Chunk *chunk, const float *from, bool has_nibbles) {
+    enum { PARTS = CHUNK / LANES, BYTES = CHUNK < VECTOR_BYTES ? CHUNK : VECTOR_BYTES };
+    Vector values[PARTS];
     Vector largest = {0};
     Vector poison = {0}; /* NaN if any is not finite */
     UNROLLED
-    for (int part = 0; part < CHUNK / LANES; part++) {
-        values[part] = vector_load_first(from + minimum(part * LANES, count),
-                                         (int)clamp(count - part * LANES, 0, LANES));
+    for (int part = 0; part < PARTS; part++) {
+        values[part] = vector_load(from + part * LANES);
         largest = vector_larger(magnitude_of(values[part]), largest);
         poison = vector_multiply_add(values[part], (Vector){0}, poison);
     }
     /* A chunk too small to invert has underflowed. */
-    const Vector scale = vector_at_least(vector_max_lanes(largest) / INT8_MAX, 0x1p-126F);
-    const Vector inverse = 1 / scale;
+    const float scale = vector_at_least(vector_max_lanes(largest) / INT8_MAX, 0x1p-126F)[0];
     Vector sum = poison;
-    const IntVector lanes = vector_lane_numbers();
     UNROLLED
-    for (int part = 0; part < CHUNK / LANES; part++) {
-        const IntVector places = lanes + part % 2 * LANES;
-        const IntVector nibble_order = places / 8 * 8 + places % 4 * 2 + places / 4 % 2;
-        const Vector own =
-            has_nibbles ? vector_permute_two(values[part & ~1], values[part | 1], nibble_order)
-                        : values[part];
-        const Vector rounded = vector_round(own * inverse);
-        bytes_store_first((char *)chunk->steps + part * LANES,
-                          __builtin_convertvector(
-                              vector_select(rounded == rounded, rounded, (Vector){0}), IntVector),
-                          LANES);
-        sum += rounded;
+    for (int first = 0; first < PARTS; first += 4) {
+        Vector scaled[4] = {0};
+        UNROLLED
+        for (int part = first; part < minimum(first + 4, PARTS); part++) {
+            scaled[part - first] =
+                (has_nibbles ? in_nibble_order(values, part) : values[part]) * (1 / scale);
+        }
+        const BitsVector zeros = {0};
+        const BitsVector codes = bytes_from_floats(scaled, zeros + 0x00800080, zeros) ^ 0x80808080;
+        memcpy((char *)chunk->steps + first * LANES, &codes, BYTES);
+        sum += __builtin_convertvector(nibbles_total(nibbles_multiply(zeros + 0x01010101, codes)),
+                                       Vector);
     }
-    chunk->scale = scale[0];
-    chunk->scaled_sum = scale[0] * vector_sum_lanes(sum)[0];
+    chunk->scale = scale;
+    chunk->offset = -MIDDLE * scale * vector_sum_lanes(sum)[0];
 }
 
 static void pack_a(const GemmBlock *block, void *packed) {
@@ -79,151 +95,346 @@ static void pack_a(const GemmBlock *block, void *packed) {
     for (int64_t row = 0; row < block->rows; row++) {
         const float *from = (const float *)block->a + row * block->a_stride;
         for (int64_t done = 0; done < block->k; done += CHUNK, chunk++) {
-            if (done + CHUNK <= block->k) {
-                quantize_chunk(chunk, from + done, CHUNK, has_nibbles);
-            } else {
-                quantize_chunk(chunk, from + done, (int)minimum(block->k - done, CHUNK),
-                               has_nibbles);
+            float padded[CHUNK];
+            const bool is_whole = done + CHUNK <= block->k;
+            if (!is_whole) {
+                memset(padded, 0, sizeof padded);
+                memcpy(padded, from + done, (block->k - done) * sizeof *from);
             }
+            quantize_chunk(chunk, is_whole ? from + done : padded, has_nibbles);
         }
     }
 }
 
-/* Some rows by one panel. */
-typedef struct Tile {
+/* ---- One chunk of one panel ------------------------------------------------------------------ */
+
+/* What turns integer products into terms of the result. */
+typedef struct Factors {
+    Vector scales[2], zero_points[2];
+} Factors;
+
+/* The commonest weights have code of their own: 4 bits, with 8 as every zero point. */
+KERNEL_INLINE bool is_symmetric(const BlockFormat *format) {
+    return format->bits == 4 && format->zero_type == ONNXRUN_UNDEFINED;
+}
+
+/* For the bits of the codes from `shift` on. The zero point goes with the low ones. */
+KERNEL_INLINE Factors read_factors(const BlockFormat *format, const char *block, int shift) {
+    Factors factors;
+    UNROLLED
+    for (int side = 0; side < 2; side++) {
+        const Vector scales = block_scales(format, block, side);
+        factors.scales[side] = shift ? scales * (1 << 4) : scales;
+        factors.zero_points[side] =
+            shift ? (Vector){0} : block_zero_points(format, block, side) / MIDDLE;
+    }
+    return factors;
+}
+
+/* Four codes of each column, a byte each: with 8-bit codes, their bits from `shift` on. */
+KERNEL_INLINE BitsVector read_step(const char *codes, int step, int side, int shift,
+                                   const int bits) {
+    const char *words = codes + ((bits == 4 ? step / 2 : step) * 2 + side) * VECTOR_BYTES;
+    return (BitsVector)vector_load(words) >> (bits == 4 ? step % 2 * 4 : shift) &
+           (bits == 4 || MULTIPLIED_BITS == 4 ? 0x0f0f0f0f : ~0U);
+}
+
+KERNEL_INLINE void multiply_step(BitsVector sums[2], const BitsVector weights[2], const Chunk *a,
+                                 int step) {
+    const BitsVector inputs = a->steps[step] + (BitsVector){0};
+    UNROLLED
+    for (int side = 0; side < 2; side++) {
+        sums[side] = step ? nibbles_multiply_add(weights[side], inputs, sums[side])
+                          : nibbles_multiply(weights[side], inputs);
+    }
+}
+
+KERNEL_INLINE void add_terms(Vector totals[2], const BitsVector sums[2], const Factors *factors,
+                             const Chunk *a, const bool symmetric) {
+    UNROLLED
+    for (int side = 0; side < 2; side++) {
+        const Vector offsets =
+            symmetric ? vector_splat(a->offset) : factors->zero_points[side] * a->offset;
+        const Vector sum = __builtin_convertvector(nibbles_total(sums[side]), Vector);
+        totals[side] =
+            vector_multiply_add(vector_multiply_add(sum, vector_splat(a->scale), offsets),
+                                factors->scales[side], totals[side]);
+    }
+}
+
+/* Where a walk along K is within a panel. */
+typedef struct Place {
+    int64_t block, codes;
+} Place;
+
+KERNEL_INLINE Place next_chunk(const BlockFormat *format, Place place) {
+    const int64_t end = place.codes + CHUNK * PANEL * format->bits / 8;
+    return end == place.block + format->block_bytes ? (Place){end, end + format->codes_offset}
+                                                    : (Place){place.block, end};
+}
+
+/* These two are for `rows` rows of the panel that starts at `column`. */
+KERNEL_INLINE void start_totals(Vector totals[][2], const GemmBlock *block, int64_t first,
+                                int64_t rows, int64_t column, bool accumulates) {
+    for (int64_t row = 0; row < rows; row++) {
+        const float *c = (const float *)block->c + (first + row) * block->c_stride + column;
+        totals[row][0] = totals[row][1] = (Vector){0};
+        if (accumulates && column + PANEL <= block->columns) {
+            totals[row][0] = vector_load(c);
+            totals[row][1] = vector_load(c + LANES);
+        } else if (accumulates) {
+            memcpy(totals[row], c, (block->columns - column) * sizeof *c);
+        }
+    }
+}
+
+KERNEL_INLINE void store_totals(Vector totals[][2], const GemmBlock *block, int64_t first,
+                                int64_t rows, int64_t column) {
+    for (int64_t row = 0; row < rows; row++) {
+        float *c = (float *)block->c + (first + row) * block->c_stride + column;
+        if (column + PANEL <= block->columns) {
+            vector_store(c, totals[row][0]);
+            vector_store(c + LANES, totals[row][1]);
+        } else {
+            memcpy(c, totals[row], (block->columns - column) * sizeof *c);
+        }
+    }
+}
+
+/* ---- A few rows ------------------------------------------------------------------------------ */
+
+/* One or two rows by panels that are read side by side, `distance` bytes apart. */
+typedef struct Streams {
     BlockFormat format;
-    const char *blocks;
+    const char *first;
+    int64_t count, distance;
     const Chunk *a;
     int64_t chunks; /* in each row */
-    Vector totals[MR][2];
-} Tile;
+    Vector totals[STREAMS][2][2];
+} Streams;
 
-/* Sets `sums` to the products of one chunk of each row with nibbles of B: with 4-bit codes all of
- * them, and with 8-bit codes those from bit `shift` on. */
-KERNEL_INLINE void multiply_nibbles(BitsVector sums[][2], const char *codes, const Chunk *a,
-                                    int64_t chunks, const int shift, const int bits,
-                                    const int rows) {
+KERNEL_INLINE void add_chunk(Vector totals[][2], const BlockFormat *format, const char *block,
+                             const char *codes, const Chunk *a, int64_t chunks, const int rows) {
     UNROLLED
-    for (int index = 0; index < 2 * rows; index++) {
-        sums[index / 2][index % 2] = (BitsVector){0};
-    }
-    UNROLLED
-    for (int step = 0; step < STEPS; step++) {
-        const char *words = codes + (bits == 4 ? step / 2 : step) * 2 * VECTOR_BYTES;
-        BitsVector nibbles[2];
+    for (int shift = 0; shift < format->bits; shift += MULTIPLIED_BITS) {
+        const Factors factors = read_factors(format, block, shift);
+        BitsVector sums[2][2];
         UNROLLED
-        for (int side = 0; side < 2; side++) {
-            const bool starts_line =
-                side * VECTOR_BYTES % CACHE_LINE == 0 && shift == 0 && (bits == 8 || step % 2 == 0);
-            const char *own = words + side * VECTOR_BYTES;
-            nibbles[side] = (starts_line ? load_codes(own) : (BitsVector)vector_load(own)) >>
-                                (bits == 4 ? step % 2 * 4 : shift) &
-                            (bits == 4 || MULTIPLIED_BITS == 4 ? 0x0f0f0f0f : ~0U);
+        for (int step = 0; step < STEPS; step++) {
+            const int bytes = PANEL * format->bits / 2; /* of a step */
+            for (int line = round_up(step * bytes, CACHE_LINE); !shift && line < (step + 1) * bytes;
+                 line += CACHE_LINE) {
+                __builtin_prefetch(codes + line + PREFETCHED_PER_STREAM);
+            }
+            const BitsVector weights[] = {read_step(codes, step, 0, shift, format->bits),
+                                          read_step(codes, step, 1, shift, format->bits)};
+            UNROLLED
+            for (int row = 0; row < rows; row++) {
+                multiply_step(sums[row], weights, a + row * chunks, step);
+            }
         }
         UNROLLED
         for (int row = 0; row < rows; row++) {
-            const BitsVector inputs = a[row * chunks].steps[step] + (BitsVector){0};
-            sums[row][0] = nibbles_multiply_add(nibbles[0], inputs, sums[row][0]);
-            sums[row][1] = nibbles_multiply_add(nibbles[1], inputs, sums[row][1]);
+            add_terms(totals[row], sums[row], &factors, a + row * chunks, is_symmetric(format));
         }
     }
 }
 
-KERNEL_INLINE void add_chunk(Vector totals[][2], const Tile *tile, const char *block,
-                             const char *codes, const Chunk *a, const int bits, const int rows) {
-    UNROLLED
-    for (int shift = 0; shift < bits; shift += MULTIPLIED_BITS) {
-        BitsVector sums[MR][2];
-        multiply_nibbles(sums, codes, a, tile->chunks, shift, bits, rows);
-        UNROLLED
-        for (int side = 0; side < 2; side++) {
-            const Vector scales = block_scales(&tile->format, block, side) * (float)(1 << shift);
-            const Vector offsets = -scales * block_zero_points(&tile->format, block, side);
-            UNROLLED
-            for (int row = 0; row < rows; row++) {
-                const Chunk *own = a + row * tile->chunks;
-                const Vector sum = __builtin_convertvector(nibbles_total(sums[row][side]), Vector);
-                const Vector before =
-                    shift ? totals[row][side]
-                          : vector_multiply_add(offsets, vector_splat(own->scaled_sum),
-                                                totals[row][side]);
-                totals[row][side] = vector_multiply_add(sum, scales * own->scale, before);
+/* The last three arguments repeat the format's own, as constants where that is worth the code. */
+KERNEL_INLINE void multiply_as(Streams *streams, const int rows, const int bits, DataType zero_type,
+                               DataType scale_type) {
+    BlockFormat format = streams->format;
+    format.bits = bits;
+    format.zero_type = zero_type;
+    format.scale_type = scale_type;
+    const int64_t chunks = streams->chunks;
+    const int64_t count = streams->count;
+    const int64_t distance = streams->distance;
+    Place place = {0, format.codes_offset};
+    for (const Chunk *a = streams->a, *end = a + chunks; a < end; a++) {
+        const char *panel = streams->first;
+        for (int64_t stream = 0; stream < count; stream++, panel += distance) {
+            const char *codes = panel + place.codes;
+            KEEP_IN_REGISTER(codes);
+            add_chunk(streams->totals[stream], &format, panel + place.block, codes, a, chunks,
+                      rows);
+        }
+        place = next_chunk(&format, place);
+    }
+}
+
+KERNEL_INLINE void multiply_symmetric_row(DataType scale_type, Streams *streams) {
+    multiply_as(streams, 1, 4, ONNXRUN_UNDEFINED, scale_type);
+}
+
+KERNEL_OUTLINED void multiply_streams(Streams *streams, int64_t rows) {
+    const DataType zeros = streams->format.zero_type;
+    const DataType scales = streams->format.scale_type;
+    if (rows == 1 && is_symmetric(&streams->format)) {
+        FOR_FLOAT_TYPE(scales, multiply_symmetric_row, streams);
+    } else if (streams->format.bits == 4) {
+        rows == 1 ? multiply_as(streams, 1, 4, zeros, scales)
+                  : multiply_as(streams, 2, 4, zeros, scales);
+    } else {
+        rows == 1 ? multiply_as(streams, 1, 8, zeros, scales)
+                  : multiply_as(streams, 2, 8, zeros, scales);
+    }
+}
+
+/* Each stream has a share of the columns, and goes through it a panel at a time. */
+static void multiply_few_rows(const GemmBlock *block) {
+    const BlockFormat *format = block->b;
+    const int64_t panel_bytes = format->block_count * format->block_bytes;
+    const int64_t share = round_up(divide_up(block->columns, STREAMS), PANEL);
+    Streams streams = {*format, block_at(format, block->b_row, block->b_column),
+                       .distance = share / PANEL * panel_bytes,
+                       .chunks = divide_up(block->k, CHUNK)};
+    for (int64_t first = 0; first < share; first += PANEL, streams.first += panel_bytes) {
+        streams.count = divide_up(block->columns - first, share);
+        for (int64_t row = 0; row < block->rows; row += 2) {
+            const int64_t rows = minimum(block->rows - row, 2);
+            streams.a = (const Chunk *)block->a + row * streams.chunks;
+            for (int64_t stream = 0; stream < streams.count; stream++) {
+                start_totals(streams.totals[stream], block, row, rows, first + stream * share,
+                             block->accumulates);
+            }
+            multiply_streams(&streams, rows);
+            for (int64_t stream = 0; stream < streams.count; stream++) {
+                store_totals(streams.totals[stream], block, row, rows, first + stream * share);
             }
         }
     }
 }
 
-KERNEL_INLINE void multiply_tile(Tile *tile, const int bits, const int rows) {
-    const char *block = tile->blocks;
-    const char *codes = block + tile->format.codes_offset;
+/* ---- Many rows ------------------------------------------------------------------------------- */
+
+/* A chunk of a panel as the multiplier takes it. 8-bit codes that go by nibbles make two. */
+typedef struct Expanded {
+    BitsVector steps[STEPS][2];
+    Factors factors;
+    int64_t chunk; /* of A */
+} Expanded;
+
+/* Fills the scratch, from that chunk and place on, and moves both. Returns the end. */
+static const Expanded *expand(const GemmBlock *block, const char *panel, int64_t *chunk,
+                              Place *place) {
+    const BlockFormat *format = block->b;
+    Expanded *to = block->scratch;
+    const Expanded *end = to + EXPANDED_CHUNKS;
+    for (; to < end && *chunk * CHUNK < block->k; ++*chunk, *place = next_chunk(format, *place)) {
+        const char *codes = panel + place->codes;
+        for (int shift = 0; shift < format->bits; shift += MULTIPLIED_BITS, to++) {
+            to->chunk = *chunk;
+            to->factors = read_factors(format, panel + place->block, shift);
+            for (int index = 0; format->bits == 8 && index < 2 * STEPS; index++) {
+                to->steps[index / 2][index % 2] = read_step(codes, 0, index, shift, 8);
+            }
+            if (format->bits == 4) {
+                UNROLLED
+                for (int index = 0; index < 2 * STEPS; index++) {
+                    to->steps[index / 2][index % 2] = read_step(codes, index / 2, index % 2, 0, 4);
+                }
+            }
+        }
+    }
+    return to;
+}
+
+/* Some rows by the expanded chunks. */
+typedef struct Tile {
+    const Expanded *begin, *end;
+    const Chunk *a;
+    int64_t chunks;       /* in each row */
+    const char *upcoming; /* weights to prefetch */
     Vector totals[MR][2];
-    UNROLLED
-    for (int index = 0; index < 2 * rows; index++) {
-        totals[index / 2][index % 2] = (Vector){0};
-    }
-    for (const Chunk *a = tile->a; a < tile->a + tile->chunks; a++) {
-        add_chunk(totals, tile, block, codes, a, bits, rows);
-        codes += CHUNK * PANEL * bits / 8;
-        if (codes == block + tile->format.block_bytes) {
-            block = codes;
-            codes += tile->format.codes_offset;
+} Tile;
+
+KERNEL_INLINE void multiply_tile(Tile *tile, const int rows, const bool symmetric) {
+    const Chunk *first = tile->a;
+    const int64_t chunks = tile->chunks;
+    const char *upcoming = tile->upcoming;
+    for (const Expanded *b = tile->begin, *end = tile->end; b < end; b++) {
+        const Chunk *a = first + b->chunk;
+        BitsVector sums[MR][2];
+        UNROLLED
+        for (int line = 0; line < PREFETCHED_LINES; line++, upcoming += CACHE_LINE) {
+            __builtin_prefetch(upcoming, 0, 2);
+        }
+        UNROLLED
+        for (int index = 0; index < STEPS * rows; index++) {
+            const int row = index % rows;
+            multiply_step(sums[row], b->steps[index / rows], a + row * chunks, index / rows);
+        }
+        const Factors factors = b->factors;
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            add_terms(tile->totals[row], sums[row], &factors, a + row * chunks, symmetric);
         }
     }
-    UNROLLED
-    for (int index = 0; index < 2 * rows; index++) {
-        tile->totals[index / 2][index % 2] = totals[index / 2][index % 2];
+    tile->upcoming = upcoming;
+}
+
+static void multiply_part(const GemmBlock *block, Tile *tile, int64_t column, bool accumulates) {
+    const char *last_upcoming = tile->upcoming + (tile->end - tile->begin) * CHUNK * PANEL / 2;
+    for (int64_t row = 0, rows = 0; row < block->rows; row += rows) {
+        rows = block->rows - row >= MR ? MR : 1;
+        tile->a = (const Chunk *)block->a + row * tile->chunks;
+        tile->upcoming = tile->upcoming < last_upcoming ? tile->upcoming : last_upcoming;
+        start_totals(tile->totals, block, row, rows, column, accumulates);
+        if (rows == 1) {
+            multiply_tile(tile, 1, false);
+        } else if (is_symmetric(block->b)) {
+            multiply_tile(tile, MR, true);
+        } else {
+            multiply_tile(tile, MR, false);
+        }
+        store_totals(tile->totals, block, row, rows, column);
     }
 }
 
-#define DEFINE_TILE(name, rows)                                                                    \
-    static void name(Tile *tile) {                                                                 \
-        tile->format.bits == 4 ? multiply_tile(tile, 4, rows) : multiply_tile(tile, 8, rows);      \
-    }
-
-DEFINE_TILE(one_row, 1)
-DEFINE_TILE(half_tile, MR / 2)
-DEFINE_TILE(whole_tile, MR)
-
-static void store_tile(const Tile *tile, const GemmBlock *block, int64_t first, int64_t rows,
-                       int64_t column) {
-    for (int side = 0; side < 2 && column < block->columns; side++, column += LANES) {
-        const int count = (int)minimum(block->columns - column, LANES);
-        for (int64_t row = 0; row < rows; row++) {
-            float *c = (float *)block->c + (first + row) * block->c_stride + column;
-            const Vector before = block->accumulates ? vector_load_first(c, count) : (Vector){0};
-            vector_store_first(c, before + tile->totals[row][side], count);
-        }
-    }
-}
-
-static void multiply(const GemmBlock *block) {
-    Tile tile;
-    tile.format = *(const BlockFormat *)block->b;
-    tile.chunks = divide_up(block->k, CHUNK);
+static void multiply_many_rows(const GemmBlock *block) {
+    const BlockFormat *format = block->b;
+    Tile tile = {block->scratch, .chunks = divide_up(block->k, CHUNK)};
     for (int64_t column = 0; column < block->columns; column += PANEL) {
-        tile.blocks = block_at(block->b, block->b_row, block->b_column + column);
-        for (int64_t row = 0, rows = 0; row < block->rows; row += rows) {
-            rows = block->rows - row >= MR ? MR : block->rows - row >= MR / 2 ? MR / 2 : 1;
-            tile.a = (const Chunk *)block->a + row * tile.chunks;
-            (rows == MR ? whole_tile : rows == 1 ? one_row : half_tile)(&tile);
-            store_tile(&tile, block, row, rows, column);
-        }
+        const char *panel = block_at(format, block->b_row, block->b_column + column);
+        Place place = {0, format->codes_offset};
+        int64_t chunk = 0;
+        do {
+            const bool accumulates = block->accumulates || chunk > 0;
+            tile.end = expand(block, panel, &chunk, &place);
+            tile.upcoming =
+                panel +
+                (chunk < tile.chunks ? place.block : format->block_count * format->block_bytes);
+            multiply_part(block, &tile, column, accumulates);
+        } while (chunk < tile.chunks);
     }
+}
+
+static GemmLayout measure(const GemmSource *source) {
+    GemmLayout layout = KERNEL_NAME(measure_blocks)(source);
+    layout.scratch_bytes = EXPANDED_CHUNKS * sizeof(Expanded);
+    return layout;
+}
+
+/* Both ways add the same terms in the same order. */
+static void multiply(const GemmBlock *block) {
+    (block->rows <= FEW_ROWS ? multiply_few_rows : multiply_many_rows)(block);
     gemm_apply_epilogue(&KERNEL_NAME(gemm_float32), *block);
 }
 
-const GemmKernel KERNEL_NAME(gemm_block_int8) = {"int8 GEMM, block-quantised weights",
-                                                 ONNXRUN_FLOAT32,
-                                                 ONNXRUN_FLOAT32,
-                                                 1,
-                                                 LANES,
-                                                 MR,
-                                                 accepts,
-                                                 KERNEL_NAME(measure_blocks),
-                                                 KERNEL_NAME(pack_blocks),
-                                                 multiply,
-                                                 packed_a_bytes,
-                                                 pack_a};
+const GemmKernel KERNEL_NAME(gemm_block_int8) = {.name = "int8 GEMM, block-quantised weights",
+                                                 .type = ONNXRUN_FLOAT32,
+                                                 .c_type = ONNXRUN_FLOAT32,
+                                                 .group = 1,
+                                                 .lanes = LANES,
+                                                 .mr = MR,
+                                                 .accepts = accepts,
+                                                 .measure = measure,
+                                                 .pack_b = KERNEL_NAME(pack_blocks),
+                                                 .multiply = multiply,
+                                                 .packed_a_bytes = packed_a_bytes,
+                                                 .pack_a = pack_a,
+                                                 .read_column = KERNEL_NAME(read_block_column)};
 
 #else
 

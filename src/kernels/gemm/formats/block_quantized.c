@@ -91,6 +91,25 @@ bool KERNEL_NAME(pack_blocks)(const GemmSource *source, void *packed) {
     return true;
 }
 
+void KERNEL_NAME(read_block_column)(const void *packed, int64_t rows, int64_t columns,
+                                    int64_t column, float *to) {
+    (void)columns;
+    const BlockFormat *format = packed;
+    const int lane = (int)(column % PANEL);
+    for (int64_t first = 0; first < rows; first += format->block_size) {
+        const char *block = block_at(packed, first, column);
+        const float scale = block_scales(format, block, lane / LANES)[lane % LANES];
+        const float zero = block_zero_points(format, block, lane / LANES)[lane % LANES];
+        const uint32_t *words = (const uint32_t *)(block + format->codes_offset) + lane;
+        for (int64_t row = 0; row < minimum(rows - first, format->block_size); row++) {
+            const uint64_t bit = row * format->bits;
+            const uint32_t code =
+                words[bit / WORD_BITS * PANEL] >> bit % WORD_BITS & ((1U << format->bits) - 1);
+            to[first + row] = ((float)code - zero) * scale;
+        }
+    }
+}
+
 /* ---- Multiplying ----------------------------------------------------------------------------- */
 
 typedef struct BlockHeader {
@@ -223,15 +242,17 @@ static void gemv(const GemmBlock *block) {
 
 static bool accepts(const GemmSource *source) { return source->quantization; }
 
-const GemmKernel KERNEL_NAME(gemm_block_quantized) = {"f32 GEMM, block-quantised weights",
-                                                      ONNXRUN_FLOAT32,
-                                                      ONNXRUN_FLOAT32,
-                                                      1,
-                                                      LANES,
-                                                      FLOAT32_MR,
-                                                      accepts,
-                                                      KERNEL_NAME(measure_blocks),
-                                                      KERNEL_NAME(pack_blocks),
-                                                      multiply,
-                                                      .gemv_rows = GEMV_ROWS,
-                                                      .gemv = gemv};
+const GemmKernel KERNEL_NAME(gemm_block_quantized) = {
+    "f32 GEMM, block-quantised weights",
+    ONNXRUN_FLOAT32,
+    ONNXRUN_FLOAT32,
+    1,
+    LANES,
+    FLOAT32_MR,
+    accepts,
+    KERNEL_NAME(measure_blocks),
+    KERNEL_NAME(pack_blocks),
+    multiply,
+    .gemv_rows = GEMV_ROWS,
+    .gemv = gemv,
+    .read_column = KERNEL_NAME(read_block_column)};

@@ -47,3 +47,5 @@ KERNEL_INLINE BitsVector load_codes(const char *codes) {
 
 GemmLayout KERNEL_NAME(measure_blocks)(const GemmSource *source);
 bool KERNEL_NAME(pack_blocks)(const GemmSource *source, void *packed);
+void KERNEL_NAME(read_block_column)(const void *packed, int64_t rows, int64_t columns,
+                                    int64_t column, float *to);

@@ -33,10 +33,20 @@ static void scale_b(void *to, const void *packed, int64_t rows, int64_t columns,
     }
 }
 
+static void read_column(const void *packed, int64_t rows, int64_t columns, int64_t column,
+                        float *to) {
+    const int64_t lane = column % (2 * LANES);
+    for (int64_t row = 0; row < rows; row++) {
+        to[row] =
+            ((const float *)packed)[panel_offset(rows, columns, LANES, row, column - lane) + lane];
+    }
+}
+
 const GemmKernel KERNEL_NAME(gemm_float32) = {"f32 GEMM",
                                               PLAIN_KERNEL,
                                               .c_type = ONNXRUN_FLOAT32,
                                               .accepts = accepts,
                                               .measure = measure_panels,
                                               .pack_b = pack_panels,
-                                              .scale_b = scale_b};
+                                              .scale_b = scale_b,
+                                              .read_column = read_column};

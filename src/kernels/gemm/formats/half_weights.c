@@ -118,6 +118,15 @@ static void gemv(const GemmBlock *block) {
     multiply(&rest);
 }
 
+static void read_column(const void *packed, int64_t rows, int64_t columns, int64_t column,
+                        float *to) {
+    const int64_t lane = column % PANEL;
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t offset = panel_offset(rows, columns, LANES, row, column - lane) + lane;
+        to[row] = vector_load_as(half_type(packed), half_panels(packed), offset, 1)[0];
+    }
+}
+
 const GemmKernel KERNEL_NAME(gemm_half_weights) = {"f32 GEMM, 16-bit weights",
                                                    ONNXRUN_FLOAT32,
                                                    ONNXRUN_FLOAT32,
@@ -129,7 +138,8 @@ const GemmKernel KERNEL_NAME(gemm_half_weights) = {"f32 GEMM, 16-bit weights",
                                                    pack_b,
                                                    multiply,
                                                    .gemv_rows = GEMV_ROWS,
-                                                   .gemv = gemv};
+                                                   .gemv = gemv,
+                                                   .read_column = read_column};
 
 #else
 

@@ -33,4 +33,8 @@ KERNEL_INLINE BitsVector nibbles_multiply_add(BitsVector nibbles, BitsVector byt
     return quads_multiply_add(nibbles, bytes, sums);
 }
 
+KERNEL_INLINE BitsVector nibbles_multiply(BitsVector nibbles, BitsVector bytes) {
+    return quads_multiply_add(nibbles, bytes, (BitsVector){0});
+}
+
 KERNEL_INLINE IntVector nibbles_total(BitsVector sums) { return (IntVector)sums; }
