@@ -146,17 +146,12 @@ def export(network: nn.Module, x: Tensor, folder: Path) -> None:
         np.save(folder / "output.npy", network.double()(x.double()).numpy())
 
 
-def export_random(
-    family: str, arguments: dict[str, Any], shape: Sequence[int], folder: Path
-) -> None:
-    torch.manual_seed(0)
-    network = BUILDERS[family](**arguments)
-    x = torch.randn(*shape)
-    # Statistics from one pass keep the activations at the size that training would give them.
-    batch_norms = (nn.BatchNorm2d, nn.BatchNorm3d)
+def randomize_norms(network: nn.Module, *inputs: Tensor) -> None:
+    """Statistics from one pass keep the activations at the size that training would give them."""
+    batch_norms = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+    norms = (*batch_norms, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm)
     with torch.no_grad():
         for layer in network.modules():
-            norms = (*batch_norms, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm)
             if isinstance(layer, norms) and layer.weight is not None:
                 layer.weight.uniform_(0.5, 1.5)
                 layer.bias.normal_(0, 0.2)
@@ -166,5 +161,14 @@ def export_random(
                 # any error by 1.2. Over ResNet-50 that came to 30, where the trained one has 0.3.
                 layer.bias.add_(0.5)
         if any(isinstance(layer, batch_norms) for layer in network.modules()):
-            network.train()(x)
+            network.train()(*inputs)
+
+
+def export_random(
+    family: str, arguments: dict[str, Any], shape: Sequence[int], folder: Path
+) -> None:
+    torch.manual_seed(0)
+    network = BUILDERS[family](**arguments)
+    x = torch.randn(*shape)
+    randomize_norms(network, x)
     export(network, x, folder)
