@@ -103,7 +103,8 @@ def _start_state(
         elif index == 0:
             size = 1
         elif dimension == "past_sliding_length":
-            size = description.window
+            # With room to spare, it takes tokens in place, and only now and then drops some.
+            size = description.window and description.window + description.window // 4
         elif index == _CACHE_AXIS:
             axis, size = index, 0
         else:

@@ -117,8 +117,10 @@ static void spare_caches(Widening *widening, const Node *node, NodeState *state)
         const Value *output = data_output(node, state->letters, index);
         updates |= reads_input && output && output->last_use == widening->node_count;
     }
-    if (!attends && node->outputs[0]) {
-        widening->values[node->outputs[0]->index].is_cache = updates || reads_cache;
+    for (int index = 0; !attends && index < node->output_count; index++) {
+        if (node->outputs[index]) {
+            widening->values[node->outputs[index]->index].is_cache = updates || reads_cache;
+        }
     }
     state->role = updates || (attends && reads_cache) ? ROUNDS : state->role;
 }

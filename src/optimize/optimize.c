@@ -15,6 +15,9 @@ static const struct {
     {.each_node = resolve_cast_likes, .needs = "CastLike", .always = true},
     /* While the constants of a float16 model still show that they were rounded. */
     {.each_node = fuse_gelus},
+    /* While float16 weights are still the constants that the file names. */
+    {keep_block_weights, .needs = "DequantizeLinear"},
+    {tie_embeddings},
     /* Before folding, whose results must not overflow either. */
     {widen_float16, .always = true},
     /* Before folding, which would dequantise the weights. */
@@ -26,6 +29,7 @@ static const struct {
     /* Again, for the exporters that compute its constants. */
     {.each_node = fuse_gelus},
     {.each_node = fuse_log_softmaxes, .needs = "Log"},
+    {fuse_cached_attention, .needs = "Softmax"},
 };
 
 static bool has_operator(const Graph *graph, const char *type) {

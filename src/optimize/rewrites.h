@@ -14,6 +14,8 @@ typedef Status GraphRewrite(Optimizer *optimizer, Graph *graph);
 GraphRewrite remove_dead_nodes;
 GraphRewrite bypass_identities;
 NodeRewrite resolve_cast_likes;
+GraphRewrite keep_block_weights;
+GraphRewrite tie_embeddings;
 GraphRewrite widen_float16;
 NodeRewrite stay_on_bytes;
 NodeRewrite fuse_products_to_bytes;
@@ -22,6 +24,10 @@ GraphRewrite fold_constants;
 GraphRewrite fold_batch_norms;
 NodeRewrite fuse_gelus;
 NodeRewrite fuse_log_softmaxes;
+GraphRewrite fuse_cached_attention;
+
+/* If the value is a matrix, and the transpose of another: that one. Otherwise NULL. */
+Value *value_transposed(const Value *value);
 
 /* Leaves a gap, and releases the constants that the node read. */
 void remove_node(Graph *graph, const Node *node);

@@ -8,7 +8,7 @@
 #include "engines/evaluate.h"
 #include "exec/run/state.h"
 
-enum { CACHE_AXIS = 2, ATTENTION_KEY = 1, ATTENTION_PAST = 4 };
+enum { CACHE_AXIS = 2, ATTENTION_KEY = 1, ATTENTION_VALUE = 2, ATTENTION_PAST = 4 };
 
 static bool is(const Node *node, const char *name) {
     return node->op->infer && !node->op->domain && strcmp(node->op->name, name) == 0;
@@ -32,7 +32,8 @@ static bool concatenates_state(const Frame *frame, const Node *node) {
  * strides, and copy nothing of that input if the output has its address. */
 static int extended_input(const Frame *frame, const Node *node, int output) {
     int input = -1;
-    if (is(node, "ExtendCache") || (is(node, "Concat") && concatenates_state(frame, node))) {
+    if (is(node, "ExtendCache") || (is(node, "SlideCache") && output == 0) ||
+        (is(node, "Concat") && concatenates_state(frame, node))) {
         input = 0;
     } else if (is(node, "Attention") && (output == 1 || output == 2)) {
         input = ATTENTION_PAST + output - 1;
@@ -46,6 +47,9 @@ static int extended_input(const Frame *frame, const Node *node, int output) {
 static bool has_cache(const Frame *frame) {
     for (int position = 0; position < frame->graph->node_count; position++) {
         const Node *node = frame->graph->nodes[position];
+        if (is(node, "CachedAttention")) {
+            return true;
+        }
         for (int output = 0; output < node->output_count; output++) {
             if (extended_input(frame, node, output) >= 0) {
                 return true;
@@ -75,7 +79,10 @@ static void count_readers(const Graph *graph, CacheValue *values) {
 }
 
 static void mark_node(Frame *frame, const Node *node) {
-    bool unplanned = false;
+    bool unplanned = is(node, "CachedAttention");
+    for (int input = ATTENTION_KEY; unplanned && input <= ATTENTION_VALUE; input++) {
+        frame->unplanned[node->inputs[input]->producer->index] = true;
+    }
     if (is(node, "Attention") && node->inputs[ATTENTION_KEY]->producer) {
         unplanned = frame->unplanned[node->inputs[ATTENTION_KEY]->producer->index];
     }
@@ -92,7 +99,7 @@ static void mark_node(Frame *frame, const Node *node) {
         after->past = before->readers == 1 && !before->needs_dense ? past : NULL;
         frame->strided[past->index] = frame->strided[present->index] =
             after->past && after->state && after->state == before->state && !after->needs_dense &&
-            (after->state->axis == CACHE_AXIS || is(node, "Concat"));
+            !is(node, "SlideCache") && (after->state->axis == CACHE_AXIS || is(node, "Concat"));
     }
     frame->unplanned[node->index] = unplanned;
 }
@@ -128,6 +135,26 @@ static Status continue_state(Session *session, State *state, Tensor *past, Tenso
     return ONNXRUN_OK;
 }
 
+/* Until a sliding cache is full, its rows are written behind those that it holds. Dropping rows
+ * makes a new tensor, so that a run which fails later leaves the state as it was. */
+static bool slides_in_place(Frame *frame, const Call *call) {
+    const Value *value = is(call->node, "SlideCache") ? call->node->outputs[0] : NULL;
+    const CacheValue *known = value ? &frame->cache_values[value->index] : NULL;
+    if (!known || !known->past || !tensor_same_shape(call->outputs[0], call->outputs[1])) {
+        return false;
+    }
+    const onnxrun_buffer *buffer = frame->destinations[value->index];
+    void *past = call->inputs[0]->data;
+    if (known->state && known->state == frame_state(frame, known->past) && !known->needs_dense) {
+        known->state->grew_in_place = true;
+    } else if (!buffer || buffer->data != past ||
+               buffer->size < (size_t)tensor_bytes(call->outputs[0])) {
+        return false;
+    }
+    call->outputs[0]->data = call->outputs[1]->data = past;
+    return true;
+}
+
 static Status give_memory(Session *session, Frame *frame, const Value *value) {
     Tensor *output = &frame->slots[value->index];
     const CacheValue *known = &frame->cache_values[value->index];
@@ -154,7 +181,8 @@ Status run_unplanned(Session *session, Frame *frame, Call *call) {
         }
     }
     TRY(call_infer(call));
-    for (int index = 0; index < node->output_count; index++) {
+    const bool has_memory = slides_in_place(frame, call);
+    for (int index = 0; !has_memory && index < node->output_count; index++) {
         TRY(node->outputs[index] ? give_memory(session, frame, node->outputs[index]) : ONNXRUN_OK);
     }
     if (call_is_empty(call)) {

@@ -105,7 +105,9 @@ void states_finish(Session *session, bool commit) {
         if (!commit) {
             tensor_release(&state->next);
         } else {
-            if (!state->grew_in_place) {
+            if (state->grew_in_place) {
+                state->next.buffer = state->tensor.buffer;
+            } else {
                 release_contents(session, state);
             }
             state->tensor = state->next;

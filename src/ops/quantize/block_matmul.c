@@ -110,9 +110,17 @@ static Status pack(Packing *packing) {
     if (packing->optimize && attribute_int(node, "accuracy_level", 0) == ACCURACY_LEVEL_INT8) {
         matrix.source.flags |= GEMM_MAY_QUANTIZE_A;
     }
-    TRY(narrow_scales(packing, inputs[INPUT_SCALES], &matrix.quantization));
+    /* A lookup of embeddings may share the packed weights: see optimize/embeddings.c. */
+    const void **packed = attribute_int(node, "is_tied", 0)
+                              ? node->inputs[INPUT_CODES]->constant->packed
+                              : &node->packed;
+    if (!*packed) {
+        TRY(narrow_scales(packing, inputs[INPUT_SCALES], &matrix.quantization));
+        TRY(gemm_pack_weights(packing, &matrix.source, (const GemmWeights **)packed));
+    }
+    node->packed = *packed;
     node->packed_inputs = present;
-    return gemm_pack_weights(packing, &matrix.source, (const GemmWeights **)&node->packed);
+    return ONNXRUN_OK;
 }
 
 static Status describe_call(const Call *call, BlockMatrix *matrix) {
@@ -191,6 +199,7 @@ const Operator block_matmul_operators[] = {
      .signature = "T,U,T,V?->T",
      .types = {TYPES_SINGLE_OR_HALF, TYPE_BIT(UINT8), TYPES_SINGLE_OR_HALF | TYPE_BIT(UINT8)},
      .attributes = "K:int! N:int! bits:int block_size:int! accuracy_level:int",
+     .private_attributes = "is_tied:int",
      .flags = OPERATOR_INTERNAL | OPERATOR_CONVERTS_FLOAT16,
      .state_size = sizeof(BlockProduct),
      .pack = pack,

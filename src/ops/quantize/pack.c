@@ -115,6 +115,21 @@ static void convert_row(const Grouping *grouping, uint8_t *codes, uint8_t *words
     }
 }
 
+/* The usual case, for weights and caches: adjacent codes of 1, 2, 4 or 8 bits. */
+static bool fills_bytes(const Grouping *grouping) {
+    return grouping->inner == 1 && grouping->group_size == 1 && 8 % grouping->group_bits == 0 &&
+           grouping->radix == 1 << grouping->group_bits;
+}
+
+static void pack_bytes(const Grouping *grouping, const uint8_t *codes, uint8_t *bytes) {
+    const int bits = (int)grouping->group_bits;
+    const unsigned mask = (1U << bits) - 1;
+    for (int64_t code = 0, bit = 0, count = grouping->code_count; code < count;
+         code++, bit += bits) {
+        bytes[bit >> 3] |= (codes[code] & mask) << (bit & 7);
+    }
+}
+
 static void convert_rows(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const Call *call = context;
@@ -124,8 +139,13 @@ static void convert_rows(void *context, int64_t begin, int64_t end, int worker) 
     const Tensor *words = packs ? call->outputs[0] : call->inputs[0];
     for (int64_t row = begin; row < end; row++) {
         int64_t column = row % grouping->inner;
-        convert_row(grouping, tensor_at(codes, (row - column) * grouping->code_count + column),
-                    tensor_at(words, (row - column) * grouping->word_count + column), packs);
+        uint8_t *own_codes = tensor_at(codes, (row - column) * grouping->code_count + column);
+        uint8_t *own_words = tensor_at(words, (row - column) * grouping->word_count + column);
+        if (packs && fills_bytes(grouping)) {
+            pack_bytes(grouping, own_codes, own_words);
+        } else {
+            convert_row(grouping, own_codes, own_words, packs);
+        }
     }
 }
 

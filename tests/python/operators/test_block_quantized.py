@@ -1,5 +1,6 @@
 """MatMulNBits, whose weights stay packed, against the product with its weights in float64."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import assert_same, check, f32, fails, instruction_sets, node, random, run, steps
@@ -98,6 +99,73 @@ def test_accuracy_level_four_rounds_the_inputs_to_bytes(bits, rows, depth, colum
             < 2e-6 * terms
         ).all()
         assert_same(run(model, {"x": x}, constants=inputs, threads=3, **options)[0], y)
+
+
+@pytest.mark.parametrize(("bits", "zeros"), [(4, None), (4, "floats"), (8, "packed")])
+@pytest.mark.parametrize("kind", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_a_row_has_the_same_bits_among_few_and_many(bits, zeros, kind):
+    """The scales are stored in the narrowest type that holds them."""
+    inputs, _ = block_weights(736, 150, bits, 32, zeros, np.float32)
+    inputs["scales"] = f32(inputs["scales"].astype(kind))
+    model = product(["x", *inputs], 736, 150, bits=bits, block_size=32, accuracy_level=4)
+    x = random(21, 736)
+    (many,) = run(model, {"x": x}, constants=inputs)
+    if steps(model, {"x": x}, constants=inputs)[0].kernel.startswith("int8"):
+        for rows in 1, 2, 7, 8:
+            assert_same(run(model, {"x": x[:rows]}, constants=inputs)[0], many[:rows])
+    expected = run(model, {"x": x} | inputs)[0]
+    assert_same(many, expected, atol=0.02 * abs(expected).max())
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "form", "depth", "block", "dtype"),
+    [
+        (ml_dtypes.int4, "MatMul", 128, 32, np.float32),
+        (ml_dtypes.uint4, "Transpose", 100, 32, np.float32),
+        (ml_dtypes.int4, "Gemm", 70, 16, np.float16),
+        (np.int8, "MatMul", 150, 64, np.float32),
+        (np.uint8, "Gemm", 96, 32, np.float32),
+        (ml_dtypes.int2, "MatMul", 80, 16, np.float32),
+    ],
+)
+def test_dequantized_blocks_stay_quantized(kind, form, depth, block, dtype, has_zeros):
+    generator, limits = np.random.default_rng(0), ml_dtypes.iinfo(kind)
+    shape = (-(-depth // block), 37)
+    codes = generator.integers(limits.min, limits.max + 1, (depth, 37))
+    zeros = generator.integers(limits.min, limits.max + 1, shape) * has_zeros
+    scales = (random(*shape) / 2**limits.bits).astype(dtype)
+    weights = (codes - zeros.repeat(block, 0)[:depth]) * np.float64(scales).repeat(block, 0)[:depth]
+    stored = {"w": codes.astype(kind), "s": scales} | (
+        {"z": zeros.astype(kind)} if has_zeros else {}
+    )
+    stored = {name: x if form == "MatMul" else x.T.copy() for name, x in stored.items()}
+    nodes = [
+        node("DequantizeLinear", list(stored), "b", axis=int(form != "MatMul"), block_size=block)
+    ]
+    nodes += {
+        "MatMul": [node("MatMul", "x b", "p"), node("Add", "p bias")],
+        "Transpose": [
+            node("Transpose", "b", "t"),
+            node("MatMul", "x t", "p"),
+            node("Add", "p bias"),
+        ],
+        "Gemm": [node("Gemm", "x b bias", transB=1)],
+    }[form]
+    feed = {"x": random(5, depth, dtype=dtype), "bias": random(37, dtype=dtype)}
+    expected = np.float64(feed["x"]) @ weights + feed["bias"]
+    tolerance = 1e-5 if dtype == np.float32 else 2e-2
+    check(nodes, feed, expected.astype(dtype), atol=tolerance, constants=stored)
+    kernels = [step.kernel for step in steps(nodes, feed, constants=stored)]
+    assert "f32 GEMM, block-quantised weights" in kernels
+
+
+def test_blocks_along_the_columns_become_floats():
+    stored = {"w": np.arange(2048).reshape(32, 64).astype(np.int8), "s": random(32, 2)}
+    nodes = [node("DequantizeLinear", "w s", "b", axis=1, block_size=32), node("MatMul", "x b")]
+    x = random(3, 32)
+    expected = f32(np.float64(x) @ (stored["w"] * stored["s"].repeat(32, 1)))
+    check(nodes, {"x": x}, expected, atol=1e-3, constants=stored)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

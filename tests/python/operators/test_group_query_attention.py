@@ -1,9 +1,10 @@
 """GroupQueryAttention, against ONNX Runtime."""
 
 import numpy as np
+import onnxrun
 import pytest
 from microsoft import codes, compare, in_onnxruntime, model_of
-from support import check, f32, fails, i32, random, run
+from support import assert_same, check, f32, fails, i32, load, node, random, run
 
 HEADS = {"num_heads": 4, "kv_num_heads": 2}
 TABLES = [random(80, 8), random(80, 8, seed=1)]
@@ -78,6 +79,30 @@ def test_a_sliding_cache(capacity, lengths, biased):
         inputs += [None, random(1, 4, length, total)] * biased
         attributes = {"sliding_window_cache": 1, "local_window_size": 4, "do_rotary": 1}
         caches = check_parts(inputs, [length], [resident(total, capacity, 4)], **attributes)
+
+
+@pytest.mark.parametrize("capacity", [4, 7])
+def test_a_sliding_cache_as_state(capacity):
+    """Steps that fail after the attention come in between, and must leave no trace."""
+    caches, total = np.zeros((2, 1, 2, capacity, 16), np.float32), 0
+    names = "q k v past_k past_v last total cos sin".split()
+    attributes = HEADS | {"sliding_window_cache": 1, "local_window_size": 4, "do_rotary": 1}
+    nodes = [
+        node("com.microsoft.GroupQueryAttention", names, "mixed keys values", **attributes),
+        node("Gather", "mixed index"),
+    ]
+    inputs = dict(zip(names, step(1, [1], caches)), index=i32(0))
+    plain, kept = (load(nodes, inputs, outputs="y keys values", dynamic=True) for _ in range(2))
+    for side in range(2):
+        kept._native.keep_state(3 + side, 1 + side, -1, caches[side])
+    for length in [2, 1, 1, 1, 1, 1, 1, 1, 3, 1, 9, 1, 1]:
+        total += length
+        feed = dict(zip(names, step(length, [total], caches, seed=total)), index=i32(0))
+        expected, *caches = plain.run(None, feed)
+        del feed["past_k"], feed["past_v"]
+        with pytest.raises(onnxrun.InvalidInput, match="out of range"):
+            kept.run(["y"], feed | {"k": -feed["k"], "index": i32(5)})
+        assert_same(kept.run(["y"], feed), [expected])
 
 
 def test_a_sliding_cache_must_hold_the_window():

@@ -152,11 +152,6 @@ static Value *emit_decoded(Rewrite *rewrite, const Step *step, int side, Value *
     return EMIT(rewrite, "CastLike", x, rewrite_input(rewrite, QUERY));
 }
 
-static Value *emit_extended(Rewrite *rewrite, Value *cache, Value *rows) {
-    return EMIT(rewrite, "Pad", cache,
-                EMIT(rewrite, "Mul", rows, INTS(rewrite, 0, 0, 0, 0, 0, 0, 1, 0)));
-}
-
 /* For each member of the batch, as many indices from its `first` on as `cache` has rows, but none
  * past `size`: [batch, 1, 1, row]. */
 static Value *emit_shifted_rows(Rewrite *rewrite, Value *first, Value *cache, Value *size) {
@@ -169,15 +164,16 @@ static Value *emit_shifted_rows(Rewrite *rewrite, Value *first, Value *cache, Va
 static Value *update_sliding_cache(Rewrite *rewrite, const Step *step, int side, Value *fresh) {
     Value *past = rewrite_input(rewrite, CACHES + side);
     Value *held = EMIT(rewrite, "Sub", step->before, step->evicted_before);
-    Value *all =
-        EMIT(rewrite, "TensorScatter", emit_extended(rewrite, past, step->length), fresh, held);
+    Value *total = EMIT(rewrite, "Add", EMIT(rewrite, "ReduceMax", held), step->length);
     Value *dropped = EMIT(rewrite, "Sub", step->evicted_after, step->evicted_before);
-    Value *rows = emit_shifted_rows(rewrite, dropped, past, rewrite_dimension(rewrite, all, 2));
-    rows = EMIT(rewrite, "Reshape", rows, INTS(rewrite, 0, 1, -1, 1));
-    rows = EMIT(rewrite, "Expand", rows, INTS(rewrite, step->heads.keys, 1, 1));
-    Value *present = EMIT(rewrite, "GatherND", all, rows);
-    rewrite_set_int(rewrite, "batch_dims", 2);
+    Value *present = EMIT(rewrite, "SlideCache", past, fresh, held, total, dropped);
+    Node *slide = rewrite->current;
     rewrite_result(rewrite, PRESENT + side, present);
+    rewrite->current = slide;
+    Value *all = rewrite_next_output(rewrite);
+    if (all) {
+        all->type = slide->outputs[0]->type;
+    }
     return all;
 }
 

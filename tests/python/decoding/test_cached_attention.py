@@ -1,0 +1,121 @@
+"""Attention over a KV cache as PyTorch exports it, which becomes one node that needs no plans."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, numpy_helper
+from support import assert_same, check, f32, fails, i64, load, node, random, reference, steps
+
+CONSTANTS = {f"i{n}": i64(n) for n in range(4)} | {f"l{n}": i64([n]) for n in range(4)}
+CONSTANTS |= {"minus": i64(-1), "last": i64([-1]), "end": i64([2**63 - 1]), "one": f32(1)}
+CONSTANTS |= {"root": f32(0.6), "zero": f32([0]), "never": f32([-np.inf])}
+
+
+def size(tensor, axis, name, factor=None):
+    nodes = [node("Shape", tensor, f"{name}_shape")]
+    nodes += [node("Gather", f"{name}_shape i{axis}", f"{name}_size")]
+    nodes += [node("Mul", f"{name}_size i{factor}", f"{name}_times")] if factor else []
+    return [*nodes, node("Unsqueeze", f"{name}_{'times' if factor else 'size'} l0", name)]
+
+
+def repeat(x, group, place):
+    """With a `place` of 2 each head is repeated, and with 1 the whole series of heads is."""
+    split = [f"{x}{axis}" for axis in range(4)]
+    split.insert(place, f"l{group}")
+    return [
+        *(item for axis in range(4) for item in size(x, axis, f"{x}{axis}")),
+        *size(x, 1, f"{x}_heads", group),
+        node("Concat", split, f"{x}_list", axis=0),
+        node("Reshape", f"{x}_list last", f"{x}_flat"),
+        node("Shape", f"{x}_flat", f"{x}_rank"),
+        node("ConstantOfShape", f"{x}_rank", f"{x}_ones", value=numpy_helper.from_array(i64([1]))),
+        node("Mul", f"{x}_ones minus", f"{x}_minus"),
+        node("Equal", f"{x}_flat {x}_minus", f"{x}_kept"),
+        node("Where", f"{x}_kept {x}_ones {x}_flat", f"{x}_split"),
+        node("Unsqueeze", f"{x} l{place}", f"{x}_single"),
+        node("Expand", f"{x}_single {x}_split", f"{x}_expanded"),
+        node("Concat", f"{x}0 {x}_heads {x}2 {x}3", f"{x}_joined", axis=0),
+        node("Reshape", f"{x}_expanded {x}_joined", f"{x}_all"),
+    ]
+
+
+def layer(group=3, place=2, mask="bools", computes_scale=False):
+    nodes = []
+    for x in "kv":
+        nodes += [node("Concat", f"past_{x} new_{x}", x, axis=-2)]
+        nodes += repeat(x, group, place) if group else [node("Identity", x, f"{x}_all")]
+    nodes += [
+        node("Shape", "q", "q_shape"),
+        node("Slice", "q_shape last end", "width"),
+        node("Cast", "width", "wide", to=TensorProto.FLOAT),
+        node("Sqrt", "wide", "divisor"),
+        node("Div", "one divisor", "quotient"),
+        node("Cast", "quotient", "scale", to=TensorProto.FLOAT),
+        node("Sqrt", "scale", "computed"),
+    ]
+    root = "computed" if computes_scale else "root"
+    return [
+        *nodes,
+        *size("k_all", 2, "length"),
+        node("Slice", "mask l0 length l3 l1", "cut"),
+        *[node("Where", "cut zero never", "bools")] * (mask == "bools"),
+        node("Transpose", "k_all", "columns", perm=[0, 1, 3, 2]),
+        node("Mul", f"q {root}", "a"),
+        node("Mul", f"columns {root}", "b"),
+        node("MatMul", "a b", "scores"),
+        node("Add", f"scores {mask}", "logits"),
+        node("Softmax", "logits", "weights", axis=-1),
+        node("IsNaN", "weights", "blind"),
+        node("Where", "blind zero weights", "guarded"),
+        node("MatMul", "guarded v_all"),
+    ]
+
+
+def inputs(past, count, heads=6, mask="bools", batch=2, spare=3):
+    feed = {"q": random(2, heads, count, 8, seed=past)}
+    for seed, (name, length) in enumerate(
+        {"past_k": past, "past_v": past, "new_k": count, "new_v": count}.items()
+    ):
+        feed[name] = random(batch, 2, length, 8, seed=seed)
+    numbers = random(2, 1, count, 1 if mask == "mask" else past + count + spare)
+    if mask == "bools":
+        numbers[1, :, 0] = -9  # a query that sees nothing
+    return feed | {"mask": numbers > -1 if mask == "bools" else numbers}
+
+
+KEYWORDS = {"constants": CONSTANTS, "outputs": "y k v", "opset": 18}
+
+
+@pytest.mark.parametrize(("past", "count"), [(0, 30), (300, 1), (5, 3)])
+@pytest.mark.parametrize(
+    ("form", "given", "fuses"),
+    [
+        ({}, {}, True),
+        ({"mask": "cut"}, {"mask": "cut", "batch": 1}, True),
+        ({"mask": "mask"}, {"mask": "mask", "heads": 1}, True),
+        ({"group": 0, "computes_scale": True}, {"heads": 2}, True),
+        ({"place": 1}, {}, False),
+    ],
+)
+def test_spellings(form, given, fuses, past, count):
+    nodes, feed = layer(**form), inputs(past, count, **given)
+    with np.errstate(invalid="ignore"):
+        expected = reference(nodes, feed, **KEYWORDS)
+    check(nodes, feed, tuple(expected), 1e-5, 2e-6, **KEYWORDS)
+    # A fusion while planning would name the Softmax too.
+    assert fuses != any("Softmax" in step.op for step in steps(nodes, feed, **KEYWORDS))
+
+
+def test_a_mask_that_is_too_short_is_refused():
+    fails("do not fit|broadcast", layer(), inputs(5, 1, spare=-2), **KEYWORDS)
+
+
+def test_caches_as_state():
+    plain, kept = (load(layer(), inputs(1, 1), dynamic=True, **KEYWORDS) for _ in range(2))
+    caches, past = [np.zeros((2, 2, 0, 8), np.float32)] * 2, 0
+    for side in range(2):
+        kept._native.keep_state(1 + side, 1 + side, 2, caches[side])
+    for count in 5, 1, 1, 90, 1:
+        feed, past = inputs(past, count), past + count
+        expected, *caches = plain.run(None, feed | dict(zip(["past_k", "past_v"], caches)))
+        del feed["past_k"], feed["past_v"]
+        assert_same(kept.run(["y"], feed), [expected])
