@@ -218,14 +218,75 @@ static Value *emit_uncut(Rewrite *rewrite, const Value *mask, const Value *keys)
     return shared->mask;
 }
 
+/* ---- Attention operators --------------------------------------------------------------------- */
+
+static bool swaps_heads(const Value *transpose) {
+    static const int64_t swap[] = {0, 2, 1, 3};
+    const Attribute order = attribute_get(transpose->producer, "perm", ATTRIBUTE_INTS);
+    return order.count == 4 && memcmp(order.ints, swap, sizeof swap) == 0;
+}
+
+/* The numbers of a constant list of that length, or NULL. */
+static const int64_t *constant_sizes(const Value *list, int count) {
+    const Tensor *tensor = list->constant ? &list->constant->tensor : NULL;
+    return tensor && tensor->type == ONNXRUN_INT64 && tensor_count(tensor) == count ? tensor->data
+                                                                                    : NULL;
+}
+
+static const Pattern *const joined_heads =
+    NODE("Reshape", NAMED(FIRST, NODE("Transpose", ANY(X))), ANY(LIST));
+
+static const Pattern *const appended_heads =
+    NODE("Concat", NULL, NAMED(SECOND, NODE("Transpose", NODE("Reshape", NULL, ANY(EXPANDED)))));
+
+/* The cache of which the value has the heads repeated until there are `heads`, and joined; or NULL.
+ */
+static const Value *before_joining(const Graph *graph, const Value *value, int64_t heads,
+                                   int64_t *group) {
+    Match match = {0};
+    const Value *cache = match_pattern(&match, joined_heads, value)
+                             ? before_repeating(match.values[X], group)
+                             : NULL;
+    if (!cache || !is_cache(graph, cache) || !match_pattern(&match, appended_heads, cache) ||
+        !swaps_heads(match.values[FIRST]) || !swaps_heads(match.values[SECOND]) ||
+        attribute_int(value->producer, "allowzero", 0)) {
+        return NULL;
+    }
+    const int64_t *joined = constant_sizes(match.values[LIST], 3);
+    const int64_t *split = constant_sizes(match.values[EXPANDED], 4);
+    return joined && split && joined[0] == 0 && joined[1] == 0 && split[2] > 0 &&
+                   saturating_multiply(split[2], *group) == heads
+               ? cache
+               : NULL;
+}
+
+/* onnxruntime-genai's builder repeats the heads for MultiHeadAttention, where it cannot use
+ * GroupQueryAttention. The operator that this is lowered to shares heads itself. */
+static void read_caches_directly(Rewrite *rewrite) {
+    enum { KEYS = 1, VALUES, PAST_KEYS = 4 };
+    const Shared *shared = rewrite->context;
+    Node *node = rewrite->node;
+    const int64_t heads = attribute_int(node, "kv_num_heads", 0);
+    int64_t groups[2] = {0};
+    const Value *keys = before_joining(shared->graph, node->inputs[KEYS], heads, &groups[0]);
+    const Value *values = before_joining(shared->graph, node->inputs[VALUES], heads, &groups[1]);
+    if (keys && values && groups[0] == groups[1] && node->output_count == 1 &&
+        !node_input(node, PAST_KEYS)) {
+        node->inputs[KEYS] = editable(rewrite, keys);
+        node->inputs[VALUES] = editable(rewrite, values);
+    }
+}
+
 /* ---- The rewrite ----------------------------------------------------------------------------- */
 
 static void fuse(Rewrite *rewrite) {
     const Shared *shared = rewrite->context;
-    const Value *result = rewrite->node->outputs[0];
+    if (node_is(rewrite->node, "Attention")) {
+        read_caches_directly(rewrite);
+    }
+    const Value *result = node_is(rewrite->node, "MatMul") ? rewrite->node->outputs[0] : NULL;
     Match match = {0};
-    if (!node_is(rewrite->node, "MatMul") || !match_pattern(&match, attention, result) ||
-        !details_fit(&match, result)) {
+    if (!result || !match_pattern(&match, attention, result) || !details_fit(&match, result)) {
         return;
     }
     int64_t groups[2];

@@ -29,7 +29,7 @@ static const struct {
     /* Again, for the exporters that compute its constants. */
     {.each_node = fuse_gelus},
     {.each_node = fuse_log_softmaxes, .needs = "Log"},
-    {fuse_cached_attention, .needs = "Softmax"},
+    {fuse_cached_attention, .needs = "Concat"},
 };
 
 static bool has_operator(const Graph *graph, const char *type) {

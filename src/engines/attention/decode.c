@@ -7,7 +7,7 @@
 #include "kernels/attention/decoding.h"
 #include "kernels/reduce/lines.h"
 
-enum { MAX_QUERIES = 8, CHUNK_KEYS = 256, GROUPS_THAT_BALANCE = 8 /* for each thread */ };
+enum { MAX_QUERIES = 8, CHUNK_KEYS = 512, GROUPS_THAT_BALANCE = 8 /* for each thread */ };
 
 /* The parts of a group's memory, in floats. Its rows are by head, then by query. */
 typedef struct Decoding {

@@ -13,6 +13,8 @@ enum {
     MAX_BLOCK_ROWS = 448,
     TASKS_PER_THREAD = 4,
     MIN_TASK_PRODUCTS = 1 << 19,
+    /* A task that only streams B needs this much of it for the prefetchers to get up to speed. */
+    MIN_STREAMED_BYTES = 512 * 1024,
     /* Reading an element of B from memory takes as long as this many multiplications by it. */
     WEIGHT_READ_COST = 8,
     /* With no more rows or columns than this, B is not worth packing on the way. */
@@ -109,6 +111,13 @@ static void plan_scratch(GemmProduct *product) {
                                       : product->weights.layout.scratch_bytes);
 }
 
+static int64_t tasks_per_thread(const GemmProduct *product, int threads) {
+    const bool streams = !product->packs_b && product->c.shape[0] < WEIGHT_READ_COST;
+    return streams ? clamp(product->weights.layout.bytes / threads / MIN_STREAMED_BYTES, 1,
+                           TASKS_PER_THREAD)
+                   : TASKS_PER_THREAD;
+}
+
 void gemm_product_plan(GemmProduct *product, int threads) {
     const GemmKernel *kernel = product->weights.kernel;
     const int64_t rows = product->c.shape[0];
@@ -122,8 +131,8 @@ void gemm_product_plan(GemmProduct *product, int threads) {
     /* Where K is split, or GEMV stands in for packing, each task prepares A anew. */
     const bool repeats =
         copies_a(product) ? product->block_k < k : uses_gemv(product) && kernel->pack_a;
-    const int64_t wanted = minimum(
-        threads == 1 || repeats ? threads : (int64_t)threads * TASKS_PER_THREAD, worthwhile);
+    const int64_t each = threads == 1 || repeats ? 1 : tasks_per_thread(product, threads);
+    const int64_t wanted = minimum(threads * each, worthwhile);
     const int64_t most_columns = block_bytes() / (product->block_rows * type_size(kernel->c_type));
     const int64_t share = divide_up(columns, divide_up(wanted, maximum(row_blocks, 1)));
     product->block_columns =

@@ -44,10 +44,20 @@ static int extended_input(const Frame *frame, const Node *node, int output) {
                : -1;
 }
 
+/* Whether the node is an attention whose keys and values are inputs with something appended. */
+static bool attends_to_concats(const Node *node) {
+    bool attends = is(node, "Attention") || is(node, "CachedAttention");
+    for (int input = ATTENTION_KEY; attends && input <= ATTENTION_VALUE; input++) {
+        const Node *producer = node->inputs[input]->producer;
+        attends = producer && is(producer, "Concat") && is_graph_input(producer->inputs[0]);
+    }
+    return attends;
+}
+
 static bool has_cache(const Frame *frame) {
     for (int position = 0; position < frame->graph->node_count; position++) {
         const Node *node = frame->graph->nodes[position];
-        if (is(node, "CachedAttention")) {
+        if (attends_to_concats(node)) {
             return true;
         }
         for (int output = 0; output < node->output_count; output++) {
@@ -79,7 +89,7 @@ static void count_readers(const Graph *graph, CacheValue *values) {
 }
 
 static void mark_node(Frame *frame, const Node *node) {
-    bool unplanned = is(node, "CachedAttention");
+    bool unplanned = attends_to_concats(node);
     for (int input = ATTENTION_KEY; unplanned && input <= ATTENTION_VALUE; input++) {
         frame->unplanned[node->inputs[input]->producer->index] = true;
     }

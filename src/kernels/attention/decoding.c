@@ -1,5 +1,6 @@
-/* Both products take a few keys through all rows before they go on, so each key comes from memory
- * once, and the keys that follow are prefetched meanwhile. */
+/* Both products take a block of keys through all rows before they go on, so each key comes from
+ * memory once, and the keys that follow are prefetched meanwhile. In a long stretch, a block's keys
+ * lie far apart: a core reads memory faster in several streams than in one. */
 #include "kernels/attention/decoding.h"
 
 #include "base/arithmetic.h"
@@ -7,11 +8,18 @@
 #include "kernels/vector/transpose.h"
 
 enum {
-    MR = 3,         /* rows in a tile; with NR, that fills 16 registers */
-    NR = 4,         /* its keys when scoring, and its vectors of features when mixing */
-    BLOCK_KEYS = 8, /* that stay in the first-level cache while all rows use them */
-    PREFETCH_BYTES = 4096,
+    MR = 3,                /* rows in a tile; with NR, that fills 16 registers */
+    NR = 4,                /* its keys when scoring, and its vectors of features when mixing */
+    BLOCK_KEYS = 8,        /* that stay in the first-level cache while all rows use them */
+    PREFETCH_BYTES = 4096, /* of all streams together */
+    SHORTEST_STREAM_BYTES = 16 * 1024,
 };
+
+/* `count` keys, `step` apart. */
+typedef struct Keys {
+    int64_t first, step, count;
+    int64_t ahead; /* how many bytes after each to prefetch */
+} Keys;
 
 KERNEL_INLINE const char *row_of(onnxrun_type type, const CacheProduct *product, int64_t key) {
     return (const char *)product->cache + key * product->cache_stride * float_size(type);
@@ -54,15 +62,19 @@ KERNEL_INLINE void add_products(onnxrun_type type, int rows, Vector sums[MR][NR]
     }
 }
 
-/* `count` keys, at most NR. A short tile repeats its last key. */
+/* NR keys, `step` apart. */
 KERNEL_INLINE void score_tile(onnxrun_type type, int rows, const CacheProduct *product,
-                              int64_t first_row, int64_t first_key, int64_t count) {
+                              int64_t first_row, int64_t first_key, int64_t step, int64_t ahead) {
     int64_t features = product->features;
     const float *queries = product->vectors + first_row * features;
     const char *keys[NR];
     UNROLLED
     for (int key = 0; key < NR; key++) {
-        keys[key] = row_of(type, product, first_key + minimum(key, count - 1));
+        keys[key] = row_of(type, product, first_key + key * step);
+        for (int64_t line = 0; !first_row && line < features * float_size(type);
+             line += CACHE_LINE) {
+            __builtin_prefetch(keys[key] + ahead + line);
+        }
     }
     Vector sums[MR][NR] = {0};
     int64_t feature = 0;
@@ -76,29 +88,36 @@ KERNEL_INLINE void score_tile(onnxrun_type type, int rows, const CacheProduct *p
     for (int row = 0; row < rows; row++) {
         Vector scores = sum_each(sums[row]);
         float *to = product->scores + (first_row + row) * product->score_stride + first_key;
-        if (count == NR) {
+        if (step == 1) {
             memcpy(to, &scores, NR * sizeof(float));
-        } else {
-            vector_store_first(to, scores, (int)count);
+            continue;
+        }
+        UNROLLED
+        for (int key = 0; key < NR; key++) {
+            to[key * step] = scores[key];
         }
     }
 }
 
 KERNEL_INLINE void mix_tile(onnxrun_type type, int rows, int vectors, int lanes,
-                            const CacheProduct *product, int64_t first_row, int64_t first_key,
-                            int64_t count, int64_t feature) {
+                            const CacheProduct *product, int64_t first_row, Keys block,
+                            int64_t feature) {
     float *to = product->vectors + first_row * product->features + feature;
     const float *weights = product->scores + first_row * product->score_stride;
-    /* The tiles of a block go down its columns, but fetch a later one in the order of memory. */
-    const char *later = row_of(type, product, first_key) + feature * count * float_size(type) +
-                        (first_row ? 0 : PREFETCH_BYTES);
     Vector sums[MR][NR] = {0};
     UNROLLED
     for (int index = 0; index < rows * vectors; index++) {
         sums[index / vectors][index % vectors] = vector_load_first(
             to + index / vectors * product->features + index % vectors * LANES, lanes);
     }
-    for (int64_t key = first_key; key < first_key + count; key++) {
+    /* The tiles of adjacent keys go down their columns, but prefetch in the order of memory. */
+    const bool is_adjacent = block.step == 1;
+    const char *later = row_of(type, product, block.first) + (first_row ? 0 : block.ahead) +
+                        feature * (is_adjacent ? block.count : 1) * float_size(type);
+    const int64_t later_step =
+        (is_adjacent ? vectors * LANES : block.step * product->cache_stride) * float_size(type);
+    int64_t key = block.first;
+    do {
         const char *values = row_of(type, product, key) + feature * float_size(type);
         Vector x[MR];
         UNROLLED
@@ -116,8 +135,9 @@ KERNEL_INLINE void mix_tile(onnxrun_type type, int rows, int vectors, int lanes,
                 sums[row][index] = vector_multiply_add(x[row], y, sums[row][index]);
             }
         }
-        later += vectors * LANES * float_size(type);
-    }
+        key += block.step;
+        later += later_step;
+    } while (--block.count > 0);
     UNROLLED
     for (int index = 0; index < rows * vectors; index++) {
         vector_store_first(to + index / vectors * product->features + index % vectors * LANES,
@@ -125,54 +145,61 @@ KERNEL_INLINE void mix_tile(onnxrun_type type, int rows, int vectors, int lanes,
     }
 }
 
+/* The last tile overlaps the one before. Too few keys for that go one at a time. */
 KERNEL_INLINE void score_block(onnxrun_type type, int rows, const CacheProduct *product,
-                               int64_t first_row, int64_t first_key, int64_t count) {
-    for (int64_t key = first_key; key < first_key + count; key += NR) {
-        const char *later = row_of(type, product, key) + PREFETCH_BYTES;
-        int64_t bytes = first_row ? 0 : NR * product->features * float_size(type);
-        for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE) {
-            __builtin_prefetch(later + offset);
-        }
-        score_tile(type, rows, product, first_row, key, minimum(first_key + count - key, NR));
+                               int64_t first_row, Keys block) {
+    const int64_t size = block.count < NR ? 1 : NR;
+    for (int64_t done = 0; done < block.count; done += size) {
+        score_tile(type, rows, product, first_row,
+                   block.first + minimum(done, block.count - size) * block.step,
+                   size == 1 ? 0 : block.step, block.ahead);
     }
 }
 
 KERNEL_INLINE void mix_block(onnxrun_type type, int rows, const CacheProduct *product,
-                             int64_t first_row, int64_t first_key, int64_t count) {
+                             int64_t first_row, Keys block) {
     int64_t feature = 0;
     for (; feature + NR * LANES <= product->features; feature += NR * LANES) {
-        mix_tile(type, rows, NR, LANES, product, first_row, first_key, count, feature);
+        mix_tile(type, rows, NR, LANES, product, first_row, block, feature);
     }
     for (; feature < product->features; feature += LANES) {
         int lanes = (int)minimum(product->features - feature, LANES);
-        mix_tile(type, rows, 1, lanes, product, first_row, first_key, count, feature);
+        mix_tile(type, rows, 1, lanes, product, first_row, block, feature);
     }
 }
 
 KERNEL_INLINE void run_block(onnxrun_type type, int rows, bool mixes, const CacheProduct *product,
-                             int64_t first_row, int64_t first_key) {
-    int64_t count = minimum(product->keys - first_key, BLOCK_KEYS);
+                             int64_t first_row, Keys block) {
     if (mixes) {
-        mix_block(type, rows, product, first_row, first_key, count);
+        mix_block(type, rows, product, first_row, block);
     } else {
-        score_block(type, rows, product, first_row, first_key, count);
+        score_block(type, rows, product, first_row, block);
     }
 }
 
 /* Four rows go as two and two, because a tile of one has too few sums to hide their latency. */
 KERNEL_INLINE void run_blocks(onnxrun_type type, bool mixes, const CacheProduct *given) {
     const CacheProduct product = *given; /* which no store can then be taken to change */
-    for (int64_t key = 0; key < product.keys; key += BLOCK_KEYS) {
+    const bool streams =
+        product.keys * product.features * float_size(type) >= BLOCK_KEYS * SHORTEST_STREAM_BYTES;
+    /* An odd step keeps the streams out of each other's cache sets. */
+    Keys block = {0, streams ? divide_up(product.keys, BLOCK_KEYS) | 1 : 1, BLOCK_KEYS,
+                  PREFETCH_BYTES / (streams ? BLOCK_KEYS : 1)};
+    const int64_t end = streams ? minimum(block.step, product.keys) : product.keys;
+    for (; block.first < end; block.first += streams ? 1 : BLOCK_KEYS) {
+        while (block.first + (block.count - 1) * block.step >= product.keys) {
+            block.count--;
+        }
         for (int64_t row = 0; row < product.rows;) {
             int64_t left = product.rows - row;
             if (left == 1) {
-                run_block(type, 1, mixes, &product, row, key);
+                run_block(type, 1, mixes, &product, row, block);
                 row += 1;
             } else if (left == 2 || left == MR + 1) {
-                run_block(type, 2, mixes, &product, row, key);
+                run_block(type, 2, mixes, &product, row, block);
                 row += 2;
             } else {
-                run_block(type, MR, mixes, &product, row, key);
+                run_block(type, MR, mixes, &product, row, block);
                 row += MR;
             }
         }
@@ -200,4 +227,22 @@ static void add(float *restrict sums, const float *terms, int64_t count) {
     }
 }
 
-const DecodingKernels KERNEL_NAME(decoding_kernels) = {score, mix, add};
+static void rotate(const Rotation *rotation) {
+    const int64_t pairs = rotation->pairs;
+    for (int64_t pair = 0; pair < pairs; pair += LANES) {
+        const Vector cosines = vector_load(rotation->cosines + pair);
+        const Vector sines = vector_load(rotation->sines + pair);
+        const float *from = rotation->from + pair;
+        float *to = rotation->to + pair;
+        for (int64_t head = 0; head < rotation->heads; head++) {
+            const Vector first = vector_load(from);
+            const Vector second = vector_load(from + pairs);
+            vector_store(to, vector_multiply_add(-sines, second, cosines * first));
+            vector_store(to + pairs, vector_multiply_add(sines, first, cosines * second));
+            from += rotation->from_stride;
+            to += rotation->to_stride;
+        }
+    }
+}
+
+const DecodingKernels KERNEL_NAME(decoding_kernels) = {score, mix, add, rotate};

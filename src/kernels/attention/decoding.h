@@ -1,4 +1,5 @@
-/* The two products of attention for a few queries, on a KV cache that is read where it lies. */
+/* The two products of attention for a few queries, on a KV cache that is read where it lies; and
+ * the rotary embedding before them. */
 #pragma once
 
 #include <stdint.h>
@@ -17,8 +18,17 @@ typedef struct CacheProduct {
     int64_t score_stride;
 } CacheProduct;
 
+/* The heads of one token. Feature i of each is paired with feature i + pairs. */
+typedef struct Rotation {
+    const float *cosines, *sines, *from;
+    float *to;
+    int64_t heads, from_stride, to_stride;
+    int64_t pairs; /* a multiple of the lanes in a vector */
+} Rotation;
+
 typedef struct DecodingKernels {
     void (*score)(const CacheProduct *product); /* scores = vectors * cache^T */
     void (*mix)(const CacheProduct *product);   /* vectors = scores * cache */
     void (*add)(float *sums, const float *terms, int64_t count);
+    void (*rotate)(const Rotation *rotation);
 } DecodingKernels;

@@ -1,9 +1,12 @@
-/* RotaryEmbedding: two element-wise formulas over the first and the second members of the pairs. */
+/* RotaryEmbedding: two element-wise formulas over the first and the second members of the pairs.
+ * The usual form has a kernel, since decoding would spend longer on setting formulas up. */
 #include <string.h>
 
 #include "engines/attention/attend.h"
 #include "engines/copy/copy.h"
 #include "engines/map/map.h"
+#include "kernels/attention/decoding.h"
+#include "kernels/gemm/gemm.h"
 
 enum { INPUT, COSINES, SINES, POSITIONS };
 
@@ -151,25 +154,60 @@ static Status negate(const Call *call, const Tensor *sines, Tensor *negated) {
     return negated->data ? map_tensors(call, &formula, negated, &sines) : ONNXRUN_OUT_OF_MEMORY;
 }
 
-static Status run(Call *call) {
-    Tensor x = heads_of(call, call->inputs[INPUT]);
-    Tensor y = heads_of(call, call->outputs[0]);
-    Tensor cosines;
-    Tensor sines[2];
-    TRY(look_up(call, COSINES, x.shape[2], &cosines));
-    TRY(look_up(call, SINES, x.shape[2], &sines[1]));
+/* All are [batch, head, position, feature]. */
+typedef struct Operands {
+    const DecodingKernels *kernels;
+    Tensor x, y, cosines, sines;
+} Operands;
+
+static Status rotate_by_formula(const Call *call, const Operands *operands, int64_t step) {
+    Tensor sines[] = {{0}, operands->sines};
     TRY(negate(call, &sines[1], &sines[0]));
-    Expression formula = rotation(x.type);
-    int64_t pairs = rotated_features(call, &x) / 2;
-    int64_t step = attribute_int(call->node, "interleaved", 0) ? 2 : 1;
+    Expression formula = rotation(operands->x.type);
+    int64_t pairs = operands->sines.shape[3];
     int64_t second = step == 2 ? 1 : pairs;
     for (int member = 0; member < 2; member++) {
-        Tensor own = features_of(&x, member * second, pairs, step);
-        Tensor partner = features_of(&x, (1 - member) * second, pairs, step);
-        Tensor result = features_of(&y, member * second, pairs, step);
-
+        Tensor own = features_of(&operands->x, member * second, pairs, step);
+        Tensor partner = features_of(&operands->x, (1 - member) * second, pairs, step);
+        Tensor result = features_of(&operands->y, member * second, pairs, step);
         TRY(map_tensors(call, &formula, &result,
-                        (const Tensor *[]){&cosines, &own, &sines[member], &partner}));
+                        (const Tensor *[]){&operands->cosines, &own, &sines[member], &partner}));
+    }
+    return ONNXRUN_OK;
+}
+
+static float *token_of(const Tensor *tensor, int64_t token) {
+    const int64_t batch = tensor->shape[0] > 1 ? token / tensor->shape[2] : 0;
+    return tensor_at(tensor,
+                     batch * tensor->strides[0] + token % tensor->shape[2] * tensor->strides[2]);
+}
+
+static void rotate_tokens(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const Operands *all = context;
+    for (int64_t token = begin; token < end; token++) {
+        all->kernels->rotate(
+            &(Rotation){token_of(&all->cosines, token), token_of(&all->sines, token),
+                        token_of(&all->x, token), token_of(&all->y, token), all->x.shape[1],
+                        all->x.strides[1], all->y.strides[1], all->sines.shape[3]});
+    }
+}
+
+static Status run(Call *call) {
+    const Kernels *kernels = call->runtime->kernels;
+    const Tensor x = heads_of(call, call->inputs[INPUT]);
+    const Tensor y = heads_of(call, call->outputs[0]);
+    Operands operands = {kernels->decoding, x, y};
+    TRY(look_up(call, COSINES, x.shape[2], &operands.cosines));
+    TRY(look_up(call, SINES, x.shape[2], &operands.sines));
+    const int64_t pairs = operands.sines.shape[3];
+    const int64_t step = attribute_int(call->node, "interleaved", 0) ? 2 : 1;
+    if (x.type == ONNXRUN_FLOAT32 && step == 1 && x.strides[3] == 1 && y.strides[3] == 1 &&
+        pairs % kernels->gemm->float32->lanes == 0) {
+        call_parallel(call, x.shape[0] * x.shape[2], parallel_grain(2 * pairs * x.shape[1]),
+                      rotate_tokens, &operands);
+    } else {
+        TRY(rotate_by_formula(call, &operands, step));
     }
     if (2 * pairs < x.shape[3]) {
         Tensor from = features_of(&x, 2 * pairs, x.shape[3] - 2 * pairs, 1);

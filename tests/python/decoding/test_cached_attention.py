@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
-from support import assert_same, check, f32, fails, i64, load, node, random, reference, steps
+from support import assert_same, check, f32, fails, i64, load, node, random, reference, run, steps
 
 CONSTANTS = {f"i{n}": i64(n) for n in range(4)} | {f"l{n}": i64([n]) for n in range(4)}
 CONSTANTS |= {"minus": i64(-1), "last": i64([-1]), "end": i64([2**63 - 1]), "one": f32(1)}
@@ -103,6 +103,29 @@ def test_spellings(form, given, fuses, past, count):
     check(nodes, feed, tuple(expected), 1e-5, 2e-6, **KEYWORDS)
     # A fusion while planning would name the Softmax too.
     assert fuses != any("Softmax" in step.op for step in steps(nodes, feed, **KEYWORDS))
+
+
+@pytest.mark.parametrize(("heads", "is_direct"), [(6, True), (3, False)])
+def test_heads_that_are_repeated_for_multi_head_attention(heads, is_direct):
+    """With three heads, the operator cuts the repeated ones anew, and has to read their copy."""
+    nodes, order = [], [0, 2, 1, 3]
+    for x in "kv":
+        nodes += [
+            node("Reshape", f"new_{x} split", f"{x}_split_heads"),
+            node("Transpose", f"{x}_split_heads", f"{x}_fresh", perm=order),
+            node("Concat", f"past_{x} {x}_fresh", x, axis=2),
+            *repeat(x, 3, 2),
+            node("Transpose", f"{x}_all", f"{x}_rows", perm=order),
+            node("Reshape", f"{x}_rows joined", f"{x}_wide"),
+        ]
+    nodes += [node("com.microsoft.MultiHeadAttention", "q k_wide v_wide", num_heads=heads)]
+    feed = {"q": random(2, 1, 48), "new_k": random(2, 1, 16), "new_v": random(2, 1, 16, seed=1)}
+    feed |= {"past_k": random(2, 2, 200, 8), "past_v": random(2, 2, 200, 8, seed=1)}
+    sizes = {"split": i64([0, 0, 2, -1]), "joined": i64([0, 0, 48])}
+    keywords = KEYWORDS | {"constants": CONSTANTS | sizes}
+    check(nodes, feed, tuple(run(nodes, feed, optimize=False, **keywords)), 1e-5, 2e-6, **keywords)
+    copies = [s for s in steps(nodes, feed, **keywords) if s.kernel == "copy" and s.bytes > 1000]
+    assert is_direct != bool(copies)
 
 
 def test_a_mask_that_is_too_short_is_refused():

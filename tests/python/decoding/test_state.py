@@ -105,7 +105,13 @@ def test_misuse_is_refused():
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize(
     "heads, key_heads, queries, keys, size, window",
-    [(9, 3, 1, 777, 64, -1), (4, 1, 2, 1030, 37, 300), (1, 1, 1, 3, 5, -1), (14, 2, 8, 260, 80, 4)],
+    [
+        (9, 3, 1, 1100, 64, -1),
+        (2, 1, 1, 400, 256, 333),
+        (4, 1, 2, 1030, 37, 300),
+        (1, 1, 1, 3, 5, -1),
+        (14, 2, 8, 260, 80, 4),
+    ],
 )
 def test_decoding_attention(dtype, heads, key_heads, queries, keys, size, window):
     q = random(2, heads, queries, size, dtype=dtype)

@@ -111,10 +111,12 @@ def test_operands_that_do_not_fit():
 
 @pytest.mark.parametrize("interleaved", [0, 1])
 @pytest.mark.parametrize("shape", [(2, 3, 5, 40), (2, 5, 120)])
-def test_rotary_embedding(shape, interleaved):
+@pytest.mark.parametrize("pairs", [16, 17])
+def test_rotary_embedding(shape, interleaved, pairs):
     positions = random(2, 5, dtype=np.uint8).astype(np.int64)
-    inputs = {"x": random(*shape), "c": random(10, 17), "s": random(10, 17, seed=1), "p": positions}
-    attributes = {"interleaved": interleaved, "num_heads": 3, "rotary_embedding_dim": 34}
+    inputs = {"x": random(*shape), "c": random(10, pairs), "s": random(10, pairs, seed=1)}
+    inputs["p"] = positions
+    attributes = {"interleaved": interleaved, "num_heads": 3, "rotary_embedding_dim": 2 * pairs}
     model = node("RotaryEmbedding", "x c s p", **attributes)
     expected = reference(model, inputs)[0]
     check(model, inputs, expected, atol=1e-6)

@@ -85,7 +85,7 @@ def test_a_sliding_cache(capacity, lengths, biased):
 def test_a_sliding_cache_as_state(capacity):
     """Steps that fail after the attention come in between, and must leave no trace."""
     caches, total = np.zeros((2, 1, 2, capacity, 16), np.float32), 0
-    names = "q k v past_k past_v last total cos sin".split()
+    names = ["q", "k", "v", "past_k", "past_v", "last", "total", "cos", "sin"]
     attributes = HEADS | {"sliding_window_cache": 1, "local_window_size": 4, "do_rotary": 1}
     nodes = [
         node("com.microsoft.GroupQueryAttention", names, "mixed keys values", **attributes),

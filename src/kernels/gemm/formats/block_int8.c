@@ -7,6 +7,8 @@
  *
  * 8-bit codes are multiplied a nibble at a time, except with AVX-512: AVX2's product of bytes
  * would saturate, and Arm's takes signed ones. */
+#include <math.h>
+
 #include "kernels/gemm/expand.h"
 #include "kernels/gemm/formats/block_quantized.h"
 #include "kernels/gemm/powers.h"
@@ -50,58 +52,74 @@ static int64_t packed_a_bytes(int64_t rows, int64_t k) {
     return rows * divide_up(k, CHUNK) * (int64_t)sizeof(Chunk);
 }
 
-KERNEL_INLINE Vector in_nibble_order(const Vector *values, int part) {
+KERNEL_INLINE Vector in_nibble_order(const float *from, int part) {
     const IntVector places = vector_lane_numbers() + part % 2 * LANES;
     const IntVector order = places / 8 * 8 + places % 4 * 2 + places / 4 % 2;
-    return LANES >= 8 ? vector_permute(values[part], order)
-                      : vector_permute_two(values[part & ~1], values[part | 1], order);
+    return LANES >= 8 ? vector_permute(vector_load(from + part * LANES), order)
+                      : vector_permute_two(vector_load(from + (part & ~1) * LANES),
+                                           vector_load(from + (part | 1) * LANES), order);
 }
 
-KERNEL_INLINE void quantize_chunk(Chunk *chunk, const float *from, bool has_nibbles) {
-    enum { PARTS = CHUNK / LANES, BYTES = CHUNK < VECTOR_BYTES ? CHUNK : VECTOR_BYTES };
-    Vector values[PARTS];
+/* NaN if an element is not finite. */
+KERNEL_INLINE float find_scale(const float *from) {
     Vector largest = {0};
-    Vector poison = {0}; /* NaN if any is not finite */
+    Vector poison = {0};
     UNROLLED
-    for (int part = 0; part < PARTS; part++) {
-        values[part] = vector_load(from + part * LANES);
-        largest = vector_larger(magnitude_of(values[part]), largest);
-        poison = vector_multiply_add(values[part], (Vector){0}, poison);
+    for (int part = 0; part < CHUNK / LANES; part++) {
+        const Vector values = vector_load(from + part * LANES);
+        largest = vector_larger(magnitude_of(values), largest);
+        poison = vector_multiply_add(values, (Vector){0}, poison);
     }
     /* A chunk too small to invert has underflowed. */
     const float scale = vector_at_least(vector_max_lanes(largest) / INT8_MAX, 0x1p-126F)[0];
-    Vector sum = poison;
+    return mask_any(poison != poison) ? NAN : scale;
+}
+
+/* The chunk has its scale. */
+KERNEL_INLINE void quantize_chunk(Chunk *chunk, const float *from, bool has_nibbles) {
+    enum { PARTS = CHUNK / LANES, BYTES = CHUNK < VECTOR_BYTES ? CHUNK : VECTOR_BYTES };
+    const float scale = chunk->scale;
+    Vector sum = {0};
     UNROLLED
     for (int first = 0; first < PARTS; first += 4) {
         Vector scaled[4] = {0};
         UNROLLED
         for (int part = first; part < minimum(first + 4, PARTS); part++) {
             scaled[part - first] =
-                (has_nibbles ? in_nibble_order(values, part) : values[part]) * (1 / scale);
+                (has_nibbles ? in_nibble_order(from, part) : vector_load(from + part * LANES)) *
+                (1 / scale);
         }
         const BitsVector zeros = {0};
         const BitsVector codes = bytes_from_floats(scaled, zeros + 0x00800080, zeros) ^ 0x80808080;
         memcpy((char *)chunk->steps + first * LANES, &codes, BYTES);
-        sum += __builtin_convertvector(nibbles_total(nibbles_multiply(zeros + 0x01010101, codes)),
-                                       Vector);
+        const Vector sums = __builtin_convertvector(
+            nibbles_total(nibbles_multiply(zeros + 0x01010101, codes)), Vector);
+        sum = first ? sum + sums : sums;
     }
-    chunk->scale = scale;
     chunk->offset = -MIDDLE * scale * vector_sum_lanes(sum)[0];
+}
+
+/* In two loops, whose turns are short enough for the processor to overlap several. */
+static void quantize_chunks(Chunk *chunks, const float *from, int64_t count, bool has_nibbles) {
+    for (int64_t index = 0; index < count; index++) {
+        chunks[index].scale = find_scale(from + index * CHUNK);
+    }
+    for (int64_t index = 0; index < count; index++) {
+        quantize_chunk(chunks + index, from + index * CHUNK, has_nibbles);
+    }
 }
 
 static void pack_a(const GemmBlock *block, void *packed) {
     const bool has_nibbles = ((const BlockFormat *)block->b)->bits == 4;
-    Chunk *chunk = packed;
+    const int64_t whole = block->k / CHUNK;
     for (int64_t row = 0; row < block->rows; row++) {
         const float *from = (const float *)block->a + row * block->a_stride;
-        for (int64_t done = 0; done < block->k; done += CHUNK, chunk++) {
-            float padded[CHUNK];
-            const bool is_whole = done + CHUNK <= block->k;
-            if (!is_whole) {
-                memset(padded, 0, sizeof padded);
-                memcpy(padded, from + done, (block->k - done) * sizeof *from);
-            }
-            quantize_chunk(chunk, is_whole ? from + done : padded, has_nibbles);
+        Chunk *chunks = (Chunk *)packed + row * divide_up(block->k, CHUNK);
+        quantize_chunks(chunks, from, whole, has_nibbles);
+        if (block->k % CHUNK) {
+            float padded[CHUNK] = {0};
+            memcpy(padded, from + whole * CHUNK, block->k % CHUNK * sizeof *from);
+            quantize_chunks(chunks + whole, padded, 1, has_nibbles);
         }
     }
 }
