@@ -18,6 +18,7 @@ Pass drop_biases_before_norms;
 Pass gather_line_means;
 Pass match_byte_signs;
 Pass store_results_as_bfloat16;
+Pass view_gathers;
 
 /* These need strides, so they run after layouts are chosen. */
 Pass concatenate_in_place;

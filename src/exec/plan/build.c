@@ -35,6 +35,7 @@ static const struct {
     PASS(gather_line_means, CPU),
     PASS(match_byte_signs, CPU),
     PASS(store_results_as_bfloat16, CPU),
+    PASS(view_gathers, CPU),
     /* Until here strides mean nothing. */
     PASS(plan_choose_layouts, ALWAYS),
     PASS(concatenate_in_place, CPU | DEVICE),
