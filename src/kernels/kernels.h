@@ -29,6 +29,7 @@ typedef struct Kernels {
     const struct OrderKernels *order;
     const struct MomentKernels *moments;
     const struct PoolKernels *pool;
+    const struct PromptKernels *prompt;
     const struct ReduceKernels *reduce;
     const struct GemvKernels *gemv;
 } Kernels;

@@ -20,6 +20,7 @@ extern const struct MapKernels KERNEL_NAME(map_kernels);
 extern const struct OrderKernels KERNEL_NAME(order_kernels);
 extern const struct MomentKernels KERNEL_NAME(moment_kernels);
 extern const struct PoolKernels KERNEL_NAME(pool_kernels);
+extern const struct PromptKernels KERNEL_NAME(prompt_kernels);
 extern const struct ReduceKernels KERNEL_NAME(reduce_kernels);
 extern const struct GemvKernels KERNEL_NAME(gemv_kernels);
 
@@ -45,6 +46,7 @@ const Kernels KERNEL_NAME(kernels) = {
     .order = &KERNEL_NAME(order_kernels),
     .moments = &KERNEL_NAME(moment_kernels),
     .pool = &KERNEL_NAME(pool_kernels),
+    .prompt = &KERNEL_NAME(prompt_kernels),
     .reduce = &KERNEL_NAME(reduce_kernels),
     .gemv = &KERNEL_NAME(gemv_kernels),
 };

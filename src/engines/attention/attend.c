@@ -1,10 +1,12 @@
-/* A task packs the keys and the values of a head, and then takes blocks of its queries through both
- * products. A few queries do not repay the packing: they go to decode.c or, if the keys are
- * transposed, through GEMV. */
+/* Chooses a way, and shares blocks of queries among the threads. Many queries go to prompt.c and a
+ * few to decode.c. What is left is done here, with the scores of a block stored whole: a query or
+ * two on transposed keys through GEMV, and whatever needs float64 or gives its scores through GEMM.
+ */
 #include <math.h>
 
 #include "base/machine.h"
 #include "engines/attention/decode.h"
+#include "engines/attention/prompt.h"
 #include "kernels/gemm/gemv.h"
 #include "kernels/reduce/lines.h"
 
@@ -13,10 +15,10 @@ enum {
     TASKS_PER_THREAD = 2,
 };
 
-Tensor attention_broadcast(const Tensor *tensor, const int64_t *shape) {
-    Tensor view = tensor_of(tensor->type, 4, shape, tensor->data);
-    for (int axis = 0; axis < 4; axis++) {
-        int own = axis - (4 - tensor->rank);
+Tensor attention_broadcast(const Tensor *tensor, int rank, const int64_t *shape) {
+    Tensor view = tensor_of(tensor->type, rank, shape, tensor->data);
+    for (int axis = 0; axis < rank; axis++) {
+        int own = axis - (rank - tensor->rank);
         view.strides[axis] = own >= 0 && tensor->shape[own] != 1 ? tensor->strides[own] : 0;
     }
     return view;
@@ -40,44 +42,57 @@ static bool is_read_in_place(const Tensor *tensor) {
            (tensor->strides[POSITION] == 1 || tensor->strides[FEATURE] == 1);
 }
 
-static BlockedAttention plan(const Call *call, const Attention *attention) {
-    const Kernels *kernels = call->runtime->kernels;
-    bool wide =
-        attention->queries.type == ONNXRUN_FLOAT64 || attention->values.type == ONNXRUN_FLOAT64;
-    const GemmKernel *kernel = wide ? kernels->gemm->float64 : kernels->gemm->float32;
+static void plan_whole_scores(BlockedAttention *blocked, int64_t *bytes) {
+    const Attention *attention = blocked->attention;
+    const GemmKernel *kernel = blocked->kernel;
     int64_t size = type_size(kernel->c_type);
     int64_t queries = maximum(attention->queries.shape[POSITION], 1);
     int64_t keys = attention->keys.shape[POSITION];
     int64_t depth = attention->keys.shape[FEATURE];
     int64_t features = attention->values.shape[FEATURE];
-    BlockedAttention blocked = {call, attention, kernels, kernel};
-    blocked.decodes = decoding_suits(attention);
-    blocked.thin = queries <= MAX_THIN_QUERIES && is_read_in_place(&attention->keys) &&
-                   is_read_in_place(&attention->values);
     /* An odd number of cache lines keeps the rows out of each other's sets. */
-    blocked.score_stride = (divide_up(keys * size, MEMORY_ALIGNMENT) | 1) * MEMORY_ALIGNMENT / size;
+    blocked->score_stride =
+        (divide_up(keys * size, MEMORY_ALIGNMENT) | 1) * MEMORY_ALIGNMENT / size;
     /* The keys and the values need most of the second-level cache. */
     int64_t score_bytes = machine()->l2_bytes * 5 / 32;
-    int64_t rows = minimum(score_bytes / (blocked.score_stride * size), MAX_BLOCK_ROWS);
-    rows = maximum(rows / kernel->mr, 1) * kernel->mr;
-    rows = blocked.decodes ? queries : rows;
-    blocked.blocks_per_head = divide_up(queries, rows);
-    blocked.block_rows = minimum(rows, queries);
-    int64_t bytes[PART_COUNT] = {
-        [KEYS] = blocked.thin ? 0 : gemm_packed_bytes(kernel, depth, keys),
-        [VALUES] = blocked.thin ? 0 : gemm_packed_bytes(kernel, keys, features),
-        [QUERIES] = blocked.block_rows * depth * size,
-        [SCORES] = blocked.block_rows * blocked.score_stride * size,
-        [SUMS] = blocked.block_rows * features * size,
-        [MASK] = attention->mask.rank
-                     ? maximum(blocked.block_rows, 2) * keys * (int64_t)sizeof(float)
-                     : 0,
-        [WIDE_ROW] = keys * (int64_t)sizeof(double),
-    };
+    int64_t rows = minimum(score_bytes / (blocked->score_stride * size), MAX_BLOCK_ROWS);
+    rows = minimum(maximum(rows / kernel->mr, 1) * kernel->mr, queries);
+    blocked->row_unit = blocked->block_rows = rows;
+    blocked->blocks_per_head = divide_up(queries, rows);
+    bytes[KEYS] = blocked->thin ? 0 : gemm_packed_bytes(kernel, depth, keys);
+    bytes[VALUES] = blocked->thin ? 0 : gemm_packed_bytes(kernel, keys, features);
+    bytes[QUERIES] = rows * depth * size;
+    bytes[SCORES] = rows * blocked->score_stride * size;
+    bytes[SUMS] = rows * features * size;
+    bytes[WIDE_ROW] = keys * (int64_t)sizeof(double);
+}
+
+static BlockedAttention plan(const Call *call, const Attention *attention) {
+    const Kernels *kernels = call->runtime->kernels;
+    bool wide =
+        attention->queries.type == ONNXRUN_FLOAT64 || attention->values.type == ONNXRUN_FLOAT64;
+    BlockedAttention blocked = {call, attention, kernels,
+                                wide ? kernels->gemm->float64 : kernels->gemm->float32};
+    int64_t queries = attention->queries.shape[POSITION];
+    int64_t keys = attention->keys.shape[POSITION];
+    bool is_plain = !attention->masks[1].tensor.rank && !attention->masks[0].multiplies;
+    blocked.decodes = is_plain && decoding_suits(attention);
+    blocked.thin = is_plain && queries <= MAX_THIN_QUERIES && is_read_in_place(&attention->keys) &&
+                   is_read_in_place(&attention->values);
+    blocked.in_panels = !blocked.decodes && !blocked.thin && !attention_goes_in_stages(&blocked) &&
+                        keys <= MAX_PANEL_KEYS && tensor_count(&attention->keys) > 0 &&
+                        tensor_count(&attention->values) > 0;
+    int64_t bytes[PART_COUNT] = {0};
+    if (blocked.decodes) {
+        blocked.block_rows = queries;
+        bytes[SCORES] = decoding_scratch_bytes(&blocked);
+    } else {
+        (blocked.in_panels ? prompt_plan : plan_whole_scores)(&blocked, bytes);
+    }
+    for (int index = 0; index < MAX_MASKS && attention->masks[index].tensor.rank; index++) {
+        bytes[MASK + index] = maximum(blocked.block_rows, 2) * keys * (int64_t)sizeof(float);
+    }
     for (int part = 0; part < PART_COUNT; part++) {
-        if (blocked.decodes && part != MASK) {
-            bytes[part] = part == SCORES ? decoding_scratch_bytes(&blocked) : 0;
-        }
         blocked.offsets[part + 1] = blocked.offsets[part] + round_up(bytes[part], MEMORY_ALIGNMENT);
     }
     return blocked;
@@ -161,6 +176,22 @@ static void attend_block(const BlockedAttention *blocked, const Block *block) {
     }
 }
 
+static void pack_head(const BlockedAttention *blocked, const Block *block) {
+    for (Part part = KEYS; part <= VALUES && !blocked->thin; part++) {
+        Tensor operand = operand_of(blocked, block, part);
+        gemm_pack(blocked->kernels, blocked->kernel, part_of(blocked, block, part), &operand);
+    }
+}
+
+/* The first query of a head's block; for the one past the last, the number of queries. */
+static int64_t block_start(const BlockedAttention *blocked, int64_t index) {
+    int64_t queries = blocked->attention->queries.shape[POSITION];
+    int64_t units = divide_up(queries, blocked->row_unit);
+    int64_t blocks = blocked->blocks_per_head;
+    return minimum((units / blocks * index + minimum(index, units % blocks)) * blocked->row_unit,
+                   queries);
+}
+
 static void attend_blocks(void *context, int64_t begin, int64_t end, int worker) {
     const BlockedAttention *blocked = context;
     const Attention *attention = blocked->attention;
@@ -168,17 +199,15 @@ static void attend_blocks(void *context, int64_t begin, int64_t end, int worker)
     Block block = {.batch = -1, .scratch = call_scratch(blocked->call, worker)};
     for (int64_t index = begin; index < end && !call_is_cancelled(blocked->call); index++) {
         Block last = block;
-        block.first = index % blocked->blocks_per_head * blocked->block_rows;
-        block.rows = minimum(attention->queries.shape[POSITION] - block.first, blocked->block_rows);
+        block.first = block_start(blocked, index % blocked->blocks_per_head);
+        block.rows = block_start(blocked, index % blocked->blocks_per_head + 1) - block.first;
         block.head = index / blocked->blocks_per_head % heads;
         block.batch = index / blocked->blocks_per_head / heads;
         block.key_head = block.head / (heads / attention->keys.shape[HEAD]);
-        bool is_packed = block.batch == last.batch && block.key_head == last.key_head;
-        for (Part part = KEYS; part <= VALUES && !blocked->thin && !is_packed; part++) {
-            Tensor operand = operand_of(blocked, &block, part);
-            gemm_pack(blocked->kernels, blocked->kernel, part_of(blocked, &block, part), &operand);
+        if (block.batch != last.batch || block.key_head != last.key_head) {
+            (blocked->in_panels ? prompt_stage : pack_head)(blocked, &block);
         }
-        attend_block(blocked, &block);
+        (blocked->in_panels ? prompt_attend : attend_block)(blocked, &block);
     }
 }
 

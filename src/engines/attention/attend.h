@@ -2,7 +2,12 @@
  * linear in the length of the sequence. */
 #pragma once
 
+#include "kernels/attention/prompt.h"
 #include "runtime/call.h"
+
+/* With no more queries than this, attention is slow unless it has only one mask, which does not
+ * multiply. */
+enum { FEW_QUERIES = 8 };
 
 /* Which rows of weights become zero instead of NaN. */
 typedef enum Zeroing {
@@ -14,17 +19,22 @@ typedef enum Zeroing {
 /* In the order of ONNX's qk_matmul_output_mode. */
 typedef enum ScoreStage { SCORES_SCALED, SCORES_CAPPED, SCORES_MASKED, SCORES_WEIGHTS } ScoreStage;
 
+/* Numbers to add to the logits, or bools. It is absent if its rank is 0. */
+typedef struct AttentionMask {
+    /* [..., query, key], where the leading axes count the heads of all batches, however split. */
+    Tensor tensor;
+    bool blocking; /* the bool that replaces a logit with `fill` */
+    float fill;
+    bool multiplies; /* its numbers are factors, such as a temperature for each head */
+} AttentionMask;
+
 /* The tensors are [batch, head, position, feature], of any float types and strides. Those that are
  * optional are absent if their rank is 0. Groups of adjacent query heads share a head of the keys
  * and the values. */
 typedef struct Attention {
     Tensor queries, keys, values, output;
-    /* Optional, [batch, head, query, key]: numbers to add, or bools. Keys past its end are masked.
-     */
-    Tensor mask;
-    bool blocking; /* the bool that replaces a logit with `fill` */
-    float fill;
-    Tensor scores; /* optional and of that shape too: receives the scores at `stage` */
+    AttentionMask masks[MAX_MASKS]; /* in order. Keys past the end of the first are masked. */
+    Tensor scores; /* optional, [batch, head, query, key]: receives the scores at `stage` */
     ScoreStage stage;
     double scale, softcap;
     const int64_t *key_counts; /* NULL, or for each batch how many keys are not padding */
@@ -44,7 +54,7 @@ typedef struct Attention {
 } Attention;
 
 /* `tensor` with that shape, which it broadcasts to. */
-Tensor attention_broadcast(const Tensor *tensor, const int64_t *shape);
+Tensor attention_broadcast(const Tensor *tensor, int rank, const int64_t *shape);
 
 /* A tensor of rank 4 as it is; or one of [batch, position, head * feature] as rank 4. */
 Tensor attention_heads(const Tensor *tensor, int64_t heads);

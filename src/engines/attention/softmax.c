@@ -6,40 +6,41 @@
 #include "engines/copy/copy.h"
 #include "kernels/reduce/lines.h"
 
-/* The keys outside this range are hidden from the query, whatever the mask holds. */
-typedef struct Range {
-    int64_t begin, end;
-} Range;
-
-static Range visible_keys(const Attention *attention, int64_t batch, int64_t query) {
+KeyRange attention_visible_keys(const Attention *attention, int64_t batch, int64_t query) {
     int64_t count = attention->keys.shape[POSITION];
     count = attention->key_counts ? clamp(attention->key_counts[batch], 0, count) : count;
     int64_t last_past = count - attention->queries.shape[POSITION];
     int64_t position = query + (attention->queries_come_last ? maximum(last_past, attention->past)
                                                              : attention->past);
-    int64_t end = attention->mask.rank ? minimum(count, attention->mask.shape[3]) : count;
+    const Tensor *mask = &attention->masks[0].tensor;
+    int64_t end = mask->rank ? minimum(count, mask->shape[mask->rank - 1]) : count;
     bool is_last = query == attention->queries.shape[POSITION] - 1;
     if (attention->right_window > 0 && !(is_last && attention->last_query_sees_all)) {
         end = clamp(position + attention->right_window, 0, end);
     }
     int64_t begin = attention->left_window > 0 ? position + 1 - attention->left_window : 0;
-    return (Range){clamp(begin, 0, end), end};
+    return (KeyRange){clamp(begin, 0, end), end};
 }
 
-/* The mask of `rows` queries, as `type` and with adjacent columns. Without one, its data is NULL.
- */
-static Tensor mask_rows(const BlockedAttention *blocked, const Block *block, int64_t query,
-                        int64_t rows, DataType type) {
-    const Tensor *mask = &blocked->attention->mask;
-    if (!mask->rank || mask->shape[3] == 0) {
+Tensor attention_mask_rows(const BlockedAttention *blocked, const Block *block, int index,
+                           int64_t query, int64_t rows, DataType type) {
+    const Tensor *mask = &blocked->attention->masks[index].tensor;
+    const int last = mask->rank - 1;
+    if (!mask->rank || mask->shape[last] == 0) {
         return (Tensor){0};
     }
-    bool repeats = mask->strides[POSITION] == 0;
-    Tensor given = rows_of(mask, block->batch, block->head, query, repeats ? 1 : rows);
-    if (mask->type == type && mask->strides[3] == 1) {
+    int64_t offset = query * mask->strides[last - 1];
+    int64_t rest = block->batch * blocked->attention->queries.shape[HEAD] + block->head;
+    for (int axis = last - 2; rest; rest /= mask->shape[axis--]) {
+        offset += rest % mask->shape[axis] * mask->strides[axis];
+    }
+    bool repeats = mask->strides[last - 1] == 0;
+    Tensor given = matrix_of(mask->type, tensor_at(mask, offset), repeats ? 1 : rows,
+                             mask->shape[last], mask->strides[last - 1], mask->strides[last]);
+    if (mask->type == type && given.strides[1] == 1) {
         return given;
     }
-    Tensor converted = tensor_of(type, 2, given.shape, part_of(blocked, block, MASK));
+    Tensor converted = tensor_of(type, 2, given.shape, part_of(blocked, block, MASK + index));
     matrix_convert(blocked->kernels, &converted, &given);
     converted.strides[0] *= !repeats;
     return converted;
@@ -55,11 +56,12 @@ static bool is_zeroed(const Attention *attention, bool is_masked, bool is_nan) {
 static void softmax_quickly(const BlockedAttention *blocked, const Block *block,
                             const Tensor *scores, float *sums) {
     const Attention *attention = blocked->attention;
-    Tensor mask = mask_rows(blocked, block, block->first, block->rows, ONNXRUN_FLOAT32);
+    Tensor mask =
+        attention_mask_rows(blocked, block, 0, block->first, block->rows, ONNXRUN_FLOAT32);
     int64_t count = scores->shape[1];
     ScoreRow rows[MAX_BLOCK_ROWS];
     for (int64_t row = 0; row < block->rows; row++) {
-        Range visible = visible_keys(attention, block->batch, block->first + row);
+        KeyRange visible = attention_visible_keys(attention, block->batch, block->first + row);
         float *line = (float *)scores->data + row * scores->strides[0];
         rows[row] =
             (ScoreRow){line + visible.begin,
@@ -72,9 +74,9 @@ static void softmax_quickly(const BlockedAttention *blocked, const Block *block,
     }
     Logits logits = {(float)attention->scale,
                      (float)attention->softcap,
-                     attention->mask.type == ONNXRUN_BOOL,
-                     attention->blocking,
-                     attention->fill,
+                     attention->masks[0].tensor.type == ONNXRUN_BOOL,
+                     attention->masks[0].blocking,
+                     attention->masks[0].fill,
                      attention->sinks ? attention->sinks + block->head : NULL};
     blocked->kernels->lines->softmax_scores(rows, block->rows, &logits, sums);
     for (int64_t row = 0; row < block->rows; row++) {
@@ -100,8 +102,8 @@ static void softmax_in_stages(const BlockedAttention *blocked, const Block *bloc
                               void *scores) {
     const Attention *attention = blocked->attention;
     int64_t count = attention->keys.shape[POSITION];
-    Range visible = visible_keys(attention, block->batch, query);
-    const double *mask = mask_rows(blocked, block, query, 1, ONNXRUN_FLOAT64).data;
+    KeyRange visible = attention_visible_keys(attention, block->batch, query);
+    const double *mask = attention_mask_rows(blocked, block, 0, query, 1, ONNXRUN_FLOAT64).data;
     double *z = part_of(blocked, block, WIDE_ROW);
     convert_elements(blocked->kernels, z, ONNXRUN_FLOAT64, scores, blocked->kernel->c_type, count);
     for (int64_t key = 0; key < count; key++) {
@@ -117,10 +119,10 @@ static void softmax_in_stages(const BlockedAttention *blocked, const Block *bloc
     for (int64_t key = 0; key < count; key++) {
         if (key < visible.begin || key >= visible.end) {
             z[key] = -INFINITY;
-        } else if (mask && attention->mask.type != ONNXRUN_BOOL) {
+        } else if (mask && attention->masks[0].tensor.type != ONNXRUN_BOOL) {
             z[key] += mask[key];
-        } else if (mask && mask[key] == attention->blocking) {
-            z[key] = attention->fill;
+        } else if (mask && mask[key] == attention->masks[0].blocking) {
+            z[key] = attention->masks[0].fill;
         }
         is_masked &= z[key] == -INFINITY;
         peak = z[key] > z[peak] ? key : peak;
@@ -141,24 +143,26 @@ static void softmax_in_stages(const BlockedAttention *blocked, const Block *bloc
     convert_elements(blocked->kernels, scores, blocked->kernel->c_type, z, ONNXRUN_FLOAT64, count);
 }
 
-static bool goes_in_stages(const BlockedAttention *blocked) {
+bool attention_goes_in_stages(const BlockedAttention *blocked) {
     return blocked->kernel->c_type == ONNXRUN_FLOAT64 || blocked->attention->weighs_in_float64 ||
            blocked->attention->scores.rank;
 }
 
 int64_t attention_first_key(const BlockedAttention *blocked, const Block *block) {
-    return visible_keys(blocked->attention, block->batch, block->first).begin;
+    return attention_visible_keys(blocked->attention, block->batch, block->first).begin;
 }
 
 int64_t attention_count_keys(const BlockedAttention *blocked, const Block *block) {
-    return goes_in_stages(blocked)
+    return attention_goes_in_stages(blocked)
                ? blocked->attention->keys.shape[POSITION]
-               : visible_keys(blocked->attention, block->batch, block->first + block->rows - 1).end;
+               : attention_visible_keys(blocked->attention, block->batch,
+                                        block->first + block->rows - 1)
+                     .end;
 }
 
 bool attention_softmax(const BlockedAttention *blocked, const Block *block, const Tensor *scores,
                        float *sums) {
-    if (!goes_in_stages(blocked)) {
+    if (!attention_goes_in_stages(blocked)) {
         softmax_quickly(blocked, block, scores, sums);
         return true;
     }

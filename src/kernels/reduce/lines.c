@@ -52,16 +52,27 @@ typedef struct Sum {
     Vector run, total;
 } Sum;
 
-enum { RUN = 64 };
+enum {
+    RUN = 64,
+    TOGETHER = 4, /* lines that go through a pass together, which hides each one's waits */
+};
+
+/* Call it after each term. */
+KERNEL_INLINE void sums_carry(Sum *sums, const int count, int64_t index) {
+    if (__builtin_expect((index & (RUN - 1)) == RUN - 1, 0)) {
+        UNROLLED
+        for (Sum *sum = sums; sum < sums + count; sum++) {
+            Vector total = sum->total + sum->run;
+            Vector lost = sum->run - (total - sum->total);
+            sum->run = vector_select(total < INFINITY, lost, (Vector){0});
+            sum->total = total;
+        }
+    }
+}
 
 KERNEL_INLINE void sum_add(Sum *sum, int64_t index, Vector term, int lanes) {
     sum->run += vector_keep_first(term, lanes, (Vector){0});
-    if (__builtin_expect((index & (RUN - 1)) == RUN - 1, 0)) {
-        Vector total = sum->total + sum->run;
-        Vector lost = sum->run - (total - sum->total);
-        sum->run = vector_select(total < INFINITY, lost, (Vector){0});
-        sum->total = total;
-    }
+    sums_carry(sum, 1, index);
 }
 
 KERNEL_INLINE Vector sum_end(Sum sum, Strip strip) {
@@ -169,13 +180,6 @@ static void softmax_doubles(const Lines *lines, bool logarithm) {
     }
 }
 
-/* 2^x for x <= 0. Tiny weights become zero: subnormals would slow the product that follows. */
-KERNEL_INLINE Vector weight_of(Vector x) {
-    const float smallest_exponent = -110;
-    return vector_select(x < smallest_exponent, (Vector){0},
-                         vector_exp2(vector_at_least(x, smallest_exponent)));
-}
-
 /* Replaces the scores with their logits, and returns the largest in each lane. */
 KERNEL_INLINE Vector make_logits(ScoreRow row, Logits logits) {
     Strip strip = strip_along(row.scores, row.scores, row.length);
@@ -204,7 +208,8 @@ KERNEL_INLINE float exponentiate_scores(ScoreRow row, float peak, float factor) 
     Strip strip = strip_along(row.scores, row.scores, row.length);
     Sum sum = {0};
     FOR_EACH_VECTOR(strip, {
-        Vector power = weight_of((vector_load_first(row.scores + at, lanes) - peak) * factor);
+        Vector power =
+            vector_exp_weight((vector_load_first(row.scores + at, lanes) - peak) * factor);
         sum_add(&sum, index, power, lanes);
         vector_store_first(row.scores + at, power, lanes);
     })
@@ -213,10 +218,9 @@ KERNEL_INLINE float exponentiate_scores(ScoreRow row, float peak, float factor) 
 
 /* A few rows go through each pass together, which hides the wait for a row's peak. */
 static void softmax_scores(const ScoreRow *rows, int64_t count, const Logits *logits, float *sums) {
-    enum { TOGETHER = 4 };
     /* A positive scale alone keeps the order of the scores, so it can wait for the second pass. */
     bool only_scaled = !rows->mask && !(logits->softcap > 0) && logits->scale > 0;
-    float factor = (float)(M_LOG2E * (only_scaled ? logits->scale : 1));
+    float factor = only_scaled ? logits->scale : 1;
     for (int64_t first = 0; first < count; first += TOGETHER) {
         int64_t end = minimum(first + TOGETHER, count);
         for (int64_t row = first; row < end; row++) {
@@ -229,7 +233,7 @@ static void softmax_scores(const ScoreRow *rows, int64_t count, const Logits *lo
             float peak = sums[row];
             sums[row] = exponentiate_scores(rows[row], peak, factor);
             if (logits->sink) {
-                sums[row] += expf(*logits->sink - peak * (only_scaled ? logits->scale : 1));
+                sums[row] += expf(*logits->sink - peak * factor);
             }
         }
     }
@@ -252,39 +256,77 @@ KERNEL_INLINE Vector parameter_at(Strip strip, const float *parameters, int64_t 
                        : vector_splat(parameters[index]);
 }
 
-/* Two passes for the statistics. The second also measures what rounding left in the first mean. */
-KERNEL_INLINE void standardize_strip(Strip strip, float share, Standardization settings) {
-    Sum sum = {0};
+/* Runs the statement for each `one` of a group of strips. */
+#define FOR_EACH_STRIP                                                                             \
+    UNROLLED                                                                                       \
+    for (int one = 0; one < together; one++)
+
+/* Two passes for the statistics. The second also measures what rounding left in the first mean.
+ * The strip stands for `together` of them, that far apart. */
+KERNEL_INLINE void standardize_strips(Strip strip, const int together, int64_t distance,
+                                      float share, Standardization settings) {
+    Vector x[TOGETHER];
+    Vector mean[TOGETHER];
+    Vector excess[TOGETHER];
+    Vector factor[TOGETHER];
+    Sum sums[TOGETHER];
+    Sum squares[TOGETHER];
+    FOR_EACH_STRIP { sums[one] = (Sum){0}; }
     if (settings.centred) {
-        FOR_EACH_VECTOR(strip,
-                        sum_add(&sum, index, vector_load_first(strip.from + at, lanes), lanes);)
+        FOR_EACH_VECTOR(strip, {
+            FOR_EACH_STRIP {
+                x[one] = vector_load_first(strip.from + one * distance + at, lanes);
+                sums[one].run += x[one];
+            }
+            sums_carry(sums, together, index);
+        })
     }
-    Vector mean = sum_end(sum, strip) * share;
-    Sum deviations = {0};
-    Sum squares = {0};
+    FOR_EACH_STRIP {
+        mean[one] = sum_end(sums[one], strip) * share;
+        sums[one] = squares[one] = (Sum){0};
+    }
     FOR_EACH_VECTOR(strip, {
-        Vector deviation = vector_load_first(strip.from + at, lanes) - mean;
-        sum_add(&deviations, index, deviation, lanes);
-        sum_add(&squares, index, deviation * deviation, lanes);
+        FOR_EACH_STRIP {
+            x[one] = vector_load_first(strip.from + one * distance + at, lanes) - mean[one];
+            x[one] = vector_keep_first(x[one], lanes, (Vector){0});
+            sums[one].run += x[one];
+            squares[one].run = vector_multiply_add(x[one], x[one], squares[one].run);
+        }
+        sums_carry(sums, together, index);
+        sums_carry(squares, together, index);
     })
-    Vector excess = settings.centred ? sum_end(deviations, strip) * share : (Vector){0};
-    Vector variance = vector_max(sum_end(squares, strip) * share - excess * excess, (Vector){0});
-    Vector factor = 1 / vector_sqrt(variance + settings.epsilon);
+    FOR_EACH_STRIP {
+        excess[one] = settings.centred ? sum_end(sums[one], strip) * share : (Vector){0};
+        Vector variance = sum_end(squares[one], strip) * share - excess[one] * excess[one];
+        factor[one] = 1 / vector_sqrt(vector_at_least(variance, 0) + settings.epsilon);
+    }
     FOR_EACH_VECTOR(strip, {
-        Vector unit = (vector_load_first(strip.from + at, lanes) - mean - excess) * factor;
         Vector scale = parameter_at(strip, settings.scale, index, lanes);
-        Vector y =
-            settings.bias
-                ? vector_multiply_add(unit, scale, parameter_at(strip, settings.bias, index, lanes))
-                : unit * scale;
-        vector_store_first(strip.to + at, y, lanes);
+        Vector bias =
+            settings.bias ? parameter_at(strip, settings.bias, index, lanes) : vector_splat(-0.F);
+        FOR_EACH_STRIP {
+            x[one] = vector_load_first(strip.from + one * distance + at, lanes) - mean[one];
+        }
+        FOR_EACH_STRIP {
+            Vector unit = (x[one] - excess[one]) * factor[one];
+            vector_store_first(strip.to + one * distance + at,
+                               vector_multiply_add(unit, scale, bias), lanes);
+        }
     })
 }
 
 static void standardize(const Lines *lines, const Standardization *standardization) {
-    float share = 1 / (float)lines->length;
-    for (int64_t line = 0; line < lines->count; line += lines->step == 1 ? 1 : LANES) {
-        standardize_strip(strip_at(lines, line), share, *standardization);
+    const float share = 1 / (float)lines->length;
+    const int width = lines->step == 1 ? 1 : LANES;
+    const int64_t distance = width * lines->line_stride;
+    int64_t line = 0;
+#if !defined(KERNELS_GENERIC)
+    for (; line + TOGETHER * width <= lines->count; line += TOGETHER * width) {
+        standardize_strips(strip_at(lines, line), TOGETHER, distance, share, *standardization);
+    }
+#endif
+    for (; line < lines->count; line += width) {
+        standardize_strips(strip_at(lines, line), 1, distance, share, *standardization);
     }
 }
 

@@ -33,11 +33,16 @@ KERNEL_INLINE Vector vector_horner(Vector x, const float *coefficients, int coun
 
 /* ---- Exponentials ---------------------------------------------------------------------------- */
 
+/* x - n ln 2. */
+KERNEL_INLINE Vector exp_rest(Vector x, Vector n) {
+    Vector r = vector_multiply_add(n, vector_splat(-LN2_HIGH), x);
+    return vector_multiply_add(n, vector_splat(-LN2_LOW), r);
+}
+
 /* Splits x, within [-170, 170], into n ln 2 + r with |r| <= ln 2 / 2. */
 KERNEL_INLINE Vector exp_reduce(Vector x, Vector *n) {
     *n = vector_round(x * (float)M_LOG2E);
-    Vector r = vector_multiply_add(*n, vector_splat(-LN2_HIGH), x);
-    return vector_multiply_add(*n, vector_splat(-LN2_LOW), r);
+    return exp_rest(x, *n);
 }
 
 /* (e^r - 1 - r) / r^2 on that range. */
@@ -58,19 +63,40 @@ KERNEL_INLINE Vector vector_exp(Vector x) {
     return exp_in_range(vector_at_most(vector_at_least(x, -110), 89));
 }
 
+/* 2^x on [-1/2, 1/2], times a constant power of two. */
+#define EXP2_SERIES(x, times)                                                                      \
+    POLYNOMIAL(x, times, (times)*0.693147004F, (times)*0.240222454F, (times)*0.0555070788F,        \
+               (times)*0.00967136119F, (times)*0.00132708973F)
+
 /* For x within [-250, 250]. */
 KERNEL_INLINE Vector vector_exp2(Vector x) {
     Vector n = vector_round(x);
-    return vector_scale(POLYNOMIAL(x - n, 1, 0.693147004F, 0.240222454F, 0.0555070788F,
-                                   0.00967136119F, 0.00132708973F),
-                        n);
+    return vector_scale(EXP2_SERIES(x - n, 1), n);
 }
 
-/* e^x - 1 for x within [-88, 88]. */
+/* Adding this to x in [-110, 0] leaves n + 110 in the low bits, for the nearest integer n. As an
+ * exponent that gives 2^(n - 17); or zero for the lowest n, so nothing is ever subnormal. */
+#define DECAY_ROUNDER (0x1.8p23F + 110)
+
+/* The float whose exponent field is the low bits of `rounded`. */
+KERNEL_INLINE Vector power_of_two(Vector rounded) { return (Vector)((BitsVector)rounded << 23); }
+
+/* e^x for x <= 0, as a weight of a softmax: within 4 + |x| units in the last place, and zero below
+ * 2^-109, since subnormals would slow the product that follows. */
+KERNEL_INLINE Vector vector_exp_weight(Vector x) {
+    const Vector log2_e = vector_splat((float)M_LOG2E);
+    x = vector_at_least(x, (float)(-110 * M_LN2));
+    Vector sum = vector_multiply_add(x, log2_e, vector_splat(DECAY_ROUNDER));
+    Vector fraction = vector_multiply_add(x, log2_e, DECAY_ROUNDER - sum);
+    return EXP2_SERIES(fraction, 0x1p17F) * power_of_two(sum);
+}
+
+/* e^x - 1 for x within [-87, 88]. */
 KERNEL_INLINE Vector expm1_in_range(Vector x) {
-    Vector n;
-    Vector r = exp_reduce(x, &n);
-    Vector power = vector_scale(vector_splat(1), n);
+    const float rounder = 0x1.8p23F + 127;
+    Vector sum = vector_multiply_add(x, vector_splat((float)M_LOG2E), vector_splat(rounder));
+    Vector r = exp_rest(x, sum - rounder);
+    Vector power = power_of_two(sum);
     return vector_multiply_add(vector_multiply_add(exp_series(r), r * r, r), power, power - 1);
 }
 
@@ -110,10 +136,12 @@ KERNEL_INLINE Vector one_plus_decay(Vector x) {
     return vector_multiply_add((Vector)power, series, vector_splat(1));
 }
 
-KERNEL_INLINE Vector vector_sigmoid(Vector x) {
+KERNEL_INLINE Vector sigmoid_divisor(Vector x) {
     /* From 20 on the result is 1; stopping there avoids subnormals, which some processors trap. */
-    return 1 / one_plus_decay(vector_at_least(vector_at_most(x, 20), -88.73F));
+    return one_plus_decay(vector_at_least(vector_at_most(x, 20), -88.73F));
 }
+
+KERNEL_INLINE Vector vector_sigmoid(Vector x) { return 1 / sigmoid_divisor(x); }
 
 KERNEL_INLINE Vector vector_tanh(Vector x) {
     Vector magnitude = vector_at_most(vector_abs(x), 10);
@@ -214,21 +242,20 @@ KERNEL_INLINE Vector vector_erf(Vector x) {
 /* x P(X < x) = max(x, 0) - |x| P(X > |x|), which does not cancel for negative x as 1 + erf does.
  * The error is below 2^-22 |x|. */
 KERNEL_INLINE Vector vector_gelu(Vector x) {
-    Vector t = vector_at_most(vector_abs(x), 14);
-    /* log2 P(X > t) on [0, 14]. */
+    Vector t = vector_at_most(vector_abs(x), 12.36F);
+    /* log2 P(X > t), which ends at -110. */
     Vector tail =
         POLYNOMIAL(t, -0.999999762F, -1.15111792F, -0.459101021F, -0.0528257117F, 0.00754101994F,
                    -0.000498784881F, -3.95704374e-05F, 9.44212752e-06F, -4.2608724e-07F);
-    /* What would be subnormal is far below that error, and slow on some processors. */
-    Vector chance = vector_select(t < 12, vector_exp2(vector_at_least(tail, -120)), (Vector){0});
-    return vector_multiply_add(-t, chance, vector_at_least(x, 0));
+    Vector sum = tail + DECAY_ROUNDER;
+    Vector chance = EXP2_SERIES(tail - (sum - DECAY_ROUNDER), -0x1p17F) * power_of_two(sum);
+    return vector_multiply_add(t, chance, vector_at_least(x, 0));
 }
 
 /* (1 + tanh u) / 2 is sigmoid 2u. The error is below 2^-22 |x|. */
 KERNEL_INLINE Vector vector_gelu_tanh(Vector x) {
-    const double factor = -2 * M_LOG2E * M_2_SQRTPI * M_SQRT1_2;
-    Vector exponent = x * POLYNOMIAL(x * x, (float)factor, (float)(factor * 0.044715));
-    return x / (1 + vector_exp2(vector_at_most(vector_at_least(exponent, -30), 130)));
+    const double factor = 2 * M_2_SQRTPI * M_SQRT1_2;
+    return x / sigmoid_divisor(x * POLYNOMIAL(x * x, (float)factor, (float)(factor * 0.044715)));
 }
 
 /* ---- Trigonometry ---------------------------------------------------------------------------- */

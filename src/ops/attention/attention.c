@@ -140,7 +140,7 @@ static Attention describe(const Call *call) {
         .sinks = call->inputs[SINKS] ? call->inputs[SINKS]->data : NULL,
         .key_counts = call->inputs[KEY_COUNTS] ? call->inputs[KEY_COUNTS]->data : NULL,
         .weighs_in_float64 = attribute_int(node, "softmax_precision", 0) == ONNXRUN_FLOAT64,
-        .fill = -INFINITY,
+        .masks[0].fill = -INFINITY,
         .zeroing = ZERO_MASKED_ROWS};
     const int64_t *shape = attention.queries.shape;
     if (queries_come_last && !attribute_int(node, "pads_queries", 0)) {
@@ -152,7 +152,8 @@ static Attention describe(const Call *call) {
     const Tensor *mask = call->inputs[MASK];
     if (mask) {
         int64_t keys = mask->rank ? mask->shape[mask->rank - 1] : attention.keys.shape[2];
-        attention.mask = attention_broadcast(mask, (int64_t[]){shape[0], shape[1], shape[2], keys});
+        attention.masks[0].tensor =
+            attention_broadcast(mask, 4, (int64_t[]){shape[0], shape[1], shape[2], keys});
     }
     if (call->outputs[SCORES]) {
         attention.scores = *call->outputs[SCORES];

@@ -17,7 +17,7 @@ static Tensor operand(const Call *call, int input) {
     if (input == MASK && attribute_int(call->node, "cuts_mask", 0)) {
         shape[3] = minimum(shape[3], call->inputs[KEY]->shape[POSITION]);
     }
-    return attention_broadcast(given, shape);
+    return attention_broadcast(given, 4, shape);
 }
 
 static Status infer(Call *call) {
@@ -57,7 +57,7 @@ static void choose_layouts(Call *call, Layout *wanted) {
 
 static Tensor spread(const Call *call, int input, int64_t heads, int64_t rows, int64_t columns) {
     const Tensor given = operand(call, input);
-    return attention_broadcast(&given,
+    return attention_broadcast(&given, 4,
                                (int64_t[]){call->outputs[0]->shape[BATCH], heads, rows, columns});
 }
 
@@ -73,7 +73,8 @@ static Attention describe(const Call *call) {
         .scale = attribute_float(call->node, "scale", 1),
         .zeroing = attribute_int(call->node, "zeroes_nans", 0) ? ZERO_NAN_ROWS : ZERO_NO_ROWS};
     if (call->inputs[MASK]) {
-        attention.mask = spread(call, MASK, shape[HEAD], shape[POSITION], keys[POSITION]);
+        attention.masks[0].tensor =
+            spread(call, MASK, shape[HEAD], shape[POSITION], keys[POSITION]);
     }
     return attention;
 }

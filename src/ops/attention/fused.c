@@ -4,28 +4,24 @@
 enum { QUERY, KEY, VALUE, MASK };
 
 static void choose_layouts(Call *call, Layout *wanted) {
-    for (int input = QUERY; input <= MASK; input++) {
+    for (int input = QUERY; input < MASK + MAX_MASKS; input++) {
         wanted[input] = LAYOUT_ANY;
     }
-    if (call->inputs[QUERY]->rank == call->outputs[0]->rank) {
-        tensor_order_like(call->outputs[0], call->inputs[QUERY]);
+    /* Heads that were split off by a Transpose can then be joined again without a copy. */
+    const bool is_transposed = ((const FusedAttention *)call->state)->is_transposed;
+    const Tensor *model = call->inputs[is_transposed ? VALUE : QUERY];
+    if (model->rank == call->outputs[0]->rank) {
+        tensor_order_like(call->outputs[0], model);
     }
 }
 
 /* The operand's matrices, one for each batch and head of the output. */
 static Tensor matrices_of(const Call *call, const Tensor *operand) {
     const Tensor *output = call->outputs[0];
-    int64_t heads = ((const FusedAttention *)call->state)->heads;
     int64_t shape[] = {output->rank > 3 ? output->shape[0] : 1,
                        output->rank > 2 ? output->shape[output->rank - 3] : 1,
                        operand->shape[operand->rank - 2], operand->shape[operand->rank - 1]};
-    Tensor view = attention_broadcast(operand, shape);
-    if (heads) {
-        view.shape[0] = view.shape[1] / heads;
-        view.shape[1] = heads;
-        view.strides[0] = view.strides[1] * heads;
-    }
-    return view;
+    return attention_broadcast(operand, 4, shape);
 }
 
 /* A cache whose heads are shared, as [batch, head, position, feature]. */
@@ -58,13 +54,16 @@ static Attention describe(const Call *call) {
         .values = (shares_heads ? heads_of : matrices_of)(call, call->inputs[VALUE]),
         .output = matrices_of(call, call->outputs[0]),
         .scale = state->scale,
-        .zeroing = state->zeroing,
-        .blocking = state->blocking,
-        .fill = state->fill};
-    if (call->inputs[MASK]) {
-        const int64_t *shape = attention.queries.shape;
-        attention.mask = attention_broadcast(
-            call->inputs[MASK], (int64_t[]){shape[0], shape[1], shape[2], attention.keys.shape[2]});
+        .zeroing = state->zeroing};
+    if (state->is_transposed) {
+        attention.values = transposed(attention.values);
+        attention.output = transposed(attention.output);
+    }
+    for (int index = 0; index < MAX_MASKS && call->inputs[MASK + index]; index++) {
+        const Tensor *logits = &state->masks[index].tensor;
+        attention.masks[index] = state->masks[index];
+        attention.masks[index].tensor =
+            attention_broadcast(call->inputs[MASK + index], logits->rank, logits->shape);
     }
     return attention;
 }
@@ -85,7 +84,7 @@ void fused_attention_set(Call *call, const FusedAttention *parameters) {
 }
 
 const Operator fused_attention_operator = {.name = "FusedAttention",
-                                           .signature = "T,T,T,N?->T",
+                                           .signature = "T,T,T,N?,N?,N?,N?->T",
                                            .types = {TYPES_SINGLE_OR_HALF},
                                            .flags = OPERATOR_INTERNAL,
                                            .state_size = sizeof(FusedAttention),

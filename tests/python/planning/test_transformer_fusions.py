@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check, f32, i64, node, random, run, steps
+from support import check, f32, fails, i64, node, random, run, steps
 
 
 def parse(text):
@@ -25,11 +25,12 @@ CONSTANTS = {name: f32(value) for name, value in NUMBERS.items()}
 CONSTANTS |= {"last": i64([-1]), "last2": i64([1, 2]), "middle": i64([1])}
 CONSTANTS |= {"groups": i64([2, 1, -1]), "ones": f32([1]), "zeros": f32([0])}
 CONSTANTS |= {"split": i64([2, 3, 19, 21]), "joined": i64([6, 19, 21])}
+CONSTANTS |= {"second": i64(1), "final": i64(-1), "fourth": i64(3)}
 
 
-def count_steps(text, inputs, outputs="y"):
+def count_steps(text, inputs, outputs="y", **constants):
     """Checks the optimised graph against the one that runs node by node."""
-    options = {"constants": CONSTANTS, "outputs": outputs}
+    options = {"constants": CONSTANTS | constants, "outputs": outputs}
     nodes = parse(text)
     check(
         nodes, inputs, tuple(run(nodes, inputs, optimize=False, **options)), 1e-5, 1e-5, **options
@@ -46,6 +47,7 @@ def attention_inputs(batch=(2, 3), queries=19):
     }
     inputs |= {"mask": mask, "flags": mask > 0, "blind": np.where(mask > 1.5, mask, -np.inf)}
     inputs["blind"][0, 0, 0] = -np.inf
+    inputs |= {"bias": random(3, queries, 21), "heat": random(3, 1, 1)}
     return inputs
 
 
@@ -64,15 +66,58 @@ GUARDED = "; p = Softmax z; n = IsNaN p; w = Where n zero p; y = MatMul w v"
         "s = MatMul q k; z = Add s blind" + GUARDED,
         "s = MatMul q k; z = Where flags s low" + WEIGH,
         "s = MatMul q k; z = Where flags two s" + WEIGH,
+        "z = MatMul q k; p = Softmax z; t = Transpose p perm=[0,1,3,2];"
+        "u = Transpose v perm=[0,1,3,2]; w = MatMul u t; y = Transpose w perm=[0,1,3,2]",
     ],
 )
 def test_attention_is_fused(text, queries):
     assert count_steps(text, attention_inputs(queries=queries)) == 1
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "s = MatMul q k; b = Add s bias; z = Where flags low b" + WEIGH,
+        "s = MatMul q k; b = Where flags s two; z = Add blind b" + GUARDED,
+        "s = MatMul q k; z = Mul heat s" + WEIGH,
+        "s = MatMul q k; a = Mul s heat; b = Add a bias; c = Add b mask; z = Add c mask" + WEIGH,
+    ],
+)
+def test_attention_with_a_bias_or_a_temperature(text):
+    assert count_steps(text, attention_inputs()) == 1
+    assert count_steps(text, attention_inputs(queries=1)) >= 3
+
+
+def test_attention_with_a_mask_for_each_window():
+    text = "s = MatMul q k; a = Add s bias; b = Reshape a by_window; c = Add b shifts;"
+    text += "z = Reshape c by_head" + WEIGH
+    shapes = {"by_window": i64([2, 2, 3, 19, 21]), "by_head": i64([4, 3, 19, 21])}
+    inputs = attention_inputs((4, 3)) | {"shifts": random(1, 2, 1, 19, 21)}
+    assert count_steps(text, inputs, **shapes) == 1
+
+
+@pytest.mark.parametrize("spoiled", ["q", "k", "v", "mask"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("ending", [WEIGH, GUARDED])
+def test_attention_spreads_what_is_not_finite_as_its_nodes_do(spoiled, value, ending):
+    inputs = attention_inputs()
+    inputs[spoiled][1, 0, 3, 2] = value
+    inputs["v"][1, 0, 7, 4] = value
+    assert count_steps("s = MatMul q k; z = Add s mask" + ending, inputs) == 1
+
+
+def test_gathers_of_one_known_index_are_views():
+    text = "t = Neg x; a = Gather t second axis=1; b = Gather t final axis=-2; y = Add a b"
+    assert count_steps(text, {"x": random(4, 3, 5)}) == 2
+    nodes = parse(text.replace("second", "fourth"))
+    fails("out of range", nodes, {"x": random(4, 3, 5)}, constants=CONSTANTS)
+
+
 def test_attention_with_joined_heads_or_shared_keys():
     text = "s = MatMul q k; a = Reshape s split; b = Add a mask; z = Reshape b joined" + WEIGH
     assert count_steps(text, attention_inputs((6,))) == 1
+    text = "s = MatMul q k; a = Reshape s split; z = Where flags low a; w = Softmax z;"
+    assert count_steps(text + "p = Reshape w joined; y = MatMul p v", attention_inputs((6,))) == 1
     inputs = attention_inputs() | {"k": random(8, 21), "v": random(2, 1, 21, 5)}
     assert count_steps("z = MatMul q k" + WEIGH, inputs) == 1
 
