@@ -20,6 +20,7 @@
     X(winograd_4x4)                                                                                \
     X(winograd_2x2)                                                                                \
     X(winograd_1x4)                                                                                \
+    X(winograd_4x4_of_5)                                                                           \
     X(winograd_4x4x4)                                                                              \
     X(winograd_2x2_bfloat16)                                                                       \
     X(decomposed_winograd)                                                                         \

@@ -69,25 +69,30 @@ typedef struct PositionProducts {
     int64_t a_position_stride, c_position_stride, tap_stride;
 } PositionProducts;
 
-/* Winograd's minimal filtering for kernels of size 3, with `height` x `width` outputs per tile. A
- * height of 1 leaves that axis alone. */
+/* Winograd's minimal filtering, with `height` x `width` outputs per tile, for a kernel with `taps`
+ * along each axis. A height of 1 leaves that axis alone. */
 typedef struct WinogradKernel {
-
-    int height, width, positions;
+    int height, width, taps, positions;
     /* Reads whole tiles and whole vectors. A single tile may be transformed in place. */
     void (*transform_inputs)(const TileGrid *grid);
-    /* Turns `count` adjacent floats of each tap into as many for each position. */
+    /* Turns `count` adjacent floats of each tap into as many for each position. The kernel for
+     * pieces counts the taps from `present` on as zeros. */
     void (*transform_weights)(float *to, int64_t position_stride, const float *from,
-                              int64_t tap_stride, int64_t count);
-    /* WINOGRAD_1X4 also takes a NULL epilogue, for one whole tile of whole vectors, even in place.
-     */
+                              int64_t tap_stride, int64_t present, int64_t count);
     void (*transform_outputs)(const TileGrid *grid, const GemmEpilogue *epilogue);
     /* For very few tiles: transforms the weights in registers, once for each FEW_TILES rows. It may
      * be NULL. The bits are those of transform_weights followed by the microkernel. */
     void (*multiply_few_tiles)(const PositionProducts *products);
 } WinogradKernel;
 
-enum { WINOGRAD_4X4, WINOGRAD_2X2, WINOGRAD_1X4, WINOGRAD_KERNEL_COUNT };
+enum {
+    WINOGRAD_4X4,
+    WINOGRAD_2X2,
+    WINOGRAD_1X4,
+    WINOGRAD_4X4_OF_5,
+    WINOGRAD_PIECES,
+    WINOGRAD_KERNEL_COUNT
+};
 enum { FEW_TILES = 4 };
 
 /* How much each algorithm's transforms magnify rounding. With inputs and weights whose 2-norms
@@ -98,19 +103,12 @@ enum {
     WINOGRAD_1X4_GROWTH = 9,
     WINOGRAD_4X4_GROWTH = 18,
     WINOGRAD_4X4X4_GROWTH = 40,
+    WINOGRAD_4X4_OF_5_GROWTH = 110,
     DECOMPOSED_GROWTH = 19
 };
 
+/* A long kernel is cut into pieces of so many taps. */
 enum { PIECE = 4, PIECE_POSITIONS = 2 * PIECE - 1 };
-
-/* The same for grids of one line, with four outputs per tile and four taps. Those from `taps` on
- * count as zero. */
-typedef struct PieceKernel {
-    void (*transform_inputs)(const TileGrid *grid);
-    void (*transform_weights)(float *to, int64_t position_stride, const float *from,
-                              int64_t tap_stride, int64_t taps, int64_t count);
-    void (*transform_outputs)(const TileGrid *grid, const GemmEpilogue *epilogue);
-} PieceKernel;
 
 /* Rows of products, of which each result adds `count` that lie `step` apart. */
 typedef struct Diagonals {
@@ -130,5 +128,6 @@ typedef struct ConvolutionKernels {
     const WinogradKernel *winograd;
     /* What transform_weights of WINOGRAD_1X4 gives for just one position, from 1 to 4. */
     void (*mix_taps)(float *to, const float *from, int64_t tap_stride, int64_t count, int position);
-    const PieceKernel *pieces;
+    /* The output transform of WINOGRAD_1X4, in place, for `count` floats of six slabs. */
+    void (*join_slabs)(float *first, int64_t stride, int64_t count);
 } ConvolutionKernels;

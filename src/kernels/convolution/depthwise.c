@@ -233,9 +233,6 @@ KERNEL_INLINE void convolve_stack(Form form, const Stack *stack, const Columns c
 /* These do the columns from `column` on, without a multiplier, and return how many. */
 typedef int StackKernel(const Stack *stack, int64_t column);
 
-/* Only AVX-512 loads part of a vector as fast as all of it. */
-enum { MASKS_ARE_FREE = VECTOR_BYTES == 64 };
-
 KERNEL_INLINE int convolve_columns(Form form, const Stack *stack, int64_t column) {
     int64_t left = stack->block->columns - column;
     Columns columns = {column, stack->depthwise->first_column + column, LANES, LANES,

@@ -180,4 +180,4 @@ const ConvolutionKernels KERNEL_NAME(convolution_kernels) = {add_diagonals,
                                                              &KERNEL_NAME(guard_kernels),
                                                              KERNEL_NAME(winograd_kernels),
                                                              KERNEL_NAME(winograd_mix_taps),
-                                                             &KERNEL_NAME(piece_kernel)};
+                                                             KERNEL_NAME(winograd_join_slabs)};

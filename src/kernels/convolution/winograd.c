@@ -1,115 +1,18 @@
-/* Winograd's transforms for kernels of size 3, written for one axis and applied to each in turn.
- *
- * A tile of 2 interpolates at 0, 1, -1 and infinity. A tile of 4 uses 0, 2/3, -2/3, 3/2, -3/2 and
- * infinity, which loses a tenth as much to rounding as 1 and 2 would. The Lagrange denominators
- * belong to the output transform, where they are free, since weights may be transformed often. */
+/* Winograd's transforms of whole tiles: those of transforms.h, along each axis in turn. */
 #include "kernels/convolution/winograd.h"
 
-static const double near = 2.0 / 3;
-static const double far = 3.0 / 2;
+#include "kernels/convolution/transforms.h"
 
-KERNEL_INLINE int span_of(const int tile) { return tile == 1 ? 1 : tile + 2; }
-
-KERNEL_INLINE void input_axis(Vector *to, const Vector *d, const int tile) {
-    if (tile == 1) {
-        to[0] = d[0];
-    } else if (tile == 2) {
-        to[0] = d[0] - d[2];
-        to[1] = d[1] + d[2];
-        to[2] = d[2] - d[1];
-        to[3] = d[3] - d[1];
-    } else {
-        Vector near_even = add_times(d[4], -far * far, d[2]);
-        Vector near_odd = add_times(d[3], -far * far, d[1]);
-        Vector far_even = add_times(d[4], -near * near, d[2]);
-        Vector far_odd = add_times(d[3], -near * near, d[1]);
-        to[0] = add_times(d[0] + d[4], -(near * near + far * far), d[2]);
-        to[1] = add_times(near_even, near, near_odd);
-        to[2] = add_times(near_even, -near, near_odd);
-        to[3] = add_times(far_even, far, far_odd);
-        to[4] = add_times(far_even, -far, far_odd);
-        to[5] = add_times(d[1] + d[5], -(near * near + far * far), d[3]);
-    }
-}
-
-/* The taps' polynomial at `point`. With the outer taps swapped, it is near^2 times that at 1 /
- * point, so the far points need no constants of their own. */
-KERNEL_INLINE Vector mix(Vector first, Vector middle, Vector last, float point) {
-    return add_times(first, near * near, last) + middle * point;
-}
-
-KERNEL_INLINE void weight_axis(Vector *to, const Vector *g, const int tile) {
-    to[0] = g[0];
-    if (tile == 2) {
-        to[1] = g[0] + g[2] + g[1];
-        to[2] = g[0] + g[2] - g[1];
-        to[3] = g[2];
-    } else if (tile == 4) {
-        Vector odd = g[1] * (float)near;
-        Vector near_even = add_times(g[0], near * near, g[2]);
-        Vector far_even = add_times(g[2], near * near, g[0]);
-        to[1] = near_even + odd;
-        to[2] = near_even - odd;
-        to[3] = far_even + odd;
-        to[4] = far_even - odd;
-        to[5] = g[2];
-    }
-}
-
-/* Where `mix` finds its taps for a position of a tile of 4. */
-typedef struct Mixture {
-    int64_t first, middle, last;
-    float point;
-} Mixture;
-
-KERNEL_INLINE Mixture mixture_at(int position, int64_t tap_stride) {
-    int64_t first = position > 2 ? 2 * tap_stride : 0;
-    return (Mixture){first, tap_stride, 2 * tap_stride - first,
-                     (float)(position % 2 ? near : -near)};
-}
-
-KERNEL_INLINE Vector load_mixture(const float *from, Mixture mixture) {
-    return mix(vector_load(from + mixture.first), vector_load(from + mixture.middle),
-               vector_load(from + mixture.last), mixture.point);
-}
-
-void KERNEL_NAME(winograd_mix_taps)(float *to, const float *from, int64_t tap_stride, int64_t count,
-                                    int position) {
-    const Mixture mixture = mixture_at(position, tap_stride);
-    for (int64_t done = 0; done < count; done += LANES) {
-        vector_store(to + done, load_mixture(from + done, mixture));
-    }
-}
-
-KERNEL_INLINE void output_axis(Vector *to, const Vector *m, const int tile) {
-    if (tile == 1) {
-        to[0] = m[0];
-    } else if (tile == 2) {
-        to[0] = add_times(m[0], 0.5, m[1] + m[2]);
-        to[1] = add_times(m[3], 0.5, m[1] - m[2]);
-    } else {
-        const double a = 1 / (2 * near * near * (near * near - far * far));
-        const double b = 1 / (2 * (far * far - near * near));
-        Vector near_sum = m[1] + m[2];
-        Vector near_gap = m[1] - m[2];
-        Vector far_sum = m[3] + m[4];
-        Vector far_gap = m[3] - m[4];
-        to[0] = add_times(add_times(m[0], a, near_sum), b, far_sum);
-        to[1] = add_times(near_gap * (float)(a * near), b * far, far_gap);
-        to[2] = add_times(near_sum * (float)(a * near * near), b * far * far, far_sum);
-        to[3] = add_times(add_times(m[5], a * near * near * near, near_gap), b * far * far * far,
-                          far_gap);
-    }
-}
+enum { MAX_TILE = 4 };
 
 typedef enum Transform { INPUTS, WEIGHTS } Transform;
 
-/* One vector of one tile, from pixels or taps to positions. */
+/* One vector of one tile, from pixels or taps to positions. Those from `present` on are zeros. */
 KERNEL_INLINE void spread_tile(float *to, int64_t position_stride, const float *from,
-                               int64_t line_stride, int64_t pixel_stride, const int height,
-                               const int width, const Transform transform) {
-    const int lines = height == 1 ? 1 : transform == INPUTS ? span_of(height) : 3;
-    const int pixels = transform == INPUTS ? span_of(width) : 3;
+                               int64_t line_stride, int64_t pixel_stride, int64_t present,
+                               const Rule down, const Rule along, const Transform transform) {
+    const int lines = transform == INPUTS ? span_of(down) : down.taps;
+    const int pixels = transform == INPUTS ? span_of(along) : along.taps;
     Vector columns[MAX_SPAN][MAX_SPAN];
     Vector before[MAX_SPAN];
     Vector after[MAX_SPAN];
@@ -118,203 +21,215 @@ KERNEL_INLINE void spread_tile(float *to, int64_t position_stride, const float *
         const float *column = from;
         UNROLLED
         for (int y = 0; y < lines; y++) {
-            before[y] = load_and_step(&column, line_stride);
+            before[y] = x < present ? load_and_step(&column, line_stride) : (Vector){0};
         }
         from += pixel_stride;
-        transform == INPUTS ? input_axis(columns[x], before, height)
-                            : weight_axis(columns[x], before, height);
+        transform == INPUTS ? input_axis(columns[x], before, down)
+                            : weight_axis(columns[x], before, down);
     }
     UNROLLED
-    for (int y = 0; y < span_of(height); y++) {
+    for (int y = 0; y < span_of(down); y++) {
         UNROLLED
         for (int x = 0; x < pixels; x++) {
             before[x] = columns[x][y];
         }
-        transform == INPUTS ? input_axis(after, before, width) : weight_axis(after, before, width);
+        transform == INPUTS ? input_axis(after, before, along) : weight_axis(after, before, along);
         UNROLLED
-        for (int x = 0; x < span_of(width); x++) {
+        for (int x = 0; x < span_of(along); x++) {
             store_and_step(&to, position_stride, after[x]);
         }
     }
 }
 
-KERNEL_INLINE void transform_inputs(const TileGrid *original, const int height, const int width) {
+KERNEL_INLINE void transform_inputs(const TileGrid *original, const Rule down, const Rule along) {
     const TileGrid grid = *original;
     float *row = grid.matrices;
-    for (int64_t y = 0; y < grid.height; y += height) {
-        for (int64_t x = 0; x < grid.width; x += width, row += grid.row_stride) {
+    for (int64_t y = 0; y < grid.height; y += down.outputs) {
+        for (int64_t x = 0; x < grid.width; x += along.outputs, row += grid.row_stride) {
             const float *corner = grid.pixels + y * grid.line_stride + x * grid.pixel_stride;
             for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
                 spread_tile(row + channel, grid.position_stride, corner + channel, grid.line_stride,
-                            grid.pixel_stride, height, width, INPUTS);
+                            grid.pixel_stride, MAX_SPAN, down, along, INPUTS);
             }
         }
     }
 }
 
-/* One vector of one tile, from positions to outputs. */
-KERNEL_INLINE void gather_tile(Vector outputs[][MAX_SPAN], const float *from,
-                               int64_t position_stride, const int height, const int width) {
-    Vector lines[MAX_SPAN][MAX_SPAN];
+/* One vector of one tile, from positions to outputs, which are indexed by x and then y. */
+KERNEL_INLINE void gather_tile(Vector outputs[][MAX_TILE], const float *from,
+                               int64_t position_stride, const Rule down, const Rule along) {
+    Vector lines[MAX_SPAN][MAX_TILE];
     Vector before[MAX_SPAN];
     UNROLLED
-    for (int y = 0; y < span_of(height); y++) {
+    for (int y = 0; y < span_of(down); y++) {
         UNROLLED
-        for (int x = 0; x < span_of(width); x++) {
+        for (int x = 0; x < span_of(along); x++) {
             before[x] = load_and_step(&from, position_stride);
         }
-        output_axis(lines[y], before, width);
+        output_axis(lines[y], before, along);
     }
     UNROLLED
-    for (int x = 0; x < width; x++) {
+    for (int x = 0; x < along.outputs; x++) {
         UNROLLED
-        for (int y = 0; y < span_of(height); y++) {
+        for (int y = 0; y < span_of(down); y++) {
             before[y] = lines[y][x];
         }
-        output_axis(outputs[x], before, height);
+        output_axis(outputs[x], before, down);
+    }
+}
+
+/* Every position of a tile reaches one of its corners, so those tell of any NaN. */
+KERNEL_INLINE void store_extremes(const TileGrid *grid, Vector outputs[][MAX_TILE], int64_t place,
+                                  const int height, const int width) {
+    Vector high = grid->widens ? vector_load(grid->highs + place) : outputs[0][0];
+    Vector low = grid->widens ? vector_load(grid->lows + place) : outputs[0][0];
+    const Vector corners = high + outputs[0][0] + outputs[width - 1][0] +
+                           (outputs[0][height - 1] + outputs[width - 1][height - 1]);
+    UNROLLED
+    for (int index = 0; index < height * width; index++) {
+        high = vector_larger(outputs[index % width][index / width], high);
+        low = vector_smaller(outputs[index % width][index / width], low);
+    }
+    vector_store(grid->highs + place, add_times(high, 0, corners));
+    vector_store(grid->lows + place, low);
+}
+
+/* Where one vector of channels of a tile goes, and its epilogue. */
+typedef struct Destination {
+    float *pixels;
+    const float *addends;
+    Vector bias, low, high;
+} Destination;
+
+KERNEL_INLINE void store_output(const Destination *to, int64_t place, int64_t addend_place,
+                                Vector output, const bool adds, int lanes) {
+    output += to->bias;
+    if (adds) {
+        output += vector_load_first(to->addends + addend_place, lanes);
+    }
+    vector_store_first(to->pixels + place, vector_clamp_between(output, to->low, to->high), lanes);
+}
+
+KERNEL_INLINE void store_tile(const TileGrid *grid, const GemmEpilogue *epilogue, Destination to,
+                              Vector outputs[][MAX_TILE], const int height, const int width,
+                              const bool adds, int lanes) {
+    UNROLLED
+    for (int y = 0; y < height; y++) {
+        UNROLLED
+        for (int x = 0; x < width; x++) {
+            store_output(&to, x * grid->pixel_stride, x * epilogue->addend_stride, outputs[x][y],
+                         adds, lanes);
+        }
+        to.pixels += grid->line_stride;
+        to.addends += adds ? epilogue->addend_line_stride : 0;
+    }
+}
+
+/* For one that is cut short. */
+KERNEL_OUTLINED void store_part(const TileGrid *grid, const GemmEpilogue *epilogue,
+                                const Destination *to, Vector outputs[][MAX_TILE], int64_t height,
+                                int64_t width, int lanes) {
+    for (int64_t y = 0; y < height; y++) {
+        for (int64_t x = 0; x < width; x++) {
+            store_output(to, y * grid->line_stride + x * grid->pixel_stride,
+                         y * epilogue->addend_line_stride + x * epilogue->addend_stride,
+                         outputs[x][y], to->addends, lanes);
+        }
+    }
+}
+
+KERNEL_INLINE void finish_tile(const TileGrid *grid, const GemmEpilogue *epilogue,
+                               Vector outputs[][MAX_TILE], int64_t y, int64_t x, int64_t channel,
+                               const int height, const int width) {
+    const int lanes = (int)minimum(grid->channels - channel, LANES);
+    const float *biases = epilogue->bias;
+    const float *addends = epilogue->addend;
+    const Destination to = {grid->pixels + y * grid->line_stride + x * grid->pixel_stride + channel,
+                            addends ? addends + y * epilogue->addend_line_stride +
+                                          x * epilogue->addend_stride + channel
+                                    : NULL,
+                            biases ? vector_load_first(biases + channel, lanes) : (Vector){0},
+                            vector_splat(epilogue->clamps ? epilogue->low : -__builtin_inff()),
+                            vector_splat(epilogue->clamps ? epilogue->high : __builtin_inff())};
+    if (y + height > grid->height || x + width > grid->width ||
+        (lanes < LANES && !MASKS_ARE_FREE)) {
+        /* Copies, so that the originals can stay in registers. */
+        const Destination own = to;
+        Vector copies[MAX_TILE][MAX_TILE];
+        UNROLLED
+        for (int index = 0; index < height * width; index++) {
+            copies[index % width][index / width] = outputs[index % width][index / width];
+        }
+        store_part(grid, epilogue, &own, copies, minimum(grid->height - y, height),
+                   minimum(grid->width - x, width), lanes);
+    } else if (addends) {
+        store_tile(grid, epilogue, to, outputs, height, width, true,
+                   MASKS_ARE_FREE ? lanes : LANES);
+    } else {
+        store_tile(grid, epilogue, to, outputs, height, width, false,
+                   MASKS_ARE_FREE ? lanes : LANES);
     }
 }
 
 KERNEL_INLINE void transform_outputs(const TileGrid *original,
-                                     const GemmEpilogue *original_epilogue, const int height,
-                                     const int width) {
+                                     const GemmEpilogue *original_epilogue, const Rule down,
+                                     const Rule along) {
     const TileGrid grid = *original;
     const GemmEpilogue epilogue = *original_epilogue;
     const float *row = grid.matrices;
-    for (int64_t y = 0; y < grid.height; y += height) {
-        for (int64_t x = 0; x < grid.width; x += width, row += grid.row_stride) {
+    for (int64_t y = 0; y < grid.height; y += down.outputs) {
+        for (int64_t x = 0; x < grid.width; x += along.outputs, row += grid.row_stride) {
             for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
-                Vector outputs[MAX_SPAN][MAX_SPAN];
-                gather_tile(outputs, row + channel, grid.position_stride, height, width);
-                store_extremes(&grid, outputs, row - grid.matrices + channel, height, width);
-                store_tile(&grid, &epilogue, outputs, y, x, channel, height, width);
+                Vector outputs[MAX_TILE][MAX_TILE];
+                gather_tile(outputs, row + channel, grid.position_stride, down, along);
+                store_extremes(&grid, outputs, row - grid.matrices + channel, down.outputs,
+                               along.outputs);
+                finish_tile(&grid, &epilogue, outputs, y, x, channel, down.outputs, along.outputs);
             }
         }
     }
 }
 
-static void join_tile(const TileGrid *original) {
-    const TileGrid grid = *original;
-    for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
-        Vector outputs[MAX_SPAN][MAX_SPAN];
-        gather_tile(outputs, grid.matrices + channel, grid.position_stride, 1, 4);
+void KERNEL_NAME(winograd_join_slabs)(float *first, int64_t stride, int64_t count) {
+    for (float *place = first; place < first + count; place += LANES) {
+        Vector outputs[MAX_TILE][MAX_TILE];
+        gather_tile(outputs, place, stride, (Rule){1, 1}, (Rule){4, 3});
         UNROLLED
         for (int x = 0; x < 4; x++) {
-            vector_store(grid.pixels + x * grid.pixel_stride + channel, outputs[x][0]);
+            vector_store(place + x * stride, outputs[x][0]);
         }
     }
 }
 
-/* One line of positions, for one vector of columns. Only an inner line mixes the lines of taps. */
-KERNEL_INLINE void multiply_line(const PositionProducts *products, const float *a, const float *b,
-                                 float *c, Mixture mixture, int64_t ahead, const bool inner) {
-    const int rows = FEW_TILES;
-    const GemmBlock *block = &products->first;
-    const int64_t a_stride = block->a_stride;
-    const int64_t b_stride = block->columns;
-    const int64_t tap_stride = products->tap_stride;
-    const float *inputs[MAX_SPAN];
-    Vector sums[MAX_SPAN][FEW_TILES];
-    UNROLLED
-    for (int x = 0; x < MAX_SPAN; x++) {
-        inputs[x] = a + x * products->a_position_stride;
-        UNROLLED
-        for (int row = 0; row < rows; row++) {
-            sums[x][row] = (Vector){0};
-        }
-    }
-    for (int64_t steps = block->k; steps > 0; steps--, b += b_stride) {
-        Vector taps[3];
-        Vector weights[MAX_SPAN];
-        const float *from = b;
-        UNROLLED
-        for (int tap = 0; tap < 3; tap++) {
-            if (inner) {
-                __builtin_prefetch((const char *)from + ahead, 0, 2);
-            }
-            taps[tap] = inner ? load_mixture(from, mixture) : vector_load(from);
-            from += tap_stride;
-            __asm__("" : "+r"(from));
-        }
-        weight_axis(weights, taps, 4);
-        UNROLLED
-        for (int x = 0; x < MAX_SPAN; x++) {
-            UNROLLED
-            for (int row = 0; row < rows; row++) {
-                Vector input = vector_splat(inputs[x][row * a_stride]);
-                sums[x][row] = vector_multiply_add(input, weights[x], sums[x][row]);
-            }
-            inputs[x]++;
-            __asm__("" : "+r"(inputs[x]));
-        }
-    }
-    UNROLLED
-    for (int x = 0; x < MAX_SPAN; x++) {
-        float *to = c + x * products->c_position_stride;
-        UNROLLED
-        for (int row = 0; row < rows; row++) {
-            store_and_step(&to, block->c_stride,
-                           block->accumulates ? sums[x][row] + vector_load(to) : sums[x][row]);
-        }
-    }
-}
-
-static __attribute__((noinline)) void multiply_tiles(const PositionProducts *products, int64_t row,
-                                                     int64_t column, int line) {
-    const GemmBlock *block = &products->first;
-    const float *a = block->a;
-    const float *b = block->b;
-    float *c = block->c;
-    a += line * MAX_SPAN * products->a_position_stride + row * block->a_stride;
-    Mixture mixture = mixture_at(line, 3 * products->tap_stride);
-    b += mixture.first + column;
-    mixture =
-        (Mixture){0, mixture.middle - mixture.first, mixture.last - mixture.first, mixture.point};
-    c += line * MAX_SPAN * products->c_position_stride + row * block->c_stride + column;
-    if (line == 0 || line == MAX_SPAN - 1) {
-        multiply_line(products, a, b, c, mixture, 0, false);
-    } else {
-        /* Three of the inner lines each fetch one line of the upcoming taps. */
-        const float *upcoming = block->b_upcoming;
-        upcoming += (line > 3 ? 2 : line - 1) * 3 * products->tap_stride + column;
-        multiply_line(products, a, b, c, mixture, (const char *)upcoming - (const char *)b, true);
-    }
-}
-
-static void multiply_few_tiles(const PositionProducts *products) {
-    const GemmBlock *block = &products->first;
-    for (int line = 0; line < MAX_SPAN; line++) {
-        for (int64_t column = 0; column < block->columns; column += LANES) {
-            for (int64_t row = 0; row < block->rows; row += FEW_TILES) {
-                multiply_tiles(products, row, column, line);
-            }
-        }
-    }
-}
-
-#define DEFINE_TRANSFORMS(height, width)                                                           \
-    static void inputs_##height##width(const TileGrid *grid) {                                     \
-        transform_inputs(grid, height, width);                                                     \
+#define DOWN(height, taps) ((Rule){height, (height) == 1 ? 1 : (taps)})
+#define DEFINE_TRANSFORMS(name, height, width, taps)                                               \
+    static void inputs_##name(const TileGrid *grid) {                                              \
+        transform_inputs(grid, DOWN(height, taps), (Rule){width, taps});                           \
     }                                                                                              \
-    static void weights_##height##width(float *to, int64_t position_stride, const float *from,     \
-                                        int64_t tap_stride, int64_t count) {                       \
+    static void weights_##name(float *to, int64_t position_stride, const float *from,              \
+                               int64_t tap_stride, int64_t present, int64_t count) {               \
         for (int64_t done = 0; done < count; done += LANES) {                                      \
-            spread_tile(to + done, position_stride, from + done, 3 * tap_stride, tap_stride,       \
-                        height, width, WEIGHTS);                                                   \
+            spread_tile(to + done, position_stride, from + done, (taps)*tap_stride, tap_stride,    \
+                        (taps) == PIECE ? present : (taps), DOWN(height, taps),                    \
+                        (Rule){width, taps}, WEIGHTS);                                             \
         }                                                                                          \
     }                                                                                              \
-    static void outputs_##height##width(const TileGrid *grid, const GemmEpilogue *epilogue) {      \
-        (height) == 1 && !epilogue ? join_tile(grid)                                               \
-                                   : transform_outputs(grid, epilogue, height, width);             \
+    static void outputs_##name(const TileGrid *grid, const GemmEpilogue *epilogue) {               \
+        transform_outputs(grid, epilogue, DOWN(height, taps), (Rule){width, taps});                \
     }
+#define TRANSFORMS(name) inputs_##name, weights_##name, outputs_##name
 
-DEFINE_TRANSFORMS(4, 4)
-DEFINE_TRANSFORMS(2, 2)
-DEFINE_TRANSFORMS(1, 4)
+DEFINE_TRANSFORMS(4x4, 4, 4, 3)
+DEFINE_TRANSFORMS(2x2, 2, 2, 3)
+DEFINE_TRANSFORMS(1x4, 1, 4, 3)
+DEFINE_TRANSFORMS(4x4_of_5, 4, 4, 5)
+DEFINE_TRANSFORMS(pieces, 1, PIECE, PIECE)
 
 const WinogradKernel KERNEL_NAME(winograd_kernels)[WINOGRAD_KERNEL_COUNT] = {
-    {4, 4, 36, inputs_44, weights_44, outputs_44,
-     VECTOR_REGISTERS >= 32 ? multiply_few_tiles : NULL},
-    {2, 2, 16, inputs_22, weights_22, outputs_22},
-    {1, 4, 6, inputs_14, weights_14, outputs_14},
+    [WINOGRAD_4X4] = {4, 4, 3, 36, TRANSFORMS(4x4),
+                      HAS_FEW_TILES ? KERNEL_NAME(multiply_few_tiles) : NULL},
+    [WINOGRAD_2X2] = {2, 2, 3, 16, TRANSFORMS(2x2)},
+    [WINOGRAD_1X4] = {1, 4, 3, 6, TRANSFORMS(1x4)},
+    [WINOGRAD_4X4_OF_5] = {4, 4, 5, 64, TRANSFORMS(4x4_of_5)},
+    [WINOGRAD_PIECES] = {1, PIECE, PIECE, PIECE_POSITIONS, TRANSFORMS(pieces)},
 };

@@ -10,24 +10,29 @@
 #pragma once
 
 #include "kernels/gemm/panels.h"
+#include "kernels/gemm/rows.h"
 #include "kernels/isa/lanewise.h"
 
 enum {
 #if defined(LOW_TILES) || defined(KERNELS_GENERIC)
     ONE_VECTOR_MR = 8,
 #else
-    ONE_VECTOR_MR = 14,
+    ONE_VECTOR_MR = MOST_TILE_ROWS,
 #endif
     SUM_LANES = VECTOR_BYTES / sizeof(Sum),
     GROUP = sizeof(Sum) / sizeof(Element),
     /* Two vectors of sums for each row leave four registers for A and B. A tile this tall reads B
      * slowly enough for it to stream from any level of cache. */
     MR = VECTOR_REGISTERS < 2 * ONE_VECTOR_MR + 4 ? (VECTOR_REGISTERS - 4) / 2 : ONE_VECTOR_MR,
-    /* One pointer reaches this many rows of A through the processor's addressing modes. */
-    ROWS_PER_POINTER = 4,
+    /* A step of AVX2's tile is so short that its pointers would take a sixth of the instructions,
+     * which a core that runs two threads cannot spare. */
+    UNROLLED_STEPS = VECTOR_BYTES == 32 ? 4 : 1,
     /* Rows this far apart compete for one set of the first-level cache, which may have 8 ways. */
     CACHE_WAY = 4096,
     CONFLICTING_TILE_ROWS = 7,
+    /* Rows times steps that one call of a tile function takes on, where K is short. Calls are where
+     * the prefetcher is served, so they must not be much longer. */
+    STRIP_WORK = 1200,
     /* With fewer pairs of sums than this, each step would wait for the result of the last. */
     FLAT_TILE_PAIRS = 4,
     /* Only float32 accumulators need their sums cut into runs. */
@@ -51,21 +56,28 @@ typedef struct Tile {
     int64_t c_stride;
     bool accumulates;
     GemmEpilogue epilogue;
+    int64_t count; /* of such tiles below each other; more than one only without an addend */
 } Tile;
 
 typedef void TileFunction(const Tile *tile);
 
-/* Goes through the taps of a tile. */
+/* Goes through the taps of a tile. Only the first may be entered late. */
 typedef struct Taps {
+    const char *end; /* of a tap at offset 0 */
     const int64_t *offset;
-    int64_t skipped, left;
+    int64_t steps, left;
 } Taps;
+
+KERNEL_INLINE Taps taps_of(const Tile *tile, const char *a) {
+    return (Taps){a + tile->steps_per_tap * (int64_t)sizeof(Sum), tile->offsets,
+                  tile->steps_per_tap - tile->first_step, tile->steps};
+}
 
 /* Finds where A's next tap starts, and returns its number of steps. */
 KERNEL_INLINE int64_t taps_next(Taps *taps, const Tile *tile, const char **a) {
-    const int64_t steps = minimum(tile->steps_per_tap - taps->skipped, taps->left);
-    *a = tile->a + *taps->offset * (int64_t)sizeof(Element) + taps->skipped * (int64_t)sizeof(Sum);
-    *taps = (Taps){taps->offset + 1, 0, taps->left - steps};
+    const int64_t steps = minimum(taps->steps, taps->left);
+    *a = taps->end + *taps->offset * (int64_t)sizeof(Element) - taps->steps * (int64_t)sizeof(Sum);
+    *taps = (Taps){taps->end, taps->offset + 1, tile->steps_per_tap, taps->left - steps};
     return steps;
 }
 
@@ -79,34 +91,31 @@ KERNEL_INLINE void sums_store(void *to, Sums sums, int count) {
     vector_store_first(to, (Vector)sums, count * (int)(sizeof(Sum) / sizeof(float)));
 }
 
-/* One place in each row of A. */
-typedef struct Rows {
-    const char *pointers[(ONE_VECTOR_MR + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER];
-    int64_t stride;
-} Rows;
-
-KERNEL_INLINE Rows rows_at(const char *first, int64_t stride, const int count) {
-    Rows rows = {.stride = stride};
-    UNROLLED
-    for (int row = 0; row < count; row += ROWS_PER_POINTER) {
-        rows.pointers[row / ROWS_PER_POINTER] = first + row * stride;
-    }
-    return rows;
-}
-
-KERNEL_INLINE Sums rows_read(const Rows *rows, int row) {
+KERNEL_INLINE Sums rows_read(const Rows *rows, int row, int step) {
     Sum lane;
-    memcpy(&lane, rows->pointers[row / ROWS_PER_POINTER] + row % ROWS_PER_POINTER * rows->stride,
-           sizeof lane);
+    memcpy(&lane, rows_place(rows, row) + step * sizeof lane, sizeof lane);
     return sums_splat(lane);
 }
 
-KERNEL_INLINE void rows_advance(Rows *rows, const int count) {
+KERNEL_INLINE void add_step(Sums sums[][2], const Rows *a, int step, const char *b, const int rows,
+                            const int vectors) {
+    Sums left = sums_load(b, SUM_LANES);
+    Sums right = vectors == 2 ? sums_load(b + VECTOR_BYTES, SUM_LANES) : left;
     UNROLLED
-    for (int row = 0; row < count; row += ROWS_PER_POINTER) {
-        rows->pointers[row / ROWS_PER_POINTER] += sizeof(Sum);
-        KEEP_IN_REGISTER(rows->pointers[row / ROWS_PER_POINTER]);
+    for (int row = 0; row < rows; row++) {
+        Sums input = rows_read(a, row, step);
+        sums[row][0] = sums_step(input, left, sums[row][0]);
+        if (vectors == 2) {
+            sums[row][1] = sums_step(input, right, sums[row][1]);
+        }
     }
+}
+
+/* The unrolled loop takes packed panels, and fetches one line in each turn. */
+KERNEL_INLINE bool can_unroll(const Tile *tile, const int rows, const int vectors) {
+    return UNROLLED_STEPS > 1 && vectors == 2 && rows >= MR - 2 &&
+           tile->b_stride == 2 * VECTOR_BYTES &&
+           tile->prefetch_stride <= CACHE_LINE / UNROLLED_STEPS;
 }
 
 KERNEL_INLINE void add_tap(const Tile *tile, Taps *taps, const char **b, const char **prefetch,
@@ -116,10 +125,25 @@ KERNEL_INLINE void add_tap(const Tile *tile, Taps *taps, const char **b, const c
     const char *a = NULL;
     int64_t steps = taps_next(taps, tile, &a);
     Rows inputs = rows_at(a, tile->a_stride, rows);
-    do {
-        Sums left = sums_load(*b, SUM_LANES);
-        Sums right = vectors == 2 ? sums_load(*b + VECTOR_BYTES, SUM_LANES) : left;
-        *b += b_stride;
+    if (steps >= UNROLLED_STEPS && can_unroll(tile, rows, vectors)) {
+        for (const char *end = *b + (steps & -UNROLLED_STEPS) * 2 * VECTOR_BYTES; *b != end;) {
+            __builtin_prefetch(*prefetch, 0, 2);
+            *prefetch += UNROLLED_STEPS * prefetch_stride;
+            KEEP_IN_REGISTER(*prefetch);
+            UNROLLED
+            for (int step = 0; step < UNROLLED_STEPS; step++) {
+                /* Or each step's displacement is added to it beforehand, in a register of its own.
+                 */
+                KEEP_IN_REGISTER(inputs.stride);
+                add_step(sums, &inputs, step, *b + step * 2 * VECTOR_BYTES, rows, vectors);
+            }
+            *b += UNROLLED_STEPS * 2 * VECTOR_BYTES;
+            KEEP_IN_REGISTER(*b);
+            rows_advance(&inputs, UNROLLED_STEPS * sizeof(Sum), rows);
+        }
+        steps &= UNROLLED_STEPS - 1;
+    }
+    for (; steps > 0; steps--) {
         /* A tile of one vector has no load to spare, and little to fetch. */
         if (vectors == 2) {
             UNROLLED
@@ -127,35 +151,34 @@ KERNEL_INLINE void add_tap(const Tile *tile, Taps *taps, const char **b, const c
                 __builtin_prefetch(*prefetch + byte, 0, 2);
             }
             *prefetch += prefetch_stride;
+            KEEP_IN_REGISTER(*prefetch);
         }
-        UNROLLED
-        for (int row = 0; row < rows; row++) {
-            Sums input = rows_read(&inputs, row);
-            sums[row][0] = sums_step(input, left, sums[row][0]);
-            if (vectors == 2) {
-                sums[row][1] = sums_step(input, right, sums[row][1]);
-            }
-        }
-        rows_advance(&inputs, rows);
-    } while (--steps);
-}
-
-KERNEL_INLINE void add_rows(Sums sums[][2], const Sum *from, int64_t stride, const int rows,
-                            const int vectors) {
-    UNROLLED
-    for (int index = 0; index < rows * vectors; index++) {
-        const Sum *row = from + index / vectors * stride;
-        sums[index / vectors][index % vectors] +=
-            sums_load(row + index % vectors * SUM_LANES, SUM_LANES);
+        add_step(sums, &inputs, 0, *b, rows, vectors);
+        *b += b_stride;
+        KEEP_IN_REGISTER(*b);
+        rows_advance(&inputs, sizeof(Sum), rows);
     }
 }
 
-/* For accumulators that start at that column of the tile. */
-KERNEL_INLINE void store_rows(Sums sums[][2], const Tile *tile, const int column, const int rows,
-                              const int vectors) {
+/* Walking a pointer keeps the compiler from computing each row's address early, and spilling it. */
+KERNEL_INLINE void add_rows(Sums sums[][2], const Sum *from, int64_t stride, const int rows,
+                            const int vectors) {
+    UNROLLED
+    for (int row = 0; row < rows; row++, from += stride) {
+        KEEP_IN_REGISTER(from);
+        UNROLLED
+        for (int vector = 0; vector < vectors; vector++) {
+            sums[row][vector] += sums_load(from + vector * SUM_LANES, SUM_LANES);
+        }
+    }
+}
+
+/* For accumulators that start at that row and column of the tile. */
+KERNEL_INLINE void store_rows(Sums sums[][2], const Tile *tile, int64_t first_row, const int column,
+                              const int rows, const int vectors) {
     const GemmEpilogue *epilogue = &tile->epilogue;
     const int64_t c_stride = tile->c_stride;
-    Sum *c = tile->c + column;
+    Sum *c = tile->c + first_row * c_stride + column;
     if (tile->accumulates) {
         add_rows(sums, c, c_stride, rows, vectors);
     }
@@ -176,26 +199,34 @@ KERNEL_INLINE void store_rows(Sums sums[][2], const Tile *tile, const int column
         }
     }
     UNROLLED
-    for (int index = 0; index < rows * vectors; index++) {
-        sums_store(c + index / vectors * c_stride + index % vectors * SUM_LANES,
-                   sums[index / vectors][index % vectors], SUM_LANES);
+    for (int row = 0; row < rows; row++, c += c_stride) {
+        KEEP_IN_REGISTER(c);
+        UNROLLED
+        for (int vector = 0; vector < vectors; vector++) {
+            sums_store(c + vector * SUM_LANES, sums[row][vector], SUM_LANES);
+        }
     }
 }
 
 KERNEL_INLINE void multiply_tile(const Tile *tile, const int rows, const int vectors) {
-    Sums sums[ONE_VECTOR_MR][2];
-    UNROLLED
-    for (int index = 0; index < rows * vectors; index++) {
-        sums[index / vectors][index % vectors] = (Sums){0};
-    }
-    const char *b = tile->b;
     const char *prefetch = tile->prefetch;
-    for (Taps taps = {tile->offsets, tile->first_step, tile->steps}; taps.left > 0;) {
-        add_tap(tile, &taps, &b, &prefetch, sums, rows, vectors);
-    }
-    /* Without this, the addresses of all rows of C are computed early and kept on the stack. */
-    KEEP_IN_REGISTER(tile);
-    store_rows(sums, tile, 0, rows, vectors);
+    int64_t row = 0;
+    do {
+        Sums sums[ONE_VECTOR_MR][2];
+        UNROLLED
+        for (int index = 0; index < rows * vectors; index++) {
+            sums[index / vectors][index % vectors] = (Sums){0};
+        }
+        const char *b = tile->b;
+        Taps taps = taps_of(tile, tile->a + row * tile->a_stride);
+        while (taps.left > 0) {
+            add_tap(tile, &taps, &b, &prefetch, sums, rows, vectors);
+        }
+        /* Without this, what the epilogue needs is loaded early and kept on the stack. */
+        KEEP_IN_REGISTER(tile);
+        store_rows(sums, tile, row, 0, rows, vectors);
+        row += rows;
+    } while (row < rows * tile->count);
 }
 
 #define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14)
@@ -291,7 +322,7 @@ static void multiply_sharing_tile(const Tile *tile) {
     const char *b = tile->b;
     const char *half = tile->half;
     const char *prefetch = tile->prefetch;
-    for (Taps taps = {tile->offsets, tile->first_step, tile->steps}; taps.left > 0;) {
+    for (Taps taps = taps_of(tile, tile->a); taps.left > 0;) {
         const char *first = NULL;
         int64_t steps = taps_next(&taps, tile, &first);
         Rows a = rows_at(first, stride, MR);
@@ -302,14 +333,14 @@ static void multiply_sharing_tile(const Tile *tile) {
             prefetch += tile->prefetch_stride;
             UNROLLED
             for (int pair = 0; pair < MR / 2; pair++) {
-                Sums upper = rows_read(&a, 2 * pair);
-                Sums lower = rows_read(&a, 2 * pair + 1);
+                Sums upper = rows_read(&a, 2 * pair, 0);
+                Sums lower = rows_read(&a, 2 * pair + 1, 0);
                 Vector both = vector_select(lanes < LANES / 2, (Vector)upper, (Vector)lower);
                 sums[pair][0] = sums_step(upper, left, sums[pair][0]);
                 sums[pair][1] = sums_step(lower, left, sums[pair][1]);
                 sums[pair][2] = sums_step((Sums)both, right, sums[pair][2]);
             }
-            rows_advance(&a, MR);
+            rows_advance(&a, sizeof(Sum), MR);
         }
     }
     UNROLLED
@@ -375,53 +406,78 @@ KERNEL_INLINE void prefetch_rows(const Sum *first, int64_t stride, int rows) {
     }
 }
 
-KERNEL_INLINE void prefetch_next(const GemmBlock *block, Tile *tile, int rows, int vectors) {
-    prefetcher_serve(block->prefetcher, rows * tile->steps,
-                     block->b_is_cached && vectors == 2 ? tile->steps : 0, 1, &tile->prefetch,
-                     &tile->prefetch_stride);
+/* So that a line's tiles are of nearly equal heights, since a low one would waste its loads. */
+typedef struct Heights {
+    int64_t tiles, taller;
+    int rows; /* of the others */
+} Heights;
+
+KERNEL_INLINE Heights split_line(const Tile *tile, int64_t rows, int vectors) {
+    const int64_t tiles = tile->a_stride % CACHE_WAY == 0 && MR > CONFLICTING_TILE_ROWS
+                              ? divide_up(rows, CONFLICTING_TILE_ROWS)
+                          : vectors == 2 ? divide_up(rows, MR)
+                                         : divide_up(rows, ONE_VECTOR_MR);
+    return (Heights){tiles, rows % tiles, (int)(rows / tiles)};
 }
 
-/* Splits each line into tiles of nearly equal heights, since a low one would waste its loads. */
+/* Fetches what this tile will wait for, and what the prefetcher has due. */
+KERNEL_INLINE void prefetch_for_tile(const GemmBlock *block, Tile *tile, int rows, int vectors) {
+    if (tile->epilogue.addend) {
+        prefetch_rows(tile->epilogue.addend, tile->epilogue.addend_stride, rows);
+    }
+    if (block->prefetcher) {
+        const int64_t steps = tile->count * tile->steps;
+        prefetcher_serve(block->prefetcher, rows * steps,
+                         block->b_is_cached && vectors == 2 ? steps : 0, 1, &tile->prefetch,
+                         &tile->prefetch_stride);
+    }
+    if (block->c_is_cold) {
+        prefetch_rows(tile->c, tile->c_stride, rows);
+    }
+}
+
+/* The tile starts at the line's first row. */
+KERNEL_INLINE void multiply_line(const GemmBlock *block, Tile *tile, Heights heights, int columns) {
+    const int vectors = columns > SUM_LANES ? 2 : 1;
+    const bool is_whole = columns == vectors * SUM_LANES;
+    const bool goes_singly = !is_whole || block->epilogue.addend || block->c_is_cold;
+    const int64_t most = goes_singly ? 1 : STRIP_WORK / (MR * tile->steps + 1) + 1;
+    for (int64_t index = 0; index < heights.tiles; index += tile->count) {
+        const int rows = heights.rows + (index < heights.taller);
+        tile->count =
+            minimum((index < heights.taller ? heights.taller : heights.tiles) - index, most);
+        prefetch_for_tile(block, tile, rows, vectors);
+        if (is_whole) {
+            run_tile(tile_functions[rows - 1][vectors - 1], tile, 2);
+        } else {
+            const int64_t done = index * heights.rows + minimum(index, heights.taller);
+            multiply_ragged_tile(tile, rows, columns, block->rows - done);
+        }
+        tile->prefetch += tile->count * tile->steps * tile->prefetch_stride;
+        tile->a += tile->count * rows * tile->a_stride;
+        tile->c += tile->count * rows * tile->c_stride;
+        if (tile->epilogue.addend) {
+            tile->epilogue.addend =
+                (const Sum *)tile->epilogue.addend + rows * tile->epilogue.addend_stride;
+        }
+    }
+}
+
 KERNEL_INLINE void multiply_panel(const GemmBlock *block, Tile *tile, int64_t column, int columns) {
-    int vectors = columns > SUM_LANES ? 2 : 1;
-    int64_t lines = maximum(block->line_count, 1);
-    int64_t tiles = tile->a_stride % CACHE_WAY == 0 && MR > CONFLICTING_TILE_ROWS
-                        ? divide_up(block->rows, CONFLICTING_TILE_ROWS)
-                    : vectors == 2 ? divide_up(block->rows, MR)
-                                   : divide_up(block->rows, ONE_VECTOR_MR);
-    int64_t height = block->rows / tiles;
-    int64_t taller = block->rows % tiles;
+    const int64_t lines = maximum(block->line_count, 1);
+    const Heights heights = split_line(tile, block->rows, columns > SUM_LANES ? 2 : 1);
     /* The tiles share the work of fetching the next panel. */
     tile->prefetch_stride =
-        tile->prefetch == tile->b ? 0 : divide_up(tile->b_stride, tiles * lines);
+        tile->prefetch == tile->b ? 0 : divide_up(tile->b_stride, heights.tiles * lines);
     const GemmEpilogue *epilogue = &block->epilogue;
+    const Sum *addend = epilogue->addend;
     tile->epilogue.bias = epilogue->bias ? (const Sum *)epilogue->bias + column : NULL;
     for (int64_t line = 0; line < lines; line++) {
-        for (int64_t index = 0, row = 0; index < tiles; index++) {
-            int rows = (int)height + (index < taller);
-            const Element *a = block->a;
-            tile->a = (const char *)(a + line * block->a_line_stride + row * block->a_stride);
-            tile->c = (Sum *)block->c + line * block->c_line_stride + row * tile->c_stride + column;
-            if (epilogue->addend) {
-                tile->epilogue.addend = (const Sum *)epilogue->addend + column +
-                                        line * epilogue->addend_line_stride +
-                                        row * epilogue->addend_stride;
-                prefetch_rows(tile->epilogue.addend, epilogue->addend_stride, rows);
-            }
-            if (block->prefetcher) {
-                prefetch_next(block, tile, rows, vectors);
-            }
-            if (block->c_is_cold) {
-                prefetch_rows(tile->c, tile->c_stride, rows);
-            }
-            if (columns == vectors * SUM_LANES) {
-                run_tile(tile_functions[rows - 1][vectors - 1], tile, 2);
-            } else {
-                multiply_ragged_tile(tile, rows, columns, block->rows - row);
-            }
-            tile->prefetch += tile->prefetch_stride * tile->steps;
-            row += rows;
-        }
+        tile->a = (const char *)((const Element *)block->a + line * block->a_line_stride);
+        tile->c = (Sum *)block->c + line * block->c_line_stride + column;
+        tile->epilogue.addend =
+            addend ? addend + line * epilogue->addend_line_stride + column : NULL;
+        multiply_line(block, tile, heights, columns);
     }
 }
 
@@ -445,7 +501,7 @@ KERNEL_INLINE void multiply_flat_tile(const Tile *tile, const int rows) {
     }
     UNROLLED
     for (int panel = 0; panel < FLAT_TILE_PAIRS / rows; panel++) {
-        store_rows(&sums[panel * rows], tile, panel * 2 * SUM_LANES, rows, 2);
+        store_rows(&sums[panel * rows], tile, 0, panel * 2 * SUM_LANES, rows, 2);
     }
 }
 
@@ -521,6 +577,7 @@ static void multiply_block(const GemmBlock *block) {
     tile.steps = gemm_block_k(block) / GROUP;
     tile.steps_per_tap = block->k / GROUP;
     tile.first_step = 0;
+    tile.count = 1;
     tile.c_stride = block->c_stride;
     tile.accumulates = block->accumulates;
     tile.run = block->run ? block->run : GEMM_RUN;

@@ -16,6 +16,9 @@
 
 #include "kernels/vector.h"
 
+/* Only AVX-512 loads and stores part of a vector as fast as all of it. */
+enum { MASKS_ARE_FREE = VECTOR_BYTES == 64 };
+
 #if defined(KERNELS_AVX512)
 
 KERNEL_INLINE Vector vector_larger(Vector a, Vector b) { return _mm512_max_ps(a, b); }

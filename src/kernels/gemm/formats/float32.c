@@ -1,12 +1,12 @@
 /* Plain products of float32. */
-#include "kernels/vector.h"
+#include "kernels/isa/accumulate.h"
 
 #define ELEMENT_TYPE ONNXRUN_FLOAT32
 typedef float Element;
 typedef float Sum;
 typedef Vector Sums;
 
-KERNEL_INLINE Sums sums_step(Sums a, Sums b, Sums sums) { return vector_multiply_add(a, b, sums); }
+#define sums_step vector_accumulate
 
 KERNEL_INLINE Sums sums_clamp(Sums sums, Sums low, Sums high) {
     return vector_clamp_between(sums, low, high);

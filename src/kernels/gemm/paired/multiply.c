@@ -1,12 +1,12 @@
 /* The tiles of a paired product, and the plain products that stand in for them. */
 #include "kernels/gemm/paired/paired.h"
+#include "kernels/gemm/rows.h"
 
 #if defined(KERNELS_AVX512)
 
 extern const GemmKernel KERNEL_NAME(gemm_float32);
 
 enum {
-    ROWS_PER_POINTER = 4,
     /* In each step of three rows of B: enough for two tiles to fetch the whole of the next panel.
      */
     PREFETCHED_LINES = 3,
@@ -35,33 +35,12 @@ KERNEL_INLINE const float *row_of_addend(const Tile *tile, const RowTerms *terms
     return tile->addend + terms->line * tile->addend_line_stride + terms->row * tile->addend_stride;
 }
 
-/* One place in each row of A. */
-typedef struct Rows {
-    const char *pointers[(MR + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER];
-    int64_t stride;
-} Rows;
-
-KERNEL_INLINE Rows rows_at(const Tile *tile, int64_t place) {
-    Rows rows = {.stride = tile->pitch * (int64_t)sizeof(float)};
-    UNROLLED
-    for (int row = 0; row < MR; row += ROWS_PER_POINTER) {
-        rows.pointers[row / ROWS_PER_POINTER] = (const char *)(tile->a + place) + row * rows.stride;
-    }
-    return rows;
+KERNEL_INLINE Rows rows_of(const Tile *tile, int64_t place) {
+    return rows_at(tile->a + place, tile->pitch * (int64_t)sizeof(float), MR);
 }
 
 KERNEL_INLINE Vector rows_read(const Rows *rows, int row, int ahead) {
-    const char *first =
-        rows->pointers[row / ROWS_PER_POINTER] + row % ROWS_PER_POINTER * rows->stride;
-    return vector_in_register(vector_splat(((const float *)first)[ahead]));
-}
-
-KERNEL_INLINE void rows_advance(Rows *rows, int count) {
-    UNROLLED
-    for (int row = 0; row < MR; row += ROWS_PER_POINTER) {
-        rows->pointers[row / ROWS_PER_POINTER] += count * sizeof(float);
-        KEEP_IN_REGISTER(rows->pointers[row / ROWS_PER_POINTER]);
-    }
+    return vector_in_register(vector_splat(((const float *)rows_place(rows, row))[ahead]));
 }
 
 KERNEL_INLINE void add_pair(Vector sums[][2], Rows *a, const float **b, const int height,
@@ -81,7 +60,7 @@ KERNEL_INLINE void add_pair(Vector sums[][2], Rows *a, const float **b, const in
                                                     second + weights[0][vector], sums[row][vector]);
         }
     }
-    rows_advance(a, 2);
+    rows_advance(a, 2 * sizeof(float), MR);
 }
 
 KERNEL_INLINE void add_single(Vector sums[][2], Rows *a, const float **b, const int height,
@@ -99,7 +78,7 @@ KERNEL_INLINE void add_single(Vector sums[][2], Rows *a, const float **b, const 
             sums[row][vector] = vector_multiply_add(input, weights[vector], sums[row][vector]);
         }
     }
-    rows_advance(a, 1);
+    rows_advance(a, sizeof(float), MR);
 }
 
 KERNEL_INLINE void store_row(const Tile *tile, const RowTerms *terms, Vector *sums,
@@ -140,8 +119,8 @@ KERNEL_INLINE void multiply_tile(const Tile *tile, const int height, const int v
             tile->corrections[index % vectors] +
             terms_of(tile->a + index / vectors * tile->pitch, tile->pitch)->correction;
     }
-    Rows pairs = rows_at(tile, 0);
-    Rows singles = rows_at(tile, tile->paired);
+    Rows pairs = rows_of(tile, 0);
+    Rows singles = rows_of(tile, tile->paired);
     const float *pair_weights = tile->b;
     const float *single_weights = tile->b + tile->paired * vectors * LANES;
     const float *const pairs_end = single_weights;

@@ -24,6 +24,10 @@ typedef struct Pieces {
     int64_t inputs_offset, sums_offset, weights_offset; /* in scratch, after the patch */
 } Pieces;
 
+static const WinogradKernel *transforms_of(const Work *work) {
+    return &work->call->runtime->kernels->convolution->winograd[WINOGRAD_PIECES];
+}
+
 static int64_t count_blocks(const Pieces *pieces, int64_t outputs) {
     return divide_up(outputs, PIECE * pieces->dilation);
 }
@@ -41,13 +45,14 @@ static void load(Work *work) {
     for (int64_t phase = 0; phase < pieces->dilation; phase++) {
         TileGrid grid = {.pixels = (float *)work->scratch + phase * pitch,
                          .pixel_stride = pieces->dilation * pitch,
+                         .height = 1,
                          .width = blocks * PIECE,
                          .channels = convolution->filter.inputs,
                          .matrices =
                              (float *)(work->scratch + pieces->inputs_offset) + phase * pitch,
                          .position_stride = pieces->input_matrix,
                          .row_stride = pieces->dilation * pitch};
-        work->call->runtime->kernels->convolution->pieces->transform_inputs(&grid);
+        transforms_of(work)->transform_inputs(&grid);
     }
 }
 
@@ -60,7 +65,7 @@ static void multiply_chunk(const Work *work, int64_t first, int64_t width) {
     float *weights = (float *)(work->scratch + pieces->weights_offset);
     int64_t k = minimum(filter->inputs - first, WEIGHT_CHUNK);
     for (int64_t piece = 0; piece < pieces->count; piece++) {
-        work->call->runtime->kernels->convolution->pieces->transform_weights(
+        transforms_of(work)->transform_weights(
             weights + piece * k * width, pieces->weight_matrix,
             originals + (piece * PIECE * filter->inputs + first) * width, filter->inputs * width,
             filter->taps - piece * PIECE, k * width);
@@ -96,8 +101,7 @@ static void transform_outputs(const Work *work, float *sums, int64_t width) {
         TileGrid grid = grid_of_outputs(&block, sums + phase * width, pieces->sum_matrix,
                                         pieces->dilation * width);
         guard_watch(work, &pieces->guard, &grid, phase * width);
-        work->call->runtime->kernels->convolution->pieces->transform_outputs(&grid,
-                                                                             &block.epilogue);
+        transforms_of(work)->transform_outputs(&grid, &block.epilogue);
     }
 }
 

@@ -1,4 +1,5 @@
-/* The rows of Winograd's algorithms for kernels of size 3: what each suits, costs and needs. */
+/* The rows of Winograd's algorithms for kernels of size 3 and 5: what each suits, costs and needs.
+ */
 #include <math.h>
 
 #include "engines/convolution/algorithms/winograd/winograd.h"
@@ -106,8 +107,8 @@ static Winograd variant_of(const Algorithm *algorithm, const Filter *filter) {
     return (Winograd){&kernels[algorithm->variant], NULL, 1, axis_of(algorithm, filter, 3)->kernel};
 }
 
-static bool can_transform(const WindowAxis *axis, int tile) {
-    int size = tile == 1 ? 1 : 3;
+static bool can_transform(const WindowAxis *axis, int tile, int taps) {
+    int size = tile == 1 ? 1 : taps;
     return axis->kernel == size && window_extent(axis) == size && axis->stride == 1;
 }
 
@@ -121,8 +122,7 @@ static bool beats_bfloat16(const Filter *filter) {
 
 static bool suits(const Algorithm *algorithm, const Filter *filter) {
     const WindowAxis *planes = axis_of(algorithm, filter, 3);
-    if (!may_transform(filter) || !can_transform(axis_of(algorithm, filter, 1), 4) ||
-        planes->stride != 1 || planes->kernel > MAX_PLANE_TAPS ||
+    if (!may_transform(filter) || planes->stride != 1 || planes->kernel > MAX_PLANE_TAPS ||
         window_extent(planes) > MAX_PLANE_TAPS ||
         !(filter_is_float32(filter) || beats_bfloat16(filter))) {
         return false;
@@ -130,9 +130,12 @@ static bool suits(const Algorithm *algorithm, const Filter *filter) {
     const Winograd winograd = variant_of(algorithm, filter);
     const bool can_round = winograd.bfloat16 && winograd.bfloat16->type == ONNXRUN_BFLOAT16 &&
                            planes->kernel == 1 && filter->is_constant && filter->inputs % 2 == 0;
-    return can_transform(axis_of(algorithm, filter, 2), winograd.kernel->height) &&
-           filter->taps == planes->kernel * axis_of(algorithm, filter, 2)->kernel * 3 &&
-           (!winograd.across || can_transform(planes, winograd.across->width)) &&
+    const WinogradKernel *kernel = winograd.kernel;
+    return can_transform(axis_of(algorithm, filter, 1), kernel->width, kernel->taps) &&
+           can_transform(axis_of(algorithm, filter, 2), kernel->height, kernel->taps) &&
+           filter->taps == planes->kernel * axis_of(algorithm, filter, 2)->kernel * kernel->taps &&
+           (!winograd.across ||
+            can_transform(planes, winograd.across->width, winograd.across->taps)) &&
            (!winograd.bfloat16 || can_round);
 }
 
@@ -140,6 +143,7 @@ static float error_of(const Convolution *convolution, const Winograd *winograd) 
     static const float growths[] = {[WINOGRAD_4X4] = WINOGRAD_4X4_GROWTH,
                                     [WINOGRAD_2X2] = WINOGRAD_2X2_GROWTH,
                                     [WINOGRAD_1X4] = WINOGRAD_1X4_GROWTH,
+                                    [WINOGRAD_4X4_OF_5] = WINOGRAD_4X4_OF_5_GROWTH,
                                     [WINOGRAD_4X4X4] = WINOGRAD_4X4X4_GROWTH};
     /* Rounding the operands errs by 2^-8, root mean square, whatever k is. The promise is 2^-6. */
     const float rounded = 7 * 0x1p-8F / 0x1p-6F;
@@ -171,7 +175,7 @@ static Status plan_staging(const Call *call, const Convolution *convolution, Win
     }
     winograd->input_pitch = winograd->patch.pitch = input_pitch(&convolution->filter);
     patch_measure(convolution, &winograd->patch);
-    winograd->guard.error = error_of(convolution, winograd);
+
     winograd->inputs_offset = winograd->patch.bytes;
     return guard_plan(call, convolution, &winograd->guard, &winograd->inputs_offset);
 }
@@ -186,7 +190,8 @@ static int64_t lay_out(const Convolution *convolution, Winograd *winograd) {
                              filter->kernel->lanes);
     int64_t matrices = winograd->slabs * winograd->kernel->positions;
     int64_t weight_matrices =
-        filter->taps + (winograd->keeps && !winograd->bfloat16 ? 0 : winograd->kernel->positions);
+        (winograd->across ? filter->taps / winograd->across->taps : 0) +
+        (winograd->keeps && !winograd->bfloat16 ? 0 : winograd->kernel->positions);
     winograd->input_matrix =
         skewed(input_planes(convolution, winograd, size) * tiles * winograd->input_pitch);
     winograd->sum_matrix = skewed(sum_planes(winograd, size) * tiles * width);
@@ -229,7 +234,9 @@ static bool propose(const Call *call, Convolution *convolution) {
     schedule->units[0] = winograd->across ? winograd->across->width : 1;
     schedule->units[1] = winograd->kernel->height;
     schedule->units[2] = winograd->kernel->width;
-    return true;
+    winograd->guard.error = error_of(convolution, winograd);
+    const Filter *filter = &convolution->filter;
+    return !filter->packed || guard_is_promising(filter, filter->packed, winograd->guard.error);
 }
 
 static Status prepare(Call *call, Convolution *convolution) {
@@ -266,6 +273,7 @@ static Status begin(ConvolutionRun *run) {
 const Algorithm winograd_4x4_algorithm = WINOGRAD("winograd 4x4", WINOGRAD_4X4);
 const Algorithm winograd_2x2_algorithm = WINOGRAD("winograd 2x2", WINOGRAD_2X2);
 const Algorithm winograd_1x4_algorithm = WINOGRAD("winograd 1x4", WINOGRAD_1X4);
+const Algorithm winograd_4x4_of_5_algorithm = WINOGRAD("winograd 4x4 of 5x5", WINOGRAD_4X4_OF_5);
 const Algorithm winograd_4x4x4_algorithm = WINOGRAD("winograd 4x4x4", WINOGRAD_4X4X4);
 const Algorithm winograd_2x2_bfloat16_algorithm =
     WINOGRAD("winograd 2x2 in bf16", WINOGRAD_2X2_BFLOAT16);

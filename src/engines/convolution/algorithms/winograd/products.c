@@ -80,7 +80,7 @@ static void keep_rounded(const Call *call, Chunk chunk, const float *taps, int64
     const Convolution *convolution = call->state;
     const Winograd *winograd = convolution->schedule.state;
     float *floats = (float *)((char *)call_scratch(call, 0) + winograd->weights_offset);
-    winograd->kernel->transform_weights(floats, winograd->weight_matrix, taps, tap_stride,
+    winograd->kernel->transform_weights(floats, winograd->weight_matrix, taps, tap_stride, 0,
                                         chunk.k * chunk.width);
     for (int64_t position = 0; position < winograd->kernel->positions; position++) {
         Tensor matrix = matrix_of(ONNXRUN_FLOAT32, floats + position * winograd->weight_matrix,
@@ -112,7 +112,7 @@ void winograd_transform_weights(Call *call, void *kept) {
             }
             to += winograd->across ? chunk.turn * winograd->kernel->positions * matrix : 0;
             to += (tap_of(winograd, chunk.turn) * filter->inputs + chunk.first) * chunk.width;
-            winograd->kernel->transform_weights(to, matrix, taps, tap_stride,
+            winograd->kernel->transform_weights(to, matrix, taps, tap_stride, 0,
                                                 chunk.k * chunk.width);
         }
     }
@@ -191,7 +191,7 @@ static void multiply_chunk(const Work *work, Chunk chunk, GemmBlock block) {
         return;
     }
     prefetch_next(work, chunk, &block);
-    kernel->transform_weights(weights, winograd->weight_matrix, block.b, tap_stride,
+    kernel->transform_weights(weights, winograd->weight_matrix, block.b, tap_stride, 0,
                               chunk.k * chunk.width);
     block.b = weights;
     multiply_matrices(work, block, kernel->positions, winograd->weight_matrix);

@@ -1,17 +1,6 @@
 /* The two ends of a Winograd convolution: from pixels to matrices of tiles, and back. */
 #include "engines/convolution/algorithms/winograd/winograd.h"
 
-/* A grid of one tile, to be transformed in place, whose "pixels" are whole planes or matrices. */
-static TileGrid grid_across(float *first, int64_t stride, int64_t count, int width) {
-    return (TileGrid){.pixels = first,
-                      .pixel_stride = stride,
-                      .height = 1,
-                      .width = width,
-                      .channels = count,
-                      .matrices = first,
-                      .position_stride = stride};
-}
-
 /* Each six staged planes become the slabs in place. */
 static void load_slabs(const Work *work, int64_t *start, TileGrid grid) {
     const Winograd *winograd = work->convolution->schedule.state;
@@ -28,7 +17,14 @@ static void load_slabs(const Work *work, int64_t *start, TileGrid grid) {
             guard_measure_plane(work, &winograd->guard, index * across->width + slab,
                                 slabs + slab * plane, grid.pixel_stride);
         }
-        TileGrid planes = grid_across(slabs, plane, plane, across->width);
+        /* One tile, whose "pixels" are whole planes. */
+        TileGrid planes = {.pixels = slabs,
+                           .pixel_stride = plane,
+                           .height = 1,
+                           .width = across->width,
+                           .channels = plane,
+                           .matrices = slabs,
+                           .position_stride = plane};
         across->transform_inputs(&planes);
         for (int64_t slab = 0; slab < winograd->slabs; slab++) {
             grid.pixels = slabs + slab * plane;
@@ -87,16 +83,6 @@ static void prefetch_outputs(const Work *work) {
     work_prefetch(work, steps * sum_planes(winograd, size) * tiles_per_plane(winograd, size));
 }
 
-/* Turns the six slabs of sums into four planes, in the places of the first four. */
-static void join_slabs(const Winograd *winograd, float *sums, int64_t count) {
-    int64_t slab = winograd->kernel->positions * winograd->sum_matrix;
-    for (int position = 0; position < winograd->kernel->positions; position++) {
-        float *first = sums + position * winograd->sum_matrix;
-        TileGrid grid = grid_across(first, slab, count, winograd->across->width);
-        winograd->across->transform_outputs(&grid, NULL);
-    }
-}
-
 static void store_panel(const Work *work) {
     const Convolution *convolution = work->convolution;
     const Winograd *winograd = convolution->schedule.state;
@@ -106,8 +92,10 @@ static void store_panel(const Work *work) {
     int64_t slab = winograd->kernel->positions * winograd->sum_matrix;
     int64_t together = winograd->across ? winograd->across->width : 1;
     float *sums = (float *)(work->scratch + winograd->sums_offset);
-    if (winograd->across) {
-        join_slabs(winograd, sums, sum_planes(winograd, size) * plane_size);
+    /* The six slabs of sums become four planes, in the places of the first four. */
+    for (int position = 0; winograd->across && position < winograd->kernel->positions; position++) {
+        convolution->filter.kernels->convolution->join_slabs(
+            sums + position * winograd->sum_matrix, slab, sum_planes(winograd, size) * plane_size);
     }
     for (int64_t plane = 0; plane < size[0]; plane++) {
         const float *own = sums + plane % together * slab + plane / together * plane_size;
