@@ -227,10 +227,11 @@ static bool propose(const Call *call, Convolution *convolution) {
     Winograd *winograd = schedule->state;
     *winograd = variant_of(schedule->algorithm, &convolution->filter);
     winograd->keeps = winograd->bfloat16 || is_worth_keeping(convolution, winograd);
-    /* Large weights are kept only while a budget lasts, which must not change a bit. */
+    /* Large weights are kept only while a budget lasts, which must not change a bit. And 5x5 tiles
+     * magnify rounding so much that they need the shorter sums. */
     winograd->sums_chunks =
-        !winograd->bfloat16 &&
-        (!winograd->keeps || kept_bytes(convolution, winograd) > MAX_KEPT_WEIGHT_BYTES);
+        !winograd->bfloat16 && (!winograd->keeps || winograd->kernel->taps == 5 ||
+                                kept_bytes(convolution, winograd) > MAX_KEPT_WEIGHT_BYTES);
     schedule->units[0] = winograd->across ? winograd->across->width : 1;
     schedule->units[1] = winograd->kernel->height;
     schedule->units[2] = winograd->kernel->width;
@@ -244,7 +245,7 @@ static Status prepare(Call *call, Convolution *convolution) {
     Winograd *winograd = schedule->state;
     const uint64_t key = schedule->algorithm->variant;
     const int64_t bytes = kept_bytes(convolution, winograd);
-    if (winograd->keeps && winograd->sums_chunks &&
+    if (winograd->keeps && !winograd->bfloat16 && bytes > MAX_KEPT_WEIGHT_BYTES &&
         !call_can_derive(call, key, bytes, MODEL_BUDGET_BYTES)) {
         winograd->keeps = false;
         choose_tile(convolution, schedule->threads);
