@@ -13,7 +13,8 @@ Array = NDArray[Any]
 
 # ONNX Runtime lacks some operators at later opsets.
 USUAL_OPSET = 21
-ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
+ML_DOMAIN, MICROSOFT_DOMAIN = "ai.onnx.ml", "com.microsoft"
+OTHER_OPSETS = {ML_DOMAIN: 3, MICROSOFT_DOMAIN: 1}
 IR_VERSION = 11
 
 
@@ -66,8 +67,8 @@ class Case:
                 constants.append(numpy_helper.from_array(constant_array(value), name))
         outputs = [f"y{index}" for index in range(self.outputs)]
         op = self.name.split()[0]
-        domain = "" if defs.has(op) else ML_DOMAIN
-        opset = helper.make_opsetid(domain, self.opset or (ML_OPSET if domain else opset_of(op)))
+        domain = "" if defs.has(op) else ML_DOMAIN if defs.has(op, ML_DOMAIN) else MICROSOFT_DOMAIN
+        opset = helper.make_opsetid(domain, self.opset or OTHER_OPSETS.get(domain) or opset_of(op))
         graph = helper.make_graph(
             [helper.make_node(op, names, outputs, domain=domain, **self.attributes)],
             "case",
@@ -85,7 +86,7 @@ def opset_of(op: str) -> int:
 
 def constant_array(value: Any) -> Array:
     if isinstance(value, Fixed):
-        return value.array
+        return np.asarray(value.array)
     array = np.asarray(value)
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
@@ -98,7 +99,7 @@ def type_of(value: Any) -> Any:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 
 
-@functools.cache
+@functools.lru_cache(64)
 def uniform(
     *shape: int, low: float = -2, high: float = 2, dtype: type = np.float32, seed: int = 0
 ) -> Array:
