@@ -1,163 +1,276 @@
-/* Pooling window by window, for what vectors of float32 cannot give: float64, integers, more than
- * three spatial axes, and the positions of the maxima in huge planes. */
+/* Pooling without vectors, in float64, one axis after another. It serves what vectors of float32
+ * cannot give or gain little on: float64, more than three spatial axes, a few long lines, and the
+ * positions of the maxima in long windows.
+ *
+ * The window along a line is a queue made of two stacks. The older taps are held as suffixes, each
+ * joined with all that follow it up to a pivot; the newer ones as one running total. When the
+ * window has passed the pivot, the suffixes are made anew. So no element is joined more than twice,
+ * whatever the window's length, and nothing is ever subtracted. */
 #include "engines/copy/copy.h"
 #include "engines/pool/pool.h"
+
+/* Measured, in the unit of Pool.cost: of an element that a pass reads, and that it writes. */
+enum { INPUT_COST = 3, OUTPUT_COST = 4 };
+
+enum { LONG_WINDOW = 32 };
+
+typedef enum Mode { SUMS, MAXIMA, POSITIONS } Mode;
+
+/* The pool of some taps. The index is that of the first maximum in the plane, or -1 for no taps. */
+typedef struct Pooled {
+    double value;
+    int64_t index;
+} Pooled;
+
+/* A plane between two passes. */
+typedef struct Plane {
+    double *values;
+    int64_t *indices; /* NULL before the first pass: each element is its own maximum */
+} Plane;
+
+/* The pooling of one axis, of a plane that is [outer][along->input][inner]. */
+typedef struct Pass {
+    PoolFunction function;
+    const WindowAxis *along;
+    int64_t inner;
+    Plane from, to;
+    Pooled *suffixes;
+} Pass;
+
+static inline Pooled nothing(Mode mode) { return (Pooled){mode == SUMS ? 0 : -INFINITY, -1}; }
+
+/* A NaN beats every number. */
+static inline Pooled join(Mode mode, Pooled a, Pooled b) {
+    if (mode == SUMS) {
+        return (Pooled){a.value + b.value};
+    }
+    if (__builtin_expect(isunordered(a.value, b.value), 0)) {
+        return isnan(a.value) && (!isnan(b.value) || a.index < b.index) ? a : b;
+    }
+    if (mode == POSITIONS && a.value == b.value) {
+        return (uint64_t)a.index < (uint64_t)b.index ? a : b;
+    }
+    return (Pooled){a.value > b.value ? a.value : b.value, a.value > b.value ? a.index : b.index};
+}
+
+static inline Pooled element_at(Mode mode, Plane plane, int64_t at) {
+    return (Pooled){plane.values[at], mode != POSITIONS ? 0
+                                      : plane.indices   ? plane.indices[at]
+                                                        : at};
+}
+
+/* With dilation, windows share taps only if they are a multiple of so many outputs apart. */
+static int64_t sharing_period(const WindowAxis *along) {
+    int64_t divisor = along->dilation;
+    for (int64_t other = along->stride % divisor; other;) {
+        int64_t rest = divisor % other;
+        divisor = other;
+        other = rest;
+    }
+    return along->dilation / divisor;
+}
+
+/* The taps of one window along a line. They are numbered along the line, `step` elements apart. */
+typedef struct Queue {
+    Plane plane;
+    int64_t origin, step;
+    bool is_long;
+    Pooled *suffixes; /* from the tap before the pivot backwards */
+    int64_t pivot, end;
+    Pooled newer; /* of the taps from the pivot up to the end */
+} Queue;
+
+/* In a long window few taps beat all before them, so a branch that passes over the others pays. */
+static inline Pooled absorb(Mode mode, const Queue *queue, Pooled total, int64_t tap) {
+    int64_t at = queue->origin + tap * queue->step;
+    if (mode == POSITIONS && queue->is_long && queue->plane.values[at] < total.value) {
+        return total;
+    }
+    return join(mode, element_at(mode, queue->plane, at), total);
+}
+
+/* Moves the queue on to the taps from `begin` up to `end`, of which there are some. */
+static inline __attribute__((always_inline)) Pooled queue_pool(Mode mode, Queue *queue,
+                                                               int64_t begin, int64_t end) {
+    if (__builtin_expect(begin >= queue->pivot, 0)) {
+        Pooled suffix = queue->newer = nothing(mode);
+        queue->pivot = queue->end = end;
+        for (int64_t age = 0; age < end - begin; age++) {
+            queue->suffixes[age] = suffix = absorb(mode, queue, suffix, end - 1 - age);
+        }
+        return suffix;
+    }
+    for (; queue->end < end; queue->end++) {
+        queue->newer = absorb(mode, queue, queue->newer, queue->end);
+    }
+    return join(mode, queue->suffixes[queue->pivot - 1 - begin], queue->newer);
+}
+
+static inline void store_at(Mode mode, Plane plane, int64_t at, Pooled result, double weight) {
+    plane.values[at] = mode == SUMS ? result.value * weight : result.value;
+    if (mode == POSITIONS) {
+        plane.indices[at] = result.index;
+    }
+}
+
+/* Takes every `period`th output from `output` on. Taps are numbered from that one's first. */
+static inline __attribute__((always_inline)) void
+slide(Mode mode, Pass pass, int64_t source, int64_t target, int64_t output, int64_t period) {
+    const WindowAxis along = *pass.along;
+    const Span interior = window_interior(&along);
+    const int64_t advance = along.stride * period / along.dilation;
+    Queue queue = {pass.from, source + window_position(&along, output, 0) * pass.inner,
+                   along.dilation * pass.inner, along.kernel >= LONG_WINDOW, pass.suffixes};
+    target += output * pass.inner;
+    for (int64_t start = 0; output < along.output;) {
+        /* The interior's windows all have the same taps and weight. */
+        const int64_t end =
+            output >= interior.begin ? maximum(interior.end, output + 1) : output + 1;
+        const Span taps = window_taps_inside(&along, output);
+        const double weight = mode == SUMS ? pool_weight(pass.function, pass.along, output) : 1;
+        for (; output < end; output += period, start += advance, target += period * pass.inner) {
+            store_at(mode, pass.to, target,
+                     taps.begin == taps.end
+                         ? nothing(mode)
+                         : queue_pool(mode, &queue, start + taps.begin, start + taps.end),
+                     weight);
+        }
+    }
+}
+
+static void run_pass(const Pass *pass, int64_t outer_count) {
+    const WindowAxis *along = pass->along;
+    const int64_t period = sharing_period(along);
+    for (int64_t outer = 0; outer < outer_count; outer++) {
+        for (int64_t inner = 0; inner < pass->inner; inner++) {
+            int64_t source = outer * along->input * pass->inner + inner;
+            int64_t target = outer * along->output * pass->inner + inner;
+            for (int64_t first = 0; first < minimum(period, along->output); first++) {
+                if (pass->function != POOL_MAX) {
+                    slide(SUMS, *pass, source, target, first, period);
+                } else if (pass->to.indices) {
+                    slide(POSITIONS, *pass, source, target, first, period);
+                } else {
+                    slide(MAXIMA, *pass, source, target, first, period);
+                }
+            }
+        }
+    }
+}
+
+/* ---- Planes ---------------------------------------------------------------------------------- */
+
+static int64_t largest_plane(const Window *window) {
+    return maximum(window_plane_size(window, true), window_plane_size(window, false));
+}
+
+/* Two planes that take turns, and then the suffixes. */
+size_t pool_directly_scratch_size(const Window *window, bool with_indices) {
+    int64_t longest = 0;
+    for (const WindowAxis *along = window->axes; along < window->axes + window->rank; along++) {
+        longest = maximum(longest, minimum(along->kernel, along->input));
+    }
+    return largest_plane(window) * (with_indices ? 4 : 2) * sizeof(double) +
+           longest * sizeof(Pooled);
+}
+
+double pool_directly_cost(const Window *window) {
+    double elements = (double)window_plane_size(window, true);
+    double cost = elements;
+    for (int axis = window->rank - 1; axis >= 0; axis--) {
+        const WindowAxis *along = &window->axes[axis];
+        cost += INPUT_COST * elements;
+        elements *= (double)along->output / (double)maximum(along->input, 1);
+        cost += OUTPUT_COST * elements;
+    }
+    return cost;
+}
+
+/* Copies between a plane of a tensor and `values`, through `spare` if its strides are not dense. */
+static void move_plane(const Kernels *kernels, const Tensor *tensor, int64_t plane, double *values,
+                       void *spare, bool stores) {
+    Tensor own = *tensor;
+    own.data = tensor_at(tensor, plane / tensor->shape[1] * tensor->strides[0] +
+                                     plane % tensor->shape[1] * tensor->strides[1]);
+    own.shape[0] = own.shape[1] = 1;
+    const bool is_dense = tensor_has_layout(&own, LAYOUT_DENSE);
+    const Tensor dense = tensor_of(own.type, own.rank, own.shape, is_dense ? own.data : spare);
+    if (stores) {
+        convert_elements(kernels, dense.data, own.type, values, ONNXRUN_FLOAT64,
+                         tensor_count(&own));
+    }
+    if (!is_dense) {
+        copy_tensor(kernels, NULL, stores ? &own : &dense, stores ? &dense : &own);
+    }
+    if (!stores) {
+        convert_elements(kernels, values, ONNXRUN_FLOAT64, dense.data, own.type,
+                         tensor_count(&own));
+    }
+}
+
+static void store_indices(const DirectPool *pool, int64_t plane, const int64_t *indices) {
+    const Window *window = pool->window;
+    const int64_t count = window_plane_size(window, false);
+    const int64_t first = plane * window_plane_size(window, true);
+    int64_t *to = tensor_at(pool->indices, plane * count);
+    for (int64_t output = 0; output < count; output++) {
+        int64_t index = pool->column_major ? 0 : indices[output];
+        for (int64_t axis = window->rank - 1, rest = indices[output];
+             pool->column_major && rest >= 0 && axis >= 0; axis--) {
+            index = index * window->axes[axis].input + rest % window->axes[axis].input;
+            rest /= window->axes[axis].input;
+        }
+        to[output] = indices[output] < 0 ? -1 : first + index;
+    }
+}
+
+static void pool_plane(const Kernels *kernels, const DirectPool *pool, int64_t plane,
+                       double *scratch) {
+    const Window *window = pool->window;
+    const int64_t size = largest_plane(window);
+    int64_t *indices = (int64_t *)scratch + 2 * size;
+    const Plane planes[] = {{scratch, pool->indices ? indices : NULL},
+                            {scratch + size, pool->indices ? indices + size : NULL}};
+    Pass pass = {pool->function, .to = {scratch},
+                 .suffixes = (Pooled *)(indices + (pool->indices ? 2 * size : 0))};
+    Tensor shape = *pool->input;
+    if (tensor_count(&shape) > 0) {
+        move_plane(kernels, pool->input, plane, scratch, scratch + size, false);
+    }
+    /* Axes that padding makes longer come last, so that no plane outgrows both ends. */
+    int passes = 0;
+    for (int turn = 0; turn < 2 * window->rank; turn++) {
+        const int axis = window->rank - 1 - turn % window->rank;
+        pass.along = &window->axes[axis];
+        if ((pass.along->output > pass.along->input) == (turn >= window->rank)) {
+            pass.inner = tensor_count_between(&shape, axis + 3, shape.rank);
+            pass.from = pass.to;
+            pass.to = planes[++passes % 2];
+            run_pass(&pass, tensor_count_between(&shape, 2, axis + 2));
+            shape.shape[axis + 2] = pass.along->output;
+        }
+    }
+    move_plane(kernels, pool->output, plane, pass.to.values, pass.from.values, true);
+    if (pool->indices) {
+        store_indices(pool, plane, pass.to.indices);
+    }
+}
 
 typedef struct DirectPooling {
     const Call *call;
     const DirectPool *pool;
-    int64_t index_strides[MAX_WINDOW_RANK];
 } DirectPooling;
 
-/* One row of outputs while the rows of its windows go by. */
-typedef struct Row {
-    double *inputs, *results;
-    int64_t *positions;
-    Span *taps; /* where each window lies in a row of inputs, without its padding */
-} Row;
-
-size_t pool_directly_scratch_size(const Window *window) {
-    const WindowAxis *width = &window->axes[window->rank - 1];
-    return (width->input + 2 * width->output) * sizeof(double) + width->output * sizeof(Span);
-}
-
-/* A row of inputs, of float32 or of float64. Element k has the index first_index + k *
- * index_stride. */
-typedef struct Line {
-    const void *inputs;
-    int64_t first_index, index_stride, dilation;
-} Line;
-
-static inline double line_at(const Line *line, bool single, int64_t position) {
-    return single ? ((const float *)line->inputs)[position]
-                  : ((const double *)line->inputs)[position];
-}
-
-/* The choices are written as masks, since random data would defeat a branch. */
-static inline void find_maximum(const Line *line, bool single, Span taps, double *result,
-                                int64_t *index) {
-    double best = *result;
-    int64_t found = *index < 0 ? taps.begin : -1;
-    for (int64_t position = taps.begin; position < taps.end; position += line->dilation) {
-        double value = line_at(line, single, position);
-        if (__builtin_expect(isunordered(value, best), 0)) {
-            found = isnan(best) ? found : position;
-            best = isnan(best) ? best : value;
-        }
-        found ^= (found ^ position) & -(int64_t)(value > best);
-        best = value > best ? value : best;
-    }
-    *result = best;
-    *index ^= (*index ^ (line->first_index + found * line->index_stride)) & ~(found >> 63);
-}
-
-static inline __attribute__((always_inline)) void absorb_row(const DirectPooling *pooling, Row row,
-                                                             Line line, bool single) {
-    const WindowAxis *width = &pooling->pool->window->axes[pooling->pool->window->rank - 1];
-    bool sums = pooling->pool->function != POOL_MAX;
-    for (int64_t output = 0, count = width->output; output < count; output++) {
-        Span taps = row.taps[output];
-        for (int64_t position = taps.begin; sums && position < taps.end;
-             position += line.dilation) {
-            row.results[output] += line_at(&line, single, position);
-        }
-        if (!sums && taps.begin < taps.end) {
-            find_maximum(&line, single, taps, &row.results[output], &row.positions[output]);
-        }
-    }
-}
-
-/* Visits the rows of one plane that lie in the windows at `place`, from `axis` inwards. */
-static void absorb_rows(const DirectPooling *pooling, const Row *row, const int64_t *place,
-                        int axis, int64_t offset, int64_t index) {
-    const DirectPool *pool = pooling->pool;
-    const WindowAxis *along = &pool->window->axes[axis];
-    if (axis == pool->window->rank - 1) {
-        Line line = {tensor_at(pool->input, offset * along->input), index,
-                     pooling->index_strides[axis], along->dilation};
-        if (pool->input->type == ONNXRUN_FLOAT32) {
-            absorb_row(pooling, *row, line, true);
-            return;
-        }
-        convert_elements(pooling->call->runtime->kernels, row->inputs, ONNXRUN_FLOAT64, line.inputs,
-                         pool->input->type, along->input);
-        line.inputs = row->inputs;
-        absorb_row(pooling, *row, line, false);
-        return;
-    }
-    Span taps = window_taps_inside(along, place[axis]);
-    for (int64_t tap = taps.begin; tap < taps.end; tap++) {
-        int64_t position = window_position(along, place[axis], tap);
-        absorb_rows(pooling, row, place, axis + 1, offset * along->input + position,
-                    index + position * pooling->index_strides[axis]);
-    }
-}
-
-static void pool_row(const DirectPooling *pooling, Row row, int64_t number) {
-    const DirectPool *pool = pooling->pool;
-    const Tensor *output = pool->output;
-    const WindowAxis *width = &pool->window->axes[pool->window->rank - 1];
-    int64_t place[MAX_WINDOW_RANK];
-    int64_t plane = number;
-    int64_t target = 0;
-    double weight = 1;
-    for (int axis = pool->window->rank - 2; axis >= 0; axis--) {
-        place[axis] = plane % output->shape[axis + 2];
-        plane /= output->shape[axis + 2];
-        target += place[axis] * output->strides[axis + 2];
-        weight *= pool_weight(pool->function, &pool->window->axes[axis], place[axis]);
-    }
-    target += plane / output->shape[1] * output->strides[0];
-    target += plane % output->shape[1] * output->strides[1];
-    if (pool->indices) {
-        row.positions = tensor_at(pool->indices, number * width->output);
-    }
-    for (int64_t index = 0; index < width->output; index++) {
-        row.results[index] = pool->function == POOL_MAX ? -INFINITY : 0;
-        row.positions[index] = -1;
-    }
-    absorb_rows(pooling, &row, place, 0, plane,
-                plane * tensor_count_between(pool->input, 2, pool->input->rank));
-    for (int64_t index = 0; pool->function != POOL_MAX && index < width->output; index++) {
-        row.results[index] *= weight * pool_weight(pool->function, width, index);
-    }
-    convert_elements(pooling->call->runtime->kernels, tensor_at(output, target), output->type,
-                     row.results, ONNXRUN_FLOAT64, width->output);
-}
-
-static void pool_rows(void *context, int64_t begin, int64_t end, int worker) {
+static void pool_planes(void *context, int64_t begin, int64_t end, int worker) {
     const DirectPooling *pooling = context;
-    const WindowAxis *width = &pooling->pool->window->axes[pooling->pool->window->rank - 1];
-    double *scratch = call_scratch(pooling->call, worker);
-    Row row = {scratch, scratch + width->input,
-               (int64_t *)(scratch + width->input + width->output)};
-    row.taps = (Span *)(row.positions + width->output);
-    for (int64_t output = 0; output < width->output; output++) {
-        Span taps = window_taps_inside(width, output);
-        row.taps[output] = (Span){window_position(width, output, taps.begin),
-                                  window_position(width, output, taps.end)};
-    }
-    for (int64_t number = begin; number < end; number++) {
-        pool_row(pooling, row, number);
-    }
-}
-
-void pool_index_strides(const DirectPool *pool, int64_t *strides) {
-    const Window *window = pool->window;
-    int64_t stride = 1;
-    for (int step = 0; step < window->rank; step++) {
-        int axis = pool->column_major ? step : window->rank - 1 - step;
-        strides[axis] = stride;
-        stride *= window->axes[axis].input;
+    for (int64_t plane = begin; plane < end; plane++) {
+        pool_plane(pooling->call->runtime->kernels, pooling->pool, plane,
+                   call_scratch(pooling->call, worker));
     }
 }
 
 void pool_directly(const Call *call, const DirectPool *pool) {
-    const Window *window = pool->window;
-    DirectPooling pooling = {call, pool};
-    pool_index_strides(pool, pooling.index_strides);
-    int64_t cost =
-        saturating_multiply(window_tap_count(window), window->axes[window->rank - 1].output);
-    call_parallel(call, tensor_count_between(pool->output, 0, pool->output->rank - 1),
-                  parallel_grain(cost), pool_rows, &pooling);
+    call_parallel(call, tensor_count_between(pool->output, 0, 2),
+                  parallel_grain(4 * largest_plane(pool->window)), pool_planes,
+                  &(DirectPooling){call, pool});
 }

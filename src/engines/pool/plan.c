@@ -22,6 +22,8 @@ enum {
     TURNED_TILE = 4096,
     /* The gathering kernel counts in 32 bits. */
     MOST_GATHERED_PADDING = 1 << 16,
+    /* Float32 sums with more roundings than this would break the promise of accuracy. */
+    LONGEST_SUM = 480,
     NEAREST_PREFETCH = 4096,
     FURTHEST_PREFETCH = 64 << 10,
 };
@@ -235,8 +237,8 @@ static void consider_transposing(Pool *pool, int64_t lanes, double *row_cost) {
 typedef struct Estimate {
     double input,
         between; /* floats that a tile reads, and the most that a pass leaves in scratch */
-    double taps; /* the most in one pass */
-    double cost; /* for each output */
+    double taps, all_taps; /* the most in one pass, and the sum over the passes */
+    double cost;           /* for each output */
 } Estimate;
 
 static Estimate estimate(const Pool *pool) {
@@ -262,6 +264,7 @@ static Estimate estimate(const Pool *pool) {
                 axis < POOL_WIDTH || pool->type != ONNXRUN_FLOAT32 || pool->transposed_planes;
             result.between = fmax(result.between, kept ? floats : 0);
             result.taps = fmax(result.taps, taps);
+            result.all_taps += taps;
             result.cost += floats * (taps + 1);
             taps = 1;
         }
@@ -355,6 +358,7 @@ void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const 
     pool->cost =
         (double)tensor_count(output) *
         fmax(cost_per_row / (double)row, pool->transposed_planes ? 0 : tile.cost / kernels->lanes);
+    pool->cost = function != POOL_MAX && tile.all_taps > LONGEST_SUM ? INFINITY : pool->cost;
     pool->buffer_floats = scratch_count(fmax(tile.between, stages ? tile.input : 0));
     pool->grain = parallel_grain(scratch_count(tile.input) / 4);
     pool->scratch_size =

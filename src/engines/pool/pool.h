@@ -41,7 +41,7 @@ typedef struct Pool {
     int64_t tile_count, grain;
     int64_t buffer_floats; /* in each of the two buffers in scratch, which a list of taps follows */
     size_t scratch_size;
-    double cost; /* roughly, the vectors that it reads */
+    double cost; /* roughly, the vectors that it reads; infinite if its sums would drift */
 } Pool;
 
 /* Whether the engine takes these. pool_directly takes the rest. */
@@ -79,8 +79,17 @@ void pool_bytes(const Call *call, const PoolJob *job);
 /* What a sum over the window of one output is multiplied by, along one axis. */
 double pool_weight(PoolFunction function, const WindowAxis *axis, int64_t output);
 
-/* Pools a dense tensor of any rank window by window, in double. `indices`, which may be NULL, gets
- * the position in the input of each first maximum, or -1 for a window of padding; `column_major`
+/* The elements in a plane of the input, or of the output. */
+static inline int64_t window_plane_size(const Window *window, bool of_input) {
+    int64_t count = 1;
+    for (int axis = 0; axis < window->rank; axis++) {
+        count *= of_input ? window->axes[axis].input : window->axes[axis].output;
+    }
+    return count;
+}
+
+/* Pools a tensor of any rank and strides, in float64. `indices`, which is dense or NULL, gets the
+ * position in the input of each first maximum, or -1 for a window of padding; `column_major`
  * reverses the spatial axes in that position. */
 typedef struct DirectPool {
     PoolFunction function;
@@ -89,13 +98,13 @@ typedef struct DirectPool {
     bool column_major;
 } DirectPool;
 
-size_t pool_directly_scratch_size(const Window *window);
+/* Of one plane, in the unit of Pool.cost. It does not grow with the window. */
+double pool_directly_cost(const Window *window);
+size_t pool_directly_scratch_size(const Window *window, bool with_indices);
 void pool_directly(const Call *call, const DirectPool *pool);
 
-/* How far an index moves with a step along each axis of the window. */
-void pool_index_strides(const DirectPool *pool, int64_t *strides);
-
-/* The same as pool_directly for maxima with indices, but in vectors, where the input allows. */
-bool pool_can_search(const Tensor *input);
+/* The same for maxima with indices, of a dense input, but in vectors and tap by tap. The cost is
+ * infinite where the input does not allow it. */
+double pool_search_cost(const Kernels *kernels, const Window *window, const Tensor *input);
 size_t pool_search_scratch_size(const Window *window);
 void pool_search(const Call *call, const DirectPool *pool);

@@ -6,6 +6,7 @@
 #include "engines/pool/pool.h"
 
 enum { BLOCK_PLANES = 16 };
+enum { TAP_COST = 5 }; /* in the unit of Pool.cost */
 enum { TURNED_PLANES = 64, LARGEST_TURNED_PLANE = 256, WIDEST_TURNED_ROW = 8 };
 
 typedef struct ArgmaxPooling {
@@ -18,23 +19,26 @@ typedef struct ArgmaxPooling {
     int64_t block, blocks; /* planes that go together; and the blocks of one batch */
 } ArgmaxPooling;
 
-bool pool_can_search(const Tensor *input) {
-    return tensor_count(input) > 0 && type_in(input->type, TYPES_SINGLE_OR_HALF) &&
-           tensor_count_between(input, 2, input->rank) <= MAX_SEARCHED_PLANE;
-}
-
-static int64_t count_elements(const Window *window, bool of_input) {
-    int64_t count = 1;
-    for (int axis = 0; axis < window->rank; axis++) {
-        count *= of_input ? window->axes[axis].input : window->axes[axis].output;
-    }
-    return count;
-}
-
 static bool has_tiny_planes(const Window *window) {
     return window->axes[window->rank - 1].output <= WIDEST_TURNED_ROW &&
-           maximum(count_elements(window, true), count_elements(window, false)) <=
+           maximum(window_plane_size(window, true), window_plane_size(window, false)) <=
                LARGEST_TURNED_PLANE;
+}
+
+static bool transposes_planes(const Window *window, int64_t channels) {
+    return has_tiny_planes(window) && channels >= 2 * WIDEST_TURNED_ROW;
+}
+
+double pool_search_cost(const Kernels *kernels, const Window *window, const Tensor *input) {
+    if (tensor_count(input) == 0 || !type_in(input->type, TYPES_SINGLE_OR_HALF) ||
+        window_plane_size(window, true) > MAX_SEARCHED_PLANE) {
+        return INFINITY;
+    }
+    const WindowAxis *width = &window->axes[window->rank - 1];
+    int64_t together = minimum((2 * kernels->lanes - 1) / width->stride + 1, width->output);
+    together = transposes_planes(window, input->shape[1]) ? kernels->lanes : together;
+    return TAP_COST * (double)window_tap_count(window) * (double)window_plane_size(window, false) /
+           (double)minimum(together, kernels->lanes);
 }
 
 typedef struct TransposedScratch {
@@ -154,7 +158,7 @@ static void search_transposed(const ArgmaxPooling *pooling, TransposedScratch *s
                          .extent = 1,
                          .index_stride = pooling->plane_size};
     int64_t place[MAX_WINDOW_RANK] = {0};
-    for (int64_t left = count_elements(window, false); left > 0; left--) {
+    for (int64_t left = window_plane_size(window, false); left > 0; left--) {
         search.row_count =
             list_rows(pooling, scratch->taps, place, 0, (PoolRow){0}) - scratch->taps;
         pooling->call->runtime->kernels->pool->search(&search);
@@ -179,10 +183,14 @@ static void search_transposed_blocks(void *context, int64_t begin, int64_t end, 
 void pool_search(const Call *call, const DirectPool *pool) {
     const Tensor *output = pool->output;
     const Window *window = pool->window;
-    bool transposes = has_tiny_planes(window) && output->shape[1] >= 2 * WIDEST_TURNED_ROW;
+    bool transposes = transposes_planes(window, output->shape[1]);
     ArgmaxPooling pooling = {call, pool};
-    pool_index_strides(pool, pooling.index_strides);
-    pooling.plane_size = count_elements(window, true);
+    for (int64_t step = 0, stride = 1; step < window->rank; step++) {
+        int64_t axis = pool->column_major ? step : window->rank - 1 - step;
+        pooling.index_strides[axis] = stride;
+        stride *= window->axes[axis].input;
+    }
+    pooling.plane_size = window_plane_size(window, true);
     pooling.output_rows = tensor_count_between(output, 2, output->rank - 1);
     pooling.listed_axes = transposes ? window->rank : window->rank - 1;
     pooling.row_length = transposes ? TURNED_PLANES : window->axes[window->rank - 1].input;
@@ -190,7 +198,8 @@ void pool_search(const Call *call, const DirectPool *pool) {
     pooling.block =
         transposes ? TURNED_PLANES : clamp(cached_floats / pooling.plane_size, 1, BLOCK_PLANES);
     pooling.blocks = divide_up(output->shape[1], pooling.block);
-    int64_t outputs = transposes ? count_elements(window, false) : output->shape[output->rank - 1];
+    int64_t outputs =
+        transposes ? window_plane_size(window, false) : output->shape[output->rank - 1];
     int64_t grain =
         parallel_grain(saturating_multiply(window_tap_count(window), pooling.block * outputs));
     call_parallel(call, output->shape[0] * pooling.blocks * (transposes ? 1 : pooling.output_rows),

@@ -2,18 +2,42 @@
  */
 #include "kernels/pool/taps.h"
 
+enum { RUN = 64 };
+
+/* A running maximum, or a running sum that does not drift: it is the total of the earlier runs of
+ * taps, which join it by Kahan's method, plus the current one. */
+typedef struct Scan {
+    Vector run, total;
+} Scan;
+
+KERNEL_INLINE Vector scan_add(Mode mode, Scan *scan, Vector tap) {
+    scan->run = combine(mode, tap, scan->run);
+    return mode == SUM ? scan->total + scan->run : scan->run;
+}
+
+KERNEL_INLINE void scan_end_run(Scan *scan) {
+    Vector total = scan->total + scan->run;
+    Vector lost = scan->run - (total - scan->total);
+    scan->run = vector_select((total < INFINITY) & (total > -INFINITY), lost, (Vector){0});
+    scan->total = total;
+}
+
 /* Scans `taps` vectors that lie `step` floats apart. The two directions hide each other's latency.
  */
 KERNEL_INLINE void scan_block(Mode mode, PoolSlide slide, int64_t first, int64_t step,
                               int64_t taps) {
     int64_t last = first + (taps - 1) * step;
-    Vector prefix = nothing(mode);
-    Vector suffix = nothing(mode);
-    for (int64_t distance = 0; distance <= last - first; distance += step) {
-        prefix = combine(mode, vector_load(slide.rows + first + distance), prefix);
-        suffix = combine(mode, suffix, vector_load(slide.rows + last - distance));
-        vector_store(slide.prefixes + first + distance, prefix);
-        vector_store(slide.suffixes + last - distance, suffix);
+    Scan prefix = {nothing(mode)};
+    Scan suffix = {nothing(mode)};
+    for (int64_t tap = 0; tap < taps; tap++, first += step, last -= step) {
+        vector_store(slide.prefixes + first,
+                     scan_add(mode, &prefix, vector_load(slide.rows + first)));
+        vector_store(slide.suffixes + last,
+                     scan_add(mode, &suffix, vector_load(slide.rows + last)));
+        if (mode == SUM && tap % RUN == RUN - 1) {
+            scan_end_run(&prefix);
+            scan_end_run(&suffix);
+        }
     }
 }
 

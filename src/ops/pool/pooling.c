@@ -41,42 +41,55 @@ void pooling_layouts(Call *call, Layout *wanted) {
     }
 }
 
+/* Takes the algorithm if it costs less than `*best`. */
+static void consider(Pooling *state, PoolAlgorithm algorithm, double cost, double *best) {
+    state->algorithm = cost < *best ? algorithm : state->algorithm;
+    *best = fmin(cost, *best);
+}
+
 void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor *output) {
-    call->flops = (double)tensor_count(output) * (double)window_tap_count(&state->window);
+    const Kernels *kernels = call->runtime->kernels;
+    const Window *window = &state->window;
+    const double planes = (double)tensor_count_between(input, 0, 2);
+    call->flops = (double)tensor_count(output) * (double)window_tap_count(window);
+    double best = planes * pool_directly_cost(window);
+    state->algorithm = POOL_DIRECTLY;
     if (state->separable) {
-        pool_plan(&state->pool, call->runtime->kernels, state->function, &state->window, input,
-                  output, false);
+        pool_plan(&state->pool, kernels, state->function, window, input, output, false);
+        consider(state, POOL_BY_TILES, state->pool.cost, &best);
+        consider(state, POOL_BY_SLIDING, pool_sliding_cost(kernels, window, input), &best);
+    } else if (indices_of(call)) {
+        consider(state, POOL_BY_SEARCH, planes * pool_search_cost(kernels, window, input), &best);
+    }
+    if (state->algorithm == POOL_BY_TILES) {
         call->kernel = state->pool.inner > 1           ? "separable pool, channels last"
                        : state->pool.transposed_planes ? "separable pool, transposed"
                                                        : "separable pool";
         call->scratch_size = state->pool.scratch_size;
-        const Kernels *kernels = call->runtime->kernels;
-        state->slides = pool_sliding_cost(kernels, &state->window, input) < state->pool.cost;
-        if (state->slides) {
-            call->kernel = "sliding pool";
-            call->scratch_size = pool_sliding_scratch_size(kernels, &state->window);
-        }
-    } else if (indices_of(call) && pool_can_search(input)) {
+    } else if (state->algorithm == POOL_BY_SLIDING) {
+        call->kernel = "sliding pool";
+        call->scratch_size = pool_sliding_scratch_size(kernels, window);
+    } else if (state->algorithm == POOL_BY_SEARCH) {
         call->kernel = "argmax pool";
-        call->scratch_size = pool_search_scratch_size(&state->window);
+        call->scratch_size = pool_search_scratch_size(window);
     } else {
         call->kernel = "direct pool";
-        call->scratch_size = pool_directly_scratch_size(&state->window);
+        call->scratch_size = pool_directly_scratch_size(window, indices_of(call));
     }
 }
 
 Status pooling_apply(const Call *call, const Pooling *state, const Tensor *input,
                      const Tensor *output) {
-    if (state->slides) {
+    if (state->algorithm == POOL_BY_SLIDING) {
         return pool_sliding(call, state->function, &state->window, input, output);
     }
-    if (state->separable) {
+    if (state->algorithm == POOL_BY_TILES) {
         pool_run(call, &state->pool, input->data, output->data);
     } else {
         bool column_major = attribute_int(call->node, "storage_order", 0) == 1;
         DirectPool pool = {state->function, &state->window,   input,
                            output,          indices_of(call), column_major};
-        (pool.indices && pool_can_search(input) ? pool_search : pool_directly)(call, &pool);
+        (state->algorithm == POOL_BY_SEARCH ? pool_search : pool_directly)(call, &pool);
     }
     return ONNXRUN_OK;
 }
@@ -138,8 +151,11 @@ Status pooling_prepare(Call *call) {
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
     pooling_plan(call, state, &input, &output);
-    state->reduces = is_reduction(state, &input, &output);
-    call->kernel = state->reduces ? "reduction" : call->kernel;
+    if (is_reduction(state, &input, &output)) {
+        state->algorithm = POOL_BY_REDUCTION;
+        call->kernel = "reduction";
+        call->scratch_size = 0;
+    }
     return ONNXRUN_OK;
 }
 
@@ -147,11 +163,11 @@ Status pooling_run(Call *call) {
     const Pooling *state = call->state;
     Tensor input = channels_first(call->inputs[0], state->channel_axis);
     Tensor output = channels_first(call->outputs[0], state->channel_axis);
-    if (state->reduces) {
+    if (state->algorithm == POOL_BY_REDUCTION) {
         return reduce_windows(call, &input, output.data);
     }
-    /* The direct engine reads whole planes. */
-    if (!state->separable && state->channel_axis != 1) {
+    /* The search reads dense planes. */
+    if (state->algorithm == POOL_BY_SEARCH && state->channel_axis != 1) {
         Tensor given = input;
         tensor_set_layout(&input, LAYOUT_DENSE);
         input.data = call_temporary(call, tensor_count(&input), type_size(input.type));

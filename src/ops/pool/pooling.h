@@ -6,14 +6,21 @@
 #define POOL_ATTRIBUTES                                                                            \
     "auto_pad:string ceil_mode:int dilations:ints kernel_shape:ints! pads:ints strides:ints"
 
+typedef enum PoolAlgorithm {
+    POOL_DIRECTLY,
+    POOL_BY_TILES,
+    POOL_BY_SLIDING,   /* for windows that are long and overlap much */
+    POOL_BY_SEARCH,    /* for the positions of the maxima */
+    POOL_BY_REDUCTION, /* for windows so large that the reduce engine takes them */
+} PoolAlgorithm;
+
 /* A pooling call's state. Its `infer` sets the first three, and then calls pooling_set_outputs. */
 typedef struct Pooling {
     PoolFunction function;
     int channel_axis;
     Window window;
     bool separable;
-    bool reduces; /* the windows are so large that the reduce engine takes them */
-    bool slides;  /* they are long and overlap much: see engines/pool/sliding.h */
+    PoolAlgorithm algorithm;
     Pool pool;
 } Pooling;
 

@@ -83,7 +83,7 @@ def test_long_windows_slide(seed):
     if x.dtype != np.int8:
         x.flat[generator.integers(0, x.size, 4)] = [np.nan, np.inf, -np.inf, 60000]
     model = laid_out([node("MaxPool", **window)], x, last)
-    assert rank > 1 or "sliding pool" in [step.kernel for step in steps(*model)]
+    assert rank > 1 or {"sliding pool", "direct pool"} & {step.kernel for step in steps(*model)}
     check(*model, taps(x, -128 if x.dtype == np.int8 else -np.inf, **window).max(0).astype(x.dtype))
     if x.dtype != np.int8:
         window["count_include_pad"] = int(generator.integers(0, 2))
@@ -117,11 +117,52 @@ def test_lp_pool_and_lrn_slide_too():
     assert steps([node("LRN", size=81)], {"x": x})[0].kernel == "sliding pool"
 
 
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((1, 1, 30_000), {"kernel_shape": [20_000]}),
+        ((1, 16, 30_000), {"kernel_shape": [20_000]}),
+        ((1, 16, 30_000), {"kernel_shape": [14_000], "strides": [14_000], "pads": [1, 0]}),
+    ],
+)
+def test_long_sums_do_not_drift_and_ignore_what_lies_outside(shape, window):
+    x = np.full(shape, 100.1, np.float32)
+    x[..., 0], x[..., -1] = 1e30, np.inf
+    for last in (False, True):
+        (y,) = run(*laid_out([node("AveragePool", **window)], x, last))
+        np.testing.assert_allclose(y[..., 1:-1] if y.shape[-1] > 2 else y[..., 1], 100.1, 2e-6)
+        assert y[..., 0].min() > 1e25 and (y.shape[-1] == 2 or np.isposinf(y[..., -1]).all())
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_long_windows_with_indices_or_in_float64(seed):
+    """Ties, NaN, runs of -inf and windows of padding, under any stride and dilation."""
+    generator = np.random.default_rng(seed)
+    x = np.round(random(1, 2, 5, 400, seed=seed) * 2).astype([np.float32, np.float64][seed % 2])
+    x.flat[generator.integers(0, x.size, 5)] = np.nan
+    x[0, 1, :, 100:300] = -np.inf
+    kernel, stride, dilation = generator.integers([70, 1, 1], [95, 9 if seed < 12 else 150, 5])
+    window = {"kernel_shape": [2, kernel], "strides": [1, stride], "dilations": [2, dilation]}
+    window["pads"] = [seed % 4, int(generator.choice([0, 30, 400])), 0, 60]
+    values = taps(x, -np.inf, **window)
+    numbers = taps(np.arange(x.size).reshape(x.shape), -1, **window)
+    maxima = values.max(0)
+    wins = (numbers >= 0) & ((values == maxima) | np.isnan(values))
+    indices = np.take_along_axis(numbers, wins.argmax(0)[None], 0)[0].astype(np.int64)
+    check_op("MaxPool", [x], (maxima.astype(x.dtype), indices), **window)
+    assert steps([node("MaxPool", "x", "y i", **window)], {"x": x})[0].kernel == "direct pool"
+    x = x.astype(np.float64)
+    check_op("MaxPool", [x], maxima, **window)
+    check_op("AveragePool", [x], average_pool(x, **window), 1e-13, 1e-15, **window)
+
+
 def test_a_window_of_a_million_taps():
     """Tap by tap, this would be 10^12 operations."""
     x = np.arange(2_000_000, dtype=np.float32).reshape(1, 1, -1)
     (y,) = run([node("MaxPool", kernel_shape=[1_000_000])], {"x": x}, threads=1)
     assert np.array_equal(y, x[..., 999_999:])
+    y, indices = run([node("MaxPool", "x", "y i", kernel_shape=[1_000_000])], {"x": x}, threads=1)
+    assert np.array_equal(y, x[..., 999_999:]) and np.array_equal(indices, y)
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, np.int8])
