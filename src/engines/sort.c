@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engines/copy/copy.h"
+#include "engines/map/map.h"
 #include "kernels/reduce/order.h"
 
 enum { MIN_RADIX_ITEMS = 128, DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
@@ -33,8 +34,9 @@ void sort_keys(const Kernels *kernels, int64_t *keys, const void *elements, Data
         convert_elements(kernels, keys, ONNXRUN_INT64, elements, type, count);
     }
     flip ^= type == ONNXRUN_STRING || type == ONNXRUN_UINT64 ? INT64_MIN : 0;
-    for (int64_t index = 0; flip != 0 && index < count; index++) {
-        keys[index] ^= flip;
+    if (flip != 0) {
+        map_find_kernel(kernels, ONNXRUN_INT64, MAP_XOR)(
+            (MapPlane[]){{keys, 0, 1}, {keys, 0, 1}, {&flip, 0, 0}}, 1, count, false);
     }
 }
 

@@ -9,6 +9,14 @@ enum { LARGEST_BLOCK = 2048, MATHS_COST = 4 };
 
 MapKernel *map_find_mixed(const Kernels *kernels, MapFunction function, DataType first,
                           DataType result) {
+    /* A bool is a byte, so the kernels of bytes can give one, and select by one. */
+    bool compares = function >= MAP_EQUAL && function <= MAP_LESS_OR_EQUAL;
+    if (compares && result == ONNXRUN_BOOL && type_in(first, TYPES_BYTE)) {
+        return map_find_kernel(kernels, first, function);
+    }
+    if (function == MAP_SELECT && first == ONNXRUN_BOOL && type_in(result, TYPES_BYTE)) {
+        return map_find_kernel(kernels, ONNXRUN_INT8, function);
+    }
     const MixedKernel *mixed = kernels->map->mixed;
     while (mixed->kernel &&
            (mixed->function != function || mixed->first != first || mixed->result != result)) {

@@ -108,11 +108,19 @@ static bool survives_cast(const Kernels *kernels, const Term *constant, DataType
  */
 static void skip_casts(const Kernels *kernels, Term *cast, Term *terms, const int *uses) {
     Term inner = terms[cast->operands[0]];
-    if (uses[cast->operands[0]] > 1 || inner.type != type_compute(cast->type) ||
-        !map_find_kernel(kernels, cast->type, inner.function)) {
+    if (uses[cast->operands[0]] > 1 || inner.type != type_compute(cast->type)) {
         return;
     }
-    for (int index = 0; index < inner.operand_count; index++) {
+    const Term *condition = &terms[inner.operands[0]];
+    bool takes_bool = inner.function == MAP_SELECT && condition->function == MAP_CAST &&
+                      terms[condition->operands[0]].type == ONNXRUN_BOOL &&
+                      map_find_mixed(kernels, MAP_SELECT, ONNXRUN_BOOL, cast->type);
+    if (takes_bool) {
+        inner.operands[0] = condition->operands[0];
+    } else if (!map_find_kernel(kernels, cast->type, inner.function)) {
+        return;
+    }
+    for (int index = takes_bool; index < inner.operand_count; index++) {
         const Term *operand = &terms[inner.operands[index]];
         if (operand->function == MAP_CAST && terms[operand->operands[0]].type == cast->type) {
             inner.operands[index] = operand->operands[0];
@@ -121,7 +129,7 @@ static void skip_casts(const Kernels *kernels, Term *cast, Term *terms, const in
             return;
         }
     }
-    for (int index = 0; index < inner.operand_count; index++) {
+    for (int index = takes_bool; index < inner.operand_count; index++) {
         terms[inner.operands[index]].type = cast->type;
     }
     inner.type = cast->type;
@@ -132,7 +140,7 @@ static bool is_comparison(const Term *term) {
     return term->function >= MAP_EQUAL && term->function <= MAP_LESS_OR_EQUAL;
 }
 
-/* Compares small integers as they are stored, where only a cast to bool takes the result. */
+/* Compares narrow numbers as they are stored, where only a cast to bool takes the result. */
 static void compare_as_stored(const Kernels *kernels, Term *cast, Term *terms, const int *uses) {
     Term *inner = &terms[cast->operands[0]];
     const Term *a = &terms[inner->operands[0]];

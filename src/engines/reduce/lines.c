@@ -40,11 +40,15 @@ static int64_t stage_bytes(const LinePlan *plan) {
     return round_up(elements * (int64_t)sizeof(double), MEMORY_ALIGNMENT);
 }
 
-static void choose_direction(LinePlan *plan) {
+static void choose_direction(LinePlan *plan, bool converts) {
+    if (plan->single_pass && !converts) {
+        plan->along = plan->inner == 1;
+        plan->transposed = false;
+        return;
+    }
     if (plan->inner == 1) {
-        bool is_scalar = plan->type == ONNXRUN_FLOAT64; /* in all but a single pass */
-        int64_t longest_transposed = plan->single_pass ? SHORT : is_scalar ? 1 : SHORT_LINE;
-        plan->along = plan->length > longest_transposed || plan->outer < SHORT;
+        bool is_cheap = plan->single_pass || plan->type == ONNXRUN_FLOAT64;
+        plan->along = plan->length > (is_cheap ? SHORT : SHORT_LINE) || plan->outer < SHORT;
         plan->transposed = !plan->along;
         return;
     }
@@ -66,17 +70,18 @@ Status lines_prepare(Call *call) {
                       ? input->strides[plan->begin]
                       : tensor_count_between(input, plan->end, input->rank);
     plan->outer = tensor_count(input) / plan->length / plan->inner;
-    choose_direction(plan);
-    plan->staged =
-        plan->transposed || input->type != plan->type || call->outputs[0]->type != plan->type;
+    bool converts = input->type != plan->type || call->outputs[0]->type != plan->type;
+    choose_direction(plan, converts);
+    plan->staged = plan->transposed || converts;
     int64_t lines = divide_up(BLOCK_ELEMENTS, plan->length);
     lines = plan->along ? maximum(lines, plan->inner) : round_up(lines, MIN_LINES);
     if (plan->single_pass && !plan->staged && !plan->along) {
         lines = maximum(lines, STREAMED_LINES);
     }
     plan->inner_tile = minimum(plan->inner, lines);
-    plan->outer_tile =
-        plan->along || plan->staged ? minimum(lines / plan->inner_tile, plan->outer) : 1;
+    plan->outer_tile = plan->along || plan->staged || plan->single_pass
+                           ? minimum(lines / plan->inner_tile, plan->outer)
+                           : 1;
     call->scratch_size = plan->staged ? 2 * stage_bytes(plan) : 0;
     call->kernel = plan->along ? "along lines" : "across lines";
     return ONNXRUN_OK;
@@ -148,7 +153,13 @@ static void transform_blocks(void *context, int64_t begin, int64_t end, int work
                        .count = shape[1] * shape[2],
                        .length = plan->length,
                        .line_stride = plan->along ? plan->length : 1,
-                       .step = plan->inner};
+                       .step = plan->inner,
+                       .sets = 1,
+                       .first = outer};
+        if (!plan->staged && !plan->along) {
+            lines.count = shape[2];
+            lines.sets = shape[1];
+        }
         if (plan->staged) {
             transform_staged(walk, lines, offset, shape, call_scratch(call, worker));
         } else {

@@ -9,6 +9,7 @@
 #include "engines/copy/convert.h"
 #include "engines/copy/copy.h"
 #include "engines/map/map.h"
+#include "engines/reduce/slices.h"
 
 enum {
     MAX_TILE = 1024,        /* results that one task owns */
@@ -17,6 +18,7 @@ enum {
     SHORT_ROW = 8,          /* up to here, transposing beats folding along a row */
     SMALL_BLOCK = 1024, /* below this, a block is mostly overhead, so several are taken at once */
     LONG_ROW = 64,      /* unless their rows are at least this long */
+    TALL_BLOCK = 200,   /* or they have this many, which the kernel lays side by side */
     SMALLEST_GROUP = 5, /* smaller ones are gathered, to fill the vectors */
     HALVED_ROW_BYTES = 64, /* halve_block stops at rows this long */
     HALVED_ROWS = 64,      /* so many such rows still fit STAGE_BYTES once they are converted */
@@ -137,8 +139,8 @@ static MapKernel *halving_kernel(const Reducer *reducer) {
     int64_t length = reducer->folded.sizes[0];
     bool is_long =
         reducer->along ? length * type_size(stored) >= 2 * HALVED_ROW_BYTES : length > SHORT_ROW;
-    if (!is_long || reducer->gather || reducer->kept.cut || stored == ONNXRUN_FLOAT32 ||
-        stored == ONNXRUN_FLOAT64 || (fold != FOLD_MAXIMUM && fold != FOLD_MINIMUM)) {
+    if (!is_long || reducer->gather || reducer->kept.cut || stored == reducer->reduction->type ||
+        (fold != FOLD_MAXIMUM && fold != FOLD_MINIMUM)) {
         return NULL;
     }
     if (stored == ONNXRUN_BOOL) {
@@ -155,7 +157,8 @@ static void cut_blocks(Reducer *reducer) {
     bool staged = reducer->gather || stored != reducer->reduction->type;
     int64_t room = staged ? STAGE_BYTES / type_size(reducer->reduction->type) : BLOCK_ELEMENTS;
     if (reducer->halve) {
-        room = 2 * STAGE_BYTES / type_size(stored) - MAX_TILE; /* an odd length is rounded up */
+        /* Each half is rounded up. */
+        room = 2 * (STAGE_BYTES - HALVED_ROWS * HALVED_ROW_BYTES) / type_size(stored);
     }
     if (reducer->along) {
         loops_cut(folded, room);
@@ -183,12 +186,14 @@ static void plan_blocks(Reducer *reducer) {
                       input->strides[axis]);
         }
     }
-    bool short_rows = folded->sizes[0] <= SHORT_ROW && kept->sizes[0] > SHORT_ROW;
+    int64_t longest_short = type_size(input->type) == 8 ? SHORT_ROW / 2 : SHORT_ROW;
+    bool short_rows = folded->sizes[0] <= longest_short && kept->sizes[0] > SHORT_ROW;
     reducer->along =
         distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
     const Loops *columns = reducer->along ? folded : kept;
     kept->cut = !reducer->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
-                kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < LONG_ROW;
+                kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < LONG_ROW &&
+                folded->sizes[0] < TALL_BLOCK;
     bool reads_groups = input->type == reducer->reduction->type && kept->sizes[0] >= SMALLEST_GROUP;
     reducer->gather =
         (kept->cut && !reads_groups) || (columns->strides[0] != 1 && columns->sizes[0] > 1);
@@ -204,15 +209,17 @@ static void plan_blocks(Reducer *reducer) {
 typedef Total Stage[STAGE_BYTES / sizeof(Total)];
 
 /* An extreme is exact in any type, so a block is first shortened in the type that it is stored in,
- * by folding its second half onto its first again and again. Halves may overlap. Returns the stage
- * that is left free. */
+ * by folding its second half onto its first again and again. Halves may overlap, which lets those
+ * of a row be whole vectors. Returns the stage that is left free. */
 static int halve_block(const Reducer *reducer, FoldBlock *block, Stage *stages) {
     int64_t size = type_size(reducer->input->type);
     int64_t *length = reducer->along ? &block->columns : &block->rows;
     int vacant = 0;
     for (; reducer->along ? *length * size > HALVED_ROW_BYTES : *length > 1; vacant = !vacant) {
-        int64_t skipped = *length / 2;
-        *length -= skipped;
+        int64_t half =
+            round_up(divide_up(*length, 2), reducer->along ? HALVED_ROW_BYTES / size : 1);
+        int64_t skipped = *length - half;
+        *length = half;
         MapPlane first = {(void *)block->elements, block->row_stride, 1};
         MapPlane planes[] = {
             {stages[vacant], block->columns, 1},
@@ -373,6 +380,10 @@ Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *i
     plan_blocks(&reducer);
     if (reducer.kept.count == 0) {
         return ONNXRUN_OK;
+    }
+    if (reducer.folded.depth == 1 &&
+        slices_suit(reduction, reducer.folded.count, reducer.kept.count)) {
+        return slices_reduce(call, reduction, input, result, reducer.folded.strides[0]);
     }
     if (reducer.parts > 1) {
         reducer.partial_totals =

@@ -4,9 +4,11 @@
 
 #include <stdatomic.h>
 
+#include "base/arithmetic.h"
 #include "kernels/copy/tiny_floats.h"
 #include "kernels/isa/bytes.h"
 #include "kernels/isa/lanewise.h"
+#include "kernels/vector/doubles.h"
 
 /* ---- Types of up to 32 bits, in vectors ------------------------------------------------------ */
 
@@ -29,7 +31,8 @@ KERNEL_INLINE void convert_lanes(char *to, int to_size, const char *from, int fr
     KERNEL_INLINE IntVector name##_lanes(IntVector x, __attribute__((unused)) ConvertStep step) {  \
         return (IntVector)(formula);                                                               \
     }                                                                                              \
-    static void name(void *to, const void *from, int64_t count, const ConvertStep *step) {         \
+    static __attribute__((unused)) void name(void *to, const void *from, int64_t count,            \
+                                             const ConvertStep *step) {                            \
         convert_lanes(to, to_size, from, from_size, count, *step, name##_lanes);                   \
     }
 
@@ -59,9 +62,13 @@ LANE_CONVERTER(int16_to_int32, 4, 2, extend_sign(x, ONNXRUN_INT16))
 LANE_CONVERTER(uint16_to_int32, 4, 2, x)
 LANE_CONVERTER(int32_to_byte, 1, 4, low_bits(x, step.to))
 LANE_CONVERTER(int32_to_int16, 2, 4, x)
-LANE_CONVERTER(int32_to_bool, 1, 4, (x != 0) & 1)
 LANE_CONVERTER(int32_to_float32, 4, 4, as_floats(x))
-LANE_CONVERTER(float32_to_bool, 1, 4, ((Vector)x != 0) & 1)
+LANE_CONVERTER(int16_to_float32, 4, 2, as_floats(extend_sign(x, ONNXRUN_INT16)))
+LANE_CONVERTER(uint16_to_float32, 4, 2, as_floats(x))
+/* Both halves are exact, so only their sum is rounded. */
+LANE_CONVERTER(uint32_to_float32, 4, 4,
+               as_floats((IntVector)((BitsVector)x >> 16)) * 0x1p16F + as_floats(x & 0xffff))
+LANE_CONVERTER(float32_to_int16, 2, 4, truncate_floats((Vector)x))
 LANE_CONVERTER(float32_to_byte, 1, 4, low_bits(truncate_floats((Vector)x), step.to))
 LANE_CONVERTER(float32_to_int32, 4, 4, truncate_floats((Vector)x))
 LANE_CONVERTER(exponent_to_float32, 4, 1, exponent_decode(x))
@@ -100,8 +107,9 @@ static void float32_to_half(void *to, const void *from, int64_t count, const Con
 /* ---- The other types, in loops that the compiler vectorises where it can --------------------- */
 
 #define SCALAR_CONVERTER(name, To, From, formula)                                                  \
-    static void name(void *restrict to, const void *restrict from, int64_t count,                  \
-                     __attribute__((unused)) const ConvertStep *step) {                            \
+    static __attribute__((unused)) void name(void *restrict to, const void *restrict from,         \
+                                             int64_t count,                                        \
+                                             __attribute__((unused)) const ConvertStep *step) {    \
         for (int64_t index = 0; index < count; index++) {                                          \
             From x;                                                                                \
             memcpy(&x, (const char *)from + index * sizeof x, sizeof x);                           \
@@ -147,7 +155,13 @@ KERNEL_INLINE uint32_t float64_to_odd(double x) {
 }
 
 SCALAR_CONVERTER(byte_to_bool, uint8_t, uint8_t, x != 0)
+SCALAR_CONVERTER(int8_to_int16, int16_t, uint8_t, (x ^ 0x80) - 0x80)
+SCALAR_CONVERTER(uint8_to_int16, int16_t, uint8_t, x)
+SCALAR_CONVERTER(int16_to_byte, uint8_t, uint16_t, x)
 SCALAR_CONVERTER(int16_to_bool, uint8_t, uint16_t, x != 0)
+SCALAR_CONVERTER(half_to_bool, uint8_t, uint16_t, (uint16_t)(x << 1) != 0)
+SCALAR_CONVERTER(int32_to_bool, uint8_t, uint32_t, x != 0)
+SCALAR_CONVERTER(float32_to_bool, uint8_t, float, x != 0)
 SCALAR_CONVERTER(int32_to_int64, int64_t, int32_t, x)
 SCALAR_CONVERTER(int32_to_float64, double, int32_t, x)
 SCALAR_CONVERTER(uint32_to_int64, int64_t, uint32_t, x)
@@ -158,17 +172,40 @@ SCALAR_CONVERTER(int64_to_float64, double, int64_t, x)
 SCALAR_CONVERTER(uint64_to_float32, float, uint64_t, x)
 SCALAR_CONVERTER(uint64_to_float64, double, uint64_t, x)
 SCALAR_CONVERTER(float32_to_float64, double, float, x)
-SCALAR_CONVERTER(float32_to_int64, int64_t, float, truncate_to_int64(x))
 SCALAR_CONVERTER(float32_to_uint64, uint64_t, float, truncate_to_uint64(x))
 SCALAR_CONVERTER(float64_to_bool, uint8_t, double, x != 0)
 SCALAR_CONVERTER(float64_to_float32, float, double, x)
 SCALAR_CONVERTER(float64_to_int32, int32_t, double, truncate_to_int32(x))
-SCALAR_CONVERTER(float64_to_int64, int64_t, double, truncate_to_int64(x))
 SCALAR_CONVERTER(float64_to_uint64, uint64_t, double, truncate_to_uint64(x))
 SCALAR_CONVERTER(float64_to_odd_float32, uint32_t, double, float64_to_odd(x))
 SCALAR_CONVERTER(uint64_to_odd_float64, double, uint64_t, integer_to_odd(x))
 SCALAR_CONVERTER(int64_to_odd_float64, double, int64_t,
                  x < 0 ? -integer_to_odd(-(uint64_t)x) : integer_to_odd(x))
+
+/* Few processors convert vectors to int64, so numbers that fit go by way of int32. */
+KERNEL_INLINE void reals_to_int64(char *to, const char *from, int size, int64_t count) {
+    typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES / 2)));
+    for (; count > 0; count -= DOUBLE_LANES, to += VECTOR_BYTES, from += DOUBLE_LANES * size) {
+        const int lanes = (int)minimum(count, DOUBLE_LANES);
+        float floats[LANES];
+        vector_store(floats, vector_load_first(from, lanes * size / 4));
+        const Doubles x = size == 4 ? doubles_load_floats(floats) : (Doubles)vector_load(floats);
+        Longs whole = {0};
+        if (mask_any((IntVector) ~((Doubles)((Longs)x & INT64_MAX) < 0x1p31))) {
+            for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+                whole[lane] = truncate_to_int64(x[lane]);
+            }
+        } else {
+            whole = __builtin_convertvector(__builtin_convertvector(x, Ints), Longs);
+        }
+        doubles_store(to, (Doubles)whole, lanes);
+    }
+}
+
+static void real_to_int64(void *to, const void *from, int64_t count, const ConvertStep *step) {
+    step->from == ONNXRUN_FLOAT32 ? reals_to_int64(to, from, 4, count)
+                                  : reals_to_int64(to, from, 8, count);
+}
 
 /* ---- The table ------------------------------------------------------------------------------- */
 
@@ -178,6 +215,7 @@ enum {
     WHOLE_BYTES = TYPE_BIT(INT8) | TYPE_BIT(UINT8),
     HALF_FLOATS = TYPE_BIT(FLOAT16) | TYPE_BIT(BFLOAT16),
     TINY_FLOATS = TYPES_FLOAT8 | TYPES_SUB_BYTE_FLOAT,
+    INTEGERS_16 = TYPE_BIT(INT16) | TYPE_BIT(UINT16),
     INTEGERS_32 = TYPE_BIT(INT32) | TYPE_BIT(UINT32),
     INTEGERS_64 = TYPE_BIT(INT64) | TYPE_BIT(UINT64),
 };
@@ -194,18 +232,18 @@ static const struct {
     {TYPE_BIT(FLOAT32), TYPE_BIT(BOOL), float32_to_bool},
     {TYPE_BIT(FLOAT32), SIGNED_BYTES | UNSIGNED_BYTES, float32_to_byte},
     {TYPE_BIT(FLOAT32), TYPE_BIT(INT32), float32_to_int32},
-    {TYPE_BIT(FLOAT32), TYPE_BIT(INT64), float32_to_int64},
+    {TYPE_BIT(FLOAT32), TYPE_BIT(INT64), real_to_int64},
     {TYPE_BIT(FLOAT32), TYPE_BIT(UINT64), float32_to_uint64},
     {TYPE_BIT(FLOAT64), TYPE_BIT(FLOAT32), float64_to_float32},
     {TYPE_BIT(FLOAT64), TYPE_BIT(BOOL), float64_to_bool},
     {TYPE_BIT(FLOAT64), TYPE_BIT(INT32), float64_to_int32},
-    {TYPE_BIT(FLOAT64), TYPE_BIT(INT64), float64_to_int64},
+    {TYPE_BIT(FLOAT64), TYPE_BIT(INT64), real_to_int64},
     {TYPE_BIT(FLOAT64), TYPE_BIT(UINT64), float64_to_uint64},
     {TINY_FLOATS, TYPE_BIT(FLOAT32), tiny_to_float32},
     {TYPE_BIT(FLOAT8_E8M0), TYPE_BIT(FLOAT32), exponent_to_float32},
     {TYPE_BIT(BOOL), WHOLE_BYTES, byte_to_bool},
     {WHOLE_BYTES, TYPE_BIT(BOOL), byte_to_bool},
-    {TYPE_BIT(INT16) | TYPE_BIT(UINT16), TYPE_BIT(BOOL), int16_to_bool},
+    {INTEGERS_16, TYPE_BIT(BOOL), int16_to_bool},
     {TYPE_BIT(BOOL), INTEGERS_32, bool_to_int32},
     {TYPE_BIT(BOOL), TYPE_BIT(FLOAT32), bool_to_float32},
     {SIGNED_BYTES, INTEGERS_32, signed_byte_to_int32},
@@ -215,7 +253,7 @@ static const struct {
     {TYPE_BIT(INT16), INTEGERS_32, int16_to_int32},
     {TYPE_BIT(UINT16), INTEGERS_32, uint16_to_int32},
     {INTEGERS_32, SIGNED_BYTES | UNSIGNED_BYTES, int32_to_byte},
-    {INTEGERS_32, TYPE_BIT(INT16) | TYPE_BIT(UINT16), int32_to_int16},
+    {INTEGERS_32, INTEGERS_16, int32_to_int16},
     {INTEGERS_32, TYPE_BIT(BOOL), int32_to_bool},
     {TYPE_BIT(INT32), INTEGERS_64, int32_to_int64},
     {TYPE_BIT(INT32), TYPE_BIT(FLOAT32), int32_to_float32},
@@ -227,6 +265,16 @@ static const struct {
     {TYPE_BIT(INT64), TYPE_BIT(FLOAT64), int64_to_float64},
     {TYPE_BIT(UINT64), TYPE_BIT(FLOAT32), uint64_to_float32},
     {TYPE_BIT(UINT64), TYPE_BIT(FLOAT64), uint64_to_float64},
+#ifndef KERNELS_GENERIC /* shortcuts for what two of the steps above would do */
+    {TYPE_BIT(INT8), INTEGERS_16, int8_to_int16},
+    {TYPE_BIT(UINT8), INTEGERS_16, uint8_to_int16},
+    {INTEGERS_16, WHOLE_BYTES, int16_to_byte},
+    {HALF_FLOATS, TYPE_BIT(BOOL), half_to_bool},
+    {TYPE_BIT(INT16), TYPE_BIT(FLOAT32), int16_to_float32},
+    {TYPE_BIT(UINT16), TYPE_BIT(FLOAT32), uint16_to_float32},
+    {TYPE_BIT(UINT32), TYPE_BIT(FLOAT32), uint32_to_float32},
+    {TYPE_BIT(FLOAT32), INTEGERS_16, float32_to_int16},
+#endif
     {0},
 };
 

@@ -168,6 +168,65 @@ KERNEL_INLINE void transpose_thin(MapPlane to, MapPlane from, int64_t rows, int6
     }
 }
 
+/* Elements of one and two bytes would waste most of a lane. They are transposed in squares whose
+ * rows have 16 bytes, by the interleaving shuffles that every instruction set has for those. */
+enum { PACKED_BYTES = 16 };
+
+typedef uint8_t Packed __attribute__((vector_size(PACKED_BYTES)));
+
+/* Interleaves the elements of `a` and `b` that start at byte `first` of each. */
+#define ZIPPED_1(byte, first) ((first) + (byte) / 2 + (byte) % 2 * PACKED_BYTES)
+#define ZIPPED_2(byte, first)                                                                      \
+    ((first) + (byte) / 4 * 2 + (byte) % 2 + (byte) / 2 % 2 * PACKED_BYTES)
+#define EACH_BYTE(formula, first)                                                                  \
+    FOUR_LANES(formula, 0, first), FOUR_LANES(formula, 4, first), FOUR_LANES(formula, 8, first),   \
+        FOUR_LANES(formula, 12, first)
+#ifdef __clang__
+#define ZIP(a, b, formula, first) __builtin_shufflevector(a, b, EACH_BYTE(formula, first))
+#else
+#define ZIP(a, b, formula, first) __builtin_shuffle(a, b, (Packed){EACH_BYTE(formula, first)})
+#endif
+
+/* Loads whole rows of the square, but stores only `rows` of the transposed one. */
+KERNEL_INLINE void transpose_packed_square(MapPlane to, MapPlane from, int64_t rows, int size) {
+    const int side = PACKED_BYTES / size;
+    Packed square[2][PACKED_BYTES];
+    UNROLLED
+    for (int column = 0; column < side; column++) {
+        memcpy(&square[0][column], plane_from(from, 0, column, size).data, PACKED_BYTES);
+    }
+    const int rounds = size == 1 ? 4 : 3;
+    UNROLLED
+    for (int round = 0; round < rounds; round++) {
+        UNROLLED
+        for (int pair = 0; pair < side / 2; pair++) {
+            Packed a = square[round % 2][pair];
+            Packed b = square[round % 2][pair + side / 2];
+            Packed *zipped = &square[!(round % 2)][2 * pair];
+            zipped[0] = size == 1 ? ZIP(a, b, ZIPPED_1, 0) : ZIP(a, b, ZIPPED_2, 0);
+            zipped[1] = size == 1 ? ZIP(a, b, ZIPPED_1, 8) : ZIP(a, b, ZIPPED_2, 8);
+        }
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        memcpy(plane_from(to, row, 0, size).data, &square[rounds % 2][row], PACKED_BYTES);
+    }
+}
+
+/* There are enough columns for a square. The last squares overlap their neighbours. With fewer
+ * rows than a square has, loads reach into the columns that follow. */
+KERNEL_INLINE void transpose_packed(MapPlane to, MapPlane from, int64_t rows, int64_t columns,
+                                    int size) {
+    const int side = PACKED_BYTES / size;
+    for (int64_t next_row = 0; next_row < rows; next_row += side) {
+        int64_t row = clamp(rows - side, 0, next_row);
+        for (int64_t next_column = 0; next_column < columns; next_column += side) {
+            int64_t column = minimum(next_column, columns - side);
+            transpose_packed_square(plane_from(to, row, column, size),
+                                    plane_from(from, row, column, size), minimum(rows, side), size);
+        }
+    }
+}
+
 /* Moves LANES pixels at a time between a few separate channels and their interleaved form: each
  * vector that is stored takes some lanes from each that was loaded. The last step may overlap. */
 KERNEL_INLINE void reshuffle_channels(MapPlane to, MapPlane from, int64_t pixels, int channels,
@@ -223,7 +282,17 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
         return;
     }
     bool transposes = size <= 8 && to.column_stride == 1 && from.row_stride == 1;
-    if (transposes && size <= 4 && rows >= LANES && columns >= LANES) {
+    const int side = PACKED_BYTES / size;
+    int64_t spared = rows >= side ? 0 : side / FEW_CHANNELS; /* for the loads that reach on */
+    if (transposes && size <= 2 && columns >= side + spared &&
+        (rows >= side || (rows > FEW_CHANNELS && from.column_stride == rows))) {
+        transpose_packed(to, from, rows, columns - spared, size);
+        to = plane_from(to, 0, columns - spared, size);
+        from = plane_from(from, 0, columns - spared, size);
+        columns = spared;
+        transposes = false;
+    }
+    if (transposes && size != 2 && size <= 4 && rows >= LANES && columns >= LANES) {
         transpose_large(to, from, rows, columns, size);
         return;
     }
@@ -241,6 +310,13 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
     bool has_partials = size == 4 || VECTOR_BYTES > (size == 8 ? 16 : 32);
     if (transposes && has_partials && minimum(rows, columns) > FEW_CHANNELS) {
         transpose_thin(to, from, rows, columns, size);
+        return;
+    }
+    if (VECTOR_BYTES > 16 && size <= 4 && to.column_stride == 1 && from.column_stride == 2 &&
+        columns >= VECTOR_BYTES) {
+        /* With constant strides, the compiler vectorises it. */
+        move_each((MapPlane){to.data, to.row_stride, 1}, (MapPlane){from.data, from.row_stride, 2},
+                  rows, columns, size);
         return;
     }
     bool swaps_axes = columns < 8 && rows > columns;

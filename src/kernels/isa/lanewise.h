@@ -131,6 +131,10 @@ KERNEL_INLINE Vector doubles_extreme(bool larger, Vector a, Vector b) {
     __mmask8 ordered = _mm512_cmp_pd_mask(x, x, _CMP_ORD_Q);
     return (Vector)(larger ? _mm512_mask_max_pd(x, ordered, x, y)
                            : _mm512_mask_min_pd(x, ordered, x, y));
+#elif defined(KERNELS_AVX2)
+    /* The instruction gives its second operand if either is NaN, and all ones are a NaN too. */
+    return (Vector)_mm256_or_pd(larger ? _mm256_max_pd(x, y) : _mm256_min_pd(x, y),
+                                _mm256_cmp_pd(x, x, _CMP_UNORD_Q));
 #else
     return vector_select((IntVector)((larger ? x > y : x < y) | ~(x >= -__builtin_inf())), a, b);
 #endif

@@ -2,6 +2,7 @@
 #ifndef KERNELS_GENERIC
 
 #define INFINITY_BITS 0x7f80
+#define ONE_BITS 0x3f80
 
 #include "kernels/map/halves.h"
 

@@ -2,6 +2,7 @@
 #ifndef KERNELS_GENERIC
 
 #define INFINITY_BITS 0x7c00
+#define ONE_BITS 0x3c00
 
 #include "kernels/map/halves.h"
 

@@ -1,5 +1,5 @@
 /* The functions that only select among 16-bit floats, done on their bits: no conversion, and twice
- * the lanes. The including file defines INFINITY_BITS. */
+ * the lanes. The including file defines INFINITY_BITS and ONE_BITS. */
 #pragma once
 
 #include <stdint.h>
@@ -43,7 +43,10 @@ KERNEL_INLINE Mask is_at_most(Lanes a, Lanes b) {
 }
 
 SHORT_KERNEL(pass_between, 4, b & ~(is_at_most(a, c) | is_at_most(d, a)))
+RARE_KERNEL(equal, 2, ((a == b) | (((a | b) & INT16_MAX) == 0)) & ~is_nan(a) & ONE_BITS)
+RARE_KERNEL(sign, 1, (((a & INT16_MIN) | ONE_BITS) & (compared(a) != 0)) | is_nan(a))
 
 #define HALF_KERNELS                                                                               \
     [MAP_MINIMUM] = minimum_kernel, [MAP_MAXIMUM] = maximum_kernel, [MAP_CLIP] = clip_kernel,      \
-    [MAP_RELU] = relu_kernel, [MAP_PASS_BETWEEN] = pass_between_kernel
+    [MAP_RELU] = relu_kernel, [MAP_EQUAL] = equal_kernel, [MAP_SIGN] = sign_kernel,                \
+    [MAP_PASS_BETWEEN] = pass_between_kernel

@@ -11,6 +11,8 @@ extern MapKernel *const KERNEL_NAME(map_int16)[];
 extern MapKernel *const KERNEL_NAME(map_int32)[];
 extern MapKernel *const KERNEL_NAME(map_int64)[];
 extern MapKernel *const KERNEL_NAME(map_uint8)[];
+extern MapKernel *const KERNEL_NAME(map_uint16)[];
+extern MapKernel *const KERNEL_NAME(map_uint32)[];
 extern MapKernel *const KERNEL_NAME(map_uint64)[];
 extern const MixedKernel KERNEL_NAME(map_mixed)[];
 
@@ -28,5 +30,7 @@ const MapKernels KERNEL_NAME(map_kernels) = {
     .functions[ONNXRUN_INT8] = KERNEL_NAME(map_int8),
     .functions[ONNXRUN_UINT8] = KERNEL_NAME(map_uint8),
     .functions[ONNXRUN_INT16] = KERNEL_NAME(map_int16),
+    .functions[ONNXRUN_UINT16] = KERNEL_NAME(map_uint16),
+    .functions[ONNXRUN_UINT32] = KERNEL_NAME(map_uint32),
 #endif
 };

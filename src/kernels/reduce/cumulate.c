@@ -4,7 +4,7 @@
 #include "base/arithmetic.h"
 #include "kernels/vector.h"
 
-enum { STRIP_LINES = 1024 };
+enum { STRIP_LINES = 1024, FEWEST_STRIP_LINES = 8 };
 
 /* Only the member that suits the type is used. */
 typedef struct Totals {
@@ -40,33 +40,45 @@ KERNEL_INLINE void advance(Cumulation how, Lines lines, int64_t at, Totals total
     }
 }
 
-KERNEL_INLINE void cumulate(Cumulation how, Lines lines) {
+/* Follows one line, from its element at `at`. */
+KERNEL_INLINE void cumulate_line(Cumulation how, Lines lines, int64_t at, int64_t step) {
+    double real = how.product;
+    uint64_t natural = how.product;
+    uint32_t word = how.product;
+    for (int64_t index = 0; index < lines.length; index++, at += step) {
+        advance(how, lines, at, (Totals){&real, &natural, &word});
+    }
+}
+
+/* The same for `count` adjacent lines. */
+KERNEL_INLINE void cumulate_strip(Cumulation how, Lines lines, int64_t at, int64_t step,
+                                  int64_t count) {
     double reals[STRIP_LINES];
     uint64_t naturals[STRIP_LINES];
     uint32_t words[STRIP_LINES];
-    int64_t step = how.reverse ? -lines.step : lines.step;
-    int64_t start = how.reverse ? (lines.length - 1) * lines.step : 0;
-    for (int64_t line = 0; lines.line_stride != 1 && line < lines.count; line++) {
-        double real = how.product;
-        uint64_t natural = how.product;
-        uint32_t word = how.product;
-        for (int64_t index = 0; index < lines.length; index++) {
-            advance(how, lines, line * lines.line_stride + start + index * step,
-                    (Totals){&real, &natural, &word});
+    for (int64_t line = 0; line < count; line++) {
+        reals[line] = how.product;
+        naturals[line] = how.product;
+        words[line] = how.product;
+    }
+    for (int64_t index = 0; index < lines.length; index++, at += step) {
+        for (int64_t line = 0; line < count; line++) {
+            advance(how, lines, at + line, (Totals){reals + line, naturals + line, words + line});
         }
     }
-    for (int64_t first = 0; lines.line_stride == 1 && first < lines.count; first += STRIP_LINES) {
-        int64_t count = minimum(STRIP_LINES, lines.count - first);
-        for (int64_t line = 0; line < count; line++) {
-            reals[line] = how.product;
-            naturals[line] = how.product;
-            words[line] = how.product;
+}
+
+KERNEL_INLINE void cumulate(Cumulation how, Lines lines) {
+    const int64_t step = how.reverse ? -lines.step : lines.step;
+    const bool in_strips = lines.line_stride == 1 && lines.count >= FEWEST_STRIP_LINES;
+    int64_t start = how.reverse ? (lines.length - 1) * lines.step : 0;
+    for (int64_t set = 0; set < lines.sets; set++, start += lines.length * lines.step) {
+        for (int64_t line = 0; !in_strips && line < lines.count; line++) {
+            cumulate_line(how, lines, start + line * lines.line_stride, step);
         }
-        for (int64_t index = 0, at = first + start; index < lines.length; index++, at += step) {
-            for (int64_t line = 0; line < count; line++) {
-                advance(how, lines, at + line,
-                        (Totals){reals + line, naturals + line, words + line});
-            }
+        for (int64_t line = 0; in_strips && line < lines.count; line += STRIP_LINES) {
+            cumulate_strip(how, lines, start + line, step,
+                           minimum(STRIP_LINES, lines.count - line));
         }
     }
 }

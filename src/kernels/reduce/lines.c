@@ -299,6 +299,11 @@ KERNEL_INLINE void standardize_strips(Strip strip, const int together, int64_t d
         excess[one] = settings.centred ? sum_end(sums[one], strip) * share : (Vector){0};
         Vector variance = sum_end(squares[one], strip) * share - excess[one] * excess[one];
         factor[one] = 1 / vector_sqrt(vector_at_least(variance, 0) + settings.epsilon);
+        if (settings.means) {
+            const int count = strip.along ? 1 : strip.rest;
+            vector_store_first(settings.means + one * count, mean[one] + excess[one], count);
+            vector_store_first(settings.factors + one * count, factor[one], count);
+        }
     }
     FOR_EACH_VECTOR(strip, {
         Vector scale = parameter_at(strip, settings.scale, index, lanes);
@@ -315,6 +320,12 @@ KERNEL_INLINE void standardize_strips(Strip strip, const int together, int64_t d
     })
 }
 
+KERNEL_INLINE Standardization settings_at(Standardization settings, int64_t line) {
+    settings.factors = settings.means ? settings.factors + line : NULL;
+    settings.means = settings.means ? settings.means + line : NULL;
+    return settings;
+}
+
 static void standardize(const Lines *lines, const Standardization *standardization) {
     const float share = 1 / (float)lines->length;
     const int width = lines->step == 1 ? 1 : LANES;
@@ -322,11 +333,13 @@ static void standardize(const Lines *lines, const Standardization *standardizati
     int64_t line = 0;
 #if !defined(KERNELS_GENERIC)
     for (; line + TOGETHER * width <= lines->count; line += TOGETHER * width) {
-        standardize_strips(strip_at(lines, line), TOGETHER, distance, share, *standardization);
+        standardize_strips(strip_at(lines, line), TOGETHER, distance, share,
+                           settings_at(*standardization, lines->first + line));
     }
 #endif
     for (; line < lines->count; line += width) {
-        standardize_strips(strip_at(lines, line), 1, distance, share, *standardization);
+        standardize_strips(strip_at(lines, line), 1, distance, share,
+                           settings_at(*standardization, lines->first + line));
     }
 }
 

@@ -11,12 +11,17 @@ typedef struct Lines {
     void *to;
     int64_t count, length;
     int64_t line_stride, step;
+    /* So many sets of such lines follow each other, length * step apart. Only a transform of a
+     * single pass is given more than one. */
+    int64_t sets;
+    int64_t first; /* which of all lines is the first, if the tensor is [lines][length] */
 } Lines;
 
 typedef struct Standardization {
     bool centred; /* false divides by the root of the mean square */
     float epsilon;
     const float *scale, *bias; /* one for each element of a line; the bias may be NULL */
+    float *means, *factors;    /* NULL, or they get each line's mean and inverse deviation */
 } Standardization;
 
 /* How attention turns a score x into a logit z: scaled, softly capped, then masked. */

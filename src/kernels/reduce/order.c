@@ -44,6 +44,10 @@ KERNEL_INLINE void rank_lanes(Ranking *ranking, Longs key, int64_t index, int64_
     Doubles held_key = doubles_load(&ranking->keys[rank][line], DOUBLE_LANES);
     Doubles held_index = doubles_load(&ranking->indices[rank][line], DOUBLE_LANES);
     Longs beaten = index < k ? ~(Longs){0} : key < (Longs)held_key;
+    /* Early in a line, too many keys are among the best for this branch to be foreseen. */
+    if (index >= 2 * DOUBLE_LANES * k && !mask_any((IntVector)beaten)) {
+        return;
+    }
     for (; rank >= 0; rank--) {
         held_key = doubles_select(beaten, (Doubles)key, held_key);
         held_index = doubles_select(beaten, indices, held_index);

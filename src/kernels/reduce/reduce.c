@@ -40,8 +40,8 @@ static void gather_totals(Fold fold, DataType type, Total *totals, int64_t width
         int words = 2 * (int)minimum(width - column, DOUBLE_LANES);
         Vector joined = vector_load_first(totals + column, words);
         for (int64_t index = 0; index < count; index++) {
-            joined = combine(fold, fold_total_type(fold, type), joined,
-                             vector_load_first(others + index * stride + column, words));
+            joined = combine(fold, fold_total_type(fold, type),
+                             vector_load_first(others + index * stride + column, words), joined);
         }
         vector_store_first(totals + column, joined, words);
     }
@@ -193,14 +193,15 @@ typedef struct Strip {
     Vector *partials;
 } Strip;
 
+/* Takes `rows` rows, but for those past `last_row`, which repeat that. */
 KERNEL_INLINE void fold_vector(const FoldBlock *block, Fold fold, DataType type, Strip strip,
-                               int first_row, int rows, int word, int count) {
+                               int first_row, int rows, int last_row, int word, int count) {
     DataType terms = term_type(fold, type);
     Vector centre = strip.centres ? vector_load_first(strip.centres + word, count) : (Vector){0};
     Vector partial = first_row ? strip.partials[word / LANES] : identity(fold, terms);
     UNROLLED
     for (int index = 0; index < rows; index++) {
-        int row = first_row + index;
+        int row = (int)minimum(first_row + index, last_row);
         Vector x = vector_load_first(strip.elements + row * strip.row_stride + word, count);
         partial = combine(fold, terms, term(block, fold, type, x, centre, splat_real(terms, row)),
                           partial);
@@ -208,22 +209,26 @@ KERNEL_INLINE void fold_vector(const FoldBlock *block, Fold fold, DataType type,
     strip.partials[word / LANES] = partial;
 }
 
-/* A few rows at a time, from end to end: that is what the processor's prefetcher can follow. */
+/* A few rows at a time, from end to end: that is what the processor's prefetcher can follow. An
+ * extreme or a match may meet a row twice, so it needs no loop for the rows that are left over. */
 KERNEL_INLINE void fold_strip(const FoldBlock *block, Fold fold, DataType type, Strip strip,
                               int rows, int chains) {
+    const bool may_repeat = __builtin_constant_p(fold) && fold >= FOLD_MAXIMUM;
+    const int last_row = may_repeat ? rows - 1 : INT32_MAX;
     int row = 0;
-    for (; chains > 1 && row + CHAINS <= rows; row += CHAINS) {
+    for (; may_repeat ? row < rows : chains > 1 && row + CHAINS <= rows; row += CHAINS) {
         int word = 0;
-        for (; word + LANES <= strip.words; word += LANES) {
-            fold_vector(block, fold, type, strip, row, CHAINS, word, LANES);
+        for (; chains > 1 && word + LANES <= strip.words; word += LANES) {
+            fold_vector(block, fold, type, strip, row, CHAINS, last_row, word, LANES);
         }
-        if (word < strip.words) {
-            fold_vector(block, fold, type, strip, row, CHAINS, word, strip.words - word);
+        for (; word < strip.words; word += LANES) {
+            fold_vector(block, fold, type, strip, row, CHAINS, last_row, word,
+                        (int)minimum(strip.words - word, LANES));
         }
     }
-    for (; row < rows; row++) {
+    for (; !may_repeat && row < rows; row++) {
         for (int word = 0; word < strip.words; word += LANES) {
-            fold_vector(block, fold, type, strip, row, 1, word,
+            fold_vector(block, fold, type, strip, row, 1, last_row, word,
                         (int)minimum(strip.words - word, LANES));
         }
     }
@@ -295,10 +300,11 @@ KERNEL_INLINE void fold_as(const FoldBlock *block, Fold fold, DataType type, int
     }
 }
 
+/* Types of 64 bits wait for memory, so one chain is enough for them. */
 static void fold_block(const FoldBlock *block, bool is_along) {
 #define SPECIALISE(its_fold, its_type, pays)                                                       \
     if ((pays) && block->fold == (its_fold) && block->type == (its_type)) {                        \
-        fold_as(block, its_fold, its_type, CHAINS, is_along);                                      \
+        fold_as(block, its_fold, its_type, (its_type) == ONNXRUN_FLOAT32 ? CHAINS : 1, is_along);  \
         return;                                                                                    \
     }
     SPECIALISE(FOLD_SUM, ONNXRUN_FLOAT32, true)
@@ -306,11 +312,15 @@ static void fold_block(const FoldBlock *block, bool is_along) {
     SPECIALISE(FOLD_SQUARES, ONNXRUN_FLOAT32, true)
     SPECIALISE(FOLD_MINIMUM, ONNXRUN_FLOAT32, LANES > 4)
     SPECIALISE(FOLD_FIRST_MATCH, ONNXRUN_FLOAT32, LANES > 4)
-    SPECIALISE(FOLD_SUM, ONNXRUN_FLOAT64, LANES > 8)
-    SPECIALISE(FOLD_MAXIMUM, ONNXRUN_FLOAT64, LANES > 8)
-    SPECIALISE(FOLD_MINIMUM, ONNXRUN_FLOAT64, LANES > 8)
-    SPECIALISE(FOLD_FIRST_MATCH, ONNXRUN_FLOAT64, LANES > 8)
-    SPECIALISE(FOLD_SUM, ONNXRUN_INT64, LANES > 8)
+    SPECIALISE(FOLD_SUM, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_SQUARES, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_PRODUCT, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_MAXIMUM, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_MINIMUM, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_FIRST_MATCH, ONNXRUN_FLOAT64, LANES > 4)
+    SPECIALISE(FOLD_SUM, ONNXRUN_INT64, LANES > 4)
+    SPECIALISE(FOLD_MAXIMUM, ONNXRUN_INT64, LANES > 4)
+    SPECIALISE(FOLD_MINIMUM, ONNXRUN_INT64, LANES > 4)
 #undef SPECIALISE
     if (block->type == ONNXRUN_FLOAT32) {
         fold_as(block, block->fold, ONNXRUN_FLOAT32, 1, is_along);

@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "kernels/reduce/reduce.h"
-#include "kernels/vector/doubles.h"
+#include "kernels/vector/double_maths.h"
 #include "kernels/vector/lanes.h"
 #include "kernels/vector/maths.h"
 
@@ -87,9 +87,11 @@ KERNEL_OUTLINED Vector wide_term(const FoldBlock *block, Vector d) {
                                        : d;
     }
     Doubles reals = (Doubles)d;
+    if (block->fold == FOLD_EXPONENTIALS) {
+        return (Vector)doubles_exp(reals);
+    }
     for (int lane = 0; lane < DOUBLE_LANES; lane++) {
-        reals[lane] =
-            block->fold == FOLD_POWERS ? pow(fabs(reals[lane]), block->power) : exp(reals[lane]);
+        reals[lane] = pow(fabs(reals[lane]), block->power);
     }
     return (Vector)reals;
 }

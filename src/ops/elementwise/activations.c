@@ -1,4 +1,6 @@
 /* Activation functions. The common ones have a kernel; the others are composed. */
+#include <math.h>
+
 #include "ops/elementwise/formula.h"
 
 static int attribute_term(const Call *call, Expression *expression, const char *name,
@@ -117,11 +119,28 @@ static bool express_gelu(const Call *call, Expression *expression) {
 }
 
 /* The attributes are floats, so integers are computed as floats too. */
+/* Without a bias, integers need not become floats, which would round the largest of them. */
+static bool express_whole_shrink(const Call *call, Expression *expression, double limit) {
+    int x = formula_input(call, expression, 0);
+    int zero = formula_number(expression, 0, x);
+    int kept = expression_binary(expression, MAP_LESS, formula_number(expression, limit, x), x);
+    if (type_in(call->inputs[0]->type, TYPES_SIGNED)) {
+        int below = formula_with_number(expression, MAP_LESS, x, -limit);
+        kept = expression_binary(expression, MAP_OR, kept, below);
+    }
+    return formula_finish(call, expression,
+                          expression_ternary(expression, MAP_SELECT, kept, x, zero));
+}
+
 static bool express_shrink(const Call *call, Expression *expression) {
     DataType type = call->inputs[0]->type;
+    float limit = attribute_float(call->node, "lambd", 0.5F);
+    if (type_in(type, TYPES_INTEGER) && attribute_float(call->node, "bias", 0) == 0 && limit >= 0 &&
+        limit < 0x1p31F) {
+        return express_whole_shrink(call, expression, floorf(limit));
+    }
     bool fits = type == ONNXRUN_FLOAT32 || type_size(type) <= 2;
     int x = formula_input_as(call, expression, 0, fits ? ONNXRUN_FLOAT32 : ONNXRUN_FLOAT64);
-    float limit = attribute_float(call->node, "lambd", 0.5F);
     int bias = attribute_term(call, expression, "bias", 0, x);
     int above = expression_binary(expression, MAP_LESS, formula_number(expression, limit, x), x);
     int lowered = expression_binary(expression, MAP_SUBTRACT, x, bias);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engines/copy/copy.h"
+#include "ops/norm/batch_statistics.h"
 #include "ops/norm/statistics.h"
 
 enum { INPUT, SCALE, BIAS, GIVEN_MEAN, GIVEN_VARIANCE };
@@ -26,47 +27,91 @@ static Status infer(Call *call) {
     return infer_same_shape(call);
 }
 
-/* running = given * momentum + measured * (1 - momentum) */
-static void update_running(const Call *call, const Tensor *running, const double *given,
-                           const double *measured) {
-    double momentum = attribute_float(call->node, "momentum", 0.9F);
-    for (int64_t channel = 0; running && channel < running->shape[0]; channel++) {
-        double value = given[channel] * momentum + measured[channel] * (1 - momentum);
-        convert_elements(call->runtime->kernels, tensor_at(running, channel), running->type, &value,
-                         ONNXRUN_FLOAT64, 1);
+static void choose_layouts(Call *call, Layout *wanted) {
+    if (call->inputs[INPUT]->rank > 2 &&
+        tensor_has_layout(call->inputs[INPUT], LAYOUT_CHANNELS_LAST)) {
+        wanted[INPUT] = LAYOUT_CHANNELS_LAST;
+        tensor_set_layout(call->outputs[0], LAYOUT_CHANNELS_LAST);
     }
 }
 
+static Batch batch_of(const Tensor *input) {
+    const int64_t planes = tensor_count_between(input, 2, input->rank);
+    const int64_t inner = tensor_has_layout(input, LAYOUT_DENSE) ? planes : 1;
+    return (Batch){input->shape[0] * (inner == planes ? 1 : planes),
+                   input->rank > 1 ? input->shape[1] : 1, inner};
+}
+
+/* Measures the batch, and gives the outputs running = given * momentum + measured * (1 - momentum).
+ * The measured statistics then replace the given ones among the parameters. */
+static Status train(const Call *call, Batch batch, const double **parameters) {
+    double *measured = call_temporary(call, 3 * batch.channels, sizeof *measured);
+    TRY(measured ? batch_measure(call, batch, measured, measured + batch.channels)
+                 : ONNXRUN_OUT_OF_MEMORY);
+    double *running = measured + 2 * batch.channels;
+    const double momentum = attribute_float(call->node, "momentum", 0.9F);
+    for (int index = 0; index < 2; index++, measured += batch.channels) {
+        const double *given = parameters[GIVEN_MEAN + index];
+        for (int64_t channel = 0; channel < batch.channels; channel++) {
+            running[channel] = given[channel] * momentum + measured[channel] * (1 - momentum);
+        }
+        if (call->outputs[1 + index]) {
+            call_write_back(call, call->outputs[1 + index], ONNXRUN_FLOAT64, running);
+        }
+        parameters[GIVEN_MEAN + index] = measured;
+    }
+    return ONNXRUN_OK;
+}
+
+/* y = (x - mean) * factor + shift. What rounding takes from the mean goes into the shift. */
+static Status normalize(Call *call, Batch batch, const double *const *parameters) {
+    const DataType type = type_compute(call->inputs[INPUT]->type);
+    const int64_t repeats = batch_has_small_planes(batch) ? batch.inner : 1;
+    const int64_t count = batch.channels * repeats;
+    double *exact = call_temporary(call, 3 * count, sizeof *exact);
+    if (!exact) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    const double epsilon = norm_epsilon(call);
+    for (int64_t channel = 0, at = 0; channel < batch.channels; channel++) {
+        double mean = parameters[GIVEN_MEAN][channel];
+        double rounded = type == ONNXRUN_FLOAT32 ? (float)mean : mean;
+        double factor =
+            parameters[SCALE][channel] / sqrt(parameters[GIVEN_VARIANCE][channel] + epsilon);
+        double lost = (mean - rounded) * factor;
+        for (int64_t end = at + repeats; at < end; at++) {
+            exact[at] = rounded;
+            exact[count + at] = factor;
+            exact[2 * count + at] = parameters[BIAS][channel] - (isfinite(lost) ? lost : 0);
+        }
+    }
+    Tensor all = tensor_of(ONNXRUN_FLOAT64, 1, (int64_t[]){3 * count}, exact);
+    const char *numbers = call_read_as(call, &all, type);
+    if (!numbers) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    Tensor terms[3];
+    for (int index = 0; index < 3; index++) {
+        terms[index] = tensor_of(type, 2, (int64_t[]){batch.channels, repeats},
+                                 (void *)(numbers + index * count * type_size(type)));
+    }
+    const int64_t shape[] = {batch.rows, batch.channels, batch.inner};
+    const Tensor x = tensor_of(call->inputs[INPUT]->type, 3, shape, call->inputs[INPUT]->data);
+    const Tensor y = tensor_of(x.type, 3, shape, call->outputs[0]->data);
+    return norm_apply(call, type, &y, (NormTerms){&x, &terms[0], &terms[1], .bias = &terms[2]});
+}
+
 static Status run(Call *call) {
-    const Tensor *input = call->inputs[INPUT];
-    AxisSet axes = axes_between(0, input->rank) & ~(1U << 1);
-    Tensor parameters[GIVEN_VARIANCE + 1];
+    const double *parameters[GIVEN_VARIANCE + 1] = {0};
     for (int index = SCALE; index <= GIVEN_VARIANCE; index++) {
-        parameters[index] = reduce_result(input, axes, ONNXRUN_FLOAT64);
-        parameters[index].data = (void *)call_read_as(call, call->inputs[index], ONNXRUN_FLOAT64);
-        if (!parameters[index].data) {
+        parameters[index] = call_read_as(call, call->inputs[index], ONNXRUN_FLOAT64);
+        if (!parameters[index]) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
     }
-    Tensor mean = parameters[GIVEN_MEAN];
-    Tensor variance = parameters[GIVEN_VARIANCE];
-    if (is_training(call)) {
-        TRY(norm_measure(call, axes, true, &mean, &variance));
-        update_running(call, call->outputs[1], parameters[GIVEN_MEAN].data, mean.data);
-        update_running(call, call->outputs[2], parameters[GIVEN_VARIANCE].data, variance.data);
-    }
-    Tensor factor = variance;
-    double *factors = factor.data = call_temporary(call, tensor_count(&factor), sizeof(double));
-    if (!factors) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
-    double epsilon = norm_epsilon(call);
-    for (int64_t channel = 0; channel < call->inputs[SCALE]->shape[0]; channel++) {
-        factors[channel] = ((const double *)parameters[SCALE].data)[channel] /
-                           sqrt(((const double *)variance.data)[channel] + epsilon);
-    }
-    DataType type = is_training(call) ? ONNXRUN_FLOAT64 : type_compute(input->type);
-    return norm_apply(call, type, &mean, &factor, NULL, &parameters[BIAS]);
+    const Batch batch = batch_of(call->inputs[INPUT]);
+    TRY(is_training(call) ? train(call, batch, parameters) : ONNXRUN_OK);
+    return normalize(call, batch, parameters);
 }
 
 const Operator batch_norm_operators[] = {
@@ -76,7 +121,7 @@ const Operator batch_norm_operators[] = {
      .types = {TYPES_FLOAT, TYPES_FLOAT, TYPES_FLOAT},
      .attributes = "epsilon:float momentum:float training_mode:int",
      .infer = infer,
-     .layouts = norm_layouts,
+     .layouts = choose_layouts,
      .run = run},
     {0},
 };

@@ -1,5 +1,5 @@
 /* LayerNormalization and RMSNormalization. The usual ones measure and scale a line while it is in
- * cache; those in float64, or with statistics as outputs, take the general way. */
+ * cache; those in float64, or whose scale differs from line to line, take the general way. */
 #include <math.h>
 
 #include "engines/copy/copy.h"
@@ -11,7 +11,7 @@ enum { ROOT_MEAN_SQUARE, CENTRED };
 
 typedef struct LayerNorm {
     LinePlan plan;
-    bool by_lines;
+    bool by_lines, gives_statistics;
 } LayerNorm;
 
 /* Checks the scale or the bias, and notes if it differs from line to line. */
@@ -49,20 +49,24 @@ static Status infer_layer(Call *call) {
                 reduce_result(input, axes_between(state->plan.begin, input->rank), (DataType)stash);
             tensor_copy_shape(call->outputs[index], &statistic);
             call->outputs[index]->type = statistic.type;
-            state->by_lines = false;
+            state->by_lines &= statistic.type != ONNXRUN_FLOAT64;
+            state->gives_statistics = true;
         }
     }
     return infer_same_shape(call);
 }
 
 static void layer_layouts(Call *call, Layout *wanted) {
-    if (((const LayerNorm *)call->state)->by_lines) {
+    const LayerNorm *state = call->state;
+    if (state->by_lines && !state->gives_statistics) {
         lines_layouts(call, wanted);
     }
 }
 
 static Status prepare_layer(Call *call) {
-    return ((const LayerNorm *)call->state)->by_lines ? lines_prepare(call) : ONNXRUN_OK;
+    LayerNorm *state = call->state;
+    state->by_lines &= tensor_count(call->inputs[INPUT]) > 0; /* or there would be no lines */
+    return state->by_lines ? lines_prepare(call) : ONNXRUN_OK;
 }
 
 /* The scale or the bias as one float32 for each element of a line. */
@@ -85,23 +89,39 @@ static void standardize(const Call *call, const Lines *lines, const void *settin
     call->runtime->kernels->lines->standardize(lines, settings);
 }
 
+static Status run_by_lines(Call *call, bool centred, const Tensor *bias) {
+    const LayerNorm *state = call->state;
+    Standardization settings = {centred, norm_epsilon(call),
+                                spread_over_line(call, call->inputs[SCALE]),
+                                bias ? spread_over_line(call, bias) : NULL};
+    if (state->gives_statistics) {
+        settings.means = call_temporary(call, 2 * state->plan.outer, sizeof(float));
+        settings.factors = settings.means ? settings.means + state->plan.outer : NULL;
+    }
+    if (!settings.scale || (bias && !settings.bias) ||
+        (state->gives_statistics && !settings.means)) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    lines_run(call, standardize, &settings);
+    for (int index = 1; index < call->output_count; index++) {
+        if (call->outputs[index]) {
+            call_write_back(call, call->outputs[index], ONNXRUN_FLOAT32,
+                            index == 1 ? settings.means : settings.factors);
+        }
+    }
+    return ONNXRUN_OK;
+}
+
 static Status run_layer(Call *call) {
     const LayerNorm *state = call->state;
     bool centred = call->op->variant == CENTRED;
     const Tensor *bias = centred ? call->inputs[BIAS] : NULL;
     if (state->by_lines) {
-        Standardization settings = {centred, norm_epsilon(call),
-                                    spread_over_line(call, call->inputs[SCALE]),
-                                    bias ? spread_over_line(call, bias) : NULL};
-        if (!settings.scale || (bias && !settings.bias)) {
-            return ONNXRUN_OUT_OF_MEMORY;
-        }
-        lines_run(call, standardize, &settings);
-        return ONNXRUN_OK;
+        return run_by_lines(call, centred, bias);
     }
     Tensor statistics[2];
-    TRY(norm_measure(call, axes_between(state->plan.begin, state->plan.end), centred,
-                     &statistics[0], &statistics[1]));
+    TRY(norm_measure(call, call->inputs[INPUT], axes_between(state->plan.begin, state->plan.end),
+                     centred, &statistics[0], &statistics[1]));
     double *factors = statistics[1].data;
     double epsilon = norm_epsilon(call);
     for (int64_t index = 0, count = tensor_count(&statistics[1]); index < count; index++) {
@@ -114,8 +134,9 @@ static Status run_layer(Call *call) {
                              ONNXRUN_FLOAT64, tensor_count(call->outputs[index]));
         }
     }
-    return norm_apply(call, ONNXRUN_FLOAT64, centred ? &statistics[0] : NULL, &statistics[1],
-                      call->inputs[SCALE], bias);
+    return norm_apply(call, ONNXRUN_FLOAT64, call->outputs[0],
+                      (NormTerms){call->inputs[INPUT], centred ? &statistics[0] : NULL,
+                                  &statistics[1], call->inputs[SCALE], bias});
 }
 
 #define LAYER_HOOKS                                                                                \

@@ -17,21 +17,30 @@ static Status infer(Call *call) {
     return infer_same_shape(call);
 }
 
+static void choose_layouts(Call *call, Layout *wanted) {
+    wanted[0] = LAYOUT_ANY;
+    tensor_order_like(call->outputs[0], call->inputs[0]);
+}
+
 static Status run(Call *call) {
     const Reduction *reduction = call->state;
-    Tensor norms = reduce_result(call->inputs[0], reduction->axes, ONNXRUN_FLOAT64);
-    norms.data = call_temporary(call, tensor_count(&norms), sizeof(double));
-    if (!norms.data) {
+    const Tensor *x = call->inputs[0];
+    Tensor norms = reduce_result(x, reduction->axes, ONNXRUN_FLOAT64);
+    Tensor factors = reduce_result(x, reduction->axes, reduction->type);
+    norms.data = call_temporary(call, tensor_bytes(&norms), 1);
+    factors.data = call_temporary(call, tensor_bytes(&factors), 1);
+    if (!norms.data || !factors.data) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    TRY(reduce_into(call, reduction, call->inputs[0], &norms));
+    TRY(reduce_into(call, reduction, x, &norms));
     Expression factor = {0}; /* 1 / norm, but 0 for a norm of 0 */
     int norm = expression_input(&factor, 0, ONNXRUN_FLOAT64);
     int one = expression_constant(&factor, 1, ONNXRUN_FLOAT64);
     int inverse = expression_binary(&factor, MAP_DIVIDE, one, norm);
-    expression_ternary(&factor, MAP_SELECT, norm, inverse, norm);
-    TRY(map_tensors(call, &factor, &norms, (const Tensor *[]){&norms}));
-    return norm_apply(call, reduction->type, NULL, &norms, NULL, NULL);
+    expression_cast(&factor, expression_ternary(&factor, MAP_SELECT, norm, inverse, norm),
+                    factors.type);
+    TRY(map_tensors(call, &factor, &factors, (const Tensor *[]){&norms}));
+    return norm_apply(call, reduction->type, call->outputs[0], (NormTerms){x, .factor = &factors});
 }
 
 const Operator lp_norm_operators[] = {
@@ -42,7 +51,7 @@ const Operator lp_norm_operators[] = {
      .attributes = "axis:int p:int",
      .state_size = sizeof(Reduction),
      .infer = infer,
-     .layouts = norm_layouts,
+     .layouts = choose_layouts,
      .run = run},
     {0},
 };

@@ -3,22 +3,22 @@
 
 #include "engines/map/map.h"
 
-Status norm_measure(const Call *call, AxisSet axes, bool centred, Tensor *mean, Tensor *variance) {
+Status norm_measure(const Call *call, const Tensor *input, AxisSet axes, bool centred, Tensor *mean,
+                    Tensor *variance) {
     Reduction reduction = {FOLD_SUM, FINISH_MEAN, axes, ONNXRUN_FLOAT64};
     mean->data = NULL;
     if (centred) {
-        TRY(reduce_to_temporary(call, &reduction, call->inputs[0], mean));
+        TRY(reduce_to_temporary(call, &reduction, input, mean));
     }
     reduction.fold = FOLD_SQUARES;
     reduction.centres = mean->data;
-    return reduce_to_temporary(call, &reduction, call->inputs[0], variance);
+    return reduce_to_temporary(call, &reduction, input, variance);
 }
 
-Status norm_apply(Call *call, DataType type, const Tensor *mean, const Tensor *factor,
-                  const Tensor *scale, const Tensor *bias) {
+Status norm_apply(Call *call, DataType type, const Tensor *output, NormTerms terms) {
     static const MapFunction functions[] = {MAP_INPUT, MAP_SUBTRACT, MAP_MULTIPLY, MAP_MULTIPLY,
                                             MAP_ADD};
-    const Tensor *operands[] = {call->inputs[0], mean, factor, scale, bias};
+    const Tensor *operands[] = {terms.x, terms.mean, terms.factor, terms.scale, terms.bias};
     const Tensor *inputs[COUNT_OF(operands)];
     Expression formula = {0};
     int result = 0;
@@ -30,13 +30,8 @@ Status norm_apply(Call *call, DataType type, const Tensor *mean, const Tensor *f
             inputs[count++] = operands[index];
         }
     }
-    expression_cast(&formula, result, call->outputs[0]->type);
-    return map_tensors(call, &formula, call->outputs[0], inputs);
+    expression_cast(&formula, result, output->type);
+    return map_tensors(call, &formula, output, inputs);
 }
 
 float norm_epsilon(const Call *call) { return attribute_float(call->node, "epsilon", 1e-5F); }
-
-void norm_layouts(Call *call, Layout *wanted) {
-    wanted[0] = LAYOUT_ANY;
-    tensor_order_like(call->outputs[0], call->inputs[0]);
-}

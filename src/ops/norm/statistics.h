@@ -1,17 +1,19 @@
-/* Normalising input 0 by its statistics over any axes: the reduce engine measures, and the map
- * engine applies. */
+/* What the general forms of the normalisations share. */
 #pragma once
 
 #include "engines/reduce/reduce.h"
 
-/* In float64. Uncentred, the mean is left without data. */
-Status norm_measure(const Call *call, AxisSet axes, bool centred, Tensor *mean, Tensor *variance);
+/* The mean and the variance over `axes`, in temporaries of float64. Unless `centred`, there is no
+ * mean, and the variance is the mean square. */
+Status norm_measure(const Call *call, const Tensor *input, AxisSet axes, bool centred, Tensor *mean,
+                    Tensor *variance);
 
-/* Output 0 = (input - mean) * factor * scale + bias, computed in `type`. Any may be NULL. */
-Status norm_apply(Call *call, DataType type, const Tensor *mean, const Tensor *factor,
-                  const Tensor *scale, const Tensor *bias);
+/* (x - mean) * factor * scale + bias. All broadcast to x, and any of the others may be NULL. */
+typedef struct NormTerms {
+    const Tensor *x, *mean, *factor, *scale, *bias;
+} NormTerms;
+
+/* Computes that in `type`. */
+Status norm_apply(Call *call, DataType type, const Tensor *output, NormTerms terms);
 
 float norm_epsilon(const Call *call);
-
-/* A `layouts` hook: the output follows the input's layout, whatever that is. */
-void norm_layouts(Call *call, Layout *wanted);

@@ -56,9 +56,10 @@ static void accumulate_log_sums(const Call *call, const Lines *lines, const void
     const double *from = lines->from;
     double *to = lines->to;
     for (int64_t line = 0; line < lines->count; line++) {
-        for (int64_t index = 0; index < lines->length; index++) {
+        for (int64_t index = 0; index < lines->sets * lines->length; index++) {
             int64_t at = line * lines->line_stride + index * lines->step;
-            to[at] = index ? add_logarithms(to[at - lines->step], from[at]) : from[at];
+            to[at] =
+                index % lines->length ? add_logarithms(to[at - lines->step], from[at]) : from[at];
         }
     }
 }

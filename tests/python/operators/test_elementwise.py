@@ -192,6 +192,33 @@ def test_truth_values():
         check_op("IsInf", [x], found, detect_positive=positive, detect_negative=negative)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+def test_every_half_is_compared_on_its_bits(dtype):
+    x = np.arange(1 << 16).astype(np.uint16).view(dtype)
+    check_op("IsNaN", [x], np.isnan(f32(x)))
+    check_op("Sign", [x], np.sign(f32(x)).astype(dtype))
+    check_op("Equal", [x, -x], f32(x) == 0)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_bytes_are_selected_by_any_true_byte(dtype):
+    a, b = np.arange(256).astype(dtype).reshape(2, 1, 128)[..., :77]
+    truths = np.array([0, 1, 2, 255, 0] * 77, np.uint8).reshape(5, 77)
+    for chosen in (truths, truths[:, :1]):
+        check_op("Where", [chosen.view(bool), a, b], np.where(chosen != 0, a, b))
+    nodes = [node("Less", "b a", "c"), node("Where", "c a zero")]
+    check(nodes, {"a": a, "b": b}, np.where(b < a, a, 0), constants={"zero": dtype(0)})
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("limit", [0.0, 2.5, 3.0, 1e6])
+def test_shrink_keeps_large_integers_exact(dtype, limit):
+    info = np.iinfo(dtype)
+    values = [n for n in [info.min, info.min + 1, *range(-4, 5), info.max - 1] if n >= info.min]
+    kept = [n if abs(n) > limit else 0 for n in values]
+    check_op("Shrink", [np.array(values * 4, dtype)], np.array(kept * 4, dtype), lambd=limit)
+
+
 def test_strings_and_complex_numbers_are_compared_and_selected():
     a, b = np.array([["a"], [""], ["a\0b"]], object), np.array(["a", ""], object)
     check_op("Equal", [a, b], a == b)

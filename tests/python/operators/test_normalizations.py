@@ -61,6 +61,34 @@ def test_layer_norm_statistics():
     fails_op("broadcast", "LayerNormalization", [x, random(2, 4, 30)])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("shape", [(1101, 3), (2, 45, 130), (3, 1)])
+def test_statistics_of_many_lines_around_large_means(shape, dtype):
+    x = (random(*shape) + 100 * random(*shape[:-1], 1)).astype(dtype)
+    x[1, ..., 0] = np.nan
+    mean = f64(x).mean(-1, keepdims=True)
+    factor = (f64(x).var(-1, keepdims=True) + EPSILON) ** -0.5
+    expected = (standardize(x, -1).astype(dtype), f32(mean), f32(factor))
+    y, *statistics = check_op("LayerNormalization", [x, dtype(1)], expected, 2e-3, 1e-5)
+    np.testing.assert_allclose(statistics, expected[1:], 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3000, 4), (70, 130, 3), (3, 5, 40, 31)])
+def test_training_on_large_means_flat_channels_and_nan(shape, dtype):
+    x, axes = random(*shape, dtype=dtype) + 10_000, (0, *range(2, len(shape)))
+    x[:, 1], x[-1, 2] = 100.1, np.nan
+    ones = np.ones(shape[1], dtype)
+    expected = [standardize(x, axes), f64(x).mean(axes), f64(x).var(axes)]
+    expected[0][:, 1] = expected[2][1] = 0
+    norm = node("BatchNormalization", "t s b b b", "y m v", training_mode=1, momentum=0.0)
+    tolerance = 3e-6 if dtype == np.float32 else 1e-9
+    for order in (list(range(x.ndim)), [0, *range(2, x.ndim), 1]):
+        nodes = [node("Transpose", "x", "t", perm=np.argsort(order).tolist()), norm]
+        inputs = {"x": x.transpose(order).copy(), "s": ones, "b": 0 * ones}
+        check(nodes, inputs, tuple(a.astype(dtype) for a in expected), tolerance, tolerance)
+
+
 @pytest.mark.parametrize("constant", [(), (1, 2, 3, 4)])
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("shape", [(3, 5), (2, 5, 7, 9)])

@@ -87,7 +87,26 @@ def test_narrow_blocks(shape):
         check_op("Softmax", [(x / 4).astype(dtype)], expected, tolerance, 1e-7, axis=1)
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint8, np.int32, np.int64, np.float16])
+@pytest.mark.parametrize("shape", [(300, 2, 1), (101, 5, 3), (7, 8, 61)])
+def test_short_axes_are_folded_as_slices(shape):
+    x = random(*shape)
+    x.flat[::97], x.flat[5::101], x.flat[7::103] = np.nan, np.inf, -np.inf
+    for op in ("Sum", "Mean", "Prod", "Max", "Min", "L1", "L2", "SumSquare"):
+        for dtype, order in zip(TOLERANCES, itertools.cycle([(0, 1, 2), (2, 1, 0)])):
+            with np.errstate(invalid="ignore"):
+                check_reduction(f"Reduce{op}", x.astype(dtype), (1,), 0, order, TOLERANCES[dtype])
+    for dtype in (np.bool_, np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64):
+        x = np.random.default_rng(0).integers(-(2**63), 2**63, shape)
+        x = x > 0 if dtype == np.bool_ else x.astype(dtype)
+        for op in ["ReduceMax", "ReduceMin"] + ["ReduceSum", "ReduceProd"] * (x.itemsize >= 4):
+            check_reduction(op, x, (1,))
+    x = np.full(shape, 2**31 - 1, np.int32)
+    check_reduction("ReduceMean", x, (1,))
+
+
+@pytest.mark.parametrize(
+    "dtype", [np.bool_, np.int8, np.uint8, np.uint16, np.int32, np.int64, np.float16]
+)
 @pytest.mark.parametrize("shape", [(131, 259), (3, 40_001), (9, 1100), (4001, 9)])
 def test_extremes_of_other_types_are_halved_first(shape, dtype):
     generator = np.random.default_rng(0)
@@ -219,6 +238,16 @@ def test_running_sums(dtype):
         for flag, expected in enumerate([forwards, backwards]):
             nodes = [transpose, node("CumSum", "t axis", exclusive=flag, reverse=flag)]
             check(nodes, {"x": x, "axis": i32(axis)}, expected.astype(dtype))
+
+
+@pytest.mark.parametrize("shape", [(2100, 2, 1), (700, 3, 3), (150, 4, 9), (3, 2, 1100)])
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int64])
+def test_running_sums_along_short_axes(shape, dtype):
+    x = random(*shape, dtype=np.int32).astype(dtype)
+    check_op("CumSum", [x, i64(1)], x.cumsum(1))
+    check_op("CumSum", [x, i64(1)], x[:, ::-1].cumsum(1)[:, ::-1] - x, exclusive=1, reverse=1)
+    if dtype == np.float64:
+        check_op("LogCumSumExp", [x], np.logaddexp.accumulate(x, 1), 1e-14, 1e-15, 29, axis=1)
 
 
 def test_running_totals_keep_their_precision():

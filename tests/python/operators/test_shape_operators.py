@@ -101,6 +101,12 @@ def test_slice():
         check_op("Slice", [x, starts, ends, axes - x.ndim, strides], x[tuple(index)])
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32])
+def test_pairs_are_split(dtype):
+    x = random(3, 131, 2, dtype=dtype)
+    check_op("Split", [x], (x[..., :1], x[..., 1:]), axis=2, num_outputs=2)
+
+
 def test_split_and_concat():
     for draw, x in cases(24):
         axis = int(draw.integers(-x.ndim, x.ndim))
@@ -262,6 +268,10 @@ def test_thin_transpositions_and_short_runs(dtype):
         (19, 23, 3),
         (5, 70, 4),
         (9, 7, 13),
+        (20, 5, 1),
+        (83, 15, 1),
+        (35, 17, 1),
+        (16, 16, 1),
     ]:
         x = random(3, *sizes, dtype=dtype)
         check_op("Transpose", [x], x.transpose(0, 2, 1, 3), perm=[0, 2, 1, 3])
