@@ -2,6 +2,7 @@
 #include "kernels/gemm/gemv.h"
 
 #include "kernels/gemm/gemm.h"
+#include "kernels/isa/piecewise_store.h"
 #include "kernels/vector/lanes.h"
 
 enum {
@@ -127,4 +128,32 @@ static void integers(uint64_t *restrict result, const uint64_t *vector, const ui
     }
 }
 
-const GemvKernels KERNEL_NAME(gemv_kernels) = {floats, update, integers};
+/* Up to a vector of the columns of C. Each row of B is loaded or gathered once. */
+static void multiply_tiny_strip(const TinyProduct *product, int64_t column, int count) {
+    const TinyProduct own = *product; /* which the stores cannot alias */
+    const float *a = own.a.data;
+    Vector b[MAX_TINY_SIDE];
+    for (int64_t step = 0; step < own.k; step++) {
+        const float *row = plane_from(own.b, step, column, sizeof *row).data;
+        b[step] = own.b.column_stride == 1 ? vector_load_first(row, count) : (Vector){0};
+        for (int lane = 0; own.b.column_stride != 1 && lane < count; lane++) {
+            b[step] = vector_select(vector_lane_numbers() == lane,
+                                    vector_splat(row[lane * own.b.column_stride]), b[step]);
+        }
+    }
+    for (int64_t row = 0; row < own.rows; row++, a += own.a.row_stride) {
+        Vector sums = {0};
+        for (int64_t step = 0; step < own.k; step++) {
+            sums = vector_multiply_add(vector_splat(a[step * own.a.column_stride]), b[step], sums);
+        }
+        vector_store_piecewise(own.c + row * own.columns + column, sums, count);
+    }
+}
+
+static void tiny(const TinyProduct *product) {
+    for (int64_t column = 0; column < product->columns; column += LANES) {
+        multiply_tiny_strip(product, column, (int)minimum(product->columns - column, LANES));
+    }
+}
+
+const GemvKernels KERNEL_NAME(gemv_kernels) = {floats, update, integers, tiny};

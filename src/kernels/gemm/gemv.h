@@ -1,8 +1,10 @@
-/* Products that packing would not repay: a matrix that is read once, and integers. */
+/* Products that packing would not repay: a matrix that is read once, a tiny one, and integers. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "kernels/copy/plane.h"
 
 /* result = vector * matrix, where the matrix has `k` rows and `count` columns, and one of its
  * strides is 1. The bits of a result do not depend on which others are computed with it. */
@@ -14,6 +16,15 @@ typedef struct Gemv {
     bool accumulates; /* adds to the result */
 } Gemv;
 
+enum { MAX_TINY_SIDE = 12 };
+
+/* C = A B in float32, where B has no side longer than that. C is dense. */
+typedef struct TinyProduct {
+    MapPlane a, b;
+    float *c;
+    int64_t rows, k, columns;
+} TinyProduct;
+
 typedef struct GemvKernels {
     /* The result must be adjacent unless depth_stride is 1. */
     void (*floats)(const Gemv *product);
@@ -23,4 +34,5 @@ typedef struct GemvKernels {
     /* For a dense matrix. Sums wrap around, so this serves signed integers too. */
     void (*integers)(uint64_t *result, const uint64_t *vector, const uint64_t *matrix, int64_t k,
                      int64_t count);
+    void (*tiny)(const TinyProduct *product);
 } GemvKernels;

@@ -6,7 +6,7 @@
 #include "ops/algebra/square.h"
 
 /* Pivots are eliminated this many at a time, so that most of the work is a matrix product. */
-enum { BLOCK = 8 };
+enum { BLOCK = 8, LARGEST_UNBLOCKED_ORDER = 20 };
 
 static Status infer(Call *call) {
     const Tensor *x = call->inputs[0];
@@ -80,12 +80,13 @@ static void find_determinants(void *context, int64_t begin, int64_t end, int wor
     const Tensor *x = call->inputs[0];
     int64_t order = order_of(call);
     Elimination work = {kernels->gemm->float64, call_scratch(call, worker), order};
+    const int64_t block = order <= LARGEST_UNBLOCKED_ORDER ? order : BLOCK;
     for (int64_t index = begin; index < end; index++) {
         convert_elements(kernels, work.matrix, ONNXRUN_FLOAT64, tensor_at(x, index * order * order),
                          x->type, order * order);
         work.determinant = 1;
-        for (int64_t first = 0; first < order && !call_is_cancelled(call); first += BLOCK) {
-            int64_t last = minimum(first + BLOCK, order);
+        for (int64_t first = 0; first < order && !call_is_cancelled(call); first += block) {
+            int64_t last = minimum(first + block, order);
             eliminate_columns(&work, first, last);
             for (int64_t depth = 1; last < order && depth <= BLOCK; depth++) {
                 add_pivot_rows(&work, first, depth, last, depth < BLOCK ? 1 : order - last);

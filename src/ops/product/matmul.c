@@ -15,8 +15,6 @@ enum { MATMUL, GEMM };
 /* With fewer columns than this, a packed matrix would be mostly padding. */
 enum { MIN_PACKED_COLUMNS = 3 };
 
-enum { MAX_TINY_SIDE = 12 };
-
 static bool is_transposed(const Node *node, int input) {
     return attribute_int(node, input ? "transB" : "transA", 0) != 0;
 }
@@ -244,18 +242,18 @@ static void multiply_tiny(void *context, int64_t begin, int64_t end, int worker)
     GemmProduct gemm = ((const Product *)run->call->state)->gemm;
     for (int64_t batch = begin; batch < end; batch++) {
         select_batch(run, batch, &gemm);
-        for (int64_t row = 0; row < gemm.c.shape[0]; row++) {
-            run->call->runtime->kernels->gemv->floats(
-                &(Gemv){(const float *)gemm.a.data + row * gemm.a.strides[0], gemm.b.data,
-                        (float *)gemm.c.data + row * gemm.c.shape[1], gemm.b.shape[0],
-                        gemm.b.shape[1], gemm.b.strides[0], gemm.b.strides[1], 1});
-        }
+        run->call->runtime->kernels->gemv->tiny(
+            &(TinyProduct){{gemm.a.data, gemm.a.strides[0], gemm.a.strides[1]},
+                           {gemm.b.data, gemm.b.strides[0], gemm.b.strides[1]},
+                           gemm.c.data,
+                           gemm.c.shape[0],
+                           gemm.b.shape[0],
+                           gemm.b.shape[1]});
     }
 }
 
 static bool is_tiny(const BatchRun *run, const GemmProduct *gemm) {
     return gemm->packs_b && gemm->a.type == ONNXRUN_FLOAT32 && !gemm->epilogue && !run->bias &&
-           gemm->a.strides[1] == 1 && (gemm->b.strides[0] == 1 || gemm->b.strides[1] == 1) &&
            gemm->a.shape[0] <= MAX_TINY_SIDE && gemm->b.shape[0] <= MAX_TINY_SIDE &&
            gemm->b.shape[1] <= MAX_TINY_SIDE;
 }

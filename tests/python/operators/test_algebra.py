@@ -103,7 +103,7 @@ def test_bad_equations(equation, message):
     fails_op(message, "Einsum", [random(2, 3), random(3, 4)], equation=equation)
 
 
-@pytest.mark.parametrize("order", [0, 1, 2, 3, 8, 9, 17, 50])
+@pytest.mark.parametrize("order", [0, 1, 2, 3, 9, 20, 21, 24, 25, 50])
 @pytest.mark.parametrize("dtype, rtol", [(np.float32, 2e-7), (np.float64, 1e-11), (bfloat16, 8e-3)])
 def test_determinants(order, dtype, rtol):
     x = (random(2, 3, order, order, dtype=np.float64) / 2).astype(dtype)

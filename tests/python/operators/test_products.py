@@ -64,6 +64,16 @@ def test_types(dtype, rtol, rows, constant):
         check_op("Gemm", [a, b, c], expected, rtol, rtol, constant=constant, alpha=alpha, beta=beta)
 
 
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (2, 3, 2), (12, 12, 12), (5, 7, 9)])
+@pytest.mark.parametrize("equation", ["bij,bjk->bik", "bji,bjk->bik", "bij,bkj->bik"])
+def test_tiny_matrices_of_any_strides_keep_to_their_own_terms(sizes, equation):
+    lengths = dict(zip("bijk", (9, *sizes)))
+    a, b = (random(*map(lengths.get, labels)) for labels in equation[:7].split(","))
+    a[1, 0, 0], b[2, -1, -1] = np.nan, np.inf
+    expected = f32(np.einsum(equation, a.astype(np.float64), b))
+    check_op("Einsum", [a, b], expected, atol=1e-5, equation=equation)
+
+
 def test_integers_do_not_pass_through_floats():
     a, b = i64([[2**31 + 1, 1]]), i64([[2**31 + 1], [1]])
     check_op("MatMul", [a, b], a @ b)
