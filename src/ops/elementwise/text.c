@@ -27,34 +27,6 @@ static DataType widest_like(DataType type) {
     return type == ONNXRUN_UINT64 ? type : ONNXRUN_INT64;
 }
 
-/* With the fewest digits that read back as the same number. */
-static void write_real(char *text, double number, bool is_double) {
-    if (!isfinite(number)) {
-        snprintf(text, NUMBER_TEXT_BYTES, "%s",
-                 isnan(number) ? "NaN"
-                 : number > 0  ? "INF"
-                               : "-INF");
-        return;
-    }
-    /* For a float32, arithmetic in float64 settles nearly every try without any text. */
-    float size = is_double ? NAN : fabsf((float)number);
-    double gap_above = nextafterf(size, INFINITY) - size;
-    double gap_below = size - nextafterf(size, 0);
-    double unit = pow(10, floor(log10((double)size)) + 1 - FLT_DIG);
-    for (int digits = is_double ? DBL_DIG : FLT_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
-        double error = fabs(size - unit * rint(size / unit));
-        unit /= 10;
-        if (error > 0.501 * gap_above) {
-            continue;
-        }
-        snprintf(text, NUMBER_TEXT_BYTES, "%.*g", digits, number);
-        if (error < 0.499 * gap_below ||
-            number == (is_double ? strtod(text, NULL) : strtof(text, NULL))) {
-            return;
-        }
-    }
-}
-
 /* snprintf takes several times as long. */
 static size_t write_whole(char *text, Number number, bool negative) {
     uint64_t magnitude = negative ? -number.natural : number.natural;
@@ -68,6 +40,94 @@ static size_t write_whole(char *text, Number number, bool negative) {
         *--end = (char)('0' + magnitude % 10);
     }
     return length;
+}
+
+/* A number in decimal: digits * 10^exponent. */
+typedef struct Decimal {
+    uint64_t digits;
+    int exponent;
+} Decimal;
+
+typedef enum Verdict { READS_BACK, TOO_FEW_DIGITS, OUT_OF_REACH } Verdict;
+
+/* Rounds a positive number with that many bits of mantissa to a multiple of 10^exponent. With
+ * p = -exponent, it is m 2^e 10^p = m 5^p / 2^shift such multiples, which 128 bits hold exactly
+ * for all but huge and tiny numbers. Its neighbours lie 5^p / 2^shift from it. */
+static Verdict round_exactly(double number, int bits, Decimal *decimal) {
+    enum { LARGEST_POWER = 30, LARGEST_SHIFT = 120 };
+    int binary_exponent = 0;
+    const uint64_t mantissa = (int64_t)(frexp(number, &binary_exponent) * (double)(1LL << bits));
+    const int shift = bits - binary_exponent + decimal->exponent;
+    if (decimal->exponent > 0 || decimal->exponent < -LARGEST_POWER || shift < 0 ||
+        shift > LARGEST_SHIFT) {
+        return OUT_OF_REACH;
+    }
+    __uint128_t gap = 1;
+    for (int power = decimal->exponent; power < 0; power++) {
+        gap *= 5;
+    }
+    const __uint128_t unit = (__uint128_t)1 << shift;
+    const __uint128_t below = mantissa * gap & (unit - 1);
+    decimal->digits = (uint64_t)(mantissa * gap >> shift);
+    const bool rounds_up = 2 * below + (decimal->digits & 1) > unit;
+    decimal->digits += rounds_up;
+    /* Below a power of two, the neighbour is twice as near. The gap is odd, so there is no tie. */
+    const bool is_nearer = !rounds_up && mantissa == 1ULL << (bits - 1);
+    return (rounds_up ? unit - below : below) << (1 + is_nearer) < gap ? READS_BACK
+                                                                       : TOO_FEW_DIGITS;
+}
+
+/* As printf's %.*g would. */
+static size_t write_decimal(char *text, Decimal decimal, int precision) {
+    for (; decimal.digits % 10 == 0; decimal.digits /= 10) {
+        decimal.exponent++;
+    }
+    char digits[NUMBER_TEXT_BYTES];
+    const int count = (int)write_whole(digits, (Number){.natural = decimal.digits}, false);
+    const int leading = count - 1 + decimal.exponent;
+    const bool is_scientific = leading < -4 || leading >= precision;
+    const int point = is_scientific ? 1 : leading + 1; /* the digits before it */
+    char *end = text;
+    for (int place = (int)minimum(point - 1, 0); place < maximum(count, point); place++) {
+        *end = '.';
+        end += place == point;
+        *end++ = (char)(place >= 0 && place < count ? digits[place] : '0');
+    }
+    if (is_scientific) {
+        memcpy(end, leading < 0 ? "e-0" : "e+0", 3);
+        end += abs(leading) < 10 ? 3 : 2;
+        end += write_whole(end, (Number){.natural = abs(leading)}, false);
+    }
+    return end - text;
+}
+
+/* With the fewest digits that read back as the same number. */
+static size_t write_real(char *text, double number, bool is_double) {
+    if (!isfinite(number)) {
+        return snprintf(text, NUMBER_TEXT_BYTES, "%s",
+                        isnan(number) ? "NaN"
+                        : number > 0  ? "INF"
+                                      : "-INF");
+    }
+    /* Close to a power of ten, the logarithm's rounding may hide which digit leads. */
+    const double logarithm = log10(fabs(number));
+    const bool is_clear = fabs(logarithm - rint(logarithm)) > 1e-13;
+    for (int digits = is_double ? DBL_DIG : FLT_DIG;; digits++) {
+        Decimal decimal = {0, is_clear ? (int)floor(logarithm) + 1 - digits : 1};
+        Verdict verdict =
+            round_exactly(fabs(number), is_double ? DBL_MANT_DIG : FLT_MANT_DIG, &decimal);
+        if (verdict == READS_BACK) {
+            *text = '-';
+            return (number < 0) + write_decimal(text + (number < 0), decimal, digits);
+        }
+        if (verdict == OUT_OF_REACH) {
+            size_t length = snprintf(text, NUMBER_TEXT_BYTES, "%.*g", digits, number);
+            if (digits >= DBL_DECIMAL_DIG ||
+                number == (is_double ? strtod(text, NULL) : strtof(text, NULL))) {
+                return length;
+            }
+        }
+    }
 }
 
 static Status write_numbers(const Call *call) {
@@ -86,8 +146,8 @@ static Status write_numbers(const Call *call) {
     for (int64_t index = 0; index < count; index++, text += NUMBER_TEXT_BYTES) {
         Number number = numbers[index];
         if (wide == ONNXRUN_FLOAT64) {
-            write_real(text, number.real, input->type == ONNXRUN_FLOAT64);
-            strings[index] = (String){text, strlen(text)};
+            strings[index] =
+                (String){text, write_real(text, number.real, input->type == ONNXRUN_FLOAT64)};
         } else {
             strings[index] = (String){
                 text, write_whole(text, number, wide == ONNXRUN_INT64 && number.whole < 0)};
@@ -97,7 +157,7 @@ static Status write_numbers(const Call *call) {
 }
 
 static bool read_whole_text(const char *text, size_t length, const char *end) {
-    return end != text && end + strspn(end, " \t\r\n") == text + length;
+    return end != text && (end == text + length || end + strspn(end, " \t\r\n") == text + length);
 }
 
 /* Returns the type that `number` is in, or ONNXRUN_UNDEFINED. Integers do not pass through a float,
@@ -130,7 +190,9 @@ static Status read_numbers(const Call *call, int options) {
     if (!text) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    for (int64_t index = 0; index < tensor_count(output); index++) {
+    DataType planned = ONNXRUN_UNDEFINED;
+    Conversion narrowing = {0};
+    for (int64_t index = 0, count = tensor_count(output); index < count; index++) {
         size_t length = strings[index].length;
         memcpy(text, length ? strings[index].bytes : "", length);
         text[length] = 0;
@@ -139,7 +201,10 @@ static Status read_numbers(const Call *call, int options) {
         if (type == ONNXRUN_UNDEFINED) {
             return call_fail(call, "element %" PRId64 ", '%.100s', is not a number", index, text);
         }
-        Conversion narrowing = conversion_plan(call->runtime->kernels, output->type, type, options);
+        if (type != planned) {
+            narrowing = conversion_plan(call->runtime->kernels, output->type, type, options);
+            planned = type;
+        }
         conversion_run(&narrowing, tensor_at(output, index), &number, 1);
     }
     return ONNXRUN_OK;

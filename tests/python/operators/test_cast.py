@@ -120,6 +120,19 @@ def test_floats_truncate_and_saturate(source, dtype):
     check_cast(x, np.array([2, 0, 0, info.max, info.min, info.max, info.min] * 5, dtype))
 
 
+@pytest.mark.parametrize("source", [f32, f64])
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16, np.uint32, np.int64])
+def test_floats_on_both_sides_of_int32(source, dtype):
+    x = source([-2.5, 70_000.75, -0.0, 2**31 - 128] * 9 + [-(2**31), 2**31, 2**40, 1.5] * 9 + [7])
+    x = x if np.dtype(dtype).itemsize > 2 else x[np.abs(x) < 2**31]
+    check_cast(x, wrapped([int(number) for number in x], dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_only_the_zeros_of_halves_are_false(dtype):
+    check_cast(all_values(dtype), f32(all_values(dtype)) != 0)
+
+
 def test_a_chain_of_casts_keeps_each_rounding():
     chain = [node("Cast", "x", "t", to=6), node("Cast", "t", to=9)]
     check(chain, {"x": f32([-0.2, 0, 0.9, 1.5])}, np.array([False, False, False, True]))
@@ -132,14 +145,19 @@ def texts(*words):
     return np.array(words, object)
 
 
-def test_text_has_the_fewest_digits_from_six_that_read_back():
+@pytest.mark.parametrize(("dtype", "fewest"), [(np.float32, 6), (np.float64, 15)])
+def test_text_has_the_fewest_digits_that_read_back(dtype, fewest):
     def spelled(number):
-        tries = (f"{float(number):.{digits}g}" for digits in range(6, 10))
-        return next(text for text in tries if np.float32(text) == number)
+        tries = (f"{float(number):.{digits}g}" for digits in range(fewest, 18))
+        return next(text for text in tries if dtype(text) == number)
 
-    powers = f32([*10.0 ** np.arange(-44, 39), *2.0 ** np.arange(-148, 128)]).view(np.int32)
-    drawn = np.random.default_rng(0).integers(0, 0x7F000000, 2000, np.int32)
-    x = np.concatenate([powers - 1, powers, powers + 1, drawn]).view(np.float32)
+    generator, bits = np.random.default_rng(0), f"i{dtype().itemsize}"
+    powers = np.array([*10.0 ** np.arange(-44, 39), *2.0 ** np.arange(-148, 128)], dtype).view(bits)
+    drawn = generator.integers(0, dtype(np.inf).view(bits), 2000, bits)
+    x = np.concatenate([powers - 1, powers, powers + 1, drawn]).view(dtype)
+    usual = generator.standard_normal(3000) * 10.0 ** generator.integers(-26, 18, 3000)
+    short = generator.integers(-(10**7), 10**7, 2000) / 10.0 ** generator.integers(0, 12, 2000)
+    x = np.concatenate([x, usual, short, np.arange(-999, 999) / 1024], dtype=dtype)
     check_cast(x, texts(*map(spelled, x)))
 
 
