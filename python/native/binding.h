@@ -11,12 +11,12 @@
 /* Looked up once, when the module is imported. */
 typedef struct Globals {
     PyObject *ndarray;
-    PyObject *dtypes;       /* a tuple, by onnxrun_type */
-    PyObject *type_numbers; /* a dict from the dtypes of numbers to their onnxrun_type */
-    PyObject *exceptions;   /* a tuple, by onnxrun_status */
-    PyObject *dtype_name;   /* the string "dtype" */
-    PyObject *encode, *make_strings, *make_map; /* from onnxrun._values */
-    PyObject *device_array;                     /* the class */
+    PyObject *dtypes;            /* a tuple, by onnxrun_type */
+    PyObject *type_numbers;      /* a dict from the dtypes of numbers to their onnxrun_type */
+    PyObject *exceptions;        /* a tuple, by onnxrun_status */
+    PyObject *dtype_name;        /* the string "dtype" */
+    PyObject *encode, *make_map; /* from onnxrun._values */
+    PyObject *device_array;      /* the class */
     PyObject *kept_type;
     unsigned long main_thread;
 } Globals;

@@ -59,7 +59,6 @@ static bool import_globals(void) {
            import_name("onnxrun._values", "TYPE_NUMBERS", &globals.type_numbers) &&
            import_name("onnxrun._device", "DeviceArray", &globals.device_array) &&
            import_name("onnxrun._values", "encode", &globals.encode) &&
-           import_name("onnxrun._values", "make_strings", &globals.make_strings) &&
            import_name("onnxrun._values", "make_map", &globals.make_map);
 }
 

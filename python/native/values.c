@@ -93,6 +93,46 @@ static bool borrow_string(PyObject *text, onnxrun_string *string) {
     return string->bytes != NULL;
 }
 
+static bool borrow_key(PyObject *key, const onnxrun_value *keys, Py_ssize_t index) {
+    if (keys->type == ONNXRUN_STRING) {
+        return PyUnicode_CheckExact(key) &&
+               borrow_string(key, (onnxrun_string *)keys->data + index);
+    }
+    int64_t *number = (int64_t *)keys->data + index;
+    return PyLong_CheckExact(key) &&
+           ((*number = PyLong_AsLongLong(key)) != -1 || !PyErr_Occurred());
+}
+
+/* For a dict of floats, whose keys are all int or all str, as DictVectorizer takes for each
+ * example. A copy keeps the keys alive, whatever other threads do to the dict. */
+static bool borrow_plain_dict(PyObject *dict, Loan **loans, onnxrun_value *value) {
+    static const int64_t two = 2;
+    Loan *loan = add_loan(loans, sizeof(int64_t));
+    if (!loan || !(loan->object = PyDict_Copy(dict))) {
+        return false;
+    }
+    int64_t *count = (int64_t *)loan->bytes;
+    *count = PyDict_Size(loan->object);
+    onnxrun_value *parts = loans_allocate(loans, 2, sizeof *parts);
+    void *keys = loans_allocate(loans, *count, sizeof(onnxrun_string));
+    float *numbers = loans_allocate(loans, *count, sizeof *numbers);
+    bool borrowed = parts && keys && numbers && *count > 0;
+    PyObject *key = NULL;
+    PyObject *item = NULL;
+    for (Py_ssize_t place = 0, index = 0;
+         borrowed && PyDict_Next(loan->object, &place, &key, &item); index++) {
+        if (index == 0) {
+            parts[0] = (onnxrun_value){PyUnicode_CheckExact(key) ? ONNXRUN_STRING : ONNXRUN_INT64,
+                                       1, count, keys};
+            parts[1] = (onnxrun_value){ONNXRUN_FLOAT32, 1, count, numbers};
+        }
+        borrowed = PyFloat_CheckExact(item) && borrow_key(key, parts, index);
+        numbers[index] = borrowed ? (float)PyFloat_AsDouble(item) : 0;
+    }
+    *value = (onnxrun_value){ONNXRUN_FLOAT32, 1, &two, parts, ONNXRUN_MAP};
+    return borrowed;
+}
+
 /* `encoded` is an array, or (kind, type, shape, items) with strings or encoded values for items. */
 static bool borrow_encoded(PyObject *encoded, Loan **loans, onnxrun_value *value) {
     if (!PyTuple_Check(encoded)) {
@@ -126,7 +166,9 @@ static bool borrow_encoded(PyObject *encoded, Loan **loans, onnxrun_value *value
 bool value_from_python(PyObject *object, const onnxrun_port *port, Loan **loans,
                        onnxrun_value *value) {
     bool is_sequence = port->kind == ONNXRUN_SEQUENCE && PyList_Check(object);
+    bool is_map = port->type == ONNXRUN_FLOAT32 && PyDict_CheckExact(object);
     if (is_sequence ? borrow_plain_list(object, port, loans, value)
+        : is_map    ? borrow_plain_dict(object, loans, value)
                     : borrow_plain_array(object, loans, value)) {
         return true;
     }
@@ -208,36 +250,62 @@ static PyObject *item_at(const void *whole, size_t index) {
     return value_to_python(item);
 }
 
-static PyObject *tensor_to_python(Result result) {
+/* Makes an array of None, and replaces those where they lie. */
+static PyObject *strings_to_python(const onnxrun_value *value, PyObject *shape, PyObject *dtype) {
+    PyObject *array = PyObject_CallFunctionObjArgs(globals.ndarray, shape, dtype, NULL);
+    Py_buffer view;
+    if (!array || PyObject_GetBuffer(array, &view, PyBUF_WRITABLE) < 0) {
+        Py_XDECREF(array);
+        return NULL;
+    }
+    PyObject **items = view.buf;
+    for (size_t index = 0, count = element_count(value); array && index < count; index++) {
+        PyObject *text = string_at(value->data, index);
+        if (text) {
+            Py_XDECREF(items[index]);
+            items[index] = text;
+        } else {
+            Py_CLEAR(array);
+        }
+    }
+    PyBuffer_Release(&view);
+    return array;
+}
+
+static PyObject *numbers_to_python(Result result, PyObject *shape, PyObject *dtype) {
     const onnxrun_value *value = result.value;
-    bool is_text = value->type == ONNXRUN_STRING;
-    PyObject *data =
-        is_text ? build_list(element_count(value), string_at, value->data)
-                : numbers_to_buffer(value, onnxrun_output_keep(result.session, result.index));
-    PyObject *shape = data ? build_list(value->rank, dimension_at, value->shape) : NULL;
+    PyObject *data = numbers_to_buffer(value, onnxrun_output_keep(result.session, result.index));
     PyObject *array = NULL;
-    PyObject *dtype = PyTuple_GetItem(globals.dtypes, value->type);
-    if (shape && value->device) {
+    if (data && value->device) {
         array = PyObject_CallFunction(globals.device_array, "NOiNO", PyList_AsTuple(shape), dtype,
                                       result.gpu, PyLong_FromVoidPtr((void *)value->data), data);
-    } else if (shape) {
-        array = is_text ? PyObject_CallFunctionObjArgs(globals.make_strings, shape, data, NULL)
-                        : PyObject_CallFunctionObjArgs(globals.ndarray, shape, dtype, data, NULL);
+    } else if (data) {
+        array = PyObject_CallFunctionObjArgs(globals.ndarray, shape, dtype, data, NULL);
     }
-    Py_XDECREF(shape);
     Py_XDECREF(data);
     return array;
 }
 
-static PyObject *scalar_at(const onnxrun_value *tensor, size_t index) {
-    const char *element = (const char *)tensor->data + index * onnxrun_type_size(tensor->type);
+static PyObject *tensor_to_python(Result result) {
+    const onnxrun_value *value = result.value;
+    PyObject *shape = build_list(value->rank, dimension_at, value->shape);
+    PyObject *dtype = PyTuple_GetItem(globals.dtypes, value->type);
+    PyObject *array = !shape                          ? NULL
+                      : value->type == ONNXRUN_STRING ? strings_to_python(value, shape, dtype)
+                                                      : numbers_to_python(result, shape, dtype);
+    Py_XDECREF(shape);
+    return array;
+}
+
+static PyObject *scalar_at(const void *context, size_t index) {
+    const onnxrun_value *tensor = context;
     switch (tensor->type) {
     case ONNXRUN_STRING:
         return string_at(tensor->data, index);
     case ONNXRUN_INT64:
         return dimension_at(tensor->data, index);
     default:
-        return PyFloat_FromDouble(*(const float *)element);
+        return PyFloat_FromDouble(((const float *)tensor->data)[index]);
     }
 }
 
@@ -248,24 +316,77 @@ static bool has_plain_scalars(const onnxrun_value *tensor) {
 }
 
 /* A classifier gives a small map for each example, so its types take a path without arrays. */
-static PyObject *map_to_python(Result result) {
-    const onnxrun_value *keys = result.value->data;
-    const onnxrun_value *values = keys + 1;
-    if (!has_plain_scalars(keys) || !has_plain_scalars(values) ||
-        element_count(keys) != element_count(values)) {
-        return PyObject_CallFunction(globals.make_map, "(N)", build_list(2, item_at, &result));
-    }
-    PyObject *map = PyDict_New();
-    for (size_t index = 0; map && index < element_count(keys); index++) {
-        PyObject *key = scalar_at(keys, index);
-        PyObject *value = key ? scalar_at(values, index) : NULL;
-        if (!value || PyDict_SetItem(map, key, value) < 0) {
-            Py_CLEAR(map);
+static bool is_plain_map(const onnxrun_value *map) {
+    const onnxrun_value *keys = map->data;
+    return map->kind == ONNXRUN_MAP && has_plain_scalars(keys) && has_plain_scalars(keys + 1) &&
+           element_count(keys) == element_count(keys + 1);
+}
+
+/* `keys` lists those of `map`, and `dict` is new, or NULL with an exception. */
+static PyObject *fill_dict(PyObject *dict, PyObject *keys, const onnxrun_value *map) {
+    const onnxrun_value *values = (const onnxrun_value *)map->data + 1;
+    for (Py_ssize_t index = 0, count = PyList_Size(keys); dict && index < count; index++) {
+        PyObject *value = scalar_at(values, index);
+        if (!value || PyDict_SetItem(dict, PyList_GetItem(keys, index), value) < 0) {
+            Py_CLEAR(dict);
         }
-        Py_XDECREF(key);
         Py_XDECREF(value);
     }
-    return map;
+    return dict;
+}
+
+/* The last map of a sequence so far. ZipMap's share their keys, and for such a map it is quickest
+ * to copy the one before and replace its values: nothing is decoded or hashed again, and nothing
+ * grows.
+ */
+typedef struct LastMap {
+    const onnxrun_value *keys;
+    PyObject *key_list;
+    PyObject *dict; /* borrowed */
+} LastMap;
+
+static PyObject *plain_map_to_python(const onnxrun_value *map, LastMap *last) {
+    const onnxrun_value *keys = map->data;
+    bool repeats = last->keys && keys->data == last->keys->data && keys->type == last->keys->type &&
+                   element_count(keys) == element_count(last->keys);
+    if (!repeats) {
+        Py_XDECREF(last->key_list);
+        *last = (LastMap){keys, build_list(element_count(keys), scalar_at, keys)};
+    }
+    last->dict = last->key_list ? fill_dict(repeats ? PyDict_Copy(last->dict) : PyDict_New(),
+                                            last->key_list, map)
+                                : NULL;
+    return last->dict;
+}
+
+static PyObject *map_to_python(Result result) {
+    if (!is_plain_map(result.value)) {
+        return PyObject_CallFunction(globals.make_map, "(N)", build_list(2, item_at, &result));
+    }
+    LastMap last = {0};
+    PyObject *dict = plain_map_to_python(result.value, &last);
+    Py_XDECREF(last.key_list);
+    return dict;
+}
+
+typedef struct Sequence {
+    Result whole;
+    LastMap *last;
+} Sequence;
+
+static PyObject *sequence_item_at(const void *context, size_t index) {
+    const Sequence *sequence = context;
+    const onnxrun_value *item = (const onnxrun_value *)sequence->whole.value->data + index;
+    return is_plain_map(item) ? plain_map_to_python(item, sequence->last)
+                              : item_at(&sequence->whole, index);
+}
+
+static PyObject *sequence_to_python(Result result) {
+    LastMap last = {0};
+    PyObject *list =
+        build_list(result.value->shape[0], sequence_item_at, &(Sequence){result, &last});
+    Py_XDECREF(last.key_list);
+    return list;
 }
 
 PyObject *value_to_python(Result result) {
@@ -273,7 +394,7 @@ PyObject *value_to_python(Result result) {
     case ONNXRUN_TENSOR:
         return tensor_to_python(result);
     case ONNXRUN_SEQUENCE:
-        return build_list(result.value->shape[0], item_at, &result);
+        return sequence_to_python(result);
     case ONNXRUN_MAP:
         return map_to_python(result);
     default:

@@ -137,10 +137,6 @@ def _utf8(text: object) -> bytes:
     raise TypeError(f"expected str or bytes elements, not {type(text).__name__}")
 
 
-def make_strings(shape: list[int], strings: list[str]) -> NDArray[Any]:
-    return np.fromiter(strings, object, len(strings)).reshape(shape)
-
-
 def make_map(columns: list[NDArray[Any]]) -> dict[Any, Any]:
     keys, values = columns
     return dict(zip(keys.tolist(), values.tolist()))

@@ -245,6 +245,28 @@ def test_zip_map():
     fails_op("1 class labels", ML + "ZipMap", [f32([[1, 2]])], classlabels_int64s=[1])
 
 
+@pytest.mark.parametrize("labels", [["b", "é", "", "a"], [7, -1, 2**40, 7]])
+def test_maps_that_share_their_keys_are_separate(labels):
+    x = random(5, 4)
+    name = "classlabels_strings" if isinstance(labels[0], str) else "classlabels_int64s"
+    expected = [dict(zip(labels, row)) for row in x.tolist()]
+    (maps,) = check_op(ML + "ZipMap", [x], expected, **{name: labels})
+    assert list(maps[-1]) == list(expected[-1])
+    maps[0].clear()
+    assert maps[1:] == expected[1:]
+
+
+def test_dicts_of_floats_with_unusual_entries():
+    op, words = ML + "DictVectorizer", ["é", "a", ""]
+    check_op(
+        op, [{"a": 0.1, "é": -2.0, "\udcff": 1.0}], f32([[-2, 0.1, 0]]), string_vocabulary=words
+    )
+    check_op(op, [{"": 0.5, "é": np.inf}], f32([[np.inf, 0, 0.5]]), string_vocabulary=words)
+    check_op(op, [{-1: 0.5, 2**40: 3.0}], f32([[3, 0.5]]), int64_vocabulary=[2**40, -1])
+    check_op(op, [{-1: 0.5, 2: 3}], f32([[3, 0.5]]), int64_vocabulary=[2, -1])
+    fails_op("input 'x0'", op, [{1: 0.5, 2**70: 1.0}], int64_vocabulary=[1])
+
+
 def test_feature_vectorizer_cuts_and_pads():
     inputs = [i64([[1, 2, 3], [4, 5, 6]]), f64([[0.5], [1.5]])]
     expected = f32([[1, 2, 0.5, 0], [4, 5, 1.5, 0]])
