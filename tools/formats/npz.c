@@ -5,6 +5,7 @@
 #include <zip.h>
 
 #include "formats/text.h"
+#include "formats/zip_sink.h"
 
 static void discard_zip(void *zip) { zip_discard(zip); }
 
@@ -112,7 +113,7 @@ static bool add_member(Scope *scope, zip_t *zip, const NamedTensor *named) {
 bool npz_write(Scope *scope, const char *path, const NamedTensor *tensors, size_t count) {
     zip_error_t error;
     zip_error_init(&error);
-    zip_source_t *source = zip_source_file_create(path, 0, -1, &error);
+    zip_source_t *source = zip_sink_create(scope, path, &error);
     zip_t *zip = open_source(scope, source, ZIP_CREATE | ZIP_TRUNCATE, &error);
     REQUIRE(zip);
     bool written = true;

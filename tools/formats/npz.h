@@ -21,5 +21,5 @@ typedef struct NamedTensor {
     const onnxrun_value *tensor;
 } NamedTensor;
 
-/* Replaces the regular file at `path`. There is at least one tensor, and the names differ. */
+/* Fills the empty file at `path`. There is at least one tensor, and the names differ. */
 bool npz_write(Scope *scope, const char *path, const NamedTensor *tensors, size_t count);
