@@ -115,7 +115,9 @@ def main(folder):
             built = build(family, precision, folder)
             decoder = json.loads((built / "genai_config.json").read_text())["model"]["decoder"]
             for path in sorted(built.glob("*.onnx")):
-                lengths = [1] if path.stem == "encoder" else [7, 1, 1, 3, 1, 1, 1, 1]
+                # The float16 graph takes several tokens only as a first prompt.
+                later = 1 if precision == "fp16" else 3
+                lengths = [1] if path.stem == "encoder" else [7, 1, 1, later, 1, 1, 1, 1]
                 passed &= compare(path, lengths, sizes={"kv_cache_dim": decoder["head_size"]})
     return passed
 

@@ -1,77 +1,30 @@
-"""Times language models beside ONNX Runtime, in tokens a second, and compares their perplexity.
+"""Times language models beside their peers, in tokens a second, and compares memory and perplexity.
 
-A folder from onnxruntime-genai's builder is timed beside that library, plain and swapped. One from
-optimum is timed beside a loop that feeds ONNX Runtime's presents back.
+Each folder is one form of a model, as language_files.py writes them. The builder's int4 form is
+timed beside onnxruntime-genai, llama.cpp and OpenVINO, whose files lie next to it. Its other forms
+are timed beside onnxruntime-genai, and the rest beside a loop that feeds ONNX Runtime's presents.
 """
 
 import argparse
 import json
+import os
 import resource
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from language_peers import CHUNK, CONTENDERS
 
 PROMPT, DECODED = 512, 24
 PAUSE_SECONDS = 0.1  # for the last contender's idle threads to stop spinning
-
-
-class Genai:
-    """Each contender has append and rewind, as onnxrun's Decoder does."""
-
-    def __init__(self, folder: Path, threads: int, length: int) -> None:
-        genai = import_module("onnxruntime_genai")
-        config = genai.Config(str(folder))
-        options = {"session_options": {"intra_op_num_threads": threads}}
-        config.overlay(json.dumps({"model": {"decoder": options}}))
-        self.model = genai.Model(config)
-        parameters = genai.GeneratorParams(self.model)
-        parameters.set_search_options(max_length=length + 1)
-        self.generator = genai.Generator(self.model, parameters)
-
-    def append(self, tokens: list[int]) -> Any:
-        self.generator.append_tokens(tokens)
-        return self.generator.get_logits()[0, -1]
-
-    def rewind(self, length: int) -> None:
-        self.generator.rewind_to(length)
-
-
-class PlainLoop:
-    def __init__(self, folder: Path, threads: int) -> None:
-        runtime = import_module("onnxruntime")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = threads
-        self.session = runtime.InferenceSession(folder / "model.onnx", options)
-        self.names = [port.name for port in self.session.get_inputs()]
-        self.caches = {
-            port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)
-            for port in self.session.get_inputs()
-            if port.name.startswith("past")
-        }
-        self.length = 0
-
-    def append(self, tokens: list[int]) -> Any:
-        past, self.length = self.length, self.length + len(tokens)
-        feed = self.caches | {
-            "input_ids": np.array([tokens]),
-            "attention_mask": np.ones((1, self.length), np.int64),
-            "position_ids": np.arange(past, self.length)[None],
-        }
-        presents = [name.replace("past_key_values", "present") for name in self.caches]
-        logits, *caches = self.session.run(["logits", *presents], {n: feed[n] for n in self.names})
-        self.caches = dict(zip(self.caches, caches))
-        return logits[0, -1]
-
-    def rewind(self, length: int) -> None:
-        self.caches = {name: cache[:, :, :length].copy() for name, cache in self.caches.items()}
-        self.length = length
+SWAPPED = "genai, swapped"  # onnxruntime-genai, with onnxrun in the place of ONNX Runtime
 
 
 def perplexity(model: Any, tokens: list[int]) -> float:
@@ -85,10 +38,7 @@ def perplexity(model: Any, tokens: list[int]) -> float:
 
 def serve(name: str, folder: Path, threads: int, length: int) -> None:
     """Answers each line of input: a row to time, "memory", or the tokens of a text."""
-    if name == "onnxrun":
-        model = import_module("onnxrun").Decoder(folder, threads)
-    else:
-        model = PlainLoop(folder, threads) if name == "loop" else Genai(folder, threads, length)
+    model = CONTENDERS[name](folder, threads, length)
     tokens = np.random.default_rng(0).integers(3, 100, length).tolist()
     held = 0
     for request in map(json.loads, sys.stdin):
@@ -99,11 +49,13 @@ def serve(name: str, folder: Path, threads: int, length: int) -> None:
         else:  # the length of the past, or 0 for a prompt
             held = min(held, request)
             model.rewind(held)
-            for first in range(held, request, PROMPT):
-                model.append(tokens[first : min(first + PROMPT, request)])
-            steps = (
-                [[token] for token in tokens[request:][:DECODED]] if request else [tokens[:PROMPT]]
-            )
+            for first in range(held, request, CHUNK):
+                model.append(tokens[first : min(first + CHUNK, request)])
+            if request:  # the first step after a rewind may move the cache
+                model.append([tokens[request]])
+                steps = [[token] for token in tokens[request + 1 :][:DECODED]]
+            else:
+                steps = [tokens[:PROMPT]]
             start = time.perf_counter()
             for step in steps:
                 model.append(step)
@@ -121,23 +73,28 @@ def ask(process: "subprocess.Popen[str]", request: object) -> float:
     raise SystemExit("a contender has failed")
 
 
-def compare(options: argparse.Namespace, folder: Path, threads: int) -> None:
-    contenders: dict[str, tuple[list[str], str]] = {"onnxrun": ([], "onnxrun")}
-    if (folder / "genai_config.json").exists():
-        contenders |= {"genai": ([], "genai"), "genai, swapped": ([options.swap], "genai")}
-    else:
-        contenders |= {"ONNX Runtime": ([], "loop")}
-    length = max(PROMPT, *options.pasts) + DECODED
-    print(f"\n| {folder.name}, threads: {threads} | {' | '.join(contenders)} | Ratio |")
-    print("|---" + "|--:" * (len(contenders) + 1) + "|")
+def usual_peers(folder: Path) -> list[str]:
+    if not (folder / "genai_config.json").exists():
+        return ["ONNX Runtime"]
+    others = {"llama.cpp": "q4_0.gguf", "OpenVINO": "openvino"} if folder.name == "int4" else {}
+    return ["genai", *(name for name, file in others.items() if (folder.parent / file).exists())]
 
-    def show(label: str, figures: list[float], digits: int = 0) -> None:
+
+def compare(options: argparse.Namespace, folder: Path, threads: int) -> None:
+    names = ["onnxrun", *(options.peers or usual_peers(folder))]
+    length = max(PROMPT, *options.pasts) + DECODED + 1
+    print(f"\n| {folder}, threads: {threads} | {' | '.join(names)} | To the best peer |")
+    print("|---" + "|--:" * (len(names) + 1) + "|")
+
+    def show(label: str, figures: list[float], best: Callable[..., float], digits: int) -> None:
+        peers = [figure for name, figure in zip(names[1:], figures[1:]) if name != SWAPPED]
         cells = " | ".join(f"{figure:,.{digits}f}" for figure in figures)
-        print(f"| {label} | {cells} | {figures[0] / figures[1]:.{max(digits, 2)}f} |", flush=True)
+        print(f"| {label} | {cells} | {figures[0] / best(peers):.{max(digits, 2)}f} |", flush=True)
 
     with ExitStack() as stack:
         processes = []
-        for prefix, name in contenders.values():
+        for name in names:
+            prefix = [options.swap] if name == SWAPPED else []
             line = [*prefix, sys.executable, __file__, "--serve", name, str(folder)]
             line += [str(threads), str(length)]
             process = subprocess.Popen(line, stdin=-1, stdout=-1, text=True)
@@ -145,12 +102,12 @@ def compare(options: argparse.Namespace, folder: Path, threads: int) -> None:
         for past in [0, *options.pasts]:
             rounds = [[ask(process, past) for process in processes] for _ in range(options.rounds)]
             label = f"Decode at {past:,}" if past else f"Prompt of {PROMPT}"
-            show(label, [statistics.median(figures) for figures in zip(*rounds)], 1)
-        show("Peak memory, MiB", [ask(process, "memory") for process in processes])
+            show(label, [statistics.median(figures) for figures in zip(*rounds)], max, 1)
+        show("Peak memory, MiB", [ask(process, "memory") for process in processes], min, 0)
         if options.text:
             tokenizer = import_module("tokenizers").Tokenizer.from_file(f"{folder}/tokenizer.json")
             tokens = tokenizer.encode(options.text.read_text()).ids[:PROMPT]
-            show("Perplexity", [ask(process, tokens) for process in processes], 3)
+            show("Perplexity", [ask(process, tokens) for process in processes], min, 3)
 
 
 def main() -> None:
@@ -159,7 +116,8 @@ def main() -> None:
         return
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--threads", nargs="+", type=int, default=[1, 0], help="0 for all")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, len(os.sched_getaffinity(0))])
+    parser.add_argument("--peers", nargs="+", choices=list(CONTENDERS)[1:])
     parser.add_argument("--pasts", nargs="+", type=int, default=[64, 4096])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--text", type=Path, help="a file to measure perplexity on")

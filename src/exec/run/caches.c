@@ -145,23 +145,16 @@ static Status continue_state(Session *session, State *state, Tensor *past, Tenso
     return ONNXRUN_OK;
 }
 
-/* Until a sliding cache is full, its rows are written behind those that it holds. Dropping rows
+/* Until a sliding cache is full, a state takes its rows behind those that it holds. Dropping rows
  * makes a new tensor, so that a run which fails later leaves the state as it was. */
-static bool slides_in_place(Frame *frame, const Call *call) {
-    const Value *value = is(call->node, "SlideCache") ? call->node->outputs[0] : NULL;
-    const CacheValue *known = value ? &frame->cache_values[value->index] : NULL;
-    if (!known || !known->past || !tensor_same_shape(call->outputs[0], call->outputs[1])) {
+static bool continues_sliding_cache(Frame *frame, const Call *call) {
+    const CacheValue *known = &frame->cache_values[call->node->outputs[0]->index];
+    if (!known->past || !known->state || known->state != frame_state(frame, known->past) ||
+        known->needs_dense) {
         return false;
     }
-    const onnxrun_buffer *buffer = frame->destinations[value->index];
-    void *past = call->inputs[0]->data;
-    if (known->state && known->state == frame_state(frame, known->past) && !known->needs_dense) {
-        known->state->grew_in_place = true;
-    } else if (!buffer || buffer->data != past ||
-               buffer->size < (size_t)tensor_bytes(call->outputs[0])) {
-        return false;
-    }
-    call->outputs[0]->data = call->outputs[1]->data = past;
+    known->state->grew_in_place = true;
+    call->outputs[0]->data = call->inputs[0]->data;
     return true;
 }
 
@@ -182,6 +175,22 @@ static Status give_memory(Session *session, Frame *frame, const Value *value) {
     return tensor_allocate(output, session->runtime.buffers, session->runtime.error);
 }
 
+static Status give_outputs_memory(Session *session, Frame *frame, const Call *call) {
+    const Node *node = call->node;
+    /* A sliding cache that drops nothing has two equal results. */
+    const bool are_equal =
+        is(node, "SlideCache") && tensor_same_shape(call->outputs[0], call->outputs[1]);
+    if (are_equal) {
+        TRY(continues_sliding_cache(frame, call) ? ONNXRUN_OK
+                                                 : give_memory(session, frame, node->outputs[0]));
+        tensor_share(call->outputs[1], call->outputs[0]);
+    }
+    for (int index = 0; !are_equal && index < node->output_count; index++) {
+        TRY(node->outputs[index] ? give_memory(session, frame, node->outputs[index]) : ONNXRUN_OK);
+    }
+    return ONNXRUN_OK;
+}
+
 Status run_unplanned(Session *session, Frame *frame, Call *call) {
     const Node *node = call->node;
     for (int index = 0; index < node->input_count; index++) {
@@ -191,10 +200,7 @@ Status run_unplanned(Session *session, Frame *frame, Call *call) {
         }
     }
     TRY(call_infer(call));
-    const bool has_memory = slides_in_place(frame, call);
-    for (int index = 0; !has_memory && index < node->output_count; index++) {
-        TRY(node->outputs[index] ? give_memory(session, frame, node->outputs[index]) : ONNXRUN_OK);
-    }
+    TRY(give_outputs_memory(session, frame, call));
     if (call_is_empty(call)) {
         return ONNXRUN_OK;
     }
