@@ -210,6 +210,9 @@ typedef struct onnxrun_model_options {
     /* Reads an opset past the newest that is known as that one, although operators may have changed
      * their meaning since. Default: such a model is ONNXRUN_UNSUPPORTED. */
     bool try_newer_opset;
+    /* That read and pack the weights, and end with the load. Default: as for a session; but with
+     * the host's allocator, which they would call, only the caller. */
+    int threads;
 } onnxrun_model_options;
 
 /* Loads a model. Afterwards it depends on neither the file nor `bytes`. Thread-safe. */

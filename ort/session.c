@@ -109,7 +109,8 @@ static OrtStatus *load(const char *path, const void *bytes, size_t size,
         .external_data_folder = pairs_find(&given->configuration,
                                            "session.model_external_initializers_file_folder_path"),
         .dimensions = given->dimensions,
-        .dimension_count = given->dimension_count};
+        .dimension_count = given->dimension_count,
+        .threads = given->threads > 0 ? given->threads : 0};
     onnxrun_error error;
     if (!path) {
         return onnxrun_model_load_memory(bytes, size, &options, model, &error) ? fail_with(&error)

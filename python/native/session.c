@@ -82,7 +82,9 @@ static bool borrow_dimensions(PyObject *given, Loan **loans, onnxrun_model_optio
 }
 
 static bool load_model(Session *self, const Py_buffer *source, bool is_path,
-                       const onnxrun_model_options *options) {
+                       onnxrun_model_options *options) {
+    const onnxrun_thread_pool *pool = self->options.thread_pool;
+    options->threads = pool ? onnxrun_thread_pool_size(pool) : self->options.threads;
     onnxrun_error error;
     PyThreadState *thread = PyEval_SaveThread();
     onnxrun_status status = is_path ? onnxrun_model_load(source->buf, options, &self->model, &error)

@@ -89,6 +89,15 @@ void *region_grow(Region *region, void *items, size_t count, size_t item_size) {
     return larger && items ? memcpy(larger, items, count * item_size) : larger;
 }
 
+void region_adopt(Region *region, Region *other) {
+    RegionChunk **oldest = &region->chunks;
+    while (*oldest) {
+        oldest = &(*oldest)->older;
+    }
+    *oldest = other->chunks;
+    *other = (Region){.allocator = other->allocator};
+}
+
 static void release_chunks(Allocator *allocator, RegionChunk *chunk) {
     while (chunk) {
         RegionChunk *older = chunk->older;

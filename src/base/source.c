@@ -74,7 +74,8 @@ Status source_read(Source *source, int64_t offset, void *bytes, int64_t size, Er
     if (is_at_hand(source, offset, size)) {
         memcpy(bytes, source->window + (offset - source->window_start), size);
     } else if (!source->failure) {
-        source->failure = read_file(source, offset, bytes, size);
+        atomic_compare_exchange_strong(&source->failure, &(int){0},
+                                       read_file(source, offset, bytes, size));
     }
     return report(source, error);
 }

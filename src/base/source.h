@@ -3,6 +3,7 @@
  * nothing that was read counts until source_verify has passed. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stddef.h>
 
 #include "base/os/file.h"
@@ -22,7 +23,7 @@ typedef struct Source {
     int file;               /* or -1: then `path` has no links, and is opened for each read */
     FileStamp stamp;        /* from when it was first opened */
     uint8_t *window_buffer; /* SOURCE_WINDOW_BYTES, if source_byte is to be used */
-    int failure;            /* the first: 0, an errno value or SOURCE_CHANGED */
+    atomic_int failure;     /* the first: 0, an errno value or SOURCE_CHANGED */
 } Source;
 
 enum { SOURCE_CHANGED = -1 };
@@ -41,7 +42,8 @@ static inline uint8_t source_byte(Source *source, int64_t offset) {
     return source->window[offset - source->window_start];
 }
 
-/* The range lies within the size. `error` may be NULL, since source_verify reports again. */
+/* The range lies within the size. `error` may be NULL, since source_verify reports again.
+ * Threads may read at once, if each reads more than SOURCE_WINDOW_BYTES. */
 Status source_read(Source *source, int64_t offset, void *bytes, int64_t size, Error *error);
 
 /* Where those bytes lie, perhaps misaligned, if the source is memory; otherwise NULL. */

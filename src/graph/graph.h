@@ -17,7 +17,9 @@ typedef struct Store {
     int graph_count;
     int node_count;
     size_t derived_bytes; /* of weights made by call_derive_weights; guarded by the lock */
-    Error *error;         /* where the functions below report, while the model is loading */
+    /* Where derived weights are shared with other processes, or NULL. */
+    const struct CacheKey *cache;
+    Error *error; /* where the functions below report, while the model is loading */
     /* Gives a new or edited node its operator, if that is built in, and its outputs their types.
      * The loader supplies this, since graphs and the parser know no operators. */
     void (*bind)(Node *node);
@@ -101,7 +103,8 @@ struct Node {
     const struct Operator *op;
     const void *packed;     /* what the operator's `pack` made of the constant inputs */
     uint32_t packed_inputs; /* a bit for each input whose data `packed` replaces */
-    struct DerivedWeights *derived;
+    /* What `pack` allocated and found out, in order; and the weights that plans have derived. */
+    struct KeptWeights *packing_log, *derived;
 };
 
 struct Graph {
@@ -118,6 +121,11 @@ struct Graph {
 
 Status store_open(Store *store, const onnxrun_allocator *hooks, size_t limit, Error *error);
 void store_close(Store *store);
+
+/* A store for another thread, which only allocates. Joining makes all that it holds the parent's.
+ */
+Store store_branch(const Store *parent, Error *error);
+void store_join(Store *parent, Store *branch);
 
 /* Zeroed memory that lives as long as the model, or NULL with the error set. */
 void *store_allocate(Store *store, size_t count, size_t item_size);

@@ -23,6 +23,20 @@ void store_close(Store *store) {
     buffer_pool_close(store->buffers);
 }
 
+Store store_branch(const Store *parent, Error *error) {
+    return (Store){{.allocator = parent->region.allocator}, parent->buffers, .error = error};
+}
+
+void store_join(Store *parent, Store *branch) {
+    region_adopt(&parent->region, &branch->region);
+    while (branch->constants) {
+        Constant *constant = branch->constants;
+        branch->constants = constant->next;
+        constant->next = parent->constants;
+        parent->constants = constant;
+    }
+}
+
 void *store_allocate(Store *store, size_t count, size_t item_size) {
     void *memory = region_allocate(&store->region, count, item_size);
     if (!memory) {

@@ -162,7 +162,12 @@ Status call_derive_weights(Call *call, uint64_t key, size_t size,
 bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget);
 
 /* What `pack` works with. The constants' data may be misaligned, and their shapes have not been
- * validated: leave alone what looks wrong, and `infer` will explain it. */
+ * validated: leave alone what looks wrong, and `infer` will explain it. Nodes with large weights
+ * are packed on several threads at once, so `pack` changes nothing but its node and its own inputs.
+ *
+ * A model that comes from a cache calls `pack` again, to rebuild the small structs that point to
+ * packed bytes. In such a replay, the inputs that it replaces have no data, and packing_allocate
+ * gives memory that is filled already, and read-only. */
 struct Packing {
     Node *node; /* set node->packed, and node->packed_inputs to let the originals go */
     Store *store;
@@ -171,10 +176,22 @@ struct Packing {
     bool optimize;
     int64_t weight_count; /* the elements of all the model's constants */
     Region scratch;       /* released when `pack` returns */
+    bool is_replay;
+    ThreadPool *threads; /* NULL while other nodes keep them busy */
+
+    /* For runtime/weights.c. */
+    struct Slab *slab;
+    struct KeptWeights **log; /* where the next record is, or goes */
+    bool lacks_memory;
 };
 
 /* The node's input if it is a constant, or NULL. */
 const Tensor *packing_constant(const Packing *packing, int index);
 
-/* Uninitialised, aligned memory that lives as long as the model, or NULL with the error set. */
-void *packing_allocate(const Packing *packing, int64_t count, size_t item_size);
+/* Uninitialised, aligned memory for packed weights, which lives as long as the model; or NULL with
+ * the error set. A cache keeps it, so it must hold no pointers. */
+void *packing_allocate(Packing *packing, int64_t count, size_t item_size);
+
+/* For what `pack` learns from the values of weights: gives `finding` back. A replay cannot look at
+ * them, so there it ignores its argument, and gives what was found the first time. */
+int packing_remember(Packing *packing, int finding);

@@ -1,14 +1,9 @@
 /* Weights in the form that operators want them. They belong to the model, so sessions share them.
  */
-#include "base/float_mode.h"
-#include "runtime/call.h"
+#include "runtime/weights.h"
 
-typedef struct DerivedWeights {
-    uint64_t key;
-    bool filled; /* false after a fill that was cancelled part of the way */
-    void *data;
-    struct DerivedWeights *next;
-} DerivedWeights;
+#include "base/float_mode.h"
+#include "base/os/memory.h"
 
 bool call_input_is_constant(const Call *call, int index) {
     return call->inputs[index] && call->inputs[index]->constant;
@@ -26,22 +21,72 @@ static void *allocate_weights(Store *store, int64_t size) {
     return status == ONNXRUN_OK ? constant->tensor.data : NULL;
 }
 
-void *packing_allocate(const Packing *packing, int64_t count, size_t item_size) {
-    return allocate_weights(packing->store, saturating_multiply(count, (int64_t)item_size));
+void weight_slab_open(Slab *slab, Store *store, int64_t size) {
+#ifdef ONNXRUN_SANITIZE
+    size = 0; /* sanitizers would see no overruns */
+#endif
+    Error *error = store->error;
+    store->error = NULL;
+    /* Whole huge pages, with the buffer's header. */
+    size =
+        size < HUGE_PAGE_BYTES / 2 ? 0 : round_up(size, HUGE_PAGE_BYTES) - (int64_t)sizeof(Buffer);
+    *slab = (Slab){.bytes = size ? allocate_weights(store, size) : NULL};
+    slab->size = slab->bytes ? size : 0;
+    store->error = error;
 }
 
-static DerivedWeights *find_or_add(Store *store, Node *node, uint64_t key, size_t size) {
-    for (DerivedWeights *entry = node->derived; entry; entry = entry->next) {
+static void *weight_slab_take(Slab *slab, int64_t size) {
+    for (int64_t used = slab->used; size > 0 && size <= slab->size - used;) {
+        if (atomic_compare_exchange_weak(&slab->used, &used,
+                                         used + round_up(size, MEMORY_ALIGNMENT))) {
+            return slab->bytes + used;
+        }
+    }
+    return NULL;
+}
+
+/* A new record, or in a replay the next one. */
+static KeptWeights *next_record(Packing *packing) {
+    if (!packing->is_replay) {
+        *packing->log = store_allocate(packing->store, 1, sizeof(KeptWeights));
+    }
+    KeptWeights *record = *packing->log;
+    packing->log = record ? &record->next : packing->log;
+    packing->lacks_memory |= !record;
+    return record;
+}
+
+void *packing_allocate(Packing *packing, int64_t count, size_t item_size) {
+    const int64_t size = saturating_multiply(count, (int64_t)item_size);
+    KeptWeights *record = next_record(packing);
+    if (record && !packing->is_replay) {
+        record->size = size;
+        record->data = weight_slab_take(packing->slab, size);
+        record->data = record->data ? record->data : allocate_weights(packing->store, size);
+    }
+    return record && record->size == size ? record->data : NULL;
+}
+
+int packing_remember(Packing *packing, int finding) {
+    KeptWeights *record = next_record(packing);
+    if (record && !packing->is_replay) {
+        record->key = finding;
+    }
+    return record ? (int)record->key : finding;
+}
+
+static KeptWeights *find_or_add(Store *store, Node *node, uint64_t key, size_t size) {
+    for (KeptWeights *entry = node->derived; entry; entry = entry->next) {
         if (entry->key == key) {
             return entry;
         }
     }
-    DerivedWeights *entry = store_allocate(store, 1, sizeof *entry);
+    KeptWeights *entry = store_allocate(store, 1, sizeof *entry);
     void *data = entry ? allocate_weights(store, (int64_t)size) : NULL;
     if (!data) {
         return NULL;
     }
-    *entry = (DerivedWeights){.key = key, .data = data, .next = node->derived};
+    *entry = (KeptWeights){.key = key, .data = data, .next = node->derived};
     node->derived = entry;
     return entry;
 }
@@ -50,7 +95,7 @@ bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget)
     Store *store = call->runtime->store;
     lock_acquire(&store->lock);
     bool possible = !call->runtime->runs_once && store->derived_bytes + size <= budget;
-    for (const DerivedWeights *entry = call->node->derived; entry; entry = entry->next) {
+    for (const KeptWeights *entry = call->node->derived; entry; entry = entry->next) {
         possible = possible || entry->key == key;
     }
     lock_release(&store->lock);
@@ -76,7 +121,7 @@ Status call_derive_weights(Call *call, uint64_t key, size_t size,
     Store *store = call->runtime->store;
     lock_acquire(&store->lock);
     /* This list is the one part of a loaded model that changes. */
-    DerivedWeights *entry = find_or_add(store, (Node *)call->node, key, size);
+    KeptWeights *entry = find_or_add(store, (Node *)call->node, key, size);
     Status status = entry ? ONNXRUN_OK : error_out_of_memory(call->runtime->error);
     if (entry && !entry->filled) {
         status = fill_weights(call, fill, entry->data);

@@ -310,6 +310,7 @@ bool options_parse(Scope *scope, int count, char **arguments, Options *options) 
     } else if (!options->windows.rank) {
         return scope_fail(scope, "--overlap needs --window");
     }
+    options->model.threads = options->session.threads;
     options->model.memory_limit = options->session.memory_limit;
     return !options->dot || !(options->json || options->plan) ||
            scope_fail(scope, "--dot goes with neither --json nor --plan");

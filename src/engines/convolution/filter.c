@@ -143,7 +143,8 @@ static Status pack_in_best_form(Packing *packing, Filter outlined, const Tensor 
             packed = packing_allocate(packing, room, 1);
         }
         filter->packed = packed;
-        if (!packed || filter_pack(filter, packed, weights)) {
+        if (!packed ||
+            packing_remember(packing, packing->is_replay || filter_pack(filter, packed, weights))) {
             return packed ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
         }
         if (filter->form == &matrix_form) {

@@ -31,6 +31,7 @@ typedef struct TensorSource {
     const Kernels *kernels;
     const Tensor *b;
     int column_axes;
+    ThreadPool *threads; /* that share the writing of panels, or NULL */
 } TensorSource;
 
 /* B may have any real type, strides and alignment, and must outlive the result. Its last one or two

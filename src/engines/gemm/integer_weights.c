@@ -50,7 +50,7 @@ Status integer_weights_read(Packing *packing, int zero_point_input, int axis, Te
     }
     IntegerWeights weights = {*given, zeros, axis};
     bool fits_bytes = true;
-    if (has_offset(&weights)) {
+    if (!packing->is_replay && has_offset(&weights)) {
         int16_t *room = region_allocate(&packing->scratch, tensor_count(given), sizeof *room);
         if (!room) {
             return error_out_of_memory(packing->store->error);
@@ -58,7 +58,7 @@ Status integer_weights_read(Packing *packing, int zero_point_input, int axis, Te
         fits_bytes = integer_weights_centre(&weights, room);
     }
     *values = weights.values;
-    *type = fits_bytes ? ONNXRUN_INT8 : ONNXRUN_INT16;
+    *type = packing_remember(packing, fits_bytes) ? ONNXRUN_INT8 : ONNXRUN_INT16;
     return ONNXRUN_OK;
 }
 

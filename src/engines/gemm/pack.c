@@ -8,6 +8,7 @@
 enum {
     /* Elements that change their type pass through a buffer of this size. */
     BUFFER_BYTES = 16 * 1024,
+    PANELS_PER_TASK = 4,
     /* A model with more weights than this reads them from memory in each run. */
     MOST_CACHED_WEIGHTS = 1 << 24,
 };
@@ -87,20 +88,35 @@ static void convert_panel(const TensorSource *tensor, PanelFormat format, int64_
     }
 }
 
-static void write_panels(const GemmSource *source, PanelFormat format, void *to) {
-    const TensorSource *tensor = (const TensorSource *)source;
+typedef struct PanelWriting {
+    const TensorSource *tensor;
+    PanelFormat format;
+    char *to;
+} PanelWriting;
+
+static void write_columns(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const PanelWriting *writing = context;
+    const TensorSource *tensor = writing->tensor;
+    const PanelFormat format = writing->format;
     const DataType type = tensor->b->type;
     const bool keeps_bits =
         type == format.type || (type_in(type, TYPES_BYTE) && type_in(format.type, TYPES_BYTE));
-    const int64_t rows = panels_rows(source, format.group);
-    for (int64_t first = 0; rows && first < source->columns; first += 2 * format.lanes) {
-        char *panel = (char *)to + first * rows * type_size(format.type);
+    const int64_t rows = panels_rows(&tensor->source, format.group);
+    for (int64_t first = begin; rows && first < end; first += 2 * format.lanes) {
+        char *panel = writing->to + first * rows * type_size(format.type);
         if (keeps_bits) {
             copy_panel(tensor, tensor->b, format, first, panel);
         } else {
             convert_panel(tensor, format, first, panel);
         }
     }
+}
+
+static void write_panels(const GemmSource *source, PanelFormat format, void *to) {
+    PanelWriting writing = {(const TensorSource *)source, format, to};
+    parallel_for(writing.tensor->threads, source->columns, PANELS_PER_TASK * 2L * format.lanes,
+                 write_columns, &writing);
 }
 
 TensorSource gemm_source(const Kernels *kernels, const Tensor *b, int column_axes) {
@@ -161,7 +177,8 @@ Status gemm_pack_weights(Packing *packing, const GemmSource *source, const GemmW
             room = weights->layout.bytes;
             packed = packing_allocate(packing, room, 1);
         }
-    } while (packed && !weights->kernel->pack_b(source, packed));
+    } while (packed && !packing_remember(packing, packing->is_replay ||
+                                                      weights->kernel->pack_b(source, packed)));
     weights->packed = packed;
     *result = weights;
     return packed ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
@@ -169,11 +186,14 @@ Status gemm_pack_weights(Packing *packing, const GemmSource *source, const GemmW
 
 Status gemm_pack_float_weights(Packing *packing, const Tensor *b, const GemmWeights **result) {
     TensorSource tensor = gemm_source(packing->kernels, b, 1);
+    tensor.threads = packing->threads;
     tensor.source.flags = gemm_flags(packing);
     if (packing->optimize && packing->weight_count > MOST_CACHED_WEIGHTS) {
         tensor.source.flags |= GEMM_STREAMS_B;
         if (b->type == ONNXRUN_FLOAT32) {
-            tensor.source.type = packing->kernels->gemm->narrowest(b->data, tensor_count(b));
+            const GemmKernels *gemm = packing->kernels->gemm;
+            tensor.source.type = packing_remember(
+                packing, packing->is_replay ? b->type : gemm->narrowest(b->data, tensor_count(b)));
         }
     }
     return gemm_pack_weights(packing, &tensor.source, result);

@@ -60,7 +60,7 @@ static Status build_model(Model *model, ModelInput input, const onnxrun_model_op
     TRY(model_bind_operators(model));
     TRY(optimize_model((Optimizer){store, model->graphs, model->kernels, model->optimize,
                                    model->backend != NULL}));
-    return model_settle_weights(model);
+    return model_settle_weights(model, options);
 }
 
 static Status load(ModelInput input, const onnxrun_model_options *given, Model **result,

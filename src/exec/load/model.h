@@ -1,8 +1,8 @@
 /* A loaded model, and the stages that follow parsing. */
 #pragma once
 
-#include "kernels/kernels.h"
 #include "parser/parser.h"
+#include "runtime/call.h"
 
 struct onnxrun_model {
     Store store; /* the model itself lies in its region */
@@ -15,6 +15,7 @@ struct onnxrun_model {
     const struct Backend *backend; /* NULL on the CPU */
     struct DeviceModel *device_model;
     bool optimize;
+    int64_t weight_count; /* the elements of all its constants, before packing */
     struct CustomOperator *custom_operators;
     size_t custom_operator_count;
     const onnxrun_graph *description; /* only for a model that cannot run */
@@ -35,7 +36,15 @@ void model_bind_node(Node *node);
 Status model_bind_operators(Model *model);
 
 /* Packs or copies each weight, after which the model needs its file no more. */
-Status model_settle_weights(Model *model);
+Status model_settle_weights(Model *model, const onnxrun_model_options *options);
+
+/* The steps of packing one node, which a model from the cache takes too. */
+bool model_packs(const Model *model, const Node *node);
+Packing model_begin_packing(Model *model, Store *store, Node *node);
+Status packing_run(Packing *packing);
+
+/* The number of threads that an option asks for, where 0 is the default. */
+Status count_threads(int asked, int *count, Error *error);
 
 Status model_describe(Model *model);
 

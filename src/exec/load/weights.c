@@ -1,144 +1,265 @@
-/* Moves weights out of the model's file one at a time, so that loading never holds two copies of
- * more than one of them. */
+/* Moves weights out of the model's file, and has their operators pack them.
+ *
+ * Threads take whole nodes, so every format of weights is packed in parallel without knowing of it.
+ * The largest go first. That balances the threads, and keeps the peak of memory near what the model
+ * ends with, since a thread holds two copies only of the weight that it is packing. */
+#include <stdlib.h>
+
 #include "base/source.h"
 #include "exec/load/model.h"
+#include "exec/load/staging.h"
 #include "optimize/optimize.h"
 #include "runtime/device.h"
+#include "runtime/weights.h"
 
-/* Where a weight waits between the file and its operator's `pack`. Using the same memory for one
- * weight after another spares the page faults, which cost more than the reading does. */
-typedef struct Staging {
-    Allocator allocator; /* its own, so that a model needs no more of its limit than it keeps */
-    void *bytes;
-    int64_t size;
-    int64_t largest;      /* weight that may be staged */
-    int64_t unread_bytes; /* of the weights that are still to come */
-} Staging;
+enum {
+    BYTES_PER_THREAD = 1 << 20,
+    /* A node with more weights than this, and than half a thread's share, gets all threads. */
+    LARGE_JOB_BYTES = 32 << 20,
+    /* What all staging may add to the peak, before it is released and made again smaller. */
+    SPARE_STAGING_BYTES = 16 << 20,
+    /* Packed weights may be smaller than the file's, which leaves part of the slab unused. */
+    MAX_SLAB_BYTES = 256 << 20,
+};
 
-static void release_staging(Staging *staging) {
-    allocator_release(&staging->allocator, staging->bytes, staging->size);
-    staging->bytes = NULL;
-    staging->size = 0;
+typedef struct Job {
+    Node *node;
+    int64_t bytes, number;
+    bool runs_alone;
+} Job;
+
+typedef struct Packer {
+    Store store;
+    Staging staging;
+    Error error; /* its status is that of the packer */
+} Packer;
+
+typedef struct Settling {
+    Model *model;
+    ThreadPool *threads;
+    Slab slab;
+    Job *jobs;
+    int64_t job_count;
+    Packer *packers; /* one for each thread */
+    _Atomic int64_t next_job, unpacked_bytes;
+} Settling;
+
+static Constant *constant_input(const Node *node, int index) {
+    return node->inputs[index] ? node->inputs[index]->constant : NULL;
 }
 
-static Status stage(Staging *staging, Constant *constant, Error *error) {
-    int64_t size = tensor_bytes(&constant->tensor);
-    if (size > staging->size) {
-        release_staging(staging);
-        /* Room for later weights costs nothing until they touch its pages. */
-        int64_t room = maximum(size, minimum(staging->largest, staging->unread_bytes / 2));
-        staging->bytes = allocator_allocate(&staging->allocator, room);
-        TRY(staging->bytes ? ONNXRUN_OK : error_out_of_memory(error));
-        staging->size = room;
-    }
-    constant->tensor.data = staging->bytes;
-    return source_read(constant->source, constant->offset, staging->bytes, size, error);
+static bool is_shared(const Constant *constant) {
+    return constant->readers > 1 || (constant->narrow && constant->narrow->readers > 1);
 }
 
-static Constant *unread_input(const Node *node, int index) {
-    Constant *constant = node->inputs[index] ? node->inputs[index]->constant : NULL;
-    return constant && constant->source ? constant : NULL;
+bool model_packs(const Model *model, const Node *node) {
+    return node->op->pack && !(model->backend && model->backend->reads_weights(node));
 }
 
-/* Gives all of the node's constants data. Those in the caller's memory are used where they lie. Of
- * those in a file, the largest that no other node reads is staged, and the rest are read for good.
- */
-static Status lend_inputs(Store *store, const Node *node, Staging *staging) {
-    Constant *largest = NULL;
+Packing model_begin_packing(Model *model, Store *store, Node *node) {
+    return (Packing){node,
+                     store,
+                     model->kernels,
+                     model->precision,
+                     model->optimize,
+                     model->weight_count,
+                     {.allocator = store->region.allocator},
+                     .log = &node->packing_log};
+}
+
+Status packing_run(Packing *packing) {
+    Status status = packing->node->op->pack(packing);
+    region_release(&packing->scratch);
+    return packing->lacks_memory ? error_out_of_memory(packing->store->error) : status;
+}
+
+/* ---- One node -------------------------------------------------------------------------------- */
+
+static Status run_job(Settling *settling, const Job *job, Store *store, Staging *staging) {
+    Node *node = job->node;
+    Packing packing = model_begin_packing(settling->model, store, node);
+    packing.slab = &settling->slab;
+    packing.threads = job->runs_alone ? settling->threads : NULL;
     for (int index = 0; index < node->input_count; index++) {
-        Constant *constant = unread_input(node, index);
-        if (constant && constant->readers == 1 &&
-            (!largest || tensor_bytes(&constant->tensor) > tensor_bytes(&largest->tensor))) {
-            largest = constant;
+        Constant *constant = constant_input(node, index);
+        TRY(constant && constant->narrow ? weight_read(store, packing.kernels, constant)
+                                         : ONNXRUN_OK);
+    }
+    Status status = staging_lend_inputs(staging, store, packing.threads, node);
+    status = status == ONNXRUN_OK ? packing_run(&packing) : status;
+    staging_take_back_inputs(node);
+    TRY(node_blame(node, status, store->error));
+    for (int index = 0; index < minimum(node->input_count, 32); index++) {
+        Constant *constant = constant_input(node, index);
+        if (node->packed_inputs >> index & 1 && (job->runs_alone || !is_shared(constant))) {
+            weight_release(constant);
         }
     }
-    for (int index = 0; index < node->input_count; index++) {
-        Constant *constant = unread_input(node, index);
+    const int64_t left = settling->unpacked_bytes -= job->bytes;
+    if (staging->size * thread_pool_size(settling->threads) > left + SPARE_STAGING_BYTES) {
+        staging_release(staging);
+    }
+    return ONNXRUN_OK;
+}
+
+/* Reads beforehand what threads must not: vectors that nodes share, such as equal biases, and small
+ * weights, which come through the file's window. A node that may share a matrix or a tensor
+ * attribute cannot run beside others, and one without large weights need not. */
+static Status describe_job(Model *model, Job *job) {
+    bool has_large_input = false;
+    for (int index = 0; index < job->node->input_count; index++) {
+        Constant *constant = constant_input(job->node, index);
         if (!constant) {
             continue;
         }
-        constant->tensor.data = (void *)source_address(constant->source, constant->offset);
-        if (!constant->tensor.data) {
-            staging->unread_bytes -= tensor_bytes(&constant->tensor);
-            TRY(constant == largest ? stage(staging, constant, store->error)
-                                    : constant_own(store, constant));
+        const int64_t bytes =
+            tensor_bytes(&(constant->narrow ? constant->narrow : constant)->tensor);
+        if (is_shared(constant) && constant->tensor.rank > 1) {
+            job->runs_alone = true;
+        } else if (is_shared(constant) || bytes <= SOURCE_WINDOW_BYTES) {
+            TRY(weight_read(&model->store, model->kernels, constant));
+        } else {
+            has_large_input = true;
+            job->bytes = saturating_add(job->bytes, round_up(bytes, MEMORY_ALIGNMENT));
         }
     }
+    for (int index = 0; index < job->node->attribute_count; index++) {
+        job->runs_alone |= job->node->attributes[index].kind == ATTRIBUTE_TENSOR;
+    }
+    job->runs_alone |= !has_large_input;
     return ONNXRUN_OK;
 }
 
-static void take_back_inputs(const Node *node, Staging *staging) {
-    for (int index = 0; index < node->input_count; index++) {
-        Constant *constant = unread_input(node, index);
-        if (constant) {
-            constant->tensor.data = NULL;
-        }
-    }
-    /* Keeping it any longer would raise the peak of memory. */
-    if (staging->size > staging->unread_bytes) {
-        release_staging(staging);
-    }
-}
+/* ---- All nodes ------------------------------------------------------------------------------- */
 
-static Status pack_node(Model *model, Node *node, int64_t weight_count, Staging *staging) {
-    if (model->backend && model->backend->reads_weights(node)) {
-        return ONNXRUN_OK;
-    }
-    for (int index = 0; index < node->input_count; index++) {
-        Constant *constant = node->inputs[index] ? node->inputs[index]->constant : NULL;
-        TRY(constant && constant->narrow ? weight_read(&model->store, model->kernels, constant)
-                                         : ONNXRUN_OK);
-    }
-    Packing packing = {node,
-                       &model->store,
-                       model->kernels,
-                       model->precision,
-                       model->optimize,
-                       weight_count,
-                       {.allocator = model->store.region.allocator}};
-    Status status = lend_inputs(&model->store, node, staging);
-    status = status == ONNXRUN_OK ? node->op->pack(&packing) : status;
-    take_back_inputs(node, staging);
-    region_release(&packing.scratch);
-    TRY(node_blame(node, status, model->store.error));
-    for (int index = 0; index < minimum(node->input_count, 32); index++) {
-        if (node->packed_inputs >> index & 1) {
-            weight_release(node->inputs[index]->constant);
-        }
-    }
-    return ONNXRUN_OK;
-}
-
-static Status pack_nodes(Model *model, int64_t weight_count, Staging *staging) {
+static Status list_jobs(Settling *settling, Region *scratch) {
+    Model *model = settling->model;
     for (int number = 0; number < model->store.graph_count; number++) {
         const Graph *graph = model->graphs[number];
         for (int index = 0; graph && index < graph->node_count; index++) {
-            Node *node = graph->nodes[index];
-            TRY(node->op->pack ? pack_node(model, node, weight_count, staging) : ONNXRUN_OK);
+            if (!model_packs(model, graph->nodes[index])) {
+                continue;
+            }
+            settling->jobs = region_grow(scratch, settling->jobs, settling->job_count, sizeof(Job));
+            TRY(settling->jobs ? ONNXRUN_OK : error_out_of_memory(model->store.error));
+            Job *job = &settling->jobs[settling->job_count];
+            *job = (Job){graph->nodes[index], .number = settling->job_count++};
+            TRY(describe_job(model, job));
+            settling->unpacked_bytes = saturating_add(settling->unpacked_bytes, job->bytes);
         }
     }
     return ONNXRUN_OK;
 }
 
-Status model_settle_weights(Model *model) {
-    const Allocator *allocator = model->store.region.allocator;
-    Staging staging = {0};
-    allocator_initialize(&staging.allocator, &allocator->hooks, allocator->limit);
-    int64_t weight_count = 0;
-    for (const Constant *constant = model->store.constants; constant; constant = constant->next) {
-        if (constant->readers > 0 && !constant->narrow) {
-            weight_count = saturating_add(weight_count, tensor_count(&constant->tensor));
-            int64_t unread = constant->source ? tensor_bytes(&constant->tensor) : 0;
-            staging.unread_bytes = saturating_add(staging.unread_bytes, unread);
-            staging.largest = maximum(staging.largest, unread);
+/* Those that run alone go first, and keep their order: of nodes that share a weight, the same one
+ * must pack it in a replay. */
+static int compare_jobs(const void *first, const void *second) {
+    const Job *a = first;
+    const Job *b = second;
+    if (a->runs_alone != b->runs_alone) {
+        return b->runs_alone - a->runs_alone;
+    }
+    if (!a->runs_alone && a->bytes != b->bytes) {
+        return a->bytes < b->bytes ? 1 : -1;
+    }
+    return (a->number > b->number) - (a->number < b->number);
+}
+
+static void order_jobs(Settling *settling) {
+    const int threads = thread_pool_size(settling->threads);
+    const int64_t large = maximum(settling->unpacked_bytes / threads / 2, LARGE_JOB_BYTES);
+    for (int64_t index = 0; index < settling->job_count; index++) {
+        settling->jobs[index].runs_alone |= settling->jobs[index].bytes > large;
+    }
+    if (settling->jobs) {
+        qsort(settling->jobs, settling->job_count, sizeof(Job), compare_jobs);
+    }
+}
+
+static void take_jobs(void *context, int64_t begin, int64_t end, int worker) {
+    (void)begin, (void)end;
+    Settling *settling = context;
+    Packer *packer = &settling->packers[worker];
+    for (int64_t index = 0; (index = settling->next_job++) < settling->job_count;) {
+        Status status = run_job(settling, &settling->jobs[index], &packer->store, &packer->staging);
+        if (status != ONNXRUN_OK) {
+            packer->error.status = status;
+            settling->next_job = settling->job_count;
         }
     }
-    Status status = pack_nodes(model, weight_count, &staging);
-    release_staging(&staging);
-    TRY(status);
-    for (Constant *constant = model->store.constants; constant; constant = constant->next) {
-        TRY(constant->readers > 0 ? weight_read(&model->store, model->kernels, constant)
-                                  : ONNXRUN_OK);
+}
+
+static Status run_jobs(Settling *settling, Region *scratch) {
+    Store *store = &settling->model->store;
+    const int count = thread_pool_size(settling->threads);
+    Packer *packers = settling->packers = region_allocate(scratch, count, sizeof *packers);
+    TRY(packers ? ONNXRUN_OK : error_out_of_memory(store->error));
+    for (int index = 0; index < count; index++) {
+        packers[index].store = store_branch(store, &packers[index].error);
+        packers[index].staging.allocator = scratch->allocator;
+    }
+    Status status = ONNXRUN_OK;
+    while (status == ONNXRUN_OK && settling->next_job < settling->job_count &&
+           settling->jobs[settling->next_job].runs_alone) {
+        status = run_job(settling, &settling->jobs[settling->next_job++], store, &packers->staging);
+    }
+    parallel_for(settling->threads, status == ONNXRUN_OK ? count : 0, 1, take_jobs, settling);
+    for (Packer *packer = packers; packer < packers + count; packer++) {
+        staging_release(&packer->staging);
+        store_join(store, &packer->store);
+        if (packer->error.status != ONNXRUN_OK) {
+            status = error_set(store->error, packer->error.status, "%s", packer->error.message);
+        }
+    }
+    return status;
+}
+
+static Status settle(Settling *settling, Region *scratch, int64_t most_slab_bytes) {
+    Model *model = settling->model;
+    Store *store = &model->store;
+    TRY(list_jobs(settling, scratch));
+    order_jobs(settling);
+    weight_slab_open(&settling->slab, store, minimum(settling->unpacked_bytes, most_slab_bytes));
+    TRY(run_jobs(settling, scratch));
+    for (Constant *constant = store->constants; constant; constant = constant->next) {
+        if (constant->readers > 0) {
+            TRY(constant_own_in_parallel(store, settling->threads, constant));
+            TRY(weight_read(store, model->kernels, constant));
+        }
     }
     return ONNXRUN_OK;
+}
+
+Status model_settle_weights(Model *model, const onnxrun_model_options *options) {
+    Store *store = &model->store;
+    int64_t bytes = 0;
+    for (const Constant *constant = store->constants; constant; constant = constant->next) {
+        if (constant->readers > 0 && !constant->narrow) {
+            model->weight_count =
+                saturating_add(model->weight_count, tensor_count(&constant->tensor));
+            bytes = saturating_add(bytes, tensor_bytes(&constant->tensor));
+        }
+    }
+    /* Its own, so that a model needs no more of its limit than it keeps. */
+    Allocator allocator;
+    allocator_initialize(&allocator, &store->region.allocator->hooks,
+                         store->region.allocator->limit + SPARE_STAGING_BYTES);
+    const bool host_allocates = options->allocator.allocate;
+    int threads = 1;
+    if (options->threads || (!host_allocates && bytes >= 2L * BYTES_PER_THREAD)) {
+        TRY(count_threads(options->threads, &threads, store->error));
+        threads = (int)minimum(threads, bytes / BYTES_PER_THREAD);
+    }
+    Settling settling = {model};
+    if (threads > 1) {
+        /* If they cannot start, it only takes longer. */
+        thread_pool_create(&allocator, threads, &settling.threads, NULL);
+    }
+    /* What is left of a slab is never touched, so it is free unless somebody counts it. */
+    const bool is_counted = host_allocates || options->memory_limit;
+    Region scratch = {.allocator = &allocator};
+    Status status = settle(&settling, &scratch, is_counted ? 0 : MAX_SLAB_BYTES);
+    region_release(&scratch);
+    thread_pool_release(settling.threads);
+    return status;
 }

@@ -2,7 +2,7 @@
 #include "base/machine.h"
 #include "exec/run/session.h"
 
-static Status count_threads(int asked, int *count, Error *error) {
+Status count_threads(int asked, int *count, Error *error) {
     if (asked < 0 || asked > MAX_THREADS) {
         return error_set(error, ONNXRUN_INVALID_ARGUMENT,
                          "%d threads were asked for; the range is 1 to %d", asked, MAX_THREADS);

@@ -53,7 +53,9 @@ static Status pack(Packing *packing) {
     if (!packed) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    pack_groups(packing->kernels, weights, groups, packed);
+    if (!packing->is_replay) {
+        pack_groups(packing->kernels, weights, groups, packed);
+    }
     packing->node->packed = packed;
     packing->node->packed_inputs = 1 << IN_WEIGHTS;
     return ONNXRUN_OK;

@@ -11,13 +11,14 @@ static Tensor part_matrix(const Tensor *weights, CellKind kind, int64_t index) {
     int64_t depth = weights->shape[2];
     int64_t first = cell_part_start(kind, part) * units;
     int64_t before = index / cell_part_count(kind) * weights->shape[1] + first;
-    return matrix_of(weights->type, tensor_at(weights, before * depth), depth,
-                     cell_part_start(kind, part + 1) * units - first, 1, depth);
+    return matrix_of(weights->type, weights->data ? tensor_at(weights, before * depth) : NULL,
+                     depth, cell_part_start(kind, part + 1) * units - first, 1, depth);
 }
 
-/* Returns the size that the packed weights need, and packs them unless `memory` is NULL. */
+/* Returns the size that the packed weights need, and finds their parts in `memory` unless that is
+ * NULL. With `fills`, it packs them there. */
 static int64_t pack_parts(const Kernels *kernels, const Tensor *weights, CellKind kind,
-                          char *memory, GateWeights *packed) {
+                          char *memory, bool fills, GateWeights *packed) {
     const GemmKernel *kernel = gemm_plain_kernel(kernels, weights->type);
     int parts = cell_part_count(kind);
     int64_t size = 0;
@@ -25,6 +26,8 @@ static int64_t pack_parts(const Kernels *kernels, const Tensor *weights, CellKin
         Tensor matrix = part_matrix(weights, kind, index);
         if (memory) {
             packed->parts[index / parts][index % parts] = memory + size;
+        }
+        if (fills) {
             gemm_pack(kernels, kernel, memory + size, &matrix);
         }
         size = saturating_add(size, gemm_packed_bytes(kernel, matrix.shape[0], matrix.shape[1]));
@@ -47,12 +50,12 @@ static Status pack(Packing *packing) {
             weights->shape[1] % cell_gate_count(kind)) {
             continue;
         }
-        int64_t size = pack_parts(packing->kernels, weights, kind, NULL, NULL);
+        int64_t size = pack_parts(packing->kernels, weights, kind, NULL, false, NULL);
         char *memory = packing_allocate(packing, size, 1);
         if (!memory) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
-        pack_parts(packing->kernels, weights, kind, memory, &packed[index]);
+        pack_parts(packing->kernels, weights, kind, memory, !packing->is_replay, &packed[index]);
         packing->node->packed_inputs |= 1U << (IN_WEIGHTS + index);
     }
     return ONNXRUN_OK;
@@ -146,11 +149,11 @@ static Status find_weights(const Call *call, int index, GateWeights *packed) {
     const Kernels *kernels = call->runtime->kernels;
     const Tensor *weights = call->inputs[IN_WEIGHTS + index];
     CellKind kind = call->op->variant;
-    char *memory = call_temporary(call, pack_parts(kernels, weights, kind, NULL, NULL), 1);
+    char *memory = call_temporary(call, pack_parts(kernels, weights, kind, NULL, false, NULL), 1);
     if (!memory) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    pack_parts(kernels, weights, kind, memory, packed);
+    pack_parts(kernels, weights, kind, memory, true, packed);
     return ONNXRUN_OK;
 }
 
