@@ -213,6 +213,10 @@ typedef struct onnxrun_model_options {
     /* That read and pack the weights, and end with the load. Default: as for a session; but with
      * the host's allocator, which they would call, only the caller. */
     int threads;
+    /* Keeps the prepared model there, and maps it: later loads take a few milliseconds, and
+     * processes share its weights. The folder is made if need be. Results are the same bits. */
+    const char *cache_folder;
+    size_t cache_limit; /* in bytes, for all of this user's entries there. Default: 16 GiB. */
 } onnxrun_model_options;
 
 /* Loads a model. Afterwards it depends on neither the file nor `bytes`. Thread-safe. */
@@ -222,6 +226,10 @@ ONNXRUN_API onnxrun_status onnxrun_model_load(const char *path,
 ONNXRUN_API onnxrun_status onnxrun_model_load_memory(const void *bytes, size_t size,
                                                      const onnxrun_model_options *options,
                                                      onnxrun_model **model, onnxrun_error *error);
+
+/* A cache that cannot be used fails no load. This says why the model is not mapped from its
+ * `cache_folder`, or is NULL. The model owns the text. Thread-safe. */
+ONNXRUN_API const char *onnxrun_model_cache_problem(const onnxrun_model *model);
 
 /* Gives up the caller's reference. Sessions keep their model alive. Accepts NULL. Thread-safe. */
 ONNXRUN_API void onnxrun_model_release(onnxrun_model *model);

@@ -136,12 +136,26 @@ static Runner *find_free_runner(Session *self) {
 }
 
 static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"source",        "is_path",         "external_data_folder",
-                            "optimize",      "cann_strict",     "precision",
-                            "extra_outputs", "instruction_set", "memory_limit",
-                            "threads",       "profile",         "separate_allocations",
-                            "gpu",           "device_outputs",  "dimensions",
-                            "seed",          "try_newer_opset", NULL};
+    static char *names[] = {"source",
+                            "is_path",
+                            "external_data_folder",
+                            "optimize",
+                            "cann_strict",
+                            "precision",
+                            "extra_outputs",
+                            "instruction_set",
+                            "memory_limit",
+                            "threads",
+                            "profile",
+                            "separate_allocations",
+                            "gpu",
+                            "device_outputs",
+                            "dimensions",
+                            "seed",
+                            "try_newer_opset",
+                            "cache_folder",
+                            "cache_limit",
+                            NULL};
     onnxrun_model_options options = {.size = sizeof options};
     Py_buffer source;
     PyObject *extra_outputs = NULL;
@@ -150,17 +164,19 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
     unsigned long long seed = 0;
     Py_ssize_t folder_length = 0;
     Py_ssize_t memory_limit = 0;
+    Py_ssize_t cache_limit = 0;
     int try_newer_opset = 0;
     struct {
         int is_path, optimize, cann_strict, precision, profile, separate_allocations;
         int gpu, device_outputs;
     } given;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "y*pz#ppiO!znOppip|O!Kp", names, &source, &given.is_path,
+            arguments, keywords, "y*pz#ppiO!znOppip|O!Kpz#n", names, &source, &given.is_path,
             &options.external_data_folder, &folder_length, &given.optimize, &given.cann_strict,
             &given.precision, &PyTuple_Type, &extra_outputs, &options.instruction_set,
             &memory_limit, &threads, &given.profile, &given.separate_allocations, &given.gpu,
-            &given.device_outputs, &PyTuple_Type, &dimensions, &seed, &try_newer_opset)) {
+            &given.device_outputs, &PyTuple_Type, &dimensions, &seed, &try_newer_opset,
+            &options.cache_folder, &folder_length, &cache_limit)) {
         return NULL;
     }
     options.no_optimize = !given.optimize;
@@ -168,6 +184,7 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
     options.try_newer_opset = try_newer_opset;
     options.precision = given.precision;
     options.memory_limit = memory_limit;
+    options.cache_limit = cache_limit;
     options.device = given.gpu < 0 ? ONNXRUN_DEVICE_CPU : ONNXRUN_DEVICE_CUDA;
     options.gpu = given.gpu;
     Loan *loans = NULL;
@@ -433,6 +450,10 @@ static PyObject *session_metadata(Session *self, PyObject *Py_UNUSED(arguments))
                          build_list(about->property_count, text_at, about->values));
 }
 
+static PyObject *session_cache_problem(Session *self, PyObject *Py_UNUSED(arguments)) {
+    return Py_BuildValue("y", onnxrun_model_cache_problem(self->model));
+}
+
 static PyObject *session_profile(Session *self, PyObject *Py_UNUSED(arguments)) {
     return Py_BuildValue("Nn", self->steps ? Py_NewRef(self->steps) : PyList_New(0),
                          (Py_ssize_t)self->arena_bytes);
@@ -485,6 +506,7 @@ static PyMethodDef session_methods[] = {
     {"ports", (PyCFunction)session_ports, METH_NOARGS},
     {"infer_outputs", (PyCFunction)session_infer_outputs, METH_NOARGS},
     {"metadata", (PyCFunction)session_metadata, METH_NOARGS},
+    {"cache_problem", (PyCFunction)session_cache_problem, METH_NOARGS},
     {"profile", (PyCFunction)session_profile, METH_NOARGS},
     {0},
 };

@@ -122,12 +122,21 @@ class Decoder:
     take turns.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], threads: int | ThreadPool = 0) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        threads: int | ThreadPool = 0,
+        *,
+        cache_folder: str | os.PathLike[str] | None = None,
+        cache_limit: int = 0,
+    ) -> None:
         description = _describe(Path(folder))
         self.vocabulary_size = description.vocabulary_size
         self.context_length = description.context_length
         self.end_tokens = description.end_tokens
-        self._session = session = InferenceSession(description.file, threads=threads)
+        self._session = session = InferenceSession(
+            description.file, threads=threads, cache_folder=cache_folder, cache_limit=cache_limit
+        )
         self._ports = {port[0]: port for port in session._inputs if port[0] in _FED_INPUTS}
         outputs = session._output_indices
         if "input_ids" not in self._ports or "logits" not in outputs:

@@ -36,6 +36,8 @@ class Session:
         dimensions: tuple[tuple[str, int, bool], ...] = (),  # as onnxrun_dimension
         seed: int = 0,
         try_newer_opset: bool = False,
+        cache_folder: bytes | None = None,
+        cache_limit: int = 0,
     ) -> None: ...
     def run(
         self,
@@ -60,4 +62,5 @@ class Session:
     def metadata(self) -> tuple[list[str], int, list[str], list[str]]:
         """The five texts of onnxrun_metadata, its version, its keys and its values."""
 
+    def cache_problem(self) -> bytes | None: ...
     def profile(self) -> tuple[list[tuple[str, str, str, float, float, float, float]], int]: ...

@@ -94,6 +94,8 @@ class InferenceSession:
         dimensions: Mapping[str, int] | None = None,
         denotations: Mapping[str, int] | None = None,
         seed: int | None = None,
+        cache_folder: str | os.PathLike[str] | None = None,
+        cache_limit: int = 0,
     ) -> None:
         common = sess_options or SessionOptions()
         gpu = _find_gpu(device)
@@ -102,10 +104,10 @@ class InferenceSession:
             optimize = common.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
         if precision not in _PRECISIONS:
             raise InvalidArgument(f"precision is {precision!r}, and must be one of {_PRECISIONS}")
-        if memory_limit < 0:
-            raise InvalidArgument(f"memory_limit is {memory_limit}, and must not be negative")
+        for name, limit in (("memory_limit", memory_limit), ("cache_limit", cache_limit)):
+            if limit < 0:
+                raise InvalidArgument(f"{name} is {limit}, and must not be negative")
         names = [extra_outputs] if isinstance(extra_outputs, str) else extra_outputs
-        folder = None if external_data_folder is None else Path(external_data_folder).absolute()
         options = {
             "threads": common.intra_op_num_threads if threads is None else threads,
             "optimize": optimize,
@@ -115,7 +117,7 @@ class InferenceSession:
             "precision": _PRECISIONS.index(precision),
             "instruction_set": instruction_set,
             "extra_outputs": tuple(name.encode("utf-8", "surrogateescape") for name in names),
-            "external_data_folder": None if folder is None else os.fsencode(folder),
+            "external_data_folder": _absolute(external_data_folder),
             "separate_allocations": separate_allocations,
             "memory_limit": memory_limit,
             "gpu": gpu,
@@ -126,6 +128,8 @@ class InferenceSession:
                 for name, size in (sizes or {}).items()
             ),
             "seed": 0 if seed is None else seed << 16 | 1,  # the library takes 0 for none
+            "cache_folder": _absolute(cache_folder),
+            "cache_limit": cache_limit,
         }
         if isinstance(path_or_bytes, str | os.PathLike):
             self._load(_ModelFile.at(Path(path_or_bytes).absolute()), options)
@@ -147,6 +151,9 @@ class InferenceSession:
                 self._native = Session(os.fsencode(source.path), True, **options)
             except Error as error:
                 raise type(error)(f"{source.path}: {error}") from None
+        if problem := self._native.cache_problem():
+            folder, cause = os.fsdecode(options["cache_folder"]), os.fsdecode(problem)
+            warnings.warn(f"the model is not cached in {folder}: {cause}", stacklevel=3)
         self._inputs, self._outputs = self._native.ports()
         self._output_indices = {port[0]: index for index, port in enumerate(self._outputs)}
 
@@ -300,6 +307,10 @@ def describe_port(port: "Port") -> NodeArg:
     else:
         text = f"tensor({TYPE_NAMES[element_type]})"
     return NodeArg(name, f"optional({text})" if optional else text, list(shape or ()))
+
+
+def _absolute(folder: str | os.PathLike[str] | None) -> bytes | None:
+    return None if folder is None else os.fsencode(Path(folder).absolute())
 
 
 def _find_gpu(device: str) -> int:

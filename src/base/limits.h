@@ -62,6 +62,9 @@ enum {
 #define MAX_SPARSE_BYTES ((int64_t)64 << 20)
 #define MAX_SPARSE_RATIO 256
 
+/* For all entries in a cache folder, unless an option says otherwise. */
+#define DEFAULT_CACHE_BYTES ((int64_t)16 << 30)
+
 /* The files that the command reads. */
 enum {
     MAX_ARRAY_RANK = 64, /* NumPy's own */

@@ -17,9 +17,10 @@ typedef struct Store {
     int graph_count;
     int node_count;
     size_t derived_bytes; /* of weights made by call_derive_weights; guarded by the lock */
-    /* Where derived weights are shared with other processes, or NULL. */
+    /* For a model from a cache, which its derived weights then go to as well; otherwise NULL. */
     const struct CacheKey *cache;
-    Error *error; /* where the functions below report, while the model is loading */
+    struct CacheEntry *entries; /* that are mapped; guarded by the lock */
+    Error *error;               /* where the functions below report, while the model is loading */
     /* Gives a new or edited node its operator, if that is built in, and its outputs their types.
      * The loader supplies this, since graphs and the parser know no operators. */
     void (*bind)(Node *node);
@@ -103,6 +104,7 @@ struct Node {
     const struct Operator *op;
     const void *packed;     /* what the operator's `pack` made of the constant inputs */
     uint32_t packed_inputs; /* a bit for each input whose data `packed` replaces */
+    int serial;             /* among all nodes of a model from a cache, from 1 */
     /* What `pack` allocated and found out, in order; and the weights that plans have derived. */
     struct KeptWeights *packing_log, *derived;
 };
@@ -121,6 +123,9 @@ struct Graph {
 
 Status store_open(Store *store, const onnxrun_allocator *hooks, size_t limit, Error *error);
 void store_close(Store *store);
+
+/* An entry that stays mapped as long as the model lives; or NULL, with errno set. */
+const struct CacheEntry *store_map_entry(Store *store, const struct CacheKey *key, uint64_t part);
 
 /* A store for another thread, which only allocates. Joining makes all that it holds the parent's.
  */

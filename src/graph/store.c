@@ -1,6 +1,8 @@
 /* The memory of a model, and its constants. */
+#include <errno.h>
 #include <string.h>
 
+#include "base/os/cache.h"
 #include "base/source.h"
 #include "graph/graph.h"
 
@@ -18,9 +20,23 @@ void store_close(Store *store) {
     for (Constant *constant = store->constants; constant; constant = constant->next) {
         tensor_release(&constant->tensor);
     }
+    for (const CacheEntry *entry = store->entries; entry; entry = entry->next) {
+        os_cache_unmap(entry);
+    }
     lock_destroy(&store->lock);
     region_release(&store->region);
     buffer_pool_close(store->buffers);
+}
+
+const CacheEntry *store_map_entry(Store *store, const CacheKey *key, uint64_t part) {
+    CacheEntry *entry = region_allocate(&store->region, 1, sizeof *entry);
+    errno = ENOMEM;
+    if (!entry || !os_cache_map(key, part, entry)) {
+        return NULL;
+    }
+    entry->next = store->entries;
+    store->entries = entry;
+    return entry;
 }
 
 Store store_branch(const Store *parent, Error *error) {

@@ -91,7 +91,8 @@ static Status parse(Store *store, const char *path, const void *bytes, size_t si
     static const onnxrun_model_options defaults = {0};
     options = options ? options : &defaults;
     Region scratch = {.allocator = store->region.allocator};
-    Files files = {store, &scratch, model, options->external_data_folder, .opened = {&scratch}};
+    Files files = files_start(store, &scratch, model, options);
+    files.settles = files.digests;
     Source *source = NULL;
     Status status = path ? files_open_model(&files, path, &source)
                          : files_adopt_bytes(&files, bytes, size, &source);

@@ -15,15 +15,25 @@ typedef struct ParsedModel {
     onnxrun_port *outputs;
     onnxrun_metadata metadata;
     struct ModelFile *files; /* the sources of unread constants */
+    /* Only with a cache_folder: the names of its external data, and a digest that changes whenever
+     * one of them or the model's file does. */
+    const char **locations;
+    int64_t location_count;
+    uint64_t contents;
 } ParsedModel;
 
 /* Both report to store->error. `model` starts zeroed, and needs parsed_model_close before the store
  * closes, whether or not they succeed. The options that count are cann_strict,
- * external_data_folder, extra_outputs and dimensions. */
+ * external_data_folder, extra_outputs, dimensions and cache_folder. */
 Status parse_model_file(Store *store, const char *path, const onnxrun_model_options *options,
                         ParsedModel *model);
 Status parse_model_bytes(Store *store, const void *bytes, size_t size,
                          const onnxrun_model_options *options, ParsedModel *model);
+
+/* Sets `contents` as parsing would now, for a model with those `locations`. Its file is at `path`,
+ * or if that is NULL it has none. This too needs parsed_model_close. */
+Status parsed_model_examine(Store *store, const char *path, const onnxrun_model_options *options,
+                            ParsedModel *model);
 
 /* Ends the reading of constants, and gives the status of the load. That is `status`, unless a file
  * could not be read or has changed meanwhile, which explains any other failure. */

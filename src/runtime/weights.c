@@ -3,7 +3,12 @@
 #include "runtime/weights.h"
 
 #include "base/float_mode.h"
+#include "base/hash.h"
+#include "base/os/cache.h"
 #include "base/os/memory.h"
+
+/* Smaller derived weights are quicker to make than to map. */
+enum { LEAST_CACHED_BYTES = 64 << 10 };
 
 bool call_input_is_constant(const Call *call, int index) {
     return call->inputs[index] && call->inputs[index]->constant;
@@ -15,11 +20,18 @@ const Tensor *packing_constant(const Packing *packing, int index) {
     return input && input->constant ? &input->constant->tensor : NULL;
 }
 
-static void *allocate_weights(Store *store, int64_t size) {
+static Tensor *allocate_tensor(Store *store, int64_t size) {
     Constant *constant = NULL;
     Status status = constant_create(store, ONNXRUN_UINT8, 1, &size, NULL, &constant);
-    return status == ONNXRUN_OK ? constant->tensor.data : NULL;
+    return status == ONNXRUN_OK ? &constant->tensor : NULL;
 }
+
+static void *allocate_weights(Store *store, int64_t size) {
+    const Tensor *tensor = allocate_tensor(store, size);
+    return tensor ? tensor->data : NULL;
+}
+
+/* ---- Packed while loading -------------------------------------------------------------------- */
 
 void weight_slab_open(Slab *slab, Store *store, int64_t size) {
 #ifdef ONNXRUN_SANITIZE
@@ -75,29 +87,21 @@ int packing_remember(Packing *packing, int finding) {
     return record ? (int)record->key : finding;
 }
 
-static KeptWeights *find_or_add(Store *store, Node *node, uint64_t key, size_t size) {
-    for (KeptWeights *entry = node->derived; entry; entry = entry->next) {
-        if (entry->key == key) {
-            return entry;
-        }
+/* ---- Derived while planning ------------------------------------------------------------------ */
+
+static KeptWeights *find_derived(const Node *node, uint64_t key) {
+    KeptWeights *kept = node->derived;
+    while (kept && kept->key != key) {
+        kept = kept->next;
     }
-    KeptWeights *entry = store_allocate(store, 1, sizeof *entry);
-    void *data = entry ? allocate_weights(store, (int64_t)size) : NULL;
-    if (!data) {
-        return NULL;
-    }
-    *entry = (KeptWeights){.key = key, .data = data, .next = node->derived};
-    node->derived = entry;
-    return entry;
+    return kept;
 }
 
 bool call_can_derive(const Call *call, uint64_t key, size_t size, size_t budget) {
     Store *store = call->runtime->store;
     lock_acquire(&store->lock);
-    bool possible = !call->runtime->runs_once && store->derived_bytes + size <= budget;
-    for (const KeptWeights *entry = call->node->derived; entry; entry = entry->next) {
-        possible = possible || entry->key == key;
-    }
+    const bool possible = (!call->runtime->runs_once && store->derived_bytes + size <= budget) ||
+                          find_derived(call->node, key);
     lock_release(&store->lock);
     return possible;
 }
@@ -115,20 +119,61 @@ static Status fill_weights(Call *call, void (*fill)(Call *call, void *weights), 
     return status;
 }
 
+static void *map_derived(Store *store, uint64_t part, int64_t size) {
+    const CacheEntry *entry = store_map_entry(store, store->cache, part);
+    if (entry && (entry->contents != store->cache->contents || entry->size != size)) {
+        os_cache_remove(store->cache, part);
+        return NULL;
+    }
+    return entry ? (void *)entry->bytes : NULL;
+}
+
+/* In a cache, they are an entry of their own, since the model's is complete before any plan is. */
+static Status derive(Call *call, KeptWeights *kept, void (*fill)(Call *call, void *weights)) {
+    Store *store = call->runtime->store;
+    const bool is_cached = store->cache && kept->size >= LEAST_CACHED_BYTES;
+    const uint64_t part = hash_number(call->node->serial, kept->key);
+    kept->data = is_cached ? map_derived(store, part, kept->size) : NULL;
+    if (kept->data) {
+        return ONNXRUN_OK;
+    }
+    Tensor *tensor = allocate_tensor(store, kept->size);
+    TRY(tensor ? ONNXRUN_OK : error_out_of_memory(call->runtime->error));
+    const Status status = fill_weights(call, fill, tensor->data);
+    if (status == ONNXRUN_OK && is_cached &&
+        os_cache_write(store->cache, part, &(CachePiece){tensor->data, kept->size}, 1, 0,
+                       store->region.allocator)) {
+        kept->data = map_derived(store, part, kept->size);
+    }
+    if (status != ONNXRUN_OK || kept->data) {
+        tensor_release(tensor);
+    } else {
+        kept->data = tensor->data;
+    }
+    return status;
+}
+
+static Status add_derived(Call *call, KeptWeights wanted, void (*fill)(Call *call, void *weights)) {
+    Store *store = call->runtime->store;
+    /* This list is the one part of a loaded model that changes. */
+    Node *node = (Node *)call->node;
+    KeptWeights *kept = region_copy(&store->region, &wanted, 1, sizeof wanted);
+    TRY(kept ? derive(call, kept, fill) : error_out_of_memory(call->runtime->error));
+    kept->next = node->derived;
+    node->derived = kept;
+    store->derived_bytes += kept->size;
+    return ONNXRUN_OK;
+}
+
 Status call_derive_weights(Call *call, uint64_t key, size_t size,
                            void (*fill)(Call *call, void *weights), const void **weights) {
     TRY(runtime_reserve_scratch(call->runtime, call->scratch_size));
     Store *store = call->runtime->store;
     lock_acquire(&store->lock);
-    /* This list is the one part of a loaded model that changes. */
-    KeptWeights *entry = find_or_add(store, (Node *)call->node, key, size);
-    Status status = entry ? ONNXRUN_OK : error_out_of_memory(call->runtime->error);
-    if (entry && !entry->filled) {
-        status = fill_weights(call, fill, entry->data);
-        entry->filled = status == ONNXRUN_OK;
-        store->derived_bytes += entry->filled ? size : 0;
-    }
-    *weights = entry ? entry->data : NULL;
+    const Status status = find_derived(call->node, key)
+                              ? ONNXRUN_OK
+                              : add_derived(call, (KeptWeights){key, .size = (int64_t)size}, fill);
+    *weights = status == ONNXRUN_OK ? find_derived(call->node, key)->data : NULL;
     lock_release(&store->lock);
     return status;
 }

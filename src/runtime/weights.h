@@ -8,7 +8,6 @@ typedef struct KeptWeights {
     uint64_t key; /* of derived weights; in the log, a finding */
     void *data;   /* NULL for a finding */
     int64_t size;
-    bool filled; /* for derived weights: false after a fill that was cancelled part of the way */
     struct KeptWeights *next;
 } KeptWeights;
 

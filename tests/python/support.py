@@ -12,6 +12,7 @@ float32 or int64 tensor; a list of arrays is a sequence.
 import functools
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import conftest
@@ -27,6 +28,7 @@ BUILD = conftest.build.resolve()
 ONNX_DATA = BUILD / "onnx-data"  # from scripts/fetch_test_data.py
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 SEVERAL_THREADS = 3
+QUICK_FOLDER = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # where flushing is free
 # ONNXRUN_TEST_GPU, "real" or "simulated", moves `check` and the differential test to the GPU.
 DEVICE = {"device": "cuda"} if os.environ.get("ONNXRUN_TEST_GPU") else {}
 SIMULATED = os.environ.get("ONNXRUN_TEST_GPU") == "simulated"
@@ -203,8 +205,8 @@ def assert_same(actual, expected, rtol=0.0, atol=0.0):
 
 def check(model, inputs, expected, rtol=0.0, atol=0.0, **keywords):
     """Compares with `expected`, which is the only output or a tuple of all, on each instruction set
-    and without optimisation. A second run, and several threads, must give the same values exactly.
-    Returns the outputs."""
+    and without optimisation. Several threads, a cache and a second run must give the same values
+    exactly. Returns the outputs."""
     __tracebackhide__ = True
     serialised, feed, options = _prepare(model, inputs, keywords)
     expected = list(expected) if isinstance(expected, tuple) else [expected]
@@ -223,10 +225,12 @@ def check(model, inputs, expected, rtol=0.0, atol=0.0, **keywords):
             )
             results.append(session.run(None, feed))
             assert_same(results[-1], expected, rtol, atol)
-        configuration = {"threads": SEVERAL_THREADS}
-        session = onnxrun.InferenceSession(serialised, **configuration | options)
-        for _ in range(2):
-            assert_same(session.run(None, feed), results[0])
+        with tempfile.TemporaryDirectory(dir=QUICK_FOLDER) as folder:
+            configuration = {"threads": SEVERAL_THREADS, "cache_folder": folder}
+            session = onnxrun.InferenceSession(serialised, **configuration | options)
+            for _ in range(2):
+                assert_same(session.run(None, feed), results[0])
+            assert not session._native.cache_problem()
     except (AssertionError, onnxrun.Error) as error:
         error.add_note(f"with {configuration}")
         raise

@@ -101,6 +101,13 @@ def test_networks(program, networks):
 
 
 @pytest.mark.parametrize("program", ["failing_allocations", "shared_model"])
+def test_networks_from_a_cache(program, networks, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXRUN_TEST_CACHE", str(tmp_path))
+    assert f"{len(networks)} passed, 0 failed, 0 skipped" in stress(program, networks)
+    assert len(list(tmp_path.iterdir())) >= len(networks)
+
+
+@pytest.mark.parametrize("program", ["failing_allocations", "shared_model"])
 def test_node_cases(program):
     cases = sorted((ONNX_DATA / "node").iterdir())
     if "ONNXRUN_STRESS_BUILD" in os.environ:

@@ -82,7 +82,8 @@ static void read_data_set(const char *folder, int number, const onnxrun_model *m
 onnxrun_model_options case_options(void) {
     return (onnxrun_model_options){.size = sizeof(onnxrun_model_options),
                                    .device = getenv("ONNXRUN_TEST_GPU") ? ONNXRUN_DEVICE_CUDA
-                                                                        : ONNXRUN_DEVICE_CPU};
+                                                                        : ONNXRUN_DEVICE_CPU,
+                                   .cache_folder = getenv("ONNXRUN_TEST_CACHE")};
 }
 
 static bool open_case(const char *folder, Case *test_case) {

@@ -21,7 +21,7 @@ typedef struct Case {
     DataSet sets[MAX_DATA_SETS];
 } Case;
 
-/* The defaults; but with ONNXRUN_TEST_GPU set, for CUDA. */
+/* The defaults; but with ONNXRUN_TEST_GPU set, for CUDA. ONNXRUN_TEST_CACHE names a cache. */
 onnxrun_model_options case_options(void);
 
 /* Runs the model on one data set, and condenses the outputs' types, shapes and bits. */

@@ -45,6 +45,7 @@ class FileJob:
     command: Path
     input: Path
     output: Path | None
+    options: Sequence[object] = ()
 
     def saved(self) -> Sequence[Array]:
         if not self.output:
@@ -65,7 +66,7 @@ class FileJob:
         return Runner(list, outputs, afresh)
 
     def ours(self, library: Any, case: Case, feed: Feed, threads: int) -> Runner:
-        words = [self.command, case.model, self.input, "--threads", threads]
+        words = [self.command, case.model, self.input, "--threads", threads, *self.options]
         words += ["-o", self.output] if self.output else []
         return self.runner(lambda: time_command(*words))
 

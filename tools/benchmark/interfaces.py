@@ -2,13 +2,14 @@
 
 Start-up and the command: from the start of onnxrun's process to its end, with the files in the page
 cache. ONNX Runtime is spared its process, its imports and its teardown. The target for start-up is
-a geometric mean of 2, and a loss on no network.
+a geometric mean of 4; and of 10 from a cache, which an earlier process has filled.
 
 C: ONNX Runtime's wheel has no C header, so its side is a run from Python on bound arrays.
 """
 
 import dataclasses
 import functools
+import itertools
 import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -16,11 +17,13 @@ from pathlib import Path
 
 import networks
 import numpy as np
-from contenders import OURS, Array, Case
+from contenders import OURS, Array, Case, Feed
 from harness import CaseMaker, Row, argument_parser, run_benchmark
 from interface_jobs import CJob, FileJob, SuiteJob, plain_run
+from interface_workers import ModelMaker, print_workers, table
 
 PEER = "onnxruntime"
+PLAIN, CACHED = "Start-up", "Start-up from a cache"
 TINY, IMAGE, LARGE = (1, 64), (1, 32, 56, 56), (12, 50, 140, 200)
 
 # How an input is saved, and the suffix that the input and the output then have.
@@ -59,7 +62,13 @@ def on_files(case: Case, job: FileJob) -> Case:
 
 def start_up(command: Path, cache: Path, network: str, name: str, folder: Path) -> Case:
     case = dataclasses.replace(networks.case_of(network, cache, "f32", folder), name=name)
-    return on_files(case, FileJob(command, case.inputs["x"], folder / "y.npy"))
+    options = ("--cache", folder / "cache") if name.startswith(CACHED) else ()
+    return on_files(case, FileJob(command, case.inputs["x"], folder / "y.npy", options))
+
+
+def network_for_workers(cache: Path, network: str, folder: Path) -> tuple[Path, Feed]:
+    case = networks.case_of(network, cache, "f32", folder)
+    return case.model, {"x": np.load(case.inputs["x"])}
 
 
 def whole_command(
@@ -93,8 +102,8 @@ def rows(command: Path, cache: Path) -> Iterator[tuple[str, Callable[[str, Path]
     def label(shape: tuple[int, ...]) -> str:
         return "x".join(map(str, shape))
 
-    for network in networks.HEADLINE:
-        yield f"Start-up, {network}", functools.partial(start_up, command, cache, network)
+    for kind, network in itertools.product((PLAIN, CACHED), networks.HEADLINE):
+        yield f"{kind}, {network}", functools.partial(start_up, command, cache, network)
     for shape, forms in ((TINY, [".npy", ".npy, printed"]), (LARGE, list(FORMS))):
         for form in forms:
             make = functools.partial(whole_command, command, shape, form)
@@ -107,11 +116,11 @@ def rows(command: Path, cache: Path) -> Iterator[tuple[str, Callable[[str, Path]
 
 
 def print_start_up(measured: Sequence[Row]) -> None:
-    started = [row for row in measured if row.case.name.startswith("Start-up")]
-    for threads in sorted({row.threads for row in started}):
+    for kind, threads in itertools.product((PLAIN, CACHED), sorted({r.threads for r in measured})):
+        started = [row for row in measured if row.case.name.startswith(f"{kind},")]
         if ratios := [row.speedup for row in started if row.threads == threads and row.speedup]:
             print(
-                f"Threads: {threads}. Start-up alone: geometric mean "
+                f"Threads: {threads}. {kind}: geometric mean "
                 f"{statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}."
             )
 
@@ -127,10 +136,20 @@ def main() -> None:
         name: functools.partial(make, name)
         for name, make in rows(options.command.resolve(), options.cache)
     }
+    workers: dict[str, ModelMaker] = {
+        "Four workers, resnet50": functools.partial(network_for_workers, options.cache, "resnet50"),
+        "Four workers, a table of 1 GiB": table,
+    }
+    workers = {name: make for name, make in workers.items() if re.search(options.rows, name)}
     if not options.list:
-        wanted = [n for n in networks.HEADLINE if re.search(options.rows, f"Start-up, {n}")]
+        chosen = [name for name in [*makers, *workers] if re.search(options.rows, name)]
+        wanted = [n for n in networks.HEADLINE if any(c.endswith(f", {n}") for c in chosen)]
         networks.export_missing(wanted, options.cache)
     run_benchmark(makers, options, (OURS, PEER), summarize=print_start_up)
+    if options.list:
+        print(*workers, sep="\n")
+    elif workers:
+        print_workers(workers)
 
 
 if __name__ == "__main__":

@@ -198,6 +198,9 @@ static const Option table[] = {
      "generic, avx2, avx512 or neon (the best available)"},
     {"memory-limit", "SIZE", MODELS, set_bytes, AT(session.memory_limit),
      "for the weights, and for a run, as in 2G (the machine's)"},
+    {"cache", "FOLDER", MODELS, set_text, AT(model.cache_folder),
+     "keep prepared models there, and map them"},
+    {"cache-limit", "SIZE", MODELS, set_bytes, AT(model.cache_limit), "for that folder (16G)"},
     {"timeout", "S", MODELS, set_amount, AT(timeout), "fail after S seconds; in test, each case"},
     {"separate-allocations", NULL, MODELS, set_flag, AT(session.separate_allocations),
      "no arena, so that sanitizers see overruns"},
@@ -309,6 +312,9 @@ bool options_parse(Scope *scope, int count, char **arguments, Options *options) 
         options->windows.overlap = DEFAULT_OVERLAP;
     } else if (!options->windows.rank) {
         return scope_fail(scope, "--overlap needs --window");
+    }
+    if (options->model.cache_limit && !options->model.cache_folder) {
+        return scope_fail(scope, "--cache-limit needs --cache");
     }
     options->model.threads = options->session.threads;
     options->model.memory_limit = options->session.memory_limit;

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "command/print.h"
+
 static void release_model(void *model) { onnxrun_model_release(model); }
 
 static void release_session(void *session) { onnxrun_session_release(session); }
@@ -23,6 +25,10 @@ bool runner_load(Scope *scope, const char *path, const onnxrun_model_options *op
     REQUIRE(runner_check(scope, runner,
                          onnxrun_model_load(path, options, &runner->model, &scope->error)));
     scope_adopt(scope, runner->model, release_model);
+    const char *problem = onnxrun_model_cache_problem(runner->model);
+    if (problem) {
+        print_notice(scope, "%s: not cached in %s: %s", path, options->cache_folder, problem);
+    }
     runner->input_count = onnxrun_model_input_count(runner->model);
     runner->output_count = onnxrun_model_output_count(runner->model);
     for (size_t index = 0; index < runner->input_count; index++) {

@@ -1,12 +1,15 @@
-/* Files are read, never mapped: touching a mapping of a file that has been truncated, as `cp` does
- * first, raises SIGBUS, which a library has no right to handle. */
+/* A model's files are read, never mapped: touching a mapping of a file that has been truncated, as
+ * `cp` does first, raises SIGBUS, which a library has no right to handle. */
 #include "base/os/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
+#include <time.h>
 #include <unistd.h>
 
 _Static_assert(OS_PATH_BYTES >= PATH_MAX, "realpath writes that many");
@@ -58,6 +61,35 @@ bool file_stamps_agree(const FileStamp *before, const FileStamp *after) {
            before->size == after->size &&
            before->written_nanoseconds == after->written_nanoseconds &&
            (before->touched_nanoseconds == after->touched_nanoseconds || is_touch_explained);
+}
+
+bool os_is_regular_file(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
+}
+
+enum { MILLISECOND = 1000000, LONGEST_TICK_MILLISECONDS = 20 };
+
+bool os_file_stamp_is_reliable(int file, const FileStamp *stamp) {
+    struct statfs system;
+    return stamp->touched_nanoseconds % MILLISECOND != 0 && fstatfs(file, &system) == 0 &&
+           system.f_type != TMPFS_MAGIC && system.f_type != RAMFS_MAGIC &&
+           system.f_type != HUGETLBFS_MAGIC;
+}
+
+void os_file_settle(int file, const FileStamp *stamp) {
+    /* A write sets the times as it starts. Seeking like this waits for one that is under way. */
+    lseek(file, 0, SEEK_DATA);
+    /* A write to a mapping sets them only if its page is clean. */
+    fdatasync(file);
+    /* And they move in ticks, so a write within the same tick would not show. */
+    struct timespec now;
+    for (int waited = 0;
+         waited < LONGEST_TICK_MILLISECONDS && clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0 &&
+         nanoseconds(now) <= stamp->touched_nanoseconds;
+         waited++) {
+        nanosleep(&(struct timespec){0, MILLISECOND}, NULL);
+    }
 }
 
 int64_t os_file_read(int file, int64_t offset, void *bytes, int64_t size) {

@@ -26,6 +26,16 @@ void os_file_close(int file);
 bool os_file_stamp(int file, FileStamp *stamp);
 bool file_stamps_agree(const FileStamp *before, const FileStamp *after);
 
+/* Whether the path leads to one. This opens nothing, which would disturb a pipe. */
+bool os_is_regular_file(const char *path);
+
+/* Whether the stamp will still tell of a change much later. It does not where times are coarse or
+ * made up, as in disk images, nor in a file system in memory, which misses writes to mappings. */
+bool os_file_stamp_is_reliable(int file, const FileStamp *stamp);
+
+/* Sees to it that any write from now on changes the stamp. */
+void os_file_settle(int file, const FileStamp *stamp);
+
 enum { AT_CURRENT_POSITION = -1 };
 
 /* Gives the number of bytes read, which is less than `size` only at the file's end, or -1. */

@@ -3,6 +3,7 @@
 
 #include "engines/copy/copy.h"
 #include "engines/gemm/gemm.h"
+#include "kernels/copy/copy.h"
 #include "kernels/gemm/panels.h"
 
 enum {
@@ -63,7 +64,44 @@ static void copy_panel(const TensorSource *tensor, const Tensor *rows, PanelForm
     }
 }
 
-/* The same in another type, through a buffer that takes part of one tap at a time. */
+/* Whether B is a convolution's filter as ONNX stores it: taps innermost, then k, then columns. */
+static bool has_inner_taps(const TensorSource *tensor, PanelFormat format) {
+    const Tensor *b = tensor->b;
+    const int64_t taps = tensor->source.taps;
+    return b->rank == 3 && tensor->column_axes == 1 && format.group == 1 && taps > 1 &&
+           b->strides[0] == 1 && b->strides[1] == taps &&
+           taps * 2 * format.lanes * type_size(b->type) <= BUFFER_BYTES;
+}
+
+/* copy_panel for such a filter. Its few taps would make poor tiles to transpose. So taps and k are
+ * transposed as one axis, into a buffer, and then whole rows of the panel move to their places. */
+static void transpose_panel(const TensorSource *tensor, PanelFormat format, int64_t first,
+                            char *to) {
+    _Alignas(MEMORY_ALIGNMENT) char buffer[BUFFER_BYTES];
+    const Tensor *b = tensor->b;
+    const int64_t taps = tensor->source.taps;
+    const int64_t width = panel_width(tensor->source.columns, first, format.lanes);
+    const int64_t columns = minimum(tensor->source.columns - first, width);
+    const int64_t row_bytes = width * type_size(b->type);
+    const int64_t most = BUFFER_BYTES / (taps * row_bytes);
+    if (columns < width) {
+        memset(buffer, 0, sizeof buffer);
+    }
+    for (int64_t done = 0; done < tensor->source.k; done += most) {
+        const int64_t k = minimum(tensor->source.k - done, most);
+        const MapPlane from = {tensor_at(b, first * b->strides[2] + done * taps), 1, b->strides[2]};
+        tensor->kernels->copy->plane(&(MapPlane){buffer, width, 1}, &from, k * taps, columns,
+                                     type_size(b->type));
+        for (int64_t tap = 0; tap < taps; tap++) {
+            tensor->kernels->copy->plane(
+                &(MapPlane){to + (tap * tensor->source.k + done) * row_bytes, width, 1},
+                &(MapPlane){buffer + tap * row_bytes, taps * width, 1}, k, width,
+                type_size(b->type));
+        }
+    }
+}
+
+/* copy_panel in another type, through a buffer that takes part of one tap at a time. */
 static void convert_panel(const TensorSource *tensor, PanelFormat format, int64_t first, char *to) {
     _Alignas(MEMORY_ALIGNMENT) char buffer[BUFFER_BYTES];
     const Tensor *b = tensor->b;
@@ -105,7 +143,9 @@ static void write_columns(void *context, int64_t begin, int64_t end, int worker)
     const int64_t rows = panels_rows(&tensor->source, format.group);
     for (int64_t first = begin; rows && first < end; first += 2 * format.lanes) {
         char *panel = writing->to + first * rows * type_size(format.type);
-        if (keeps_bits) {
+        if (keeps_bits && has_inner_taps(tensor, format)) {
+            transpose_panel(tensor, format, first, panel);
+        } else if (keeps_bits) {
             copy_panel(tensor, tensor->b, format, first, panel);
         } else {
             convert_panel(tensor, format, first, panel);

@@ -1,6 +1,7 @@
 /* A loaded model, and the stages that follow parsing. */
 #pragma once
 
+#include "base/os/cache.h"
 #include "parser/parser.h"
 #include "runtime/call.h"
 
@@ -19,9 +20,17 @@ struct onnxrun_model {
     struct CustomOperator *custom_operators;
     size_t custom_operator_count;
     const onnxrun_graph *description; /* only for a model that cannot run */
+    const char *cache_problem;
 };
 
 typedef onnxrun_model Model;
+
+/* A file's path, or else bytes in memory. */
+typedef struct ModelInput {
+    const char *path;
+    const void *bytes;
+    size_t size;
+} ModelInput;
 
 /* Copies the host's operators into the model. */
 Status model_adopt_custom_operators(Model *model, const onnxrun_model_options *options);
@@ -47,6 +56,14 @@ Status packing_run(Packing *packing);
 Status count_threads(int asked, int *count, Error *error);
 
 Status model_describe(Model *model);
+
+/* cache.c. Each leaves the cause of a failure in errno. The first needs a model that has only its
+ * kernels and custom operators, and the last fills such a model. `folder` has OS_PATH_BYTES. */
+bool cache_find_key(const Model *model, ModelInput input, const onnxrun_model_options *options,
+                    char *folder, CacheKey *key);
+bool cache_write_model(const Model *model, CacheKey key);
+bool cache_read_model(Model *model, ModelInput input, const onnxrun_model_options *options,
+                      CacheKey key);
 
 /* Copies as much of a caller's option struct as both sides know; the rest is zero. */
 Status options_copy(void *to, size_t size, const void *given, Error *error);

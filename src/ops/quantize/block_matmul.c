@@ -71,10 +71,12 @@ static Status describe(const Node *node, const Tensor *const *inputs, BlockMatri
  * makes 4-bit weights a tenth smaller. */
 static Status narrow_scales(Packing *packing, const Tensor *scales, BlockQuantization *given) {
     const int64_t count = tensor_count(scales);
-    const DataType type = scales->type == ONNXRUN_FLOAT32
-                              ? packing->kernels->gemm->narrowest(scales->data, count)
-                              : scales->type;
-    if (type == scales->type || count == 0) {
+    const bool may_narrow = scales->type == ONNXRUN_FLOAT32 && count > 0 && !packing->is_replay;
+    const DataType type = packing_remember(
+        packing,
+        may_narrow ? packing->kernels->gemm->narrowest(scales->data, count) : scales->type);
+    given->scale_type = type;
+    if (type == scales->type || packing->is_replay) {
         return ONNXRUN_OK;
     }
     void *narrow = region_allocate(&packing->scratch, count, type_size(type));
@@ -83,7 +85,6 @@ static Status narrow_scales(Packing *packing, const Tensor *scales, BlockQuantiz
     }
     convert_elements(packing->kernels, narrow, type, scales->data, scales->type, count);
     given->scales = narrow;
-    given->scale_type = type;
     return ONNXRUN_OK;
 }
 

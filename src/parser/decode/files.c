@@ -5,12 +5,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
+
 enum {
+    DIGEST_CHUNK_BYTES = 16 << 10,
     FIRST_PIPE_BYTES = 64 << 10,
     /* A model may have a file for each weight, and a process only 1,024 descriptors. Files past
      * these are opened again for each read. */
     MAX_OPEN_FILES = 16,
 };
+
+Files files_start(Store *store, Region *scratch, ParsedModel *model,
+                  const onnxrun_model_options *options) {
+    return (Files){store,
+                   scratch,
+                   model,
+                   options->external_data_folder,
+                   .opened = {scratch},
+                   .located = {scratch},
+                   .digests = options->cache_folder};
+}
 
 static Status system_failure(const Files *files, const char *action) {
     return error_set(files->store->error, ONNXRUN_SYSTEM_ERROR, "cannot %s the file: %m", action);
@@ -57,6 +71,25 @@ static Status read_pipe(const Files *files, int descriptor, ModelFile *file) {
     return ONNXRUN_OK;
 }
 
+/* Of the file's identity and times where those can be relied on, and otherwise of all its bytes. */
+static uint64_t digest_file(const Files *files, int descriptor, const FileStamp *stamp) {
+    if (os_file_stamp_is_reliable(descriptor, stamp)) {
+        if (files->settles) {
+            os_file_settle(descriptor, stamp);
+        }
+        const uint64_t facts[] = {stamp->device, stamp->inode, stamp->size,
+                                  stamp->written_nanoseconds, stamp->touched_nanoseconds};
+        return hash_bytes(0, facts, sizeof facts);
+    }
+    char chunk[DIGEST_CHUNK_BYTES];
+    uint64_t digest = 0;
+    for (int64_t offset = 0; offset < stamp->size; offset += sizeof chunk) {
+        digest = hash_bytes(digest, chunk,
+                            maximum(os_file_read(descriptor, offset, chunk, sizeof chunk), 0));
+    }
+    return digest;
+}
+
 /* `path` must last as long as loading does. */
 static Status open_file(Files *files, const char *path, bool is_external, ModelFile **file) {
     TRY(add_file(files, source_of_memory(NULL, 0), file));
@@ -72,6 +105,7 @@ static Status open_file(Files *files, const char *path, bool is_external, ModelF
         bool stays_open = ++files->file_count <= MAX_OPEN_FILES;
         (*file)->source = (Source){
             .size = stamp.size, .path = path, .file = stays_open ? descriptor : -1, .stamp = stamp};
+        (*file)->digest = files->digests ? digest_file(files, descriptor, &stamp) : 0;
     } else if (!is_external && stamp.kind == FILE_PIPE) {
         status = read_pipe(files, descriptor, *file);
     } else {
@@ -95,6 +129,7 @@ Status files_open_model(Files *files, const char *path, Source **source) {
     ModelFile *file = NULL;
     TRY(open_file(files, path, false, &file));
     *source = &file->source;
+    files->model->contents = file->digest;
     if (file->buffer) {
         return ONNXRUN_OK;
     }
@@ -178,6 +213,23 @@ static Status open_external(Files *files, const char *location, ModelFile **file
     return table_put(&files->opened, path, *file, error);
 }
 
+/* Each location counts by itself, since two that lead to one file may not do so for ever. */
+static Status locate(Files *files, const char *location, ModelFile **file) {
+    *file = table_find(&files->located, location);
+    if (*file) {
+        return ONNXRUN_OK;
+    }
+    TRY(open_external(files, location, file));
+    ParsedModel *model = files->model;
+    Region *region = &files->store->region;
+    const char *name = region_text(region, location);
+    model->locations = region_grow(region, model->locations, model->location_count, sizeof name);
+    TRY(name && model->locations ? ONNXRUN_OK : error_out_of_memory(files->store->error));
+    model->locations[model->location_count++] = name;
+    model->contents = hash_number(model->contents, (*file)->digest);
+    return table_put(&files->located, name, *file, files->store->error);
+}
+
 static const char *external_entry(const Onnx__TensorProto *tensor, const char *key) {
     const char *value = NULL;
     for (size_t index = 0; index < tensor->n_external_data; index++) {
@@ -207,7 +259,7 @@ static Status find_payload(Files *files, const Onnx__TensorProto *tensor, const 
                            Payload *payload) {
     Error *error = files->store->error;
     ModelFile *file = NULL;
-    TRY(open_external(files, location, &file));
+    TRY(locate(files, location, &file));
     uint64_t offset = 0;
     uint64_t length = payload->size;
     TRY(external_number(tensor, "offset", &offset, error));
@@ -236,6 +288,24 @@ bool files_is_lfs_pointer(Source *source) {
     return source->size >= (int64_t)sizeof start &&
            source_read(source, 0, start, sizeof start, NULL) == ONNXRUN_OK &&
            memcmp(start, expected, sizeof start) == 0;
+}
+
+Status parsed_model_examine(Store *store, const char *path, const onnxrun_model_options *options,
+                            ParsedModel *model) {
+    const ParsedModel before = *model;
+    model->locations = NULL;
+    model->location_count = 0;
+    model->contents = 0;
+    Region scratch = {.allocator = store->region.allocator};
+    Files files = files_start(store, &scratch, model, options);
+    Source *source = NULL;
+    Status status = path ? files_open_model(&files, path, &source) : ONNXRUN_OK;
+    for (int64_t index = 0; status == ONNXRUN_OK && index < before.location_count; index++) {
+        ModelFile *file = NULL;
+        status = locate(&files, before.locations[index], &file);
+    }
+    region_release(&scratch);
+    return status;
 }
 
 Status parsed_model_close(ParsedModel *model, Status status, Error *error) {

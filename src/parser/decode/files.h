@@ -9,6 +9,7 @@ typedef struct ModelFile {
     Source source;
     const char *location; /* for external data: as the model names it */
     Buffer *buffer;       /* for a pipe: all that it held */
+    uint64_t digest;      /* of its state, if that is wanted */
     struct ModelFile *next;
 } ModelFile;
 
@@ -19,8 +20,14 @@ typedef struct Files {
     const char *folder;      /* of external data; NULL if there may be none */
     const char *linked_path; /* of the model, if it is a regular file: it may be a link */
     Table opened;            /* real path -> ModelFile */
+    Table located;           /* location -> ModelFile */
     int file_count;
+    bool digests; /* for the model's `contents` */
+    bool settles; /* because what is read now will be kept under that digest */
 } Files;
+
+Files files_start(Store *store, Region *scratch, ParsedModel *model,
+                  const onnxrun_model_options *options);
 
 /* Opens a regular file, whose folder becomes that of external data, or reads all of a pipe. */
 Status files_open_model(Files *files, const char *path, Source **source);
