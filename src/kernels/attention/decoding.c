@@ -8,7 +8,12 @@
 #include "kernels/vector/transpose.h"
 
 enum {
-    MR = 3,                /* rows in a tile; with NR, that fills 16 registers */
+/* Rows in a tile. Three, with NR, fill 16 registers; generic vectors are not worth that code. */
+#ifdef KERNELS_GENERIC
+    MR = 2,
+#else
+    MR = 3,
+#endif
     NR = 4,                /* its keys when scoring, and its vectors of features when mixing */
     BLOCK_KEYS = 8,        /* that stay in the first-level cache while all rows use them */
     PREFETCH_BYTES = 4096, /* of all streams together */
@@ -195,7 +200,7 @@ KERNEL_INLINE void run_blocks(onnxrun_type type, bool mixes, const CacheProduct 
             if (left == 1) {
                 run_block(type, 1, mixes, &product, row, block);
                 row += 1;
-            } else if (left == 2 || left == MR + 1) {
+            } else if (MR == 2 || left == 2 || left == MR + 1) {
                 run_block(type, 2, mixes, &product, row, block);
                 row += 2;
             } else {
