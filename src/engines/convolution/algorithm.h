@@ -119,6 +119,9 @@ extern const WeightForm matrix_form;
 void filter_describe_panels(Filter *filter, int64_t width);
 bool filter_pack_panels(const Filter *filter, void *packed, const Tensor *weights);
 
+/* For one or all groups of packed float32. */
+bool filter_is_finite(const Filter *filter, const void *packed, int64_t groups);
+
 /* Counts from 1 for the last. Before the first spatial axis come unit ones. */
 const WindowAxis *filter_axis(const Filter *filter, int from_end);
 

@@ -14,9 +14,9 @@
     X(integer_implicit_gemm)                                                                       \
     X(depthwise)                                                                                   \
     X(depthwise_subpixel)                                                                          \
+    X(planar_transposed)                                                                           \
     X(subpixel)                                                                                    \
     X(transposed)                                                                                  \
-    X(kn2row)                                                                                      \
     X(winograd_4x4)                                                                                \
     X(winograd_2x2)                                                                                \
     X(winograd_1x4)                                                                                \
@@ -26,6 +26,7 @@
     X(decomposed_winograd)                                                                         \
     X(clipped_gemm)                                                                                \
     X(im2col)                                                                                      \
+    X(planar)                                                                                      \
     X(implicit_gemm)
 
 #define DECLARE(name) extern const Algorithm name##_algorithm;

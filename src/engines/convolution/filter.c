@@ -1,4 +1,6 @@
 /* Chooses the form in which a convolution's weights are kept, and packs them. */
+#include <math.h>
+
 #include "engines/convolution/algorithm.h"
 #include "engines/gemm/integer_weights.h"
 
@@ -66,6 +68,15 @@ bool filter_pack_panels(const Filter *filter, void *packed, const Tensor *weight
                       .shape = {filter->source.taps, filter->inputs, width, filter->outputs},
                       .strides = {width * strides[0], strides[1], strides[0], strides[2]}};
     return pack_as(filter, packed, &b, 2);
+}
+
+bool filter_is_finite(const Filter *filter, const void *packed, int64_t groups) {
+    bool finite = true;
+    for (int64_t index = 0; index < groups * filter->group_bytes / (int64_t)sizeof(float);
+         index++) {
+        finite &= isfinite(((const float *)packed)[index]);
+    }
+    return finite;
 }
 
 /* ---- Any form -------------------------------------------------------------------------------- */

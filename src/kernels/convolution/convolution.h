@@ -110,16 +110,8 @@ enum {
 /* A long kernel is cut into pieces of so many taps. */
 enum { PIECE = 4, PIECE_POSITIONS = 2 * PIECE - 1 };
 
-/* Rows of products, of which each result adds `count` that lie `step` apart. */
-typedef struct Diagonals {
-    const float *products;
-    int64_t row_stride, step, count;
-} Diagonals;
-
 typedef struct ConvolutionKernels {
-    /* Makes, with its epilogue, one line of the block's C, which has at most a vector of columns.
-     * Products are read in whole vectors. */
-    void (*add_diagonals)(const Diagonals *diagonals, const GemmBlock *block, int64_t line);
+    const struct PlanarKernel *planar;
     void (*stage)(const Staging *staging);
     /* Only where there is a bfloat16 GEMM: stages float32 as that, without a prologue. Channels
      * that are not adjacent must have a pitch of 4. The rest of a pixel's last pair is zero. */

@@ -146,38 +146,12 @@ static void stage(const Staging *staging) {
     }
 }
 
-static void add_diagonals(const Diagonals *diagonals, const GemmBlock *block, int64_t line) {
-    const GemmEpilogue *epilogue = &block->epilogue;
-    int count = (int)block->columns;
-    Vector bias = epilogue->bias ? vector_load_first(epilogue->bias, count) : (Vector){0};
-    for (int64_t row = 0; row < block->rows; row++) {
-        const float *products = diagonals->products + row * diagonals->row_stride;
-        Vector sum = vector_load(products);
-        for (int64_t index = 1; index < diagonals->count; index++) {
-            sum += vector_load(products + index * diagonals->step);
-        }
-        sum += bias;
-        if (epilogue->addend) {
-            int64_t offset = line * epilogue->addend_line_stride + row * epilogue->addend_stride;
-            sum += vector_load_first((const float *)epilogue->addend + offset, count);
-        }
-        if (epilogue->clamps) {
-            sum = vector_clamp_between(sum, vector_splat(epilogue->low),
-                                       vector_splat(epilogue->high));
-        }
-        vector_store_first((float *)block->c + line * block->c_line_stride + row * block->c_stride,
-                           sum, count);
-    }
-}
-
-const ConvolutionKernels KERNEL_NAME(convolution_kernels) = {add_diagonals,
-                                                             stage,
+const ConvolutionKernels KERNEL_NAME(convolution_kernels) = {
+    &KERNEL_NAME(planar_kernel),    stage,
 #ifdef KERNELS_AVX512
-                                                             KERNEL_NAME(stage_bfloat16),
+    KERNEL_NAME(stage_bfloat16),
 #else
                                                              NULL,
 #endif
-                                                             &KERNEL_NAME(guard_kernels),
-                                                             KERNEL_NAME(winograd_kernels),
-                                                             KERNEL_NAME(winograd_mix_taps),
-                                                             KERNEL_NAME(winograd_join_slabs)};
+    &KERNEL_NAME(guard_kernels),    KERNEL_NAME(winograd_kernels),
+    KERNEL_NAME(winograd_mix_taps), KERNEL_NAME(winograd_join_slabs)};

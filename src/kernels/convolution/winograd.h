@@ -14,4 +14,5 @@ void KERNEL_NAME(winograd_join_slabs)(float *first, int64_t stride, int64_t coun
 void KERNEL_NAME(multiply_few_tiles)(const PositionProducts *products);
 
 extern const struct GuardKernels KERNEL_NAME(guard_kernels);
+extern const struct PlanarKernel KERNEL_NAME(planar_kernel);
 extern const WinogradKernel KERNEL_NAME(winograd_kernels)[WINOGRAD_KERNEL_COUNT];

@@ -11,7 +11,7 @@
 
 #include "kernels/gemm/panels.h"
 #include "kernels/gemm/rows.h"
-#include "kernels/isa/lanewise.h"
+#include "kernels/isa/piecewise_store.h"
 
 enum {
 #if defined(LOW_TILES) || defined(KERNELS_GENERIC)
@@ -392,7 +392,8 @@ static void multiply_ragged_tile(const Tile *tile, int rows, int columns, int64_
                 sums =
                     sums_clamp(sums, sums_splat((Sum)epilogue.low), sums_splat((Sum)epilogue.high));
             }
-            sums_store(c + row * c_stride, sums, count);
+            vector_store_piecewise((float *)(c + row * c_stride), (Vector)sums,
+                                   count * (int)(sizeof(Sum) / sizeof(float)));
         }
     }
 }

@@ -17,8 +17,8 @@ KERNEL_INLINE void vector_store_piecewise(float *to, Vector x, int count) {
     } else {
         _mm_store_ss(to, low);
         if (count > 1) {
-            _mm_storeu_si64(to + count - 2, (__m128i)_mm_permutevar_ps(
-                                                low, _mm_set_epi32(0, 0, count - 1, count - 2)));
+            _mm_store_ss(to + count - 1, _mm_permutevar_ps(low, _mm_set1_epi32(count - 1)));
+            _mm_store_ss(to + 1, _mm_movehdup_ps(low));
         }
     }
 #else

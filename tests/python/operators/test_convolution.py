@@ -88,8 +88,10 @@ ALGORITHMS = [
         (24, 16, 2, 3, 3),
         {"dilations": [9, 2, 7], "pads": [9, 1, 30, 12, 3, 7], "strides": [1, 2, 3], "group": 2},
     ),
-    ("kn2row", (1, 32, 20, 45), (2, 32, 9, 9), {"pads": [4] * 4}),
-    ("kn2row", (2, 16, 300), (1, 16, 7), {"pads": [6, 6], "dilations": [2]}),
+    ("planar", (1, 32, 20, 45), (2, 32, 9, 9), {"pads": [4] * 4}),
+    ("planar", (2, 16, 300), (1, 16, 7), {"pads": [6, 6], "dilations": [2]}),
+    ("planar", (1, 1, 20000), (1, 1, 5), {"pads": [4, 0]}),
+    ("planar", (2, 4, 9, 14, 40), (6, 2, 3, 3, 3), {"pads": [1, 0, 2, 1, 3, 0], "group": 2}),
     ("winograd 4x4", (2, 40, 31, 27), (72, 40, 3, 3), {"pads": [1, 0, 1, 2]}),
     ("winograd 4x4", (1, 64, 20, 24), (48, 32, 3, 3), {"pads": [1] * 4, "group": 2}),
     ("winograd 4x4", (2, 24, 7, 15, 19), (24, 24, 3, 3, 3), {"pads": [1] * 6}),
@@ -152,7 +154,7 @@ def test_small_pixels_and_channels_keep_their_accuracy():
     [
         (2, 48, 1, "transposed"),
         (3, 48, 1, "transposed, overlapping"),
-        (3, 3, 2, "sub-pixel"),
+        (3, 3, 2, "planar"),
         (4, 1, 32, "sub-pixel"),
         (1, 3, 32, "sub-pixel"),
     ],
@@ -164,6 +166,26 @@ def test_transposed_algorithm(kernel, outputs, group, algorithm):
         "ConvTranspose", x, w, random(group * outputs), strides=[2] * 3, group=group
     )
     assert chosen == algorithm
+
+
+@pytest.mark.parametrize(
+    "kernel, attributes, algorithm",
+    [
+        (4, {"strides": [2], "pads": [1, 2]}, "planar"),
+        (3, {"strides": [5], "dilations": [2], "output_padding": [1]}, "planar"),
+        (256, {"strides": [128]}, "sub-pixel"),
+    ],
+)
+def test_transposed_line_of_few_outputs(kernel, attributes, algorithm):
+    x, w = random(2, 6, 700), random(6, 3, kernel)
+    x.flat[[0, 2000]] = np.nan, np.inf
+    assert check_convolution("ConvTranspose", x, w, random(3), **attributes) == algorithm
+
+
+def test_an_infinite_transposed_weight_reaches_only_its_own_outputs():
+    x, w = np.abs(random(1, 2, 500)) + 1, random(2, 1, 4)
+    w[0, 0, 3] = np.inf
+    check_convolution("ConvTranspose", x, w, None, strides=[2])
 
 
 def test_same_padding_counts_dilation():

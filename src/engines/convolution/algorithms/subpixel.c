@@ -2,8 +2,6 @@
  * that lie a stride apart form a phase, and get the same few taps, so each phase is a small
  * depthwise convolution. A depthwise filter is applied just so. In any other, each input pixel is
  * first multiplied by all taps at once, as columns, and the phases only add up those products. */
-#include <math.h>
-
 #include "engines/convolution/algorithms/depthwise.h"
 #include "engines/convolution/patch.h"
 #include "kernels/convolution/depthwise.h"
@@ -200,21 +198,13 @@ static bool has_phases(const Filter *filter) {
     return dense && taps <= MAX_PHASE_TAPS;
 }
 
-static bool is_finite(const Filter *filter, const float *packed) {
-    bool finite = true;
-    for (int64_t index = 0; index < filter->group_bytes / (int64_t)sizeof *packed; index++) {
-        finite &= isfinite(packed[index]);
-    }
-    return finite;
-}
-
 static bool suits_depthwise(const Algorithm *algorithm, const Filter *filter) {
     (void)algorithm;
     return has_phases(filter) && is_depthwise(filter);
 }
 
 static bool pack_depthwise(const Filter *filter, void *packed, const Tensor *weights) {
-    return depthwise_pack(filter, packed, weights) && is_finite(filter, packed);
+    return depthwise_pack(filter, packed, weights) && filter_is_finite(filter, packed, 1);
 }
 
 static bool suits(const Algorithm *algorithm, const Filter *filter) {
@@ -227,7 +217,7 @@ static bool suits(const Algorithm *algorithm, const Filter *filter) {
 static void describe(Filter *filter) { filter_describe_panels(filter, filter->taps); }
 
 static bool pack(const Filter *filter, void *packed, const Tensor *weights) {
-    return filter_pack_panels(filter, packed, weights) && is_finite(filter, packed);
+    return filter_pack_panels(filter, packed, weights) && filter_is_finite(filter, packed, 1);
 }
 
 static const WeightForm depthwise_form = {depthwise_describe, pack_depthwise};
