@@ -12,8 +12,7 @@ static const Pattern *const log_softmax =
     NODE("Sub", NAMED(SHIFTED, NODE("Sub", ANY(X), NAMED(PEAK, NODE("ReduceMax", ANY(X))))),
          NODE("Log", NAMED(SUM, NODE("ReduceSum", NODE("Exp", ANY(SHIFTED))))));
 
-/* Whether the reduction is along one known axis, which it keeps. */
-static bool read_axis(const Node *reduction, int64_t *axis) {
+bool reduction_keeps_one_axis(const Node *reduction, int64_t *axis) {
     const Value *axes = reduction->input_count > 1 ? reduction->inputs[1] : NULL;
     const Tensor *list = axes && axes->constant ? &axes->constant->tensor : NULL;
     if (!list || list->type != ONNXRUN_INT64 || tensor_count(list) != 1 ||
@@ -30,8 +29,8 @@ void fuse_log_softmaxes(Rewrite *rewrite) {
     int64_t axis = 0;
     int64_t sum_axis = 0;
     if (!node_is(node, "Sub") || !match_pattern(&match, log_softmax, node->outputs[0]) ||
-        !read_axis(match.values[PEAK]->producer, &axis) ||
-        !read_axis(match.values[SUM]->producer, &sum_axis) || axis != sum_axis ||
+        !reduction_keeps_one_axis(match.values[PEAK]->producer, &axis) ||
+        !reduction_keeps_one_axis(match.values[SUM]->producer, &sum_axis) || axis != sum_axis ||
         !match_is_closed(&match, node->outputs[0])) {
         return;
     }

@@ -24,11 +24,15 @@ static const struct {
     {.each_node = stay_on_bytes, .needs = "DequantizeLinear"},
     {.each_node = fuse_products_to_bytes, .needs = "DequantizeLinear"},
     {.each_node = fuse_products_to_floats, .needs = "DequantizeLinear"},
+    {look_up_one_hots, .needs = "Equal"},
     {fold_constants},
     {fold_batch_norms},
     /* Again, for the exporters that compute its constants. */
     {.each_node = fuse_gelus},
     {.each_node = fuse_log_softmaxes, .needs = "Log"},
+    /* The longer formula first. */
+    {.each_node = fuse_biased_norms, .needs = "ReduceMean"},
+    {.each_node = fuse_scaled_norms, .needs = "ReduceMean"},
     {fuse_cached_attention, .needs = "Concat"},
 };
 

@@ -20,14 +20,20 @@ GraphRewrite widen_float16;
 NodeRewrite stay_on_bytes;
 NodeRewrite fuse_products_to_bytes;
 NodeRewrite fuse_products_to_floats;
+GraphRewrite look_up_one_hots;
 GraphRewrite fold_constants;
 GraphRewrite fold_batch_norms;
 NodeRewrite fuse_gelus;
 NodeRewrite fuse_log_softmaxes;
+NodeRewrite fuse_biased_norms;
+NodeRewrite fuse_scaled_norms;
 GraphRewrite fuse_cached_attention;
 
 /* If the value is a matrix, and the transpose of another: that one. Otherwise NULL. */
 Value *value_transposed(const Value *value);
+
+/* Whether the reduction is along one known axis, which it keeps. */
+bool reduction_keeps_one_axis(const Node *reduction, int64_t *axis);
 
 /* Leaves a gap, and releases the constants that the node read. */
 void remove_node(Graph *graph, const Node *node);

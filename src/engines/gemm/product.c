@@ -19,6 +19,8 @@ enum {
     WEIGHT_READ_COST = 8,
     /* With no more rows or columns than this, B is not worth packing on the way. */
     MAX_GEMV_SIDE = 2,
+    /* Packing a B that lies by columns takes a transposition, which only more rows repay. */
+    MAX_TRANSPOSED_GEMV_ROWS = 5,
     /* Threads take rows of their own, which then stay in their caches from one product to the next,
      * as long as each has enough to hide the reading of B. */
     MIN_ROWS_PER_THREAD = 64,
@@ -183,7 +185,9 @@ static void load_a(const Call *call, const GemmProduct *product, GemmBlock *bloc
 /* Takes the rows of A, or else the columns of B, one at a time. False if there are many of both. */
 static bool multiply_vectors(const Kernels *kernels, const GemmProduct *product,
                              const GemmBlock *block, const Tensor *b) {
-    const bool by_rows = product->c.shape[0] <= MAX_GEMV_SIDE && b->type == ONNXRUN_FLOAT32 &&
+    const bool is_transposed = b->strides[0] == 1 && product->c.shape[1] > MAX_GEMV_SIDE;
+    const int most_rows = is_transposed ? MAX_TRANSPOSED_GEMV_ROWS : MAX_GEMV_SIDE;
+    const bool by_rows = product->c.shape[0] <= most_rows && b->type == ONNXRUN_FLOAT32 &&
                          (b->strides[0] == 1 || b->strides[1] == 1);
     if (product->weights.kernel->type != ONNXRUN_FLOAT32 ||
         !(by_rows || product->c.shape[1] <= MAX_GEMV_SIDE)) {

@@ -14,6 +14,7 @@ enum {
     LONG_LINE = 64,
     COLLIDING_STRIDE = 512, /* puts a line's elements in a few sets of the cache, so it is staged */
     SMALL_BLOCK = 256,      /* such a block is mostly overhead, so several are gathered */
+    LINES_TOGETHER = 4,     /* in the kernels */
     MIN_LINES = 16,         /* the fewest in a block: a vector, and a cache line, of float32 */
 };
 
@@ -74,6 +75,7 @@ Status lines_prepare(Call *call) {
     choose_direction(plan, converts);
     plan->staged = plan->transposed || converts;
     int64_t lines = divide_up(BLOCK_ELEMENTS, plan->length);
+    lines = lines > 1 ? round_up(lines, LINES_TOGETHER) : lines;
     lines = plan->along ? maximum(lines, plan->inner) : round_up(lines, MIN_LINES);
     if (plan->single_pass && !plan->staged && !plan->along) {
         lines = maximum(lines, STREAMED_LINES);

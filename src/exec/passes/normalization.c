@@ -1,40 +1,15 @@
-/* Finds the normalisations that exporters spell out:
- *
- *   d / sqrt(mean(d^2) + epsilon) * scale + bias,   where d is x - mean(x), or just x
- *
+/* Finds the normalisations that exporters spell out. The formula of optimize/norm_formula.h,
  * with the means over the last axes, is LayerNormalization or RMSNormalization; or, if the scale
  * goes by channel, InstanceNormalization. One of those between two Reshapes is GroupNormalization.
- * The scale and the bias may be missing. Which it is depends on shapes, so this is a pass. */
+ * Which it is depends on shapes, so this is a pass. */
 #include "engines/copy/copy.h"
 #include "exec/passes/match.h"
 #include "exec/passes/passes.h"
 #include "ops/norm/instance_norm.h"
-
-/* The first three are also the inputs of the operators. */
-enum { X, SCALE, BIAS, DEVIATION, DIVIDEND, VARIANCE, EPSILON, GROUPS, UNGROUPED };
+#include "optimize/norm_formula.h"
 
 /* The steps from a Sqrt to the end of its formula: a reciprocal, two products and a sum. */
 enum { LONGEST_TAIL = 4 };
-
-static const Pattern root = {
-    PATTERN_NODE, .type = "Sqrt",
-    .parts = {NODE(
-        "Add",
-        NAMED(VARIANCE, NODE("ReduceMean", EITHER(NODE("Pow", ANY(DEVIATION), EXACTLY(2)),
-                                                  NODE("Mul", ANY(DEVIATION), ANY(DEVIATION))))),
-        NUMBER(EPSILON))}};
-
-static const Pattern plain = {
-    PATTERN_EITHER,
-    .parts = {NODE("Mul", EITHER(NODE("Reciprocal", &root), NODE("Div", EXACTLY(1), &root)),
-                   ANY(DIVIDEND)),
-              NODE("Div", ANY(DIVIDEND), &root),
-              NAMED(UNGROUPED, NODE("Reshape", NAMED(GROUPS, NODE("InstanceNormalization",
-                                                                  NODE("Reshape", ANY(X))))))}};
-
-static const Pattern scaled = {PATTERN_EITHER, .parts = {&plain, NODE("Mul", &plain, ANY(SCALE))}};
-static const Pattern *const norm = EITHER(&scaled, NODE("Add", &scaled, ANY(BIAS)));
-static const Pattern *const centring = NODE("Sub", ANY(X), NODE("ReduceMean", ANY(X)));
 
 /* What takes the place of a match. The `axis` of GroupNormalization is its number of groups. */
 typedef struct Norm {
@@ -79,11 +54,8 @@ static bool parameters_fit(const Norm *found, bool by_channel) {
 }
 
 static bool describe_lines(Match *match, const Step *last, Norm *found) {
-    /* Some exporters subtract the mean twice over, once for each use. */
     Match centred = *match;
-    if (match_pattern(&centred, centring, match->values[DEVIATION]) &&
-        match_pattern(&centred, centring, match->values[DIVIDEND]) &&
-        match_is_replaceable(&centred, last, NULL, 0) &&
+    if (match_centring(&centred) && match_is_replaceable(&centred, last, NULL, 0) &&
         find_axis(&centred, &match_operand(&centred, X)->tensor) >= 0) {
         *match = centred;
     } else if (match->values[DEVIATION] != match->values[DIVIDEND] || found->inputs[BIAS]) {
@@ -186,7 +158,7 @@ static Status try_from(Plan *plan, Step *step, int tail) {
     TRY(next ? try_from(plan, next, tail - 1) : ONNXRUN_OK);
     Match match;
     /* A step that has been absorbed has no nodes. */
-    if (!step->nodes || !match_step(plan, step, norm, &match)) {
+    if (!step->nodes || !match_step(plan, step, norm_formula, &match)) {
         return ONNXRUN_OK;
     }
     Norm found = {.inputs = {match_operand(&match, X), match_operand(&match, SCALE),

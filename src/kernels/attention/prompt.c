@@ -121,10 +121,13 @@ KERNEL_INLINE void mask_square(const PanelMask *mask, Column column, int64_t fir
 /* It goes on to a whole square of keys. Lanes past the last query repeat it. */
 static void apply_mask(const PanelMask *mask, Column column, int64_t queries) {
     const float *rows[LANES];
+    const float *row = mask->data + column.first_query * mask->query_stride + column.first_key;
     for (int lane = 0; lane < LANES; lane++) {
-        const int64_t query = minimum(column.first_query + lane, queries - 1);
-        rows[lane] = mask->data + query * mask->query_stride + column.first_key;
+        rows[lane] = row;
+        row += column.first_query + lane + 1 < queries ? mask->query_stride : 0;
     }
+    /* So many short rows defeat the processor's own prefetching. These are the next panel's. */
+    const int64_t ahead = queries * mask->query_stride;
     for (int64_t first = 0; first < column.keys; first += LANES) {
         const int keys = (int)minimum(column.keys - first, LANES);
         Vector square[LANES];
@@ -137,6 +140,7 @@ static void apply_mask(const PanelMask *mask, Column column, int64_t queries) {
             UNROLLED
             for (int lane = 0; lane < LANES; lane++) {
                 square[lane] = vector_load_first(rows[lane] + first, keys);
+                __builtin_prefetch(rows[lane] + first + ahead, 0, 2);
             }
             vectors_transpose(square);
         }

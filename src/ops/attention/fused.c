@@ -4,8 +4,16 @@
 enum { QUERY, KEY, VALUE, MASK };
 
 static void choose_layouts(Call *call, Layout *wanted) {
-    for (int input = QUERY; input < MASK + MAX_MASKS; input++) {
-        wanted[input] = LAYOUT_ANY;
+    wanted[QUERY] = wanted[KEY] = wanted[VALUE] = LAYOUT_ANY;
+    /* A mask whose keys are not adjacent would be gathered again for each head that shares it. */
+    for (int input = MASK; input < MASK + MAX_MASKS && call->inputs[input]; input++) {
+        const Tensor *mask = call->inputs[input];
+        const int last = mask->rank - 1;
+        bool is_gathered = last >= 0 && mask->shape[last] > 1 && mask->strides[last] > 1;
+        for (int axis = 0; axis < last; axis++) {
+            is_gathered &= mask->shape[axis] == 1 || mask->strides[axis] != 0;
+        }
+        wanted[input] = is_gathered ? LAYOUT_DENSE : LAYOUT_ANY;
     }
     /* Heads that were split off by a Transpose can then be joined again without a copy. */
     const bool is_transposed = ((const FusedAttention *)call->state)->is_transposed;

@@ -113,6 +113,30 @@ def test_gathers_of_one_known_index_are_views():
     fails("out of range", nodes, {"x": random(4, 3, 5)}, constants=CONSTANTS)
 
 
+@pytest.mark.parametrize(
+    ("change", "is_lookup"),
+    [
+        ({}, True),
+        ({"numbers": np.arange(6).reshape(1, 1, 1, 6)}, True),
+        ({"numbers": i64([0, 1, 2, 3, 5, 4])}, False),
+        ({"shape": i64([2, -1, 6])}, False),
+        ({"weights": np.where(np.eye(6, 5) > 0, np.inf, random(6, 5))}, False),
+        ({"weights": np.where(np.eye(6, 5) > 0, np.nan, random(6, 5))}, False),
+    ],
+)
+def test_a_one_hot_product_is_a_lookup(change, is_lookup):
+    text = "c = Reshape x shape; e = Equal c numbers; h = Cast e to=1; y = MatMul h weights"
+    constants = {
+        "shape": i64([2, -1, 1]),
+        "numbers": np.arange(6),
+        "weights": random(6, 5),
+    } | change
+    inputs = {"x": i64([0, 5, 3, 3, -1, -6, 6, 7, 2**63 - 1, -(2**63), 1, 2])}
+    count_steps(text, inputs, **constants)
+    kernels = [step.kernel for step in steps(parse(text), inputs, constants=constants)]
+    assert ("Gather" in kernels) == is_lookup
+
+
 def test_attention_with_joined_heads_or_shared_keys():
     text = "s = MatMul q k; a = Reshape s split; b = Add a mask; z = Reshape b joined" + WEIGH
     assert count_steps(text, attention_inputs((6,))) == 1
@@ -157,6 +181,15 @@ NORM_INPUTS = {"x": random(2, 5, 40), "scale": random(40), "bias": random(40, se
 )
 def test_layer_norms_are_fused(text):
     assert count_steps(text, NORM_INPUTS) == 1
+    parameters = {name: NORM_INPUTS[name] for name in ("scale", "bias")}
+    assert count_steps(text, {"x": NORM_INPUTS["x"]}, **parameters) == 1
+    count_steps(text, {"x": random(2, 5, 1)}, **parameters)
+
+
+def test_a_layer_norm_with_constant_parameters_is_found_at_load():
+    constants = CONSTANTS | {name: NORM_INPUTS[name] for name in ("scale", "bias")}
+    (step,) = steps(parse(LAYER_NORM), {"x": NORM_INPUTS["x"]}, constants=constants)
+    assert step.op == "LayerNormalization"
 
 
 @pytest.mark.parametrize(
@@ -173,6 +206,8 @@ def test_layer_norms_are_fused(text):
 )
 def test_what_is_not_a_layer_norm_stays(text, outputs):
     assert count_steps(text, NORM_INPUTS, outputs) > 1
+    parameters = {name: NORM_INPUTS[name] for name in ("scale", "bias")}
+    assert count_steps(text, {"x": NORM_INPUTS["x"]}, outputs, **parameters) > 1
 
 
 @pytest.mark.parametrize("start", ["x = Identity given; ", "x = Transpose given perm=[0,2,1]; "])
