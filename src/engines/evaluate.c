@@ -12,26 +12,25 @@ Status call_open(Call *call, const Node *node, Runtime *runtime, Region *region)
                    .region = region,
                    .input_count = node->input_count,
                    .output_count = node->output_count};
-    Arity arity = signature_arity(node->op);
-    call->inputs = call_allocate(call, maximum(arity.inputs, node->input_count), sizeof(Tensor *));
-    call->outputs =
-        call_allocate(call, maximum(arity.outputs, node->output_count), sizeof(Tensor *));
+    const Arity arity = signature_arity(node->op);
+    const int64_t inputs = maximum(arity.inputs, node->input_count);
+    call->inputs =
+        call_allocate(call, inputs + maximum(arity.outputs, node->output_count), sizeof(Tensor *));
+    call->outputs = call->inputs ? call->inputs + inputs : NULL;
     call->state = call_allocate(call, 1, node->op->state_size);
-    return call->inputs && call->outputs && call->state ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
+    return call->inputs && call->state ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
 }
 
 static Status express(Call *call) {
-    Expression *expression = call_allocate(call, 1, sizeof *expression);
-    if (!expression) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
-    if (!call->op->express(call, expression)) {
+    Expression expression;
+    expression.count = 0;
+    if (!call->op->express(call, &expression)) {
         return ONNXRUN_OK;
     }
     call->op = &map_operator;
-    call->expression = expression;
+    call->expression = expression_keep(call->region, &expression);
     call->state = call_allocate(call, 1, map_operator.state_size);
-    return call->state ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
+    return call->expression && call->state ? ONNXRUN_OK : error_out_of_memory(call->runtime->error);
 }
 
 Status call_infer(Call *call) {
@@ -43,8 +42,10 @@ Status call_infer(Call *call) {
             output->constant = false;
             output->buffer = NULL;
             output->data = NULL;
-            TRY(error_prefix(call->runtime->error, tensor_check_shape(output, call->runtime->error),
-                             "output %d", index));
+            const Status status = tensor_check_shape(output, call->runtime->error);
+            if (status != ONNXRUN_OK) {
+                return error_prefix(call->runtime->error, status, "output %d", index);
+            }
             tensor_set_layout(output, LAYOUT_DENSE);
         }
     }

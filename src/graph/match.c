@@ -2,6 +2,7 @@
 #include "graph/match.h"
 
 #include <math.h>
+#include <string.h>
 
 static ValueFacts facts_of(const Match *match, const Value *value) {
     if (match->facts_of) {
@@ -59,23 +60,63 @@ static bool add_node(Match *match, const Node *node) {
 
 static bool extend(Match *match, const Pattern *pattern, const Value *value);
 
+/* What an attempt that fails has to put back. Nodes are only ever appended. */
+typedef struct Checkpoint {
+    int node_count, number_rank;
+    DataType number_type;
+    uint32_t filled_slots;
+    double numbers[MAX_MATCH_SLOTS];
+} Checkpoint;
+
+static void save(const Match *match, Checkpoint *saved) {
+    saved->node_count = match->node_count;
+    saved->number_rank = match->number_rank;
+    saved->number_type = match->number_type;
+    saved->filled_slots = match->filled_slots;
+    memcpy(saved->numbers, match->numbers, sizeof saved->numbers);
+}
+
+static void restore(Match *match, const Checkpoint *saved) {
+    match->node_count = saved->node_count;
+    match->number_rank = saved->number_rank;
+    match->number_type = saved->number_type;
+    for (uint32_t added = match->filled_slots & ~saved->filled_slots; added; added &= added - 1) {
+        match->values[__builtin_ctz(added)] = NULL;
+    }
+    match->filled_slots = saved->filled_slots;
+    memcpy(match->numbers, saved->numbers, sizeof saved->numbers);
+}
+
+/* Puts the value in the slot if that is empty, and returns what the slot holds. */
+static const Value *fill(Match *match, int slot, const Value *value) {
+    match->values[slot] = match->values[slot] ? match->values[slot] : value;
+    match->filled_slots |= 1U << slot;
+    return match->values[slot];
+}
+
+static bool extend_by_inputs(Match *match, const Pattern *pattern, const Node *node, int swapped) {
+    bool fits = true;
+    for (int index = 0; fits && index < (int)COUNT_OF(pattern->parts); index++) {
+        fits = !pattern->parts[index] ||
+               extend(match, pattern->parts[index], node_input(node, index ^ swapped));
+    }
+    return fits;
+}
+
 static bool extend_by_node(Match *match, const Pattern *pattern, const Node *node) {
-    if (!node_is(node, pattern->type)) {
+    if (!node_is(node, pattern->type) || !add_node(match, node)) {
         return false;
     }
-    bool commutes = node_is(node, "Add") || node_is(node, "Mul");
-    for (int swapped = 0; swapped <= commutes; swapped++) {
-        Match trial = *match;
-        bool fits = add_node(&trial, node);
-        for (int index = 0; fits && index < (int)COUNT_OF(pattern->parts); index++) {
-            fits = extend(&trial, pattern->parts[index], node_input(node, index ^ swapped));
-        }
-        if (fits) {
-            *match = trial;
-            return true;
-        }
+    if (!node_is(node, "Add") && !node_is(node, "Mul")) {
+        return extend_by_inputs(match, pattern, node, 0);
     }
-    return false;
+    Checkpoint saved;
+    save(match, &saved);
+    if (extend_by_inputs(match, pattern, node, 0)) {
+        return true;
+    }
+    restore(match, &saved);
+    return extend_by_inputs(match, pattern, node, 1);
 }
 
 /* If the node scales a value by a number, returns that value and updates the factor. */
@@ -96,7 +137,7 @@ static const Value *unscale(Match *match, const Node *node, double *factor) {
 static bool extend_by_scalings(Match *match, const Pattern *pattern, const Value *value) {
     double *factor = &match->numbers[pattern->slot];
     if (!match->values[pattern->slot]) {
-        match->values[pattern->slot] = value;
+        fill(match, pattern->slot, value);
         *factor = 1;
     }
     for (;;) {
@@ -115,17 +156,16 @@ static bool extend(Match *match, const Pattern *pattern, const Value *value) {
     if (!pattern || !value) {
         return !pattern;
     }
-    const Value **named = &match->values[pattern->slot];
     double number = 0;
     switch (pattern->kind) {
     case PATTERN_NODE:
         return extend_by_node(match, pattern, facts_of(match, value).producer);
     case PATTERN_NAMED:
         value = facts_of(match, value).value;
-        *named = *named ? *named : value;
-        return *named == value && extend(match, pattern->parts[0], value);
+        return fill(match, pattern->slot, value) == value &&
+               extend(match, pattern->parts[0], value);
     case PATTERN_NUMBER:
-        *named = value;
+        fill(match, pattern->slot, value);
         return read_number(match, value, &match->numbers[pattern->slot]);
     case PATTERN_EXACTLY:
         return read_number(match, value, &number) && number == pattern->number;
@@ -142,12 +182,17 @@ static bool extend(Match *match, const Pattern *pattern, const Value *value) {
 }
 
 bool match_pattern(Match *match, const Pattern *pattern, const Value *value) {
-    Match trial = *match;
-    if (!extend(&trial, pattern, value)) {
+    if (pattern && value && pattern->kind == PATTERN_NODE &&
+        !node_is(facts_of(match, value).producer, pattern->type)) {
         return false;
     }
-    *match = trial;
-    return true;
+    Checkpoint saved;
+    save(match, &saved);
+    const bool fits = extend(match, pattern, value);
+    if (!fits) {
+        restore(match, &saved);
+    }
+    return fits;
 }
 
 bool match_is_closed(const Match *match, const Value *result) {

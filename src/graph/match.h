@@ -54,6 +54,7 @@ typedef struct Match {
     int node_count;
     const Node *nodes[MAX_MATCH_NODES];
     const Value *values[MAX_MATCH_SLOTS];
+    uint32_t filled_slots; /* a bit for each of those that is not NULL */
     double numbers[MAX_MATCH_SLOTS];
     /* The highest rank among the numbers, to which they broadcast what they meet. */
     int number_rank;

@@ -27,10 +27,10 @@ static inline Slot next_slot(const char **cursor) {
     return slot;
 }
 
-static int count_slots(const char *cursor) {
+static int count_slots(const char *text) {
     int count = 0;
-    for (Slot slot = {0}; !slot.repeats && (slot = next_slot(&cursor)).letter;) {
-        count++;
+    for (; *text && *text != '-'; text++) {
+        count += *text >= 'A';
     }
     return count;
 }

@@ -90,6 +90,19 @@ static void memory_stays_flat_while_shapes_change(void **state) {
     close_session(session);
 }
 
+static void shapes_that_keep_coming_back_are_not_planned_again(void **state) {
+    (void)state;
+    enum { SHAPES = 30, ROUNDS = 4 };
+    onnxrun_session *session = open_session("Relu x>t; Add t x>y", "y", 0);
+    long calls = 0;
+    for (int run = 0; run < ROUNDS * SHAPES; run++) {
+        calls = run % SHAPES ? calls : counts.calls;
+        run_on_ramp(session, 1000 + run % SHAPES);
+    }
+    assert_int_equal(counts.calls, calls);
+    close_session(session);
+}
+
 static void outputs_can_be_fed_back(void **state) {
     (void)state;
     onnxrun_session *session = open_session("Add x x>y", "y", 0);
@@ -278,6 +291,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_repeated_run_allocates_nothing),
         cmocka_unit_test(memory_stays_flat_while_shapes_change),
+        cmocka_unit_test(shapes_that_keep_coming_back_are_not_planned_again),
         cmocka_unit_test(outputs_can_be_fed_back),
         cmocka_unit_test(each_output_has_memory_of_its_own),
         cmocka_unit_test(a_kept_output_outlives_its_session),

@@ -34,6 +34,11 @@ int expression_apply(Expression *expression, MapFunction function, int operand_c
     return append(expression, term);
 }
 
+const Expression *expression_keep(Region *region, const Expression *expression) {
+    return region_copy(region, expression, 1,
+                       offsetof(Expression, terms) + expression->count * sizeof(Term));
+}
+
 int expression_inline(Expression *expression, const Expression *source, const int *input_terms) {
     int positions[MAX_TERMS];
     int result = 0;

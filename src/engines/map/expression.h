@@ -1,6 +1,7 @@
 /* Element-wise formulas: what operators express themselves as, and what fusion joins. */
 #pragma once
 
+#include "base/region.h"
 #include "base/types.h"
 #include "kernels/map/map.h"
 
@@ -48,6 +49,9 @@ static inline int expression_ternary(Expression *expression, MapFunction functio
                                      int c) {
     return expression_apply(expression, function, 3, (int[]){a, b, c});
 }
+
+/* A copy with room for no more terms than it has, or NULL. Plans hold many, and most are short. */
+const Expression *expression_keep(Region *region, const Expression *expression);
 
 /* Appends all of `source`, reading the existing term input_terms[k] for its input k. Returns the
  * position of its result. */

@@ -100,12 +100,7 @@ static Status try_join(Plan *plan, Step *step, Operand *inner, bool *joined) {
     if (!*joined) {
         return ONNXRUN_OK;
     }
-    Expression *expression = plan_allocate(plan, 1, sizeof *expression);
-    if (!expression) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
-    *expression = chain.expression;
-    step->call.expression = expression;
+    TRY(step_set_expression(plan, step, &chain.expression));
     plan_absorb_step(plan, step, inner->producer);
     for (int index = 0; index < maximum(step->call.input_count, chain.input_count); index++) {
         Operand *input = index < chain.input_count ? chain.inputs[index] : NULL;

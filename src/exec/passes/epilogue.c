@@ -43,12 +43,10 @@ static bool can_host(const Step *chain, const Operand *inner) {
 
 static Status attach(Plan *plan, Step *chain, Operand *inner) {
     Step *host = inner->producer;
-    Expression *expression = plan_allocate(plan, 1, sizeof *expression);
-    if (!expression) {
-        return ONNXRUN_OUT_OF_MEMORY;
-    }
+    Expression expression;
+    expression.count = 0;
     int first = (int)maximum(host->call.input_count, signature_arity(host->call.op).inputs);
-    int own_term = expression_input(expression, 0, inner->tensor.type);
+    int own_term = expression_input(&expression, 0, inner->tensor.type);
     int terms[MAX_EXPRESSION_INPUTS];
     int count = 0;
     for (int index = 0; index < chain->call.input_count; index++) {
@@ -56,11 +54,11 @@ static Status attach(Plan *plan, Step *chain, Operand *inner) {
         terms[index] = own_term;
         if (operand && operand != inner) {
             TRY(step_set_input(plan, host, first + count++, operand));
-            terms[index] = expression_input(expression, count, operand->tensor.type);
+            terms[index] = expression_input(&expression, count, operand->tensor.type);
         }
     }
-    expression_inline(expression, chain->call.expression, terms);
-    host->call.expression = expression;
+    expression_inline(&expression, chain->call.expression, terms);
+    TRY(step_set_expression(plan, host, &expression));
     host->call.first_operand = first;
     TRY(step_set_output(plan, host, 0, step_output(chain, 0)));
     plan_move_step(plan, host, chain);

@@ -3,9 +3,6 @@
 
 #include "engines/copy/copy.h"
 
-/* No pattern reads a value this often, so counting can stop there. */
-enum { MANY_USES = 4 * MAX_MATCH_NODES };
-
 static Operand *operand_for(const Plan *plan, const Value *value) {
     return value ? plan->operands_by_value[value->index] : NULL;
 }
@@ -13,12 +10,9 @@ static Operand *operand_for(const Plan *plan, const Value *value) {
 static ValueFacts facts_of(const void *plan, const Value *value) {
     const Operand *operand = operand_for(plan, value);
     const Node *node = operand->producer ? operand->producer->call.node : NULL;
-    ValueFacts facts = {operand->value, node == operand->value->producer ? node : NULL,
-                        operand->kind == OPERAND_KNOWN ? &operand->tensor : NULL, operand->escapes};
-    for (const Use *use = operand->uses; use && facts.use_count < MANY_USES; use = use->next) {
-        facts.use_count++;
-    }
-    return facts;
+    return (ValueFacts){operand->value, node == operand->value->producer ? node : NULL,
+                        operand->kind == OPERAND_KNOWN ? &operand->tensor : NULL,
+                        operand->use_count + operand->escapes};
 }
 
 bool match_step(const Plan *plan, const Step *step, const Pattern *pattern, Match *match) {

@@ -75,8 +75,10 @@ static Status prepare_steps(Plan *plan) {
 }
 
 static Status build(Plan *plan, const PlanRequest *request) {
-    TRY(plan_trace(plan, request));
-    TRY(run_passes(plan, request->optimize));
+    Status status = plan_trace(plan, request);
+    status = status == ONNXRUN_OK ? run_passes(plan, request->optimize) : status;
+    plan_forget_values(plan, request);
+    TRY(status);
     TRY(prepare_steps(plan));
     TRY(plan_memory(plan, request->separate_allocations));
     return plan->runtime->device ? plan_join_device_steps(plan, request->profile) : ONNXRUN_OK;
@@ -91,7 +93,6 @@ Status plan_build(const PlanRequest *request, Plan **plan) {
     built->region = region;
     built->runtime = request->runtime;
     Status status = build(built, request);
-    plan_forget_values(built, request);
     Device *device = request->runtime->device;
     if (device) {
         built->resources = device->resources;

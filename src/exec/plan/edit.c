@@ -73,6 +73,7 @@ Status plan_make_known(Plan *plan, Operand *operand) {
 }
 
 static void link_step(Plan *plan, Step *step, Step *before) {
+    plan->may_have_dead_steps = true;
     step->next = before;
     step->previous = before ? before->previous : plan->last_step;
     *(step->previous ? &step->previous->next : &plan->first_step) = step;
@@ -80,6 +81,7 @@ static void link_step(Plan *plan, Step *step, Step *before) {
 }
 
 static void unlink_step(Plan *plan, Step *step) {
+    plan->may_have_dead_steps = true;
     *(step->previous ? &step->previous->next : &plan->first_step) = step->next;
     *(step->next ? &step->next->previous : &plan->last_step) = step->previous;
 }
@@ -92,6 +94,7 @@ static Status add_use(Plan *plan, Operand *operand, Step *step) {
         }
         *use = (Use){step, operand->uses};
         operand->uses = use;
+        operand->use_count++;
     }
     return ONNXRUN_OK;
 }
@@ -103,6 +106,7 @@ static void remove_use(Operand *operand, const Step *step) {
             link = &(*link)->next;
         }
         *link = (*link)->next;
+        operand->use_count--;
     }
 }
 
@@ -169,22 +173,26 @@ Status plan_add_inferred_step(Plan *plan, Step *before, const Node *node, Operan
 
 /* An array always has room for the `named` entries of its signature. */
 static Status extend(Plan *plan, Tensor ***tensors, int *count, int named, int index) {
-    if (index >= *count && index >= named) {
+    if (index >= named) {
         Tensor **longer = plan_allocate(plan, index + 1, sizeof *longer);
         if (!longer) {
             return ONNXRUN_OUT_OF_MEMORY;
         }
         *tensors = memcpy(longer, *tensors, *count * sizeof *longer);
     }
-    *count = (int)maximum(*count, index + 1);
+    *count = index + 1;
     return ONNXRUN_OK;
 }
 
 Status step_set_input(Plan *plan, Step *step, int index, Operand *operand) {
     Call *call = &step->call;
-    TRY(extend(plan, &call->inputs, &call->input_count, signature_arity(call->op).inputs, index));
+    if (index >= call->input_count) {
+        TRY(extend(plan, &call->inputs, &call->input_count, signature_arity(call->op).inputs,
+                   index));
+    }
     TRY(add_use(plan, operand, step));
     remove_use(step_input(step, index), step);
+    plan->may_have_dead_steps = true;
     call->inputs[index] = (Tensor *)operand;
     return ONNXRUN_OK;
 }
@@ -197,14 +205,22 @@ static void disown(Operand *operand, const Step *step) {
 
 Status step_set_output(Plan *plan, Step *step, int index, Operand *operand) {
     Call *call = &step->call;
-    TRY(extend(plan, &call->outputs, &call->output_count, signature_arity(call->op).outputs,
-               index));
+    if (index >= call->output_count) {
+        TRY(extend(plan, &call->outputs, &call->output_count, signature_arity(call->op).outputs,
+                   index));
+    }
     disown(step_output(step, index), step);
+    plan->may_have_dead_steps = true;
     call->outputs[index] = (Tensor *)operand;
     if (operand) {
         operand->producer = step;
     }
     return ONNXRUN_OK;
+}
+
+Status step_set_expression(Plan *plan, Step *step, const Expression *expression) {
+    step->call.expression = expression_keep(&plan->region, expression);
+    return step->call.expression ? ONNXRUN_OK : error_out_of_memory(plan->runtime->error);
 }
 
 Status step_make_room(Plan *plan, Step *step, int own_inputs) {
@@ -261,9 +277,13 @@ static bool is_needed(const Step *step) {
 }
 
 void plan_remove_dead_steps(Plan *plan) {
+    if (!plan->may_have_dead_steps) {
+        return;
+    }
     for (Step *step = plan->last_step; step; step = step->previous) {
         if (!is_needed(step)) {
             plan_remove_step(plan, step);
         }
     }
+    plan->may_have_dead_steps = false;
 }

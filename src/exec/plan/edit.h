@@ -49,6 +49,9 @@ Status plan_append_step(Plan *plan, Step *step);
 Status step_set_input(Plan *plan, Step *step, int index, Operand *operand);
 Status step_set_output(Plan *plan, Step *step, int index, Operand *operand);
 
+/* Gives the step a copy of the expression. */
+Status step_set_expression(Plan *plan, Step *step, const Expression *expression);
+
 /* Moves the operands of an epilogue, which stay last, behind that many inputs of the step's
  * own. The new ones are absent. */
 Status step_make_room(Plan *plan, Step *step, int own_inputs);

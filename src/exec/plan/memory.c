@@ -144,12 +144,31 @@ static int find_liveness(const Plan *plan) {
     return position;
 }
 
-Status plan_memory(Plan *plan, bool separate_allocations) {
-    int operand_count = 0;
-    for (Operand *operand = plan->operands; operand; operand = operand->next) {
-        operand->first_step = -1;
-        operand_count++;
+/* Most operands are known, or have been fused away. */
+static bool needs_no_place(const Operand *operand) {
+    const bool is_unused = !operand->producer && !operand->uses && !operand->escapes &&
+                           !operand->hosts_slices && tensor_count(&operand->tensor) > 0;
+    return !operand->base &&
+           (operand->kind == OPERAND_KNOWN || (operand->kind == OPERAND_COMPUTED && is_unused));
+}
+
+/* Takes the others off the plan's list, and returns how many are left. */
+static int list_operands_to_place(Plan *plan) {
+    int count = 0;
+    for (Operand **link = &plan->operands; *link;) {
+        if (needs_no_place(*link)) {
+            *link = (*link)->next;
+        } else {
+            (*link)->first_step = -1;
+            link = &(*link)->next;
+            count++;
+        }
     }
+    return count;
+}
+
+Status plan_memory(Plan *plan, bool separate_allocations) {
+    const int operand_count = list_operands_to_place(plan);
     flatten_views(plan);
     int step_count = find_liveness(plan);
     if (!separate_allocations) {

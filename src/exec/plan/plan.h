@@ -25,7 +25,8 @@ typedef struct Operand {
     OperandKind kind;
     const Value *value; /* NULL for one that the planner added */
     Step *producer;
-    Use *uses;    /* one for each input of a step that is this operand */
+    Use *uses; /* one for each input of a step that is this operand */
+    int use_count;
     bool escapes; /* it is a graph output, or a later segment reads it */
     /* How many steps deep its contents could be computed while planning; -1 if they cannot. */
     int knowable_depth;
@@ -77,6 +78,7 @@ typedef struct Plan {
     int begin, end;       /* the graph's nodes that it covers */
     const int *last_uses; /* those of the request that it was built for */
     Step *first_step, *last_step;
+    bool may_have_dead_steps;
     Operand *operands;
     Operand *const *operands_by_value; /* while it is being built */
     int guard_count, export_count, external_count;
@@ -87,6 +89,8 @@ typedef struct Plan {
     size_t arena_size, device_arena_size, scratch_size;
     char *arena, *device_arena; /* the addresses that the other operands were last pointed into */
     Buffer *resources;          /* on the device */
+    size_t bytes;               /* about what it holds */
+    bool recurs;                /* it is likely to be needed again, and worth keeping */
     struct Plan *next;          /* among the plans for this segment, most recently used first */
 } Plan;
 
@@ -131,6 +135,7 @@ void plan_release(Plan *plan);
 
 /* The stages of plan_build. */
 Status plan_trace(Plan *plan, const PlanRequest *request);
+/* After the passes, or a failure. It leaves request->operands all NULL. */
 void plan_forget_values(const Plan *plan, const PlanRequest *request);
 Status plan_choose_layouts(Plan *plan);
 Status plan_memory(Plan *plan, bool separate_allocations);

@@ -4,6 +4,15 @@
 #include "base/os/clock.h"
 #include "exec/device/device.h"
 
+enum {
+    MAX_RECURRING_PLANS = 128,
+    MAX_RECURRING_PLAN_BYTES = 32 << 20,
+    /* Planning a node takes about 3% as long as running this many operations. */
+    FLOPS_THAT_DWARF_PLANNING = 2000000,
+    /* So many new plans in a row must have been made before, since one alone may be by chance. */
+    LEAST_RECURRENCES = 4,
+};
+
 static bool strides_fit(const Frame *frame, const Guard *guard, const Tensor *actual) {
     return !frame->strided || !frame->strided[guard->value->index] ||
            memcmp(actual->strides, guard->expected->strides, actual->rank * sizeof(int64_t)) == 0;
@@ -36,19 +45,54 @@ Plan *segment_find_plan(Frame *frame, int begin) {
     return NULL;
 }
 
-static void release_plans_after(Plan **link, int kept) {
-    for (; *link && kept > 0; kept--) {
-        link = &(*link)->next;
-    }
-    while (*link) {
+/* Keeps the `recent` first plans, and then those that recur, within the limits. */
+static void release_plans(Plan **link, int recent, int most) {
+    size_t bytes = 0;
+    for (int kept = 0; *link;) {
         Plan *plan = *link;
-        *link = plan->next;
-        plan_release(plan);
+        bytes += plan->recurs ? plan->bytes : 0;
+        if (kept < recent || (kept < most && plan->recurs && bytes <= MAX_RECURRING_PLAN_BYTES)) {
+            link = &plan->next;
+            kept++;
+        } else {
+            *link = plan->next;
+            plan_release(plan);
+        }
     }
 }
 
+/* Notes the shapes of a new plan, and tells whether shapes have been coming back. Only then is a
+ * plan worth keeping for long: a decoder's shapes never come back. */
+static bool note_shapes(Session *session, const Plan *plan) {
+    uint64_t hash = plan->begin;
+    for (const Guard *guard = plan->guards; guard < plan->guards + plan->guard_count; guard++) {
+        const Tensor *tensor = guard->expected;
+        for (int axis = 0; axis < tensor->rank; axis++) {
+            hash = (hash + tensor->shape[axis] + 1) * 0x9e3779b97f4a7c15U;
+        }
+        for (int64_t byte = 0; guard->contents && byte < tensor_bytes(tensor); byte++) {
+            hash = (hash + ((const uint8_t *)guard->contents)[byte] + 1) * 0x9e3779b97f4a7c15U;
+        }
+    }
+    uint8_t *seen = &session->seen_shapes[(hash >> 32) % sizeof session->seen_shapes];
+    const uint8_t tag = hash >> 56 | 1;
+    const int recurrences = session->recurrences;
+    session->recurrences =
+        *seen == tag ? (int)minimum(recurrences + 1, 4 * LEAST_RECURRENCES) : recurrences / 2;
+    *seen = tag;
+    return session->recurrences >= LEAST_RECURRENCES;
+}
+
+static bool is_short_to_run(const Plan *plan) {
+    double flops = 0;
+    for (const Step *step = plan->first_step; step; step = step->next) {
+        flops += step->call.flops;
+    }
+    return flops < (double)(plan->end - plan->begin) * FLOPS_THAT_DWARF_PLANNING;
+}
+
 Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan) {
-    release_plans_after(&frame->plans[begin], MAX_CACHED_PLANS - 1);
+    release_plans(&frame->plans[begin], MAX_CACHED_PLANS - 1, MAX_RECURRING_PLANS - 1);
     PlanRequest request = {.runtime = &session->runtime,
                            .graph = frame->graph,
                            .begin = begin,
@@ -60,7 +104,12 @@ Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan) 
                            .optimize = session->model->optimize,
                            .separate_allocations = session->separate_allocations,
                            .profile = session->profile.enabled};
+    const Allocator *allocator = buffer_pool_allocator(session->runtime.buffers);
+    const size_t before = allocator->used;
     TRY(plan_build(&request, plan));
+    (*plan)->bytes = maximum((int64_t)(allocator->used - before), 0);
+    (*plan)->recurs =
+        !session->runtime.device && is_short_to_run(*plan) && note_shapes(session, *plan);
     (*plan)->next = frame->plans[begin];
     frame->plans[begin] = *plan;
     return ONNXRUN_OK;
@@ -76,7 +125,7 @@ void session_release_plans(Session *session) {
     for (int number = 0; number < session->model->store.graph_count; number++) {
         Frame *frame = &session->frames[number];
         for (int index = 0; frame->plans && index < frame->graph->node_count; index++) {
-            release_plans_after(&frame->plans[index], 0);
+            release_plans(&frame->plans[index], 0, 0);
         }
         region_release(&frame->region);
     }

@@ -56,6 +56,8 @@ struct onnxrun_session {
     SavedFloatMode callers_float_mode;    /* from session_begin to session_end */
     struct Selection *selections;         /* of outputs: see select.c */
     const onnxrun_port *inferred_outputs; /* NULL until they are asked for */
+    int recurrences;           /* about how many plans in a row it has had to make again */
+    uint8_t seen_shapes[2048]; /* tags of the plans that it has made, by their hash */
 };
 
 typedef onnxrun_session Session;
