@@ -78,7 +78,7 @@ const Algorithm *algorithms_first(uint32_t rows);
 
 /* Those of the rows that have that form; and those that can read the filter as it is described. */
 uint32_t algorithms_with_form(uint32_t rows, const WeightForm *form);
-uint32_t algorithms_reading(uint32_t rows, const Filter *filter);
+uint32_t algorithms_reading(uint32_t suitable, const Filter *filter);
 
 /* Sets the schedule's algorithm, state and tile. */
 Status algorithms_choose(Call *call, Convolution *convolution);
@@ -113,6 +113,9 @@ bool filter_pack(const Filter *filter, char *packed, const Tensor *weights);
 
 /* A GEMM's B with rows (tap, input), in the best format that GEMM has for it. */
 extern const WeightForm matrix_form;
+
+/* The same in plain float32 panels, whatever else GEMM has. */
+extern const WeightForm panels_form;
 
 /* These two serve other forms that are such a B for a plain float32 kernel. Runs of `width` taps
  * become columns, which are then (tap, output), while the rows are (run, input). */

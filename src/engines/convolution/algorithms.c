@@ -23,6 +23,7 @@
     X(winograd_4x4_of_5)                                                                           \
     X(winograd_4x4x4)                                                                              \
     X(winograd_2x2_bfloat16)                                                                       \
+    X(winograd_1x4_of_5)                                                                           \
     X(decomposed_winograd)                                                                         \
     X(clipped_gemm)                                                                                \
     X(im2col)                                                                                      \
@@ -55,9 +56,11 @@ uint32_t algorithms_with_form(uint32_t rows, const WeightForm *form) {
     return rows;
 }
 
-uint32_t algorithms_reading(uint32_t rows, const Filter *filter) {
-    rows = algorithms_with_form(rows, filter->form) |
-           algorithms_with_form(rows, filter->form->extends);
+uint32_t algorithms_reading(uint32_t suitable, const Filter *filter) {
+    uint32_t rows = 0;
+    for (const WeightForm *form = filter->form; form; form = form->extends) {
+        rows |= algorithms_with_form(suitable, form);
+    }
     for (size_t row = 0; row < COUNT_OF(table); row++) {
         rows &= ~((uint32_t)(table[row]->packs_a != (filter->kernel->pack_a != NULL)) << row);
     }

@@ -70,6 +70,10 @@ bool filter_pack_panels(const Filter *filter, void *packed, const Tensor *weight
     return pack_as(filter, packed, &b, 2);
 }
 
+static void describe_panels(Filter *filter) { filter_describe_panels(filter, 1); }
+
+const WeightForm panels_form = {describe_panels, pack_matrix, .extends = &matrix_form};
+
 bool filter_is_finite(const Filter *filter, const void *packed, int64_t groups) {
     bool finite = true;
     for (int64_t index = 0; index < groups * filter->group_bytes / (int64_t)sizeof(float);

@@ -46,17 +46,22 @@ static inline StagedRun staging_middle_run(const Staging *staging) {
 }
 
 /* A grid of tiles. In the transformed domain it is one matrix for each position in a tile, with a
- * row for each tile and a column for each channel, padded to whole vectors. */
+ * row for each tile and a column for each channel, padded to whole vectors.
+ *
+ * A tile's pixels lie a dilation apart, so that many tiles are interleaved in each "block". */
 typedef struct TileGrid {
     float *pixels;
     int64_t line_stride, pixel_stride;
-    int64_t height, width; /* in outputs; the last tiles may be cut short */
+    int64_t height, width; /* in outputs; the last blocks may be cut short */
+    int64_t line_dilation, pixel_dilation;
     int64_t channels;
     float *matrices;
-    int64_t position_stride, row_stride;
-    /* The output transform leaves the extremes of each tile's outputs before the epilogue, laid out
-     * as a matrix is. A NaN in the tile makes them NaN. With `widens`, they take in what is there
-     * already. */
+    int64_t position_stride;
+    /* In a matrix: to the next tile of a block, the next block, and the next line of tiles. */
+    int64_t row_stride, block_stride, tile_line_stride;
+    /* The output transform leaves the extremes of each tile's outputs before the epilogue, in rows
+     * of `row_stride`, line by line. A NaN in the tile makes them NaN. With `widens`, they take in
+     * what is there already. */
     float *highs, *lows;
     bool widens;
 } TileGrid;
@@ -73,6 +78,10 @@ typedef struct PositionProducts {
  * along each axis. A height of 1 leaves that axis alone. */
 typedef struct WinogradKernel {
     int height, width, taps, positions;
+    /* How much the transforms magnify rounding. With inputs and weights whose 2-norms multiply to
+     * 1, and runs of k products, the error stays under growth * sqrt(k + 16) * 2^-24. It is 1.5
+     * times the largest that was seen in 10^5 outputs, or about 13 deviations. */
+    float growth;
     /* Reads whole tiles and whole vectors. A single tile may be transformed in place. */
     void (*transform_inputs)(const TileGrid *grid);
     /* Turns `count` adjacent floats of each tap into as many for each position. The kernel for
@@ -90,25 +99,14 @@ enum {
     WINOGRAD_2X2,
     WINOGRAD_1X4,
     WINOGRAD_4X4_OF_5,
+    WINOGRAD_1X4_OF_5,
     WINOGRAD_PIECES,
     WINOGRAD_KERNEL_COUNT
 };
 enum { FEW_TILES = 4 };
 
-/* How much each algorithm's transforms magnify rounding. With inputs and weights whose 2-norms
- * multiply to 1, and runs of k products, the error stays under growth * sqrt(k + 16) *
- * 2^-24. These are 1.5 times the largest that was seen in 10^5 outputs, or about 13 deviations. */
-enum {
-    WINOGRAD_2X2_GROWTH = 4,
-    WINOGRAD_1X4_GROWTH = 9,
-    WINOGRAD_4X4_GROWTH = 18,
-    WINOGRAD_4X4X4_GROWTH = 40,
-    WINOGRAD_4X4_OF_5_GROWTH = 110,
-    DECOMPOSED_GROWTH = 19
-};
-
 /* A long kernel is cut into pieces of so many taps. */
-enum { PIECE = 4, PIECE_POSITIONS = 2 * PIECE - 1 };
+enum { PIECE = 4 };
 
 typedef struct ConvolutionKernels {
     const struct PlanarKernel *planar;

@@ -77,7 +77,8 @@ static void reduce_lines(PixelMaps maps, const GuardAxis *axes, int64_t plane, i
         Vector concentration = {0};
         Vector total = {0};
         for (int64_t z = plane; z < plane + axes[0].tile; z++) {
-            for (int64_t y = line; y < line + axes[1].tile; y++) {
+            for (int64_t y = line; y < line + axes[1].tile * axes[1].interleaved;
+                 y += axes[1].interleaved) {
                 const int64_t offset = (z * axes[1].pixels + y) * axes[2].pixels + x;
                 const Vector magnitudes = vector_load(maps.magnitudes + offset);
                 const Vector squares = vector_load(maps.squares + offset);
@@ -122,8 +123,8 @@ static void measure_tiles(PixelMaps maps, const GuardAxis axes[3], float *lines,
     const TileLine line = {lines, lines + width + LANES, lines + 2 * (width + LANES)};
     const float share = 1 / (float)(axes[0].tile * axes[1].tile * axes[2].tile);
     for (int64_t z = 0; z < axes[0].outputs; z += axes[0].tile) {
-        for (int64_t y = 0; y < axes[1].outputs; y += axes[1].tile) {
-            reduce_lines(maps, axes, z, y, width, line);
+        for (int64_t y = 0; y < guard_tile_count(&axes[1]); y++) {
+            reduce_lines(maps, axes, z, guard_tile_start(&axes[1], y), width, line);
             for (int64_t x = 0; x < width; x += block) {
                 for (int64_t phase = 0; phase < axes[2].interleaved; phase++) {
                     *tiles++ = reduce_tile(line, &axes[2], x + phase, share);

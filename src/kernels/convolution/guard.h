@@ -23,6 +23,11 @@ static inline int64_t guard_tile_count(const GuardAxis *axis) {
     return divide_up(axis->outputs, axis->tile * axis->interleaved) * axis->interleaved;
 }
 
+/* The first output of a tile. */
+static inline int64_t guard_tile_start(const GuardAxis *axis, int64_t tile) {
+    return tile * axis->tile - tile % axis->interleaved * (axis->tile - 1);
+}
+
 /* Over the windows of one tile: the least 1-norm, the largest 2-norm over 1-norm, and the root mean
  * square of the 2-norms. */
 typedef struct TileNorms {

@@ -41,16 +41,45 @@ KERNEL_INLINE void spread_tile(float *to, int64_t position_stride, const float *
     }
 }
 
+/* Goes through a grid's tiles, line by line. */
+typedef struct Cursor {
+    int64_t y, x;                    /* of the tile's first pixel */
+    int64_t line_phase, pixel_phase; /* its place in its block */
+    int64_t line_row, row;           /* offsets in a matrix */
+} Cursor;
+
+KERNEL_INLINE bool cursor_is_inside(const Cursor *at, const TileGrid *grid) {
+    return at->y - at->line_phase < grid->height;
+}
+
+KERNEL_INLINE void cursor_advance(Cursor *at, const TileGrid *grid, const int height,
+                                  const int width) {
+    at->x++;
+    at->row += grid->row_stride;
+    if (++at->pixel_phase < grid->pixel_dilation) {
+        return;
+    }
+    at->x += (width - 1) * grid->pixel_dilation;
+    at->row += grid->block_stride - grid->pixel_dilation * grid->row_stride;
+    at->pixel_phase = 0;
+    if (at->x >= grid->width) {
+        at->x = 0;
+        at->row = at->line_row += grid->tile_line_stride;
+        at->line_phase = at->line_phase + 1 < grid->line_dilation ? at->line_phase + 1 : 0;
+        at->y += at->line_phase ? 1 : (height - 1) * grid->line_dilation + 1;
+    }
+}
+
 KERNEL_INLINE void transform_inputs(const TileGrid *original, const Rule down, const Rule along) {
     const TileGrid grid = *original;
-    float *row = grid.matrices;
-    for (int64_t y = 0; y < grid.height; y += down.outputs) {
-        for (int64_t x = 0; x < grid.width; x += along.outputs, row += grid.row_stride) {
-            const float *corner = grid.pixels + y * grid.line_stride + x * grid.pixel_stride;
-            for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
-                spread_tile(row + channel, grid.position_stride, corner + channel, grid.line_stride,
-                            grid.pixel_stride, MAX_SPAN, down, along, INPUTS);
-            }
+    const int64_t line_step = grid.line_dilation * grid.line_stride;
+    const int64_t pixel_step = grid.pixel_dilation * grid.pixel_stride;
+    for (Cursor at = {0}; cursor_is_inside(&at, &grid);
+         cursor_advance(&at, &grid, down.outputs, along.outputs)) {
+        const float *corner = grid.pixels + at.y * grid.line_stride + at.x * grid.pixel_stride;
+        for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
+            spread_tile(grid.matrices + at.row + channel, grid.position_stride, corner + channel,
+                        line_step, pixel_step, MAX_SPAN, down, along, INPUTS);
         }
     }
 }
@@ -94,98 +123,104 @@ KERNEL_INLINE void store_extremes(const TileGrid *grid, Vector outputs[][MAX_TIL
     vector_store(grid->lows + place, low);
 }
 
-/* Where one vector of channels of a tile goes, and its epilogue. */
+/* Where a tile's outputs go, and their epilogue. Steps are between the outputs of the tile. */
 typedef struct Destination {
     float *pixels;
-    const float *addends;
-    Vector bias, low, high;
+    const float *biases, *addends;
+    int64_t line_step, pixel_step, addend_line_step, addend_step;
+    int64_t height, width; /* that exist */
+    Vector low, high;
 } Destination;
 
-KERNEL_INLINE void store_output(const Destination *to, int64_t place, int64_t addend_place,
+KERNEL_INLINE void store_output(const Destination *to, int64_t y, int64_t x, int64_t channel,
                                 Vector output, const bool adds, int lanes) {
-    output += to->bias;
     if (adds) {
-        output += vector_load_first(to->addends + addend_place, lanes);
+        output += vector_load_first(
+            to->addends + y * to->addend_line_step + channel + x * to->addend_step, lanes);
     }
-    vector_store_first(to->pixels + place, vector_clamp_between(output, to->low, to->high), lanes);
+    vector_store_first(to->pixels + y * to->line_step + channel + x * to->pixel_step,
+                       vector_clamp_between(output, to->low, to->high), lanes);
 }
 
-KERNEL_INLINE void store_tile(const TileGrid *grid, const GemmEpilogue *epilogue, Destination to,
-                              Vector outputs[][MAX_TILE], const int height, const int width,
-                              const bool adds, int lanes) {
+KERNEL_INLINE void store_tile(const Destination *to, Vector outputs[][MAX_TILE], int64_t channel,
+                              const int height, const int width, const bool adds, int lanes) {
     UNROLLED
     for (int y = 0; y < height; y++) {
+        /* Or each output's offset is computed beforehand, and kept on the stack. */
+        KEEP_IN_REGISTER(channel);
         UNROLLED
         for (int x = 0; x < width; x++) {
-            store_output(&to, x * grid->pixel_stride, x * epilogue->addend_stride, outputs[x][y],
-                         adds, lanes);
+            store_output(to, y, x, channel, outputs[x][y], adds, lanes);
         }
-        to.pixels += grid->line_stride;
-        to.addends += adds ? epilogue->addend_line_stride : 0;
     }
 }
 
 /* For one that is cut short. */
-KERNEL_OUTLINED void store_part(const TileGrid *grid, const GemmEpilogue *epilogue,
-                                const Destination *to, Vector outputs[][MAX_TILE], int64_t height,
-                                int64_t width, int lanes) {
-    for (int64_t y = 0; y < height; y++) {
-        for (int64_t x = 0; x < width; x++) {
-            store_output(to, y * grid->line_stride + x * grid->pixel_stride,
-                         y * epilogue->addend_line_stride + x * epilogue->addend_stride,
-                         outputs[x][y], to->addends, lanes);
+KERNEL_OUTLINED void store_part(const Destination *to, Vector outputs[][MAX_TILE], int64_t channel,
+                                int lanes) {
+    for (int64_t y = 0; y < to->height; y++) {
+        for (int64_t x = 0; x < to->width; x++) {
+            store_output(to, y, x, channel, outputs[x][y], to->addends, lanes);
         }
     }
 }
 
-KERNEL_INLINE void finish_tile(const TileGrid *grid, const GemmEpilogue *epilogue,
-                               Vector outputs[][MAX_TILE], int64_t y, int64_t x, int64_t channel,
-                               const int height, const int width) {
-    const int lanes = (int)minimum(grid->channels - channel, LANES);
-    const float *biases = epilogue->bias;
-    const float *addends = epilogue->addend;
-    const Destination to = {grid->pixels + y * grid->line_stride + x * grid->pixel_stride + channel,
-                            addends ? addends + y * epilogue->addend_line_stride +
-                                          x * epilogue->addend_stride + channel
-                                    : NULL,
-                            biases ? vector_load_first(biases + channel, lanes) : (Vector){0},
-                            vector_splat(epilogue->clamps ? epilogue->low : -__builtin_inff()),
-                            vector_splat(epilogue->clamps ? epilogue->high : __builtin_inff())};
-    if (y + height > grid->height || x + width > grid->width ||
-        (lanes < LANES && !MASKS_ARE_FREE)) {
-        /* Copies, so that the originals can stay in registers. */
-        const Destination own = to;
-        Vector copies[MAX_TILE][MAX_TILE];
+KERNEL_INLINE void finish_tile(const Destination *to, Vector outputs[][MAX_TILE], int64_t channel,
+                               int lanes, const int height, const int width) {
+    const Vector bias = to->biases ? vector_load_first(to->biases + channel, lanes) : (Vector){0};
+    Vector copy[MAX_TILE][MAX_TILE];
+    UNROLLED
+    for (int index = 0; index < height * width; index++) {
+        outputs[index % width][index / width] += bias;
+    }
+    if (to->height < height || to->width < width || (lanes < LANES && !MASKS_ARE_FREE)) {
+        /* A copy, so that the original can stay in registers. */
         UNROLLED
         for (int index = 0; index < height * width; index++) {
-            copies[index % width][index / width] = outputs[index % width][index / width];
+            copy[index % width][index / width] = outputs[index % width][index / width];
         }
-        store_part(grid, epilogue, &own, copies, minimum(grid->height - y, height),
-                   minimum(grid->width - x, width), lanes);
-    } else if (addends) {
-        store_tile(grid, epilogue, to, outputs, height, width, true,
-                   MASKS_ARE_FREE ? lanes : LANES);
+        store_part(to, copy, channel, lanes);
+    } else if (to->addends) {
+        store_tile(to, outputs, channel, height, width, true, MASKS_ARE_FREE ? lanes : LANES);
     } else {
-        store_tile(grid, epilogue, to, outputs, height, width, false,
-                   MASKS_ARE_FREE ? lanes : LANES);
+        store_tile(to, outputs, channel, height, width, false, MASKS_ARE_FREE ? lanes : LANES);
     }
 }
 
-KERNEL_INLINE void transform_outputs(const TileGrid *original,
-                                     const GemmEpilogue *original_epilogue, const Rule down,
-                                     const Rule along) {
+/* How many of a tile's outputs lie within so many pixels. */
+KERNEL_INLINE int64_t outputs_within(int64_t pixels, int64_t dilation, const int tile) {
+    return pixels > (tile - 1) * dilation ? tile : divide_up(maximum(pixels, 0), dilation);
+}
+
+KERNEL_INLINE void transform_outputs(const TileGrid *original, const GemmEpilogue *epilogue,
+                                     const Rule down, const Rule along) {
     const TileGrid grid = *original;
-    const GemmEpilogue epilogue = *original_epilogue;
-    const float *row = grid.matrices;
-    for (int64_t y = 0; y < grid.height; y += down.outputs) {
-        for (int64_t x = 0; x < grid.width; x += along.outputs, row += grid.row_stride) {
-            for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
-                Vector outputs[MAX_TILE][MAX_TILE];
-                gather_tile(outputs, row + channel, grid.position_stride, down, along);
-                store_extremes(&grid, outputs, row - grid.matrices + channel, down.outputs,
-                               along.outputs);
-                finish_tile(&grid, &epilogue, outputs, y, x, channel, down.outputs, along.outputs);
-            }
+    const float *addends = epilogue->addend;
+    Destination to = {.biases = epilogue->bias,
+                      .line_step = grid.line_dilation * grid.line_stride,
+                      .pixel_step = grid.pixel_dilation * grid.pixel_stride,
+                      .addend_line_step = grid.line_dilation * epilogue->addend_line_stride,
+                      .addend_step = grid.pixel_dilation * epilogue->addend_stride,
+                      .low = vector_splat(epilogue->clamps ? epilogue->low : -__builtin_inff()),
+                      .high = vector_splat(epilogue->clamps ? epilogue->high : __builtin_inff())};
+    int64_t extremes = 0;
+    for (Cursor at = {0}; cursor_is_inside(&at, &grid);
+         cursor_advance(&at, &grid, down.outputs, along.outputs), extremes += grid.row_stride) {
+        to.height = outputs_within(grid.height - at.y, grid.line_dilation, down.outputs);
+        to.width = outputs_within(grid.width - at.x, grid.pixel_dilation, along.outputs);
+        if (to.height && to.width) {
+            to.pixels = grid.pixels + at.y * grid.line_stride + at.x * grid.pixel_stride;
+            to.addends = addends ? addends + at.y * epilogue->addend_line_stride +
+                                       at.x * epilogue->addend_stride
+                                 : NULL;
+        }
+        for (int64_t channel = 0; channel < grid.channels; channel += LANES) {
+            Vector outputs[MAX_TILE][MAX_TILE];
+            gather_tile(outputs, grid.matrices + at.row + channel, grid.position_stride, down,
+                        along);
+            store_extremes(&grid, outputs, extremes + channel, down.outputs, along.outputs);
+            finish_tile(&to, outputs, channel, (int)minimum(grid.channels - channel, LANES),
+                        down.outputs, along.outputs);
         }
     }
 }
@@ -223,13 +258,15 @@ DEFINE_TRANSFORMS(4x4, 4, 4, 3)
 DEFINE_TRANSFORMS(2x2, 2, 2, 3)
 DEFINE_TRANSFORMS(1x4, 1, 4, 3)
 DEFINE_TRANSFORMS(4x4_of_5, 4, 4, 5)
+DEFINE_TRANSFORMS(1x4_of_5, 1, 4, 5)
 DEFINE_TRANSFORMS(pieces, 1, PIECE, PIECE)
 
 const WinogradKernel KERNEL_NAME(winograd_kernels)[WINOGRAD_KERNEL_COUNT] = {
-    [WINOGRAD_4X4] = {4, 4, 3, 36, TRANSFORMS(4x4),
+    [WINOGRAD_4X4] = {4, 4, 3, 36, 18, TRANSFORMS(4x4),
                       HAS_FEW_TILES ? KERNEL_NAME(multiply_few_tiles) : NULL},
-    [WINOGRAD_2X2] = {2, 2, 3, 16, TRANSFORMS(2x2)},
-    [WINOGRAD_1X4] = {1, 4, 3, 6, TRANSFORMS(1x4)},
-    [WINOGRAD_4X4_OF_5] = {4, 4, 5, 64, TRANSFORMS(4x4_of_5)},
-    [WINOGRAD_PIECES] = {1, PIECE, PIECE, PIECE_POSITIONS, TRANSFORMS(pieces)},
+    [WINOGRAD_2X2] = {2, 2, 3, 16, 4, TRANSFORMS(2x2)},
+    [WINOGRAD_1X4] = {1, 4, 3, 6, 9, TRANSFORMS(1x4)},
+    [WINOGRAD_4X4_OF_5] = {4, 4, 5, 64, 110, TRANSFORMS(4x4_of_5)},
+    [WINOGRAD_1X4_OF_5] = {1, 4, 5, 8, 20, TRANSFORMS(1x4_of_5)},
+    [WINOGRAD_PIECES] = {1, PIECE, PIECE, 7, 28, TRANSFORMS(pieces)},
 };

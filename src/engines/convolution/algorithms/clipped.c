@@ -22,15 +22,6 @@ static bool suits(const Algorithm *algorithm, const Filter *filter) {
            line->dilation >= MIN_DILATION && filter->taps / line->kernel <= MAX_WINDOW_LINES;
 }
 
-static void describe(Filter *filter) { filter_describe_panels(filter, 1); }
-
-static bool pack(const Filter *filter, void *packed, const Tensor *weights) {
-    gemm_pack(filter->kernels, filter->kernel, packed, weights);
-    return true;
-}
-
-static const WeightForm form = {describe, pack, .extends = &matrix_form};
-
 static bool propose(const Call *call, Convolution *convolution) {
     Clipped *clipped = convolution->schedule.state;
     clipped->inside = 1;
@@ -146,7 +137,7 @@ static void compute(const Work *work) { cut(work, 0, (Span[MAX_RANK]){0}); }
 
 const Algorithm clipped_gemm_algorithm = {
     .name = "implicit GEMM, clipped",
-    .form = &form,
+    .form = &panels_form,
     .fusions = STAGED_FUSIONS,
     .state_size = sizeof(Clipped),
     .suits = suits,

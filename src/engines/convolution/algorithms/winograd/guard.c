@@ -60,11 +60,11 @@ static bool pack(const Filter *filter, void *packed, const Tensor *weights) {
         &(ProfiledRows){packed, ONNXRUN_FLOAT32, filter->taps * filter->inputs, filter->outputs, 0,
                         filter->taps, filter->inputs},
         &profile);
-    return guard_is_promising(filter, packed,
-                              guard_error(WINOGRAD_1X4_GROWTH, filter->inputs, GEMM_RUN));
+    const float growth = filter->kernels->convolution->winograd[WINOGRAD_1X4].growth;
+    return guard_is_promising(filter, packed, guard_error(growth, filter->inputs, GEMM_RUN));
 }
 
-const WeightForm guarded_form = {describe, pack, .extends = &matrix_form};
+const WeightForm guarded_form = {describe, pack, .extends = &panels_form};
 
 /* ---- Planning -------------------------------------------------------------------------------- */
 
@@ -72,15 +72,18 @@ Status guard_plan(const Call *call, const Convolution *convolution, Guard *guard
                   int64_t *patch_bytes) {
     const int last = convolution->rank - 1;
     int64_t strip[MAX_RANK];
+    WindowAxis axes[MAX_RANK];
     for (int axis = 0; axis <= last; axis++) {
+        axes[axis] = convolution->axes[axis];
         strip[axis] = axis == last       ? guard->axes[2].outputs
                       : axis == last - 1 ? guard->axes[1].tile
                                          : 1;
         guard->probe.reaches[axis] = (Reach){axis == last ? PROBED_PIXELS : 1, 1, 1};
     }
+    axes[last - 1].stride = guard->axes[1].interleaved;
     guard->probe.pitch = convolution->filter.inputs;
     patch_measure(convolution, &guard->probe);
-    TRY(implicit_gemm_plan(call, convolution, convolution->axes, strip, &guard->strip));
+    TRY(implicit_gemm_plan(call, convolution, axes, strip, &guard->strip));
     *patch_bytes = maximum(*patch_bytes, maximum(guard->strip.patch.bytes, guard->probe.bytes));
     return ONNXRUN_OK;
 }
@@ -255,13 +258,17 @@ static void compute_planes(const Work *work, const Guard *guard, const GuardAxis
                            const bool *accurate) {
     const int first = work->convolution->rank - 3;
     for (int64_t plane = planes.begin; plane < minimum(planes.end, axes[0].outputs); plane++) {
-        for (int64_t line = 0; line < axes[1].outputs; line += axes[1].tile) {
-            Work strip = *work;
-            work_narrow(&strip, first, plane, 1, 1);
-            work_narrow(&strip, first + 1, line, minimum(axes[1].outputs - line, axes[1].tile), 1);
-            compute_strip(&strip, guard,
-                          accurate ? accurate + line / axes[1].tile * guard_tile_count(&axes[2])
-                                   : NULL);
+        for (int64_t line = 0; line < guard_tile_count(&axes[1]); line++) {
+            const int64_t top = guard_tile_start(&axes[1], line);
+            const int64_t step = axes[1].interleaved;
+            if (top < axes[1].outputs) {
+                Work strip = *work;
+                work_narrow(&strip, first, plane, 1, 1);
+                work_narrow(&strip, first + 1, top,
+                            minimum(divide_up(axes[1].outputs - top, step), axes[1].tile), step);
+                compute_strip(&strip, guard,
+                              accurate ? accurate + line * guard_tile_count(&axes[2]) : NULL);
+            }
         }
     }
 }

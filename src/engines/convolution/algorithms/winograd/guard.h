@@ -20,7 +20,7 @@ typedef struct Guard {
         lows_offset, verdicts_offset, staged_offset;
 } Guard;
 
-/* The plain float32 panels of matrix_form, and then their WeightProfile. */
+/* panels_form, followed by its WeightProfile. */
 extern const WeightForm guarded_form;
 
 /* The largest error of a float32 algorithm that sums `k` products at each position, in runs.
@@ -53,10 +53,8 @@ bool guard_takes_over(const Work *work, const Guard *guard);
 /* After the output transform of the tiles that start at `plane`: computes again those that fail. */
 void guard_repair(const Work *work, const Guard *guard, int64_t plane);
 
-/* Has that transform leave its extremes, from row `first` of the tiles on, where the guard looks.
- */
-static inline void guard_watch(const Work *work, const Guard *guard, TileGrid *grid,
-                               int64_t first) {
-    grid->highs = (float *)(work->scratch + guard->highs_offset) + first;
-    grid->lows = (float *)(work->scratch + guard->lows_offset) + first;
+/* Has that transform leave its extremes where the guard looks. */
+static inline void guard_watch(const Work *work, const Guard *guard, TileGrid *grid) {
+    grid->highs = (float *)(work->scratch + guard->highs_offset);
+    grid->lows = (float *)(work->scratch + guard->lows_offset);
 }

@@ -6,7 +6,7 @@
 #include "engines/convolution/algorithms/winograd/winograd.h"
 #include "kernels/gemm/panels.h"
 
-/* Some input channels of one panel, for one slab or plane tap. */
+/* Some input channels of one panel, for one slab or tap of the products. */
 typedef struct Chunk {
     int64_t column, width;
     int64_t turn, first, k;
@@ -25,13 +25,21 @@ static int64_t tap_of(const Winograd *winograd, int64_t turn) {
     return winograd->across ? 0 : (turn + winograd->taps / 2) % winograd->taps;
 }
 
+/* The original taps that are transformed together. */
 static int64_t taps_per_plane(const Convolution *convolution) {
-    return convolution->filter.taps / plane_axis(convolution)->kernel;
+    const WinogradKernel *kernel = ((const Winograd *)convolution->schedule.state)->kernel;
+    return (int64_t)kernel->taps * (kernel->height > 1 ? kernel->taps : 1);
+}
+
+/* The original taps from the chunk's first on: the last piece may have fewer than the others. */
+static int64_t taps_left(const Convolution *convolution, Chunk chunk) {
+    return convolution->filter.taps -
+           tap_of(convolution->schedule.state, chunk.turn) * taps_per_plane(convolution);
 }
 
 static const float *originals_of(const Convolution *convolution, const char *group, Chunk chunk) {
     const Filter *filter = &convolution->filter;
-    int64_t tap = tap_of(convolution->schedule.state, chunk.turn) * taps_per_plane(convolution);
+    int64_t tap = filter->taps - taps_left(convolution, chunk);
     return (const float *)group + panel_offset(filter->taps * filter->inputs, filter->outputs,
                                                filter->kernel->lanes,
                                                tap * filter->inputs + chunk.first, chunk.column);
@@ -80,8 +88,8 @@ static void keep_rounded(const Call *call, Chunk chunk, const float *taps, int64
     const Convolution *convolution = call->state;
     const Winograd *winograd = convolution->schedule.state;
     float *floats = (float *)((char *)call_scratch(call, 0) + winograd->weights_offset);
-    winograd->kernel->transform_weights(floats, winograd->weight_matrix, taps, tap_stride, 0,
-                                        chunk.k * chunk.width);
+    winograd->kernel->transform_weights(floats, winograd->weight_matrix, taps, tap_stride,
+                                        taps_left(convolution, chunk), chunk.k * chunk.width);
     for (int64_t position = 0; position < winograd->kernel->positions; position++) {
         Tensor matrix = matrix_of(ONNXRUN_FLOAT32, floats + position * winograd->weight_matrix,
                                   chunk.k, chunk.width, chunk.width, 1);
@@ -112,8 +120,8 @@ void winograd_transform_weights(Call *call, void *kept) {
             }
             to += winograd->across ? chunk.turn * winograd->kernel->positions * matrix : 0;
             to += (tap_of(winograd, chunk.turn) * filter->inputs + chunk.first) * chunk.width;
-            winograd->kernel->transform_weights(to, matrix, taps, tap_stride, 0,
-                                                chunk.k * chunk.width);
+            winograd->kernel->transform_weights(
+                to, matrix, taps, tap_stride, taps_left(convolution, chunk), chunk.k * chunk.width);
         }
     }
 }
@@ -142,12 +150,12 @@ static void multiply_matrices(const Work *work, GemmBlock block, int64_t count,
     }
 }
 
-static void multiply_kept(const Work *work, GemmBlock block, int64_t tiles) {
+static void multiply_kept(const Work *work, GemmBlock block, int64_t tap_stride) {
     const Convolution *convolution = work->convolution;
     const Winograd *winograd = convolution->schedule.state;
-    int64_t offsets[MAX_PLANE_TAPS];
+    int64_t offsets[MAX_PRODUCT_TAPS];
     for (int64_t tap = 0; tap < winograd->taps; tap++) {
-        offsets[tap] = tap * plane_axis(convolution)->dilation * tiles * block.a_stride;
+        offsets[tap] = tap * tap_stride;
     }
     block.offsets = offsets;
     block.tap_count = winograd->taps;
@@ -191,15 +199,16 @@ static void multiply_chunk(const Work *work, Chunk chunk, GemmBlock block) {
         return;
     }
     prefetch_next(work, chunk, &block);
-    kernel->transform_weights(weights, winograd->weight_matrix, block.b, tap_stride, 0,
-                              chunk.k * chunk.width);
+    kernel->transform_weights(weights, winograd->weight_matrix, block.b, tap_stride,
+                              taps_left(work->convolution, chunk), chunk.k * chunk.width);
     block.b = weights;
     multiply_matrices(work, block, kernel->positions, winograd->weight_matrix);
 }
 
 /* Layers of this kind have few planes, so it pays to skip those of padding. The middle tap goes
  * first and skips nothing, since it also clears the sums. */
-static void multiply_transforming(const Work *work, const GemmBlock *first, int64_t tiles) {
+static void multiply_transforming(const Work *work, const GemmBlock *first, int64_t tiles,
+                                  int64_t tap_stride) {
     const Convolution *convolution = work->convolution;
     const Winograd *winograd = convolution->schedule.state;
     const WindowAxis *axis = plane_axis(convolution);
@@ -210,14 +219,14 @@ static void multiply_transforming(const Work *work, const GemmBlock *first, int6
         int64_t matrix = winograd->across ? chunk.turn * winograd->kernel->positions : 0;
         bool follows = !winograd->across && chunk.turn > 0;
         int64_t start = window_position(axis, work->begin[convolution->rank - 3], tap);
-        Span used = follows && convolution->border == PAD_CONSTANT
+        Span used = follows && !winograd->has_pieces && convolution->border == PAD_CONSTANT
                         ? span_inside(start, 1, planes, axis->input)
                         : (Span){0, planes};
         GemmBlock block = *first;
         block.rows = (used.end - used.begin) * tiles;
         block.k = chunk.k;
         block.a = (const float *)first->a + matrix * winograd->input_matrix + chunk.first +
-                  (used.begin + tap * axis->dilation) * tiles * block.a_stride;
+                  used.begin * tiles * block.a_stride + tap * tap_stride;
         block.c =
             (float *)first->c + matrix * winograd->sum_matrix + used.begin * tiles * block.c_stride;
         block.accumulates = follows || chunk.first > 0;
@@ -241,9 +250,10 @@ void winograd_multiply(const Work *work) {
                        .prefetcher = work->prefetcher,
                        .c = work->scratch + winograd->sums_offset,
                        .c_stride = width};
+    const int64_t tap_stride = tap_rows(convolution, winograd, size) * first.a_stride;
     if (winograd->keeps) {
-        multiply_kept(work, first, tiles);
+        multiply_kept(work, first, tap_stride);
     } else {
-        multiply_transforming(work, &first, tiles);
+        multiply_transforming(work, &first, tiles, tap_stride);
     }
 }

@@ -1,6 +1,24 @@
 /* The two ends of a Winograd convolution: from pixels to matrices of tiles, and back. */
 #include "engines/convolution/algorithms/winograd/winograd.h"
 
+/* One plane of the work's tiles, but for its pixels. */
+static TileGrid grid_of(const Work *work, float *matrices, int64_t position_stride,
+                        int64_t row_stride) {
+    const Winograd *winograd = work->convolution->schedule.state;
+    const int64_t *size = work->size + work->convolution->rank - 3;
+    const int64_t block = winograd->dilations[1] * row_stride;
+    return (TileGrid){
+        .height = size[1],
+        .width = size[2],
+        .line_dilation = winograd->dilations[0],
+        .pixel_dilation = winograd->dilations[1],
+        .matrices = matrices,
+        .position_stride = position_stride,
+        .row_stride = row_stride,
+        .block_stride = block * (winograd->has_pieces ? tile_lines(winograd, size) : 1),
+        .tile_line_stride = block * (winograd->has_pieces ? 1 : blocks_per_line(winograd, size))};
+}
+
 /* Each six staged planes become the slabs in place. */
 static void load_slabs(const Work *work, int64_t *start, TileGrid grid) {
     const Winograd *winograd = work->convolution->schedule.state;
@@ -22,6 +40,8 @@ static void load_slabs(const Work *work, int64_t *start, TileGrid grid) {
                            .pixel_stride = plane,
                            .height = 1,
                            .width = across->width,
+                           .line_dilation = 1,
+                           .pixel_dilation = 1,
                            .channels = plane,
                            .matrices = slabs,
                            .position_stride = plane};
@@ -43,15 +63,13 @@ void winograd_load(Work *work) {
     const int64_t *size = work->size + first;
     int64_t start[MAX_RANK];
     work_first_inputs(work, start);
-    TileGrid grid = {.pixels = (float *)work->scratch,
-                     .line_stride = winograd->patch.strides[first + 1],
-                     .pixel_stride = winograd->patch.pitch,
-                     .height = size[1],
-                     .width = size[2],
-                     .channels = convolution->filter.inputs,
-                     .matrices = (float *)(work->scratch + winograd->inputs_offset),
-                     .position_stride = winograd->input_matrix,
-                     .row_stride = winograd->input_pitch};
+    TileGrid grid = grid_of(work, (float *)(work->scratch + winograd->inputs_offset),
+                            winograd->input_matrix, winograd->input_pitch);
+    grid.pixels = (float *)work->scratch;
+    grid.line_stride = winograd->patch.strides[first + 1];
+    grid.pixel_stride = winograd->patch.pitch;
+    grid.channels = convolution->filter.inputs;
+    grid.width += winograd->has_pieces ? (winograd->taps - 1) * PIECE * grid.pixel_dilation : 0;
     if (winograd->across) {
         load_slabs(work, start, grid);
     }
@@ -98,10 +116,14 @@ static void store_panel(const Work *work) {
             sums + position * winograd->sum_matrix, slab, sum_planes(winograd, size) * plane_size);
     }
     for (int64_t plane = 0; plane < size[0]; plane++) {
-        const float *own = sums + plane % together * slab + plane / together * plane_size;
+        float *own = sums + plane % together * slab + plane / together * plane_size;
         GemmBlock block = work_plane(work, plane);
-        TileGrid grid = grid_of_outputs(&block, own, winograd->sum_matrix, row_stride);
-        guard_watch(work, &winograd->guard, &grid, 0);
+        TileGrid grid = grid_of(work, own, winograd->sum_matrix, row_stride);
+        grid.pixels = block.c;
+        grid.line_stride = block.c_line_stride;
+        grid.pixel_stride = block.c_stride;
+        grid.channels = block.columns;
+        guard_watch(work, &winograd->guard, &grid);
         grid.widens = plane % together > 0;
         winograd->kernel->transform_outputs(&grid, &block.epilogue);
         if ((plane + 1) % together == 0 || plane + 1 == size[0]) {
@@ -110,7 +132,8 @@ static void store_panel(const Work *work) {
     }
 }
 
-void for_each_panel(const Work *work, const Guard *guard, void (*compute)(const Work *panel)) {
+void winograd_compute(const Work *work) {
+    const Winograd *winograd = work->convolution->schedule.state;
     int64_t width = gemm_panel_columns(work->convolution->filter.kernel);
     for (int64_t done = 0; done < work->columns; done += width) {
         Work panel = *work;
@@ -118,19 +141,10 @@ void for_each_panel(const Work *work, const Guard *guard, void (*compute)(const 
         panel.columns = minimum(work->columns - done, width);
         panel.sums += done * sizeof(float);
         panel.bias = work->bias ? work->bias + done * sizeof(float) : NULL;
-        if (!guard_takes_over(&panel, guard)) {
-            compute(&panel);
+        if (!guard_takes_over(&panel, &winograd->guard)) {
+            prefetch_outputs(&panel);
+            winograd_multiply(&panel);
+            store_panel(&panel);
         }
     }
-}
-
-static void compute_panel(const Work *work) {
-    prefetch_outputs(work);
-    winograd_multiply(work);
-    store_panel(work);
-}
-
-void winograd_compute(const Work *work) {
-    const Winograd *winograd = work->convolution->schedule.state;
-    for_each_panel(work, &winograd->guard, compute_panel);
 }

@@ -4,13 +4,17 @@
  * Along the axis before those, the planes, there are two ways. Either its taps stay taps of the
  * products; or every four planes are transformed too, into six "slabs", each of which is then a
  * two-dimensional problem without such taps. That halves the products once more, but doubles the
- * weights, so it pays only in wide layers. */
+ * weights, so it pays only in wide layers.
+ *
+ * A long kernel along one axis is "decomposed": cut into pieces of four taps. The next piece then
+ * reads the next tile, so pieces are taps of the products too, and each input is transformed once.
+ */
 #pragma once
 
 #include "engines/convolution/algorithms/winograd/guard.h"
 
 enum {
-    MAX_PLANE_TAPS = 16,
+    MAX_PRODUCT_TAPS = 16,
     /* How many input channels of a panel are transformed at a time when they are not kept. */
     WEIGHT_CHUNK = 64,
     /* Up to this many rows, transforming weights in registers beats doing it in the cache. */
@@ -31,7 +35,9 @@ enum {
 typedef struct Winograd {
     const WinogradKernel *kernel;
     const WinogradKernel *across; /* the transform of the planes, or NULL */
-    int64_t slabs, taps;          /* 6 and 1 with `across`; otherwise 1 and the plane taps */
+    int64_t slabs, taps; /* 6 and 1 with `across`; otherwise 1, and the plane taps or the pieces */
+    bool has_pieces;
+    int64_t dilations[2]; /* of the last two axes, where they have taps */
     /* If not NULL, the products are on this bfloat16 kernel, and the matrices of inputs and the
      * kept weights have its elements. */
     const GemmKernel *bfloat16;
@@ -56,9 +62,26 @@ static inline const WindowAxis *plane_axis(const Convolution *convolution) {
 }
 
 /* `size` is that of an output tile's last three axes, here and below. */
+static inline int64_t tile_lines(const Winograd *winograd, const int64_t *size) {
+    const int64_t dilation = winograd->dilations[0];
+    return divide_up(size[1], winograd->kernel->height * dilation) * dilation;
+}
+
+static inline int64_t blocks_per_line(const Winograd *winograd, const int64_t *size) {
+    return divide_up(size[2], winograd->kernel->width * winograd->dilations[1]);
+}
+
 static inline int64_t tiles_per_plane(const Winograd *winograd, const int64_t *size) {
-    return divide_up(size[1], winograd->kernel->height) *
-           divide_up(size[2], winograd->kernel->width);
+    return tile_lines(winograd, size) * blocks_per_line(winograd, size) * winograd->dilations[1];
+}
+
+/* The rows of transformed inputs from one tap of the products to the next. Rows go block by block,
+ * and within that line by line, so that this is the same for all of them. */
+static inline int64_t tap_rows(const Convolution *convolution, const Winograd *winograd,
+                               const int64_t *size) {
+    return winograd->has_pieces
+               ? tile_lines(winograd, size) * winograd->dilations[1]
+               : plane_axis(convolution)->dilation * tiles_per_plane(winograd, size);
 }
 
 /* The planes of tiles that each matrix of sums has. */
@@ -83,24 +106,8 @@ static inline int64_t input_pitch(const Filter *filter) {
     return channels + (channels % (8 * SKEW) == 0 ? SKEW : 0);
 }
 
-/* The block's C, as the outputs of these matrices of sums. */
-static inline TileGrid grid_of_outputs(const GemmBlock *block, const float *sums,
-                                       int64_t position_stride, int64_t row_stride) {
-    return (TileGrid){block->c,          block->c_line_stride, block->c_stride,
-                      block->line_count, block->rows,          block->columns,
-                      (float *)sums,     position_stride,      row_stride};
-}
-
-/* Whether the filter is one that some Winograd algorithm may take, if its window fits. */
-static inline bool may_transform(const Filter *filter) {
-    return filter->source.flags & GEMM_MAY_REARRANGE && !filter->parameters->transposed &&
-           type_in(filter->source.a_type, TYPES_SINGLE_OR_HALF) && filter->inputs > 0;
-}
-
 /* tiles.c */
 
-/* Calls `compute` for each panel of the work that the guard does not take over. */
-void for_each_panel(const Work *work, const Guard *guard, void (*compute)(const Work *panel));
 void winograd_load(Work *work);
 void winograd_compute(const Work *work);
 
