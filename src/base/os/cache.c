@@ -12,6 +12,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -39,7 +40,7 @@ bool os_cache_make_folder(const char *folder, char *resolved) {
     if (os_resolve_path(folder, resolved)) {
         return true;
     }
-    int cause = errno;
+    int cause = errno; /* that the folders below a failure are missing explains nothing */
     for (size_t end = 1; end <= strlen(folder) && end < OS_PATH_BYTES; end++) {
         if (folder[end] == '/' || folder[end] == '\0') {
             snprintf(resolved, OS_PATH_BYTES, "%.*s", (int)end, folder);
@@ -168,7 +169,8 @@ static bool seal(int file, const Header *header) {
 /* Replacing a rival's entry would leave its readers with a copy of their own. Some file systems,
  * such as NFS, can only do that. */
 static bool publish(const char *draft, const char *path) {
-    return renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) == 0 ||
+    const unsigned no_replace = 1; /* not every C library has the call, or the flag's name */
+    return syscall(SYS_renameat2, AT_FDCWD, draft, AT_FDCWD, path, no_replace) == 0 ||
            (errno != EEXIST && rename(draft, path) == 0);
 }
 

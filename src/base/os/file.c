@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -71,10 +70,13 @@ bool os_is_regular_file(const char *path) {
 enum { MILLISECOND = 1000000, LONGEST_TICK_MILLISECONDS = 20 };
 
 bool os_file_stamp_is_reliable(int file, const FileStamp *stamp) {
+    const uint32_t tmpfs = 0x01021994, ramfs = 0x858458F6, hugetlbfs = 0x958458F6;
     struct statfs system;
-    return stamp->touched_nanoseconds % MILLISECOND != 0 && fstatfs(file, &system) == 0 &&
-           system.f_type != TMPFS_MAGIC && system.f_type != RAMFS_MAGIC &&
-           system.f_type != HUGETLBFS_MAGIC;
+    if (stamp->touched_nanoseconds % MILLISECOND == 0 || fstatfs(file, &system) != 0) {
+        return false;
+    }
+    const uint32_t type = system.f_type;
+    return type != tmpfs && type != ramfs && type != hugetlbfs;
 }
 
 void os_file_settle(int file, const FileStamp *stamp) {

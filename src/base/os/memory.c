@@ -1,11 +1,13 @@
 /* Anonymous mappings, and the figures of sysconf and /proc/meminfo. */
 #include "base/os/memory.h"
 
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "base/os/cgroup.h"
+#include "base/os/clock.h"
 #include "base/os/facts.h"
 
 enum { LARGEST_PAGE_BYTES = 64 << 10 };
@@ -36,9 +38,18 @@ void os_prefault(void *memory, size_t size) {
     madvise((char *)memory - lead, lead + size, populate_write);
 }
 
+/* The files of a cgroup take longer to read than a model from the cache takes to load. Its limit
+ * can change, so the answer is kept for a moment only. */
 size_t os_memory_bytes(void) {
-    int64_t bytes = saturating_multiply(sysconf(_SC_PHYS_PAGES), sysconf(_SC_PAGESIZE));
-    return (size_t)minimum(bytes, os_cgroup_memory_bytes(""));
+    static _Atomic double good_until;
+    static atomic_size_t answer;
+    const double now = os_rough_seconds();
+    if (now >= good_until) {
+        int64_t bytes = saturating_multiply(sysconf(_SC_PHYS_PAGES), sysconf(_SC_PAGESIZE));
+        answer = (size_t)minimum(bytes, os_cgroup_memory_bytes(""));
+        good_until = now + 1;
+    }
+    return answer;
 }
 
 size_t os_available_bytes(void) {

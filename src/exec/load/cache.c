@@ -113,11 +113,11 @@ bool cache_read_model(Model *model, ModelInput input, const onnxrun_model_option
         return false;
     }
     Status status = image_load(model, entry);
-    bool is_stale = status == ONNXRUN_INVALID_MODEL;
     if (status == ONNXRUN_OK) {
         status = parsed_model_examine(store, input.path, options, &model->parsed);
-        is_stale = status == ONNXRUN_OK && model->parsed.contents != entry->contents;
     }
+    const bool is_stale = status == ONNXRUN_OK ? model->parsed.contents != entry->contents
+                                               : status != ONNXRUN_OUT_OF_MEMORY;
     if (is_stale) {
         os_cache_remove(&key, MODEL_PART);
     }

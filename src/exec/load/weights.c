@@ -80,12 +80,7 @@ static Status run_job(Settling *settling, const Job *job, Store *store, Staging 
     Packing packing = model_begin_packing(settling->model, store, node);
     packing.slab = &settling->slab;
     packing.threads = job->runs_alone ? settling->threads : NULL;
-    for (int index = 0; index < node->input_count; index++) {
-        Constant *constant = constant_input(node, index);
-        TRY(constant && constant->narrow ? weight_read(store, packing.kernels, constant)
-                                         : ONNXRUN_OK);
-    }
-    Status status = staging_lend_inputs(staging, store, packing.threads, node);
+    Status status = staging_lend_inputs(staging, &packing);
     status = status == ONNXRUN_OK ? packing_run(&packing) : status;
     staging_take_back_inputs(node);
     TRY(node_blame(node, status, store->error));
@@ -222,10 +217,9 @@ static Status settle(Settling *settling, Region *scratch, int64_t most_slab_byte
     weight_slab_open(&settling->slab, store, minimum(settling->unpacked_bytes, most_slab_bytes));
     TRY(run_jobs(settling, scratch));
     for (Constant *constant = store->constants; constant; constant = constant->next) {
-        if (constant->readers > 0) {
-            TRY(constant_own_in_parallel(store, settling->threads, constant));
-            TRY(weight_read(store, model->kernels, constant));
-        }
+        TRY(constant->readers > 0
+                ? weight_read_in_parallel(store, model->kernels, settling->threads, constant)
+                : ONNXRUN_OK);
     }
     return ONNXRUN_OK;
 }

@@ -191,6 +191,12 @@ def test_external_data_is_found_and_confined_again():
         cached(path)
 
 
+def test_a_model_may_stop_having_external_data():
+    for weight, external in enumerate((True, False, True)):
+        assert weight_of(save(summing(weight), external=external)) == weight
+        assert len(entries()) == 1
+
+
 def test_derived_weights_follow_a_changed_model():
     model = network()
     for seed in range(3):
