@@ -8,11 +8,15 @@
 
 enum { SCALAR_ALIGNMENT = 16, FIRST_ARRAY_CAPACITY = 4 };
 
+/* A chunk past this size was made for a single allocation. */
+enum { LARGE_BYTES = 1 << 20 };
+enum { MOST_IDLE_BYTES = 4 << 20 };
+
 #ifdef ONNXRUN_SANITIZE
 /* A chunk for each allocation lets sanitizers see overruns. */
 enum { FIRST_CHUNK_BYTES = 0, LARGEST_CHUNK_BYTES = 0 };
 #else
-enum { FIRST_CHUNK_BYTES = 4 << 10, LARGEST_CHUNK_BYTES = 1 << 20 };
+enum { FIRST_CHUNK_BYTES = 4 << 10, LARGEST_CHUNK_BYTES = LARGE_BYTES };
 #endif
 
 typedef struct RegionChunk {
@@ -89,6 +93,14 @@ void *region_grow(Region *region, void *items, size_t count, size_t item_size) {
     return larger && items ? memcpy(larger, items, count * item_size) : larger;
 }
 
+size_t region_large_bytes(const Region *region) {
+    size_t bytes = 0;
+    for (const RegionChunk *chunk = region->chunks; chunk; chunk = chunk->older) {
+        bytes += chunk->size > LARGE_BYTES ? chunk->size : 0;
+    }
+    return bytes;
+}
+
 void region_adopt(Region *region, Region *other) {
     RegionChunk **oldest = &region->chunks;
     while (*oldest) {
@@ -113,7 +125,10 @@ void region_release(Region *region) {
 
 void region_reset(Region *region) {
     RegionChunk *newest = region->chunks;
-    if (newest) {
+    if (newest && newest->size > MOST_IDLE_BYTES &&
+        newest->size - region->room < newest->size / 4) {
+        region_release(region);
+    } else if (newest) {
         release_chunks(region->allocator, newest->older);
         newest->older = NULL;
         region->next = newest->bytes;

@@ -25,11 +25,15 @@ char *region_format(Region *region, const char *format, ...) PRINTF_LIKE(2);
  * with room for one more item after the first `count`. NULL leaves the old array as it was. */
 void *region_grow(Region *region, void *items, size_t count, size_t item_size);
 
+/* The sum of its allocations of over a megabyte. */
+size_t region_large_bytes(const Region *region);
+
 /* Makes the allocations of `other`, which has the same allocator, last as long as this region's. */
 void region_adopt(Region *region, Region *other);
 
 /* Ends all allocations. The region can be used again. */
 void region_release(Region *region);
 
-/* The same, but keeps the newest chunk, so that a repeated job settles on allocating nothing. */
+/* The same, but keeps the newest chunk, so that a repeated job settles on allocating nothing;
+ * unless that is a large one which has gone mostly unused. */
 void region_reset(Region *region);

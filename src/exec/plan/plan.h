@@ -90,6 +90,8 @@ typedef struct Plan {
     char *arena, *device_arena; /* the addresses that the other operands were last pointed into */
     Buffer *resources;          /* on the device */
     size_t bytes;               /* about what it holds */
+    size_t table_bytes;         /* of that, what grows with the input, such as Resize's indices */
+    uint64_t last_run;          /* of its session, in which it was asked for */
     bool recurs;                /* it is likely to be needed again, and worth keeping */
     struct Plan *next;          /* among the plans for this segment, most recently used first */
 } Plan;

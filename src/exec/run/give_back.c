@@ -1,15 +1,19 @@
-/* One huge input must not leave a session huge for good. Plans stay, since they are small and slow
- * to make. The next run allocates what it needs. */
+/* One huge input must not leave a session huge for good. Plans without large tables stay, since
+ * they are small and slow to make. The next run allocates what it needs. */
 #include "exec/device/device.h"
 
 void session_give_back_memory(Session *session) {
     Runtime *runtime = &session->runtime;
-    if (buffer_pool_is_oversized(runtime->buffers, session->arena_size,
-                                 session->profile.result.arena_bytes)) {
-        allocator_release(session->region.allocator, session->arena, session->arena_size);
-        session->arena = NULL;
-        session->arena_size = 0;
+    const size_t threads = thread_pool_size(runtime->threads);
+    const size_t held =
+        session->arena_size + session->table_bytes + threads * runtime->scratch_stride;
+    const size_t needed = session->profile.result.arena_bytes + session->needed_table_bytes +
+                          threads * session->needed_scratch;
+    if (buffer_pool_is_oversized(runtime->buffers, held, needed)) {
+        session_shrink(session);
         runtime_release_scratch(runtime);
         buffer_pool_trim(runtime->buffers);
     }
+    session->needed_table_bytes = session->needed_scratch = 0;
+    session->run_count++;
 }

@@ -55,6 +55,7 @@ static Status run_dynamic_node(Session *session, Frame *frame, const Node *node)
     double start = session->profile.enabled ? os_seconds() : 0;
     Status status =
         is_unplanned(frame, node) ? run_unplanned(session, frame, &call) : call.op->run(&call);
+    session_note_scratch(session, call.scratch_size);
     runtime_release_temporaries(&session->runtime);
     TRY(call_check_cancelled(&call));
     TRY(status);
@@ -80,7 +81,7 @@ static Status run_nodes(Session *session, Frame *frame) {
     for (int position = 0; (position = next_needed(frame, position)) < frame->graph->node_count;) {
         const Node *node = frame->graph->nodes[position];
         TRY(session->runtime.device ? frame_fetch_inputs(session, frame, node) : ONNXRUN_OK);
-        Plan *plan = segment_find_plan(frame, position);
+        Plan *plan = segment_find_plan(session, frame, position);
         if (!plan && runs_alone(frame, node)) {
             TRY(node_blame(node, run_dynamic_node(session, frame, node), session->runtime.error));
             position++;
@@ -158,7 +159,7 @@ static Status plan_first_segment(Session *session, const onnxrun_value *inputs, 
     }
     const Node *node = frame->graph->nodes[begin];
     TRY(session->runtime.device ? frame_fetch_inputs(session, frame, node) : ONNXRUN_OK);
-    *plan = segment_find_plan(frame, begin);
+    *plan = segment_find_plan(session, frame, begin);
     return *plan || runs_alone(frame, node) ? ONNXRUN_OK
                                             : segment_add_plan(session, frame, begin, plan);
 }

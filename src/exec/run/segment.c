@@ -32,21 +32,29 @@ static bool plan_fits(const Plan *plan, const Frame *frame) {
     return true;
 }
 
-Plan *segment_find_plan(Frame *frame, int begin) {
+Plan *segment_find_plan(const Session *session, Frame *frame, int begin) {
     for (Plan **link = &frame->plans[begin]; *link; link = &(*link)->next) {
         Plan *plan = *link;
         if (plan->last_uses == frame->last_uses && plan_fits(plan, frame)) {
             *link = plan->next;
             plan->next = frame->plans[begin];
             frame->plans[begin] = plan;
+            plan->last_run = session->run_count;
             return plan;
         }
     }
     return NULL;
 }
 
+static void drop_plan(Session *session, Plan **link) {
+    Plan *plan = *link;
+    *link = plan->next;
+    session->table_bytes -= plan->table_bytes;
+    plan_release(plan);
+}
+
 /* Keeps the `recent` first plans, and then those that recur, within the limits. */
-static void release_plans(Plan **link, int recent, int most) {
+static void release_plans(Session *session, Plan **link, int recent, int most) {
     size_t bytes = 0;
     for (int kept = 0; *link;) {
         Plan *plan = *link;
@@ -55,8 +63,7 @@ static void release_plans(Plan **link, int recent, int most) {
             link = &plan->next;
             kept++;
         } else {
-            *link = plan->next;
-            plan_release(plan);
+            drop_plan(session, link);
         }
     }
 }
@@ -92,7 +99,7 @@ static bool is_short_to_run(const Plan *plan) {
 }
 
 Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan) {
-    release_plans(&frame->plans[begin], MAX_CACHED_PLANS - 1, MAX_RECURRING_PLANS - 1);
+    release_plans(session, &frame->plans[begin], MAX_CACHED_PLANS - 1, MAX_RECURRING_PLANS - 1);
     PlanRequest request = {.runtime = &session->runtime,
                            .graph = frame->graph,
                            .begin = begin,
@@ -108,6 +115,9 @@ Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan) 
     const size_t before = allocator->used;
     TRY(plan_build(&request, plan));
     (*plan)->bytes = maximum((int64_t)(allocator->used - before), 0);
+    (*plan)->table_bytes = region_large_bytes(&(*plan)->region);
+    session->table_bytes += (*plan)->table_bytes;
+    (*plan)->last_run = session->run_count;
     (*plan)->recurs =
         !session->runtime.device && is_short_to_run(*plan) && note_shapes(session, *plan);
     (*plan)->next = frame->plans[begin];
@@ -125,9 +135,25 @@ void session_release_plans(Session *session) {
     for (int number = 0; number < session->model->store.graph_count; number++) {
         Frame *frame = &session->frames[number];
         for (int index = 0; frame->plans && index < frame->graph->node_count; index++) {
-            release_plans(&frame->plans[index], 0, 0);
+            release_plans(session, &frame->plans[index], 0, 0);
         }
         region_release(&frame->region);
+    }
+    release_arena(session);
+}
+
+void session_shrink(Session *session) {
+    for (int number = 0; number < session->model->store.graph_count; number++) {
+        const Frame *frame = &session->frames[number];
+        for (int index = 0; frame->plans && index < frame->graph->node_count; index++) {
+            for (Plan **link = &frame->plans[index]; *link;) {
+                if ((*link)->table_bytes && (*link)->last_run != session->run_count) {
+                    drop_plan(session, link);
+                } else {
+                    link = &(*link)->next;
+                }
+            }
+        }
     }
     release_arena(session);
 }
@@ -242,6 +268,8 @@ Status segment_run(Session *session, Frame *frame, Plan *plan) {
     Runtime *runtime = &session->runtime;
     TRY(reserve_arena(session, plan->arena_size));
     TRY(runtime_reserve_scratch(runtime, plan->scratch_size));
+    session->needed_table_bytes += plan->table_bytes;
+    session_note_scratch(session, plan->scratch_size);
     if (plan->arena != session->arena && plan->arena_size > 0) {
         plan_point_into(plan, session->arena, false);
     }

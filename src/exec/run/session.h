@@ -47,6 +47,9 @@ struct onnxrun_session {
     struct State *states;
     char *arena;
     size_t arena_size;
+    /* For give_back.c: the tables of all plans; and the tables and the scratch of this run. */
+    size_t table_bytes, needed_table_bytes, needed_scratch;
+    uint64_t run_count;
     bool separate_allocations, device_outputs;
     double time_limit; /* of a run, or 0 */
     Poll poll;
@@ -61,6 +64,10 @@ struct onnxrun_session {
 };
 
 typedef onnxrun_session Session;
+
+static inline void session_note_scratch(Session *session, size_t size) {
+    session->needed_scratch = size > session->needed_scratch ? size : session->needed_scratch;
+}
 
 /* shared_pool.c: gives the session the pool that its options name, or one of its own. */
 Status session_find_threads(Session *session, const onnxrun_session_options *options, Error *error);
@@ -81,10 +88,13 @@ Status run_subgraph(Runtime *runtime, const Graph *graph, Tensor *inputs, int gi
                     Tensor *outputs);
 
 /* segment.c: the cached plan that begins at that node and fits the frame's slots, or NULL. */
-Plan *segment_find_plan(Frame *frame, int begin);
+Plan *segment_find_plan(const Session *session, Frame *frame, int begin);
 Status segment_add_plan(Session *session, Frame *frame, int begin, Plan **plan);
 Status segment_run(Session *session, Frame *frame, Plan *plan);
 void session_release_plans(Session *session);
+
+/* segment.c: releases the arena, and the plans with large tables that this run has not used. */
+void session_shrink(Session *session);
 
 /* inputs.c: checks the caller's values against the model, and puts them in the main frame. */
 Status session_bind_inputs(Session *session, const onnxrun_value *inputs, size_t count);
