@@ -72,13 +72,51 @@ def control_flow():
     return nodes, {"trips": i64(5)}, [random(size, 300) for size in (200, 3, 50)]
 
 
+def decoder():
+    """Both kinds of tied embeddings, blocked weights, and attention over a cache, which is x."""
+    blocks = {"bits": 4, "block_size": 32}
+    nodes = [
+        node("Gather", "table ids", "words"),
+        node("com.microsoft.GatherBlockQuantized", "codes ids scales", "coded", **blocks),
+        node("Add", "words coded", "embedded"),
+        node("DequantizeLinear", "bytes steps", "w", axis=0, block_size=32),
+        node("MatMul", "embedded w", "q"),
+        node("Concat", "x embedded", "keys", axis=2),
+        node("Transpose", "keys", "columns", perm=[0, 1, 3, 2]),
+        node("MatMul", "q columns", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights keys", "mixed"),
+        node("Transpose", "table", "head"),
+        node("MatMul", "mixed head", "y"),
+        node(
+            "com.microsoft.MatMulNBits",
+            "mixed codes scales",
+            "z",
+            K=64,
+            N=80,
+            accuracy_level=4,
+            **blocks,
+        ),
+    ]
+    generator = np.random.default_rng(0)
+    constants = {
+        "ids": i64([[[3, 70]]]),
+        "table": random(80, 64),
+        "codes": generator.integers(0, 256, (80, 32), np.uint8),
+        "scales": random(80, 2).astype(np.float16).astype(np.float32),
+        "bytes": generator.integers(-128, 128, (64, 64), np.int8),
+        "steps": random(2, 64) / 1000,
+    }
+    return nodes, constants, [random(1, 1, length, 64) for length in (5, 600, 1)], "y", "z", "keys"
+
+
 @pytest.fixture(scope="module")
 def networks(tmp_path_factory):
     folders = []
-    for network in (segmentation, attention, control_flow):
-        nodes, constants, feeds = network()
+    for network in (segmentation, attention, control_flow, decoder):
+        nodes, constants, feeds, *outputs = network()
         folder = tmp_path_factory.mktemp(network.__name__)
-        model = make_model(nodes, {"x": feeds[0]}, constants=constants, dynamic=True)
+        model = make_model(nodes, {"x": feeds[0]}, outputs or None, constants, dynamic=True)
         (folder / "model.onnx").write_bytes(model.SerializeToString())
         for number, x in enumerate(feeds):
             data_set = folder / f"test_data_set_{number}"
