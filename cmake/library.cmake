@@ -60,9 +60,10 @@ add_dependencies(onnxrun_core onnxrun_families)
 target_link_libraries(onnxrun_core PRIVATE onnxrun_settings ${library_dependencies})
 set(library_objects $<TARGET_OBJECTS:onnxrun_core>)
 
-# Rules run once for each node, and spend their time in what they call.
+# Rules and the loader run once for each node, and spend their time in what they call.
 file(GLOB_RECURSE rule_sources src/parser/rules/*.c src/graph/builder.c src/graph/idioms.c
-     src/graph/quantized.c src/optimize/qdq.c src/optimize/float16.c)
+     src/graph/quantized.c src/optimize/qdq.c src/optimize/float16.c src/exec/load/*.c
+     src/base/os/*.c src/parser/decode/files.c)
 set_source_files_properties(${rule_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # The kernels are written once, and compiled for each instruction set.

@@ -90,7 +90,7 @@ static Status run_job(Settling *settling, const Job *job, Store *store, Staging 
             weight_release(constant);
         }
     }
-    const int64_t left = settling->unpacked_bytes -= job->bytes;
+    const int64_t left = atomic_fetch_sub(&settling->unpacked_bytes, job->bytes) - job->bytes;
     if (staging->size * thread_pool_size(settling->threads) > left + SPARE_STAGING_BYTES) {
         staging_release(staging);
     }
