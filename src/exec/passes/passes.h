@@ -7,6 +7,7 @@ typedef Status Pass(Plan *plan);
 
 Pass fuse_attention;
 Pass fuse_normalizations;
+Pass compute_only_read_rows;
 Pass express_batch_norms;
 Pass tabulate_bytes;
 Pass fuse_elementwise_chains;
@@ -18,7 +19,6 @@ Pass drop_biases_before_norms;
 Pass gather_line_means;
 Pass match_byte_signs;
 Pass store_results_as_bfloat16;
-Pass view_gathers;
 
 /* These need strides, so they run after layouts are chosen. */
 Pass concatenate_in_place;

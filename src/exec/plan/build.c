@@ -24,6 +24,7 @@ static const struct {
     /* While each step is still one node. */
     PASS(fuse_attention, CPU),
     PASS(fuse_normalizations, CPU | DEVICE),
+    PASS(compute_only_read_rows, CPU),
     PASS(express_batch_norms, CPU | DEVICE),
     PASS(tabulate_bytes, CPU),
     PASS(fuse_elementwise_chains, CPU | DEVICE),
@@ -35,7 +36,6 @@ static const struct {
     PASS(gather_line_means, CPU),
     PASS(match_byte_signs, CPU),
     PASS(store_results_as_bfloat16, CPU),
-    PASS(view_gathers, CPU),
     /* Until here strides mean nothing. */
     PASS(plan_choose_layouts, ALWAYS),
     PASS(concatenate_in_place, CPU | DEVICE),
