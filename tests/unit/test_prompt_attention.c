@@ -25,13 +25,21 @@ static double element(MapPlane plane, int64_t row, int64_t column) {
     return *(const float *)plane_from(plane, row, column, sizeof(float)).data;
 }
 
-static PanelMask random_mask(int64_t queries, int64_t keys) {
+static PanelMask random_mask(int64_t queries, int64_t keys, bool is_last) {
     PanelMask mask = {.query_stride = keys * random_between(0, 1),
                       .effect = (MaskEffect)random_between(MASK_ADDS, MASK_SELECTS),
                       .fill = -3};
     float *data = random_floats(queries * keys, 1.5);
     for (int64_t index = 0; mask.effect == MASK_SELECTS && index < queries * keys; index++) {
         data[index] = data[index] > 0 ? 1 : 0;
+    }
+    /* Padding at both ends, or a band. */
+    const bool hides = is_last && mask.effect == MASK_ADDS && random_between(0, 1);
+    const int64_t begin = random_between(0, keys - 1);
+    const int64_t end = random_between(begin + 1, keys);
+    for (int64_t index = 0; hides && index < queries * keys; index++) {
+        const int64_t key = index % keys;
+        data[index] = key < begin - index / keys || key >= end ? -INFINITY : data[index];
     }
     mask.data = data;
     return mask;
@@ -79,7 +87,9 @@ static void check_panel(const Kernels *kernels) {
                         .softcap = (float)random_between(0, 1),
                         .mask_count = (int)random_between(0, MAX_MASKS),
                         .sink = random_between(0, 1) ? 2 : -INFINITY,
-                        .zeroes_masked = true};
+                        .zeroes_masked = true,
+                        .boundedness = &(Boundedness){BOUNDS_UNKNOWN},
+                        .key_count = keys};
     const int64_t result_count = (panel.features + PANEL_SPARE_ROWS) * width;
     const MapPlane queries = random_plane(panel.count, panel.depth);
     panel.queries = random_floats(panel.depth * width, 1e30);
@@ -95,7 +105,7 @@ static void check_panel(const Kernels *kernels) {
         }
     }
     for (int mask = 0; mask < panel.mask_count; mask++) {
-        panel.masks[mask] = random_mask(panel.count, keys);
+        panel.masks[mask] = random_mask(panel.count, keys, mask == panel.mask_count - 1);
     }
     kernels->prompt->attend(&panel);
     for (int64_t query = 0; query < panel.count; query++) {

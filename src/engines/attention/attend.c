@@ -199,8 +199,9 @@ static void attend_blocks(void *context, int64_t begin, int64_t end, int worker)
     Block block = {.batch = -1, .scratch = call_scratch(blocked->call, worker)};
     for (int64_t index = begin; index < end && !call_is_cancelled(blocked->call); index++) {
         Block last = block;
-        block.first = block_start(blocked, index % blocked->blocks_per_head);
-        block.rows = block_start(blocked, index % blocked->blocks_per_head + 1) - block.first;
+        block.number = index % blocked->blocks_per_head;
+        block.first = block_start(blocked, block.number);
+        block.rows = block_start(blocked, block.number + 1) - block.first;
         block.head = index / blocked->blocks_per_head % heads;
         block.batch = index / blocked->blocks_per_head / heads;
         block.key_head = block.head / (heads / attention->keys.shape[HEAD]);

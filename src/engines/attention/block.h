@@ -37,6 +37,7 @@ typedef struct BlockedAttention {
 typedef struct Block {
     int64_t batch, head, key_head, first, rows;
     char *scratch;
+    int64_t number; /* among the head's */
 } Block;
 
 static inline void *part_of(const BlockedAttention *blocked, const Block *block, Part part) {

@@ -25,7 +25,21 @@ typedef struct Product {
     const Row *b;
     Row *c;             /* with PANEL_SPARE_ROWS */
     const Vector *kept; /* C is multiplied by this and added; or NULL */
+    UpcomingRows *upcoming;
 } Product;
+
+/* Fetches two rows of each operand. */
+static __attribute__((noinline)) void prefetch_rows(UpcomingRows *upcoming) {
+    for (UpcomingRows *rows = upcoming; rows < upcoming + PANEL_OPERANDS; rows++) {
+        for (int row = 0; row < 2 && rows->count > 0; row++) {
+            for (int64_t byte = 0; byte < rows->bytes; byte += CACHE_LINE) {
+                __builtin_prefetch(rows->first + byte, 0, 2);
+            }
+            rows->first += rows->stride;
+            rows->count--;
+        }
+    }
+}
 
 /* Rows past the last repeat it. */
 KERNEL_INLINE void multiply_tile(const Product *product, int64_t first, const int height,
@@ -74,6 +88,9 @@ KERNEL_INLINE void multiply_tile(const Product *product, int64_t first, const in
 KERNEL_INLINE void multiply_tiles(const Product *product, const int vectors) {
     const int height = (int)minimum(ACCUMULATORS / vectors, TALLEST_TILE);
     for (int64_t first = 0; first < product->rows; first += height) {
+        if (product->upcoming[0].count | product->upcoming[1].count) {
+            prefetch_rows(product->upcoming);
+        }
         multiply_tile(product, first, height, vectors);
     }
 }
@@ -215,7 +232,7 @@ static Vector softmax_chunk(const QueryPanel *panel, Column column, Softmax *sof
 
 /* Sums the weighted values of the keys from `begin` up to `end`. Chunks lie at fixed places, so
  * that neither of the two changes a bit. */
-static void sum_values(const QueryPanel *panel, Softmax *softmaxes, int64_t begin, int64_t end) {
+static void sum_values(QueryPanel *panel, Softmax *softmaxes, int64_t begin, int64_t end) {
     const int vectors = (int)divide_up(panel->count, LANES);
     for (int vector = 0; vector < vectors; vector++) {
         softmaxes[vector].peak = vector_at_least(vector_splat(panel->sink), -FLT_MAX);
@@ -229,7 +246,7 @@ static void sum_values(const QueryPanel *panel, Softmax *softmaxes, int64_t begi
         Row logits[CHUNK_KEYS + LANES + PANEL_SPARE_ROWS];
         Row kept;
         multiply(&(Product){plane_from(panel->keys, first, 0, 4), keys, panel->depth,
-                            (const Row *)panel->queries, logits},
+                            (const Row *)panel->queries, logits, NULL, panel->upcoming},
                  vectors);
         for (int vector = 0; vector < vectors; vector++) {
             const Column column = {&logits[0][vector], vector * LANES, first, keys};
@@ -238,35 +255,102 @@ static void sum_values(const QueryPanel *panel, Softmax *softmaxes, int64_t begi
         const MapPlane transposed = {plane_from(values, first, 0, 4).data, values.column_stride,
                                      values.row_stride};
         multiply(&(Product){transposed, panel->features, keys, logits, (Row *)panel->results,
-                            first > start ? kept : NULL},
+                            first > start ? kept : NULL, panel->upcoming},
                  vectors);
         first += keys;
     } while (first < end);
 }
 
+/* Lanes from `lanes` on become zero. */
 static void multiply_rows(Row *rows, int64_t count, int vector, Vector factor, int lanes) {
+    const IntVector kept = vector_lane_numbers() < lanes;
     for (int64_t row = 0; row < count; row++) {
-        rows[row][vector] = vector_keep_first(rows[row][vector], lanes, (Vector){0}) * factor;
+        rows[row][vector] = (Vector)((IntVector)rows[row][vector] & kept) * factor;
     }
 }
 
-static void attend(const QueryPanel *panel) {
+/* Products of numbers up to the first are far smaller than the spacing of floats near the second.
+ * So under a mask that low, a key has no weight at all beside one under any higher mask. */
+#define LARGEST_BOUNDED 1e6F
+#define HIDING_LOGIT (-1e30F)
+
+static bool is_bounded(MapPlane plane, int64_t rows, int64_t columns) {
+    IntVector fails = {0};
+    for (int64_t row = 0; row < rows && plane.column_stride == 1; row++) {
+        const float *from = plane_from(plane, row, 0, 4).data;
+        for (int64_t at = 0; at < columns; at += LANES) {
+            Vector x = vector_load_first(from + at, (int)minimum(columns - at, LANES));
+            fails |= ~(vector_abs(x) <= LARGEST_BOUNDED);
+        }
+    }
+    return plane.column_stride == 1 && !mask_any(fails);
+}
+
+/* Lane i is bit i, for that many keys. */
+KERNEL_INLINE uint32_t find_shown(const PanelMask *mask, const float *row, int64_t keys) {
+    const int lanes = (int)minimum(keys, LANES);
+    const Vector x = vector_load_first(row, lanes);
+    const IntVector hidden = mask->effect == MASK_ADDS ? x <= HIDING_LOGIT : x == mask->blocking;
+    return ~mask_bits(hidden) & ((1U << lanes) - 1);
+}
+
+/* Narrows the keys to those that the mask shows to some query, if that changes no result. */
+static void skip_hidden_keys(const QueryPanel *panel, int64_t *begin, int64_t *end) {
+    const PanelMask *mask = panel->masks;
+    if (panel->mask_count != 1 || mask->effect == MASK_MULTIPLIES ||
+        (mask->effect == MASK_SELECTS && !(mask->fill <= HIDING_LOGIT))) {
+        return;
+    }
+    int64_t first = *end;
+    int64_t last = *begin;
+    for (int64_t query = 0; query < panel->count; query++) {
+        const float *row = mask->data + query * mask->query_stride;
+        int64_t low = panel->begins[query];
+        int64_t high = panel->ends[query];
+        while (low < high && !find_shown(mask, row + low, high - low)) {
+            low += LANES;
+        }
+        if (low >= high) {
+            return; /* the query sees all hidden keys alike */
+        }
+        while (high - LANES > low && !find_shown(mask, row + high - LANES, LANES)) {
+            high -= LANES;
+        }
+        first = minimum(first, low);
+        last = maximum(last, high);
+        if (first - *begin + *end - last < LANES) {
+            return;
+        }
+    }
+    if (*panel->boundedness == BOUNDS_UNKNOWN) {
+        const bool holds = is_bounded(panel->keys, panel->key_count, panel->depth) &&
+                           is_bounded(panel->values, panel->key_count, panel->features);
+        *panel->boundedness = holds ? BOUNDS_HOLD : BOUNDS_FAIL;
+    }
+    const MapPlane queries = {panel->queries, PANEL_VECTORS * LANES, 1};
+    if (*panel->boundedness == BOUNDS_HOLD && is_bounded(queries, panel->depth, panel->count)) {
+        *begin = first;
+        *end = last;
+    }
+}
+
+static void attend(QueryPanel *panel) {
     const int vectors = (int)divide_up(panel->count, LANES);
     const float scale = panel->softcap > 0 ? panel->scale / panel->softcap : panel->scale;
     Softmax softmaxes[PANEL_VECTORS];
     int64_t begin = panel->begins[0];
     int64_t end = begin;
-    for (int64_t lane = 0; lane < vectors * LANES; lane++) {
-        const int64_t query = minimum(lane, panel->count - 1);
-        softmaxes[lane / LANES].begins[lane % LANES] = panel->begins[query];
-        softmaxes[lane / LANES].ends[lane % LANES] = panel->ends[query];
+    for (int64_t query = 0; query < panel->count; query++) {
         begin = minimum(begin, panel->begins[query]);
         end = maximum(end, panel->ends[query]);
     }
     for (int vector = 0; vector < vectors; vector++) {
+        softmaxes[vector].begins = (IntVector)vector_load(panel->begins + vector * LANES);
+        softmaxes[vector].ends = (IntVector)vector_load(panel->ends + vector * LANES);
         multiply_rows((Row *)panel->queries, panel->depth, vector, vector_splat(scale),
                       (int)minimum(panel->count - vector * LANES, LANES));
     }
+    skip_hidden_keys(panel, &begin, &end);
     sum_values(panel, softmaxes, begin, end);
     /* Weights of 0 still pass on a NaN among the values, so such a query has to go round again. */
     bool repeats = false;

@@ -16,6 +16,7 @@ enum {
     MAX_PANEL_QUERIES = PANEL_VECTORS * 16,
     PANEL_SPARE_ROWS = 8, /* that the last tile of a product may write past its end */
     MAX_MASKS = 4,
+    PANEL_OPERANDS = 4, /* queries, keys, values and results */
     MAX_PANEL_KEYS = INT32_MAX,
 };
 
@@ -32,6 +33,14 @@ typedef struct PanelMask {
     float blocking, fill;
 } PanelMask;
 
+/* Runs of memory that a later panel will need. The processor does not foresee rows so short. */
+typedef struct UpcomingRows {
+    const char *first;
+    int64_t count, bytes, stride;
+} UpcomingRows;
+
+typedef enum Boundedness { BOUNDS_UNKNOWN, BOUNDS_HOLD, BOUNDS_FAIL } Boundedness;
+
 typedef struct QueryPanel {
     int64_t count; /* of queries: at most PANEL_VECTORS vectors of them */
     int64_t depth, features;
@@ -39,7 +48,7 @@ typedef struct QueryPanel {
     float *queries;        /* it is overwritten */
     float *results;        /* and PANEL_SPARE_ROWS more */
     MapPlane keys, values; /* [key, feature], of float32 */
-    /* Each query sees the keys from its begin up to its end. */
+    /* Each query sees the keys from its begin up to its end. Idle lanes have some too. */
     int32_t begins[MAX_PANEL_QUERIES], ends[MAX_PANEL_QUERIES];
     /* A score is scaled, softly capped unless that is 0, and then meets each mask. */
     float scale, softcap;
@@ -48,8 +57,13 @@ typedef struct QueryPanel {
     float sink; /* one more logit, which has no value; -infinity for none */
     /* Weights are 0 instead of NaN where every logit is -infinity; or whatever the reason. */
     bool zeroes_masked, zeroes_nan;
+    /* Keys that a sole mask hides at either end are skipped, if they and their values are too small
+     * to show through it. The panels of a head share that verdict on its `key_count` keys here. */
+    Boundedness *boundedness;
+    int64_t key_count;
+    UpcomingRows upcoming[PANEL_OPERANDS]; /* they are used up */
 } QueryPanel;
 
 typedef struct PromptKernels {
-    void (*attend)(const QueryPanel *panel);
+    void (*attend)(QueryPanel *panel);
 } PromptKernels;

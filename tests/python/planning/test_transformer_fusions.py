@@ -106,6 +106,49 @@ def test_attention_spreads_what_is_not_finite_as_its_nodes_do(spoiled, value, en
     assert count_steps("s = MatMul q k; z = Add s mask" + ending, inputs) == 1
 
 
+@pytest.mark.parametrize("low", [-np.inf, np.finfo(np.float32).min, -1e30, -1e4])
+@pytest.mark.parametrize(
+    ("spoiled", "value"),
+    [("q", 0), ("q", np.nan), ("k", np.nan), ("v", np.inf), ("k", 3e31), ("mask", np.nan)],
+)
+def test_attention_skips_hidden_keys_only_where_that_cannot_show(low, spoiled, value):
+    distances = np.arange(200) - np.arange(100)[:, None]
+    mask = f32(np.where((distances > 40) & (distances < 70), 0, low))
+    mask[60] = low
+    inputs = {"q": random(100, 8), "k": random(8, 200), "v": random(200, 5), "mask": mask}
+    inputs[spoiled][(3, 2) if spoiled in "qv" else (3, 199)] = value
+    if low == -1e4:
+        mask[60, 0] = 0
+    assert count_steps("s = MatMul q k; z = Add s mask" + WEIGH, inputs) == 1
+
+
+BLOCK = "a = MatMul x w; b = Add a x; n = LayerNormalization b scale; h = MatMul n w; r = Tanh h;"
+BLOCK += "c = Add r b; d = Mul c places;"
+
+
+@pytest.mark.parametrize(
+    ("ending", "outputs", "rows"),
+    [
+        ("y = Gather d second axis=1", "y", 2),
+        ("y = Gather d final axis=0", "y", 9),
+        ("y = Slice d middle fifth middle", "y", 8),
+        ("s = Slice d middle fifth middle; t = Gather s second axis=1; y = Neg t", "y", 8),
+        ("s = Slice d middle fifth middle; y = Mul s s", "y s", 8),
+        ("y = Gather d second axis=2", "y", 18),
+        ("y = Gather d second axis=1", "y n", 18),
+        ("y = Slice d middle fifth middle by_two", "y", 18),
+        ("s = Gather d second axis=1; t = Gather d final axis=1; y = Add s t", "y", 18),
+    ],
+)
+def test_only_the_rows_that_are_read_are_computed(ending, outputs, rows):
+    constants = {"w": random(16, 16) / 4, "scale": random(16), "places": random(9, 1)}
+    constants |= {"fifth": i64([5]), "by_two": i64([2])}
+    inputs = {"x": random(2, 9, 16)}
+    count_steps(BLOCK + ending, inputs, outputs, **constants)
+    ran = steps(parse(BLOCK + ending), inputs, outputs=outputs, constants=CONSTANTS | constants)
+    assert next(step.flops for step in ran if step.flops) == 2 * rows * 16 * 16
+
+
 def test_gathers_of_one_known_index_are_views():
     text = "t = Neg x; a = Gather t second axis=1; b = Gather t final axis=-2; y = Add a b"
     assert count_steps(text, {"x": random(4, 3, 5)}) == 2
