@@ -79,6 +79,11 @@ void pool_bytes(const Call *call, const PoolJob *job);
 /* What a sum over the window of one output is multiplied by, along one axis. */
 double pool_weight(PoolFunction function, const WindowAxis *axis, int64_t output);
 
+static inline bool pool_changes_nothing(const WindowAxis *axis) {
+    return axis->kernel == 1 && axis->stride == 1 && axis->output == axis->input &&
+           axis->pad_begin == 0;
+}
+
 /* The elements in a plane of the input, or of the output. */
 static inline int64_t window_plane_size(const Window *window, bool of_input) {
     int64_t count = 1;

@@ -37,11 +37,6 @@ typedef struct Pass {
     int64_t stretch_strips; /* along all axes but the pooled one */
 } Pass;
 
-static bool changes_nothing(const WindowAxis *window) {
-    return window->kernel == 1 && window->stride == 1 && window->output == window->input &&
-           window->pad_begin == 0;
-}
-
 /* Moves each axis that continues another in both tensors into that other. */
 static void merge_lines(Pass *pass) {
     Tensor *from = &pass->from;
@@ -224,7 +219,7 @@ double pool_sliding_cost(const Kernels *kernels, const Window *window, const Ten
     Tensor from = *input;
     double cost = 0;
     for (int index = 0; index < window->rank; index++) {
-        if (!changes_nothing(&window->axes[index])) {
+        if (!pool_changes_nothing(&window->axes[index])) {
             Tensor to = pooled_along(window, index, &from);
             if (tensor_count(&from) == 0 || tensor_check_shape(&to, NULL) != ONNXRUN_OK ||
                 tensor_count(&to) == 0) {
@@ -252,12 +247,12 @@ size_t pool_sliding_scratch_size(const Kernels *kernels, const Window *window) {
 Status pool_sliding(const Call *call, PoolFunction function, const Window *window,
                     const Tensor *input, const Tensor *output) {
     int last = window->rank - 1;
-    while (changes_nothing(&window->axes[last])) {
+    while (pool_changes_nothing(&window->axes[last])) {
         last--;
     }
     Tensor from = *input;
     for (int index = 0; index <= last; index++) {
-        if (changes_nothing(&window->axes[index])) {
+        if (pool_changes_nothing(&window->axes[index])) {
             continue;
         }
         Tensor to = index == last ? *output : pooled_along(window, index, &from);

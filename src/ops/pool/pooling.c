@@ -2,6 +2,7 @@
 #include "ops/pool/pooling.h"
 
 #include "engines/copy/copy.h"
+#include "engines/pool/phases.h"
 #include "engines/pool/sliding.h"
 #include "engines/reduce/reduce.h"
 #include "ops/pool/channels.h"
@@ -58,6 +59,7 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
         pool_plan(&state->pool, kernels, state->function, window, input, output, false);
         consider(state, POOL_BY_TILES, state->pool.cost, &best);
         consider(state, POOL_BY_SLIDING, pool_sliding_cost(kernels, window, input), &best);
+        consider(state, POOL_BY_PHASES, pool_phases_cost(kernels, window, input, output), &best);
     } else if (indices_of(call)) {
         consider(state, POOL_BY_SEARCH, planes * pool_search_cost(kernels, window, input), &best);
     }
@@ -69,6 +71,9 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
     } else if (state->algorithm == POOL_BY_SLIDING) {
         call->kernel = "sliding pool";
         call->scratch_size = pool_sliding_scratch_size(kernels, window);
+    } else if (state->algorithm == POOL_BY_PHASES) {
+        call->kernel = "sliding pool, by phases";
+        call->scratch_size = pool_phases_scratch_size(kernels, window);
     } else if (state->algorithm == POOL_BY_SEARCH) {
         call->kernel = "argmax pool";
         call->scratch_size = pool_search_scratch_size(window);
@@ -85,6 +90,8 @@ Status pooling_apply(const Call *call, const Pooling *state, const Tensor *input
     }
     if (state->algorithm == POOL_BY_TILES) {
         pool_run(call, &state->pool, input->data, output->data);
+    } else if (state->algorithm == POOL_BY_PHASES) {
+        pool_phases(call, state->function, &state->window, input, output);
     } else {
         bool column_major = attribute_int(call->node, "storage_order", 0) == 1;
         DirectPool pool = {state->function, &state->window,   input,

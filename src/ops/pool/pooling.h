@@ -10,6 +10,7 @@ typedef enum PoolAlgorithm {
     POOL_DIRECTLY,
     POOL_BY_TILES,
     POOL_BY_SLIDING,   /* for windows that are long and overlap much */
+    POOL_BY_PHASES,    /* the same, on a few lines */
     POOL_BY_SEARCH,    /* for the positions of the maxima */
     POOL_BY_REDUCTION, /* for windows so large that the reduce engine takes them */
 } PoolAlgorithm;

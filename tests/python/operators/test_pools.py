@@ -83,7 +83,7 @@ def test_long_windows_slide(seed):
     if x.dtype != np.int8:
         x.flat[generator.integers(0, x.size, 4)] = [np.nan, np.inf, -np.inf, 60000]
     model = laid_out([node("MaxPool", **window)], x, last)
-    assert rank > 1 or {"sliding pool", "direct pool"} & {step.kernel for step in steps(*model)}
+    assert rank > 1 or not any("separable" in step.kernel for step in steps(*model))
     check(*model, taps(x, -128 if x.dtype == np.int8 else -np.inf, **window).max(0).astype(x.dtype))
     if x.dtype != np.int8:
         window["count_include_pad"] = int(generator.integers(0, 2))
@@ -154,6 +154,25 @@ def test_long_windows_with_indices_or_in_float64(seed):
     x = x.astype(np.float64)
     check_op("MaxPool", [x], maxima, **window)
     check_op("AveragePool", [x], average_pool(x, **window), 1e-13, 1e-15, **window)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_one_long_line_is_pooled_by_phases(seed):
+    generator = np.random.default_rng(seed)
+    x = random(1, 1 + seed % 2, 4500 + seed, dtype=[*FLOATS, np.int8][seed % 4])
+    kernel = int(generator.integers(150, 260))
+    pads = generator.choice([0, 77, 7 if x.dtype == np.int8 else kernel + 5], 2).tolist()
+    window = {"kernel_shape": [kernel], "strides": [1 + seed % 3], "pads": pads}
+    window["ceil_mode"] = seed // 6
+    if x.dtype != np.int8:
+        x.flat[generator.integers(0, x.size, 4)] = [np.nan, np.inf, -np.inf, 60000]
+    assert steps([node("MaxPool", **window)], {"x": x})[0].kernel == "sliding pool, by phases"
+    maxima = taps(x, -128 if x.dtype == np.int8 else -np.inf, **window).max(0)
+    check_op("MaxPool", [x], maxima.astype(x.dtype), **window)
+    if x.dtype != np.int8:
+        window["count_include_pad"] = seed // 2 % 2
+        tolerance = TOLERANCES[x.dtype.type]
+        check_op("AveragePool", [x], average_pool(x, **window), tolerance, 1e-6, **window)
 
 
 def test_a_window_of_a_million_taps():
