@@ -97,6 +97,7 @@ enum {
     GEMM_MAY_QUANTIZE_A = 1 << 3, /* to int8, by blocks */
     /* B comes from memory in every run, so making it smaller is worth some arithmetic. */
     GEMM_STREAMS_B = 1 << 4,
+    GEMM_MAY_ROUND_TO_INT16 = 1 << 5, /* A, by blocks; B's zero points are whole numbers */
 };
 
 /* B as MatMulNBits has it: each column is a series of whole blocks of codes, the low bits first,

@@ -23,7 +23,7 @@
 KERNEL_INLINE BitsVector pairs_multiply_add(BitsVector a, BitsVector b, BitsVector sums) {
     BitsVector products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-            : "+v"(sums), "=&v"(products)
+            : "+v"(sums), "=v"(products)
             : "v"(a), "v"(b));
     return sums;
 }

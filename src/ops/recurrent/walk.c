@@ -1,9 +1,9 @@
 /* The time loop of the recurrent operators.
  *
  * The products with the input do not depend on the state, so they are done for a chunk of steps at
- * once. A step is then bound by reading the recurrent weights. Those are read in alternating order,
- * so that each step begins with what the last one left in cache; and when they are large, each
- * thread keeps its share of them in its own cache. */
+ * once. A step is then bound by reading the recurrent weights. Each step goes round them from
+ * another start, so that it begins with what the last one left in cache; and when they are large,
+ * each thread keeps its share of them in its own cache. */
 #include "ops/recurrent/walk.h"
 
 #include <string.h>
@@ -15,9 +15,7 @@ enum {
     MAX_WALK_TILES = 4,
     MIN_WALK_ROWS = 3,    /* sequences; with fewer, a step is bound by loading the weights */
     MIN_CHUNK_ROWS = 112, /* fewer would not repay reading the input weights */
-    /* The order is reversed by slices of this many panels, which is what the kernel takes at once.
-     */
-    SLICE_PANELS = 4,
+    SLICE_PANELS = 4,     /* which is what the kernel takes at once */
     /* Below these, a thread's share of a step or of a call takes less time than handing it over. */
     MIN_SHARE_BYTES = 256 * 1024,
     MIN_WALK_PRODUCTS = 1 << 18,
@@ -31,11 +29,13 @@ typedef struct Walk {
     int direction;
     int64_t first_row, rows;
     int64_t size;         /* of an element */
+    char *packed;         /* A, for a kernel that packs it */
     char *inputs, *gates; /* a row for each step of the chunk and each sequence */
     MapPlane planes[PLANE_COUNT];
     int64_t chunk_rows, step;
     const Phase *phase;
     /* The GEMMs of the current phase, one for each part of the weights. */
+    const GemmKernel *kernel;
     int block_count;
     GemmBlock blocks[MAX_PARTS];
 } Walk;
@@ -51,14 +51,14 @@ static int64_t gates_stride(const Recurrence *shape) {
     return row_stride(shape, minimum(shape->gate_count + 1, MAX_GATES) * shape->units);
 }
 
-static void share_work(Recurrence *shape, int threads) {
+static void share_work(Recurrence *shape, int64_t weight_size, int threads) {
     int64_t weights = shape->gate_count * shape->units * shape->units;
     int64_t products =
         saturating_multiply(shape->gate_count * shape->units * (shape->units + shape->features),
                             shape->length * shape->batch * shape->direction_count);
     int64_t useful = clamp(products / MIN_WALK_PRODUCTS, 1, threads);
     int64_t groups = maximum(divide_up(shape->batch, MAX_WALK_TILES * shape->kernel->mr), 1);
-    int64_t sharers = minimum(weights * type_size(shape->kernel->type) / MIN_SHARE_BYTES, threads);
+    int64_t sharers = minimum(weights * weight_size / MIN_SHARE_BYTES, threads);
     shape->sharers = 1;
     if (sharers > divide_up(shape->batch, MIN_WALK_ROWS) * shape->direction_count) {
         shape->sharers = (int)sharers;
@@ -69,17 +69,35 @@ static void share_work(Recurrence *shape, int threads) {
     shape->walk_count = divide_up(shape->batch, shape->walk_rows) * shape->direction_count;
 }
 
+static void plan_packed_rows(Call *call) {
+    Recurrence *shape = call->state;
+    for (int matrix = 0; matrix < 2; matrix++) {
+        const GemmKernel *kernel = gates_describe(call, matrix).kernel;
+        if (kernel->pack_a) {
+            int64_t bytes = matrix ? kernel->packed_a_bytes(shape->walk_rows, shape->units)
+                                   : kernel->packed_a_bytes(shape->walk_rows * shape->chunk_steps,
+                                                            shape->features);
+            shape->packed_bytes = maximum(shape->packed_bytes, round_up(bytes, MEMORY_ALIGNMENT));
+            call->kernel = kernel->name;
+        }
+    }
+}
+
 void walks_plan(Call *call) {
     Recurrence *shape = call->state;
     int64_t size = type_size(shape->kernel->type);
-    share_work(shape, thread_pool_size(call->runtime->threads));
+    int64_t weight_size = gates_are_quantized(call->node) ? 1 : size;
+    shape->cached_columns = machine()->l2_bytes / 2 / maximum(shape->units * weight_size, 1);
+    share_work(shape, weight_size, thread_pool_size(call->runtime->threads));
     int64_t row_bytes = (gates_stride(shape) + row_stride(shape, shape->features)) * size;
     /* The steps read the sums of a chunk from the second-level cache. */
     int64_t chunk_rows = maximum(machine()->l2_bytes / 4 / row_bytes, MIN_CHUNK_ROWS);
     shape->chunk_steps = clamp(chunk_rows / shape->walk_rows, 1, maximum(shape->length, 1));
     int64_t state_bytes = (PLANE_COUNT - PLANE_HIDDEN) * row_stride(shape, shape->units) * size;
-    call->scratch_size = shape->walk_rows * (shape->chunk_steps * row_bytes + state_bytes);
     call->kernel = shape->sharers > 1 ? "shared steps" : "separate walks";
+    plan_packed_rows(call);
+    call->scratch_size =
+        shape->packed_bytes + shape->walk_rows * (shape->chunk_steps * row_bytes + state_bytes);
 }
 
 /* ---- One step -------------------------------------------------------------------------------- */
@@ -103,27 +121,42 @@ static GemmBlock part_block(const Walk *walk, int matrix, int part, MapPlane a, 
                        .epilogue.bias = biases ? biases + bias * walk->size : NULL};
 }
 
-static void multiply_slices(const Walk *walk, const GemmBlock *whole, int64_t share) {
-    const GemmKernel *kernel = walk->shape->kernel;
-    int64_t width = SLICE_PANELS * gemm_panel_columns(kernel);
-    int64_t count = divide_up(whole->columns, width);
-    int64_t begin = count * share / walk->shape->sharers;
-    int64_t end = count * (share + 1) / walk->shape->sharers;
-    for (int64_t turn = begin; turn < end; turn++) {
-        int64_t slice = walk->step % 2 ? begin + end - 1 - turn : turn;
-        const GemmBlock block = gemm_block_columns(whole, walk->size, slice * width, width);
-        kernel->multiply(&block);
+/* Multiplies by the slices from `begin` up to `end`, which are numbered through all the blocks. */
+static void multiply_slices(const Walk *walk, int64_t width, int64_t begin, int64_t end) {
+    for (const GemmBlock *whole = walk->blocks; begin < end; whole++) {
+        const int64_t count = divide_up(whole->columns, width);
+        if (begin < count) {
+            const GemmBlock block =
+                gemm_block_columns(whole, walk->size, begin * width, (end - begin) * width);
+            walk->kernel->multiply(&block);
+        }
+        begin = maximum(begin - count, 0);
+        end -= count;
     }
 }
 
-static void multiply_share(void *context, int64_t share, int64_t end, int worker) {
-    (void)end;
+static void multiply_share(void *context, int64_t share, int64_t unused, int worker) {
+    (void)unused;
     (void)worker;
     const Walk *walk = context;
-    for (int turn = 0; turn < walk->block_count; turn++) {
-        int index = walk->step % 2 ? walk->block_count - 1 - turn : turn;
-        multiply_slices(walk, &walk->blocks[index], share);
+    const Recurrence *shape = walk->shape;
+    if (shape->sharers == 1 && shape->gate_count * shape->units <= shape->cached_columns) {
+        for (int index = 0; index < walk->block_count; index++) {
+            walk->kernel->multiply(&walk->blocks[index]);
+        }
+        return;
     }
+    const int64_t width = SLICE_PANELS * gemm_panel_columns(walk->kernel);
+    int64_t count = 0;
+    for (int index = 0; index < walk->block_count; index++) {
+        count += divide_up(walk->blocks[index].columns, width);
+    }
+    const int64_t begin = count * share / shape->sharers;
+    const int64_t end = count * (share + 1) / shape->sharers;
+    const int64_t evicted = maximum(end - begin - shape->cached_columns / width, 0);
+    const int64_t start = begin + (evicted ? walk->step * evicted % (end - begin) : 0);
+    multiply_slices(walk, width, start, end);
+    multiply_slices(walk, width, begin, start);
 }
 
 static void apply_formulas(void *context, int64_t begin, int64_t end, int worker) {
@@ -150,13 +183,25 @@ static void spread(Walk *walk, int64_t count, int64_t grain, ParallelTask *task)
     }
 }
 
+/* The blocks are those of W (0) or R (1), and have the same A. */
+static void multiply_blocks(Walk *walk, int matrix) {
+    walk->kernel = walk->operands->weights[matrix].kernel;
+    if (walk->kernel->pack_a) {
+        walk->kernel->pack_a(walk->blocks, walk->packed);
+        for (int index = 0; index < walk->block_count; index++) {
+            walk->blocks[index].a = walk->packed;
+        }
+    }
+    spread(walk, walk->shape->sharers, 1, multiply_share);
+}
+
 static void multiply_chunk(Walk *walk) {
     MapPlane inputs = {walk->inputs, row_stride(walk->shape, walk->shape->features), 1};
     walk->block_count = cell_part_count(walk->call->op->variant);
     for (int part = 0; part < walk->block_count; part++) {
         walk->blocks[part] = part_block(walk, 0, part, inputs, walk->gates);
     }
-    spread(walk, walk->shape->sharers, 1, multiply_share);
+    multiply_blocks(walk, 0);
 }
 
 static void run_phase(Walk *walk, const Phase *phase) {
@@ -170,7 +215,7 @@ static void run_phase(Walk *walk, const Phase *phase) {
                        walk->planes[PLANE_GATES + apart].data);
         walk->blocks[index].accumulates = !apart;
     }
-    spread(walk, shape->sharers, 1, multiply_share);
+    multiply_blocks(walk, 1);
     int64_t units = maximum(shape->units / shape->sharers, MIN_SHARE_ELEMENTS / walk->rows);
     spread(walk, shape->units, round_up(maximum(units, 1), shape->kernel->lanes), apply_formulas);
 }
@@ -273,6 +318,8 @@ static void load_chunk(Walk *walk, int64_t steps) {
 static void lay_out(Walk *walk, char *scratch) {
     const Recurrence *shape = walk->shape;
     int64_t stride = row_stride(shape, shape->units);
+    walk->packed = scratch;
+    scratch += shape->packed_bytes;
     for (int plane = PLANE_HIDDEN; plane < PLANE_COUNT; plane++) {
         walk->planes[plane] = (MapPlane){scratch, stride, 1};
         scratch += walk->rows * stride * walk->size;

@@ -2,11 +2,8 @@
  */
 #pragma once
 
-#include "engines/gemm/gemm.h"
-#include "ops/recurrent/cell.h"
+#include "ops/recurrent/weights.h"
 
-/* The inputs and outputs, in ONNX's order. */
-enum { IN_X, IN_WEIGHTS, IN_RECURRENCE, IN_BIAS, IN_LENGTHS, IN_HIDDEN, IN_CELL, IN_PEEPHOLES };
 enum { OUT_Y, OUT_HIDDEN, OUT_CELL };
 
 /* In the order of ONNX's attribute. */
@@ -19,18 +16,15 @@ typedef struct Recurrence {
     int direction_count, gate_count;
     int64_t length, batch, features, units;
     Cell cells[2];
-    const GemmKernel *kernel;
+    const GemmKernel *kernel; /* the plain one for the type that is computed in */
 
     /* Set by walks_plan. */
     int64_t walk_rows, walk_count;
-    int64_t chunk_steps; /* for how many steps the input is multiplied at once */
+    int64_t chunk_steps;    /* for how many steps the input is multiplied at once */
+    int64_t cached_columns; /* of R, which stay in the second-level cache for the next step */
+    int64_t packed_bytes;   /* scratch starts with so much room for a kernel that packs A */
     int sharers; /* the threads that share the columns of each walk; 1 if they share walks */
 } Recurrence;
-
-/* W or R, packed for each direction and part. */
-typedef struct GateWeights {
-    const char *parts[2][MAX_PARTS];
-} GateWeights;
 
 /* A run's operands, in the compute type. */
 typedef struct WalkOperands {

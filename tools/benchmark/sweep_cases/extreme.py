@@ -78,7 +78,7 @@ def thin_products(size: Size) -> Iterator[Case]:
 
 def recurrences(size: Size) -> Iterator[Case]:
     steps = 8 * size.scale
-    for batch, hidden in itertools.product((1, 4, 32), (16, 128, 512)):
+    for batch, hidden in itertools.product((1, 4, 32), (16, 128, 256, 512)):
         x, name = (
             uniform(steps // min(batch, 8) + 2, batch, hidden),
             f"{hidden} wide, batch {batch}",
