@@ -13,7 +13,7 @@ foreach(name IN LISTS instruction_sets)
 endforeach()
 
 add_custom_target(fuzzers)
-foreach(name model value npy npz suite)
+foreach(name model value npy npz nifti suite)
   add_executable(fuzz_${name} fuzz_${name}.c)
   target_link_libraries(fuzz_${name} PRIVATE onnxrun_formats onnxrun_internal)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

@@ -11,13 +11,17 @@ record_seeds.py adds more for a long run.
 """
 
 import argparse
+import gzip
 import io
+import itertools
 import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import nibabel
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -83,6 +87,19 @@ def npz_seeds() -> Iterator[bytes]:
             yield file.getvalue()
 
 
+def nifti_seeds() -> Iterator[bytes]:
+    colours = [(name, "u1") for name in "RGB"]
+    forms: list[Any] = [("u1", (3, 2, 2)), ("i2", (2, 3, 2, 2)), ("f4", (5, 4)), ("c8", (2, 1, 2))]
+    for kind, order, (dtype, shape) in itertools.product(
+        (nibabel.Nifti1Image, nibabel.Nifti2Image), "<>", [*forms, (colours, (2, 2, 2))]
+    ):
+        header = kind.header_class(endianness=order)
+        scan = kind(np.ones(shape, dtype), np.diag([1, -2, 3, 1]), header, dtype=np.dtype(dtype))
+        if dtype == "i2":
+            scan.header.set_slope_inter(0.5, -3)
+        yield from (scan.to_bytes(), gzip.compress(scan.to_bytes(), mtime=0))
+
+
 def suite_seeds() -> Iterator[bytes]:
     for path in sorted(ROOT.glob("tests/suites/*.yaml")):
         yield path.read_bytes()
@@ -93,6 +110,7 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "value": value_seeds,
     "npy": npy_seeds,
     "npz": npz_seeds,
+    "nifti": nifti_seeds,
     "suite": suite_seeds,
 }
 
