@@ -42,6 +42,8 @@ ALWAYS_INLINE void move_items(Move move, bool scatter) {
     int64_t bytes = move.item_bytes;
     if (bytes == 1) {
         move_pieces(move, scatter, 1, 1);
+    } else if (bytes == 2) {
+        move_pieces(move, scatter, 2, 2);
     } else if (bytes == 4) {
         move_pieces(move, scatter, 4, 4);
     } else if (bytes == 8) {

@@ -5,7 +5,7 @@
 #include "engines/copy/copy.h"
 #include "engines/map/program.h"
 
-enum { LARGEST_BLOCK = 2048, MATHS_COST = 4 };
+enum { LARGEST_BLOCK = 8192, MATHS_COST = 4 };
 
 MapKernel *map_find_mixed(const Kernels *kernels, MapFunction function, DataType first,
                           DataType result) {

@@ -234,7 +234,8 @@ static void add(float *restrict sums, const float *terms, int64_t count) {
 
 static void rotate(const Rotation *rotation) {
     const int64_t pairs = rotation->pairs;
-    for (int64_t pair = 0; pair < pairs; pair += LANES) {
+    for (int64_t next = 0; next < pairs; next += LANES) {
+        const int64_t pair = minimum(next, pairs - LANES); /* the last vector may overlap */
         const Vector cosines = vector_load(rotation->cosines + pair);
         const Vector sines = vector_load(rotation->sines + pair);
         const float *from = rotation->from + pair;

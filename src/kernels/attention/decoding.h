@@ -23,7 +23,7 @@ typedef struct Rotation {
     const float *cosines, *sines, *from;
     float *to;
     int64_t heads, from_stride, to_stride;
-    int64_t pairs; /* a multiple of the lanes in a vector */
+    int64_t pairs; /* at least the lanes in a vector */
 } Rotation;
 
 typedef struct DecodingKernels {

@@ -86,9 +86,26 @@ KERNEL_INLINE Vector raise_peak(Vector peak, Vector x, int lanes) {
 
 KERNEL_INLINE Vector find_peak(Strip strip) {
     Vector peak = vector_splat(-INFINITY);
+    /* Pairs halve the chain of maxima, and the count of loop instructions. */
+    for (; strip.whole >= 2; strip.whole -= 2, strip.vectors -= 2, strip.from += 2 * strip.stride) {
+        Vector first = vector_larger(vector_load(strip.from), vector_splat(-INFINITY));
+        peak = vector_larger(vector_larger(vector_load(strip.from + strip.stride), first), peak);
+    }
     FOR_EACH_VECTOR(strip,
                     peak = raise_peak(peak, vector_load_first(strip.from + at, lanes), lanes);)
     return peak;
+}
+
+/* 2^64 e^x for x <= 0. The factor, which the sum divides out again, keeps it from being subnormal
+ * wherever the quotient is not zero; so its exponent can be set in one step. */
+KERNEL_INLINE Vector raised_exp(Vector x) {
+    const float rounder = 0x1.8p23F + 127 + 64;
+    const Vector one = vector_splat(1);
+    x = vector_at_least(x, -130);
+    Vector sum = vector_multiply_add(x, vector_splat((float)M_LOG2E), vector_splat(rounder));
+    Vector r = exp_rest(x, sum - rounder);
+    return vector_multiply_add(vector_multiply_add(exp_series(r), r, one), r, one) *
+           power_of_two(sum);
 }
 
 /* The logarithm leaves the peak's 1 out of its sum, where it would round the small powers away:
@@ -98,9 +115,12 @@ KERNEL_INLINE void softmax_strip(Strip strip, bool logarithm) {
     peak = strip.along ? vector_max_lanes(peak) : peak;
     Sum sum = {0};
     Sum peaks = {0};
+    const int64_t ahead = strip.along ? strip.vectors * VECTOR_BYTES : CACHE_LINE;
     FOR_EACH_VECTOR(strip, {
+        /* This pass is slow enough to hide the fetching of the next line. */
+        __builtin_prefetch((const void *)((uintptr_t)(strip.from + at) + ahead));
         Vector shifted = vector_load_first(strip.from + at, lanes) - peak;
-        Vector power = vector_exp(shifted);
+        Vector power = raised_exp(shifted);
         if (logarithm) {
             Vector one = vector_select(shifted == 0, power, (Vector){0});
             sum_add(&peaks, index, one, lanes);
@@ -111,7 +131,8 @@ KERNEL_INLINE void softmax_strip(Strip strip, bool logarithm) {
     })
     Vector total = sum_end(sum, strip);
     Vector factor = logarithm ? vector_splat(1) : 1 / total;
-    Vector shift = logarithm ? -vector_log1p(sum_end(peaks, strip) - 1 + total) : (Vector){0};
+    Vector shift = logarithm ? -vector_log1p((sum_end(peaks, strip) - 0x1p64F + total) * 0x1p-64F)
+                             : (Vector){0};
     FOR_EACH_VECTOR(strip, {
         Vector x = vector_load_first(strip.to + at, lanes);
         vector_store_first(strip.to + at, vector_multiply_add(x, factor, shift), lanes);

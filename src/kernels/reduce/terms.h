@@ -66,6 +66,9 @@ KERNEL_INLINE Vector combine(Fold fold, DataType type, Vector a, Vector b) {
     if (fold == FOLD_PRODUCT) {
         return multiply(type, a, b);
     }
+    if (type == ONNXRUN_FLOAT32 && fold >= FOLD_FIRST_MATCH) {
+        return keeps_larger(fold) ? vector_larger(a, b) : vector_smaller(a, b); /* never NaN */
+    }
     if (type == ONNXRUN_FLOAT32) {
         return keeps_larger(fold) ? vector_max(a, b) : vector_min(a, b);
     }

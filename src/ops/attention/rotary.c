@@ -203,7 +203,7 @@ static Status run(Call *call) {
     const int64_t pairs = operands.sines.shape[3];
     const int64_t step = attribute_int(call->node, "interleaved", 0) ? 2 : 1;
     if (x.type == ONNXRUN_FLOAT32 && step == 1 && x.strides[3] == 1 && y.strides[3] == 1 &&
-        pairs % kernels->gemm->float32->lanes == 0) {
+        pairs >= kernels->gemm->float32->lanes) {
         call_parallel(call, x.shape[0] * x.shape[2], parallel_grain(2 * pairs * x.shape[1]),
                       rotate_tokens, &operands);
     } else {
