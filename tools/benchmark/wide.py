@@ -15,10 +15,13 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from contenders import Case
+from contenders import Array, Case, Feed, Run
 from harness import Row, argument_parser, run_benchmark
 from wide_networks import HELD_OUT, NETWORKS, TUNING
 
+# Relative to the largest output. Random weights magnify rounding: on ReXNet the peers differ from
+# each other by 7e-5.
+TOLERANCE = 3e-4
 SETS = {"all": list(NETWORKS), "tuning": TUNING, "held-out": HELD_OUT}
 
 
@@ -36,10 +39,15 @@ def export_missing(names: list[str], cache: Path) -> None:
             pool.apply(export, (missing, cache))
 
 
+def run_once(run: Run, feed: Feed) -> list[Array]:
+    return list(run(feed).values())
+
+
 def case_of(name: str, cache: Path, _: Path | None = None) -> Case:
     network, folder = NETWORKS[name], cache / name
     inputs = {feed: folder / f"{feed}.npy" for feed in network.inputs}
-    return Case(name, folder / "model.onnx", inputs, tolerance=network.tolerance)
+    program = run_once if network.misdeclares_output else None
+    return Case(name, folder / "model.onnx", inputs, tolerance=TOLERANCE, program=program)
 
 
 def summarize(rows: Sequence[Row]) -> None:

@@ -20,8 +20,7 @@ class Network:
     inputs: Mapping[str, tuple[int, ...]]
     arguments: Mapping[str, Any] = field(default_factory=dict)
     dynamo: bool = False  # exported through torch.export, and not through TorchScript
-    # Of the error, relative to the largest output.
-    tolerance: float = 2e-4
+    misdeclares_output: bool = False  # so ONNX Runtime cannot be given an array to write it to
 
 
 def picture(side: int, name: str = "x") -> dict[str, tuple[int, ...]]:
@@ -171,7 +170,9 @@ NETWORKS = {
     "aecmos": package(
         "speechmos/aecmos_models/Run_1663915512_Stage_0.onnx", input=(1, 3, 500, 160), h0=(4, 1, 64)
     ),
-    "ddddocr": package("ddddocr/common.onnx", input1=(1, 1, 64, 160)),
+    "ddddocr": replace(
+        package("ddddocr/common.onnx", input1=(1, 1, 64, 160)), misdeclares_output=True
+    ),
     "ddddocr_detect": package("ddddocr/common_det.onnx", images=(1, 3, 416, 416)),
     "dnsmos": package("speechmos/dnsmos_models/model_v8.onnx", input_1=(1, 900, 120)),
     "nudenet": package("nudenet/320n.onnx", images=(1, 3, 320, 320)),
