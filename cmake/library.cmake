@@ -62,8 +62,9 @@ set(library_objects $<TARGET_OBJECTS:onnxrun_core>)
 
 # Rules and the loader run once for each node, and spend their time in what they call.
 file(GLOB_RECURSE rule_sources src/parser/rules/*.c src/graph/builder.c src/graph/idioms.c
-     src/graph/quantized.c src/optimize/qdq.c src/optimize/float16.c src/exec/load/*.c
+     src/graph/quantized.c src/optimize/*.c src/exec/load/*.c
      src/base/os/*.c src/parser/decode/files.c)
+list(FILTER rule_sources EXCLUDE REGEX "/optimize/(batch_norm|block_weights|embeddings)\\.c$")
 set_source_files_properties(${rule_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # The kernels are written once, and compiled for each instruction set.

@@ -58,7 +58,9 @@ KERNEL_INLINE void multiply_tile(const Product *product, int64_t first, const in
     const int64_t step = product->a.column_stride;
     const Row *end = product->b + product->k;
     int64_t at = 0;
+#if defined(KERNELS_AVX2)
 #pragma GCC unroll 2
+#endif
     for (const Row *b = product->b; b != end; b++, at += step) {
         KEEP_IN_REGISTER(at);
         UNROLLED
@@ -127,11 +129,16 @@ KERNEL_INLINE void mask_square(const PanelMask *mask, Column column, int64_t fir
     const Vector fill = vector_splat(mask->fill);
     const float blocking = mask->blocking;
     const bool multiplies = mask->effect == MASK_MULTIPLIES;
+    /* Unrolling these rarer ones would take much room. */
+    Vector numbers[LANES];
     UNROLLED
     for (int key = 0; key < LANES; key++) {
+        numbers[key] = square[key];
+    }
+    for (int key = 0; key < LANES; key++) {
         Vector *logit = logit_at(column, first + key);
-        *logit = multiplies ? *logit * square[key]
-                            : vector_select(square[key] == blocking, fill, *logit);
+        *logit = multiplies ? *logit * numbers[key]
+                            : vector_select(numbers[key] == blocking, fill, *logit);
     }
 }
 
@@ -243,7 +250,7 @@ static void sum_values(QueryPanel *panel, Softmax *softmaxes, int64_t begin, int
     int64_t first = start;
     do {
         const int64_t keys = minimum(end - first, CHUNK_KEYS - first % CHUNK_KEYS);
-        Row logits[CHUNK_KEYS + LANES + PANEL_SPARE_ROWS];
+        Row logits[CHUNK_KEYS + PANEL_SPARE_ROWS];
         Row kept;
         multiply(&(Product){plane_from(panel->keys, first, 0, 4), keys, panel->depth,
                             (const Row *)panel->queries, logits, NULL, panel->upcoming},
@@ -262,7 +269,8 @@ static void sum_values(QueryPanel *panel, Softmax *softmaxes, int64_t begin, int
 }
 
 /* Lanes from `lanes` on become zero. */
-static void multiply_rows(Row *rows, int64_t count, int vector, Vector factor, int lanes) {
+static __attribute__((noinline)) void multiply_rows(Row *rows, int64_t count, int vector,
+                                                    Vector factor, int lanes) {
     const IntVector kept = vector_lane_numbers() < lanes;
     for (int64_t row = 0; row < count; row++) {
         rows[row][vector] = (Vector)((IntVector)rows[row][vector] & kept) * factor;
