@@ -19,8 +19,8 @@ from contenders import Array, Case, Feed, Run
 from harness import Row, argument_parser, run_benchmark
 from wide_networks import HELD_OUT, NETWORKS, TUNING
 
-# Relative to the largest output. Random weights magnify rounding: on ReXNet the peers differ from
-# each other by 7e-5.
+# Relative to the largest output. Random weights magnify rounding: on ReXNet we are 2e-4 from a run
+# in float64, and ONNX Runtime is 9e-5.
 TOLERANCE = 3e-4
 SETS = {"all": list(NETWORKS), "tuning": TUNING, "held-out": HELD_OUT}
 
