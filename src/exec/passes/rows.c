@@ -103,14 +103,16 @@ static int count_row_inputs(const Step *step, int axis) {
     const Call *call = &step->call;
     const int rank = call->outputs[0]->rank;
     if (call->op == &map_operator) {
-        /* Quantised products are only fast with the steps around them. */
-        bool is_float = type_in(call->outputs[0]->type, TYPES_FLOAT);
+        /* Products that read or give bytes are only fast with the steps around them. */
+        bool fits = type_in(call->outputs[0]->type, TYPES_FLOAT);
         for (int input = 0; input < call->input_count; input++) {
-            is_float &= !call->inputs[input] || type_in(call->inputs[input]->type, TYPES_FLOAT);
+            fits &= !call->inputs[input] || type_size(call->inputs[input]->type) > 1;
         }
-        return is_float ? call->input_count : 0;
+        return fits ? call->input_count : 0;
     }
-    if (step_is(step, "MatMul")) {
+    const bool has_one_zero_point =
+        step_is(step, "MatMulInteger") && (!call->inputs[2] || call->inputs[2]->rank == 0);
+    if (step_is(step, "MatMul") || has_one_zero_point) {
         return call->inputs[1]->rank == 2 && axis < rank - 1;
     }
     const bool is_norm = step_is(step, "LayerNormalization") || step_is(step, "RMSNormalization");

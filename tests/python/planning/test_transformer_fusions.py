@@ -149,6 +149,17 @@ def test_only_the_rows_that_are_read_are_computed(ending, outputs, rows):
     assert next(step.flops for step in ran if step.flops) == 2 * rows * 16 * 16
 
 
+def test_only_the_rows_that_are_read_are_multiplied_as_integers():
+    text = (
+        "s = MatMulInteger x w point; f = Cast s to=1; m = Mul f half; y = Gather m second axis=1"
+    )
+    constants = {"w": random(16, 8, dtype=np.int8), "point": np.uint8(3)}
+    inputs = {"x": random(2, 9, 16, dtype=np.uint8)}
+    count_steps(text, inputs, **constants)
+    ran = steps(parse(text), inputs, constants=CONSTANTS | constants)
+    assert sum(step.flops for step in ran) == 2 * 2 * 16 * 8
+
+
 def test_gathers_of_one_known_index_are_views():
     text = "t = Neg x; a = Gather t second axis=1; b = Gather t final axis=-2; y = Add a b"
     assert count_steps(text, {"x": random(4, 3, 5)}) == 2
