@@ -145,6 +145,23 @@ static double row_cost(const Pool *pool, int64_t lanes, int sources, double taps
     return vectors * (taps * tap_count(width) + FINISH_COST) + runs * FOLDED_RUN_COST;
 }
 
+/* The same for rows that have their padding. */
+static double padded_row_cost(const Pool *pool, int64_t lanes) {
+    const WindowAxis *width = &pool->axes[POOL_WIDTH];
+    if (pool->function != POOL_MAX || pool->inner > 1 || lanes == MAX_POOL_LANES ||
+        pool->to_strides[POOL_WIDTH] != 1 || width->stride > 2 || width->input < lanes ||
+        window_extent(width) > 2 * lanes ||
+        maximum(width->pad_begin, width->pad_end) >= window_extent(width)) {
+        return INFINITY;
+    }
+    return (double)(divide_up(width->output, lanes) * width->stride *
+                        (width->kernel + FINISH_COST) +
+                    2 * FOLDED_RUN_COST + width->pad_begin + width->pad_end);
+}
+
+/* Stands for pool->pads_rows among the numbers of sources. */
+enum { PADDED = 3 };
+
 /* `ends` has a bit for each axis that is the last of a pass. */
 static double passes_cost(const Pool *pool, int64_t lanes, unsigned ends, int sources) {
     const WindowAxis *height = &pool->axes[POOL_WIDTH - 1];
@@ -158,6 +175,9 @@ static double passes_cost(const Pool *pool, int64_t lanes, unsigned ends, int so
             cost += (axis == 1 ? rows * row_vectors : ceil(row_vectors)) * taps;
             taps = 1;
         }
+    }
+    if (sources == PADDED) {
+        return ends >> (POOL_WIDTH - 1) & 1 ? cost + padded_row_cost(pool, lanes) : INFINITY;
     }
     return cost + row_cost(pool, lanes, sources, taps);
 }
@@ -186,7 +206,7 @@ static double choose_passes(Pool *pool, int64_t lanes) {
     double best = INFINITY;
     int best_sources = 0;
     for (unsigned ends = 1 << POOL_WIDTH; ends < 1 << POOL_AXES; ends += 2) {
-        for (int sources = 0; sources <= 2; sources++) {
+        for (int sources = 0; sources <= PADDED; sources++) {
             double cost = passes_cost(pool, lanes, ends, sources);
             if (cost < best) {
                 best = cost;
@@ -195,7 +215,8 @@ static double choose_passes(Pool *pool, int64_t lanes) {
             }
         }
     }
-    if (best_sources) {
+    pool->pads_rows = best_sources == PADDED;
+    if (best_sources && !pool->pads_rows) {
         set_lanes(pool, lanes, best_sources);
     }
     return best;
@@ -231,6 +252,7 @@ static void consider_transposing(Pool *pool, int64_t lanes, double *row_cost) {
         pool->transposed_planes = transposed.inner;
         pool->pass_ends = transposed.pass_ends;
         pool->lanes.sources = 0;
+        pool->pads_rows = false;
     }
 }
 
@@ -262,7 +284,11 @@ static Estimate estimate(const Pool *pool) {
         if (pool->pass_ends >> axis & 1) {
             bool kept =
                 axis < POOL_WIDTH || pool->type != ONNXRUN_FLOAT32 || pool->transposed_planes;
-            result.between = fmax(result.between, kept ? floats : 0);
+            /* The last window may overhang the pads, and one more element is read beside it. */
+            int64_t padding = 2 * window_extent(&pool->axes[POOL_WIDTH]) + 1;
+            double growth =
+                pool->pads_rows && axis < POOL_WIDTH ? 1 + (double)padding / sizes[POOL_WIDTH] : 1;
+            result.between = fmax(result.between, kept ? floats * growth : 0);
             result.taps = fmax(result.taps, taps);
             result.all_taps += taps;
             result.cost += floats * (taps + 1);
@@ -349,9 +375,12 @@ void pool_plan(Pool *pool, const Kernels *kernels, PoolFunction function, const 
         may_stage || pool->transposed_planes || !type_in(pool->type, TYPES_SINGLE_OR_HALF);
     choose_tile(pool, clamp(tensor_count(input) / WANTED_TILES, SMALLEST_TILE,
                             stages ? largest_buffer() : largest_tile()));
-    /* Prefetching gains a quarter on an input that comes from memory, and costs one in cache. */
-    pool->prefetch_bytes =
-        tensor_bytes(input) >= machine()->last_level_bytes / 2 ? prefetch_distance(pool) : 0;
+    /* Prefetching gains a quarter on an input that comes from memory, and costs one in cache. But
+     * narrow vectors keep too few loads in flight for the last level, if a pass does little else.
+     */
+    bool only_folds = kernels->lanes < MAX_POOL_LANES && pool->pass_ends != 1 << POOL_WIDTH;
+    int64_t far_bytes = only_folds ? 4 * machine()->l2_bytes : machine()->last_level_bytes / 2;
+    pool->prefetch_bytes = tensor_bytes(input) >= far_bytes ? prefetch_distance(pool) : 0;
     Estimate tile = estimate(pool);
     /* The first count sees idle lanes, and the second what neighbouring tiles both compute. */
     int64_t row = maximum(pool->axes[POOL_WIDTH].output * pool->inner, 1);

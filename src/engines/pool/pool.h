@@ -30,8 +30,11 @@ typedef struct Pool {
     int64_t from_strides[POOL_AXES], to_strides[POOL_AXES];
     int64_t from_end; /* one past the input's last element in memory */
 
-    unsigned pass_ends;     /* a bit for each axis that is the last of a pass */
-    PoolLanes lanes;        /* if it has sources, the width is pooled within vectors */
+    unsigned pass_ends; /* a bit for each axis that is the last of a pass */
+    PoolLanes lanes;    /* if it has sources, the width is pooled within vectors */
+    /* Instead, the pass before the last writes rows with their padding, so that the taps along the
+     * width are plain loads. Narrow vectors are slow to pick taps from. */
+    bool pads_rows;
     int64_t prefetch_bytes; /* for the first pass: see PoolSweep */
     /* If not 0, a tile is so many whole planes, which are pooled side by side like channels. */
     int64_t transposed_planes;

@@ -127,6 +127,7 @@ typedef struct Segment {
     int64_t sizes[POOL_AXES], from_strides[POOL_AXES];
     int64_t taps[POOL_AXES], tap_strides[POOL_AXES];
     double weight;
+    bool halves; /* the results along the width are every other one of a stride of 1 */
 } Segment;
 
 static int64_t list_taps(const Segment *segment, int64_t *offsets) {
@@ -179,7 +180,9 @@ static void sweep_segment(const Pass *pass, const Segment *segment, const PoolLa
     for (int64_t index = 0; nest_offsets(&nest, 2, index, &target, &source); index++) {
         sweep.to = (float *)pass->to.data + segment->to + target;
         sweep.from = view_at(&pass->from, segment->from + source);
-        if (lanes && sweep.taps > 0) {
+        if (segment->halves) {
+            kernels->fold_halving(&sweep);
+        } else if (lanes && sweep.taps > 0) {
             kernels->gather(&sweep, lanes);
         } else {
             kernels->fold(&sweep);
@@ -210,7 +213,10 @@ static void split_segment(const Pass *pass, int axis, Segment *segment) {
         count = output == interior.begin ? maximum(interior.end - output, 1) : 1;
         Span taps = window_taps_inside(window, output);
         segment->sizes[axis] = count;
-        segment->from_strides[axis] = count > 1 ? step * window->stride : 0;
+        segment->halves = axis == POOL_WIDTH && pool->pads_rows && window->stride == 2;
+        segment->from_strides[axis] = segment->halves ? step
+                                      : count > 1     ? step * window->stride
+                                                      : 0;
         segment->taps[axis] = taps.end - taps.begin;
         segment->tap_strides[axis] = segment->taps[axis] > 1 ? step * window->dilation : 0;
         segment->to = to + output * pass->to.strides[axis];
@@ -289,6 +295,31 @@ static View next_view(Buffers *buffers, const int64_t *sizes, int64_t inner) {
     return view_in_scratch(buffers->both[buffers->used++ % 2], sizes, inner);
 }
 
+/* A view for rows that have room for their padding, which this fills in. */
+static View padded_view(Buffers *buffers, const int64_t *sizes, const WindowAxis *width) {
+    const int64_t end = width->pad_begin + sizes[POOL_WIDTH];
+    const int64_t length = maximum(window_reach(width, width->output), end) + 1;
+    View view = next_view(buffers, (int64_t[]){sizes[0], sizes[1], sizes[2], length}, 1);
+    float *rows = (float *)view.data;
+    const int64_t count = view_points(&view);
+    for (int64_t column = 0; column < length; column++) {
+        column = column == width->pad_begin ? end : column;
+        for (int64_t at = column; at < count; at += length) {
+            rows[at] = -INFINITY;
+        }
+    }
+    view.data = view_at(&view, width->pad_begin);
+    view.sizes[POOL_WIDTH] = sizes[POOL_WIDTH];
+    return view;
+}
+
+/* Makes the padding of such rows part of what the last pass reads. */
+static void include_padding(View *view, WindowAxis *width) {
+    view->data = view_at(view, -width->pad_begin);
+    view->sizes[POOL_WIDTH] = width->input = view->strides[POOL_WIDTH - 1];
+    width->pad_begin = width->pad_end = 0;
+}
+
 /* What the first pass reads. */
 static View load_tile(const PoolJob *job, const Tile *tile, Buffers *buffers) {
     View view = tile->from;
@@ -322,7 +353,7 @@ static void store_tile(const PoolJob *job, const Tile *tile, Buffers *buffers, V
     }
 }
 
-static void pool_tile(const PoolJob *job, const Tile *tile, float *scratch) {
+static void pool_tile(const PoolJob *job, Tile *tile, float *scratch) {
     const Pool *pool = job->pool;
     Buffers buffers = {{scratch, scratch + pool->buffer_floats}};
     Pass pass = {.job = job,
@@ -342,10 +373,15 @@ static void pool_tile(const PoolJob *job, const Tile *tile, float *scratch) {
         pass.from_end = buffers.used ? pass.offsets : pass.from_end;
         pass.prefetch_bytes = buffers.used ? 0 : pass.prefetch_bytes;
         pass.last_axis = axis;
+        bool pads = pool->pads_rows && axis == POOL_WIDTH - 1;
         pass.to = axis == POOL_WIDTH && ends_in_place ? tile->to
-                                                      : next_view(&buffers, sizes, pass.from.inner);
+                  : pads ? padded_view(&buffers, sizes, &tile->windows[POOL_WIDTH])
+                         : next_view(&buffers, sizes, pass.from.inner);
         run_pass(&pass, first);
         pass.from = pass.to;
+        if (pads) {
+            include_padding(&pass.from, &tile->windows[POOL_WIDTH]);
+        }
         first = axis + 1;
     }
     store_tile(job, tile, &buffers, pass.from);

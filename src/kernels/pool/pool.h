@@ -91,4 +91,7 @@ typedef struct PoolKernels {
     /* A maximum of bytes, without an outer loop. It writes bytes to `to` instead of its own. */
     void (*fold_bytes)(const PoolSweep *sweep, void *to);
     void (*slide)(const PoolSlide *slide);
+    /* As `fold`, for maxima of float32 whose taps lie two apart from one result to the next. It
+     * reads one element past the last tap. The widest vectors do without it. */
+    void (*fold_halving)(const PoolSweep *sweep);
 } PoolKernels;

@@ -324,6 +324,21 @@ KERNEL_INLINE int64_t normalize_vectors(DataType from_type, DataType to_type, bo
                                         int64_t end, int64_t entry, const Normalization *how) {
     int64_t step = !periodic ? 0 : how->period > LANES ? LANES : LANES % how->period;
     int64_t last = how->period - step; /* from here, a step wraps around */
+    /* With narrow vectors, the loop's own instructions and the clamp would set the pace. */
+    const bool is_plain =
+        LANES == 8 && from_type == ONNXRUN_FLOAT32 && !periodic && !streams && !how->clamps;
+    for (; is_plain && begin + CHAINS * LANES <= end; begin += CHAINS * LANES) {
+        UNROLLED
+        for (int64_t at = 0; at < CHAINS * VECTOR_BYTES; at += VECTOR_BYTES) {
+            const char *own = from + begin * sizeof(float) + at;
+            if (at % CACHE_LINE == 0) {
+                __builtin_prefetch((void *)((uintptr_t)own + how->prefetch_bytes));
+            }
+            vector_store(to + begin * sizeof(float) + at,
+                         vector_multiply_add(vector_load(own) - *how->mean,
+                                             vector_splat(*how->scale), vector_splat(*how->shift)));
+        }
+    }
     for (int64_t done = begin; done < end; done += LANES) {
         __builtin_prefetch(
             (void *)((uintptr_t)from + done * float_size(from_type) + how->prefetch_bytes));

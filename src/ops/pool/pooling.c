@@ -79,7 +79,7 @@ void pooling_plan(Call *call, Pooling *state, const Tensor *input, const Tensor 
         call->scratch_size = pool_search_scratch_size(window);
     } else {
         call->kernel = "direct pool";
-        call->scratch_size = pool_directly_scratch_size(window, indices_of(call));
+        call->scratch_size = planes > 0 ? pool_directly_scratch_size(window, indices_of(call)) : 0;
     }
 }
 

@@ -65,6 +65,22 @@ def test_tiles_narrow_rows_and_windows_of_padding(shape, window, last):
     check(*laid_out([node("AveragePool", **window)], x, last), average_pool(x, **window), atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(32))
+def test_wide_rows_under_small_windows(seed):
+    """Narrow vectors write such rows with their padding. A long one is cut into tiles."""
+    generator = np.random.default_rng(seed)
+    width = int(generator.integers(20_000, 40_000) if seed % 8 == 7 else generator.integers(9, 130))
+    shape = [(2, 3, 6, width), (1, 2, 4, 5, width)][seed % 8 == 2]
+    window = random_window(generator, shape)
+    window["strides"][-1], window["kernel_shape"][-1] = 1 + seed % 2, 3 + seed // 2 % 3
+    window["dilations"][-1] = 1 + (seed % 5 == 0)
+    window["pads"][len(shape) - 3], window["pads"][-1] = generator.integers(0, 3, 2).tolist()
+    x = random(*shape, dtype=[*FLOATS, np.float32, np.float32][seed % 5]) - 3
+    x.flat[generator.integers(0, x.size, 3 * (seed // 16))] = np.nan
+    x.flat[generator.integers(0, x.size, 4)] = [np.inf, -np.inf] * 2
+    check_op("MaxPool", [x], max_pool(x, **window), **window)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_long_windows_slide(seed):
     """One axis has a long window, of any stride, dilation and padding. The others are short."""
