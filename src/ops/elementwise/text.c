@@ -94,7 +94,9 @@ static size_t write_decimal(char *text, Decimal decimal, int precision) {
         *end++ = (char)(place >= 0 && place < count ? digits[place] : '0');
     }
     if (is_scientific) {
-        memcpy(end, leading < 0 ? "e-0" : "e+0", 3);
+        end[0] = 'e';
+        end[1] = leading < 0 ? '-' : '+';
+        end[2] = '0';
         end += abs(leading) < 10 ? 3 : 2;
         end += write_whole(end, (Number){.natural = abs(leading)}, false);
     }
