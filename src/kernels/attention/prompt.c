@@ -5,6 +5,7 @@
 #include <float.h>
 
 #include "base/arithmetic.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/vector/lanes.h"
 #include "kernels/vector/maths.h"
 #include "kernels/vector/transpose.h"
@@ -237,6 +238,19 @@ static Vector softmax_chunk(const QueryPanel *panel, Column column, Softmax *sof
     return weigh(column, softmax);
 }
 
+/* Attention across channels has as many features as there are pixels, which need summing in runs.
+ */
+static void score_keys(QueryPanel *panel, int64_t first, int64_t keys, Row *scores) {
+    const Row ones = {vector_splat(1), vector_splat(1), vector_splat(1)};
+    for (int64_t done = 0; done < panel->depth; done += GEMM_RUN) {
+        multiply(&(Product){plane_from(panel->keys, first, done, 4), keys,
+                            minimum(panel->depth - done, GEMM_RUN),
+                            (const Row *)panel->queries + done, scores, done ? ones : NULL,
+                            panel->upcoming},
+                 (int)divide_up(panel->count, LANES));
+    }
+}
+
 /* Sums the weighted values of the keys from `begin` up to `end`. Chunks lie at fixed places, so
  * that neither of the two changes a bit. */
 static void sum_values(QueryPanel *panel, Softmax *softmaxes, int64_t begin, int64_t end) {
@@ -252,9 +266,7 @@ static void sum_values(QueryPanel *panel, Softmax *softmaxes, int64_t begin, int
         const int64_t keys = minimum(end - first, CHUNK_KEYS - first % CHUNK_KEYS);
         Row logits[CHUNK_KEYS + PANEL_SPARE_ROWS];
         Row kept;
-        multiply(&(Product){plane_from(panel->keys, first, 0, 4), keys, panel->depth,
-                            (const Row *)panel->queries, logits, NULL, panel->upcoming},
-                 vectors);
+        score_keys(panel, first, keys, logits);
         for (int vector = 0; vector < vectors; vector++) {
             const Column column = {&logits[0][vector], vector * LANES, first, keys};
             kept[vector] = softmax_chunk(panel, column, &softmaxes[vector]);

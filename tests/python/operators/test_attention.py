@@ -45,6 +45,13 @@ def test_masks(shape, dtype):
     check_op("Attention", [*inputs, mask], f32(attend(*inputs, mask)[0]), atol=3e-6)
 
 
+def test_scores_of_many_features_do_not_drift():
+    q, k = np.full((1, 1, 12, 12000), 0.1, np.float32), np.zeros((1, 1, 2, 12000), np.float32)
+    k[0, 0, 0], k[0, 0, 1, 0] = 0.005, 60
+    v = f32([[[[1], [-1]]]])
+    check_op("Attention", [q, k, v], f32(attend(q, k, v, scale=1.0)[0]), atol=4e-5, scale=1.0)
+
+
 def test_a_short_mask_and_padded_keys():
     inputs, mask = operands(19, 50), random(19, 41)
     padded = np.pad(mask, [(0, 0), (0, 9)], constant_values=-np.inf)
