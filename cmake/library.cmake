@@ -65,6 +65,12 @@ file(GLOB_RECURSE rule_sources src/parser/rules/*.c src/graph/builder.c src/grap
      src/graph/quantized.c src/optimize/*.c src/exec/load/*.c
      src/base/os/*.c src/parser/decode/files.c)
 list(FILTER rule_sources EXCLUDE REGEX "/optimize/(batch_norm|block_weights|embeddings)\\.c$")
+# So do these, which plan an operator or read its attributes.
+file(GLOB planning_sources src/engines/pool/plan.c src/engines/reduce/slices.c src/ops/pool/*.c
+     src/ops/algebra/e*.c src/ops/norm/batch_*.c src/ops/recurrent/cell.c
+     src/ops/recurrent/recurrent.c src/ops/text/re2_syntax.c src/ops/learning/forest_b*.c)
+list(FILTER planning_sources EXCLUDE REGEX "/unpool\\.c$")
+list(APPEND rule_sources ${planning_sources})
 set_source_files_properties(${rule_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 # The kernels are written once, and compiled for each instruction set.

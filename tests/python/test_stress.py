@@ -72,6 +72,19 @@ def control_flow():
     return nodes, {"trips": i64(5)}, [random(size, 300) for size in (200, 3, 50)]
 
 
+def operators():
+    """Steps with temporaries or packing of their own, behind one another."""
+    nodes = [
+        node("BatchNormalization", "x ones ones ones ones", "normal mean _", training_mode=1),
+        node("LayerNormalization", "normal one", "layer _ factor"),
+        node("com.microsoft.DynamicQuantizeLSTM", "layer w r _ _ _ _ _ step zero step zero", "y"),
+    ]
+    constants = {"ones": np.ones(2, np.float32), "one": np.float32(1), "zero": np.zeros(1, np.int8)}
+    constants |= {"w": random(1, 40, 32, dtype=np.int8), "r": random(1, 8, 32, dtype=np.int8)}
+    constants |= {"step": np.full(1, 0.01, np.float32)}
+    return nodes, constants, [random(size, 2, 40) for size in (3, 20, 1)], "y", "mean", "factor"
+
+
 def decoder():
     """Both kinds of tied embeddings, blocked weights, and attention over a cache, which is x."""
     blocks = {"bits": 4, "block_size": 32}
@@ -113,7 +126,7 @@ def decoder():
 @pytest.fixture(scope="module")
 def networks(tmp_path_factory):
     folders = []
-    for network in (segmentation, attention, control_flow, decoder):
+    for network in (segmentation, attention, control_flow, operators, decoder):
         nodes, constants, feeds, *outputs = network()
         folder = tmp_path_factory.mktemp(network.__name__)
         model = make_model(nodes, {"x": feeds[0]}, outputs or None, constants, dynamic=True)

@@ -18,13 +18,19 @@ enum { MOST_UNROLLED_TAPS = 5 };
 typedef enum Mode { SUM, QUICK_MAX, CAREFUL_MAX } Mode;
 
 /* Whether a loop with this number of taps as a constant is worth its code size, which is large for
- * 16-bit floats and for vectors of four lanes. */
+ * 16-bit floats and for vectors of four lanes. Only the widest vectors pick more than three taps
+ * from their lanes as a rule; the others pad rows instead. */
 KERNEL_INLINE bool unrolls(DataType type, Mode mode, int taps) {
+#if defined(KERNELS_GENERIC)
+    (void)type, (void)mode, (void)taps;
+    return false;
+#else
     if (mode == CAREFUL_MAX) {
         return false;
     }
-    return type == ONNXRUN_FLOAT32 ? taps <= 3 || (LANES > 4 && mode == QUICK_MAX)
+    return type == ONNXRUN_FLOAT32 ? taps <= 3 || (LANES > 8 && mode == QUICK_MAX)
                                    : taps <= 3 && LANES > 4 && mode == QUICK_MAX;
+#endif
 }
 
 KERNEL_INLINE Vector nothing(Mode mode) { return vector_splat(mode == SUM ? 0 : -INFINITY); }

@@ -291,7 +291,8 @@ KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type,
 KERNEL_INLINE void fold_as(const FoldBlock *block, Fold fold, DataType type, int chains,
                            bool is_along) {
     bool has_short_rows = block->columns * words_of(type) <= SHORT_ROW && block->rows >= LANES;
-    if (is_along && has_short_rows && (LANES > 8 || (LANES > 4 && chains > 1))) {
+    if (is_along && has_short_rows &&
+        (chains > 1 ? LANES > 4 : LANES > 8 && !__builtin_constant_p(fold))) {
         fold_short_rows(block, fold, type, chains > 1);
     } else if (is_along) {
         fold_long_rows(block, fold, type, chains);
@@ -308,8 +309,10 @@ static void fold_block(const FoldBlock *block, bool is_along) {
         return;                                                                                    \
     }
     SPECIALISE(FOLD_SUM, ONNXRUN_FLOAT32, true)
+#ifndef KERNELS_GENERIC
     SPECIALISE(FOLD_MAXIMUM, ONNXRUN_FLOAT32, true)
     SPECIALISE(FOLD_SQUARES, ONNXRUN_FLOAT32, true)
+#endif
     SPECIALISE(FOLD_MINIMUM, ONNXRUN_FLOAT32, LANES > 4)
     SPECIALISE(FOLD_FIRST_MATCH, ONNXRUN_FLOAT32, LANES > 4)
     SPECIALISE(FOLD_SUM, ONNXRUN_FLOAT64, LANES > 4)
