@@ -40,3 +40,11 @@ static inline int64_t saturating_multiply(int64_t a, int64_t b) {
     }
     return product;
 }
+
+/* Lays out parts of one allocation: returns where the next starts, and moves `end` past it to the
+ * start of a cache line. */
+static inline int64_t take_bytes(int64_t *end, int64_t bytes) {
+    const int64_t start = *end;
+    *end = saturating_add(saturating_add(start, bytes), 63) & -64;
+    return start;
+}

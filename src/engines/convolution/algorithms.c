@@ -76,24 +76,15 @@ static void rotate(void *items, int rank, int count, size_t size) {
     memcpy(first + (count - 1) * size, &held, size);
 }
 
-static void rotate_window(Convolution *convolution, int count) {
-    rotate(convolution->axes, convolution->rank, count, sizeof *convolution->axes);
-    rotate(convolution->repeats, convolution->rank, count, sizeof *convolution->repeats);
-}
-
+/* Puts the axis with taps last, by moving the first of the last `count` behind the others. */
 static void rotate_axes(Convolution *convolution, int count) {
     Schedule *schedule = &convolution->schedule;
-    int64_t *const arrays[] = {schedule->input_strides, schedule->output_strides,
-                               schedule->row_strides, schedule->spans};
-    rotate_window(convolution, count);
+    int64_t *const arrays[] = {convolution->repeats, schedule->input_strides,
+                               schedule->output_strides, schedule->row_strides, schedule->spans};
+    rotate(convolution->axes, convolution->rank, count, sizeof *convolution->axes);
     for (size_t index = 0; index < COUNT_OF(arrays); index++) {
         rotate(arrays[index], convolution->rank, count, sizeof(int64_t));
     }
-}
-
-/* How many of the last axes are rotated for the algorithm. So many rotations restore them. */
-static int rotated_axes(const Convolution *convolution, const Algorithm *algorithm) {
-    return algorithm->rotates ? filter_tapped_axis(&convolution->filter) : 1;
 }
 
 /* Makes the row the schedule's algorithm, and says whether it applies. */
@@ -104,6 +95,7 @@ static Status propose(Call *call, Convolution *convolution, const Algorithm *alg
     if (!*applies) {
         return ONNXRUN_OK;
     }
+    rotate_axes(convolution, algorithm->rotates ? filter_tapped_axis(&convolution->filter) : 1);
     schedule->algorithm = algorithm;
     schedule->state = call_allocate(call, 1, algorithm->state_size);
     schedule->units[0] = schedule->units[1] = schedule->units[2] = 1;
@@ -112,29 +104,25 @@ static Status propose(Call *call, Convolution *convolution, const Algorithm *alg
 }
 
 Status algorithms_choose(Call *call, Convolution *convolution) {
-    Schedule best = {0};
+    const uint32_t suitable = convolution->filter.algorithms;
+    const bool has_choice = suitable & (suitable - 1);
+    const Convolution given = *convolution;
     double best_time = INFINITY;
-    for (uint32_t rows = convolution->filter.algorithms; rows; rows &= rows - 1) {
+    for (uint32_t rows = suitable; rows; rows &= rows - 1) {
+        /* Each algorithm may reshape the axes to its own liking. */
+        Convolution trial = given;
         bool applies = false;
-        const int rotated = rotated_axes(convolution, algorithms_first(rows));
-        rotate_axes(convolution, rotated);
-        TRY(propose(call, convolution, algorithms_first(rows), &applies));
+        TRY(propose(call, &trial, algorithms_first(rows), &applies));
         /* The algorithm decides the bits, so it is chosen as for one thread. */
-        const bool is_alone = !best.algorithm && (rows & (rows - 1)) == 0;
-        const double time = applies && !is_alone ? choose_tile(convolution, 1) : INFINITY;
-        /* The last row always applies, and is the plainest, so it wins a tie. */
+        const double time = applies && has_choice ? choose_tile(&trial, 1) : INFINITY;
+        /* The last suitable one is the plainest. It always applies, and wins a tie. */
         if (applies && time <= best_time) {
-            best = convolution->schedule;
+            *convolution = trial;
             best_time = time;
         }
-        for (int turn = 1; turn < rotated; turn++) {
-            rotate_axes(convolution, rotated);
-        }
     }
-    convolution->schedule = best;
-    rotate_window(convolution, rotated_axes(convolution, best.algorithm));
-    if (best.threads > 1 || best_time == INFINITY) {
-        choose_tile(convolution, best.threads);
+    if (convolution->schedule.threads > 1 || best_time == INFINITY) {
+        choose_tile(convolution, convolution->schedule.threads);
     }
     return ONNXRUN_OK;
 }

@@ -86,7 +86,7 @@ static void start_schedule(const Call *call, Convolution *convolution) {
     }
 }
 
-/* Results that wait for a pass of the driver's have to stay in cache until then. */
+/* Results that wait for the driver's epilogue have to stay in cache until then. */
 static void plan_blocks(Call *call, Convolution *convolution) {
     const Filter *filter = &convolution->filter;
     Schedule *schedule = &convolution->schedule;
@@ -96,17 +96,17 @@ static void plan_blocks(Call *call, Convolution *convolution) {
     }
     const int64_t panel = gemm_panel_columns(filter->kernel);
     schedule->block_columns = round_up(filter->outputs, panel);
-    if (stages_sums(call) || convolution->epilogue.program ||
+    if (sums_go_to_scratch(call) || convolution->epilogue.program ||
         has_fused(convolution, FUSE_MOMENTS | FUSE_LINE_MEANS)) {
         int64_t most = maximum(machine()->l2_bytes / 4 / column_bytes / panel, 1) * panel;
         schedule->block_columns = minimum(schedule->block_columns, most);
     }
-    schedule->kernel_offset =
-        round_up(minimum((int64_t)call->scratch_size, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT);
+    int64_t end = 0;
+    take_bytes(&end, minimum((int64_t)call->scratch_size, MAX_TENSOR_BYTES));
+    schedule->kernel_offset = take_bytes(&end, filter->scratch_bytes);
     schedule->sums_offset =
-        schedule->kernel_offset + round_up(filter->scratch_bytes, MEMORY_ALIGNMENT);
-    call->scratch_size =
-        schedule->sums_offset + (stages_sums(call) ? schedule->block_columns * column_bytes : 0);
+        take_bytes(&end, sums_go_to_scratch(call) ? schedule->block_columns * column_bytes : 0);
+    call->scratch_size = end;
 }
 
 static Status name_kernel(Call *call, const Convolution *convolution) {

@@ -53,29 +53,22 @@ static void run_epilogue(const Work *work, char *output, Moments *moments) {
     bool joins = work->size[last] == convolution->axes[last].output &&
                  strides[last - 1] == strides[last] * work->size[last] &&
                  work->row_strides[last] == 1;
-    bool has_pass = stages_sums(call) || convolution->epilogue.program;
+    bool revisits = sums_go_to_scratch(call) || convolution->epilogue.program;
     int64_t lines = joins ? 1 : work->size[last - 1];
     int64_t pixels = work->size[last] * (joins ? work->size[last - 1] : 1);
     for (int64_t plane = 0; plane < plane_count(last + 1, work->size); plane++) {
-        char *sums = has_pass ? work_plane(work, plane).c : NULL;
+        char *sums = revisits ? work_plane(work, plane).c : NULL;
         int64_t offset = plane_offset(last + 1, work->size, plane, strides);
         int64_t row = work->row + plane_offset(last + 1, work->size, plane, work->row_strides);
-        for (int64_t line = 0; has_pass && line < lines; line++) {
+        for (int64_t line = 0; revisits && line < lines; line++) {
             Tensor run = matrix_of(type, output, pixels, work->columns, strides[last], 1);
             run.data = tensor_at(&run, offset + line * strides[last - 1]);
-            if (stages_sums(call)) {
-                Tensor from = matrix_of(convolution->filter.kernel->c_type, sums, pixels,
-                                        work->columns, work->sum_strides[last], 1);
-                from.data = tensor_at(&from, line * work->sum_strides[last - 1]);
-                if (epilogue_from_integers(call, &convolution->epilogue, &run, &from,
-                                           row + line * work->row_strides[last - 1], channel)) {
-                    continue;
-                }
-                matrix_convert(kernels, &run, &from);
-            }
-            epilogue_in_cache(call, &convolution->epilogue, &run,
-                              row + line * work->row_strides[last - 1], work->row_strides[last],
-                              channel);
+            Tensor from = matrix_of(convolution->filter.kernel->c_type, sums, pixels, work->columns,
+                                    work->sum_strides[last], 1);
+            from.data = tensor_at(&from, line * work->sum_strides[last - 1]);
+            epilogue_finish(call, &convolution->epilogue, &run, &from,
+                            row + line * work->row_strides[last - 1], work->row_strides[last],
+                            channel);
         }
         if (moments) {
             Samples samples = {output + offset * type_size(type),
@@ -109,7 +102,7 @@ static void average_lines(const Work *work) {
 static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
     const Convolution *convolution = work->convolution;
     int64_t channel = work->group * convolution->filter.outputs + work->column;
-    bool staged = stages_sums(run->call);
+    bool staged = sums_go_to_scratch(run->call);
     int64_t stride = work->columns;
     for (int axis = convolution->rank - 1; axis >= 0; axis--) {
         work->sum_strides[axis] = staged ? stride : convolution->schedule.output_strides[axis];
@@ -128,6 +121,7 @@ static void run_block(const ConvolutionRun *run, Work *work, Moments *moments) {
     }
 }
 
+/* A "load" is a tile and a group, and has the number tile * groups + group. */
 static void select_load(const ConvolutionRun *run, Work *work, int64_t load) {
     const Filter *filter = &work->convolution->filter;
     select_tile(run, work, load / filter->groups);

@@ -30,7 +30,7 @@ static void use_kernel(Filter *filter, const GemmKernel *kernel) {
     filter->scratch_bytes = layout.scratch_bytes;
 }
 
-/* A filter that has a kernel already gets the next. */
+/* On a retry, the filter has the format whose pack_b declined, and gets the next. */
 static void describe_matrix(Filter *filter) {
     use_kernel(filter, gemm_choose(filter->kernels, &filter->source, filter->kernel));
 }
@@ -96,9 +96,8 @@ static bool gains_by_bfloat16(const Filter *filter) {
            gemm_choose(filter->kernels, &filter->source, NULL)->type == ONNXRUN_BFLOAT16;
 }
 
-/* All that precedes the choice of a form. */
-static Filter outline(const Kernels *kernels, const ConvolutionParameters *parameters,
-                      DataType type, unsigned flags, bool is_constant) {
+static Filter without_form(const Kernels *kernels, const ConvolutionParameters *parameters,
+                           DataType type, unsigned flags, bool is_constant) {
     const int64_t taps = window_tap_count(&parameters->window);
     /* GEMM packs A by whole windows, which the outputs of a transposed one do not have. */
     flags &= parameters->transposed || !is_constant ? ~GEMM_MAY_PACK_A : ~0;
@@ -119,7 +118,7 @@ static Filter outline(const Kernels *kernels, const ConvolutionParameters *param
     return filter;
 }
 
-static Filter in_first_form(Filter filter) {
+static Filter with_preferred_form(Filter filter) {
     filter.form = algorithms_first(filter.algorithms)->form;
     filter.form->describe(&filter);
     filter.algorithms = algorithms_reading(filter.algorithms, &filter);
@@ -128,7 +127,7 @@ static Filter in_first_form(Filter filter) {
 
 void filter_describe(Filter *filter, const Kernels *kernels,
                      const ConvolutionParameters *parameters, DataType type, unsigned flags) {
-    *filter = in_first_form(outline(kernels, parameters, type, flags, false));
+    *filter = with_preferred_form(without_form(kernels, parameters, type, flags, false));
 }
 
 bool filter_pack(const Filter *filter, char *packed, const Tensor *weights) {
@@ -148,11 +147,11 @@ bool filter_pack(const Filter *filter, char *packed, const Tensor *weights) {
 }
 
 /* Tries one GEMM format after another, and one form after another, until the values suit. */
-static Status pack_in_best_form(Packing *packing, Filter outlined, const Tensor *weights,
+static Status pack_in_best_form(Packing *packing, Filter formless, const Tensor *weights,
                                 Filter *filter) {
     char *packed = NULL;
     for (int64_t room = -1;;) {
-        *filter = in_first_form(outlined);
+        *filter = with_preferred_form(formless);
         if (saturating_multiply(filter->groups, filter->group_bytes) > room) {
             room = saturating_multiply(filter->groups, filter->group_bytes);
             packed = packing_allocate(packing, room, 1);
@@ -163,9 +162,9 @@ static Status pack_in_best_form(Packing *packing, Filter outlined, const Tensor 
             return packed ? ONNXRUN_OK : ONNXRUN_OUT_OF_MEMORY;
         }
         if (filter->form == &matrix_form) {
-            outlined.kernel = filter->kernel;
+            formless.kernel = filter->kernel;
         } else {
-            outlined.algorithms &= ~algorithms_with_form(outlined.algorithms, filter->form);
+            formless.algorithms &= ~algorithms_with_form(formless.algorithms, filter->form);
         }
     }
 }
@@ -188,6 +187,6 @@ Status convolution_pack(Packing *packing, const ConvolutionParameters *parameter
     packing->node->packed = filter;
     packing->node->packed_inputs = 1U << INPUT_WEIGHTS;
     return pack_in_best_form(packing,
-                             outline(packing->kernels, kept, type, gemm_flags(packing), true),
+                             without_form(packing->kernels, kept, type, gemm_flags(packing), true),
                              &weights, filter);
 }

@@ -164,23 +164,17 @@ void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char
     for (int64_t plane = 0; plane_bytes && plane < planes; plane++) {
         int64_t offset = locate_plane(convolution, patch, start, plane);
         staging.to = scratch + plane * plane_bytes;
+        staging.from = offset == STAGE_ZERO
+                           ? NULL
+                           : tensor_at(x, offset + work->group * filter->inputs * x->strides[1]);
         if (filter->kernel->c_type == ONNXRUN_INT32) {
-            staging.from =
-                offset == STAGE_ZERO
-                    ? NULL
-                    : tensor_at(x, offset + work->group * filter->inputs * x->strides[1]);
-            work->call->runtime->kernels->integer->stage(&staging, filter->kernel->type,
-                                                         work->run->padding);
+            filter->kernels->integer->stage(&staging, filter->kernel->type, work->run->padding);
         } else if (offset == STAGE_ZERO) {
             memset(staging.to, 0, plane_bytes);
+        } else if (filter->kernel->type == ONNXRUN_BFLOAT16) {
+            stage_rounded(filter->kernels, &staging, scratch + patch->bytes - floats_bytes(patch));
         } else {
-            staging.from = tensor_at(x, offset + work->group * filter->inputs * x->strides[1]);
-            const Kernels *kernels = work->call->runtime->kernels;
-            if (filter->kernel->type == ONNXRUN_BFLOAT16) {
-                stage_rounded(kernels, &staging, scratch + patch->bytes - floats_bytes(patch));
-            } else {
-                kernels->convolution->stage(&staging);
-            }
+            filter->kernels->convolution->stage(&staging);
         }
     }
 }
@@ -199,7 +193,7 @@ static Span inputs_under(const Convolution *convolution, int axis, int64_t begin
                   divide_up(clamp(span.end, 0, window->input), convolution->repeats[axis])};
 }
 
-void patch_prefetch(const Work *work, int64_t pace_work) {
+void patch_prefetch(const Work *work, int64_t multiply_steps) {
     const Convolution *convolution = work->convolution;
     const Tensor *x = work->call->inputs[INPUT_X];
     int64_t start[MAX_RANK];
@@ -222,7 +216,7 @@ void patch_prefetch(const Work *work, int64_t pace_work) {
     }
     if (total > 0 && total <= most_prefetched_bytes() && (x->strides[1] == 1 || x->shape[1] == 1)) {
         prefetcher_start(work->prefetcher, PREFETCH_INPUTS, input_at(work, start), bytes, counts,
-                         strides, pace_work);
+                         strides, multiply_steps);
     }
 }
 

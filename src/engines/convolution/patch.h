@@ -22,8 +22,8 @@ void patch_measure(const Convolution *convolution, Patch *patch);
 /* Stages the work's group in `scratch`, starting at input `start`, which may lie in the padding. */
 void patch_fill(const Work *work, const Patch *patch, const int64_t *start, char *scratch);
 
-/* Has the inputs under the work's tile prefetched in the course of `pace_work`. */
-void patch_prefetch(const Work *work, int64_t pace_work);
+/* Has the inputs under the work's tile prefetched in the course of `multiply_steps`. */
+void patch_prefetch(const Work *work, int64_t multiply_steps);
 
 /* Whether the kernel can read the input where it lies, as long as it stays within it. */
 bool input_is_ready(const Call *call, const Convolution *convolution);

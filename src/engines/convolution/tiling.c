@@ -14,9 +14,10 @@ enum {
     MAX_WAITING_SUMS = 64 * 1024,
     /* Independent sums that keep the multipliers busy. */
     SUMS_IN_FLIGHT = 9,
-    /* What starting and finishing cost for each sum, each tile and each tile. */
+    /* What starting and finishing cost for each accumulator, each register tile, and each tile
+     * of the output. */
     SUM_COST = 2,
-    TILE_COST = 40,
+    REGISTER_TILE_COST = 40,
     OUTPUT_TILE_COST = 1000,
 };
 
@@ -24,7 +25,7 @@ double multiply_cost(const GemmKernel *kernel, int64_t rows, int64_t columns, do
     int64_t vectors = divide_up(columns, kernel->lanes);
     double tiles = (double)divide_up(rows, kernel->mr);
     double sums = (double)rows / tiles * (vectors > 1 ? 2 : 1);
-    double tile = fmax(sums + 1, SUMS_IN_FLIGHT) * steps + SUM_COST * sums + TILE_COST;
+    double tile = fmax(sums + 1, SUMS_IN_FLIGHT) * steps + SUM_COST * sums + REGISTER_TILE_COST;
     return tile * tiles * (vectors > 1 ? (double)vectors / 2 : 1);
 }
 

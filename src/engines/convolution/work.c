@@ -77,7 +77,7 @@ char *work_output(const Work *work) {
     return tensor_at(work->call->outputs[OUTPUT_Y], offset);
 }
 
-void work_prefetch(const Work *work, int64_t pace_work) {
+void work_prefetch(const Work *work, int64_t multiply_steps) {
     const Convolution *convolution = work->convolution;
     const int first = convolution->rank - 3;
     const int64_t *size = work->size + first;
@@ -96,9 +96,9 @@ void work_prefetch(const Work *work, int64_t pace_work) {
         addend_strides[axis] = work->row_strides[first + axis] * epilogue.addend_stride * element;
     }
     prefetcher_start(work->prefetcher, PREFETCH_OUTPUTS, work_output(work), bytes, size, strides,
-                     pace_work);
+                     multiply_steps);
     if (epilogue.addend) {
         prefetcher_start(work->prefetcher, PREFETCH_ADDENDS, epilogue.addend, bytes, size,
-                         addend_strides, pace_work);
+                         addend_strides, multiply_steps);
     }
 }

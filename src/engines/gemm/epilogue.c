@@ -4,12 +4,9 @@
 #include <math.h>
 
 #include "engines/copy/copy.h"
+#include "engines/gemm/matrix.h"
 #include "engines/gemm/requantization.h"
 #include "kernels/integer/integer.h"
-
-static const Tensor *chain_input(const Call *call, int input) {
-    return call->inputs[call->first_operand + input - 1];
-}
 
 static int64_t column_stride(const Tensor *output, const Tensor *operand, int column_axis) {
     int axis = column_axis - (output->rank - operand->rank);
@@ -59,6 +56,14 @@ void epilogue_layouts(const Call *call, int column_axis, Layout *wanted) {
                     (stride == 0 || (uint64_t)column_stride(output, operand, column_axis) <= 1);
         wanted[index] = fits ? LAYOUT_ANY : compact;
     }
+}
+
+bool epilogue_fuses_by_rows(const Call *call, const Tensor *operand) {
+    return epilogue_accepts(call, operand, call->outputs[0]->rank - 1);
+}
+
+void epilogue_layouts_by_rows(Call *call, Layout *wanted) {
+    epilogue_layouts(call, call->outputs[0]->rank - 1, wanted);
 }
 
 static bool match_bound(const Call *call, int position, float *bound) {
@@ -116,6 +121,7 @@ static bool fits_registers(const Call *call, bool has_bias, Epilogue *epilogue) 
         }
     }
     int position = match_clamp(call, chain->count - 1, epilogue);
+    /* The outer Add is the addend even if it is a bias, whose row stride is then 0. */
     position = match_sum(call, position, epilogue, &epilogue->addend);
     position = match_sum(call, position, epilogue, &epilogue->bias);
     if (epilogue->bias && (has_bias || epilogue->strides[epilogue->bias].row_stride)) {
@@ -218,27 +224,23 @@ static void run_chain(const Call *call, const Epilogue *epilogue, const Tensor *
                    to->shape[0], to->shape[1]);
 }
 
-void epilogue_in_cache(const Call *call, const Epilogue *epilogue, const Tensor *block, int64_t row,
-                       int64_t row_step, int64_t column) {
-    if (epilogue->program) {
-        run_chain(call, epilogue, block, block, row, row_step, column);
-    }
-}
-
-bool epilogue_from_integers(const Call *call, const Epilogue *epilogue, const Tensor *block,
-                            const Tensor *sums, int64_t row, int64_t column) {
-    if (epilogue && epilogue->requantization) {
+void epilogue_finish(const Call *call, const Epilogue *epilogue, const Tensor *block,
+                     const Tensor *sums, int64_t row, int64_t row_step, int64_t column) {
+    if (epilogue->requantization) {
         GemmBlock bytes = {block->shape[0], block->shape[1], .c = block->data,
                            .c_stride = block->strides[0]};
         epilogue_in_registers(call, epilogue, row, column, &bytes.epilogue);
         call->runtime->kernels->integer->requantize(epilogue->requantization, &bytes, sums->data,
                                                     sums->strides[0], column);
-        return true;
+        return;
     }
-    bool applies = epilogue && epilogue->program && sums->type == call->expression->terms[0].type &&
-                   (sums->type == ONNXRUN_INT32 || sums->type != block->type);
-    if (applies) {
-        run_chain(call, epilogue, block, sums, row, 1, column);
+    /* A chain that changes the type, as behind an integer product, reads the sums themselves. */
+    const bool reads_sums = epilogue->program && sums->type == call->expression->terms[0].type &&
+                            (sums->type == ONNXRUN_INT32 || sums->type != block->type);
+    if (!reads_sums && sums->data != block->data) {
+        matrix_convert(call->runtime->kernels, block, sums);
     }
-    return applies;
+    if (epilogue->program) {
+        run_chain(call, epilogue, block, reads_sums ? sums : block, row, row_step, column);
+    }
 }

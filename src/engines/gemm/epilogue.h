@@ -38,15 +38,20 @@ bool epilogue_is_activation(const Call *call, float *slope, float *low, float *h
  * for itself. */
 Status epilogue_prepare(const Call *call, int column_axis, bool has_bias, Epilogue *epilogue);
 
-/* Each block goes through both of these, and at most one has work to do. The first completes
- * `fused` for a block that starts at (row, column). The second is given that block of the output,
- * whose rows are every `row_step`th of the whole. */
+/* For a block that starts at (row, column): completes what the kernel does in registers. */
 void epilogue_in_registers(const Call *call, const Epilogue *epilogue, int64_t row, int64_t column,
                            GemmEpilogue *fused);
-void epilogue_in_cache(const Call *call, const Epilogue *epilogue, const Tensor *block, int64_t row,
-                       int64_t row_step, int64_t column);
 
-/* A chain that changes the type, as behind an integer product, reads the sums themselves. This
- * runs such a chain; if it returns false, the sums are still to be converted and finished. */
-bool epilogue_from_integers(const Call *call, const Epilogue *epilogue, const Tensor *block,
-                            const Tensor *sums, int64_t row, int64_t column);
+/* Does the rest: turns the kernel's `sums` into that `block` of the output, whose rows are every
+ * `row_step`th of the whole. The two may be the same memory. */
+void epilogue_finish(const Call *call, const Epilogue *epilogue, const Tensor *block,
+                     const Tensor *sums, int64_t row, int64_t row_step, int64_t column);
+
+/* The chain's input of that number, from 1 on. */
+static inline const Tensor *chain_input(const Call *call, int input) {
+    return call->inputs[call->first_operand + input - 1];
+}
+
+/* Two hooks for an operator whose columns are the last axis of its output. */
+bool epilogue_fuses_by_rows(const Call *call, const Tensor *operand);
+void epilogue_layouts_by_rows(Call *call, Layout *wanted);

@@ -82,10 +82,14 @@ typedef struct GemmProduct {
 /* Splits the product into tasks: enough for `threads` if it is large. The split changes no bit. */
 void gemm_product_plan(GemmProduct *product, int threads);
 
-/* For callers that spread several products over the threads: call the first before them all, and
- * the second for each task. A worker keeps the rows of A that it has packed for its next task. */
-void gemm_product_begin(const Call *call, const GemmProduct *product);
-void gemm_product_task(const Call *call, const GemmProduct *product, int64_t task, void *scratch);
+/* For `prepare`: takes the call's chain as the epilogue, plans, and sets the call's scratch and
+ * label. `has_bias` is as for epilogue_prepare. */
+Status gemm_product_prepare(Call *call, GemmProduct *product, bool has_bias, int threads);
 
 /* All tasks, on the session's threads. call->scratch_size must cover product->scratch_size. */
 void gemm_product_run(const Call *call, const GemmProduct *product);
+
+/* The same for `count` products of one plan. `select` points a copy of it at one's operands. */
+typedef void GemmSelector(const void *context, int64_t index, GemmProduct *product);
+void gemm_product_run_batch(const Call *call, const GemmProduct *product, int64_t count,
+                            GemmSelector *select, const void *context);

@@ -95,22 +95,20 @@ static void plan_scratch(GemmProduct *product) {
     const int64_t rows = product->block_rows;
     const int64_t k = product->block_k;
     const int64_t results = rows * product->block_columns;
-    const int64_t sizes[] = {(copies_a(product) ? (int64_t)sizeof(HeldRows) : 0) +
-                                 (converts_a(product)
-                                      ? rows * converted_stride(kernel, k) * type_size(kernel->type)
-                                      : 0),
-                             packs_a(product) ? kernel->packed_a_bytes(rows, k) : 0,
-                             converts_c(product) ? results * type_size(kernel->c_type) : 0,
-                             has_sections(product) ? results * (int64_t)sizeof(double) : 0};
-    int64_t *const offsets[] = {&product->packed_a_offset, &product->c_offset,
-                                &product->totals_offset, &product->kernel_offset};
-    for (size_t part = 0; part < COUNT_OF(sizes); part++) {
-        *offsets[part] = (part ? *offsets[part - 1] : 0) + round_up(sizes[part], MEMORY_ALIGNMENT);
-    }
-    product->scratch_size =
-        product->kernel_offset + (product->packs_b
-                                      ? gemm_packed_bytes(kernel, k, gemm_panel_columns(kernel))
-                                      : product->weights.layout.scratch_bytes);
+    const int64_t converted =
+        converts_a(product) ? rows * converted_stride(kernel, k) * type_size(kernel->type) : 0;
+    int64_t end = 0;
+    take_bytes(&end, copies_a(product) ? (int64_t)sizeof(HeldRows) + converted : 0);
+    product->packed_a_offset =
+        take_bytes(&end, packs_a(product) ? kernel->packed_a_bytes(rows, k) : 0);
+    product->c_offset =
+        take_bytes(&end, converts_c(product) ? results * type_size(kernel->c_type) : 0);
+    product->totals_offset =
+        take_bytes(&end, has_sections(product) ? results * (int64_t)sizeof(double) : 0);
+    product->kernel_offset =
+        take_bytes(&end, product->packs_b ? gemm_packed_bytes(kernel, k, gemm_panel_columns(kernel))
+                                          : product->weights.layout.scratch_bytes);
+    product->scratch_size = end;
 }
 
 static int64_t tasks_per_thread(const GemmProduct *product, int threads) {
@@ -146,6 +144,19 @@ void gemm_product_plan(GemmProduct *product, int threads) {
     }
     product->task_count = divide_up(rows, product->block_rows) * column_blocks;
     plan_scratch(product);
+}
+
+Status gemm_product_prepare(Call *call, GemmProduct *product, bool has_bias, int threads) {
+    if (call->expression) {
+        Epilogue *epilogue = call_allocate(call, 1, sizeof *epilogue);
+        TRY(epilogue ? epilogue_prepare(call, call->outputs[0]->rank - 1, has_bias, epilogue)
+                     : ONNXRUN_OUT_OF_MEMORY);
+        product->epilogue = epilogue;
+    }
+    gemm_product_plan(product, threads);
+    call->scratch_size = product->scratch_size;
+    call->kernel = product->packs_b ? "GEMM, packing B" : product->weights.kernel->name;
+    return ONNXRUN_OK;
 }
 
 /* ---- Running --------------------------------------------------------------------------------- */
@@ -275,14 +286,7 @@ static void multiply_sections(const Call *call, const GemmProduct *product, cons
     gemm_apply_epilogue(call->runtime->kernels->gemm->float32, *block);
 }
 
-void gemm_product_begin(const Call *call, const GemmProduct *product) {
-    int threads = thread_pool_size(call->runtime->threads);
-    for (int worker = 0; worker < threads && copies_a(product); worker++) {
-        *(HeldRows *)call_scratch(call, worker) = (HeldRows){0};
-    }
-}
-
-void gemm_product_task(const Call *call, const GemmProduct *product, int64_t task, void *scratch) {
+static void run_task(const Call *call, const GemmProduct *product, int64_t task, void *scratch) {
     const GemmKernel *kernel = product->weights.kernel;
     const int64_t column_blocks = divide_up(product->c.shape[1], product->block_columns);
     const int64_t row = task / column_blocks * product->block_rows;
@@ -306,8 +310,9 @@ void gemm_product_task(const Call *call, const GemmProduct *product, int64_t tas
                        .epilogue.bias = bias ? bias + column * type_size(kernel->c_type) : NULL,
                        .scratch = (char *)scratch + product->kernel_offset,
                        .tally = call->runtime->tally};
-    const Epilogue *epilogue = product->epilogue;
-    if (epilogue && !epilogue->requantization) {
+    static const Epilogue none;
+    const Epilogue *epilogue = product->epilogue ? product->epilogue : &none;
+    if (!epilogue->requantization) {
         epilogue_in_registers(call, epilogue, product->first_row + row, column, &block.epilogue);
     }
     if (has_sections(product)) {
@@ -315,30 +320,46 @@ void gemm_product_task(const Call *call, const GemmProduct *product, int64_t tas
     } else {
         multiply_section(call, product, block, row, 0, product->a.shape[1], scratch);
     }
-    if (epilogue_from_integers(call, epilogue, &c, &sums, product->first_row + row, column)) {
-        return;
+    epilogue_finish(call, epilogue, &c, &sums, product->first_row + row, 1, column);
+}
+
+typedef struct BatchRun {
+    const Call *call;
+    const GemmProduct *product;
+    GemmSelector *select; /* or NULL */
+    const void *context;
+} BatchRun;
+
+static void run_tasks(void *context, int64_t begin, int64_t end, int worker) {
+    const BatchRun *run = context;
+    const int64_t count = run->product->task_count;
+    GemmProduct copy;
+    if (run->select) {
+        copy = *run->product;
     }
-    if (converts_c(product)) {
-        matrix_convert(call->runtime->kernels, &c, &sums);
-    }
-    if (epilogue) {
-        epilogue_in_cache(call, epilogue, &c, product->first_row + row, 1, column);
+    for (int64_t task = begin; task < end; task++) {
+        if (run->select) {
+            run->select(run->context, task / count, &copy);
+        }
+        run_task(run->call, run->select ? &copy : run->product, task % count,
+                 call_scratch(run->call, worker));
     }
 }
 
-typedef struct ProductRun {
-    const Call *call;
-    const GemmProduct *product;
-} ProductRun;
-
-static void run_tasks(void *context, int64_t begin, int64_t end, int worker) {
-    const ProductRun *run = context;
-    for (int64_t task = begin; task < end; task++) {
-        gemm_product_task(run->call, run->product, task, call_scratch(run->call, worker));
+void gemm_product_run_batch(const Call *call, const GemmProduct *product, int64_t count,
+                            GemmSelector *select, const void *context) {
+    /* A worker keeps the rows of A that it has packed for its next task, but not for a next run. */
+    const int threads = copies_a(product) ? thread_pool_size(call->runtime->threads) : 0;
+    for (int worker = 0; worker < threads; worker++) {
+        *(HeldRows *)call_scratch(call, worker) = (HeldRows){0};
     }
+    const int64_t cost =
+        saturating_multiply(tensor_count(&product->c), product->a.shape[1] / 8 + 1);
+    call_parallel(call, count * product->task_count,
+                  product->task_count > 1 ? 1 : parallel_grain(cost), run_tasks,
+                  &(BatchRun){call, product, select, context});
 }
 
 void gemm_product_run(const Call *call, const GemmProduct *product) {
-    gemm_product_begin(call, product);
-    call_parallel(call, product->task_count, 1, run_tasks, &(ProductRun){call, product});
+    gemm_product_run_batch(call, product, 1, NULL, NULL);
 }

@@ -9,7 +9,8 @@
 #define LARGEST_FACTOR 0x1p40
 #define LARGEST_ROUNDED 0x1p22
 
-/* What a term is if the sums have no part in it: scale * tensor + shift. */
+/* An operand of the chain that does not depend on the sums: a number, one for each column, or a
+ * tensor of bytes * scale + shift. */
 typedef struct Side {
     enum { SIDE_OTHER, SIDE_NUMBER, SIDE_COLUMNS, SIDE_BYTES } kind;
     int input;
@@ -35,14 +36,10 @@ typedef struct Match {
     Side sides[MAX_TERMS];
 } Match;
 
-static const Tensor *operand(const Match *match, int input) {
-    return match->call->inputs[match->call->first_operand + input - 1];
-}
-
 static Side number(double value) { return (Side){SIDE_NUMBER, .shift = value}; }
 
 static Side side_of_input(const Match *match, int input) {
-    const Tensor *tensor = operand(match, input);
+    const Tensor *tensor = chain_input(match->call, input);
     const MapPlane *strides = &match->epilogue->strides[input];
     bool constant = call_input_is_constant(match->call, match->call->first_operand + input - 1);
     if (constant && tensor_count(tensor) == 1) {
@@ -57,9 +54,10 @@ static double lowest_of(DataType type) { return type == ONNXRUN_INT8 ? INT8_MIN 
 
 /* Only casts that change no value are followed. */
 static Side side_of_cast(const Match *match, Side side, DataType type) {
-    bool keeps = type == ONNXRUN_FLOAT32 ||
-                 (side.kind == SIDE_BYTES && type_in(type, TYPES_BYTE) && side.scale == 1 &&
-                  lowest_of(operand(match, side.input)->type) + side.shift == lowest_of(type));
+    bool keeps =
+        type == ONNXRUN_FLOAT32 ||
+        (side.kind == SIDE_BYTES && type_in(type, TYPES_BYTE) && side.scale == 1 &&
+         lowest_of(chain_input(match->call, side.input)->type) + side.shift == lowest_of(type));
     return keeps ? side : (Side){SIDE_OTHER};
 }
 
@@ -86,7 +84,7 @@ static double number_for(const Match *match, Side side, int64_t column) {
     if (side.kind == SIDE_NUMBER) {
         return side.shift;
     }
-    const float *numbers = operand(match, side.input)->data;
+    const float *numbers = chain_input(match->call, side.input)->data;
     return numbers[column * match->epilogue->strides[side.input].column_stride];
 }
 
@@ -255,7 +253,7 @@ static Requantization requantization_of(const Match *match) {
     const Stage *first = match->stages;
     double origin = lowest_of(match->call->outputs[0]->type);
     int addend = match->addend.input;
-    double addend_origin = addend ? lowest_of(operand(match, addend)->type) : 0;
+    double addend_origin = addend ? lowest_of(chain_input(match->call, addend)->type) : 0;
     return (Requantization){.multipliers = match->multipliers,
                             .offsets = match->offsets,
                             .has_second_stage = match->stage != first,

@@ -3,7 +3,7 @@
  * look them up in, with the same results. */
 #include "engines/map/map.h"
 #include "exec/passes/passes.h"
-#include "ops/quantize/linear.h"
+#include "ops/quantize/table.h"
 
 enum { TABLE_SIZE = 256, FEWEST_STEPS = 3, MOST_STEPS = 32, FEWEST_ELEMENTS = 4 * TABLE_SIZE };
 

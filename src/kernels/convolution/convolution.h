@@ -13,10 +13,10 @@ typedef struct Prologue {
     float slope, low, high;
 } Prologue;
 
-/* Gathers a plane of pixels into scratch, as float32. Offsets are in elements. */
+/* Gathers a plane of pixels into scratch, in the GEMM kernel's type. Offsets are in elements. */
 typedef struct Staging {
     const void *from;
-    DataType type; /* float32, float16 or bfloat16 */
+    DataType type; /* of `from`: float32 or a 16-bit float; bytes for IntegerKernels.stage */
     int64_t channels;
     int64_t channel_stride; /* other than 1 only for float32 without a prologue */
     const int64_t *lines, *pixels;

@@ -27,7 +27,7 @@ typedef struct Depthwise {
     int64_t members;
     const float *weights; /* [vectors of columns, turns, taps, lanes], from column 0 */
     int64_t taps;
-    bool narrows; /* C is bfloat16; only where there is a dot kernel of that type */
+    bool narrows; /* C is bfloat16; only where there is a GEMM of that type */
 } Depthwise;
 
 typedef struct DepthwiseKernels {

@@ -26,7 +26,7 @@ typedef struct TinyProduct {
 } TinyProduct;
 
 typedef struct GemvKernels {
-    /* The result must be adjacent unless depth_stride is 1. */
+    /* The result must be adjacent unless k_stride is 1. */
     void (*floats)(const Gemv *product);
     /* matrix[i][j] = decay[i] * matrix[i][j] + column[i] * row[j], for a dense matrix. */
     void (*update)(float *matrix, const float *decay, const float *column, const float *row,

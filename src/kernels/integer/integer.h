@@ -24,7 +24,7 @@ typedef struct IntegerKernels {
      * value of `type`; without `from`, all is padding. */
     void (*stage)(const Staging *staging, DataType type, int padding);
     RequantizeKernel *requantize;
-    /* So do these two. */
+    /* These two need the int8 GEMM, and 32 vector registers. */
     const PipelinedKernel *pipelined;
     const SlidingKernel *sliding;
     /* Replaces each byte with that entry of a table of 256. */

@@ -76,7 +76,7 @@ static Status infer_addend(Call *call) {
     bool is_bias = c && type_in(c->type, TYPES_FLOAT) && tensor_count(c) == product->columns &&
                    (c->rank == 0 || c->shape[c->rank - 1] == product->columns) &&
                    attribute_float(call->node, "beta", 1) == 1;
-    product->has_pass = attribute_float(call->node, "alpha", 1) != 1 || (c && !is_bias);
+    product->scales_afterwards = attribute_float(call->node, "alpha", 1) != 1 || (c && !is_bias);
     return ONNXRUN_OK;
 }
 
@@ -119,8 +119,8 @@ Status product_infer(Call *call) {
 
 static bool fuses(const Call *call, const Tensor *operand) {
     const Product *product = call->state;
-    return type_in(call->inputs[0]->type, TYPES_FLOAT) && !product->has_pass &&
-           call->inputs[1]->rank > 1 && epilogue_accepts(call, operand, call->outputs[0]->rank - 1);
+    return type_in(call->inputs[0]->type, TYPES_FLOAT) && !product->scales_afterwards &&
+           call->inputs[1]->rank > 1 && epilogue_fuses_by_rows(call, operand);
 }
 
 /* Whether all of A's matrices meet the same B, and so can be stacked into one. */
@@ -141,9 +141,7 @@ static void choose_layouts(Call *call, Layout *wanted) {
     Tensor stacked;
     wanted[0] = !shares_b(call) || stack_rows(call, &stacked) ? LAYOUT_ANY : LAYOUT_DENSE;
     wanted[1] = LAYOUT_ANY;
-    if (call->expression) {
-        epilogue_layouts(call, call->outputs[0]->rank - 1, wanted);
-    }
+    epilogue_layouts_by_rows(call, wanted);
 }
 
 static void find_batch_strides(const Call *call, int input) {
@@ -162,7 +160,7 @@ static DataType result_type(const Call *call) {
     if (!type_in(type, TYPES_FLOAT)) {
         return type == ONNXRUN_UINT64 ? type : ONNXRUN_INT64;
     }
-    return product->has_pass ? type_compute(type) : type;
+    return product->scales_afterwards ? type_compute(type) : type;
 }
 
 void product_lay_out(Call *call, DataType type) {
@@ -195,14 +193,9 @@ static Status prepare(Call *call) {
     gemm->packs_b = !weights;
     gemm->weights =
         weights ? *weights : (GemmWeights){gemm_plain_kernel(runtime->kernels, gemm->a.type)};
-    TRY(epilogue_prepare(call, call->outputs[0]->rank - 1, gemm_addend(call) != NULL,
-                         &product->epilogue));
-    gemm->epilogue = call->expression ? &product->epilogue : NULL;
-    int threads = thread_pool_size(runtime->threads);
-    gemm_product_plan(gemm, product->batches >= 2 * threads ? 1 : threads);
-    call->scratch_size = gemm->scratch_size;
-    call->kernel = weights ? weights->kernel->name : "GEMM, packing B";
-    return ONNXRUN_OK;
+    const int threads = thread_pool_size(runtime->threads);
+    return gemm_product_prepare(call, gemm, gemm_addend(call) != NULL,
+                                product->batches >= 2 * threads ? 1 : threads);
 }
 
 typedef struct BatchRun {
@@ -222,7 +215,8 @@ void product_batch_offsets(const Call *call, int64_t batch, int64_t *offsets) {
     }
 }
 
-static void select_batch(const BatchRun *run, int64_t batch, GemmProduct *gemm) {
+static void select_batch(const void *context, int64_t batch, GemmProduct *gemm) {
+    const BatchRun *run = context;
     const Call *call = run->call;
     const Product *product = call->state;
     int64_t offsets[2];
@@ -256,16 +250,6 @@ static bool is_tiny(const BatchRun *run, const GemmProduct *gemm) {
     return gemm->packs_b && gemm->a.type == ONNXRUN_FLOAT32 && !gemm->epilogue && !run->bias &&
            gemm->a.shape[0] <= MAX_TINY_SIDE && gemm->b.shape[0] <= MAX_TINY_SIDE &&
            gemm->b.shape[1] <= MAX_TINY_SIDE;
-}
-
-static void multiply_floats(void *context, int64_t begin, int64_t end, int worker) {
-    const BatchRun *run = context;
-    GemmProduct gemm = ((const Product *)run->call->state)->gemm;
-    for (int64_t task = begin; task < end; task++) {
-        select_batch(run, task / gemm.task_count, &gemm);
-        gemm_product_task(run->call, &gemm, task % gemm.task_count,
-                          call_scratch(run->call, worker));
-    }
 }
 
 typedef struct IntegerRows {
@@ -338,7 +322,7 @@ static Status scale_and_add(Call *call, void *result) {
 static Status run_product(Call *call) {
     const Product *product = call->state;
     const GemmProduct *gemm = &product->gemm;
-    const Tensor *c = product->has_pass ? NULL : gemm_addend(call);
+    const Tensor *c = product->scales_afterwards ? NULL : gemm_addend(call);
     BatchRun run = {call, call_write_as(call, call->outputs[0], gemm->c.type),
                     c ? call_read_as(call, c, gemm->weights.kernel->c_type) : NULL};
     if (!run.result || (c && !run.bias)) {
@@ -348,14 +332,11 @@ static Status run_product(Call *call) {
         call_parallel(call, product->batches, parallel_grain(64 * gemm->c.shape[0]), multiply_tiny,
                       &run);
     } else if (gemm->weights.kernel) {
-        int64_t cost = saturating_multiply(tensor_count(&gemm->c), product->k / 8 + 1);
-        gemm_product_begin(call, gemm);
-        call_parallel(call, product->batches * gemm->task_count,
-                      gemm->task_count > 1 ? 1 : parallel_grain(cost), multiply_floats, &run);
+        gemm_product_run_batch(call, gemm, product->batches, select_batch, &run);
     } else {
         TRY(multiply_integers(&run));
     }
-    if (product->has_pass) {
+    if (product->scales_afterwards) {
         return scale_and_add(call, run.result);
     }
     call_write_back(call, call->outputs[0], gemm->c.type, run.result);

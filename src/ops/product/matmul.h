@@ -7,10 +7,10 @@
 typedef struct Product {
     int64_t rows, columns, k, batches;
     int batch_rank;
-    bool has_pass; /* for alpha, beta and C */
+    bool scales_afterwards; /* for alpha, beta and C */
     int64_t batch_strides[2][MAX_RANK];
     GemmProduct gemm; /* of the first batch, without data */
-    Epilogue epilogue;
+
 } Product;
 
 Status product_infer(Call *call);

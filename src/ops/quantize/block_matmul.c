@@ -15,11 +15,6 @@ typedef struct BlockMatrix {
     BlockQuantization quantization;
 } BlockMatrix;
 
-typedef struct BlockProduct {
-    GemmProduct gemm;
-    Epilogue epilogue;
-} BlockProduct;
-
 static Status expect_per_row(int64_t rows, const Tensor *tensor, const char *name, int64_t per_row,
                              Error *error) {
     int64_t count = saturating_multiply(rows, per_row);
@@ -144,16 +139,8 @@ static Status infer(Call *call) {
     return ONNXRUN_OK;
 }
 
-static bool fuses(const Call *call, const Tensor *operand) {
-    return epilogue_accepts(call, operand, call->outputs[0]->rank - 1);
-}
-
-static void choose_layouts(Call *call, Layout *wanted) {
-    epilogue_layouts(call, call->outputs[0]->rank - 1, wanted);
-}
-
 static Status prepare(Call *call) {
-    BlockProduct *product = call->state;
+    GemmProduct *product = call->state;
     const Tensor *a = call->inputs[INPUT_A];
     const Tensor *y = call->outputs[0];
     const GemmWeights *packed = call->node->packed;
@@ -165,20 +152,16 @@ static Status prepare(Call *call) {
     const int64_t k = matrix.source.k;
     const int64_t columns = matrix.source.columns;
     const int64_t rows = tensor_count(y) / columns;
-    TRY(epilogue_prepare(call, y->rank - 1, false, &product->epilogue));
-    product->gemm = (GemmProduct){
+    *product = (GemmProduct){
         .a = matrix_of(a->type, NULL, rows, k, k, 1),
         .c = matrix_of(y->type, NULL, rows, columns, columns, 1),
-        .weights = packed ? *packed : gemm_describe_weights(call->runtime->kernels, &matrix.source),
-        .epilogue = call->expression ? &product->epilogue : NULL};
-    gemm_product_plan(&product->gemm, thread_pool_size(call->runtime->threads));
-    call->scratch_size = product->gemm.scratch_size;
-    call->kernel = product->gemm.weights.kernel->name;
-    return ONNXRUN_OK;
+        .weights =
+            packed ? *packed : gemm_describe_weights(call->runtime->kernels, &matrix.source)};
+    return gemm_product_prepare(call, product, false, thread_pool_size(call->runtime->threads));
 }
 
 static Status run(Call *call) {
-    GemmProduct gemm = ((const BlockProduct *)call->state)->gemm;
+    GemmProduct gemm = *(const GemmProduct *)call->state;
     if (!gemm.weights.packed) {
         BlockMatrix matrix;
         TRY(describe_call(call, &matrix));
@@ -202,11 +185,11 @@ const Operator block_matmul_operators[] = {
      .attributes = "K:int! N:int! bits:int block_size:int! accuracy_level:int",
      .private_attributes = "is_tied:int",
      .flags = OPERATOR_INTERNAL | OPERATOR_CONVERTS_FLOAT16,
-     .state_size = sizeof(BlockProduct),
+     .state_size = sizeof(GemmProduct),
      .pack = pack,
      .infer = infer,
-     .fuses = fuses,
-     .layouts = choose_layouts,
+     .fuses = epilogue_fuses_by_rows,
+     .layouts = epilogue_layouts_by_rows,
      .prepare = prepare,
      .run = run},
     {0},

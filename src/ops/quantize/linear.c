@@ -1,5 +1,4 @@
 /* QuantizeLinear and DequantizeLinear, per tensor, per axis and per block. */
-#include "ops/quantize/linear.h"
 
 #include "engines/map/map.h"
 #include "kernels/copy/convert.h"

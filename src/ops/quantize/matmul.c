@@ -54,13 +54,7 @@ static Status infer(Call *call) {
 
 static bool fuses(const Call *call, const Tensor *operand) {
     return !has_many(call->inputs[INPUT_A_ZEROS]) && call->inputs[INPUT_B]->rank > 1 &&
-           epilogue_accepts(call, operand, call->outputs[0]->rank - 1);
-}
-
-static void choose_layouts(Call *call, Layout *wanted) {
-    if (call->expression) {
-        epilogue_layouts(call, call->outputs[0]->rank - 1, wanted);
-    }
+           epilogue_fuses_by_rows(call, operand);
 }
 
 static Status prepare(Call *call) {
@@ -77,13 +71,7 @@ static Status prepare(Call *call) {
     gemm->weights = packed ? *packed : gemm_describe_weights(tensor.kernels, &tensor.source);
     const GemmKernel *kernel = gemm->weights.kernel;
     gemm->a.type = type_size(kernel->type) == 1 ? kernel->type : gemm->a.type;
-    TRY(epilogue_prepare(call, call->outputs[0]->rank - 1, true, &product->epilogue));
-    gemm->epilogue = call->expression ? &product->epilogue : NULL;
-
-    gemm_product_plan(gemm, thread_pool_size(call->runtime->threads));
-    call->scratch_size = gemm->scratch_size;
-    call->kernel = kernel->name;
-    return ONNXRUN_OK;
+    return gemm_product_prepare(call, gemm, true, thread_pool_size(call->runtime->threads));
 }
 
 /* What one run works with. */
@@ -196,7 +184,7 @@ const Operator integer_matmul_operators[] = {
      .pack = pack,
      .infer = infer,
      .fuses = fuses,
-     .layouts = choose_layouts,
+     .layouts = epilogue_layouts_by_rows,
      .prepare = prepare,
      .run = run_product},
     {0},

@@ -1,6 +1,6 @@
 /* ByteTable(x, table): any function of one byte, as the 256 results for its bit patterns. */
+#include "ops/quantize/table.h"
 #include "kernels/integer/integer.h"
-#include "ops/quantize/linear.h"
 #include "runtime/call.h"
 
 static void choose_layouts(Call *call, Layout *wanted) {

@@ -181,3 +181,20 @@ def test_the_planes_of_an_image_are_interleaved(mode):
     expected = convolve(np.pad(x, [(0, 0), (0, 0), (1, 1), (20, 3)], mode), w)
     constants = {"w": w, "p": i64([0, 0, 1, 20, 0, 0, 1, 3])}
     check(nodes, {"x": x}, f32(expected), atol=2e-5, constants=constants)
+
+
+def test_a_float16_chain_finds_its_operand_when_the_taps_go_down_a_column():
+    x, other = (
+        random(1, 64, 24, 9, dtype=np.float16),
+        random(1, 64, 24, 9, dtype=np.float16, seed=1),
+    )
+    w = random(64, 64, 3, 1, dtype=np.float16) / 16
+    nodes = [conv("x w", pads=[1, 0, 1, 0]), node("Mul", "t other")]
+    expected = np.float16(convolve(x, w, pads=[1, 0, 1, 0]) * other)
+    feed = {"x": x, "other": other}
+    check(nodes, feed, expected, constants={"w": w}, rtol=2e-3, atol=1e-3)
+    assert any(
+        "winograd 1x4" in step.kernel
+        for step in steps(nodes, feed, constants={"w": w})
+        if step.flops
+    )

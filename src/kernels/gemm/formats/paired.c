@@ -152,7 +152,7 @@ static void gemv_half(const GemmBlock *block) {
     (block->rows <= plain->gemv_rows ? plain->gemv : plain->multiply)(block);
 }
 
-#define DEFINE_FORMAT(kernel, label, storage, is_half, accepts, takes_scales)                      \
+#define DEFINE_FORMAT(kernel, label, storage, is_half, accepts_it, takes_scales)                   \
     static GemmLayout measure_##storage(const GemmSource *source) {                                \
         return measure_as(source, is_half);                                                        \
     }                                                                                              \
@@ -166,22 +166,22 @@ static void gemv_half(const GemmBlock *block) {
         run_slices(block, (float *)block->a, MULTIPLY, is_half);                                   \
     }                                                                                              \
     const GemmKernel KERNEL_NAME(kernel) = {label,                                                 \
-                                            ONNXRUN_FLOAT32,                                       \
-                                            ONNXRUN_FLOAT32,                                       \
-                                            1,                                                     \
-                                            LANES,                                                 \
-                                            MR,                                                    \
-                                            accepts,                                               \
-                                            measure_##storage,                                     \
-                                            pack_b_##storage,                                      \
-                                            multiply_##storage,                                    \
-                                            packed_a_bytes,                                        \
-                                            pack_a_##storage,                                      \
-                                            MULTIPLY_COST,                                         \
-                                            PACK_COST,                                             \
-                                            GEMV_ROWS,                                             \
-                                            gemv_##storage,                                        \
-                                            takes_scales};
+                                            .type = ONNXRUN_FLOAT32,                               \
+                                            .c_type = ONNXRUN_FLOAT32,                             \
+                                            .group = 1,                                            \
+                                            .lanes = LANES,                                        \
+                                            .mr = MR,                                              \
+                                            .accepts = accepts_it,                                 \
+                                            .measure = measure_##storage,                          \
+                                            .pack_b = pack_b_##storage,                            \
+                                            .multiply = multiply_##storage,                        \
+                                            .packed_a_bytes = packed_a_bytes,                      \
+                                            .pack_a = pack_a_##storage,                            \
+                                            .multiply_cost = MULTIPLY_COST,                        \
+                                            .pack_a_cost = PACK_COST,                              \
+                                            .gemv_rows = GEMV_ROWS,                                \
+                                            .gemv = gemv_##storage,                                \
+                                            .scales_a = takes_scales};
 
 DEFINE_FORMAT(gemm_paired, "paired GEMM", float, false, accepts, true)
 DEFINE_FORMAT(gemm_paired_half_weights, "paired GEMM, 16-bit weights", half, true, accepts_half,

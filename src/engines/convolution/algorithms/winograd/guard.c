@@ -1,4 +1,5 @@
-/* See guard.h. */
+/* Checks each of Winograd's tiles against the promise of accuracy, and computes those that fail by
+ * implicit GEMM. */
 #include "engines/convolution/algorithms/winograd/guard.h"
 
 #include <math.h>
@@ -11,60 +12,6 @@ typedef struct StagedStrip {
     int64_t plane, line;
     const char *inputs; /* or NULL */
 } StagedStrip;
-
-static const GuardKernels *kernels_of(const Filter *filter) {
-    return filter->kernels->convolution->guard;
-}
-
-float guard_error(float growth, int64_t k, int64_t run) {
-    /* The transforms themselves round as much as 16 more products would. */
-    const int64_t roundings = minimum(k, run) + k / run + 16;
-    return growth * sqrtf((float)roundings) * 0x1p-24F / 0x1p-15F;
-}
-
-/* ---- The weights ----------------------------------------------------------------------------- */
-
-static WeightProfile profile_of(const Filter *filter, const char *group) {
-    const int64_t bytes = weight_profile_bytes(filter->inputs, filter->outputs);
-    return weight_profile_at(group + filter->group_bytes - bytes, filter->inputs, filter->outputs);
-}
-
-static void describe(Filter *filter) {
-    filter_describe_panels(filter, 1);
-    filter->group_bytes =
-        saturating_add(round_up(minimum(filter->group_bytes, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT),
-                       weight_profile_bytes(filter->inputs, filter->outputs));
-}
-
-bool guard_is_promising(const Filter *filter, const char *group, float error) {
-    const float terms = (float)(filter->taps * filter->inputs);
-    const TileNorms ordinary = {0.46F * terms, 1 / (0.46F * sqrtf(terms)), sqrtf(terms)};
-    const int64_t panel = gemm_panel_columns(filter->kernel);
-    int64_t passed = 0;
-    for (int64_t column = 0; column < filter->outputs; column += panel) {
-        const GuardCheck check = {&ordinary,
-                                  1,
-                                  profile_of(filter, group),
-                                  column,
-                                  minimum(filter->outputs - column, panel),
-                                  error};
-        passed += kernels_of(filter)->check(&check, NULL);
-    }
-    return 2 * passed > divide_up(filter->outputs, panel);
-}
-
-static bool pack(const Filter *filter, void *packed, const Tensor *weights) {
-    const WeightProfile profile = profile_of(filter, packed);
-    gemm_pack(filter->kernels, filter->kernel, packed, weights);
-    kernels_of(filter)->profile_weights(
-        &(ProfiledRows){packed, ONNXRUN_FLOAT32, filter->taps * filter->inputs, filter->outputs, 0,
-                        filter->taps, filter->inputs},
-        &profile);
-    const float growth = filter->kernels->convolution->winograd[WINOGRAD_1X4].growth;
-    return guard_is_promising(filter, packed, guard_error(growth, filter->inputs, GEMM_RUN));
-}
-
-const WeightForm guarded_form = {describe, pack, .extends = &panels_form};
 
 /* ---- Planning -------------------------------------------------------------------------------- */
 
@@ -96,21 +43,16 @@ int64_t guard_lay_out(const Convolution *convolution, Guard *guard, int64_t offs
     const int64_t tiles = guard_tile_count(&axes[1]) * guard_tile_count(&axes[2]);
     const int64_t extremes =
         tiles * gemm_panel_columns(convolution->filter.kernel) * (int64_t)sizeof(float);
-    const struct {
-        int64_t *offset, bytes;
-    } parts[] = {
-        {&guard->magnitudes_offset, map},
-        {&guard->squares_offset, map},
-        {&guard->lines_offset, 3 * (axes[2].pixels * (int64_t)sizeof(float) + vector)},
-        {&guard->tiles_offset, guard_tile_count(&axes[0]) * tiles * (int64_t)sizeof(TileNorms)},
-        {&guard->highs_offset, extremes},
-        {&guard->lows_offset, extremes},
-        {&guard->verdicts_offset, tiles},
-        {&guard->staged_offset, sizeof(StagedStrip)}};
-    for (size_t part = 0; part < COUNT_OF(parts); part++) {
-        *parts[part].offset = offset;
-        offset += round_up(parts[part].bytes, MEMORY_ALIGNMENT);
-    }
+    const int64_t line = axes[2].pixels * (int64_t)sizeof(float) + vector;
+    guard->magnitudes_offset = take_bytes(&offset, map);
+    guard->squares_offset = take_bytes(&offset, map);
+    guard->lines_offset = take_bytes(&offset, 3 * line);
+    guard->tiles_offset =
+        take_bytes(&offset, guard_tile_count(&axes[0]) * tiles * (int64_t)sizeof(TileNorms));
+    guard->highs_offset = take_bytes(&offset, extremes);
+    guard->lows_offset = take_bytes(&offset, extremes);
+    guard->verdicts_offset = take_bytes(&offset, tiles);
+    guard->staged_offset = take_bytes(&offset, sizeof(StagedStrip));
     return offset;
 }
 
@@ -182,9 +124,9 @@ static PixelMaps maps_at(const Work *work, const Guard *guard, int64_t plane) {
 void guard_measure_plane(const Work *work, const Guard *guard, int64_t plane, const float *pixels,
                          int64_t pitch) {
     const Filter *filter = &work->convolution->filter;
-    kernels_of(filter)->measure_pixels(pixels, guard->axes[1].pixels * guard->axes[2].pixels, pitch,
-                                       filter->inputs, profile_of(filter, work->weights).factors,
-                                       maps_at(work, guard, plane));
+    filter->kernels->convolution->guard->measure_pixels(
+        pixels, guard->axes[1].pixels * guard->axes[2].pixels, pitch, filter->inputs,
+        guard_profile(filter, work->weights).factors, maps_at(work, guard, plane));
 }
 
 /* The guard's axes for a work that may be cut short. Only the planes that it needs are staged. */
@@ -202,8 +144,8 @@ void guard_measure_tiles(const Work *work, const Guard *guard) {
     GuardAxis axes[3];
     read_axes(work, guard, axes);
     TileNorms *tiles = (TileNorms *)(work->scratch + guard->tiles_offset);
-    kernels_of(filter)->measure_tiles(maps_at(work, guard, 0), axes,
-                                      (float *)(work->scratch + guard->lines_offset), tiles);
+    filter->kernels->convolution->guard->measure_tiles(
+        maps_at(work, guard, 0), axes, (float *)(work->scratch + guard->lines_offset), tiles);
     ((StagedStrip *)(work->scratch + guard->staged_offset))->inputs = NULL;
     const bool *flat = work->run->state;
     const int64_t counts[] = {guard_tile_count(&axes[0]), guard_tile_count(&axes[1]),
@@ -215,7 +157,7 @@ void guard_measure_tiles(const Work *work, const Guard *guard) {
             work->begin[convolution->batch_axis] + (batch_axis == 0   ? line / counts[1]
                                                     : batch_axis == 1 ? line % counts[1]
                                                                       : 0);
-        /* Zeros are the same in any arithmetic. */
+        /* An infinite norm fails the check. Tiles of zeros are the same in any arithmetic. */
         tiles[tile].typical *=
             flat[image * filter->groups + work->group] && tiles[tile].typical > 0 ? INFINITY : 1;
     }
@@ -277,7 +219,7 @@ static void compute_planes(const Work *work, const Guard *guard, const GuardAxis
 static GuardCheck check_of(const Work *work, const Guard *guard, const GuardAxis *axes) {
     return (GuardCheck){(const TileNorms *)(work->scratch + guard->tiles_offset),
                         guard_tile_count(&axes[1]) * guard_tile_count(&axes[2]),
-                        profile_of(&work->convolution->filter, work->weights),
+                        guard_profile(&work->convolution->filter, work->weights),
                         work->column,
                         work->columns,
                         guard->error};
@@ -288,7 +230,7 @@ bool guard_takes_over(const Work *work, const Guard *guard) {
     read_axes(work, guard, axes);
     GuardCheck check = check_of(work, guard, axes);
     check.count *= guard_tile_count(&axes[0]);
-    if (kernels_of(&work->convolution->filter)->check(&check, NULL)) {
+    if (work->convolution->filter.kernels->convolution->guard->check(&check, NULL)) {
         return false;
     }
     gemm_tally(work->call->runtime->tally, check.count, check.count);
@@ -305,7 +247,8 @@ void guard_repair(const Work *work, const Guard *guard, int64_t plane) {
     check.lows = (const float *)(work->scratch + guard->lows_offset);
     bool *accurate = (bool *)(work->scratch + guard->verdicts_offset);
     const int64_t failed =
-        check.count - kernels_of(&work->convolution->filter)->check(&check, accurate);
+        check.count -
+        work->convolution->filter.kernels->convolution->guard->check(&check, accurate);
     gemm_tally(work->call->runtime->tally, check.count, failed);
     if (failed) {
         compute_planes(work, guard, axes, (Span){plane, plane + axes[0].tile}, accurate);

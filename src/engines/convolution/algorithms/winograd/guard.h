@@ -20,8 +20,11 @@ typedef struct Guard {
         lows_offset, verdicts_offset, staged_offset;
 } Guard;
 
+/* form.c */
+
 /* panels_form, followed by its WeightProfile. */
 extern const WeightForm guarded_form;
+WeightProfile guard_profile(const Filter *filter, const char *group);
 
 /* The largest error of a float32 algorithm that sums `k` products at each position, in runs.
  * `growth` is what its transforms make of their roundings. */
@@ -30,6 +33,8 @@ float guard_error(float growth, int64_t k, int64_t run);
 /* Whether most panels of a packed group would pass with that error, for an ordinary input: normal
  * numbers, a third of them not zero. */
 bool guard_is_promising(const Filter *filter, const char *group, float error);
+
+/* guard.c */
 
 /* Completes a guard that has its axes and its error. `patch_bytes`, the room at the start of
  * scratch, grows to what the guard needs there. */

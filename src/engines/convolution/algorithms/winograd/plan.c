@@ -57,12 +57,12 @@ static double products_cost(const Filter *filter, const Winograd *winograd, int6
     double steps =
         (double)(winograd->taps * filter->inputs) / product_kernel(filter, winograd)->group;
     double mixing = winograd->across ? weights * SLAB_COST / 2 : 0;
-    if (!winograd->keeps && has_few_tiles(winograd, rows)) {
+    if (!winograd->keeps_weights && has_few_tiles(winograd, rows)) {
         return mixing + weights * FEW_TILES_COST * (double)rows / FEW_TILES;
     }
     return matrices * chunks *
                multiply_cost(filter->kernel, rows, filter->outputs, steps / chunks) +
-           (winograd->keeps ? 0 : mixing + weights * weight_transform_cost(filter));
+           (winograd->keeps_weights ? 0 : mixing + weights * weight_transform_cost(filter));
 }
 
 static TileCost cost(const Convolution *convolution, const int64_t *tile) {
@@ -83,8 +83,9 @@ static TileCost cost(const Convolution *convolution, const int64_t *tile) {
     double inputs = matrices * (double)input_rows(convolution, winograd, size) * input_vectors;
     double sums = matrices * (double)rows * output_vectors;
     double weights = matrices * (double)(winograd->taps * filter->inputs) * output_vectors;
-    double chunks =
-        winograd->keeps ? 1 : (double)(winograd->taps * divide_up(filter->inputs, WEIGHT_CHUNK));
+    double chunks = winograd->keeps_weights
+                        ? 1
+                        : (double)(winograd->taps * divide_up(filter->inputs, WEIGHT_CHUNK));
     weights /= product_kernel(filter, winograd)->group;
     double footprint = (inputs + (sums + weights / chunks) / panels) * vector_bytes;
     /* What the microkernel reads and writes partly arrives while it works. */
@@ -220,7 +221,7 @@ static int64_t lay_out(const Convolution *convolution, Winograd *winograd) {
     int64_t matrices = winograd->slabs * winograd->kernel->positions;
     int64_t weight_matrices =
         (winograd->across ? filter->taps / winograd->across->taps : 0) +
-        (winograd->keeps && !winograd->bfloat16 ? 0 : winograd->kernel->positions);
+        (winograd->keeps_weights && !winograd->bfloat16 ? 0 : winograd->kernel->positions);
     winograd->input_matrix =
         skewed(input_rows(convolution, winograd, size) * winograd->input_pitch);
     winograd->sum_matrix = skewed(sum_planes(winograd, size) * tiles * width);
@@ -258,11 +259,11 @@ static bool propose(const Call *call, Convolution *convolution) {
     *winograd = variant_of(schedule->algorithm, &convolution->filter);
     winograd->dilations[0] = dilation_of(plane_axis(convolution) + 1);
     winograd->dilations[1] = dilation_of(plane_axis(convolution) + 2);
-    winograd->keeps = winograd->bfloat16 || is_worth_keeping(convolution, winograd);
+    winograd->keeps_weights = winograd->bfloat16 || is_worth_keeping(convolution, winograd);
     /* Large weights are kept only while a budget lasts, which must not change a bit. And long
      * kernels magnify rounding so much that they need the shorter sums. */
     winograd->sums_chunks =
-        !winograd->bfloat16 && (!winograd->keeps || winograd->kernel->taps > 3 ||
+        !winograd->bfloat16 && (!winograd->keeps_weights || winograd->kernel->taps > 3 ||
                                 kept_bytes(convolution, winograd) > MAX_KEPT_WEIGHT_BYTES);
     schedule->units[0] = winograd->across ? winograd->across->width : 1;
     schedule->units[1] = winograd->kernel->height * winograd->dilations[0];
@@ -280,17 +281,18 @@ static Status prepare(Call *call, Convolution *convolution) {
     Winograd *winograd = schedule->state;
     const uint64_t key = schedule->algorithm->variant;
     const int64_t bytes = kept_bytes(convolution, winograd);
-    if (winograd->keeps && !winograd->bfloat16 && bytes > MAX_KEPT_WEIGHT_BYTES &&
+    if (winograd->keeps_weights && !winograd->bfloat16 && bytes > MAX_KEPT_WEIGHT_BYTES &&
         !call_can_derive(call, key, bytes, MODEL_BUDGET_BYTES)) {
-        winograd->keeps = false;
+        winograd->keeps_weights = false;
         choose_tile(convolution, schedule->threads);
     }
     TRY(plan_staging(call, convolution, winograd));
     schedule->prefetches_outputs = true;
     call->scratch_size = lay_out(convolution, winograd);
-    return winograd->keeps ? call_derive_weights(call, key, bytes, winograd_transform_weights,
-                                                 (const void **)&winograd->kept)
-                           : ONNXRUN_OK;
+    return winograd->keeps_weights
+               ? call_derive_weights(call, key, bytes, winograd_transform_weights,
+                                     (const void **)&winograd->kept)
+               : ONNXRUN_OK;
 }
 
 static Status begin(ConvolutionRun *run) {

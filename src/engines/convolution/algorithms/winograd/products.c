@@ -132,7 +132,7 @@ static void multiply_matrices(const Work *work, GemmBlock block, int64_t count,
     const GemmKernel *kernel = product_kernel(&work->convolution->filter, winograd);
     const int64_t size = type_size(kernel->type);
     /* A chunk's short runs of inputs come from far, where nothing else would fetch them in time. */
-    bool fetches = !winograd->keeps && block.k < work->convolution->filter.inputs &&
+    bool fetches = !winograd->keeps_weights && block.k < work->convolution->filter.inputs &&
                    winograd->sums_offset > machine()->last_level_bytes * 5 / 16;
     for (int64_t matrix = 0; matrix < count; matrix++) {
         if (fetches) {
@@ -142,7 +142,7 @@ static void multiply_matrices(const Work *work, GemmBlock block, int64_t count,
                              (int64_t[]){0, 0, block.a_stride * size}, block.rows * block.k);
         }
         const char *next = (const char *)block.b + weight_matrix * size;
-        block.b_upcoming = winograd->keeps ? next : NULL;
+        block.b_upcoming = winograd->keeps_weights ? next : NULL;
         kernel->multiply(&block);
         block.a = (const char *)block.a + winograd->input_matrix * size;
         block.b = next;
@@ -251,7 +251,7 @@ void winograd_multiply(const Work *work) {
                        .c = work->scratch + winograd->sums_offset,
                        .c_stride = width};
     const int64_t tap_stride = tap_rows(convolution, winograd, size) * first.a_stride;
-    if (winograd->keeps) {
+    if (winograd->keeps_weights) {
         multiply_kept(work, first, tap_stride);
     } else {
         multiply_transforming(work, &first, tiles, tap_stride);

@@ -41,7 +41,7 @@ typedef struct Winograd {
     /* If not NULL, the products are on this bfloat16 kernel, and the matrices of inputs and the
      * kept weights have its elements. */
     const GemmKernel *bfloat16;
-    bool keeps; /* its transformed weights */
+    bool keeps_weights; /* as they are once transformed */
     /* Each chunk of channels is summed by itself, as it must be if the weights are not kept. */
     bool sums_chunks;
     const float *kept; /* [group][panel][slab][position][tap][input] */

@@ -1,4 +1,4 @@
-/* What the quantised operators share. */
+/* The operator that the pass tabulate_bytes makes. */
 #pragma once
 
 #include "runtime/operator.h"
