@@ -175,36 +175,88 @@ SCALAR_CONVERTER(float32_to_float64, double, float, x)
 SCALAR_CONVERTER(float32_to_uint64, uint64_t, float, truncate_to_uint64(x))
 SCALAR_CONVERTER(float64_to_bool, uint8_t, double, x != 0)
 SCALAR_CONVERTER(float64_to_float32, float, double, x)
-SCALAR_CONVERTER(float64_to_int32, int32_t, double, truncate_to_int32(x))
 SCALAR_CONVERTER(float64_to_uint64, uint64_t, double, truncate_to_uint64(x))
 SCALAR_CONVERTER(float64_to_odd_float32, uint32_t, double, float64_to_odd(x))
 SCALAR_CONVERTER(uint64_to_odd_float64, double, uint64_t, integer_to_odd(x))
 SCALAR_CONVERTER(int64_to_odd_float64, double, int64_t,
                  x < 0 ? -integer_to_odd(-(uint64_t)x) : integer_to_odd(x))
 
-/* Few processors convert vectors to int64, so numbers that fit go by way of int32. */
-KERNEL_INLINE void reals_to_int64(char *to, const char *from, int size, int64_t count) {
-    typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES / 2)));
-    for (; count > 0; count -= DOUBLE_LANES, to += VECTOR_BYTES, from += DOUBLE_LANES * size) {
-        const int lanes = (int)minimum(count, DOUBLE_LANES);
-        float floats[LANES];
-        vector_store(floats, vector_load_first(from, lanes * size / 4));
-        const Doubles x = size == 4 ? doubles_load_floats(floats) : (Doubles)vector_load(floats);
-        Longs whole = {0};
-        if (mask_any((IntVector) ~((Doubles)((Longs)x & INT64_MAX) < 0x1p31))) {
-            for (int lane = 0; lane < DOUBLE_LANES; lane++) {
-                whole[lane] = truncate_to_int64(x[lane]);
-            }
+/* For what is left at the end, and for vectors with a number that int32 does not hold. */
+KERNEL_OUTLINED void truncate_singly(char *to, const char *from, int64_t count,
+                                     const ConvertStep *step) {
+    const int64_t to_size = type_size(step->to);
+    for (int64_t index = 0; index < count; index++, to += to_size) {
+        float single = 0;
+        double x = 0;
+        if (step->from == ONNXRUN_FLOAT32) {
+            memcpy(&single, from + index * sizeof single, sizeof single);
+            x = single;
         } else {
-            whole = __builtin_convertvector(__builtin_convertvector(x, Ints), Longs);
+            memcpy(&x, from + index * sizeof x, sizeof x);
         }
-        doubles_store(to, (Doubles)whole, lanes);
+        const int64_t whole =
+            step->to == ONNXRUN_INT32 ? truncate_to_int32(x) : truncate_to_int64(x);
+        const uint32_t wrapped = (uint32_t)whole;
+        to_size == 8 ? memcpy(to, &whole, 8) : memcpy(to, &wrapped, 4);
     }
 }
 
+/* LANES numbers as int32. False if one does not fit. */
+KERNEL_INLINE bool truncate_lanes(int32_t *to, const char *from, int from_size) {
+    typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES / 2)));
+    const Vector first = vector_load(from);
+    if (from_size == 4) {
+        if (mask_any(~((Vector)((IntVector)first & INT32_MAX) < 0x1p31F))) {
+            return false;
+        }
+        vector_store(to, (Vector) __builtin_convertvector(first, IntVector));
+        return true;
+    }
+    const Doubles x[] = {(Doubles)first, (Doubles)vector_load(from + VECTOR_BYTES)};
+    if (mask_any((IntVector) ~(((Doubles)((Longs)x[0] & INT64_MAX) < 0x1p31) &
+                               ((Doubles)((Longs)x[1] & INT64_MAX) < 0x1p31)))) {
+        return false;
+    }
+    UNROLLED
+    for (int half = 0; half < 2; half++) {
+        const Ints ints = __builtin_convertvector(x[half], Ints);
+        memcpy(to + half * DOUBLE_LANES, &ints, sizeof ints);
+    }
+    return true;
+}
+
+/* Few processors convert vectors to int64, or saturate. Numbers that fit int32 need neither. */
+KERNEL_INLINE void truncate_reals(char *to, int to_size, const char *from, int from_size,
+                                  int64_t count, const ConvertStep *step) {
+    for (; count >= LANES; count -= LANES, to += LANES * to_size, from += LANES * from_size) {
+        int32_t ints[LANES];
+        if (!truncate_lanes(ints, from, from_size)) {
+            truncate_singly(to, from, LANES, step);
+            continue;
+        }
+        UNROLLED
+        for (int half = 0; half < 2; half++) {
+            Longs longs;
+            UNROLLED
+            for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+                longs[lane] = ints[half * DOUBLE_LANES + lane];
+            }
+            memcpy(to + half * DOUBLE_LANES * to_size,
+                   to_size == 8 ? (const void *)&longs : ints + half * DOUBLE_LANES,
+                   (size_t)DOUBLE_LANES * to_size);
+        }
+    }
+    truncate_singly(to, from, count, step);
+}
+
 static void real_to_int64(void *to, const void *from, int64_t count, const ConvertStep *step) {
-    step->from == ONNXRUN_FLOAT32 ? reals_to_int64(to, from, 4, count)
-                                  : reals_to_int64(to, from, 8, count);
+    step->from == ONNXRUN_FLOAT32 ? truncate_reals(to, 8, from, 4, count, step)
+                                  : truncate_reals(to, 8, from, 8, count, step);
+}
+
+static void real_to_word(void *to, const void *from, int64_t count, const ConvertStep *step) {
+    step->from == ONNXRUN_FLOAT32 ? truncate_reals(to, 4, from, 4, count, step)
+                                  : truncate_reals(to, 4, from, 8, count, step);
 }
 
 /* ---- The table ------------------------------------------------------------------------------- */
@@ -236,7 +288,8 @@ static const struct {
     {TYPE_BIT(FLOAT32), TYPE_BIT(UINT64), float32_to_uint64},
     {TYPE_BIT(FLOAT64), TYPE_BIT(FLOAT32), float64_to_float32},
     {TYPE_BIT(FLOAT64), TYPE_BIT(BOOL), float64_to_bool},
-    {TYPE_BIT(FLOAT64), TYPE_BIT(INT32), float64_to_int32},
+    {TYPE_BIT(FLOAT64), INTEGERS_32, real_to_word},
+    {TYPE_BIT(FLOAT32), TYPE_BIT(UINT32), real_to_word},
     {TYPE_BIT(FLOAT64), TYPE_BIT(INT64), real_to_int64},
     {TYPE_BIT(FLOAT64), TYPE_BIT(UINT64), float64_to_uint64},
     {TINY_FLOATS, TYPE_BIT(FLOAT32), tiny_to_float32},

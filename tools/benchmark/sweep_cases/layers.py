@@ -87,7 +87,7 @@ def convolutions(size: Size) -> Iterator[Case]:
         "ConvTranspose 4x4 stride 2", image, weights(channels, 12, 4, 4), strides=[2, 2], pads=same
     )
     yield Case("ConvTranspose 1-D", line, weights(channels, 20, 16), strides=[8])
-    yield Case("CausalConvWithState", line, weights(channels, 1, 4), outputs=2)
+    yield Case("CausalConvWithState", line, weights(channels, 1, 4), outputs=2, opset=27)
     offsets = uniform(batch, 18, height, width)
     yield Case("DeformConv", image, weights(40, channels, 3, 3), offsets, pads=same)
     pixels, filters = (
@@ -135,6 +135,7 @@ def products(size: Size) -> Iterator[Case]:
         q_num_heads=6,
         kv_num_heads=6,
         update_rule="linear",
+        opset=27,
     )
     yield Case("Det", uniform(length * size.scale, 5, 5))
     codes, matrix = (
