@@ -75,7 +75,8 @@ typedef struct PositionProducts {
 } PositionProducts;
 
 /* Winograd's minimal filtering, with `height` x `width` outputs per tile, for a kernel with `taps`
- * along each axis. A height of 1 leaves that axis alone. */
+ * along each axis. A height of 1 leaves that axis alone. One that an instruction set lacks is
+ * zeros. */
 typedef struct WinogradKernel {
     int height, width, taps, positions;
     /* How much the transforms magnify rounding. With inputs and weights whose 2-norms multiply to

@@ -155,7 +155,7 @@ KERNEL_INLINE void store_tile(const Destination *to, Vector outputs[][MAX_TILE],
     }
 }
 
-/* For one that is cut short. */
+/* For one that is cut short; and for all, where vectors are too short to repay the unrolling. */
 KERNEL_OUTLINED void store_part(const Destination *to, Vector outputs[][MAX_TILE], int64_t channel,
                                 int lanes) {
     for (int64_t y = 0; y < to->height; y++) {
@@ -173,7 +173,8 @@ KERNEL_INLINE void finish_tile(const Destination *to, Vector outputs[][MAX_TILE]
     for (int index = 0; index < height * width; index++) {
         outputs[index % width][index / width] += bias;
     }
-    if (to->height < height || to->width < width || (lanes < LANES && !MASKS_ARE_FREE)) {
+    if (VECTOR_BYTES == 16 || to->height < height || to->width < width ||
+        (lanes < LANES && !MASKS_ARE_FREE)) {
         /* A copy, so that the original can stay in registers. */
         UNROLLED
         for (int index = 0; index < height * width; index++) {
@@ -257,16 +258,21 @@ void KERNEL_NAME(winograd_join_slabs)(float *first, int64_t stride, int64_t coun
 DEFINE_TRANSFORMS(4x4, 4, 4, 3)
 DEFINE_TRANSFORMS(2x2, 2, 2, 3)
 DEFINE_TRANSFORMS(1x4, 1, 4, 3)
+DEFINE_TRANSFORMS(pieces, 1, PIECE, PIECE)
+/* The portable kernels are a fallback, and not worth the room of these. */
+#ifndef KERNELS_GENERIC
 DEFINE_TRANSFORMS(4x4_of_5, 4, 4, 5)
 DEFINE_TRANSFORMS(1x4_of_5, 1, 4, 5)
-DEFINE_TRANSFORMS(pieces, 1, PIECE, PIECE)
+#endif
 
 const WinogradKernel KERNEL_NAME(winograd_kernels)[WINOGRAD_KERNEL_COUNT] = {
     [WINOGRAD_4X4] = {4, 4, 3, 36, 18, TRANSFORMS(4x4),
                       HAS_FEW_TILES ? KERNEL_NAME(multiply_few_tiles) : NULL},
     [WINOGRAD_2X2] = {2, 2, 3, 16, 4, TRANSFORMS(2x2)},
     [WINOGRAD_1X4] = {1, 4, 3, 6, 9, TRANSFORMS(1x4)},
+#ifndef KERNELS_GENERIC
     [WINOGRAD_4X4_OF_5] = {4, 4, 5, 64, 110, TRANSFORMS(4x4_of_5)},
     [WINOGRAD_1X4_OF_5] = {1, 4, 5, 8, 20, TRANSFORMS(1x4_of_5)},
+#endif
     [WINOGRAD_PIECES] = {1, PIECE, PIECE, 7, 28, TRANSFORMS(pieces)},
 };

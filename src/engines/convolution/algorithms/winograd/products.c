@@ -84,10 +84,9 @@ static bool next_chunk(const Convolution *convolution, Chunk *chunk) {
 }
 
 static void keep_rounded(const Call *call, Chunk chunk, const float *taps, int64_t tap_stride,
-                         uint16_t *panel) {
+                         uint16_t *panel, float *floats) {
     const Convolution *convolution = call->state;
     const Winograd *winograd = convolution->schedule.state;
-    float *floats = (float *)((char *)call_scratch(call, 0) + winograd->weights_offset);
     winograd->kernel->transform_weights(floats, winograd->weight_matrix, taps, tap_stride,
                                         taps_left(convolution, chunk), chunk.k * chunk.width);
     for (int64_t position = 0; position < winograd->kernel->positions; position++) {
@@ -99,31 +98,54 @@ static void keep_rounded(const Call *call, Chunk chunk, const float *taps, int64
     }
 }
 
-void winograd_transform_weights(Call *call, void *kept) {
+/* `panel` is where the chunk's panel is kept. */
+static void keep_chunk(const Call *call, const char *group, Chunk chunk, float *panel,
+                       float *scratch) {
     const Convolution *convolution = call->state;
+    const Winograd *winograd = convolution->schedule.state;
+    const int64_t inputs = convolution->filter.inputs;
+    const int64_t matrix = winograd->taps * inputs * chunk.width;
+    int64_t tap_stride = 0;
+    const float *taps = plane_weights(call, group, chunk, scratch, &tap_stride);
+    if (winograd->bfloat16) {
+        keep_rounded(call, chunk, taps, tap_stride, (uint16_t *)panel, scratch);
+        return;
+    }
+    panel += winograd->across ? chunk.turn * winograd->kernel->positions * matrix : 0;
+    panel += (tap_of(winograd, chunk.turn) * inputs + chunk.first) * chunk.width;
+    winograd->kernel->transform_weights(panel, matrix, taps, tap_stride,
+                                        taps_left(convolution, chunk), chunk.k * chunk.width);
+}
+
+typedef struct Keeping {
+    const Call *call;
+    char *kept;
+    int64_t panels; /* of each group */
+} Keeping;
+
+static void keep_panels(void *context, int64_t begin, int64_t end, int worker) {
+    const Keeping *keeping = context;
+    const Convolution *convolution = keeping->call->state;
     const Filter *filter = &convolution->filter;
     const Winograd *winograd = convolution->schedule.state;
-    float *scratch = (float *)((char *)call_scratch(call, 0) + winograd->weights_offset);
-    for (int64_t group = 0; group < filter->groups; group++) {
-        char *start =
-            (char *)kept + group * winograd_weight_bytes(convolution, winograd, filter->outputs);
-        for (Chunk chunk = {0}; next_chunk(convolution, &chunk);) {
-            int64_t tap_stride = 0;
-            const float *taps = plane_weights(call, filter->packed + group * filter->group_bytes,
-                                              chunk, scratch, &tap_stride);
-            int64_t matrix = winograd->taps * filter->inputs * chunk.width;
-            float *to =
-                (float *)(start + winograd_weight_bytes(convolution, winograd, chunk.column));
-            if (winograd->bfloat16) {
-                keep_rounded(call, chunk, taps, tap_stride, (uint16_t *)to);
-                continue;
-            }
-            to += winograd->across ? chunk.turn * winograd->kernel->positions * matrix : 0;
-            to += (tap_of(winograd, chunk.turn) * filter->inputs + chunk.first) * chunk.width;
-            winograd->kernel->transform_weights(
-                to, matrix, taps, tap_stride, taps_left(convolution, chunk), chunk.k * chunk.width);
+    char *scratch = (char *)call_scratch(keeping->call, worker) + winograd->weights_offset;
+    for (int64_t index = begin; index < end; index++) {
+        const int64_t group = index / keeping->panels;
+        const int64_t column = index % keeping->panels * gemm_panel_columns(filter->kernel);
+        char *panel = keeping->kept + winograd_weight_bytes(convolution, winograd, column) +
+                      group * winograd_weight_bytes(convolution, winograd, filter->outputs);
+        for (Chunk chunk = {column}; next_chunk(convolution, &chunk) && chunk.column == column;) {
+            keep_chunk(keeping->call, filter->packed + group * filter->group_bytes, chunk,
+                       (float *)panel, (float *)scratch);
         }
     }
+}
+
+void winograd_transform_weights(Call *call, void *kept) {
+    const Filter *filter = &((const Convolution *)call->state)->filter;
+    Keeping keeping = {call, kept, divide_up(filter->outputs, gemm_panel_columns(filter->kernel))};
+    /* Not call_parallel: a run that is cancelled must not leave half of the weights. */
+    parallel_for(call->runtime->threads, filter->groups * keeping.panels, 1, keep_panels, &keeping);
 }
 
 static void multiply_matrices(const Work *work, GemmBlock block, int64_t count,
