@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "engines/gemm/gemm.h"
+#include "kernels/attention/decoding.h"
 #include "kernels/gemm/gemv.h"
 
 enum {
@@ -206,7 +207,15 @@ static bool multiply_vectors(const Kernels *kernels, const GemmProduct *product,
     }
     const float *a = block->a;
     float *c = block->c;
-    for (int64_t row = 0; by_rows && row < block->rows; row++) {
+    /* Attention's kernel takes the rows together, and so reads B once. */
+    const bool scores = by_rows && is_transposed && product->c.shape[0] > MAX_GEMV_SIDE &&
+                        block->a_stride == block->k && !block->accumulates;
+    if (scores) {
+        kernels->decoding->score(&(CacheProduct){ONNXRUN_FLOAT32, b->data, b->strides[1],
+                                                 block->rows, block->columns, block->k, (float *)a,
+                                                 c, block->c_stride});
+    }
+    for (int64_t row = 0; by_rows && !scores && row < block->rows; row++) {
         kernels->gemv->floats(&(Gemv){a + row * block->a_stride, b->data, c + row * block->c_stride,
                                       block->k, block->columns, b->strides[0], b->strides[1], 1,
                                       block->accumulates});

@@ -247,3 +247,9 @@ def test_refusals(constant):
     fails_op("has 4 channels", "ConvTranspose", [x, w], constant=constant)
     fails_op("rank", "Conv", [x, w[0]], constant=constant)
     fails_op(r"\[6\]", "Conv", [x, w, random(5)], constant=constant)
+
+
+def test_a_pointwise_layer_of_one_output_on_long_lines():
+    """As in YOLO's head. Implicit GEMM joins these lines, and the planar algorithm does not."""
+    x, w = random(1, 16, 4, 2100), random(1, 16, 1, 1)
+    check_convolution("Conv", x, w, random(1))

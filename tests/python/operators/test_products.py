@@ -310,3 +310,16 @@ def test_gemm_of_any_rank(shape, flips):
             close = {"rtol": 1e-5, "atol": 1e-5, "constant": constant, "transA": flips}
             check_op("Gemm", [flipped, b, c], a @ b + c, **close)
             check_op("Gemm", [flipped, b, c], 2 * (a @ b) + c, alpha=2.0, **close)
+
+
+@pytest.mark.parametrize("rows", [3, 5])
+@pytest.mark.parametrize(("k", "columns"), [(64, 301), (13, 3), (900, 40)])
+def test_a_few_rows_times_a_matrix_that_lies_by_columns(rows, k, columns):
+    inputs = {"a": random(2, rows, k), "b": random(2, columns, k), "c": random(columns)}
+    nodes = [
+        node("Transpose", "b", "t", perm=[0, 2, 1]),
+        node("MatMul", "a t", "p"),
+        node("Add", "p c", "y"),
+    ]
+    expected = product(inputs["a"], inputs["b"].swapaxes(1, 2)) + inputs["c"]
+    check(nodes, inputs, f32(expected), atol=2e-4)
