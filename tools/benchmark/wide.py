@@ -21,7 +21,7 @@ from wide_networks import HELD_OUT, NETWORKS, TUNING
 
 # Relative to the largest output. Random weights magnify rounding: on ReXNet we are 2e-4 from a run
 # in float64, and ONNX Runtime is 9e-5.
-TOLERANCE = 3e-4
+TOLERANCE = 2e-4
 SETS = {"all": list(NETWORKS), "tuning": TUNING, "held-out": HELD_OUT}
 
 
