@@ -345,10 +345,23 @@ typedef struct LastMap {
     PyObject *dict; /* borrowed */
 } LastMap;
 
+/* Numbers are shared. Each map has its own copy of strings. */
+static bool same_keys(const onnxrun_value *a, const onnxrun_value *b) {
+    const size_t count = element_count(a);
+    bool same = a->type == b->type && count == element_count(b) &&
+                (a->type == ONNXRUN_STRING || a->data == b->data);
+    for (size_t index = 0; same && a->type == ONNXRUN_STRING && index < count; index++) {
+        const onnxrun_string *first = (const onnxrun_string *)a->data + index;
+        const onnxrun_string *second = (const onnxrun_string *)b->data + index;
+        same = first->length == second->length &&
+               (first->length == 0 || memcmp(first->bytes, second->bytes, first->length) == 0);
+    }
+    return same;
+}
+
 static PyObject *plain_map_to_python(const onnxrun_value *map, LastMap *last) {
     const onnxrun_value *keys = map->data;
-    bool repeats = last->keys && keys->data == last->keys->data && keys->type == last->keys->type &&
-                   element_count(keys) == element_count(last->keys);
+    bool repeats = last->keys && same_keys(keys, last->keys);
     if (!repeats) {
         Py_XDECREF(last->key_list);
         *last = (LastMap){keys, build_list(element_count(keys), scalar_at, keys)};

@@ -88,17 +88,26 @@ static Status own_list(Runtime *runtime, Tensor *tensor) {
     return ONNXRUN_OK;
 }
 
+/* Nobody writes to an item, so numbers may stay in a buffer that others share. */
+static bool can_stay(const Tensor *item) {
+    return item->kind == ONNXRUN_TENSOR && item->type != ONNXRUN_STRING && item->buffer;
+}
+
 static Status deliver_items(Session *session, Tensor *tensor, onnxrun_value *value) {
     int64_t count = tensor->shape[0];
     onnxrun_value *described = region_allocate(&session->run_region, count, sizeof *described);
     if (!described) {
         return error_out_of_memory(session->runtime.error);
     }
-    TRY(own_list(&session->runtime, tensor));
+    /* ZipMap's maps lie in one list, and would each get a copy of their part for nothing. */
+    bool all_stay = tensor->kind == ONNXRUN_MAP && tensor->buffer;
+    for (int64_t index = 0; all_stay && index < count; index++) {
+        all_stay = can_stay((const Tensor *)tensor->data + index);
+    }
+    TRY(all_stay ? ONNXRUN_OK : own_list(&session->runtime, tensor));
     for (int64_t index = 0; index < count; index++) {
         Tensor *item = (Tensor *)tensor->data + index;
-        /* Nobody writes to an item, so numbers may stay in a buffer that others share. */
-        if (item->kind == ONNXRUN_TENSOR && item->type != ONNXRUN_STRING && item->buffer) {
+        if (can_stay(item)) {
             described[index] = describe(item, item->data);
         } else {
             TRY(deliver(session, item, false, &described[index]));

@@ -6,26 +6,40 @@
 #include "engines/sort.h"
 #include "ops/learning/learning.h"
 
-/* The maps share two buffers. */
-static Status zip_rows(const Call *call, const Tensor *keys) {
+/* The maps share three buffers: of the keys, of the values, and of their own pairs of tensors. */
+static Status zip_rows(const Call *call, const Tensor *keys, const Tensor *input) {
     Runtime *runtime = call->runtime;
-    const Tensor *input = call->inputs[0];
     Tensor *output = call->outputs[0];
     int64_t rows = input->rank == 2 ? input->shape[0] : 1;
     Tensor values = tensor_of(ONNXRUN_FLOAT32, 1, keys->shape, NULL);
-    Tensor map = {.type = ONNXRUN_FLOAT32};
+    Tensor pairs = {.type = ONNXRUN_FLOAT32};
     values.buffer = input->buffer;
     output->type = ONNXRUN_FLOAT32;
     TRY(sequence_allocate(output, rows, runtime->buffers, runtime->error));
+    TRY(sequence_allocate(&pairs, 2 * rows, runtime->buffers, runtime->error));
+    Tensor map = pairs;
+    map.kind = ONNXRUN_MAP;
+    map.shape[0] = 2;
     for (int64_t row = 0; row < rows; row++) {
         values.data = tensor_at(input, row * keys->shape[0]);
-        TRY(sequence_allocate(&map, 2, runtime->buffers, runtime->error));
-        map.kind = ONNXRUN_MAP;
-        sequence_append(&map, keys);
-        sequence_append(&map, &values);
+        map.data = (Tensor *)pairs.data + 2 * row;
+        sequence_append(&pairs, keys);
+        sequence_append(&pairs, &values);
         sequence_append(output, &map);
-        tensor_release(&map);
     }
+    tensor_release(&pairs);
+    return ONNXRUN_OK;
+}
+
+/* Without a buffer to share, each map would get its own copy when it is handed to the caller. */
+static Status share_or_copy(const Call *call, Tensor *own, const Tensor *given) {
+    *own = *given;
+    if (given->buffer) {
+        tensor_share(own, given);
+        return ONNXRUN_OK;
+    }
+    TRY(tensor_allocate(own, call->runtime->buffers, call->runtime->error));
+    copy_tensor(call->runtime->kernels, NULL, own, given);
     return ONNXRUN_OK;
 }
 
@@ -37,11 +51,13 @@ static Status run_zip_map(Call *call) {
         return call_fail(call, "there are %" PRId64 " class labels for an input of shape %s",
                          labels.shape[0], shape_text(input).text);
     }
-    Tensor keys = labels;
-    TRY(tensor_allocate(&keys, call->runtime->buffers, call->runtime->error));
-    memcpy(keys.data, labels.data, tensor_bytes(&labels));
-    Status status = zip_rows(call, &keys);
+    Tensor keys;
+    Tensor values = {0};
+    TRY(share_or_copy(call, &keys, &labels));
+    Status status = share_or_copy(call, &values, input);
+    status = status == ONNXRUN_OK ? zip_rows(call, &keys, &values) : status;
     tensor_release(&keys);
+    tensor_release(&values);
     return status;
 }
 

@@ -254,6 +254,8 @@ def test_maps_that_share_their_keys_are_separate(labels):
     assert list(maps[-1]) == list(expected[-1])
     maps[0].clear()
     assert maps[1:] == expected[1:]
+    check_op(ML + "ZipMap", [x[0]], expected[:1], **{name: labels})
+    check_op(ML + "ZipMap", [x[:0]], [], **{name: labels})
 
 
 def test_dicts_of_floats_with_unusual_entries():

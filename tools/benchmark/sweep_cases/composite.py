@@ -153,6 +153,9 @@ def maps(size: Size) -> Iterator[Case]:
     yield Case("DictVectorizer", scores, int64_vocabulary=keys)
     table = uniform(10 * size.scale**2, FEATURES)
     yield Case("ZipMap", table, classlabels_int64s=list(range(FEATURES)))
+    scores_of_three = uniform(160 * size.scale**2, 3)
+    yield Case("ZipMap of three", scores_of_three, classlabels_int64s=[0, 1, 2])
+    yield Case("ZipMap of names", scores_of_three, classlabels_strings=["cat", "dog", "bird"])
     yield Case("FeatureVectorizer", table, table, inputdimensions=[FEATURES] * 2)
 
 
