@@ -1,8 +1,8 @@
 """Times language models beside their peers, in tokens a second, and compares memory and perplexity.
 
 Each folder is one form of a model, as language_files.py writes them. The builder's int4 form is
-timed beside onnxruntime-genai, llama.cpp and OpenVINO, whose files lie next to it. Its other forms
-are timed beside onnxruntime-genai, and the rest beside a loop that feeds ONNX Runtime's presents.
+timed beside onnxruntime-genai, llama.cpp and OpenVINO, whose files lie next to it. Its int8 form
+is timed beside onnxruntime-genai, and the rest beside a loop that feeds ONNX Runtime's presents.
 """
 
 import argparse
@@ -74,7 +74,8 @@ def ask(process: "subprocess.Popen[str]", request: object) -> float:
 
 
 def usual_peers(folder: Path) -> list[str]:
-    if not (folder / "genai_config.json").exists():
+    # onnxruntime-genai cannot decode with its own builder's float16 graph on a CPU.
+    if folder.name == "fp16" or not (folder / "genai_config.json").exists():
         return ["ONNX Runtime"]
     others = {"llama.cpp": "q4_0.gguf", "OpenVINO": "openvino"} if folder.name == "int4" else {}
     return ["genai", *(name for name, file in others.items() if (folder.parent / file).exists())]

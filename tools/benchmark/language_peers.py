@@ -48,6 +48,8 @@ class PlainLoop:
         runtime = import_module("onnxruntime")
         options = runtime.SessionOptions()
         options.intra_op_num_threads = threads
+        # On the builder's float16 graph, it would reuse a buffer of the wrong shape, and fail.
+        options.enable_mem_reuse = folder.name != "fp16"
         self.session = runtime.InferenceSession(folder / "model.onnx", options)
         self.names = [port.name for port in self.session.get_inputs()]
         config = folder / "genai_config.json"
