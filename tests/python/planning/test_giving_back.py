@@ -11,7 +11,7 @@ from support import f32, load, node, random
 HUGE = 1 << 21
 CASES = {
     "arena": ([node("Softmax", "x", "t"), node("Softmax", "t")], 4 * HUGE),
-    "scratch": (node("MaxPool", kernel_shape=[1001]), 2 * HUGE),
+    "scratch": (node("MaxPool", "x", "y indices", kernel_shape=[1001], strides=[64]), 2 * HUGE),
     "tables of a plan": (node("Resize", "x _ scales", mode="linear"), HUGE // 2),
     "buffers": (node("NonZero"), HUGE),
     "strings": (
