@@ -135,27 +135,28 @@ static Runner *find_free_runner(Session *self) {
     return runner;
 }
 
+static char *create_keywords[] = {"source",
+                                  "is_path",
+                                  "external_data_folder",
+                                  "optimize",
+                                  "cann_strict",
+                                  "precision",
+                                  "extra_outputs",
+                                  "instruction_set",
+                                  "memory_limit",
+                                  "threads",
+                                  "profile",
+                                  "separate_allocations",
+                                  "gpu",
+                                  "device_outputs",
+                                  "dimensions",
+                                  "seed",
+                                  "try_newer_opset",
+                                  "cache_folder",
+                                  "cache_limit",
+                                  NULL};
+
 static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"source",
-                            "is_path",
-                            "external_data_folder",
-                            "optimize",
-                            "cann_strict",
-                            "precision",
-                            "extra_outputs",
-                            "instruction_set",
-                            "memory_limit",
-                            "threads",
-                            "profile",
-                            "separate_allocations",
-                            "gpu",
-                            "device_outputs",
-                            "dimensions",
-                            "seed",
-                            "try_newer_opset",
-                            "cache_folder",
-                            "cache_limit",
-                            NULL};
     onnxrun_model_options options = {.size = sizeof options};
     Py_buffer source;
     PyObject *extra_outputs = NULL;
@@ -171,12 +172,13 @@ static PyObject *session_create(PyTypeObject *type, PyObject *arguments, PyObjec
         int gpu, device_outputs;
     } given;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "y*pz#ppiO!znOppip|O!Kpz#n", names, &source, &given.is_path,
-            &options.external_data_folder, &folder_length, &given.optimize, &given.cann_strict,
-            &given.precision, &PyTuple_Type, &extra_outputs, &options.instruction_set,
-            &memory_limit, &threads, &given.profile, &given.separate_allocations, &given.gpu,
-            &given.device_outputs, &PyTuple_Type, &dimensions, &seed, &try_newer_opset,
-            &options.cache_folder, &folder_length, &cache_limit)) {
+            arguments, keywords, "y*pz#ppiO!znOppip|O!Kpz#n", create_keywords, &source,
+            &given.is_path, &options.external_data_folder, &folder_length, &given.optimize,
+            &given.cann_strict, &given.precision, &PyTuple_Type, &extra_outputs,
+            &options.instruction_set, &memory_limit, &threads, &given.profile,
+            &given.separate_allocations, &given.gpu, &given.device_outputs, &PyTuple_Type,
+            &dimensions, &seed, &try_newer_opset, &options.cache_folder, &folder_length,
+            &cache_limit)) {
         return NULL;
     }
     options.no_optimize = !given.optimize;

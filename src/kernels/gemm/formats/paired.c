@@ -171,7 +171,7 @@ static void gemv_half(const GemmBlock *block) {
                                             .group = 1,                                            \
                                             .lanes = LANES,                                        \
                                             .mr = MR,                                              \
-                                            .accepts = accepts_it,                                 \
+                                            .accepts = (accepts_it),                               \
                                             .measure = measure_##storage,                          \
                                             .pack_b = pack_b_##storage,                            \
                                             .multiply = multiply_##storage,                        \
@@ -181,7 +181,7 @@ static void gemv_half(const GemmBlock *block) {
                                             .pack_a_cost = PACK_COST,                              \
                                             .gemv_rows = GEMV_ROWS,                                \
                                             .gemv = gemv_##storage,                                \
-                                            .scales_a = takes_scales};
+                                            .scales_a = (takes_scales)};
 
 DEFINE_FORMAT(gemm_paired, "paired GEMM", float, false, accepts, true)
 DEFINE_FORMAT(gemm_paired_half_weights, "paired GEMM, 16-bit weights", half, true, accepts_half,
