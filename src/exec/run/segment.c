@@ -72,7 +72,8 @@ static void release_plans(Session *session, Plan **link, int recent, int most) {
  * plan worth keeping for long: a decoder's shapes never come back. */
 static bool note_shapes(Session *session, const Plan *plan) {
     uint64_t hash = plan->begin;
-    for (const Guard *guard = plan->guards; guard < plan->guards + plan->guard_count; guard++) {
+    for (int index = 0; index < plan->guard_count; index++) {
+        const Guard *guard = &plan->guards[index];
         const Tensor *tensor = guard->expected;
         for (int axis = 0; axis < tensor->rank; axis++) {
             hash = (hash + tensor->shape[axis] + 1) * 0x9e3779b97f4a7c15U;
