@@ -124,7 +124,6 @@ typedef struct GemmSource {
     unsigned flags;
     const BlockQuantization *quantization; /* or NULL, and then this is how to get B: */
     void (*write_panels)(const struct GemmSource *source, PanelFormat format, void *to);
-    const void *context;
 } GemmSource;
 
 typedef struct GemmLayout {

@@ -1,5 +1,4 @@
-/* Winograd's algorithms: what each suits, costs and needs.
- */
+/* Winograd's algorithms: what each suits, costs and needs. */
 #include <math.h>
 
 #include "engines/convolution/algorithms/winograd/winograd.h"
@@ -205,7 +204,6 @@ static Status plan_staging(const Call *call, const Convolution *convolution, Win
     }
     winograd->input_pitch = winograd->patch.pitch = input_pitch(&convolution->filter);
     patch_measure(convolution, &winograd->patch);
-
     winograd->inputs_offset = winograd->patch.bytes;
     return guard_plan(call, convolution, &winograd->guard, &winograd->inputs_offset);
 }
