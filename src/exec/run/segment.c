@@ -1,6 +1,7 @@
 /* Finds, builds and runs the plan of one segment. A repeated run allocates nothing here. */
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/os/clock.h"
 #include "exec/device/device.h"
 
@@ -75,11 +76,9 @@ static bool note_shapes(Session *session, const Plan *plan) {
     for (int index = 0; index < plan->guard_count; index++) {
         const Guard *guard = &plan->guards[index];
         const Tensor *tensor = guard->expected;
-        for (int axis = 0; axis < tensor->rank; axis++) {
-            hash = (hash + tensor->shape[axis] + 1) * 0x9e3779b97f4a7c15U;
-        }
-        for (int64_t byte = 0; guard->contents && byte < tensor_bytes(tensor); byte++) {
-            hash = (hash + ((const uint8_t *)guard->contents)[byte] + 1) * 0x9e3779b97f4a7c15U;
+        hash = hash_bytes(hash, tensor->shape, tensor->rank * sizeof *tensor->shape);
+        if (guard->contents) {
+            hash = hash_bytes(hash, guard->contents, tensor_bytes(tensor));
         }
     }
     uint8_t *seen = &session->seen_shapes[(hash >> 32) % sizeof session->seen_shapes];
