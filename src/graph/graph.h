@@ -36,7 +36,8 @@ typedef struct Constant {
     int64_t offset; /* in the source */
     /* The float16 weight that this is the float32 form of, for as long as it has no data yet. */
     struct Constant *narrow;
-    int readers; /* counted by the loader, which drops the data after the last one */
+    int readers;  /* counted by the loader, which drops the data after the last one */
+    bool is_tied; /* embeddings are looked up in its packed form: see optimize/embeddings.c */
     /* As the right-hand matrix of a product, plain and transposed: layers often share one. */
     const void *packed[2];
     struct Constant *next;

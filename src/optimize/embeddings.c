@@ -68,6 +68,7 @@ static void tie_floats(Rewrite *rewrite, const Readers *readers) {
     bool by_rows = false;
     Value *matrix = gathered_matrix(node, &by_rows);
     if (matrix && readers[matrix->index].is_multiplied[by_rows]) {
+        matrix->constant->is_tied = true;
         Value *rows = EMIT(rewrite, "GatherColumns", node->inputs[INDICES], matrix);
         rewrite_set_int(rewrite, "transB", by_rows);
         rewrite_result(rewrite, 0, rows);
@@ -135,8 +136,7 @@ static void tie_blocks(Rewrite *rewrite, const Readers *readers) {
     if (!product || !reads_same_blocks(node, product)) {
         return;
     }
-    rewrite->current = product;
-    rewrite_set_int(rewrite, "is_tied", 1);
+    codes->constant->is_tied = true;
     Value *rows = EMIT(rewrite, "GatherBlockColumns", node->inputs[INDICES], codes,
                        node->inputs[SCALES], node_input(node, ZEROS));
     for (int index = 0; index < product->attribute_count; index++) {

@@ -174,7 +174,9 @@ static bool should_widen(const Widening *widening, const Node *node, NodeState s
     bool gets_wide = false;
     for (int index = 0; state.role != ROUNDS && index < node->input_count; index++) {
         const Value *input = data_input(node, state.letters, index);
-        gets_wide |= input && widening->values[input->index].is_made_wide;
+        /* The readers of a tied table must agree on its type, to share it. */
+        gets_wide |= input && (widening->values[input->index].is_made_wide ||
+                               (input->constant && input->constant->is_tied));
     }
     bool is_wanted = state.role != ROUNDS && has_wanted_output(widening, node, state);
     return state.role == COMPUTES ? gets_wide || is_wanted : gets_wide && is_wanted;

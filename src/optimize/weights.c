@@ -66,6 +66,7 @@ Status weight_widen(const Optimizer *optimizer, Constant *narrow, Constant **wid
     like.type = ONNXRUN_FLOAT32;
     TRY(constant_create_unread(optimizer->store, &like, NULL, 0, wide));
     (*wide)->narrow = narrow;
+    (*wide)->is_tied = narrow->is_tied;
     narrow->readers++;
     return tensor_count(&like) <= MAX_PLAN_TIME_ELEMENTS
                ? weight_read(optimizer->store, optimizer->kernels, *wide)

@@ -58,7 +58,7 @@ GemmWeights gemm_describe_weights(const Kernels *kernels, const GemmSource *sour
 /* For `pack`: packs the source into the model's memory, in the best format that it suits. */
 Status gemm_pack_weights(Packing *packing, const GemmSource *source, const GemmWeights **result);
 
-/* The same for a matrix of floats without gaps, as MatMul's weights are. */
+/* The same for a matrix of floats without gaps, from the node's input 1, as MatMul's is. */
 Status gemm_pack_float_weights(Packing *packing, const Tensor *b, const GemmWeights **result);
 
 /* ---- Whole products -------------------------------------------------------------------------- */

@@ -227,7 +227,8 @@ Status gemm_pack_weights(Packing *packing, const GemmSource *source, const GemmW
 Status gemm_pack_float_weights(Packing *packing, const Tensor *b, const GemmWeights **result) {
     TensorSource tensor = gemm_source(packing->kernels, b, 1);
     tensor.threads = packing->threads;
-    tensor.source.flags = gemm_flags(packing);
+    /* Without leave to round or to scale, every format has read_column. */
+    tensor.source.flags = packing->node->inputs[1]->constant->is_tied ? 0 : gemm_flags(packing);
     if (packing->optimize && packing->weight_count > MOST_CACHED_WEIGHTS) {
         tensor.source.flags |= GEMM_STREAMS_B;
         if (b->type == ONNXRUN_FLOAT32) {

@@ -142,7 +142,8 @@ static bool is_table(const Copier *copier, const Constant *constant) {
 
 static void visit_constant(Copier *copier, void *item) {
     Constant *constant = item;
-    *constant = (Constant){constant->tensor, .readers = constant->readers};
+    *constant =
+        (Constant){constant->tensor, .readers = constant->readers, .is_tied = constant->is_tied};
     Tensor *tensor = &constant->tensor;
     tensor->buffer = NULL;
     if (tensor->type == ONNXRUN_STRING) {

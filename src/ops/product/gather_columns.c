@@ -18,21 +18,9 @@ typedef struct Table {
 } Table;
 
 static Status pack(Packing *packing) {
-    Node *node = packing->node;
-    const Operator *product = operator_find("", node->op->variant == BLOCKS ? "BlockQuantizedMatMul"
-                                                                            : "TransposedMatMul");
-    TRY(product->pack(packing));
-    const GemmWeights *weights = node->packed;
-    if (!weights || weights->kernel->read_column) {
-        return ONNXRUN_OK;
-    }
-    /* The product's format has rounded or scaled the weights, so this needs a plain copy. */
-    const Tensor *b = packing_constant(packing, B);
-    const int k_axis = attribute_int(node, "transB", 0) != 0;
-    const Tensor matrix = matrix_of(b->type, b->data, b->shape[k_axis], b->shape[!k_axis],
-                                    b->strides[k_axis], b->strides[!k_axis]);
-    const TensorSource plain = gemm_source(packing->kernels, &matrix, 1);
-    return gemm_pack_weights(packing, &plain.source, (const GemmWeights **)&node->packed);
+    const bool has_blocks = packing->node->op->variant == BLOCKS;
+    return operator_find("", has_blocks ? "BlockQuantizedMatMul" : "TransposedMatMul")
+        ->pack(packing);
 }
 
 static Status infer(Call *call) {
@@ -96,7 +84,7 @@ const Operator gather_columns_operators[] = {
     {.name = "GatherColumns", .signature = "I,T->T", .attributes = "transB:int", GATHER_HOOKS},
     {.name = "GatherBlockColumns",
      .signature = "I,U,T,U?->T",
-     .attributes = "K:int N:int bits:int block_size:int accuracy_level:int is_tied:int",
+     .attributes = "K:int N:int bits:int block_size:int accuracy_level:int",
      .variant = BLOCKS,
      GATHER_HOOKS},
     {0},

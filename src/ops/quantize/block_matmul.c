@@ -106,10 +106,8 @@ static Status pack(Packing *packing) {
     if (packing->optimize && attribute_int(node, "accuracy_level", 0) == ACCURACY_LEVEL_INT8) {
         matrix.source.flags |= GEMM_MAY_QUANTIZE_A;
     }
-    /* A lookup of embeddings may share the packed weights: see optimize/embeddings.c. */
-    const void **packed = attribute_int(node, "is_tied", 0)
-                              ? node->inputs[INPUT_CODES]->constant->packed
-                              : &node->packed;
+    Constant *codes = node->inputs[INPUT_CODES]->constant;
+    const void **packed = codes->is_tied ? codes->packed : &node->packed;
     if (!*packed) {
         TRY(narrow_scales(packing, inputs[INPUT_SCALES], &matrix.quantization));
         TRY(gemm_pack_weights(packing, &matrix.source, (const GemmWeights **)packed));
@@ -183,7 +181,6 @@ const Operator block_matmul_operators[] = {
      .signature = "T,U,T,V?->T",
      .types = {TYPES_SINGLE_OR_HALF, TYPE_BIT(UINT8), TYPES_SINGLE_OR_HALF | TYPE_BIT(UINT8)},
      .attributes = "K:int! N:int! bits:int block_size:int! accuracy_level:int",
-     .private_attributes = "is_tied:int",
      .flags = OPERATOR_INTERNAL | OPERATOR_CONVERTS_FLOAT16,
      .state_size = sizeof(GemmProduct),
      .pack = pack,

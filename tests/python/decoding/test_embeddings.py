@@ -39,6 +39,33 @@ def test_a_table_of_floats(form, dtype):
     fails("index 37 is out of range", FORMS[form], {"ids": i64([37])}, **keywords)
 
 
+def cached_bytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_table_is_held_once(precision, order, tmp_path):
+    """Whichever reader comes first, and although faster formats would suit the product."""
+    table = random(4096, 512)
+    nodes = [node("Gather", "w ids", "x"), node("Gemm", "a w", transB=1)][::order]
+    feed = {"ids": i64([5, 4095]), "a": random(1, 512)}
+    options = {"precision": precision, "cache_folder": tmp_path}
+    for _ in "written", "mapped":
+        x, y = run(nodes, feed, constants={"w": table}, outputs="x y", **options)
+        assert_same(x, table[feed["ids"]])
+        assert_same(y, feed["a"] @ table.T, atol=1e-3)
+    assert cached_bytes(tmp_path) == pytest.approx(table.nbytes, rel=0.1)
+
+
+def test_a_float16_table_is_held_once_if_only_the_lookup_is_wanted_unrounded(tmp_path):
+    table = random(4096, 512, dtype=np.float16)
+    nodes = [node("Gather", "w ids", "t"), node("Exp", "t", "x"), node("Gemm", "a w", transB=1)]
+    feed = {"ids": i64([5, 4095]), "a": random(1, 512, dtype=np.float16)}
+    run(nodes, feed, constants={"w": table}, outputs="x y", cache_folder=tmp_path)
+    assert cached_bytes(tmp_path) == pytest.approx(f32(table).nbytes, rel=0.1)
+
+
 def test_a_large_table_that_is_stored_in_16_bits():
     table = f32(np.float16(random(4201, 4096)))
     (x,) = load(FORMS["optimum"], IDS, constants={"w": table}, outputs="x y", dynamic=True).run(
