@@ -26,8 +26,18 @@ bool value_read_integer(const Value *value, int64_t *number) {
     return is_one;
 }
 
-bool value_is_shape(const Value *value) {
+static bool value_is_shape(const Value *value) {
     return node_is(value->producer, "Shape") && value->producer->attribute_count == 0;
+}
+
+/* Whether the node takes one item of a list, counting from its end. */
+static bool slices_one(const Node *node) {
+    int64_t start = 0;
+    int64_t end = 0;
+    return node_is(node, "Slice") && !node_input(node, 4) &&
+           value_read_integer(node->inputs[1], &start) &&
+           value_read_integer(node->inputs[2], &end) && start < 0 &&
+           (start == -1 ? end >= MAX_RANK : end == start + 1);
 }
 
 /* Of a value with one element. */
@@ -37,7 +47,7 @@ static Size size_of(const Value *value, int depth) {
     if (value_read_integer(value, &number) || depth == MAX_DEPTH) {
         return (Size){NULL, CONSTANT, maximum(number, 0)};
     }
-    if (node_is(node, "Unsqueeze")) {
+    if (node_is(node, "Unsqueeze") || node_is(node, "Squeeze")) {
         return size_of(node->inputs[0], depth + 1);
     }
     if (node_is(node, "Mul") && value_read_integer(node->inputs[1], &number) && number > 0) {
@@ -45,7 +55,7 @@ static Size size_of(const Value *value, int depth) {
         size.factor = saturating_multiply(size.factor, number);
         return size;
     }
-    if (node_is(node, "Gather") && value_is_shape(node->inputs[0]) &&
+    if ((node_is(node, "Gather") || slices_one(node)) && value_is_shape(node->inputs[0]) &&
         value_read_integer(node->inputs[1], &number)) {
         return (Size){node->inputs[0]->producer->inputs[0], number < 0 ? number + 4 : number, 1};
     }
@@ -55,6 +65,11 @@ static Size size_of(const Value *value, int depth) {
 bool value_is_size(const Value *value, const Value *tensor, int64_t axis, int64_t factor) {
     const Size size = size_of(value, 0);
     return size.tensor == tensor && size.axis == axis && size.factor == factor;
+}
+
+bool value_is_last_size(const Value *value) {
+    const Size size = size_of(value, 0);
+    return slices_one(value->producer) && size.axis == FEATURE_AXIS;
 }
 
 /* ---- Repeated heads -------------------------------------------------------------------------- */

@@ -4,13 +4,13 @@
 
 #include "graph/graph.h"
 
-enum { HEAD_AXIS = 1, POSITION_AXIS = 2 };
+enum { HEAD_AXIS = 1, POSITION_AXIS = 2, FEATURE_AXIS = 3 };
 
 /* Whether the value, which may be NULL, is a constant of one int64. */
 bool value_read_integer(const Value *value, int64_t *number);
 
-/* Whether it is the result of a Shape without `start` or `end`. */
-bool value_is_shape(const Value *value);
+/* Whether it is a list of only the last size of some tensor. */
+bool value_is_last_size(const Value *value);
 
 /* Whether its one element is `factor` times the size of that axis of a tensor of rank 4. */
 bool value_is_size(const Value *value, const Value *tensor, int64_t axis, int64_t factor);

@@ -10,6 +10,7 @@
 
 /* The slots of all patterns. */
 enum { X, LIST, FIRST, SECOND, SCALE, QUERY, KEY, VALUE, MASK, WEIGHTS, GUARDED };
+enum { WIDTH = GUARDED + 1, CAP, TABLE, FILL };
 
 /* ---- The formula ----------------------------------------------------------------------------- */
 
@@ -21,11 +22,24 @@ static const Pattern computed_scale = {
 
 static const Pattern transposed = {PATTERN_NAMED, X, {NODE("Transpose", ANY(KEY))}};
 
+static const Pattern product = {
+    PATTERN_NODE,
+    .parts = {SCALED(SCALE, ANY(QUERY)),
+              EITHER(SCALED(SCALE, &transposed), NODE("Mul", &transposed, &computed_scale))},
+    .type = "MatMul"};
+
+/* GPT-2 divides by a root of V's last size, and hides later keys by a table as well as the mask. */
+static const Pattern root = {
+    PATTERN_NODE, .parts = {EXACTLY(0), NODE("Pow", NODE("Cast", ANY(WIDTH)), EXACTLY(0.5))},
+    .type = "Add"};
+
+static const Pattern scaled = {
+    PATTERN_SCALED, SCALE, {EITHER(&product, NODE("Div", &product, &root))}};
+
 static const Pattern scores = {
-    PATTERN_SCALED,
-    SCALE,
-    {NODE("MatMul", SCALED(SCALE, ANY(QUERY)),
-          EITHER(SCALED(SCALE, &transposed), NODE("Mul", &transposed, &computed_scale)))}};
+    PATTERN_EITHER,
+    .parts = {&scaled, SCALED(CAP, NODE("Tanh", &scaled)),
+              NODE("Where", ANY(TABLE), EITHER(NODE("Cast", &scaled), &scaled), NUMBER(FILL))}};
 
 static const Pattern weights = {
     PATTERN_NAMED, WEIGHTS, {NODE("Softmax", EITHER(NODE("Add", &scores, ANY(MASK)), &scores))}};
@@ -33,16 +47,12 @@ static const Pattern weights = {
 static const Pattern *const attention =
     NODE("MatMul",
          EITHER(NAMED(GUARDED, NODE("Where", NODE("IsNaN", ANY(WEIGHTS)), EXACTLY(0), &weights)),
-                &weights, NODE("Cast", NODE("Cast", &weights))),
+                &weights, NODE("Cast", EITHER(&weights, NODE("Cast", &weights)))),
          ANY(VALUE));
 
-static bool is_last_size(const Value *value) {
-    const Node *node = value->producer;
-    int64_t start = 0;
-    int64_t end = 0;
-    return node_is(node, "Slice") && node->input_count == 3 && value_is_shape(node->inputs[0]) &&
-           value_read_integer(node->inputs[1], &start) &&
-           value_read_integer(node->inputs[2], &end) && start == -1 && end >= MAX_RANK;
+/* Of the logits before any cap, which is cap * tanh(logit / cap). */
+static double scale_of(const Match *match) {
+    return match->numbers[SCALE] * (match->values[CAP] ? match->numbers[CAP] : 1);
 }
 
 /* What the patterns cannot say. */
@@ -50,10 +60,12 @@ static bool details_fit(const Match *match, const Value *result) {
     static const int64_t swap_last[] = {0, 1, 3, 2};
     const Attribute order = attribute_get(match->values[X]->producer, "perm", ATTRIBUTE_INTS);
     const int64_t axis = attribute_int(match->values[WEIGHTS]->producer, "axis", -1);
+    const Value *width = match->values[WIDTH];
     bool fits = order.count == 4 && memcmp(order.ints, swap_last, sizeof swap_last) == 0 &&
                 (axis == -1 || axis == 3) && match->number_rank <= 4 &&
-                isnormal((float)match->numbers[SCALE]) &&
-                (!match->values[FIRST] || is_last_size(match->values[SECOND]));
+                isnormal((float)scale_of(match)) && match->numbers[CAP] >= 0 &&
+                (!match->values[FIRST] || value_is_last_size(match->values[SECOND])) &&
+                (!width || value_is_size(width, match->values[VALUE], FEATURE_AXIS, 1));
     for (int index = 0; index < match->node_count; index++) {
         const Node *node = match->nodes[index];
         fits &= node_is(node, "IsNaN") || node->outputs[0]->type == ONNXRUN_FLOAT32;
@@ -66,50 +78,81 @@ static bool details_fit(const Match *match, const Value *result) {
 /* ---- The mask -------------------------------------------------------------------------------- */
 
 /* Each layer cuts the one mask to its keys, and turns bools into numbers. */
-static const Pattern cut = {PATTERN_NAMED, LIST, {NODE("Slice", ANY(X), EXACTLY(0), ANY(KEY))}};
+static const Pattern cut = {PATTERN_NAMED, LIST, {NODE("Slice", ANY(X), EXACTLY(0))}};
 
 static const Pattern *const layers_mask =
     EITHER(NODE("Where", &cut, NUMBER(FIRST), NUMBER(SECOND)), &cut);
 
-/* The last mask that was made numbers, which the next layer probably wants too. */
-typedef struct Shared {
-    const Graph *graph;
+/* A mask that was made numbers, which later layers probably want too. */
+typedef struct Converted {
     const Value *bools;
     double numbers[2];
     Value *mask;
+} Converted;
+
+typedef struct Shared {
+    const Graph *graph;
+    Converted latest[2]; /* layers with a sliding window may alternate with others */
 } Shared;
 
 static Value *editable(const Rewrite *rewrite, const Value *value) {
     return value ? rewrite->graph->values[value->index] : NULL;
 }
 
+/* Whether the node takes adjacent items along that axis of four, up to the length of `keys`. */
+static bool slices_to_keys(const Node *slice, int64_t axis, const Value *keys) {
+    int64_t given = 0;
+    int64_t step = 1;
+    return value_read_integer(node_input(slice, 3), &given) &&
+           (given == axis || given == axis - 4) &&
+           (!node_input(slice, 4) || value_read_integer(slice->inputs[4], &step)) && step == 1 &&
+           value_is_size(slice->inputs[2], keys, POSITION_AXIS, 1);
+}
+
+static const Pattern *const corner = NODE(
+    "Slice",
+    NAMED(LIST, NODE("Slice", ANY(X), NODE("Unsqueeze", NODE("Sub", ANY(FIRST), ANY(SECOND))))),
+    EXACTLY(0));
+
+/* The constant whose corner of keys x keys has the match's table as its last rows, or NULL. */
+static const Value *whole_table(const Match *found) {
+    const Value *keys = found->values[KEY];
+    Match match = {0};
+    return match_pattern(&match, corner, found->values[TABLE]) && match.values[X]->constant &&
+                   match.values[X]->constant->tensor.rank == 4 &&
+                   tensor_count_between(&match.values[X]->constant->tensor, 0, 2) == 1 &&
+                   slices_to_keys(found->values[TABLE]->producer, 3, keys) &&
+                   slices_to_keys(match.values[LIST]->producer, 2, keys) &&
+                   value_is_size(match.values[FIRST], keys, POSITION_AXIS, 1) &&
+                   value_is_size(match.values[SECOND], found->values[QUERY], POSITION_AXIS, 1)
+               ? match.values[X]
+               : NULL;
+}
+
 /* The mask before it was cut to the length of `keys`, or NULL if it was not. */
 static Value *emit_uncut(Rewrite *rewrite, const Value *mask, const Value *keys) {
     Match match = {0};
-    if (!match_pattern(&match, layers_mask, mask)) {
+    if (!match_pattern(&match, layers_mask, mask) ||
+        !slices_to_keys(match.values[LIST]->producer, 3, keys)) {
         return NULL;
     }
     const Node *slice = match.values[LIST]->producer;
-    int64_t axis = 0;
-    int64_t step = 1;
-    if (!value_read_integer(node_input(slice, 3), &axis) || (axis != 3 && axis != -1) ||
-        (node_input(slice, 4) && !value_read_integer(slice->inputs[4], &step)) || step != 1 ||
-        !value_is_size(match.values[KEY], keys, POSITION_AXIS, 1)) {
-        return NULL;
-    }
     if (!match.values[FIRST]) {
         return slice->inputs[0];
     }
-    Shared *shared = rewrite->context;
-    if (shared->bools != match.values[X] || shared->numbers[0] != match.numbers[FIRST] ||
-        shared->numbers[1] != match.numbers[SECOND]) {
-        Value *const *inputs = mask->producer->inputs;
-        *shared = (Shared){shared->graph,
-                           match.values[X],
-                           {match.numbers[FIRST], match.numbers[SECOND]},
-                           EMIT(rewrite, "Where", slice->inputs[0], inputs[1], inputs[2])};
+    Converted *latest = ((Shared *)rewrite->context)->latest;
+    for (const Converted *known = latest; known < latest + 2; known++) {
+        if (known->bools == match.values[X] && known->numbers[0] == match.numbers[FIRST] &&
+            known->numbers[1] == match.numbers[SECOND]) {
+            return known->mask;
+        }
     }
-    return shared->mask;
+    Value *const *inputs = mask->producer->inputs;
+    latest[1] = latest[0];
+    latest[0] = (Converted){match.values[X],
+                            {match.numbers[FIRST], match.numbers[SECOND]},
+                            EMIT(rewrite, "Where", slice->inputs[0], inputs[1], inputs[2])};
+    return latest->mask;
 }
 
 /* ---- The rewrite ----------------------------------------------------------------------------- */
@@ -132,8 +175,37 @@ static void read_caches_directly(Rewrite *rewrite) {
     }
 }
 
+/* GPT-J casts its keys to the type that they have, which would hide that they are a cache. */
+static void bypass_cast(Rewrite *rewrite) {
+    const Value *joined = rewrite->node->inputs[0];
+    const Node *concat = joined->producer;
+    if (node_is(concat, "Concat") && joined->use_count == 1 && joined->type == ONNXRUN_FLOAT32 &&
+        rewrite->node->outputs[0]->type == ONNXRUN_FLOAT32) {
+        Value *again = rewrite_emit(rewrite, "Concat", concat->input_count, concat->inputs);
+        rewrite_set_int(rewrite, "axis", attribute_int(concat, "axis", 0));
+        rewrite_result(rewrite, 0, again);
+    }
+}
+
+static Value *emit_queries(Rewrite *rewrite, const Match *match, const Value *values) {
+    Value *queries = editable(rewrite, match->values[QUERY]);
+    if (match->values[FIRST]) {
+        queries = EMIT(rewrite, "Mul", queries, editable(rewrite, match->values[FIRST]));
+    }
+    if (match->values[WIDTH]) { /* the new values are as wide, and keep their shape */
+        Value *fresh = values->producer->inputs[1];
+        Value *width = rewrite_dimension(rewrite, fresh, FEATURE_AXIS);
+        Value *divisor = EMIT(rewrite, "Sqrt", rewrite_cast(rewrite, width, ONNXRUN_FLOAT32));
+        queries = EMIT(rewrite, "Div", queries, divisor);
+    }
+    return queries;
+}
+
 static void fuse(Rewrite *rewrite) {
     const Shared *shared = rewrite->context;
+    if (node_is(rewrite->node, "Cast")) {
+        bypass_cast(rewrite);
+    }
     if (node_is(rewrite->node, "Attention")) {
         read_caches_directly(rewrite);
     }
@@ -145,19 +217,19 @@ static void fuse(Rewrite *rewrite) {
     int64_t groups[2];
     const Value *keys = heads_before_repeating(match.values[KEY], &groups[0]);
     const Value *values = heads_before_repeating(match.values[VALUE], &groups[1]);
+    const Value *table = match.values[TABLE] ? whole_table(&match) : NULL;
     if (groups[0] != groups[1] || !value_is_cache(shared->graph, keys) ||
-        !value_is_cache(shared->graph, values)) {
+        !value_is_cache(shared->graph, values) || (match.values[TABLE] && !table)) {
         return;
     }
-    Value *queries = editable(rewrite, match.values[QUERY]);
-    if (match.values[FIRST]) {
-        queries = EMIT(rewrite, "Mul", queries, editable(rewrite, match.values[FIRST]));
-    }
+    Value *queries = emit_queries(rewrite, &match, values);
     Value *uncut = emit_uncut(rewrite, match.values[MASK], match.values[KEY]);
-    Value *y =
-        EMIT(rewrite, "CachedAttention", queries, editable(rewrite, keys),
-             editable(rewrite, values), uncut ? uncut : editable(rewrite, match.values[MASK]));
-    rewrite_set_float(rewrite, "scale", (float)match.numbers[SCALE]);
+    Value *y = EMIT(
+        rewrite, "CachedAttention", queries, editable(rewrite, keys), editable(rewrite, values),
+        uncut ? uncut : editable(rewrite, match.values[MASK]), editable(rewrite, table));
+    rewrite_set_float(rewrite, "scale", (float)scale_of(&match));
+    rewrite_set_float(rewrite, "softcap", (float)match.numbers[CAP]);
+    rewrite_set_float(rewrite, "fill", (float)match.numbers[FILL]);
     rewrite_set_int(rewrite, "group", groups[0]);
     rewrite_set_int(rewrite, "cuts_mask", uncut != NULL);
     rewrite_set_int(rewrite, "zeroes_nans", match.values[GUARDED] != NULL);

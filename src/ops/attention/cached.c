@@ -1,10 +1,14 @@
 /* CachedAttention(Q, K, V, mask) is softmax(scale * Q K^T + mask) V, which a rewrite has found over
  * a KV cache. Unlike ONNX's Attention, it broadcasts as the MatMuls and the Add did. Each head of K
  * and V stands for `group` heads. With `cuts_mask`, the mask's columns past the keys are dropped.
- */
+ *
+ * Before the mask is added, the logits may be capped, or replaced with `fill` where a fifth input
+ * is false. That table has a row for each position, and the queries have the last ones. */
+#include <string.h>
+
 #include "engines/attention/attend.h"
 
-enum { QUERY, KEY, VALUE, MASK };
+enum { QUERY, KEY, VALUE, MASK, TABLE };
 enum { BATCH, HEAD, POSITION, FEATURE };
 
 /* An input with leading axes of size 1, up to rank 4. */
@@ -18,6 +22,18 @@ static Tensor operand(const Call *call, int input) {
         shape[3] = minimum(shape[3], call->inputs[KEY]->shape[POSITION]);
     }
     return attention_broadcast(given, 4, shape);
+}
+
+static Status check_table(const Call *call) {
+    const Tensor *table = call->inputs[TABLE];
+    TRY(call_expect_rank(call, QUERY, 4, 4));
+    const int64_t keys = call->inputs[KEY]->shape[POSITION];
+    if (minimum(table->shape[2], table->shape[3]) < keys ||
+        call->inputs[QUERY]->shape[POSITION] > keys) {
+        return call_fail(call, "Q %s and %" PRId64 " keys do not fit a causal mask of shape %s",
+                         shape_text(call->inputs[QUERY]).text, keys, shape_text(table).text);
+    }
+    return ONNXRUN_OK;
 }
 
 static Status infer(Call *call) {
@@ -47,7 +63,7 @@ static Status infer(Call *call) {
                          shape_text(values).text, columns);
     }
     output->shape[output->rank++] = values->shape[FEATURE];
-    return ONNXRUN_OK;
+    return call->inputs[TABLE] ? check_table(call) : ONNXRUN_OK;
 }
 
 static void choose_layouts(Call *call, Layout *wanted) {
@@ -71,10 +87,25 @@ static Attention describe(const Call *call) {
         .values = spread(call, VALUE, key_heads, keys[POSITION], shape[FEATURE]),
         .output = *call->outputs[0],
         .scale = attribute_float(call->node, "scale", 1),
+        .softcap = attribute_float(call->node, "softcap", 0),
         .zeroing = attribute_int(call->node, "zeroes_nans", 0) ? ZERO_NAN_ROWS : ZERO_NO_ROWS};
+    AttentionMask *mask = attention.masks;
+    if (call->inputs[TABLE]) {
+        Tensor rows = *call->inputs[TABLE];
+        rows.shape[2] = call->inputs[QUERY]->shape[POSITION];
+        rows.shape[3] = keys[POSITION];
+        rows.data = tensor_at(&rows, (rows.shape[3] - rows.shape[2]) * rows.strides[2]);
+        /* Decoding is quick only with one mask, and its query sees all keys. */
+        if (rows.shape[2] > 1 || memchr(rows.data, false, rows.shape[3])) {
+            *mask++ =
+                (AttentionMask){attention_broadcast(&rows, 4,
+                                                    (int64_t[]){shape[BATCH], shape[HEAD],
+                                                                shape[POSITION], keys[POSITION]}),
+                                .fill = attribute_float(call->node, "fill", 0)};
+        }
+    }
     if (call->inputs[MASK]) {
-        attention.masks[0].tensor =
-            spread(call, MASK, shape[HEAD], shape[POSITION], keys[POSITION]);
+        mask->tensor = spread(call, MASK, shape[HEAD], shape[POSITION], keys[POSITION]);
     }
     return attention;
 }
@@ -92,9 +123,9 @@ static Status run(Call *call) {
 
 const Operator cached_attention_operators[] = {
     {.name = "CachedAttention",
-     .signature = "T,T,T,T?->T",
+     .signature = "T,T,T,T?,B?->T",
      .types = {TYPES_SINGLE_OR_HALF},
-     .attributes = "scale:float group:int cuts_mask:int zeroes_nans:int",
+     .attributes = "scale:float softcap:float fill:float group:int cuts_mask:int zeroes_nans:int",
      .flags = OPERATOR_INTERNAL | OPERATOR_READS_CACHE,
      .infer = infer,
      .layouts = choose_layouts,

@@ -105,6 +105,82 @@ def test_spellings(form, given, fuses, past, count):
     assert fuses != any("Softmax" in step.op for step in steps(nodes, feed, **KEYWORDS))
 
 
+def size_from_end(tensor, axis, name):
+    return [
+        node("Shape", tensor, f"{name}_shape"),
+        node("Slice", f"{name}_shape {'last end' if axis == -1 else 'second last'} l0", f"{name}s"),
+        node("Squeeze", f"{name}s l0", name),
+    ]
+
+
+def eager_layer(family):
+    """GPT-2 has a table beside its mask, Gemma 2 caps its logits, and GPT-J casts its keys."""
+    nodes = [
+        node("Concat", "past_k new_k", "joined" if family == "gptj" else "k", axis=-2),
+        *[node("Cast", "joined", "k", to=TensorProto.FLOAT)] * (family == "gptj"),
+        node("Concat", "past_v new_v", "v", axis=-2),
+        node("Transpose", "k", "columns", perm=[0, 1, 3, 2]),
+        node("MatMul", "q columns", "products"),
+        *size("k", 2, "length"),
+        node("Slice", "mask l0 length l3 l1", "cut"),
+    ]
+    if family == "gptj":
+        nodes += [node("Div", "products cap", "scores")]
+    elif family == "gemma2":
+        nodes += [node("Mul", "products root", "scaled"), node("Div", "scaled cap", "small")]
+        nodes += [node("Tanh", "small", "bounded"), node("Mul", "bounded cap", "scores")]
+    else:
+        nodes += [
+            *size_from_end("v", -1, "width"),
+            node("Cast", "width", "wide", to=TensorProto.FLOAT),
+            node("Pow", "wide half", "power"),
+            node("Add", "zero power", "divisor"),
+            node("Div", "products divisor", "scaled"),
+            *size_from_end("q", -2, "queries"),
+            *size_from_end("k", -2, "keys"),
+            node("Sub", "keys queries", "past"),
+            node("Unsqueeze", "past l0", "first"),
+            node("Slice", f"table {'first' if family == 'gpt2' else 'l1'} length l2 l1", "rows"),
+            node("Slice", "rows l0 length l3 l1", "corner"),
+            node("Cast", "scaled", "cast", to=TensorProto.FLOAT),
+            node("Where", "corner cast lowest", "scores"),
+        ]
+    return [
+        *nodes,
+        node("Add", "scores cut", "logits"),
+        node("Softmax", "logits", "weights", axis=-1),
+        node("Cast", "weights", "narrow", to=TensorProto.FLOAT),
+        node("MatMul", "narrow v"),
+    ]
+
+
+def eager_keywords(window=400):
+    table = np.tri(400, dtype=bool) & ~np.tri(400, k=-window, dtype=bool)
+    constants = {"table": table[None, None], "second": i64([-2]), "half": f32(0.5), "cap": f32(1.5)}
+    return KEYWORDS | {"constants": CONSTANTS | constants | {"lowest": np.finfo(np.float32).min}}
+
+
+@pytest.mark.parametrize(("past", "count"), [(0, 30), (300, 1), (5, 3)])
+@pytest.mark.parametrize(
+    ("family", "window"), [("gpt2", 400), ("gpt2", 4), ("gemma2", 400), ("gptj", 400)]
+)
+def test_eager_spellings(family, window, past, count):
+    nodes, keywords = eager_layer(family), eager_keywords(window)
+    feed = inputs(past, count, heads=2, mask="cut")
+    check(nodes, feed, tuple(reference(nodes, feed, **keywords)), 1e-5, 2e-6, **keywords)
+    assert not any("Softmax" in step.op for step in steps(nodes, feed, **keywords))
+
+
+def test_other_rows_of_a_table_are_not_taken_for_the_last():
+    nodes, feed = eager_layer("from row 1"), inputs(1, 4, heads=2, mask="cut")
+    assert any("Softmax" in step.op for step in steps(nodes, feed, **eager_keywords()))
+
+
+def test_more_keys_than_the_table_has_are_refused():
+    feed = inputs(400, 1, heads=2, mask="cut")
+    fails("do not fit|broadcast", eager_layer("gpt2"), feed, **eager_keywords())
+
+
 @pytest.mark.parametrize(("heads", "is_direct"), [(6, True), (3, False)])
 def test_heads_that_are_repeated_for_multi_head_attention(heads, is_direct):
     """With three heads, the operator cuts the repeated ones anew, and has to read their copy."""
