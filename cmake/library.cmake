@@ -68,7 +68,8 @@ list(FILTER rule_sources EXCLUDE REGEX "/optimize/(batch_norm|block_weights|embe
 # So do these, which plan an operator or read its attributes.
 file(GLOB planning_sources src/engines/pool/plan.c src/engines/reduce/slices.c src/ops/pool/*.c
      src/ops/algebra/e*.c src/ops/norm/batch_*.c src/ops/recurrent/cell.c
-     src/ops/recurrent/recurrent.c src/ops/text/re2_syntax.c src/ops/learning/forest_b*.c)
+     src/ops/recurrent/recurrent.c src/ops/recurrent/weights.c src/ops/text/re2_syntax.c
+     src/ops/learning/forest_b*.c)
 list(FILTER planning_sources EXCLUDE REGEX "/unpool\\.c$")
 list(APPEND rule_sources ${planning_sources})
 set_source_files_properties(${rule_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)

@@ -3,7 +3,7 @@
 
 #define EACH_FORMAT(X)                                                                             \
     X(block_int8)                                                                                  \
-    X(block_int16)                                                                                 \
+    X(dynamic_int8)                                                                                \
     X(block_quantized)                                                                             \
     X(int8)                                                                                        \
     X(int16)                                                                                       \

@@ -97,7 +97,6 @@ enum {
     GEMM_MAY_QUANTIZE_A = 1 << 3, /* to int8, by blocks */
     /* B comes from memory in every run, so making it smaller is worth some arithmetic. */
     GEMM_STREAMS_B = 1 << 4,
-    GEMM_MAY_ROUND_TO_INT16 = 1 << 5, /* A, by blocks; B's zero points are whole numbers */
 };
 
 /* B as MatMulNBits has it: each column is a series of whole blocks of codes, the low bits first,
@@ -109,6 +108,13 @@ typedef struct BlockQuantization {
     DataType zero_type; /* uint8, packed as codes are; a float; or undefined, for mid-range ones */
     const void *codes, *scales, *zero_points;
 } BlockQuantization;
+
+/* Row-major bytes, for an A that may be rounded to bytes row by row. K is from 1 to 2^15. */
+typedef struct ColumnQuantization {
+    const uint8_t *codes, *zero_points;
+    const char *scales;        /* float32, which may be misaligned */
+    int scale_step, zero_step; /* 1, or 0 if all columns have the same */
+} ColumnQuantization;
 
 /* See panels.h. */
 typedef struct PanelFormat {
@@ -124,6 +130,7 @@ typedef struct GemmSource {
     unsigned flags;
     const BlockQuantization *quantization; /* or NULL, and then this is how to get B: */
     void (*write_panels)(const struct GemmSource *source, PanelFormat format, void *to);
+    const ColumnQuantization *by_column; /* or NULL; it stands for both of those */
 } GemmSource;
 
 typedef struct GemmLayout {

@@ -188,9 +188,8 @@ static Status build_gru(Builder *builder, Cell *cell) {
         candidate = gate(builder, PROPOSING, GRU_CANDIDATE);
     }
     int update = gate(builder, GATING, GRU_UPDATE);
-    int rest = binary(builder, MAP_SUBTRACT, constant(builder, 1), update);
-    int fresh = binary(builder, MAP_MULTIPLY, rest, candidate);
-    multiply_add(builder, update, plane(builder, PLANE_HIDDEN), fresh);
+    int change = binary(builder, MAP_SUBTRACT, plane(builder, PLANE_HIDDEN), candidate);
+    multiply_add(builder, update, change, candidate);
     return finish_formula(builder, last, PLANE_NEXT_HIDDEN);
 }
 

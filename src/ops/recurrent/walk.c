@@ -20,13 +20,19 @@ enum {
     MIN_SHARE_BYTES = 256 * 1024,
     MIN_WALK_PRODUCTS = 1 << 18,
     MIN_SHARE_ELEMENTS = 512,
+    MAX_GEMV_ROWS = 5, /* weights that stay in cache repay a kernel's tiles sooner than others */
 };
+
+typedef struct Product {
+    GemmBlock block;
+    void (*multiply)(const GemmBlock *block);
+} Product;
 
 typedef struct Walk {
     const Call *call;
     const Recurrence *shape;
     const WalkOperands *operands;
-    int direction;
+    int direction, worker;
     int64_t first_row, rows;
     int64_t size;         /* of an element */
     char *packed;         /* A, for a kernel that packs it */
@@ -35,9 +41,8 @@ typedef struct Walk {
     int64_t chunk_rows, step;
     const Phase *phase;
     /* The GEMMs of the current phase, one for each part of the weights. */
-    const GemmKernel *kernel;
-    int block_count;
-    GemmBlock blocks[MAX_PARTS];
+    int product_count;
+    Product products[MAX_PARTS];
 } Walk;
 
 /* ---- Planning -------------------------------------------------------------------------------- */
@@ -51,7 +56,8 @@ static int64_t gates_stride(const Recurrence *shape) {
     return row_stride(shape, minimum(shape->gate_count + 1, MAX_GATES) * shape->units);
 }
 
-static void share_work(Recurrence *shape, int64_t weight_size, int threads) {
+static void share_work(Recurrence *shape, const GemmKernel *kernel, int64_t weight_size,
+                       int threads) {
     int64_t weights = shape->gate_count * shape->units * shape->units;
     int64_t products =
         saturating_multiply(shape->gate_count * shape->units * (shape->units + shape->features),
@@ -59,8 +65,10 @@ static void share_work(Recurrence *shape, int64_t weight_size, int threads) {
     int64_t useful = clamp(products / MIN_WALK_PRODUCTS, 1, threads);
     int64_t groups = maximum(divide_up(shape->batch, MAX_WALK_TILES * shape->kernel->mr), 1);
     int64_t sharers = minimum(weights * weight_size / MIN_SHARE_BYTES, threads);
+    /* A kernel that needs a GEMV of its own takes as long for a few rows as for a whole tile. */
+    int64_t fewest = kernel->gemv && shape->batch > MAX_GEMV_ROWS ? kernel->mr : MIN_WALK_ROWS;
     shape->sharers = 1;
-    if (sharers > divide_up(shape->batch, MIN_WALK_ROWS) * shape->direction_count) {
+    if (sharers > divide_up(shape->batch, fewest) * shape->direction_count) {
         shape->sharers = (int)sharers;
     } else {
         groups = round_up(groups, divide_up(useful, shape->direction_count));
@@ -69,16 +77,19 @@ static void share_work(Recurrence *shape, int64_t weight_size, int threads) {
     shape->walk_count = divide_up(shape->batch, shape->walk_rows) * shape->direction_count;
 }
 
-static void plan_packed_rows(Call *call) {
+static void plan_kernel_scratch(Call *call, int matrix) {
     Recurrence *shape = call->state;
-    for (int matrix = 0; matrix < 2; matrix++) {
-        const GemmKernel *kernel = gates_describe(call, matrix).kernel;
-        if (kernel->pack_a) {
-            int64_t bytes = matrix ? kernel->packed_a_bytes(shape->walk_rows, shape->units)
-                                   : kernel->packed_a_bytes(shape->walk_rows * shape->chunk_steps,
-                                                            shape->features);
+    const GateWeights weights = gates_describe(call, matrix);
+    const int64_t rows = shape->walk_rows * (matrix ? 1 : shape->chunk_steps);
+    for (int index = 0; index < 2 * MAX_PARTS; index++) {
+        const GemmWeights *part = &weights.parts[index / MAX_PARTS][index % MAX_PARTS];
+        if (part->kernel && part->kernel->pack_a) {
+            const int64_t bytes =
+                part->kernel->packed_a_bytes(rows, matrix ? shape->units : shape->features);
             shape->packed_bytes = maximum(shape->packed_bytes, round_up(bytes, MEMORY_ALIGNMENT));
-            call->kernel = kernel->name;
+            shape->kernel_bytes = maximum(shape->kernel_bytes,
+                                          round_up(part->layout.scratch_bytes, MEMORY_ALIGNMENT));
+            call->kernel = part->kernel->name;
         }
     }
 }
@@ -88,47 +99,76 @@ void walks_plan(Call *call) {
     int64_t size = type_size(shape->kernel->type);
     int64_t weight_size = gates_are_quantized(call->node) ? 1 : size;
     shape->cached_columns = machine()->l2_bytes / 2 / maximum(shape->units * weight_size, 1);
-    share_work(shape, weight_size, thread_pool_size(call->runtime->threads));
+    share_work(shape, gates_describe(call, 1).parts[0][0].kernel, weight_size,
+               thread_pool_size(call->runtime->threads));
     int64_t row_bytes = (gates_stride(shape) + row_stride(shape, shape->features)) * size;
     /* The steps read the sums of a chunk from the second-level cache. */
     int64_t chunk_rows = maximum(machine()->l2_bytes / 4 / row_bytes, MIN_CHUNK_ROWS);
     shape->chunk_steps = clamp(chunk_rows / shape->walk_rows, 1, maximum(shape->length, 1));
     int64_t state_bytes = (PLANE_COUNT - PLANE_HIDDEN) * row_stride(shape, shape->units) * size;
-    call->kernel = shape->sharers > 1 ? "shared steps" : "separate walks";
-    plan_packed_rows(call);
-    call->scratch_size =
-        shape->packed_bytes + shape->walk_rows * (shape->chunk_steps * row_bytes + state_bytes);
+    call->kernel = shape->kernel->name;
+    plan_kernel_scratch(call, 0);
+    plan_kernel_scratch(call, 1);
+    call->kernel = shape->sharers > 1 ? "shared steps" : call->kernel;
+    call->scratch_size = shape->kernel_bytes + MAX_PARTS * shape->packed_bytes +
+                         shape->walk_rows * (shape->chunk_steps * row_bytes + state_bytes);
 }
 
 /* ---- One step -------------------------------------------------------------------------------- */
 
-/* The product of `a` with a part of W (0) or R (1), into the gates' sums that start at `sums`. */
-static GemmBlock part_block(const Walk *walk, int matrix, int part, MapPlane a, char *sums) {
+/* Adds the product of `a` with a part of W (0) or R (1), into the gates' sums that start at `sums`.
+ */
+static GemmBlock *add_product(Walk *walk, int matrix, int part, MapPlane a, char *sums) {
     const Recurrence *shape = walk->shape;
+    const GateWeights *all = &walk->operands->weights[matrix];
+    /* The whole batch decides, since its split among the threads must change no bit. */
+    const bool is_thin = shape->batch * (matrix ? 1 : shape->length) <= MAX_GEMV_ROWS;
+    const GemmWeights *plain = &all->plain[walk->direction][part];
+    const GemmWeights *weights =
+        is_thin && plain->kernel ? plain : &all->parts[walk->direction][part];
+    const GemmKernel *kernel = weights->kernel;
     const char *biases = walk->operands->biases;
     CellKind kind = walk->call->op->variant;
     int64_t first = cell_part_start(kind, part) * shape->units;
+    int64_t columns = cell_part_start(kind, part + 1) * shape->units - first;
+    int64_t k = matrix ? shape->units : shape->features;
     int64_t bias = (2 * walk->direction + matrix) * shape->gate_count * shape->units + first;
-    return (GemmBlock){.rows = matrix ? walk->rows : walk->chunk_rows,
-                       .columns = cell_part_start(kind, part + 1) * shape->units - first,
-                       .k = matrix ? shape->units : shape->features,
-                       .a = a.data,
-                       .a_stride = a.row_stride,
-                       .b = walk->operands->weights[matrix].parts[walk->direction][part],
-                       .c = sums + first * walk->size,
-                       .c_stride = walk->planes[PLANE_GATES].row_stride,
-                       .accumulates = matrix,
-                       .epilogue.bias = biases ? biases + bias * walk->size : NULL};
+    char *packed = walk->packed + walk->product_count * shape->packed_bytes;
+    Product *product = &walk->products[walk->product_count++];
+    GemmBlock *block = &product->block;
+    *block = (GemmBlock){.rows = matrix ? walk->rows : walk->chunk_rows,
+                         .columns = columns,
+                         .k = k,
+                         .a = a.data,
+                         .a_stride = a.row_stride,
+                         .b = weights->packed,
+                         .b_rows = k,
+                         .b_columns = columns,
+                         .c = sums + first * walk->size,
+                         .c_stride = walk->planes[PLANE_GATES].row_stride,
+                         .accumulates = matrix,
+                         .epilogue.bias = biases ? biases + bias * walk->size : NULL,
+                         .tally = walk->call->runtime->tally};
+    const bool uses_gemv = is_thin && kernel->gemv_rows >= MAX_GEMV_ROWS;
+    product->multiply = uses_gemv ? kernel->gemv : kernel->multiply;
+    if (kernel->pack_a && !uses_gemv) {
+        kernel->pack_a(block, packed);
+        block->a = packed;
+    }
+    return block;
 }
 
-/* Multiplies by the slices from `begin` up to `end`, which are numbered through all the blocks. */
-static void multiply_slices(const Walk *walk, int64_t width, int64_t begin, int64_t end) {
-    for (const GemmBlock *whole = walk->blocks; begin < end; whole++) {
-        const int64_t count = divide_up(whole->columns, width);
+/* Multiplies by the slices from `begin` up to `end`, which are numbered through all the products.
+ */
+static void multiply_slices(const Walk *walk, int64_t width, int64_t begin, int64_t end,
+                            int worker) {
+    for (const Product *product = walk->products; begin < end; product++) {
+        const int64_t count = divide_up(product->block.columns, width);
         if (begin < count) {
-            const GemmBlock block =
-                gemm_block_columns(whole, walk->size, begin * width, (end - begin) * width);
-            walk->kernel->multiply(&block);
+            GemmBlock block = gemm_block_columns(&product->block, walk->size, begin * width,
+                                                 (end - begin) * width);
+            block.scratch = call_scratch(walk->call, worker);
+            product->multiply(&block);
         }
         begin = maximum(begin - count, 0);
         end -= count;
@@ -137,26 +177,26 @@ static void multiply_slices(const Walk *walk, int64_t width, int64_t begin, int6
 
 static void multiply_share(void *context, int64_t share, int64_t unused, int worker) {
     (void)unused;
-    (void)worker;
-    const Walk *walk = context;
+    Walk *walk = context;
     const Recurrence *shape = walk->shape;
     if (shape->sharers == 1 && shape->gate_count * shape->units <= shape->cached_columns) {
-        for (int index = 0; index < walk->block_count; index++) {
-            walk->kernel->multiply(&walk->blocks[index]);
+        for (int index = 0; index < walk->product_count; index++) {
+            walk->products[index].block.scratch = call_scratch(walk->call, worker);
+            walk->products[index].multiply(&walk->products[index].block);
         }
         return;
     }
-    const int64_t width = SLICE_PANELS * gemm_panel_columns(walk->kernel);
+    const int64_t width = SLICE_PANELS * gemm_panel_columns(shape->kernel);
     int64_t count = 0;
-    for (int index = 0; index < walk->block_count; index++) {
-        count += divide_up(walk->blocks[index].columns, width);
+    for (int index = 0; index < walk->product_count; index++) {
+        count += divide_up(walk->products[index].block.columns, width);
     }
     const int64_t begin = count * share / shape->sharers;
     const int64_t end = count * (share + 1) / shape->sharers;
     const int64_t evicted = maximum(end - begin - shape->cached_columns / width, 0);
     const int64_t start = begin + (evicted ? walk->step * evicted % (end - begin) : 0);
-    multiply_slices(walk, width, start, end);
-    multiply_slices(walk, width, begin, start);
+    multiply_slices(walk, width, start, end, worker);
+    multiply_slices(walk, width, begin, start, worker);
 }
 
 static void apply_formulas(void *context, int64_t begin, int64_t end, int worker) {
@@ -179,43 +219,31 @@ static void spread(Walk *walk, int64_t count, int64_t grain, ParallelTask *task)
     if (walk->shape->sharers > 1) {
         call_parallel(walk->call, count, grain, task, walk);
     } else {
-        task(walk, 0, count, 0);
+        task(walk, 0, count, walk->worker);
     }
-}
-
-/* The blocks are those of W (0) or R (1), and have the same A. */
-static void multiply_blocks(Walk *walk, int matrix) {
-    walk->kernel = walk->operands->weights[matrix].kernel;
-    if (walk->kernel->pack_a) {
-        walk->kernel->pack_a(walk->blocks, walk->packed);
-        for (int index = 0; index < walk->block_count; index++) {
-            walk->blocks[index].a = walk->packed;
-        }
-    }
-    spread(walk, walk->shape->sharers, 1, multiply_share);
 }
 
 static void multiply_chunk(Walk *walk) {
     MapPlane inputs = {walk->inputs, row_stride(walk->shape, walk->shape->features), 1};
-    walk->block_count = cell_part_count(walk->call->op->variant);
-    for (int part = 0; part < walk->block_count; part++) {
-        walk->blocks[part] = part_block(walk, 0, part, inputs, walk->gates);
+    walk->product_count = 0;
+    for (int part = 0; part < cell_part_count(walk->call->op->variant); part++) {
+        add_product(walk, 0, part, inputs, walk->gates);
     }
-    multiply_blocks(walk, 0);
+    spread(walk, walk->shape->sharers, 1, multiply_share);
 }
 
 static void run_phase(Walk *walk, const Phase *phase) {
     const Recurrence *shape = walk->shape;
     walk->phase = phase;
-    walk->block_count = phase->part_count;
+    walk->product_count = 0;
     for (int index = 0; index < phase->part_count; index++) {
         bool apart = phase->keeps_apart && index == 1;
-        walk->blocks[index] =
-            part_block(walk, 1, phase->first_part + index, walk->planes[phase->source],
-                       walk->planes[PLANE_GATES + apart].data);
-        walk->blocks[index].accumulates = !apart;
+        GemmBlock *block =
+            add_product(walk, 1, phase->first_part + index, walk->planes[phase->source],
+                        walk->planes[PLANE_GATES + apart].data);
+        block->accumulates = !apart;
     }
-    multiply_blocks(walk, 1);
+    spread(walk, shape->sharers, 1, multiply_share);
     int64_t units = maximum(shape->units / shape->sharers, MIN_SHARE_ELEMENTS / walk->rows);
     spread(walk, shape->units, round_up(maximum(units, 1), shape->kernel->lanes), apply_formulas);
 }
@@ -318,8 +346,8 @@ static void load_chunk(Walk *walk, int64_t steps) {
 static void lay_out(Walk *walk, char *scratch) {
     const Recurrence *shape = walk->shape;
     int64_t stride = row_stride(shape, shape->units);
-    walk->packed = scratch;
-    scratch += shape->packed_bytes;
+    walk->packed = scratch + shape->kernel_bytes;
+    scratch = walk->packed + MAX_PARTS * shape->packed_bytes;
     for (int plane = PLANE_HIDDEN; plane < PLANE_COUNT; plane++) {
         walk->planes[plane] = (MapPlane){scratch, stride, 1};
         scratch += walk->rows * stride * walk->size;
@@ -382,6 +410,7 @@ static void run_walks(void *context, int64_t begin, int64_t end, int worker) {
     for (int64_t index = begin; index < end; index++) {
         int64_t groups = shape->walk_count / shape->direction_count;
         Walk walk = *common;
+        walk.worker = worker;
         walk.direction = (int)(index / groups);
         walk.first_row = index % groups * shape->walk_rows;
         walk.rows = minimum(shape->walk_rows, shape->batch - walk.first_row);

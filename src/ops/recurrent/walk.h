@@ -22,7 +22,8 @@ typedef struct Recurrence {
     int64_t walk_rows, walk_count;
     int64_t chunk_steps;    /* for how many steps the input is multiplied at once */
     int64_t cached_columns; /* of R, which stay in the second-level cache for the next step */
-    int64_t packed_bytes;   /* scratch starts with so much room for a kernel that packs A */
+    /* Scratch starts with so much room for the kernels, and then for each part's packed A. */
+    int64_t kernel_bytes, packed_bytes;
     int sharers; /* the threads that share the columns of each walk; 1 if they share walks */
 } Recurrence;
 

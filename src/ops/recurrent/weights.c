@@ -3,13 +3,12 @@
 
 #include <string.h>
 
-#include "engines/copy/copy.h"
-#include "engines/gemm/integer_weights.h"
+#include "base/machine.h"
 
 enum {
-    LONGEST_BLOCK = 256, /* of bytes with a common scale, as the kernels take them */
     /* Rounding a shorter row to integers would take as long as multiplying it. */
     SHORTEST_ROUNDED_ROW = 24,
+    LONGEST_ROUNDED_ROW = 1 << 15,
 };
 
 /* W or R as the model has it. */
@@ -23,7 +22,7 @@ typedef struct Gates {
 
 typedef struct Part {
     Tensor matrix;
-    BlockQuantization blocks;
+    ColumnQuantization bytes;
     TensorSource tensor;
 } Part;
 
@@ -31,7 +30,6 @@ static int64_t part_count(const Gates *gates) {
     return gates->values->shape[0] * cell_part_count(gates->kind);
 }
 
-/* Errors would build up over the steps, so no option lowers the precision of floats. */
 static void describe_floats(const Gates *gates, int64_t index, Part *part) {
     const Tensor *weights = gates->values;
     int number = (int)(index % cell_part_count(gates->kind));
@@ -47,110 +45,66 @@ static void describe_floats(const Gates *gates, int64_t index, Part *part) {
 
 /* Whether the weights are bytes that stay bytes. Others are dequantised. */
 static bool keeps_bytes(const Gates *gates) {
-    return gates->scales && gates->optimize && gates->values->shape[1] >= SHORTEST_ROUNDED_ROW;
-}
-
-/* One direction of bytes, as it will lie in `staging`. */
-static void describe_bytes(const Gates *gates, void *staging, Part *part) {
     const int64_t depth = gates->values->shape[1];
-    const int64_t columns = gates->values->shape[2];
-    part->matrix = matrix_of(ONNXRUN_FLOAT32, staging, depth, columns, columns, 1);
-    part->tensor = gemm_source(gates->kernels, &part->matrix, 1);
-    if (keeps_bytes(gates)) {
-        const int64_t size = round_up(divide_up(depth, divide_up(depth, LONGEST_BLOCK)), 16);
-        part->blocks = (BlockQuantization){8, size, ONNXRUN_FLOAT32, ONNXRUN_FLOAT32};
-        part->tensor.source.quantization = &part->blocks;
-        part->tensor.source.flags = GEMM_MAY_PACK_A | GEMM_MAY_ROUND_TO_INT16;
-    }
+    return gates->optimize && depth >= SHORTEST_ROUNDED_ROW && depth <= LONGEST_ROUNDED_ROW;
 }
 
-/* The room that pack_parts needs. Floats take more than bytes with their padding and scales do. */
+/* The room that describe_bytes needs. */
 static int64_t staging_bytes(const Gates *gates) {
-    return gates->scales ? tensor_count_between(gates->values, 1, 3) * (int64_t)sizeof(float) : 0;
+    return gates->scales && !keeps_bytes(gates)
+               ? tensor_count_between(gates->values, 1, 3) * (int64_t)sizeof(float)
+               : 0;
 }
 
-typedef struct Parameters {
-    float scale;
-    int zero_point;
-} Parameters;
-
-static int64_t place_in(const Tensor *parameter, int64_t direction, int64_t column) {
-    const int64_t count = tensor_count(parameter) / parameter->shape[0];
-    return direction * count + (count > 1 ? column : 0);
+static int step_of(const Tensor *parameter) {
+    return tensor_count(parameter) > parameter->shape[0];
 }
 
-static Parameters parameters_of(const Gates *gates, int64_t direction, int64_t column) {
-    Parameters own = {0,
-                      byte_at(gates->zero_points, place_in(gates->zero_points, direction, column))};
-    memcpy(&own.scale, tensor_at(gates->scales, place_in(gates->scales, direction, column)),
-           sizeof own.scale);
-    return own;
+static const void *direction_of(const Tensor *tensor, int64_t direction) {
+    return tensor_at(tensor, direction * tensor_count_between(tensor, 1, tensor->rank));
 }
 
-static void stage_floats(const Gates *gates, int64_t direction, const Tensor *floats) {
+static void dequantize(const ColumnQuantization *bytes, DataType type, const Tensor *floats) {
+    const int flip = type == ONNXRUN_INT8 ? 0x80 : 0;
     const int64_t count = tensor_count(floats);
     for (int64_t column = 0; column < floats->shape[1]; column++) {
-        const Parameters own = parameters_of(gates, direction, column);
+        const int zero_point = bytes->zero_points[column * bytes->zero_step] ^ flip;
+        float scale = 0;
+        memcpy(&scale, bytes->scales + column * bytes->scale_step * sizeof scale, sizeof scale);
         for (int64_t at = column; at < count; at += floats->shape[1]) {
-            const int code = byte_at(gates->values, direction * count + at);
-            ((float *)floats->data)[at] = (float)(code - own.zero_point) * own.scale;
+            ((float *)floats->data)[at] = (float)((bytes->codes[at] ^ flip) - zero_point) * scale;
         }
     }
 }
 
-/* As MatMulNBits has them: unsigned codes, column by column, and a scale and a zero point for each
- * block. */
-static void stage_bytes(const Gates *gates, int64_t direction, uint8_t *room, Part *part) {
-    const int64_t depth = part->tensor.source.k;
-    const int64_t columns = part->tensor.source.columns;
-    const int64_t blocks = divide_up(depth, part->blocks.block_size);
-    const int64_t length = blocks * part->blocks.block_size;
-    const DataType type = gates->values->type;
-    const uint32_t flip = type == ONNXRUN_INT8 ? 0x80808080 : 0;
-    float *zeros = (float *)(room + columns * length);
-    float *scales = zeros + columns * blocks;
-    part->blocks.codes = room;
-    part->blocks.zero_points = zeros;
-    part->blocks.scales = scales;
-    memset(room, 0, columns * length);
-    const Tensor codes = matrix_of(type, room, depth, columns, 1, length);
-    const Tensor given = matrix_of(type, tensor_at(gates->values, direction * depth * columns),
-                                   depth, columns, columns, 1);
-    copy_tensor(gates->kernels, NULL, &codes, &given);
-    for (uint32_t *word = (uint32_t *)room; word < (uint32_t *)zeros; word++) {
-        *word ^= flip;
+/* Without `staging`, no weight is read. */
+static void describe_bytes(const Gates *gates, int64_t direction, void *staging, Part *part) {
+    const Tensor *values = gates->values;
+    const int64_t columns = values->shape[2];
+    part->matrix = matrix_of(ONNXRUN_FLOAT32, staging, values->shape[1], columns, columns, 1);
+    part->tensor = gemm_source(gates->kernels, &part->matrix, 1);
+    if (keeps_bytes(gates)) {
+        part->tensor.source.type = values->type;
+        part->tensor.source.by_column = &part->bytes;
     }
-    for (int64_t at = 0; at < columns * blocks; at++) {
-        const Parameters own = parameters_of(gates, direction, at / blocks);
-        scales[at] = own.scale;
-        zeros[at] = (float)(own.zero_point + (uint8_t)flip);
+    if (staging && tensor_count(values) > 0) {
+        part->bytes = (ColumnQuantization){direction_of(values, direction),
+                                           direction_of(gates->zero_points, direction),
+                                           direction_of(gates->scales, direction),
+                                           step_of(gates->scales), step_of(gates->zero_points)};
+        if (!keeps_bytes(gates)) {
+            dequantize(&part->bytes, values->type, &part->matrix);
+        }
     }
 }
 
-/* Returns the size of the packed weights, and finds their parts in `memory` unless that is NULL.
- * With `staging`, it packs them there. */
-static int64_t pack_parts(const Gates *gates, char *memory, void *staging, GateWeights *packed) {
+/* Returns the place of that part among the packed ones. */
+static GemmWeights *describe_part(const Gates *gates, int64_t index, void *staging, Part *part,
+                                  GateWeights *packed) {
     const int parts = cell_part_count(gates->kind);
-    int64_t size = 0;
-    for (int64_t index = 0; index < part_count(gates); index++) {
-        Part part;
-        gates->scales ? describe_bytes(gates, staging, &part)
-                      : describe_floats(gates, index, &part);
-        const GemmWeights weights = gemm_describe_weights(gates->kernels, &part.tensor.source);
-        packed->kernel = weights.kernel;
-        packed->parts[index / parts][index % parts] = memory ? memory + size : NULL;
-        if (staging && keeps_bytes(gates) && tensor_count(gates->values) > 0) {
-            stage_bytes(gates, index, staging, &part);
-        } else if (staging && gates->scales && tensor_count(gates->values) > 0) {
-            stage_floats(gates, index, &part.matrix);
-        }
-        if (staging) {
-            weights.kernel->pack_b(&part.tensor.source, memory + size);
-        }
-        size = saturating_add(
-            size, round_up(minimum(weights.layout.bytes, MAX_TENSOR_BYTES), MEMORY_ALIGNMENT));
-    }
-    return size;
+    gates->scales ? describe_bytes(gates, index, staging, part)
+                  : describe_floats(gates, index, part);
+    return &packed->parts[index / parts][index % parts];
 }
 
 static bool fits_columns(const Tensor *parameter, const Tensor *values) {
@@ -173,6 +127,34 @@ static bool looks_right(const Gates *gates, bool is_quantized) {
                      gates->zero_points->type == values->type;
 }
 
+static Status pack_constants(Packing *packing, const Gates *gates, int matrix,
+                             GateWeights *packed) {
+    void *staging =
+        packing->is_replay ? NULL : region_allocate(&packing->scratch, staging_bytes(gates) + 1, 1);
+    if (!staging && !packing->is_replay) {
+        return error_out_of_memory(packing->store->error);
+    }
+    for (int64_t index = 0; index < part_count(gates); index++) {
+        Part part;
+        GemmWeights *place = describe_part(gates, index, staging, &part, packed);
+        /* Errors would build up over the steps, so no option lowers the precision of floats. */
+        GemmSource *source = &part.tensor.source;
+        source->flags = gemm_flags(packing) & (GEMM_MAY_PACK_A | GEMM_MAY_REARRANGE);
+        const GemmWeights *weights = NULL;
+        TRY(gemm_pack_weights(packing, source, &weights));
+        *place = *weights;
+        /* A format's way with a few rows is slower than the plain one while R is in cache. */
+        if (matrix == 1 && weights->kernel->gemv &&
+            weights->layout.bytes < 2 * machine()->l2_bytes) {
+            const int parts = cell_part_count(gates->kind);
+            source->flags = 0;
+            TRY(gemm_pack_weights(packing, source, &weights));
+            packed->plain[index / parts][index % parts] = *weights;
+        }
+    }
+    return ONNXRUN_OK;
+}
+
 /* node->packed is the GateWeights of W and R, as far as those are constants. */
 Status gates_pack(Packing *packing) {
     Node *node = packing->node;
@@ -188,19 +170,10 @@ Status gates_pack(Packing *packing) {
                              packing_constant(packing, IN_WEIGHTS + matrix),
                              packing_constant(packing, IN_FIRST_SCALE + 2 * matrix),
                              packing_constant(packing, IN_FIRST_SCALE + 2 * matrix + 1)};
-        if (!looks_right(&gates, gates_are_quantized(node))) {
-            continue;
+        if (looks_right(&gates, gates_are_quantized(node))) {
+            TRY(pack_constants(packing, &gates, matrix, &packed[matrix]));
+            node->packed_inputs |= 1U << (IN_WEIGHTS + matrix);
         }
-        char *memory =
-            packing_allocate(packing, pack_parts(&gates, NULL, NULL, &packed[matrix]), 1);
-        void *staging = packing->is_replay
-                            ? NULL
-                            : region_allocate(&packing->scratch, staging_bytes(&gates) + 1, 1);
-        if (!memory || (!staging && !packing->is_replay)) {
-            return memory ? error_out_of_memory(packing->store->error) : ONNXRUN_OUT_OF_MEMORY;
-        }
-        pack_parts(&gates, memory, staging, &packed[matrix]);
-        node->packed_inputs |= 1U << (IN_WEIGHTS + matrix);
     }
     return ONNXRUN_OK;
 }
@@ -244,21 +217,30 @@ GateWeights gates_describe(const Call *call, int matrix) {
     shape.data = NULL;
     gates.values = &shape;
     GateWeights weights = {0};
-    pack_parts(&gates, NULL, NULL, &weights);
+    for (int64_t index = 0; index < part_count(&gates); index++) {
+        Part part;
+        GemmWeights *place = describe_part(&gates, index, NULL, &part, &weights);
+        *place = gemm_describe_weights(gates.kernels, &part.tensor.source);
+    }
     return weights;
 }
 
 Status gates_find(const Call *call, int matrix, GateWeights *packed) {
+    *packed = gates_describe(call, matrix);
     if (is_packed(call, matrix)) {
-        *packed = gates_describe(call, matrix);
         return ONNXRUN_OK;
     }
     const Gates gates = gates_of(call, matrix);
-    char *memory = call_temporary(call, pack_parts(&gates, NULL, NULL, packed), 1);
-    void *staging = memory ? call_temporary(call, staging_bytes(&gates), 1) : NULL;
-    if (!staging) {
-        return ONNXRUN_OUT_OF_MEMORY;
+    void *staging = call_temporary(call, staging_bytes(&gates), 1);
+    for (int64_t index = 0; index < part_count(&gates); index++) {
+        Part part;
+        GemmWeights *weights = describe_part(&gates, index, staging, &part, packed);
+        void *memory = staging ? call_temporary(call, weights->layout.bytes, 1) : NULL;
+        if (!memory) {
+            return ONNXRUN_OUT_OF_MEMORY;
+        }
+        weights->kernel->pack_b(&part.tensor.source, memory);
+        weights->packed = memory;
     }
-    pack_parts(&gates, memory, staging, packed);
     return ONNXRUN_OK;
 }

@@ -12,8 +12,9 @@ enum { IN_FIRST_SCALE = IN_PEEPHOLES + 1 };
 
 /* W or R, packed for each direction and part. */
 typedef struct GateWeights {
-    const GemmKernel *kernel;
-    const char *parts[2][MAX_PARTS];
+    GemmWeights parts[2][MAX_PARTS];
+    GemmWeights plain[2]
+                     [MAX_PARTS]; /* where it has a kernel: a copy that suits a few rows better */
 } GateWeights;
 
 /* Such weights are [directions, depth, sums], and floats [directions, sums, depth]. */
@@ -25,7 +26,7 @@ Status gates_pack(Packing *packing);
 /* The other three take 0 for W and 1 for R. This one checks its shape, and that of its scales. */
 Status gates_check(const Call *call, int matrix, int64_t directions, int64_t sums, int64_t depth);
 
-/* For `prepare`: without the parts, unless they are packed. */
+/* For `prepare`: without the packed bytes, unless the weights are constants. */
 GateWeights gates_describe(const Call *call, int matrix);
 
 /* For `run`: packs weights that are no constants into a temporary. */

@@ -1,8 +1,21 @@
 """DynamicQuantizeLSTM against the float64 LSTM of its dequantised weights."""
 
 import numpy as np
+import onnxruntime
 import pytest
-from support import check_op, f32, f64, fails_op, i32, node, random, run, steps
+from support import (
+    check_op,
+    f32,
+    f64,
+    fails_op,
+    i32,
+    instruction_sets,
+    make_model,
+    node,
+    random,
+    run,
+    steps,
+)
 from test_recurrent import ACTIVATIONS, USUAL, operands, specification
 
 OP = "com.microsoft.DynamicQuantizeLSTM"
@@ -39,24 +52,27 @@ def as_model(inputs, **attributes):
     return [node(OP, names, "y h c", **attributes)], feed
 
 
+def on_a_grid(rows):
+    """Rows whose 256 levels are a byte's, each with a step and a zero point of its own."""
+    codes = np.random.default_rng(1).integers(0, 256, rows.shape)
+    codes[..., :1], codes[..., -1:] = 0, 255
+    zeros = np.random.default_rng(2).integers(0, 256, (*rows.shape[:-1], 1))
+    return f32((codes - zeros) * 2.0 ** (zeros % 3 - 8))
+
+
 @pytest.mark.parametrize("constant", [WEIGHTS, ()])
 @pytest.mark.parametrize(("dtype", "by_column"), [(np.int8, False), (np.uint8, True)])
 @pytest.mark.parametrize(
     "sizes",
-    [
-        (3, 7, 300, 27),
-        (130, 1, 25, 5),
-        (2, 19, 3, 33),
-        (2, 1, 30, 530),
-        (2, 2, 0, 4),
-        (0, 1, 40, 4),
-    ],
-    ids=["blocks", "chunks", "walks", "shared steps", "no features", "no steps"],
+    [(1, 15, 300, 27), (1, 70, 3, 33), (1, 1, 30, 530), (1, 2, 0, 4), (0, 1, 40, 4)],
+    ids=["tiles", "walks", "shared steps", "no features", "no steps"],
 )
-def test_sizes_and_types(sizes, dtype, by_column, constant):
-    """Rounding to 16 bits errs 256 times less than the 8 bits that the operator stands for."""
+def test_rows_that_bytes_can_hold_lose_nothing(sizes, dtype, by_column, constant):
+    """The tolerance is for processors that round to 16 bits, on other levels."""
     directions = 1 if sizes[3] > 500 else 2
     inputs, real = quantized_operands(sizes, dtype, by_column, directions)
+    for index in (0, 5):
+        inputs[index][:] = on_a_grid(inputs[index])
     direction = "bidirectional" if directions == 2 else "reverse"
     expected = exact(real, direction=direction)
     check_op(OP, inputs, expected, 3e-4, 3e-4, constant=constant, direction=direction)
@@ -65,10 +81,27 @@ def test_sizes_and_types(sizes, dtype, by_column, constant):
         np.testing.assert_allclose(actual, wanted, 2e-5, 2e-5)
 
 
+@pytest.mark.parametrize("sizes", [(130, 1, 25, 64), (20, 7, 300, 27), (9, 3, 2000, 100)])
+@pytest.mark.parametrize("shape_data", [np.positive, np.abs, np.sinh])
+def test_no_less_accurate_than_onnx_runtime(sizes, shape_data):
+    inputs, real = quantized_operands(sizes, np.int8, True)
+    inputs[0][:] = shape_data(inputs[0])
+    for index in (1, 2):  # ONNX Runtime wants int8 without zero points
+        real[index] += (inputs[7 + 2 * index] * f64(inputs[6 + 2 * index]))[..., None]
+        inputs[7 + 2 * index][:] = 0
+    nodes, feed = as_model(inputs, direction="bidirectional", hidden_size=sizes[3])
+    peer = onnxruntime.InferenceSession(make_model(nodes, feed, opset=21).SerializeToString())
+    wanted = exact(real, direction="bidirectional")[0]
+    allowed = np.linalg.norm(peer.run(None, feed)[0] - wanted)
+    for name in instruction_sets():
+        assert np.linalg.norm(run(nodes, feed, instruction_set=name)[0] - wanted) <= allowed
+
+
 def test_each_sequence_is_rounded_by_itself():
     """A huge, tiny, zero or NaN row spoils no other, as it would with one scale for all."""
-    inputs, real = quantized_operands((3, 6, 64, 32), np.int8, True, 1, lengths=[3, 3, 3, 3, 3, 1])
+    inputs, real = quantized_operands((3, 6, 64, 8), np.int8, True, 1, lengths=[3, 3, 3, 3, 3, 1])
     x = inputs[0]
+    x[:] = on_a_grid(x)
     x[:, 1] *= 1e-40
     x[:, 2], x[1, 3, 5], x[1:, 5] = 0, np.nan, np.inf
     x[:, 4] = np.eye(3, 64) * 1e30
@@ -76,11 +109,12 @@ def test_each_sequence_is_rounded_by_itself():
         check_op(OP, inputs, exact(real), 3e-4, 3e-4, constant=WEIGHTS)
 
 
+@pytest.mark.parametrize("depth", [1024, 1 << 15, (1 << 15) + 1])
 @pytest.mark.parametrize(("code", "zero"), [(255, 0), (0, 255)])
-def test_the_largest_sums_do_not_overflow(code, zero):
-    inputs, real = quantized_operands((1, 5, 1024, 4), np.uint8, False, 1)
+def test_the_largest_sums_do_not_overflow(code, zero, depth):
+    inputs, real = quantized_operands((1, 5, depth, 4), np.uint8, False, 1)
     inputs[0][:] = np.sign(random(1, 5, 1))
-    inputs[1][:], inputs[8][:], inputs[9][:] = code, 1 / 255 / 1024, zero
+    inputs[1][:], inputs[8][:], inputs[9][:] = code, 1 / 255 / depth, zero
     real[1][:] = (code - zero) * f64(inputs[8])
     check_op(OP, inputs, exact(real), 2e-6, 2e-6, constant=WEIGHTS)
 
@@ -89,7 +123,7 @@ def test_weights_stay_bytes_in_one_step():
     nodes, feed = as_model(quantized_operands((2, 1, 32, 32), np.int8, False, 1)[0])
     constants = {f"x{index}": feed.pop(f"x{index}") for index in WEIGHTS}
     (step,) = steps(nodes, feed, constants=constants)
-    assert "int16" in step.kernel
+    assert "int8" in step.kernel
 
 
 @pytest.mark.parametrize("constant", [WEIGHTS, ()])

@@ -100,6 +100,14 @@ def test_sizes(op, sizes):
     check_recurrent(op, operands(op, sizes))
 
 
+@pytest.mark.parametrize(("op", "attributes"), [("LSTM", {}), ("GRU", {"linear_before_reset": 1})])
+@pytest.mark.parametrize("sizes", [(2, 1, 800, 150), (9, 2, 200, 150), (3, 11, 200, 250)])
+def test_matrices_that_are_large_enough_for_paired_products(op, attributes, sizes):
+    inputs = operands(op, sizes, 2)
+    inputs[0][0, 0, 1:] = 0  # a row that has to be multiplied plainly
+    check_recurrent(op, inputs, direction="bidirectional", **attributes)
+
+
 @pytest.mark.parametrize("op", GATES)
 @pytest.mark.parametrize(
     "dtype, tolerance", [(np.float64, 1e-12), (np.float16, 1e-3), (bfloat16, 8e-3)]
