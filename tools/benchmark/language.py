@@ -77,8 +77,9 @@ def usual_peers(folder: Path) -> list[str]:
     # onnxruntime-genai cannot decode with its own builder's float16 graph on a CPU.
     if folder.name == "fp16" or not (folder / "genai_config.json").exists():
         return ["ONNX Runtime"]
-    others = {"llama.cpp": "q4_0.gguf", "OpenVINO": "openvino"} if folder.name == "int4" else {}
-    return ["genai", *(name for name, file in others.items() if (folder.parent / file).exists())]
+    files = {"llama.cpp": "q4_0.gguf", "llama.cpp, no flash": "q4_0.gguf", "OpenVINO": "openvino"}
+    others = [name for name, file in files.items() if (folder.parent / file).exists()]
+    return ["genai", *(others if folder.name == "int4" else [])]
 
 
 def compare(options: argparse.Namespace, folder: Path, threads: int) -> None:
