@@ -18,11 +18,11 @@ typedef enum FamilyIndex { ZEN_5, ZEN, INTEL_AVX512, OTHER_X86, OTHER } FamilyIn
 /* The cost models were fitted on Zen 5. The other rows scale its rates by the widths of their data
  * paths, and were not fitted. */
 static const CpuFamily families[] = {
-    [ZEN_5] = {"AMD Zen 5", 32, 64, 16, 1U << CPU_SEPARATE_ADDERS},
-    [ZEN] = {"AMD before Zen 5", 16, 32, 16},
-    [INTEL_AVX512] = {"Intel with AVX-512", 32, 48, 8},
-    [OTHER_X86] = {"x86-64", 16, 32, 12},
-    [OTHER] = {"other", 8, 32, 12},
+    [ZEN_5] = {"AMD Zen 5", 32, 64, 16, false, 1U << CPU_SEPARATE_ADDERS},
+    [ZEN] = {"AMD before Zen 5", 16, 32, 16, true},
+    [INTEL_AVX512] = {"Intel with AVX-512", 32, 48, 8, true},
+    [OTHER_X86] = {"x86-64", 16, 32, 12, true},
+    [OTHER] = {"other", 8, 32, 12, true},
 };
 
 static uint32_t bit_if(CpuFeature feature, bool present) { return (uint32_t)present << feature; }

@@ -1,10 +1,12 @@
 /* Both products take a block of keys through all rows before they go on, so each key comes from
  * memory once, and the keys that follow are prefetched meanwhile. In a long stretch, a block's keys
- * lie far apart: a core reads memory faster in several streams than in one. */
+ * lie far apart if the processor reads memory faster in several streams than in one. */
 #include "kernels/attention/decoding.h"
 
 #include "base/arithmetic.h"
+#include "base/machine.h"
 #include "kernels/vector/lanes.h"
+#include "kernels/vector/prefetch.h"
 #include "kernels/vector/transpose.h"
 
 enum {
@@ -185,11 +187,12 @@ KERNEL_INLINE void run_block(onnxrun_type type, int rows, bool mixes, const Cach
 /* Four rows go as two and two, because a tile of one has too few sums to hide their latency. */
 KERNEL_INLINE void run_blocks(onnxrun_type type, bool mixes, const CacheProduct *given) {
     const CacheProduct product = *given; /* which no store can then be taken to change */
-    const bool streams =
-        product.keys * product.features * float_size(type) >= BLOCK_KEYS * SHORTEST_STREAM_BYTES;
+    const bool several = machine()->family->wants_streams;
+    const bool streams = several && product.keys * product.features * float_size(type) >=
+                                        BLOCK_KEYS * SHORTEST_STREAM_BYTES;
     /* An odd step keeps the streams out of each other's cache sets. */
     Keys block = {0, streams ? divide_up(product.keys, BLOCK_KEYS) | 1 : 1, BLOCK_KEYS,
-                  PREFETCH_BYTES / (streams ? BLOCK_KEYS : 1)};
+                  several ? PREFETCH_BYTES / (streams ? BLOCK_KEYS : 1) : PREFETCH_LONE_BYTES};
     const int64_t end = streams ? minimum(block.step, product.keys) : product.keys;
     for (; block.first < end; block.first += streams ? 1 : BLOCK_KEYS) {
         while (block.first + (block.count - 1) * block.step >= product.keys) {

@@ -26,8 +26,7 @@ enum {
     MULTIPLIED_BITS = VECTOR_BYTES == 64 ? 8 : 4,
     /* Up to so many rows, reading B sets the pace, and it is multiplied where it lies. */
     FEW_ROWS = 7,
-    /* One core reads memory faster from several distant places at once than from one. */
-    STREAMS = 4,
+    STREAMS = 4, /* where the processor wants several */
     PREFETCHED_PER_STREAM = 16 * VECTOR_BYTES,
     /* So many expanded chunks stay in the first-level cache. */
     EXPANDED_CHUNKS = 24,
@@ -225,14 +224,18 @@ KERNEL_INLINE void store_totals(Vector totals[][2], const GemmBlock *block, int6
 typedef struct Streams {
     BlockFormat format;
     const char *first;
-    int64_t count, distance;
+    int64_t count, distance, ahead;
     const Chunk *a;
     int64_t chunks; /* in each row */
     Vector totals[STREAMS][2][2];
 } Streams;
 
 KERNEL_INLINE void add_chunk(Vector totals[][2], const BlockFormat *format, const char *block,
-                             const char *codes, const Chunk *a, int64_t chunks, const int rows) {
+                             const char *codes, const Streams *streams, const Chunk *a,
+                             const int rows) {
+    const int64_t chunks = streams->chunks;
+    const char *later = codes + streams->ahead;
+    __builtin_prefetch(later - CACHE_LINE); /* for the scales */
     UNROLLED
     for (int shift = 0; shift < format->bits; shift += MULTIPLIED_BITS) {
         const Factors factors = read_factors(format, block, shift);
@@ -242,7 +245,7 @@ KERNEL_INLINE void add_chunk(Vector totals[][2], const BlockFormat *format, cons
             const int bytes = PANEL * format->bits / 2; /* of a step */
             for (int line = round_up(step * bytes, CACHE_LINE); !shift && line < (step + 1) * bytes;
                  line += CACHE_LINE) {
-                __builtin_prefetch(codes + line + PREFETCHED_PER_STREAM);
+                __builtin_prefetch(later + line);
             }
             const BitsVector weights[] = {read_step(codes, step, 0, shift, format->bits),
                                           read_step(codes, step, 1, shift, format->bits)};
@@ -274,7 +277,7 @@ KERNEL_INLINE void multiply_as(Streams *streams, const int rows, const int bits,
         for (int64_t stream = 0; stream < count; stream++, panel += distance) {
             const char *codes = panel + place.codes;
             KEEP_IN_REGISTER(codes);
-            add_chunk(streams->totals[stream], &format, panel + place.block, codes, a, chunks,
+            add_chunk(streams->totals[stream], &format, panel + place.block, codes, streams, a,
                       rows);
         }
         place = next_chunk(&format, place);
@@ -303,9 +306,11 @@ KERNEL_OUTLINED void multiply_streams(Streams *streams, int64_t rows) {
 static void multiply_few_rows(const GemmBlock *block) {
     const BlockFormat *format = block->b;
     const int64_t panel_bytes = format->block_count * format->block_bytes;
-    const int64_t share = round_up(divide_up(block->columns, STREAMS), PANEL);
+    const bool several = machine()->family->wants_streams;
+    const int64_t share = round_up(divide_up(block->columns, several ? STREAMS : 1), PANEL);
     Streams streams = {*format, block_at(format, block->b_row, block->b_column),
                        .distance = share / PANEL * panel_bytes,
+                       .ahead = several ? PREFETCHED_PER_STREAM : PREFETCH_LONE_BYTES,
                        .chunks = divide_up(block->k, CHUNK)};
     for (int64_t first = 0; first < share; first += PANEL, streams.first += panel_bytes) {
         streams.count = divide_up(block->columns - first, share);
