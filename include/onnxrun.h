@@ -403,7 +403,10 @@ enum { ONNXRUN_NO_AXIS = -1 };
  * `axis` is the one along which it grows, as a KV cache does; with ONNXRUN_NO_AXIS it keeps its
  * shape. `initial` is a tensor of numbers on the CPU, and is copied; with NULL data it is all
  * zeros. A second call for the same pair only replaces the value. The first selects all outputs
- * again. */
+ * again.
+ *
+ * GroupQueryAttention's float32 keys and values may both be given float16 values. They are then
+ * rounded to that as they join the cache, which halves it and changes the results. */
 ONNXRUN_API onnxrun_status onnxrun_session_keep_state(onnxrun_session *session, size_t input,
                                                       size_t output, int axis,
                                                       const onnxrun_value *initial,

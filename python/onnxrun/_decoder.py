@@ -129,6 +129,7 @@ class Decoder:
         *,
         cache_folder: str | os.PathLike[str] | None = None,
         cache_limit: int = 0,
+        float16_kv_cache: bool = False,
     ) -> None:
         description = _describe(Path(folder))
         self.vocabulary_size = description.vocabulary_size
@@ -148,6 +149,8 @@ class Decoder:
             if present != name and present in outputs and declared:
                 axis, shape = _start_state(name, declared, description)
                 initial = np.zeros(shape, DTYPES[element])
+                if float16_kv_cache and axis == _CACHE_AXIS and initial.dtype == np.float32:
+                    initial = initial.astype(np.float16)
                 self._states.append(_State(index, outputs[present], axis, initial))
             elif name not in _FED_INPUTS and not has_default:
                 raise Unsupported(f"{description.file} has an input {name!r}, which is no cache")

@@ -77,7 +77,12 @@ def render(template: str, settings: dict[str, Any], prompt: str) -> str:
 
 def answer(options: argparse.Namespace) -> None:
     folder = options.folder
-    decoder = Decoder(folder, options.threads, cache_folder=options.cache)
+    decoder = Decoder(
+        folder,
+        options.threads,
+        cache_folder=options.cache,
+        float16_kv_cache=options.float16_kv_cache,
+    )
     tokenizer = load_tokenizer(folder)
     settings = read_settings(folder / "tokenizer_config.json")
     template = None if options.raw else find_template(folder, settings)
@@ -105,6 +110,7 @@ def main() -> int:
     add("--seed", type=int, metavar="N", help="for repeatable sampling")
     add("--threads", type=int, default=0, metavar="N", help="default: one for each core")
     add("--cache", type=Path, metavar="FOLDER", help="keep the prepared model there, and map it")
+    add("--float16-kv-cache", action="store_true", help="round keys and values, which halves them")
     add("--raw", action="store_true", help="continue the prompt, without the chat template")
     options = parser.parse_args()
     if min(options.max_tokens or 0, options.top_k, options.seed or 0, options.threads) < 0:

@@ -5,7 +5,8 @@
 
 static int attribute_position(const Node *node, const char *name) {
     for (int index = 0; index < node->attribute_count; index++) {
-        if (strcmp(node->attributes[index].name, name) == 0) {
+        const char *own = node->attributes[index].name;
+        if (*own == *name && strcmp(own, name) == 0) {
             return index;
         }
     }

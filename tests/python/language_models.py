@@ -20,10 +20,11 @@ WEIGHTS = {
 PASTS, PRESENTS = "past_key_values.0.key past_key_values.0.value", "present.0.key present.0.value"
 
 
-def expected_logits(tokens, form):
+def expected_logits(tokens, form, cache_type=np.float64):
     x = WEIGHTS["table"][tokens].astype(np.float64)
     q = (x[-1] @ WEIGHTS["wq"]).reshape(KEY_HEADS, -1, HEAD_SIZE)
     k, v = ((x @ WEIGHTS[name]).reshape(-1, KEY_HEADS, HEAD_SIZE) for name in ("wk", "wv"))
+    k, v = k.astype(cache_type), v.astype(cache_type)
     weights = np.exp(np.einsum("hgd,thd->hgt", q, k) / HEAD_SIZE**0.5)
     mixed = np.einsum("hgt,thd->hgd", weights / weights.sum(-1, keepdims=True), v).ravel()
     return f32((mixed + (x.max(0).clip(0) if form == "recurrent" else 0)) @ WEIGHTS["head"])

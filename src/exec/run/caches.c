@@ -8,7 +8,13 @@
 #include "engines/evaluate.h"
 #include "exec/run/state.h"
 
-enum { CACHE_AXIS = 2, ATTENTION_KEY = 1, ATTENTION_VALUE = 2, ATTENTION_PAST = 4 };
+enum {
+    CACHE_AXIS = 2,
+    ATTENTION_KEY = 1,
+    ATTENTION_VALUE = 2,
+    ATTENTION_PAST = 4,
+    GROUPED_PAST = 3
+};
 
 static bool is(const Node *node, const char *name) {
     return node->op->infer && !node->op->domain && strcmp(node->op->name, name) == 0;
@@ -37,6 +43,8 @@ static int extended_input(const Frame *frame, const Node *node, int output) {
         input = 0;
     } else if (is(node, "Attention") && (output == 1 || output == 2)) {
         input = ATTENTION_PAST + output - 1;
+    } else if (is(node, "GroupedAttention") && output > 0) {
+        input = GROUPED_PAST + output - 1;
     }
     return input >= 0 && input < node->input_count && node->outputs[output] &&
                    is_graph_input(node->inputs[input])
@@ -135,6 +143,11 @@ bool session_find_caches(Session *session, bool always) {
     return true;
 }
 
+bool cache_may_be_float16(const Frame *frame, const Value *past, const Value *present) {
+    const CacheValue *known = &frame->cache_values[present->index];
+    return known->past == past && known->readers == 1 && is(present->producer, "GroupedAttention");
+}
+
 /* Points `present`, whose shape is set, to the state's storage. `past` follows if that moves. */
 static Status continue_state(Session *session, State *state, Tensor *past, Tensor *present) {
     TRY(state_reserve(session, state, present->shape[state->axis]));
@@ -186,7 +199,7 @@ static Status give_outputs_memory(Session *session, Frame *frame, const Call *ca
         tensor_share(call->outputs[1], call->outputs[0]);
     }
     for (int index = 0; !are_equal && index < node->output_count; index++) {
-        TRY(node->outputs[index] ? give_memory(session, frame, node->outputs[index]) : ONNXRUN_OK);
+        TRY(call->outputs[index] ? give_memory(session, frame, node->outputs[index]) : ONNXRUN_OK);
     }
     return ONNXRUN_OK;
 }
@@ -198,6 +211,11 @@ Status run_unplanned(Session *session, Frame *frame, Call *call) {
         if (value && !value->constant && !frame->strided[value->index]) {
             tensor_set_layout(call->inputs[index], LAYOUT_DENSE);
         }
+    }
+    /* The last layer of a prompt's chunk only has to extend its cache. */
+    if (frame->last_uses && frame->last_uses[node->outputs[0]->index] < 0 &&
+        is(node, "GroupedAttention")) {
+        call->outputs[0] = NULL;
     }
     TRY(call_infer(call));
     TRY(give_outputs_memory(session, frame, call));

@@ -120,14 +120,28 @@ void states_finish(Session *session, bool commit) {
 /* ---- The public functions -------------------------------------------------------------------- */
 
 /* Checks the value as an input's, and copies it. */
-static Status copy_initial(Session *session, int input, const onnxrun_value *initial,
+static Status copy_initial(Session *session, int input, int output, const onnxrun_value *initial,
                            Tensor *copy) {
     static _Alignas(MEMORY_ALIGNMENT) const char zero[sizeof(double[2])];
     onnxrun_value value = *initial;
     value.data = initial->data ? initial->data : zero;
     Frame *frame = session->main_frame;
-    const Tensor *slot = &frame->slots[frame->graph->inputs[input]->index];
+    const Value *past = frame->graph->inputs[input];
+    Tensor *slot = &frame->slots[past->index];
+    const bool narrows = initial->type == ONNXRUN_FLOAT16 && past->type == ONNXRUN_FLOAT32;
+    if (narrows && !cache_may_be_float16(frame, past, frame->graph->outputs[output])) {
+        return error_set(session->runtime.error, ONNXRUN_INVALID_INPUT,
+                         "it is float32, and only GroupQueryAttention's plain caches can be kept "
+                         "in float16 instead");
+    }
+    if (narrows) { /* its shape is checked as that of float32 zeros */
+        value = (onnxrun_value){ONNXRUN_FLOAT32, initial->rank, initial->shape, zero};
+    }
     TRY(session_bind_input(session, input, &value));
+    if (narrows) {
+        slot->type = initial->type;
+        slot->data = (void *)initial->data;
+    }
     *copy = tensor_of(slot->type, slot->rank, slot->shape, NULL);
     TRY(tensor_allocate(copy, session->runtime.buffers, session->runtime.error));
     if (initial->data) {
@@ -154,7 +168,7 @@ static Status keep(Session *session, int input, int output, int axis,
     }
     state = state ? state : region_allocate(&session->region, 1, sizeof *state);
     Tensor copy = {0};
-    TRY(state ? copy_initial(session, input, initial, &copy) : error_out_of_memory(error));
+    TRY(state ? copy_initial(session, input, output, initial, &copy) : error_out_of_memory(error));
     release_contents(session, state);
     state->tensor = copy;
     if (!before->state) {

@@ -40,6 +40,9 @@ Status state_reserve(Session *session, State *state, int64_t length);
  * if the graph has no cache, unless `always` is set. False if memory runs out. */
 bool session_find_caches(Session *session, bool always);
 
+/* Whether only one node reads that input and writes that output, and can do so in float16. */
+bool cache_may_be_float16(const Frame *frame, const Value *past, const Value *present);
+
 /* Runs the opened call of an unplanned node. */
 Status run_unplanned(Session *session, Frame *frame, Call *call);
 

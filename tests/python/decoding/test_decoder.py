@@ -34,6 +34,21 @@ def test_appending_and_rewinding(tmp_path, form):
 
 
 @pytest.mark.parametrize("form", ["grouped", "recurrent"])
+def test_a_float16_cache(tmp_path, form):
+    decoder = onnxrun.Decoder(models.save(tmp_path, form), threads=3, float16_kv_cache=True)
+    for kept, end in [(0, 5), (5, 6), (6, 1100), (1100, 1101), (700, 703)]:
+        decoder.rewind(kept)
+        expected = models.expected_logits(TOKENS[:end], form, np.float16)
+        assert_same(decoder.append(TOKENS[kept:end]), expected, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("form", ["attention", "concat"])
+def test_other_caches_cannot_be_kept_in_float16(tmp_path, form):
+    with pytest.raises(onnxrun.InvalidInput, match="0.key.*only GroupQueryAttention"):
+        onnxrun.Decoder(models.save(tmp_path, form), float16_kv_cache=True)
+
+
+@pytest.mark.parametrize("form", ["grouped", "recurrent"])
 def test_a_prompt_that_is_interrupted_between_chunks_leaves_no_trace(tmp_path, form, monkeypatch):
     decoder = onnxrun.Decoder(models.save(tmp_path, form))
     decoder.append(TOKENS[:4])

@@ -43,6 +43,33 @@ def test_sinks_and_scores(length, past, sinks, scores):
     compare("GroupQueryAttention", inputs, "y k v" + " scores" * (scores > 0), **attributes)
 
 
+@pytest.mark.parametrize("features", [16, 64])
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_only_some_features_are_rotated(features, interleaved):
+    tables = [random(9, features // 2), random(9, features // 2, seed=1)]
+    inputs = [random(1, 3, 8 * 80), None, None, *random(2, 1, 2, 4, 80), i32([6]), i32(7), *tables]
+    attributes = HEADS | {"do_rotary": 1, "rotary_interleaved": interleaved}
+    compare("GroupQueryAttention", inputs, "y k v", **attributes)
+
+
+@pytest.mark.parametrize(
+    ("index", "value", "message"),
+    [
+        (0, random(1, 2, 63), "heads do not fit"),
+        (2, random(1, 1, 32), "shape"),
+        (4, random(1, 2, 5, 16), "shape"),
+        (5, i32([5, 5]), "seqlens_k"),
+        (5, i32([9]), "do not fit a cache"),
+        (5, i32([2**31 - 1]), "out of range"),
+        (7, random(80, 9), "shape"),
+    ],
+)
+def test_inputs_that_do_not_fit(index, value, message):
+    inputs = step(2, [6], random(2, 1, 2, 4, 16))
+    inputs[index] = value
+    fails(message, *model_of("GroupQueryAttention", inputs, "y k v", do_rotary=1, **HEADS))
+
+
 def test_a_layer_that_shares_the_cache_of_another():
     inputs = step(2, [6], random(2, 1, 2, 6, 16))
     inputs[1:3] = [x[:, :0] for x in inputs[1:3]]

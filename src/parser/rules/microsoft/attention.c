@@ -16,16 +16,20 @@ Heads take_heads(Rewrite *rewrite) {
     return heads;
 }
 
-Value *emit_attention(Rewrite *rewrite, Heads heads, Value *const *inputs) {
-    Value *result = rewrite_emit(rewrite, "Attention", ATTENTION_INPUTS, inputs);
+void set_heads(Rewrite *rewrite, Heads heads) {
     rewrite_set_int(rewrite, "q_num_heads", heads.queries);
     rewrite_set_int(rewrite, "kv_num_heads", heads.keys);
     rewrite_set_int(rewrite, "is_causal", heads.is_causal);
-    if (inputs[SINKS]) {
-        rewrite_set_int(rewrite, "has_sinks", 1);
-    }
     if (heads.scale != 0) {
         rewrite_set_float(rewrite, "scale", heads.scale);
+    }
+}
+
+Value *emit_attention(Rewrite *rewrite, Heads heads, Value *const *inputs) {
+    Value *result = rewrite_emit(rewrite, "Attention", ATTENTION_INPUTS, inputs);
+    set_heads(rewrite, heads);
+    if (inputs[SINKS]) {
+        rewrite_set_int(rewrite, "has_sinks", 1);
     }
     return result;
 }

@@ -13,6 +13,7 @@ typedef struct Heads {
 } Heads;
 
 Heads take_heads(Rewrite *rewrite);
+void set_heads(Rewrite *rewrite, Heads heads); /* on the last node */
 Value *emit_attention(Rewrite *rewrite, Heads heads, Value *const *inputs);
 
 /* Cuts the last axis of `packed` into Q, K and V, whose heads are equally large. */

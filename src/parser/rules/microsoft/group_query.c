@@ -1,4 +1,5 @@
-/* GroupQueryAttention, as updates of its KV cache, and ONNX's Attention over that cache. */
+/* GroupQueryAttention. The usual form stays one node. The others become updates of the KV cache,
+ * and ONNX's Attention over that cache. */
 #include <math.h>
 #include <string.h>
 
@@ -30,6 +31,7 @@ typedef struct Step {
     /* For a sliding cache: how many of those it no longer holds. NULL otherwise. */
     Value *evicted_before, *evicted_after;
     int64_t cache_bits; /* 0 for floats */
+    bool rotates, interleaved, slides;
 } Step;
 
 static void count_tokens(Rewrite *rewrite, Step *step) {
@@ -71,10 +73,6 @@ static void normalize_heads(Rewrite *rewrite, Value **inputs, const Step *step) 
 }
 
 static void rotate_heads(Rewrite *rewrite, Value **inputs, const Step *step) {
-    int64_t interleaved = rewrite_take_int(rewrite, "rotary_interleaved", 0);
-    if (!rewrite_take_int(rewrite, "do_rotary", 0)) {
-        return;
-    }
     Value *positions = rewrite_input(rewrite, POSITIONS);
     if (!positions) {
         Value *column = EMIT(rewrite, "Unsqueeze", step->before, INTS(rewrite, 1));
@@ -96,8 +94,8 @@ static void rotate_heads(Rewrite *rewrite, Value **inputs, const Step *step) {
         Value *operands[] = {inputs[part], rewrite_input(rewrite, COSINES),
                              rewrite_input(rewrite, SINES),
                              emit_prefix(rewrite, positions, length, 1)};
-        inputs[part] = emit_rotation(rewrite, operands,
-                                     part ? step->heads.keys : step->heads.queries, 0, interleaved);
+        inputs[part] = emit_rotation(
+            rewrite, operands, part ? step->heads.keys : step->heads.queries, 0, step->interleaved);
     }
 }
 
@@ -236,49 +234,113 @@ static void finish_attention(Rewrite *rewrite, Value *result, int64_t stage) {
     }
 }
 
+static bool is_usual(const Rewrite *rewrite, const Step *step) {
+    static const int rare[] = {POSITIONS, SCORE_BIAS, QUERY_COUNTS};
+    bool usual =
+        !step->cache_bits && !step->slides && !rewrite_needs(rewrite, SCORES) &&
+        node_input_type(rewrite->node, QUERY) == ONNXRUN_FLOAT32 &&
+        node_input_type(rewrite->node, CACHES) == ONNXRUN_FLOAT32 &&
+        (!rewrite_input(rewrite, KEY) || rewrite_input(rewrite, VALUE)) &&
+        (!step->rotates || (rewrite_input(rewrite, COSINES) && rewrite_input(rewrite, SINES)));
+    for (size_t index = 0; index < COUNT_OF(rare); index++) {
+        usual &= !rewrite_input(rewrite, rare[index]);
+    }
+    return usual && rewrite_input(rewrite, CACHES + 1);
+}
+
+static Value *emit_whole(Rewrite *rewrite, const Step *step, Value *const *inputs) {
+    Value *operands[SINES + 2] = {inputs[QUERY], inputs[KEY], inputs[KEY] ? inputs[VALUE] : NULL,
+                                  [SINES + 1] = inputs[SINKS]};
+    for (int index = CACHES; index <= (step->rotates ? SINES : TOTAL); index++) {
+        operands[index] = rewrite_input(rewrite, index);
+    }
+    Value *result = rewrite_emit(rewrite, "GroupedAttention", COUNT_OF(operands), operands);
+    set_heads(rewrite, step->heads);
+    rewrite_set_int(rewrite, "interleaved", step->interleaved);
+    rewrite_set_int(rewrite, "sized_by_cache", 1);
+    return result;
+}
+
+/* The node writes the presents itself, since a cache behind an Identity cannot grow in place. */
+static void finish_whole(Rewrite *rewrite, Value *result) {
+    Node *whole = rewrite->current;
+    rewrite_result(rewrite, OUTPUT, result);
+    rewrite->current = whole;
+    for (int index = PRESENT; index < SCORES && rewrite->status == ONNXRUN_OK; index++) {
+        Value *present = index < rewrite->node->output_count ? rewrite->node->outputs[index] : NULL;
+        if (present) {
+            rewrite_check(rewrite, node_add_output(rewrite->graph->store, whole, present));
+        } else {
+            rewrite_next_output(rewrite);
+        }
+    }
+    if (rewrite->status == ONNXRUN_OK) {
+        rewrite->graph->store->bind(whole);
+    }
+}
+
+static Value *emit_in_parts(Rewrite *rewrite, Step *step, Value **inputs, int64_t window) {
+    step->length = rewrite_dimension(rewrite, inputs[QUERY], 1);
+    count_tokens(rewrite, step);
+    /* Queries that are padding count as keys: they come last, where no other query sees them. */
+    inputs[KEY_COUNTS] = rewrite_input(rewrite, QUERY_COUNTS)
+                             ? EMIT(rewrite, "Add", step->before, step->length)
+                             : step->after;
+    if (step->slides) {
+        step->evicted_before = emit_evicted(rewrite, step->before, window);
+        step->evicted_after = emit_evicted(rewrite, step->after, window);
+        inputs[KEY_COUNTS] = EMIT(rewrite, "Sub", inputs[KEY_COUNTS], step->evicted_before);
+    }
+    if (step->rotates) {
+        rotate_heads(rewrite, inputs, step);
+    }
+    for (int side = 0; side < 2; side++) {
+        inputs[KEY + side] = emit_cache(rewrite, step, side, inputs[KEY + side]);
+    }
+    if (inputs[MASK] && step->evicted_before) {
+        inputs[MASK] = emit_bias_of_window(rewrite, step, inputs[MASK], inputs[KEY]);
+    }
+    return emit_attention(rewrite, step->heads, inputs);
+}
+
 static void lower_group_query_attention(Rewrite *rewrite) {
     Step step = {take_heads(rewrite), .cache_bits = take_cache_bits(rewrite)};
     step.heads.is_causal = rewrite_take_int(rewrite, "causal", 1) != 0;
+    step.rotates = rewrite_take_int(rewrite, "do_rotary", 0) != 0;
+    step.interleaved = rewrite_take_int(rewrite, "rotary_interleaved", 0) != 0;
+    step.slides = rewrite_take_int(rewrite, "sliding_window_cache", 0) != 0;
     float softcap = rewrite_take_float(rewrite, "softcap", 0);
     int64_t window = rewrite_take_int(rewrite, "local_window_size", -1);
     int64_t stage = rewrite_take_int(rewrite, "qk_output", 0);
+    if (step.slides &&
+        (window < 1 || !rewrite_input(rewrite, CACHES) || rewrite_needs(rewrite, SCORES))) {
+        rewrite_fail(rewrite, "a sliding cache needs a past and a window, and gives no scores");
+        return;
+    }
     Value *inputs[ATTENTION_INPUTS] = {
         rewrite_input(rewrite, QUERY), rewrite_input(rewrite, KEY), rewrite_input(rewrite, VALUE),
         rewrite_input(rewrite, SCORE_BIAS), [SINKS] = take_sinks(rewrite, step.heads)};
-    if (!inputs[KEY]) {
-        unpack_heads(rewrite, inputs[QUERY], step.heads, inputs);
-    }
-    step.head_size = EMIT(rewrite, "Div", rewrite_dimension(rewrite, inputs[QUERY], 2),
-                          INTS(rewrite, step.heads.queries));
-    step.length = rewrite_dimension(rewrite, inputs[QUERY], 1);
-    count_tokens(rewrite, &step);
-    /* Queries that are padding count as keys: they come last, where no other query sees them. */
-    inputs[KEY_COUNTS] = rewrite_input(rewrite, QUERY_COUNTS)
-                             ? EMIT(rewrite, "Add", step.before, step.length)
-                             : step.after;
-    if (rewrite_take_int(rewrite, "sliding_window_cache", 0)) {
-        if (window < 1 || !rewrite_input(rewrite, CACHES) || rewrite_needs(rewrite, SCORES)) {
-            rewrite_fail(rewrite, "a sliding cache needs a past and a window, and gives no scores");
-            return;
+    const bool is_whole = is_usual(rewrite, &step);
+    if (!is_whole || rewrite_input(rewrite, NORM_WEIGHTS) ||
+        rewrite_input(rewrite, NORM_WEIGHTS + 1)) {
+        if (!inputs[KEY]) {
+            unpack_heads(rewrite, inputs[QUERY], step.heads, inputs);
         }
-        step.evicted_before = emit_evicted(rewrite, step.before, window);
-        step.evicted_after = emit_evicted(rewrite, step.after, window);
-        inputs[KEY_COUNTS] = EMIT(rewrite, "Sub", inputs[KEY_COUNTS], step.evicted_before);
+        step.head_size = EMIT(rewrite, "Div", rewrite_dimension(rewrite, inputs[QUERY], 2),
+                              INTS(rewrite, step.heads.queries));
     }
     normalize_heads(rewrite, inputs, &step);
-    rotate_heads(rewrite, inputs, &step);
-    for (int side = 0; side < 2; side++) {
-        inputs[KEY + side] = emit_cache(rewrite, &step, side, inputs[KEY + side]);
-    }
-    if (inputs[MASK] && step.evicted_before) {
-        inputs[MASK] = emit_bias_of_window(rewrite, &step, inputs[MASK], inputs[KEY]);
-    }
     rewrite_expect(rewrite, 1, INPUT_COUNT, OUTPUT_COUNT);
-    Value *result = emit_attention(rewrite, step.heads, inputs);
+    Value *result = is_whole ? emit_whole(rewrite, &step, inputs)
+                             : emit_in_parts(rewrite, &step, inputs, window);
     rewrite_set_float(rewrite, "softcap", softcap);
     rewrite_set_int(rewrite, "pads_queries", 1);
     rewrite_set_int(rewrite, "left_window_size", window > 0 ? window - 1 : -1);
-    finish_attention(rewrite, result, stage);
+    if (is_whole) {
+        finish_whole(rewrite, result);
+    } else {
+        finish_attention(rewrite, result, stage);
+    }
 }
 
 const Rule microsoft_group_query_rules[] = {
