@@ -85,7 +85,12 @@ static void plan_block_of_a(GemmProduct *product, int64_t sharers) {
     const bool streams = !product->packs_b && (rows <= kernel->mr || uses_gemv(product));
     const int64_t most = streams ? SECTION_K : MAX_BLOCK_K;
     product->block_k = k <= most ? k : maximum(most / unit, 1) * unit;
-    int64_t most_rows = block_bytes() / (product->block_k * type_size(kernel->type));
+    int64_t row_bytes = product->block_k * type_size(kernel->type);
+    if (packs_a(product)) { /* which may make it smaller */
+        const int64_t packed = kernel->packed_a_bytes(MAX_BLOCK_ROWS, product->block_k);
+        row_bytes = clamp(packed / MAX_BLOCK_ROWS, 1, row_bytes);
+    }
+    int64_t most_rows = block_bytes() / row_bytes;
     int64_t blocks = streams ? 1 : divide_up(rows, minimum(most_rows + 1, MAX_BLOCK_ROWS));
     blocks = maximum(blocks, minimum(round_up(blocks, sharers), rows / MIN_ROWS_PER_THREAD));
     product->block_rows = maximum(divide_up(rows, maximum(blocks, 1)), 1);
