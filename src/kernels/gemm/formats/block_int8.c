@@ -21,7 +21,8 @@ enum {
     CHUNK = 32,
     STEPS = CHUNK / 4,
     MIDDLE = 8, /* of 4-bit codes */
-    MR = VECTOR_REGISTERS / 4,
+    /* With 32 registers, both the sums and the totals of a tile stay in them. */
+    MR = VECTOR_REGISTERS == 32 ? 6 : 4,
     /* Of a code, at a time. */
     MULTIPLIED_BITS = VECTOR_BYTES == 64 ? 8 : 4,
     /* Up to so many rows, reading B sets the pace, and it is multiplied where it lies. */
@@ -30,7 +31,8 @@ enum {
     PREFETCHED_PER_STREAM = 16 * VECTOR_BYTES,
     /* So many expanded chunks stay in the first-level cache. */
     EXPANDED_CHUNKS = 24,
-    PREFETCHED_LINES = VECTOR_BYTES / 16,
+    /* Packed A is small, so a call can take more of K than the engine would give it. */
+    LONGEST_K = 2048,
 };
 
 /* With 4-bit weights, each eight codes are in the order in which their nibbles come out of a word:
@@ -47,8 +49,11 @@ static bool accepts(const GemmSource *source) {
            given->block_size % CHUNK == 0 && machine_has(NIBBLE_FEATURE);
 }
 
+/* A is packed in tiles of rows, each chunk by chunk. Zeros fill the last tile. */
+static int64_t tile_rows(int64_t rows) { return rows <= FEW_ROWS ? rows : MR; }
+
 static int64_t packed_a_bytes(int64_t rows, int64_t k) {
-    return rows * divide_up(k, CHUNK) * (int64_t)sizeof(Chunk);
+    return (rows + MR) * divide_up(k, CHUNK) * (int64_t)sizeof(Chunk);
 }
 
 KERNEL_INLINE Vector in_nibble_order(const float *from, int part) {
@@ -59,26 +64,36 @@ KERNEL_INLINE Vector in_nibble_order(const float *from, int part) {
                                            vector_load(from + (part | 1) * LANES), order);
 }
 
-/* NaN if an element is not finite. */
-KERNEL_INLINE float find_scale(const float *from) {
-    Vector largest = {0};
-    Vector poison = {0};
-    UNROLLED
-    for (int part = 0; part < CHUNK / LANES; part++) {
-        const Vector values = vector_load(from + part * LANES);
-        largest = vector_larger(magnitude_of(values), largest);
-        poison = vector_multiply_add(values, (Vector){0}, poison);
+KERNEL_INLINE IntVector larger(IntVector a, IntVector b) {
+    for (int lane = 0; lane < LANES; lane++) {
+        a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
     }
-    /* A chunk too small to invert has underflowed. */
-    const float scale = vector_at_least(vector_max_lanes(largest) / INT8_MAX, 0x1p-126F)[0];
-    return mask_any(poison != poison) ? NAN : scale;
+    return a;
 }
 
-/* The chunk has its scale. */
-KERNEL_INLINE void quantize_chunk(Chunk *chunk, const float *from, bool has_nibbles) {
+/* Lane i gets the largest lane of given[i], or else the sum of them. */
+KERNEL_INLINE IntVector fold_each(const IntVector given[LANES], const bool adds) {
+    const IntVector evens = 2 * vector_lane_numbers();
+    Vector tree[2 * LANES];
+    UNROLLED
+    for (int index = 2 * LANES - 1; index >= LANES; index--) {
+        tree[index] = (Vector)given[index - LANES];
+    }
+    UNROLLED
+    for (int index = LANES - 1; index > 0; index--) {
+        const Vector *below = tree + 2 * index;
+        const IntVector a = (IntVector)vector_permute_two(below[0], below[1], evens);
+        const IntVector b = (IntVector)vector_permute_two(below[0], below[1], evens + 1);
+        tree[index] = adds ? (Vector)((BitsVector)a + (BitsVector)b) : (Vector)larger(a, b);
+    }
+    return (IntVector)tree[1];
+}
+
+/* Returns lanes that add up to the sum of the codes. */
+KERNEL_INLINE IntVector quantize_chunk(Chunk *chunk, const float *from, float inverse,
+                                       bool has_nibbles) {
     enum { PARTS = CHUNK / LANES, BYTES = CHUNK < VECTOR_BYTES ? CHUNK : VECTOR_BYTES };
-    const float scale = chunk->scale;
-    Vector sum = {0};
+    IntVector sums = {0};
     UNROLLED
     for (int first = 0; first < PARTS; first += 4) {
         Vector scaled[4] = {0};
@@ -86,39 +101,67 @@ KERNEL_INLINE void quantize_chunk(Chunk *chunk, const float *from, bool has_nibb
         for (int part = first; part < minimum(first + 4, PARTS); part++) {
             scaled[part - first] =
                 (has_nibbles ? in_nibble_order(from, part) : vector_load(from + part * LANES)) *
-                (1 / scale);
+                inverse;
         }
         const BitsVector zeros = {0};
         const BitsVector codes = bytes_from_floats(scaled, zeros + 0x00800080, zeros) ^ 0x80808080;
         memcpy((char *)chunk->steps + first * LANES, &codes, BYTES);
-        const Vector sums = __builtin_convertvector(
-            nibbles_total(nibbles_multiply(zeros + 0x01010101, codes)), Vector);
-        sum = first ? sum + sums : sums;
+        sums += nibbles_total(nibbles_multiply(zeros + 0x01010101, codes));
     }
-    chunk->offset = -MIDDLE * scale * vector_sum_lanes(sum)[0];
+    return sums;
 }
 
-/* In two loops, whose turns are short enough for the processor to overlap several. */
-static void quantize_chunks(Chunk *chunks, const float *from, int64_t count, bool has_nibbles) {
+/* Up to LANES chunks, `step` apart. Each has a lane, since work across lanes is slow. */
+static void quantize_chunks(Chunk *chunks, int64_t step, const float *from, int64_t count,
+                            bool has_nibbles, IntVector *room) {
+    /* The bits of magnitudes are in their order, and those of NaN are the largest. */
     for (int64_t index = 0; index < count; index++) {
-        chunks[index].scale = find_scale(from + index * CHUNK);
+        IntVector largest = {0};
+        UNROLLED
+        for (int at = 0; at < CHUNK; at += LANES) {
+            largest =
+                larger((IntVector)magnitude_of(vector_load(from + index * CHUNK + at)), largest);
+        }
+        room[index] = largest;
     }
+    const Vector largest = (Vector)fold_each(room, false);
+    /* A chunk too small to invert has underflowed. */
+    const Vector scales = vector_select(
+        largest < INFINITY, vector_at_least(largest / INT8_MAX, 0x1p-126F), vector_splat(NAN));
+    const Vector inverses = 1 / scales;
+    for (int64_t index = 0; index < count; index++, from += CHUNK) {
+        __builtin_prefetch(from + 2 * LANES * CHUNK);
+        __builtin_prefetch(from + 2 * LANES * CHUNK + CHUNK / 2);
+        room[index] = quantize_chunk(chunks + index * step, from, inverses[index], has_nibbles);
+    }
+    const Vector offsets =
+        -MIDDLE * scales * __builtin_convertvector(fold_each(room, true), Vector);
     for (int64_t index = 0; index < count; index++) {
-        quantize_chunk(chunks + index, from + index * CHUNK, has_nibbles);
+        chunks[index * step].scale = scales[index];
+        chunks[index * step].offset = offsets[index];
     }
 }
 
 static void pack_a(const GemmBlock *block, void *packed) {
     const bool has_nibbles = ((const BlockFormat *)block->b)->bits == 4;
+    const int64_t height = tile_rows(block->rows);
     const int64_t whole = block->k / CHUNK;
+    const int64_t tile = height * divide_up(block->k, CHUNK);
+    IntVector room[LANES] = {0};
+    if (block->rows > FEW_ROWS && block->rows % MR) {
+        memset((Chunk *)packed + block->rows / MR * tile, 0, tile * sizeof(Chunk));
+    }
     for (int64_t row = 0; row < block->rows; row++) {
         const float *from = (const float *)block->a + row * block->a_stride;
-        Chunk *chunks = (Chunk *)packed + row * divide_up(block->k, CHUNK);
-        quantize_chunks(chunks, from, whole, has_nibbles);
+        Chunk *chunks = (Chunk *)packed + row / height * tile + row % height;
+        for (int64_t done = 0; done < whole; done += LANES) {
+            quantize_chunks(chunks + done * height, height, from + done * CHUNK,
+                            minimum(whole - done, LANES), has_nibbles, room);
+        }
         if (block->k % CHUNK) {
             float padded[CHUNK] = {0};
             memcpy(padded, from + whole * CHUNK, block->k % CHUNK * sizeof *from);
-            quantize_chunks(chunks + whole, padded, 1, has_nibbles);
+            quantize_chunks(chunks + whole * height, height, padded, 1, has_nibbles, room);
         }
     }
 }
@@ -191,15 +234,14 @@ KERNEL_INLINE Place next_chunk(const BlockFormat *format, Place place) {
 }
 
 /* These two are for `rows` rows of the panel that starts at `column`. */
-KERNEL_INLINE void start_totals(Vector totals[][2], const GemmBlock *block, int64_t first,
-                                int64_t rows, int64_t column, bool accumulates) {
+KERNEL_INLINE void load_totals(Vector totals[][2], const GemmBlock *block, int64_t first,
+                               int64_t rows, int64_t column) {
     for (int64_t row = 0; row < rows; row++) {
         const float *c = (const float *)block->c + (first + row) * block->c_stride + column;
-        totals[row][0] = totals[row][1] = (Vector){0};
-        if (accumulates && column + PANEL <= block->columns) {
+        if (column + PANEL <= block->columns) {
             totals[row][0] = vector_load(c);
             totals[row][1] = vector_load(c + LANES);
-        } else if (accumulates) {
+        } else {
             memcpy(totals[row], c, (block->columns - column) * sizeof *c);
         }
     }
@@ -226,14 +268,13 @@ typedef struct Streams {
     const char *first;
     int64_t count, distance, ahead;
     const Chunk *a;
-    int64_t chunks; /* in each row */
+    int64_t chunks, height; /* of A */
     Vector totals[STREAMS][2][2];
 } Streams;
 
 KERNEL_INLINE void add_chunk(Vector totals[][2], const BlockFormat *format, const char *block,
                              const char *codes, const Streams *streams, const Chunk *a,
                              const int rows) {
-    const int64_t chunks = streams->chunks;
     const char *later = codes + streams->ahead;
     __builtin_prefetch(later - CACHE_LINE); /* for the scales */
     UNROLLED
@@ -251,12 +292,12 @@ KERNEL_INLINE void add_chunk(Vector totals[][2], const BlockFormat *format, cons
                                           read_step(codes, step, 1, shift, format->bits)};
             UNROLLED
             for (int row = 0; row < rows; row++) {
-                multiply_step(sums[row], weights, a + row * chunks, step);
+                multiply_step(sums[row], weights, a + row, step);
             }
         }
         UNROLLED
         for (int row = 0; row < rows; row++) {
-            add_terms(totals[row], sums[row], &factors, a + row * chunks, is_symmetric(format));
+            add_terms(totals[row], sums[row], &factors, a + row, is_symmetric(format));
         }
     }
 }
@@ -268,11 +309,11 @@ KERNEL_INLINE void multiply_as(Streams *streams, const int rows, const int bits,
     format.bits = bits;
     format.zero_type = zero_type;
     format.scale_type = scale_type;
-    const int64_t chunks = streams->chunks;
+    const int64_t height = streams->height;
     const int64_t count = streams->count;
     const int64_t distance = streams->distance;
     Place place = {0, format.codes_offset};
-    for (const Chunk *a = streams->a, *end = a + chunks; a < end; a++) {
+    for (const Chunk *a = streams->a, *end = a + streams->chunks * height; a < end; a += height) {
         const char *panel = streams->first;
         for (int64_t stream = 0; stream < count; stream++, panel += distance) {
             const char *codes = panel + place.codes;
@@ -308,18 +349,21 @@ static void multiply_few_rows(const GemmBlock *block) {
     const int64_t panel_bytes = format->block_count * format->block_bytes;
     const bool several = machine()->family->wants_streams;
     const int64_t share = round_up(divide_up(block->columns, several ? STREAMS : 1), PANEL);
-    Streams streams = {*format, block_at(format, block->b_row, block->b_column),
+    Streams streams = {*format,
+                       block_at(format, block->b_row, block->b_column),
                        .distance = share / PANEL * panel_bytes,
                        .ahead = several ? PREFETCHED_PER_STREAM : PREFETCH_LONE_BYTES,
-                       .chunks = divide_up(block->k, CHUNK)};
+                       .chunks = divide_up(block->k, CHUNK),
+                       .height = block->rows};
     for (int64_t first = 0; first < share; first += PANEL, streams.first += panel_bytes) {
         streams.count = divide_up(block->columns - first, share);
         for (int64_t row = 0; row < block->rows; row += 2) {
             const int64_t rows = minimum(block->rows - row, 2);
-            streams.a = (const Chunk *)block->a + row * streams.chunks;
+            streams.a = (const Chunk *)block->a + row;
             for (int64_t stream = 0; stream < streams.count; stream++) {
-                start_totals(streams.totals[stream], block, row, rows, first + stream * share,
-                             block->accumulates);
+                memset(streams.totals[stream], 0, sizeof *streams.totals);
+                load_totals(streams.totals[stream], block, row, block->accumulates ? rows : 0,
+                            first + stream * share);
             }
             multiply_streams(&streams, rows);
             for (int64_t stream = 0; stream < streams.count; stream++) {
@@ -335,7 +379,7 @@ static void multiply_few_rows(const GemmBlock *block) {
 typedef struct Expanded {
     BitsVector steps[STEPS][2];
     Factors factors;
-    int64_t chunk; /* of A */
+    int64_t chunk; /* where those of A start in a tile */
 } Expanded;
 
 /* Fills the scratch, from that chunk and place on, and moves both. Returns the end. */
@@ -347,7 +391,7 @@ static const Expanded *expand(const GemmBlock *block, const char *panel, int64_t
     for (; to < end && *chunk * CHUNK < block->k; ++*chunk, *place = next_chunk(format, *place)) {
         const char *codes = panel + place->codes;
         for (int shift = 0; shift < format->bits; shift += MULTIPLIED_BITS, to++) {
-            to->chunk = *chunk;
+            to->chunk = *chunk * MR;
             to->factors = read_factors(format, panel + place->block, shift);
             for (int index = 0; format->bits == 8 && index < 2 * STEPS; index++) {
                 to->steps[index / 2][index % 2] = read_step(codes, 0, index, shift, 8);
@@ -363,78 +407,89 @@ static const Expanded *expand(const GemmBlock *block, const char *panel, int64_t
     return to;
 }
 
-/* Some rows by the expanded chunks. */
-typedef struct Tile {
+/* A piece of one panel, as it is expanded. */
+typedef struct Piece {
     const Expanded *begin, *end;
-    const Chunk *a;
-    int64_t chunks;       /* in each row */
+    int64_t column;
+    bool accumulates;
     const char *upcoming; /* weights to prefetch */
-    Vector totals[MR][2];
-} Tile;
+} Piece;
 
-KERNEL_INLINE void multiply_tile(Tile *tile, const int rows, const bool symmetric) {
-    const Chunk *first = tile->a;
-    const int64_t chunks = tile->chunks;
-    const char *upcoming = tile->upcoming;
-    for (const Expanded *b = tile->begin, *end = tile->end; b < end; b++) {
-        const Chunk *a = first + b->chunk;
+/* `c` has whole rows. */
+KERNEL_INLINE void multiply_tile(const Piece *piece, const Chunk *tile, float *c, int64_t stride,
+                                 const char *upcoming, const bool symmetric) {
+    Vector totals[MR][2];
+    UNROLLED
+    for (int index = 0; index < 2 * MR; index++) {
+        const float *place = c + index / 2 * stride + index % 2 * LANES;
+        totals[index / 2][index % 2] = piece->accumulates ? vector_load(place) : (Vector){0};
+        __builtin_prefetch(place + MR * stride);
+    }
+    for (const Expanded *b = piece->begin, *end = piece->end; b < end; b++) {
+        const Chunk *a = tile + b->chunk;
+        KEEP_IN_REGISTER(a);
         BitsVector sums[MR][2];
+        __builtin_prefetch(upcoming, 0, 2);
+        upcoming += CACHE_LINE;
         UNROLLED
-        for (int line = 0; line < PREFETCHED_LINES; line++, upcoming += CACHE_LINE) {
-            __builtin_prefetch(upcoming, 0, 2);
-        }
-        UNROLLED
-        for (int index = 0; index < STEPS * rows; index++) {
-            const int row = index % rows;
-            multiply_step(sums[row], b->steps[index / rows], a + row * chunks, index / rows);
+        for (int index = 0; index < STEPS * MR; index++) {
+            multiply_step(sums[index % MR], b->steps[index / MR], a + index % MR, index / MR);
         }
         const Factors factors = b->factors;
         UNROLLED
-        for (int row = 0; row < rows; row++) {
-            add_terms(tile->totals[row], sums[row], &factors, a + row * chunks, symmetric);
+        for (int row = 0; row < MR; row++) {
+            add_terms(totals[row], sums[row], &factors, a + row, symmetric);
         }
     }
-    tile->upcoming = upcoming;
+    UNROLLED
+    for (int index = 0; index < 2 * MR; index++) {
+        vector_store(c + index / 2 * stride + index % 2 * LANES, totals[index / 2][index % 2]);
+    }
 }
 
-static void multiply_part(const GemmBlock *block, Tile *tile, int64_t column, bool accumulates) {
-    const char *last_upcoming = tile->upcoming + (tile->end - tile->begin) * CHUNK * PANEL / 2;
-    for (int64_t row = 0, rows = 0; row < block->rows; row += rows) {
-        rows = block->rows - row >= MR ? MR : 1;
-        tile->a = (const Chunk *)block->a + row * tile->chunks;
-        tile->upcoming = tile->upcoming < last_upcoming ? tile->upcoming : last_upcoming;
-        start_totals(tile->totals, block, row, rows, column, accumulates);
-        if (rows == 1) {
-            multiply_tile(tile, 1, false);
-        } else if (is_symmetric(block->b)) {
-            multiply_tile(tile, MR, true);
-        } else {
-            multiply_tile(tile, MR, false);
-        }
-        store_totals(tile->totals, block, row, rows, column);
+static void multiply_piece(const GemmBlock *block, const Piece *piece) {
+    const BlockFormat *format = block->b;
+    const int64_t chunks = divide_up(block->k, CHUNK);
+    const int64_t fetched = (piece->end - piece->begin) * CACHE_LINE; /* by each tile */
+    const int64_t fetching_tiles = CHUNK * PANEL * format->bits / 8 / CACHE_LINE;
+    Vector edge[MR][2] = {0};
+    for (int64_t row = 0; row < block->rows; row += MR) {
+        const int64_t rows = minimum(block->rows - row, MR);
+        const bool is_whole = rows == MR && piece->column + PANEL <= block->columns;
+        float *c =
+            is_whole ? (float *)block->c + row * block->c_stride + piece->column : (float *)edge;
+        const int64_t stride = is_whole ? block->c_stride : PANEL;
+        const Chunk *a = (const Chunk *)block->a + row * chunks;
+        const char *upcoming = piece->upcoming + minimum(row / MR, fetching_tiles) * fetched;
+        load_totals(edge, block, row, !is_whole && piece->accumulates ? rows : 0, piece->column);
+        is_symmetric(format) ? multiply_tile(piece, a, c, stride, upcoming, true)
+                             : multiply_tile(piece, a, c, stride, upcoming, false);
+        store_totals(edge, block, row, is_whole ? 0 : rows, piece->column);
     }
 }
 
 static void multiply_many_rows(const GemmBlock *block) {
     const BlockFormat *format = block->b;
-    Tile tile = {block->scratch, .chunks = divide_up(block->k, CHUNK)};
+    const int64_t chunks = divide_up(block->k, CHUNK);
     for (int64_t column = 0; column < block->columns; column += PANEL) {
         const char *panel = block_at(format, block->b_row, block->b_column + column);
         Place place = {0, format->codes_offset};
         int64_t chunk = 0;
         do {
-            const bool accumulates = block->accumulates || chunk > 0;
-            tile.end = expand(block, panel, &chunk, &place);
-            tile.upcoming =
-                panel +
-                (chunk < tile.chunks ? place.block : format->block_count * format->block_bytes);
-            multiply_part(block, &tile, column, accumulates);
-        } while (chunk < tile.chunks);
+            Piece piece = {block->scratch, NULL, column, block->accumulates || chunk > 0};
+            piece.end = expand(block, panel, &chunk, &place);
+            piece.upcoming =
+                panel + (chunk < chunks ? place.block : format->block_count * format->block_bytes);
+            multiply_piece(block, &piece);
+        } while (chunk < chunks);
     }
 }
 
 static GemmLayout measure(const GemmSource *source) {
     GemmLayout layout = KERNEL_NAME(measure_blocks)(source);
+    const int64_t k = maximum(source->k, 1);
+    layout.k_unit =
+        round_up(divide_up(k, divide_up(k, LONGEST_K)), source->quantization->block_size);
     layout.scratch_bytes = EXPANDED_CHUNKS * sizeof(Expanded);
     return layout;
 }
