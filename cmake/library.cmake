@@ -69,10 +69,16 @@ list(FILTER rule_sources EXCLUDE REGEX "/optimize/(batch_norm|block_weights|embe
 file(GLOB planning_sources src/engines/pool/plan.c src/engines/reduce/slices.c src/ops/pool/*.c
      src/ops/algebra/e*.c src/ops/norm/batch_*.c src/ops/recurrent/cell.c
      src/ops/recurrent/recurrent.c src/ops/recurrent/weights.c src/ops/text/re2_syntax.c
-     src/ops/learning/forest_b*.c)
+     src/ops/learning/forest_b*.c src/ops/text/pattern.c src/ops/text/regex.c
+     src/ops/image/resize*.c src/ops/norm/layer_norm.c src/ops/elementwise/a*.c
+     src/ops/elementwise/c*.c src/ops/elementwise/logic.c)
 list(FILTER planning_sources EXCLUDE REGEX "/unpool\\.c$")
 list(APPEND rule_sources ${planning_sources})
 set_source_files_properties(${rule_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
+# GCC would copy the loops of each fold for every branch around them.
+set_source_files_properties(src/kernels/reduce/reduce.c PROPERTIES COMPILE_OPTIONS
+                            $<$<C_COMPILER_ID:GNU>:-fno-thread-jumps>)
 
 # The kernels are written once, and compiled for each instruction set.
 set(instruction_sets generic)

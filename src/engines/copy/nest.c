@@ -12,6 +12,7 @@ enum {
     TRANSPOSED_TILE_SIDE = 64,
     /* A smaller tile is mostly call overhead, so a longer axis is sought for its rows. */
     SMALL_PLANE_ELEMENTS = 128,
+    SMALL_PLANE_BYTES = 1024,
     REVISITED_BYTES = 16384,
     /* Copying this much takes a few times as long as handing it to another thread. */
     RANGE_ELEMENTS = 65536,
@@ -102,8 +103,9 @@ static int64_t even_tile(int64_t size, int64_t longest, int64_t multiple) {
 static void choose_tiles(Nest *nest, int64_t count, int cost) {
     int transposed = find_transposed_axis(nest);
     /* Leaving the transposed axis means moving single elements, so a smaller plane will do. */
+    int64_t small = maximum(SMALL_PLANE_BYTES / nest->element_sizes[0], SMALL_PLANE_ELEMENTS);
     nest->row_axis = transposed ? choose_row_axis(nest, transposed, SMALL_PLANE_ELEMENTS / 2)
-                                : choose_row_axis(nest, 1, SMALL_PLANE_ELEMENTS);
+                                : choose_row_axis(nest, 1, small);
     NestAxis *columns = &nest->axes[0];
     NestAxis *rows = &nest->axes[nest->row_axis];
     int64_t factor = clamp(count / (TILE_ELEMENTS * ENOUGH_TILES), 1, LARGEST_TILE_FACTOR);

@@ -12,7 +12,7 @@
 /* Measured, in the unit of Pool.cost: of an element that a pass reads, and that it writes. */
 enum { INPUT_COST = 3, OUTPUT_COST = 4 };
 
-enum { LONG_WINDOW = 32 };
+enum { SHORT_WINDOW = 3, LONG_WINDOW = 32 };
 
 typedef enum Mode { SUMS, MAXIMA, POSITIONS } Mode;
 
@@ -35,6 +35,10 @@ typedef struct Pass {
     int64_t inner;
     Plane from, to;
     Pooled *suffixes;
+    /* What all its lines have in common. The interior's windows have the same taps and weight. */
+    Span interior;
+    int64_t period, advance; /* in outputs and in taps: see sharing_period */
+    double whole_weight;
 } Pass;
 
 static inline Pooled nothing(Mode mode) { return (Pooled){mode == SUMS ? 0 : -INFINITY, -1}; }
@@ -113,45 +117,58 @@ static inline void store_at(Mode mode, Plane plane, int64_t at, Pooled result, d
     }
 }
 
+/* So few taps are quicker to join anew. */
+static inline Pooled pool_plainly(Mode mode, const Queue *queue, int64_t begin, int64_t end) {
+    Pooled total = element_at(mode, queue->plane, queue->origin + --end * queue->step);
+    while (end > begin) {
+        total = absorb(mode, queue, total, --end);
+    }
+    return total;
+}
+
 /* Takes every `period`th output from `output` on. Taps are numbered from that one's first. */
-static inline __attribute__((always_inline)) void
-slide(Mode mode, Pass pass, int64_t source, int64_t target, int64_t output, int64_t period) {
+static inline __attribute__((always_inline)) void slide(Mode mode, Pass pass, int64_t source,
+                                                        int64_t target, int64_t output) {
     const WindowAxis along = *pass.along;
-    const Span interior = window_interior(&along);
-    const int64_t advance = along.stride * period / along.dilation;
     Queue queue = {pass.from, source + window_position(&along, output, 0) * pass.inner,
                    along.dilation * pass.inner, along.kernel >= LONG_WINDOW, pass.suffixes};
     target += output * pass.inner;
     for (int64_t start = 0; output < along.output;) {
-        /* The interior's windows all have the same taps and weight. */
-        const int64_t end =
-            output >= interior.begin ? maximum(interior.end, output + 1) : output + 1;
-        const Span taps = window_taps_inside(&along, output);
-        const double weight = mode == SUMS ? pool_weight(pass.function, pass.along, output) : 1;
-        for (; output < end; output += period, start += advance, target += period * pass.inner) {
+        const bool is_whole = output >= pass.interior.begin && output < pass.interior.end;
+        const int64_t end = is_whole ? pass.interior.end : output + 1;
+        const Span taps = is_whole ? (Span){0, along.kernel} : window_taps_inside(&along, output);
+        const double weight = is_whole || mode != SUMS
+                                  ? pass.whole_weight
+                                  : pool_weight(pass.function, pass.along, output);
+        for (; output < end;
+             output += pass.period, start += pass.advance, target += pass.period * pass.inner) {
             store_at(mode, pass.to, target,
-                     taps.begin == taps.end
-                         ? nothing(mode)
+                     taps.begin == taps.end ? nothing(mode)
+                     : mode == MAXIMA && along.kernel <= SHORT_WINDOW
+                         ? pool_plainly(mode, &queue, start + taps.begin, start + taps.end)
                          : queue_pool(mode, &queue, start + taps.begin, start + taps.end),
                      weight);
         }
     }
 }
 
-static void run_pass(const Pass *pass, int64_t outer_count) {
-    const WindowAxis *along = pass->along;
-    const int64_t period = sharing_period(along);
+static __attribute__((noinline)) void run_pass(Pass pass, int64_t outer_count) {
+    const WindowAxis *along = pass.along;
+    pass.interior = window_interior(along);
+    pass.period = sharing_period(along);
+    pass.advance = along->stride * pass.period / along->dilation;
+    pass.whole_weight = pool_weight(pass.function, along, pass.interior.begin);
     for (int64_t outer = 0; outer < outer_count; outer++) {
-        for (int64_t inner = 0; inner < pass->inner; inner++) {
-            int64_t source = outer * along->input * pass->inner + inner;
-            int64_t target = outer * along->output * pass->inner + inner;
-            for (int64_t first = 0; first < minimum(period, along->output); first++) {
-                if (pass->function != POOL_MAX) {
-                    slide(SUMS, *pass, source, target, first, period);
-                } else if (pass->to.indices) {
-                    slide(POSITIONS, *pass, source, target, first, period);
+        for (int64_t inner = 0; inner < pass.inner; inner++) {
+            int64_t source = outer * along->input * pass.inner + inner;
+            int64_t target = outer * along->output * pass.inner + inner;
+            for (int64_t first = 0; first < minimum(pass.period, along->output); first++) {
+                if (pass.function != POOL_MAX) {
+                    slide(SUMS, pass, source, target, first);
+                } else if (pass.to.indices) {
+                    slide(POSITIONS, pass, source, target, first);
                 } else {
-                    slide(MAXIMA, *pass, source, target, first, period);
+                    slide(MAXIMA, pass, source, target, first);
                 }
             }
         }
@@ -246,7 +263,7 @@ static void pool_plane(const Kernels *kernels, const DirectPool *pool, int64_t p
             pass.inner = tensor_count_between(&shape, axis + 3, shape.rank);
             pass.from = pass.to;
             pass.to = planes[++passes % 2];
-            run_pass(&pass, tensor_count_between(&shape, 2, axis + 2));
+            run_pass(pass, tensor_count_between(&shape, 2, axis + 2));
             shape.shape[axis + 2] = pass.along->output;
         }
     }

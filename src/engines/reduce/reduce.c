@@ -22,6 +22,7 @@ enum {
     SMALLEST_GROUP = 5, /* smaller ones are gathered, to fill the vectors */
     HALVED_ROW_BYTES = 64, /* halve_block stops at rows this long */
     HALVED_ROWS = 64,      /* so many such rows still fit STAGE_BYTES once they are converted */
+    SHORTEST_INTERLEAVED = 128, /* elements in a row, to repay sorting its lanes out */
     ENOUGH_TASKS = 32,
 };
 
@@ -42,6 +43,7 @@ typedef struct Reducer {
     const Tensor *input, *result;
     Loops kept, folded;
     bool along;       /* a block's rows, not its columns, become results */
+    int line_bits;    /* then a row may hold the whole innermost kept loop: see FoldBlock */
     bool gather;      /* its columns are not adjacent */
     MapKernel *halve; /* or NULL: see halve_block */
     Conversion loading;
@@ -136,11 +138,11 @@ static Piece loops_piece(const Loops *loops, int64_t index) {
 static MapKernel *halving_kernel(const Reducer *reducer) {
     DataType stored = reducer->input->type;
     Fold fold = reducer->reduction->fold;
-    int64_t length = reducer->folded.sizes[0];
+    int64_t length = reducer->folded.sizes[0] << reducer->line_bits;
     bool is_long =
         reducer->along ? length * type_size(stored) >= 2 * HALVED_ROW_BYTES : length > SHORT_ROW;
-    if (!is_long || reducer->gather || reducer->kept.cut || stored == reducer->reduction->type ||
-        (fold != FOLD_MAXIMUM && fold != FOLD_MINIMUM)) {
+    if (!is_long || reducer->gather || (reducer->kept.cut && !reducer->along) ||
+        stored == reducer->reduction->type || (fold != FOLD_MAXIMUM && fold != FOLD_MINIMUM)) {
         return NULL;
     }
     if (stored == ONNXRUN_BOOL) {
@@ -161,8 +163,9 @@ static void cut_blocks(Reducer *reducer) {
         room = 2 * (STAGE_BYTES - HALVED_ROWS * HALVED_ROW_BYTES) / type_size(stored);
     }
     if (reducer->along) {
-        loops_cut(folded, room);
-        loops_cut(kept, minimum(room / folded->piece, reducer->halve ? HALVED_ROWS : MAX_TILE));
+        loops_cut(folded, room >> reducer->line_bits);
+        loops_cut(kept, minimum(room / folded->piece,
+                                reducer->halve ? HALVED_ROWS << reducer->line_bits : MAX_TILE));
     } else {
         bool is_tall = (staged || reducer->halve) && folded->sizes[0] > SHORT_ROW;
         int64_t widest =
@@ -170,6 +173,40 @@ static void cut_blocks(Reducer *reducer) {
         loops_cut(kept, is_tall ? MAX_TILE / 4 : widest);
         loops_cut(folded, room / (kept->piece * loops_unit(kept)));
     }
+}
+
+/* Whether the innermost loop is a few results, whose elements can share the lanes of a vector. */
+static bool can_interleave(const Reducer *reducer) {
+    const Loops *kept = &reducer->kept;
+    const Loops *folded = &reducer->folded;
+    const int64_t lines = kept->sizes[0];
+    return reducer->kernels->lanes > 4 && kept->depth > 1 && kept->count > 0 &&
+           kept->strides[0] == 1 && (lines & (lines - 1)) == 0 &&
+           2 * lines <= reducer->kernels->lanes && folded->strides[0] == lines &&
+           folded->sizes[0] * lines >= SHORTEST_INTERLEAVED;
+}
+
+static void choose_direction(Reducer *reducer) {
+    const Tensor *input = reducer->input;
+    Loops *kept = &reducer->kept;
+    const Loops *folded = &reducer->folded;
+    if (can_interleave(reducer)) {
+        reducer->along = true;
+        reducer->line_bits = __builtin_ctzll(kept->sizes[0]);
+        kept->cut = 1;
+        return;
+    }
+    int64_t longest_short = type_size(input->type) == 8 ? SHORT_ROW / 2 : SHORT_ROW;
+    bool short_rows = folded->sizes[0] <= longest_short && kept->sizes[0] > SHORT_ROW;
+    reducer->along =
+        distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
+    const Loops *columns = reducer->along ? folded : kept;
+    kept->cut = !reducer->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
+                kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < LONG_ROW &&
+                folded->sizes[0] < TALL_BLOCK;
+    bool reads_groups = input->type == reducer->reduction->type && kept->sizes[0] >= SMALLEST_GROUP;
+    reducer->gather =
+        (kept->cut && !reads_groups) || (columns->strides[0] != 1 && columns->sizes[0] > 1);
 }
 
 static void plan_blocks(Reducer *reducer) {
@@ -186,17 +223,7 @@ static void plan_blocks(Reducer *reducer) {
                       input->strides[axis]);
         }
     }
-    int64_t longest_short = type_size(input->type) == 8 ? SHORT_ROW / 2 : SHORT_ROW;
-    bool short_rows = folded->sizes[0] <= longest_short && kept->sizes[0] > SHORT_ROW;
-    reducer->along =
-        distance_of(folded->strides[0]) <= distance_of(kept->strides[0]) && !short_rows;
-    const Loops *columns = reducer->along ? folded : kept;
-    kept->cut = !reducer->along && kept->depth > 1 && kept->count > 0 && folded->count > 0 &&
-                kept->sizes[0] * folded->count < SMALL_BLOCK && kept->sizes[0] < LONG_ROW &&
-                folded->sizes[0] < TALL_BLOCK;
-    bool reads_groups = input->type == reducer->reduction->type && kept->sizes[0] >= SMALLEST_GROUP;
-    reducer->gather =
-        (kept->cut && !reads_groups) || (columns->strides[0] != 1 && columns->sizes[0] > 1);
+    choose_direction(reducer);
     reducer->halve = halving_kernel(reducer);
     reducer->loading = conversion_plan(reducer->kernels, reducer->reduction->type, input->type, 0);
     cut_blocks(reducer);
@@ -239,7 +266,7 @@ static void gather_block(const Reducer *reducer, FoldBlock *block, Total *gather
     Tensor from = tensor_of(reducer->input->type, 3, shape, (void *)block->elements);
     Tensor to = tensor_of(reducer->input->type, 3, shape, gathered);
     from.strides[0] = block->row_stride;
-    from.strides[1] = columns->strides[columns->cut];
+    from.strides[1] = reducer->line_bits ? 1 : columns->strides[columns->cut];
     from.strides[2] = columns->strides[0];
     copy_tensor(reducer->kernels, NULL, &to, &from);
     block->elements = gathered;
@@ -269,6 +296,7 @@ static const void *centres_at(const Reduction *reduction, int64_t first) {
 static void fold_part(const Reducer *reducer, Piece tile, int64_t part, Total *totals) {
     const Reduction *reduction = reducer->reduction;
     const ReduceKernels *kernels = reducer->kernels->reduce;
+    const int bits = reducer->line_bits;
     _Alignas(MEMORY_ALIGNMENT) Stage stages[2];
     kernels->start(reduction->fold, reduction->type, totals, tile.length);
     int64_t end = minimum((part + 1) * reducer->pieces_per_part, reducer->folded.pieces);
@@ -279,16 +307,17 @@ static void fold_part(const Reducer *reducer, Piece tile, int64_t part, Total *t
         FoldBlock block = {.fold = reduction->fold,
                            .type = reduction->type,
                            .elements = tensor_at(reducer->input, tile.offset + span.offset),
-                           .rows = reducer->along ? tile.length : span.length,
-                           .columns = reducer->along ? span.length : tile.length,
-                           .row_stride =
-                               (reducer->along ? &reducer->kept : &reducer->folded)->strides[0],
+                           .rows = reducer->along ? tile.length >> bits : span.length,
+                           .columns = reducer->along ? span.length << bits : tile.length,
+                           .row_stride = reducer->along ? reducer->kept.strides[reducer->kept.cut]
+                                                        : reducer->folded.strides[0],
                            .centres = centres_at(reduction, tile.first),
                            .power = reduction->power,
                            .position = span.first,
-                           .totals = totals};
+                           .totals = totals,
+                           .line_bits = bits};
         stage_block(reducer, &block, stages);
-        if (reducer->kept.cut && !reducer->gather) {
+        if (reducer->kept.cut && !reducer->gather && !reducer->along) {
             block.group_columns = reducer->kept.sizes[0];
             block.group_stride = reducer->kept.strides[1];
         }

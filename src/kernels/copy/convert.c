@@ -166,6 +166,8 @@ SCALAR_CONVERTER(int32_to_int64, int64_t, int32_t, x)
 SCALAR_CONVERTER(int32_to_float64, double, int32_t, x)
 SCALAR_CONVERTER(uint32_to_int64, int64_t, uint32_t, x)
 SCALAR_CONVERTER(int64_to_int32, uint32_t, uint64_t, x)
+SCALAR_CONVERTER(int64_to_int16, uint16_t, uint64_t, x)
+SCALAR_CONVERTER(int64_to_byte, uint8_t, uint64_t, x)
 SCALAR_CONVERTER(int64_to_bool, uint8_t, uint64_t, x != 0)
 SCALAR_CONVERTER(int64_to_float32, float, int64_t, x)
 SCALAR_CONVERTER(int64_to_float64, double, int64_t, x)
@@ -322,6 +324,8 @@ static const struct {
     {TYPE_BIT(INT8), INTEGERS_16, int8_to_int16},
     {TYPE_BIT(UINT8), INTEGERS_16, uint8_to_int16},
     {INTEGERS_16, WHOLE_BYTES, int16_to_byte},
+    {INTEGERS_64, WHOLE_BYTES, int64_to_byte},
+    {INTEGERS_64, INTEGERS_16, int64_to_int16},
     {HALF_FLOATS, TYPE_BIT(BOOL), half_to_bool},
     {TYPE_BIT(INT16), TYPE_BIT(FLOAT32), int16_to_float32},
     {TYPE_BIT(UINT16), TYPE_BIT(FLOAT32), uint16_to_float32},

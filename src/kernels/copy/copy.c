@@ -7,13 +7,16 @@
 #include "kernels/vector/transpose.h"
 
 enum {
-    /* From here on the C library's memcpy repays the call. */
-    LONG_ROW_BYTES = 1024,
+    LONG_RUN_BYTES = 512,
+    /* From here on the C library's memcpy, which may use a string instruction, is as fast. */
+    LIBRARY_BYTES = VECTOR_BYTES > 16 ? 8192 : 1024,
     /* Repeating a pattern reads back no more than this, which stays in the first-level cache. */
     PATTERN_BYTES = 4096,
     /* Up to this many channels are interleaved by permutations instead of a square transposition.
      */
     FEW_CHANNELS = 4,
+    LONGEST_PICKED_STRIDE = 12, /* in words */
+    SWAPPED_ROWS = 64,          /* that are read once for each column, and so must stay in cache */
 };
 
 /* Copies between `piece` and 2 * `piece` bytes, as two moves of fixed size that may overlap. */
@@ -22,9 +25,23 @@ KERNEL_INLINE void move_ends(char *to, const char *from, int64_t bytes, int piec
     memcpy(to + bytes - piece, from + bytes - piece, piece);
 }
 
-KERNEL_INLINE void move_bytes(char *to, const char *from, int64_t bytes) {
-    if (bytes >= LONG_ROW_BYTES) {
+/* Stores that straddle cache lines would take twice as long. */
+KERNEL_OUTLINED void move_long_run(char *to, const char *from, int64_t bytes) {
+    if (bytes >= LIBRARY_BYTES) {
         memcpy(to, from, bytes);
+        return;
+    }
+    vector_store(to, vector_load(from));
+    for (int64_t offset = VECTOR_BYTES - (int64_t)((uintptr_t)to % VECTOR_BYTES);
+         offset < bytes - VECTOR_BYTES; offset += VECTOR_BYTES) {
+        vector_store(to + offset, vector_load(from + offset));
+    }
+    vector_store(to + bytes - VECTOR_BYTES, vector_load(from + bytes - VECTOR_BYTES));
+}
+
+KERNEL_INLINE void move_bytes(char *to, const char *from, int64_t bytes) {
+    if (bytes >= LONG_RUN_BYTES) {
+        move_long_run(to, from, bytes);
     } else if (bytes >= VECTOR_BYTES) {
         for (int64_t offset = 0; offset < bytes - VECTOR_BYTES; offset += VECTOR_BYTES) {
             vector_store(to + offset, vector_load(from + offset));
@@ -187,7 +204,8 @@ typedef uint8_t Packed __attribute__((vector_size(PACKED_BYTES)));
 #define ZIP(a, b, formula, first) __builtin_shuffle(a, b, (Packed){EACH_BYTE(formula, first)})
 #endif
 
-/* Loads whole rows of the square, but stores only `rows` of the transposed one. */
+/* Loads whole rows of the square, but stores only `rows` of the transposed one, which are more than
+ * FEW_CHANNELS. */
 KERNEL_INLINE void transpose_packed_square(MapPlane to, MapPlane from, int64_t rows, int size) {
     const int side = PACKED_BYTES / size;
     Packed square[2][PACKED_BYTES];
@@ -207,8 +225,11 @@ KERNEL_INLINE void transpose_packed_square(MapPlane to, MapPlane from, int64_t r
             zipped[1] = size == 1 ? ZIP(a, b, ZIPPED_1, 8) : ZIP(a, b, ZIPPED_2, 8);
         }
     }
-    for (int64_t row = 0; row < rows; row++) {
-        memcpy(plane_from(to, row, 0, size).data, &square[rounds % 2][row], PACKED_BYTES);
+    UNROLLED
+    for (int row = 0; row < side; row++) {
+        if (row <= FEW_CHANNELS || row < rows) {
+            memcpy(plane_from(to, row, 0, size).data, &square[rounds % 2][row], PACKED_BYTES);
+        }
     }
 }
 
@@ -270,6 +291,31 @@ KERNEL_INLINE void reshuffle(MapPlane to, MapPlane from, int64_t pixels, int64_t
     }
 }
 
+/* Gathers each row from a few pairs of vectors, and returns how many columns that did. An element
+ * has one or two `words`. The last columns are left, since their vectors would reach past the row.
+ */
+KERNEL_OUTLINED int64_t pick_columns(MapPlane to, MapPlane from, int64_t rows, int64_t columns,
+                                     int words) {
+    const int stride = (int)from.column_stride;
+    const IntVector parts = vector_lane_numbers() & (words - 1);
+    const IntVector sources = (vector_lane_numbers() - parts) * stride + parts;
+    const int64_t end = (columns - 1) * words / LANES * LANES;
+    for (int64_t row = 0; row < rows; row++) {
+        float *target = (float *)to.data + row * to.row_stride * words;
+        const float *source = (const float *)from.data + row * from.row_stride * words;
+        for (int64_t done = 0; done < end; done += LANES, source += stride * LANES) {
+            Vector picked = vector_permute(vector_load(source + (stride - 1) * LANES), sources);
+            for (int first = 0; first < (stride - 1) * LANES; first += 2 * LANES) {
+                const Vector pair = vector_permute_two(
+                    vector_load(source + first), vector_load(source + first + LANES), sources);
+                picked = vector_where_below(sources - first, 2 * LANES, pair, picked);
+            }
+            vector_store(target + done, picked);
+        }
+    }
+    return end / words;
+}
+
 static MapPlane transposed(MapPlane plane) {
     return (MapPlane){plane.data, plane.column_stride, plane.row_stride};
 }
@@ -306,22 +352,34 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
         reshuffle(to, from, columns, rows, false, size);
         return;
     }
+    if (LANES == 16 && (size == 4 || size == 8) && to.column_stride == 1 && columns > 2 * LANES &&
+        from.column_stride > 1 && from.column_stride * size <= 4 * LONGEST_PICKED_STRIDE &&
+        (!transposes || rows < 8)) {
+        const int64_t done = pick_columns(to, from, rows, columns, size / 4);
+        to = plane_from(to, 0, done, size);
+        from = plane_from(from, 0, done, size);
+        columns -= done;
+    }
     /* Only the widest vectors have partial loads and stores of single bytes. */
     bool has_partials = size == 4 || VECTOR_BYTES > (size == 8 ? 16 : 32);
     if (transposes && has_partials && minimum(rows, columns) > FEW_CHANNELS) {
         transpose_thin(to, from, rows, columns, size);
         return;
     }
-    if (VECTOR_BYTES > 16 && size <= 4 && to.column_stride == 1 && from.column_stride == 2 &&
-        columns >= VECTOR_BYTES) {
+    if (VECTOR_BYTES > 16 && size <= (LANES == 16 ? 2 : 4) && to.column_stride == 1 &&
+        from.column_stride == 2 && columns >= VECTOR_BYTES) {
         /* With constant strides, the compiler vectorises it. */
         move_each((MapPlane){to.data, to.row_stride, 1}, (MapPlane){from.data, from.row_stride, 2},
                   rows, columns, size);
         return;
     }
-    bool swaps_axes = columns < 8 && rows > columns;
-    move_each(swaps_axes ? transposed(to) : to, swaps_axes ? transposed(from) : from,
-              swaps_axes ? columns : rows, swaps_axes ? rows : columns, size);
+    const bool swaps = columns < 8 && rows > columns;
+    for (int64_t row = 0, some = 0; row < rows; row += some) {
+        some = swaps ? minimum(rows - row, SWAPPED_ROWS) : rows;
+        const MapPlane parts[] = {plane_from(to, row, 0, size), plane_from(from, row, 0, size)};
+        move_each(swaps ? transposed(parts[0]) : parts[0], swaps ? transposed(parts[1]) : parts[1],
+                  swaps ? columns : some, swaps ? some : columns, size);
+    }
 }
 
 static void copy_plane(const MapPlane *to, const MapPlane *from, int64_t rows, int64_t columns,

@@ -64,7 +64,29 @@ KERNEL(divide, 2, quotients(a, b))
 KERNEL(remainder, 2, rests(a, b, false))
 KERNEL(modulo, 2, rests(a, b, true))
 #else
-SCALAR_KERNEL(divide, 2, quotient(a, b))
+/* Magnitudes under 2^48 by positive divisors go through doubles, and become those by being added to
+ * 1.5 * 2^52. */
+KERNEL_INLINE Lanes quotients(Lanes a, Lanes b) {
+    typedef double Reals __attribute__((vector_size(VECTOR_BYTES)));
+    const WrappingLanes rounder = (WrappingLanes)(0x1.8p52 - (Reals){0});
+    const WrappingLanes signs = (WrappingLanes)(a < ZEROS);
+    const WrappingLanes top = ((WrappingLanes)a ^ signs) - signs;
+    const WrappingLanes bottom = (WrappingLanes)b;
+    if (LANE_COUNT < 4 || mask_any((IntVector)((top | (bottom - 1)) >> (LANE_BITS * 3 / 4) != 0))) {
+        for (int lane = 0; lane < LANE_COUNT; lane++) {
+            a[lane] = quotient(a[lane], b[lane]);
+        }
+        return a;
+    }
+    const Reals ratio =
+        ((Reals)(top + rounder) - 0x1.8p52) / ((Reals)(bottom + rounder) - 0x1.8p52);
+    const Reals nearest = ratio + 0x1.8p52;
+    const WrappingLanes whole =
+        (WrappingLanes)nearest - rounder + (WrappingLanes)(nearest - 0x1.8p52 > ratio);
+    return (Lanes)((whole ^ signs) - signs);
+}
+
+RARE_KERNEL(divide, 2, quotients(a, b))
 SCALAR_KERNEL(remainder, 2, rest(a, b))
 SCALAR_KERNEL(modulo, 2, floored_rest(a, b))
 #endif

@@ -1,84 +1,113 @@
-/* Running sums and products. The compiler vectorises the loop across neighbouring lines. */
+/* Running sums and products: of one line, or of adjacent lines with a lane each. */
 #include "kernels/reduce/cumulate.h"
 
 #include "base/arithmetic.h"
-#include "kernels/vector.h"
+#include "kernels/vector/doubles.h"
 
-enum { STRIP_LINES = 1024, FEWEST_STRIP_LINES = 8 };
+enum {
+    STRIP_VECTORS = 8192 / VECTOR_BYTES,
+    PREFETCHED_BYTES = 2048,
+    ROWS_TOGETHER = 4, /* few enough for the processor's prefetcher to follow */
+    FEWEST_STRIP_LINES = 8,
+};
 
-/* Only the member that suits the type is used. */
-typedef struct Totals {
-    double *real;
-    uint64_t *natural;
-    uint32_t *word;
-} Totals;
+typedef uint64_t Naturals __attribute__((vector_size(VECTOR_BYTES)));
 
-KERNEL_INLINE void advance(Cumulation how, Lines lines, int64_t at, Totals totals) {
-    if (how.type == ONNXRUN_UINT32) {
-        uint32_t before = *totals.word;
-        uint32_t x = ((const uint32_t *)lines.from)[at];
-        *totals.word = how.product ? before * x : before + x;
-        ((uint32_t *)lines.to)[at] = how.exclusive ? before : *totals.word;
-        return;
-    }
-    if (how.type == ONNXRUN_UINT64) {
-        uint64_t before = *totals.natural;
-        uint64_t x = ((const uint64_t *)lines.from)[at];
-        *totals.natural = how.product ? before * x : before + x;
-        ((uint64_t *)lines.to)[at] = how.exclusive ? before : *totals.natural;
-        return;
-    }
-    double before = *totals.real;
-    double x = how.type == ONNXRUN_FLOAT32 ? ((const float *)lines.from)[at]
-                                           : ((const double *)lines.from)[at];
-    *totals.real = how.product ? before * x : before + x;
-    double result = how.exclusive ? before : *totals.real;
-    if (how.type == ONNXRUN_FLOAT32) {
-        ((float *)lines.to)[at] = (float)result;
-    } else {
-        ((double *)lines.to)[at] = result;
-    }
+KERNEL_INLINE int64_t words_of(DataType type) {
+    return type == ONNXRUN_FLOAT32 || type == ONNXRUN_UINT32 ? 1 : 2;
 }
 
 /* Follows one line, from its element at `at`. */
 KERNEL_INLINE void cumulate_line(Cumulation how, Lines lines, int64_t at, int64_t step) {
+    const bool narrow = words_of(how.type) == 1;
     double real = how.product;
     uint64_t natural = how.product;
-    uint32_t word = how.product;
     for (int64_t index = 0; index < lines.length; index++, at += step) {
-        advance(how, lines, at, (Totals){&real, &natural, &word});
+        if (how.type == ONNXRUN_FLOAT32 || how.type == ONNXRUN_FLOAT64) {
+            const double x =
+                narrow ? ((const float *)lines.from)[at] : ((const double *)lines.from)[at];
+            const double before = real;
+            real = how.product ? before * x : before + x;
+            const double result = how.exclusive ? before : real;
+            narrow ? (void)(((float *)lines.to)[at] = (float)result)
+                   : (void)(((double *)lines.to)[at] = result);
+        } else {
+            const uint64_t x =
+                narrow ? ((const uint32_t *)lines.from)[at] : ((const uint64_t *)lines.from)[at];
+            const uint64_t before = natural;
+            natural = how.product ? before * x : before + x;
+            const uint64_t result = how.exclusive ? before : natural;
+            narrow ? (void)(((uint32_t *)lines.to)[at] = (uint32_t)result)
+                   : (void)(((uint64_t *)lines.to)[at] = result);
+        }
     }
 }
 
-/* The same for `count` adjacent lines. */
-KERNEL_INLINE void cumulate_strip(Cumulation how, Lines lines, int64_t at, int64_t step,
-                                  int64_t count) {
-    double reals[STRIP_LINES];
-    uint64_t naturals[STRIP_LINES];
-    uint32_t words[STRIP_LINES];
-    for (int64_t line = 0; line < count; line++) {
-        reals[line] = how.product;
-        naturals[line] = how.product;
-        words[line] = how.product;
+/* The words of elements that one vector of totals takes. Those of float32 are doubles. */
+KERNEL_INLINE int span_of(DataType type) { return type == ONNXRUN_FLOAT32 ? DOUBLE_LANES : LANES; }
+
+KERNEL_INLINE Vector start_totals(Cumulation how) {
+    return how.type == ONNXRUN_UINT32   ? (Vector)((uint32_t)how.product + (BitsVector){0})
+           : how.type == ONNXRUN_UINT64 ? (Vector)((uint64_t)how.product + (Naturals){0})
+                                        : (Vector)doubles_splat(how.product);
+}
+
+#define JOINED(Lanes) (Vector)(how.product ? (Lanes)totals * (Lanes)x : (Lanes)totals + (Lanes)x)
+
+/* Takes `count` words down some rows, which are `step` words apart. */
+KERNEL_INLINE Vector cumulate_vector(Cumulation how, Vector totals, float *to, const float *from,
+                                     int64_t step, int64_t rows, int count) {
+    for (int64_t at = 0; rows > 0; rows--, at += step) {
+        __builtin_prefetch((const void *)((uintptr_t)(from + at) + PREFETCHED_BYTES));
+        __builtin_prefetch((const void *)((uintptr_t)(to + at) + PREFETCHED_BYTES));
+        const Vector before = totals;
+        const Vector x = how.type == ONNXRUN_FLOAT32 ? (Vector)doubles_from_floats(from + at, count)
+                                                     : vector_load_first(from + at, count);
+        totals = how.type == ONNXRUN_UINT32   ? JOINED(BitsVector)
+                 : how.type == ONNXRUN_UINT64 ? JOINED(Naturals)
+                                              : JOINED(Doubles);
+        const Vector results = how.exclusive ? before : totals;
+        how.type == ONNXRUN_FLOAT32 ? doubles_to_floats(to + at, (Doubles)results, count)
+                                    : vector_store_first(to + at, results, count);
     }
-    for (int64_t index = 0; index < lines.length; index++, at += step) {
-        for (int64_t line = 0; line < count; line++) {
-            advance(how, lines, at + line, (Totals){reals + line, naturals + line, words + line});
+    return totals;
+}
+
+/* Follows adjacent lines that are so many words wide, from their elements at `at`. */
+KERNEL_INLINE void cumulate_strip(Cumulation how, Lines lines, int64_t at, int64_t step,
+                                  int64_t width) {
+    const int64_t words = words_of(how.type);
+    const int span = span_of(how.type);
+    Vector kept[STRIP_VECTORS];
+    for (int64_t row = 0; row < lines.length; row += ROWS_TOGETHER) {
+        const int64_t rows = minimum(lines.length - row, ROWS_TOGETHER);
+        const float *from = (const float *)lines.from + (at + row * step) * words;
+        float *to = (float *)lines.to + (at + row * step) * words;
+        Vector *totals = kept;
+        for (int64_t word = 0; word < width; word += span, totals++) {
+            const Vector start = row ? *totals : start_totals(how);
+            *totals =
+                word + span <= width
+                    ? cumulate_vector(how, start, to + word, from + word, step * words, rows, span)
+                    : cumulate_vector(how, start, to + word, from + word, step * words, rows,
+                                      (int)(width - word));
         }
     }
 }
 
 KERNEL_INLINE void cumulate(Cumulation how, Lines lines) {
     const int64_t step = how.reverse ? -lines.step : lines.step;
+    const int64_t words = words_of(how.type);
+    const int64_t most = STRIP_VECTORS * span_of(how.type) / words;
     const bool in_strips = lines.line_stride == 1 && lines.count >= FEWEST_STRIP_LINES;
     int64_t start = how.reverse ? (lines.length - 1) * lines.step : 0;
     for (int64_t set = 0; set < lines.sets; set++, start += lines.length * lines.step) {
         for (int64_t line = 0; !in_strips && line < lines.count; line++) {
             cumulate_line(how, lines, start + line * lines.line_stride, step);
         }
-        for (int64_t line = 0; in_strips && line < lines.count; line += STRIP_LINES) {
+        for (int64_t line = 0; in_strips && line < lines.count; line += most) {
             cumulate_strip(how, lines, start + line, step,
-                           minimum(STRIP_LINES, lines.count - line));
+                           minimum(most, lines.count - line) * words);
         }
     }
 }

@@ -256,17 +256,6 @@ KERNEL_INLINE Doubles pick_field(const Vector loaded[FIELDS], size_t offset) {
     return (Doubles)picked;
 }
 
-KERNEL_INLINE Doubles widened(Vector floats) { return doubles_load_floats((const float *)&floats); }
-
-KERNEL_INLINE void store_narrowed(float *to, Doubles values, int count) {
-    typedef float Floats __attribute__((vector_size(VECTOR_BYTES / 2)));
-    Floats floats = __builtin_convertvector(values, Floats);
-    Vector whole = {0};
-    memcpy(&whole, &floats, sizeof floats);
-    count == DOUBLE_LANES ? (void)memcpy(to, &floats, sizeof floats)
-                          : vector_store_first(to, whole, count);
-}
-
 /* Rounds to the precision of a float. GCC 12 would drop a conversion of vectors to float and back.
  */
 KERNEL_INLINE Doubles shortened(Doubles values) {
@@ -292,19 +281,19 @@ static void set_scalings(const Normalization *how, int64_t entry, int64_t count,
         Doubles counts = pick_field(loaded, offsetof(Moments, count));
         Doubles squares = pick_field(loaded, offsetof(Moments, squares));
         Doubles exact_mean = pick_field(loaded, offsetof(Moments, mean));
-        Doubles scale = widened(vector_load_first(gamma + first, lanes)) *
+        Doubles scale = doubles_from_floats(gamma + first, lanes) *
                         doubles_sqrt(counts / (squares + epsilon * counts));
         Doubles mean = shortened(exact_mean);
         /* What rounding took from the mean goes into the shift. */
         Doubles lost = doubles_select((scale == INFINITY) | (scale == -INFINITY), (Doubles){0},
                                       (exact_mean - mean) * scale);
-        Doubles shift = widened(vector_load_first(beta + first, lanes)) - lost;
+        Doubles shift = doubles_from_floats(beta + first, lanes) - lost;
         /* Any NaN becomes the canonical one, whose low 16 bits are zero: see Normalization. */
         Longs fails = doubles_are_nan(scale) | doubles_are_nan(shift);
         int64_t at = entry + first;
-        store_narrowed(how->mean + at, doubles_select(fails, (Doubles){0}, mean), lanes);
-        store_narrowed(how->scale + at, doubles_select(fails, doubles_splat(NAN), scale), lanes);
-        store_narrowed(how->shift + at, doubles_select(fails, doubles_splat(NAN), shift), lanes);
+        doubles_to_floats(how->mean + at, doubles_select(fails, (Doubles){0}, mean), lanes);
+        doubles_to_floats(how->scale + at, doubles_select(fails, doubles_splat(NAN), scale), lanes);
+        doubles_to_floats(how->shift + at, doubles_select(fails, doubles_splat(NAN), shift), lanes);
     }
 }
 

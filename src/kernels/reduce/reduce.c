@@ -81,10 +81,36 @@ KERNEL_INLINE Vector fold_run(const FoldBlock *block, Fold fold, DataType type, 
     return combine(fold, terms, vector_keep_first(last, count, nothing), result);
 }
 
+/* The centres of a row's interleaved lines, each in all the lanes of its line. */
+KERNEL_OUTLINED Vector interleaved_centres(const FoldBlock *block, int64_t row) {
+    const int words = words_of(block->type) << block->line_bits;
+    return block->centres ? vector_permute(vector_load_first(
+                                               (const float *)block->centres + row * words, words),
+                                           vector_lane_numbers() & (words - 1))
+                          : (Vector){0};
+}
+
+/* Joins the first lanes of a run that starts at `column` to the totals of their lines. */
+KERNEL_OUTLINED Vector add_interleaved(const FoldBlock *block, Vector run, int64_t row,
+                                       int64_t column) {
+    const int lines = 1 << block->line_bits;
+    Doubles partials = (Doubles)(block->type == ONNXRUN_FLOAT32 ? widen(run, 0) : run);
+    if (block->fold >= FOLD_FIRST_MATCH) {
+        partials = (partials - (Doubles)first_positions(ONNXRUN_FLOAT64) + (double)column) /
+                       (double)lines +
+                   (double)block->position;
+    }
+    gather_totals(block->fold, block->type, block->totals + row * lines, lines,
+                  (const Total *)&partials, 1, 0);
+    return run;
+}
+
 KERNEL_INLINE void fold_long_rows(const FoldBlock *block, Fold fold, DataType type, int chains) {
     const int64_t run_length = RUN * chains * LANES;
+    const int line_bits = LANES > 4 ? block->line_bits : 0;
     for (int64_t row = 0; row < block->rows; row++) {
-        Vector centre = centre_of(block, fold, type, row);
+        Vector centre = has_centres(fold) && line_bits ? interleaved_centres(block, row)
+                                                       : centre_of(block, fold, type, row);
         for (int64_t column = 0; column < block->columns; column += run_length) {
             const float *elements = block->elements;
             elements += (row * block->row_stride + column) * words_of(type);
@@ -92,10 +118,14 @@ KERNEL_INLINE void fold_long_rows(const FoldBlock *block, Fold fold, DataType ty
                                   minimum(block->columns - column, run_length), centre);
             UNROLLED
             for (int bit = LANE_BITS - 1; bit >= 0; bit--) {
-                if (bit > 0 || type == ONNXRUN_FLOAT32) {
+                if (bit >= line_bits + words_of(type) - 1) {
                     run =
                         combine(fold, term_type(fold, type), run, vector_swap_lanes(run, 1 << bit));
                 }
+            }
+            if (line_bits) {
+                add_interleaved(block, run, row, column);
+                continue;
             }
             run = type == ONNXRUN_FLOAT32 ? splat_real(ONNXRUN_FLOAT64, run[0]) : run;
             add_to_totals(fold, type, block->totals + row, run, 1, block->position + column);
@@ -214,9 +244,11 @@ KERNEL_INLINE void fold_vector(const FoldBlock *block, Fold fold, DataType type,
 KERNEL_INLINE void fold_strip(const FoldBlock *block, Fold fold, DataType type, Strip strip,
                               int rows, int chains) {
     const bool may_repeat = __builtin_constant_p(fold) && fold >= FOLD_MAXIMUM;
+    const bool has_several = chains > 1 || (__builtin_constant_p(fold) && type == ONNXRUN_FLOAT64 &&
+                                            fold < FOLD_PRODUCT);
     const int last_row = may_repeat ? rows - 1 : INT32_MAX;
     int row = 0;
-    for (; may_repeat ? row < rows : chains > 1 && row + CHAINS <= rows; row += CHAINS) {
+    for (; may_repeat ? row < rows : has_several && row + CHAINS <= rows; row += CHAINS) {
         int word = 0;
         for (; chains > 1 && word + LANES <= strip.words; word += LANES) {
             fold_vector(block, fold, type, strip, row, CHAINS, last_row, word, LANES);
@@ -290,7 +322,8 @@ KERNEL_INLINE void fold_across(const FoldBlock *block, Fold fold, DataType type,
 /* Specialised loops are unrolled into CHAINS independent chains; the general one has one. */
 KERNEL_INLINE void fold_as(const FoldBlock *block, Fold fold, DataType type, int chains,
                            bool is_along) {
-    bool has_short_rows = block->columns * words_of(type) <= SHORT_ROW && block->rows >= LANES;
+    bool has_short_rows =
+        block->columns * words_of(type) <= SHORT_ROW && block->rows >= LANES && !block->line_bits;
     if (is_along && has_short_rows &&
         (chains > 1 ? LANES > 4 : LANES > 8 && !__builtin_constant_p(fold))) {
         fold_short_rows(block, fold, type, chains > 1);

@@ -45,6 +45,10 @@ typedef struct FoldBlock {
     /* For `across`, if not 0: the columns lie in groups of so many, this far apart. A row then has
      * MAX_GROUPED_BYTES at most. */
     int64_t group_columns, group_stride;
+    /* For `along`: each row interleaves 2 to the power of this many lines, which have a total each
+     * and fill half a vector at most. Positions count along a line. Vectors of 4 lanes do without.
+     */
+    int line_bits;
 } FoldBlock;
 
 typedef struct ReduceKernels {

@@ -141,7 +141,11 @@ KERNEL_INLINE Vector next_positions(DataType type, Vector positions) {
                                    : (Vector)((Doubles)positions + DOUBLE_LANES);
 }
 
+KERNEL_INLINE bool has_centres(Fold fold) {
+    return fold != FOLD_SUM && (fold < FOLD_PRODUCT || fold >= FOLD_FIRST_MATCH);
+}
+
 KERNEL_INLINE Vector centre_of(const FoldBlock *block, Fold fold, DataType type, int64_t row) {
-    bool unused = fold == FOLD_SUM || (fold >= FOLD_PRODUCT && fold < FOLD_FIRST_MATCH);
-    return unused || !block->centres ? (Vector){0} : splat_element(type, block->centres, row);
+    return has_centres(fold) && block->centres ? splat_element(type, block->centres, row)
+                                               : (Vector){0};
 }

@@ -32,6 +32,27 @@ KERNEL_INLINE Doubles doubles_load_floats(const float *from) {
     return values;
 }
 
+/* These two take up to DOUBLE_LANES floats. */
+KERNEL_INLINE Doubles doubles_from_floats(const float *from, int count) {
+    if (__builtin_constant_p(count) && count == DOUBLE_LANES) {
+        return doubles_load_floats(from);
+    }
+    const Vector floats = vector_load_first(from, count);
+    return doubles_load_floats((const float *)&floats);
+}
+
+KERNEL_INLINE void doubles_to_floats(float *to, Doubles values, int count) {
+    typedef float Floats __attribute__((vector_size(VECTOR_BYTES / 2)));
+    const Floats floats = __builtin_convertvector(values, Floats);
+    Vector whole = {0};
+    UNROLLED
+    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+        whole[lane] = floats[lane];
+    }
+    count == DOUBLE_LANES ? (void)memcpy(to, &floats, sizeof floats)
+                          : vector_store_first(to, whole, count);
+}
+
 KERNEL_INLINE Doubles doubles_sqrt(Doubles values) {
     UNROLLED
     for (int lane = 0; lane < DOUBLE_LANES; lane++) {

@@ -357,6 +357,10 @@ static Status prepare(Call *call) {
 /* ---- Running --------------------------------------------------------------------------------- */
 
 static Status run_map(const Call *call, int operand_count, Tensor *const *slots) {
+    if (operand_count == 1 && slots[0]->type == slots[2]->type) {
+        copy_tensor(call->runtime->kernels, call->runtime->threads, slots[2], slots[0]);
+        return ONNXRUN_OK;
+    }
     DataType type = type_compute(slots[2]->type);
     Expression formula = {0};
     int terms[2] = {0};

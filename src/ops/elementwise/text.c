@@ -181,6 +181,8 @@ static DataType read_number(const char *text, size_t length, DataType wanted, Nu
     return read_whole_text(text, length, end) ? ONNXRUN_FLOAT64 : ONNXRUN_UNDEFINED;
 }
 
+enum { NUMBERS_TOGETHER = 64 };
+
 static Status read_numbers(const Call *call, int options) {
     const Tensor *output = call->outputs[0];
     const String *strings = call->inputs[0]->data;
@@ -192,22 +194,31 @@ static Status read_numbers(const Call *call, int options) {
     if (!text) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    DataType planned = ONNXRUN_UNDEFINED;
-    Conversion narrowing = {0};
-    for (int64_t index = 0, count = tensor_count(output); index < count; index++) {
-        size_t length = strings[index].length;
-        memcpy(text, length ? strings[index].bytes : "", length);
-        text[length] = 0;
-        Number number;
-        DataType type = read_number(text, length, output->type, &number);
-        if (type == ONNXRUN_UNDEFINED) {
-            return call_fail(call, "element %" PRId64 ", '%.100s', is not a number", index, text);
+    const Kernels *kernels = call->runtime->kernels;
+    /* Numbers of one type are converted together. The elements before `done` have been. */
+    Number numbers[NUMBERS_TOGETHER];
+    DataType held = ONNXRUN_FLOAT64;
+    const int64_t count = tensor_count(output);
+    for (int64_t index = 0, done = 0; index <= count; index++) {
+        Number number = {0};
+        DataType type = ONNXRUN_UNDEFINED;
+        if (index < count) {
+            size_t length = strings[index].length;
+            memcpy(text, length ? strings[index].bytes : "", length);
+            text[length] = 0;
+            type = read_number(text, length, output->type, &number);
+            if (type == ONNXRUN_UNDEFINED) {
+                return call_fail(call, "element %" PRId64 ", '%.100s', is not a number", index,
+                                 text);
+            }
         }
-        if (type != planned) {
-            narrowing = conversion_plan(call->runtime->kernels, output->type, type, options);
-            planned = type;
+        if (index > done && (type != held || index - done == NUMBERS_TOGETHER)) {
+            const Conversion narrowing = conversion_plan(kernels, output->type, held, options);
+            conversion_run(&narrowing, tensor_at(output, done), numbers, index - done);
+            done = index;
         }
-        conversion_run(&narrowing, tensor_at(output, index), &number, 1);
+        numbers[index - done] = number;
+        held = type;
     }
     return ONNXRUN_OK;
 }

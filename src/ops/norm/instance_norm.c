@@ -173,6 +173,19 @@ static void note_double(const NormOperands *operands, int statistic, int64_t ins
     }
 }
 
+/* The mean of (x - shift - offset) to the power of 1 or 2. Two sums halve the wait for each. */
+static inline double mean_power(const double *x, int64_t step, int64_t count, double shift,
+                                double offset, int power) {
+    double sums[2] = {0};
+    for (int64_t index = 0; index < count; index++) {
+        const double distance = x[index * step] - shift - offset;
+        const double sum = sums[0] + (power == 1 ? distance : distance * distance);
+        sums[0] = sums[1];
+        sums[1] = sum;
+    }
+    return (sums[0] + sums[1]) / (double)count;
+}
+
 static void normalize_doubles(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const NormOperands *operands = context;
@@ -187,12 +200,9 @@ static void normalize_doubles(void *context, int64_t begin, int64_t end, int wor
     for (int64_t first = begin * sharing; first < end * sharing; first += sharing) {
         int64_t start = (first - first % step) * count + first % step;
         double shift = count ? from[start] : NAN;
-        Moments moments = {0};
-        for (int64_t index = 0; index < sharing * count; index++) {
-            moments_merge(&moments, (Moments){1, from[start + index * step] - shift});
-        }
-        double variance = count ? moments.squares / moments.count : NAN;
-        note_double(operands, MEAN, first, shift + moments.mean);
+        double offset = mean_power(from + start, step, sharing * count, shift, 0, 1);
+        double variance = mean_power(from + start, step, sharing * count, shift, offset, 2);
+        note_double(operands, MEAN, first, shift + offset);
         note_double(operands, VARIANCE, first, variance);
         for (int64_t plane = 0; plane < sharing; plane++) {
             int64_t channel = (first + plane) % channels;
@@ -201,7 +211,7 @@ static void normalize_doubles(void *context, int64_t begin, int64_t end, int wor
             double beta = ((const double *)operands->beta)[channel];
             for (int64_t index = plane * count; index < (plane + 1) * count; index++) {
                 int64_t at = start + index * step;
-                to[at] = (from[at] - shift - moments.mean) * scale + beta;
+                to[at] = (from[at] - shift - offset) * scale + beta;
             }
         }
     }

@@ -172,6 +172,11 @@ def test_numbers_and_text():
         fails_op("element 1, .* is not a number", "Cast", [texts("1", word)], to=1)
 
 
+def test_whole_and_fractional_texts_take_turns():
+    numbers = [index + 0.5 if index % 70 in (3, 4) else index for index in range(300)]
+    check_op("Cast", [list(map(str, numbers))], i32(range(300)), to=6)
+
+
 def test_cast_like_and_bit_cast():
     check_op("CastLike", [f32([1.5]), f16([])], f16([1.5]))
     check_op("BitCast", [f32([1, -0.0])], i32([0x3F800000, -(2**31)]), to=6)

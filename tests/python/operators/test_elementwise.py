@@ -106,6 +106,16 @@ def truncated(a, b):
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else 0
 
 
+@pytest.mark.parametrize("bits", [5, 31, 47, 48, 54, 62])
+def test_quotients_of_long_integers_beside_a_multiple(bits):
+    generator = np.random.default_rng(bits)
+    b = generator.integers(1, 2 ** generator.integers(1, bits, 999))
+    a = generator.integers(1, 2**bits // b) * b + generator.integers(-1, 2, 999)
+    for sign in (1, -1):
+        check_op("Div", [sign * a, b], sign * (a // b))
+    check_op("Div", [np.uint64(a), np.uint64(b)], np.uint64(a // b))
+
+
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_pairs_of_integers_wrap_and_never_trap(dtype):
     info = np.iinfo(dtype)

@@ -65,10 +65,12 @@ def test_long_axes_are_shared_out_and_do_not_drift(shape):
 
 
 @pytest.mark.parametrize(
-    "shape", [(700, 3, 5), (9, 333, 3), (2, 5001, 7), (1030, 21, 1), (3, 67, 1)]
+    "shape",
+    [(700, 3, 5), (9, 333, 3), (2, 5001, 7), (1030, 21, 1), (3, 67, 1)]
+    + [(70, 301, 2), (2, 20_001, 4), (600, 33, 4), (5, 17, 8)],
 )
 def test_narrow_blocks(shape):
-    """They are gathered, widened, turned or folded many rows at a time."""
+    """They are gathered, widened, interleaved, turned or folded many rows at a time."""
     x = np.round(random(*shape) * 4)
     check_reduction("ReduceL2", x, (1,), tolerance=1e-6)
     check_op("ArgMax", [x], x.argmax(1, keepdims=True), axis=1)
@@ -79,6 +81,8 @@ def test_narrow_blocks(shape):
         check_op("ArgMax", [x.astype(dtype)], x.argmax(1, keepdims=True), axis=1)
         for op in ("ReduceSum", "ReduceMin", "ReduceL1"):
             check_reduction(op, x.astype(dtype), (1,))
+    check_reduction("ReduceMax", x.astype(np.int8), (1,))
+    check_reduction("ReduceLogSumExp", x, (1,), tolerance=1e-6)
     first = x.argmax(1, keepdims=True)
     check_op("TopK", [x, [1]], (x.max(1, keepdims=True), first), axis=1)
     for dtype, tolerance in ((np.float32, 2e-5), (np.float16, 1e-3)):
@@ -240,12 +244,16 @@ def test_running_sums(dtype):
             check(nodes, {"x": x, "axis": i32(axis)}, expected.astype(dtype))
 
 
-@pytest.mark.parametrize("shape", [(2100, 2, 1), (700, 3, 3), (150, 4, 9), (3, 2, 1100)])
-@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int64])
+@pytest.mark.parametrize(
+    "shape", [(2100, 2, 1), (700, 3, 3), (150, 4, 9), (3, 2, 1100), (2, 9, 2100)]
+)
+@pytest.mark.parametrize("dtype", [np.float16, np.int32, np.float64, np.int64])
 def test_running_sums_along_short_axes(shape, dtype):
     x = random(*shape, dtype=np.int32).astype(dtype)
-    check_op("CumSum", [x, i64(1)], x.cumsum(1))
-    check_op("CumSum", [x, i64(1)], x[:, ::-1].cumsum(1)[:, ::-1] - x, exclusive=1, reverse=1)
+    check_op("CumSum", [x, i64(1)], x.cumsum(1, dtype))
+    check_op(
+        "CumSum", [x, i64(1)], x[:, ::-1].cumsum(1, dtype)[:, ::-1] - x, exclusive=1, reverse=1
+    )
     if dtype == np.float64:
         check_op("LogCumSumExp", [x], np.logaddexp.accumulate(x, 1), 1e-14, 1e-15, 29, axis=1)
 

@@ -257,6 +257,14 @@ def test_refusals(message, op, inputs, attributes):
     fails_op(message, op, inputs, **attributes)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("step", [2, 3, 6, 11, 12, 13])
+def test_slices_that_end_with_their_input(dtype, step):
+    for count in (48, 49, 50):
+        x = np.arange(3 * (step * (count - 1) + 1), dtype=dtype).reshape(3, -1)
+        check_op("Slice", [x, [0], [HUGE], [1], [step]], x[:, ::step])
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
 def test_thin_transpositions_and_short_runs(dtype):
     for sizes in [
@@ -269,6 +277,9 @@ def test_thin_transpositions_and_short_runs(dtype):
         (5, 70, 4),
         (9, 7, 13),
         (20, 5, 1),
+        (97, 5, 1),
+        (65, 6, 1),
+        (200, 7, 1),
         (83, 15, 1),
         (35, 17, 1),
         (16, 16, 1),
