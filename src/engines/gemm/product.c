@@ -12,6 +12,7 @@ enum {
     /* So much of K adds up in C. The totals of several such sections are added in float64. */
     SECTION_K = GEMM_RUN * GEMM_FAN,
     MAX_BLOCK_ROWS = 448,
+    MAX_NARROW_COLUMNS = 8,
     TASKS_PER_THREAD = 4,
     MIN_TASK_PRODUCTS = 1 << 19,
     /* A task that only streams B needs this much of it for the prefetchers to get up to speed. */
@@ -91,7 +92,9 @@ static void plan_block_of_a(GemmProduct *product, int64_t sharers) {
         row_bytes = clamp(packed / MAX_BLOCK_ROWS, 1, row_bytes);
     }
     int64_t most_rows = block_bytes() / row_bytes;
-    int64_t blocks = streams ? 1 : divide_up(rows, minimum(most_rows + 1, MAX_BLOCK_ROWS));
+    /* Short rows of C take too little time for so few to repay setting up a task. */
+    const int64_t cap = MAX_BLOCK_ROWS * (product->c.shape[1] <= MAX_NARROW_COLUMNS ? 8 : 1);
+    int64_t blocks = streams ? 1 : divide_up(rows, minimum(most_rows + 1, cap));
     blocks = maximum(blocks, minimum(round_up(blocks, sharers), rows / MIN_ROWS_PER_THREAD));
     product->block_rows = maximum(divide_up(rows, maximum(blocks, 1)), 1);
 }
@@ -236,13 +239,38 @@ static bool multiply_vectors(const Kernels *kernels, const GemmProduct *product,
     return true;
 }
 
+/* Takes outer products, and those whose rows are so short that several fit a vector. */
+static bool multiply_thin(const Kernels *kernels, const GemmProduct *product,
+                          const GemmBlock *block, const Tensor *b) {
+    const MapPlane a = {(void *)block->a, block->a_stride, block->k > 1};
+    const MapPlane row = {b->data, block->k > 1 ? b->strides[0] : 0, b->strides[1]};
+    if (b->type != ONNXRUN_FLOAT32 || product->weights.kernel->type != b->type ||
+        block->k != product->a.shape[1] || block->k == 0) {
+        return false;
+    }
+    if (2 * maximum(block->k, product->c.shape[1]) <= kernels->lanes &&
+        block->a_stride == block->k && block->c_stride == block->columns) {
+        kernels->gemv->narrow(
+            &(TinyProduct){a, row, block->c, block->rows, block->k, block->columns});
+    } else if (block->k == 1 && row.column_stride == 1) {
+        map_find_kernel(kernels, b->type,
+                        MAP_MULTIPLY)((MapPlane[]){{block->c, block->c_stride, 1}, row, a},
+                                      block->rows, block->columns, false);
+    } else {
+        return false;
+    }
+    gemm_apply_epilogue(product->weights.kernel, *block);
+    return true;
+}
+
 /* Packs one panel of B at a time into the block's scratch. */
 static void multiply_unpacked(const Kernels *kernels, const GemmProduct *product,
                               const GemmBlock *block) {
     const GemmKernel *kernel = product->weights.kernel;
     const Tensor b =
         matrix_part(&product->b, block->b_row, block->b_column, block->k, block->columns);
-    if (multiply_vectors(kernels, product, block, &b)) {
+    if (multiply_thin(kernels, product, block, &b) ||
+        multiply_vectors(kernels, product, block, &b)) {
         return;
     }
     const int64_t width = gemm_panel_columns(kernel);

@@ -18,31 +18,47 @@ KERNEL_INLINE int64_t prefetch_offset(int64_t run, int64_t stride) {
     return run < LONG_RUN ? PREFETCHED_RUNS * stride : LONG_RUN / 2;
 }
 
-/* Dot products of the vector with `streams` columns whose elements are adjacent. */
-KERNEL_INLINE void dot_columns(const Gemv *product, int64_t first, int streams) {
-    const float *matrix = product->matrix + first * product->count_stride;
+/* Adds the lanes that are `distance` apart: those of `a` into the lower, and of `b` the upper. */
+KERNEL_INLINE Vector add_halves(Vector a, Vector b, int distance) {
+    const IntVector is_upper = (vector_lane_numbers() & distance) != 0;
+    return vector_select(is_upper, b, a) +
+           vector_swap_lanes(vector_select(is_upper, a, b), distance);
+}
+
+/* Dot products of the vector with `count` columns, up to STREAMS, whose elements are adjacent. */
+KERNEL_INLINE void dot_columns(const Gemv product, int64_t first, int count) {
+    const float *matrix = product.matrix + first * product.count_stride;
     Vector sums[STREAMS] = {0};
-    int64_t ahead = prefetch_offset(product->k, product->count_stride);
+    int64_t ahead = prefetch_offset(product.k, product.count_stride);
     int64_t step = 0;
-    for (; step + LANES <= product->k; step += LANES) {
-        Vector x = vector_load(product->vector + step);
+    for (; step + LANES <= product.k; step += LANES) {
+        Vector x = vector_load(product.vector + step);
         UNROLLED
-        for (int stream = 0; stream < streams; stream++) {
-            __builtin_prefetch(matrix + stream * product->count_stride + step + ahead);
-            Vector y = vector_load(matrix + stream * product->count_stride + step);
+        for (int stream = 0; stream < count; stream++) {
+            __builtin_prefetch(matrix + stream * product.count_stride + step + ahead);
+            Vector y = vector_load(matrix + stream * product.count_stride + step);
             sums[stream] = vector_multiply_add(x, y, sums[stream]);
         }
     }
-    int rest = (int)(product->k - step);
+    int rest = (int)(product.k - step);
     UNROLLED
-    for (int stream = 0; stream < streams; stream++) {
+    for (int stream = 0; stream < count; stream++) {
         if (rest) {
-            Vector y = vector_load_first(matrix + stream * product->count_stride + step, rest);
-            sums[stream] = vector_multiply_add(vector_load_first(product->vector + step, rest), y,
+            Vector y = vector_load_first(matrix + stream * product.count_stride + step, rest);
+            sums[stream] = vector_multiply_add(vector_load_first(product.vector + step, rest), y,
                                                sums[stream]);
         }
-        float *result = product->result + (first + stream) * product->result_stride;
-        *result = vector_sum_lanes(sums[stream])[0] + (product->accumulates ? *result : 0);
+    }
+    /* The total of each ends in the lane of its number. */
+    Vector totals = add_halves(add_halves(sums[0], sums[2], 2), add_halves(sums[1], sums[3], 2), 1);
+    UNROLLED
+    for (int bit = 2; bit < LANE_BITS; bit++) {
+        totals += vector_swap_lanes(totals, 1 << bit);
+    }
+    UNROLLED
+    for (int stream = 0; stream < count; stream++) {
+        float *result = product.result + (first + stream) * product.result_stride;
+        *result = product.accumulates ? totals[stream] + *result : totals[stream];
     }
 }
 
@@ -96,16 +112,17 @@ static void combine_rows(const Gemv *product, int64_t first, int64_t last) {
 }
 
 static void floats(const Gemv *product) {
-    const int64_t count = product->count;
+    const Gemv own = *product; /* which the stores cannot alias */
+    const int64_t count = own.count;
     int64_t column = 0;
     for (; product->k_stride != 1 && column < count; column += STRIP_COLUMNS) {
         combine_rows(product, column, minimum(column + STRIP_COLUMNS, count));
     }
     for (; column + STREAMS <= count; column += STREAMS) {
-        dot_columns(product, column, STREAMS);
+        dot_columns(own, column, STREAMS);
     }
     for (; column < count; column++) {
-        dot_columns(product, column, 1);
+        dot_columns(own, column, 1);
     }
 }
 
@@ -128,18 +145,24 @@ static void integers(uint64_t *restrict result, const uint64_t *vector, const ui
     }
 }
 
+/* Up to a vector of a row of B. */
+KERNEL_INLINE Vector load_row(MapPlane b, int64_t step, int64_t column, int count) {
+    const float *row = plane_from(b, step, column, sizeof *row).data;
+    Vector result = b.column_stride == 1 ? vector_load_first(row, count) : (Vector){0};
+    for (int lane = 0; b.column_stride != 1 && lane < count; lane++) {
+        result = vector_select(vector_lane_numbers() == lane,
+                               vector_splat(row[lane * b.column_stride]), result);
+    }
+    return result;
+}
+
 /* Up to a vector of the columns of C. Each row of B is loaded or gathered once. */
 static void multiply_tiny_strip(const TinyProduct *product, int64_t column, int count) {
     const TinyProduct own = *product; /* which the stores cannot alias */
     const float *a = own.a.data;
     Vector b[MAX_TINY_SIDE];
     for (int64_t step = 0; step < own.k; step++) {
-        const float *row = plane_from(own.b, step, column, sizeof *row).data;
-        b[step] = own.b.column_stride == 1 ? vector_load_first(row, count) : (Vector){0};
-        for (int lane = 0; own.b.column_stride != 1 && lane < count; lane++) {
-            b[step] = vector_select(vector_lane_numbers() == lane,
-                                    vector_splat(row[lane * own.b.column_stride]), b[step]);
-        }
+        b[step] = load_row(own.b, step, column, count);
     }
     for (int64_t row = 0; row < own.rows; row++, a += own.a.row_stride) {
         Vector sums = {0};
@@ -156,4 +179,33 @@ static void tiny(const TinyProduct *product) {
     }
 }
 
-const GemvKernels KERNEL_NAME(gemv_kernels) = {floats, update, integers, tiny};
+/* A vector holds several rows of A, and then of C. A whole one is stored while the next overwrites
+ * its spare lanes. */
+static void narrow(const TinyProduct *product) {
+    const int k = (int)product->k;
+    const int columns = (int)product->columns;
+    const int together = LANES / (int)maximum(k, columns);
+    const IntVector lanes = vector_lane_numbers();
+    const IntVector rows =
+        __builtin_convertvector(__builtin_convertvector(lanes, Vector) / (float)columns, IntVector);
+    Vector b[LANES / 2];
+    for (int step = 0; step < k; step++) {
+        b[step] = vector_permute(load_row(product->b, step, 0, columns), lanes - rows * columns);
+    }
+    const float *a = product->a.data;
+    float *c = product->c;
+    for (int64_t left = product->rows; left > 0; left -= together) {
+        const int some = (int)minimum(left, together);
+        const Vector inputs = left >= LANES ? vector_load(a) : vector_load_first(a, some * k);
+        Vector sums = {0};
+        IntVector sources = rows * k;
+        for (int step = 0; step < k; step++, sources += 1) {
+            sums = vector_multiply_add(vector_permute(inputs, sources), b[step], sums);
+        }
+        left >= LANES ? vector_store(c, sums) : vector_store_first(c, sums, some * columns);
+        a += some * k;
+        c += some * columns;
+    }
+}
+
+const GemvKernels KERNEL_NAME(gemv_kernels) = {floats, update, integers, tiny, narrow};

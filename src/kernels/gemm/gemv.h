@@ -35,4 +35,6 @@ typedef struct GemvKernels {
     void (*integers)(uint64_t *result, const uint64_t *vector, const uint64_t *matrix, int64_t k,
                      int64_t count);
     void (*tiny)(const TinyProduct *product);
+    /* For many rows. A is dense too, and B's sides are from 1 to half the lanes of a vector. */
+    void (*narrow)(const TinyProduct *product);
 } GemvKernels;

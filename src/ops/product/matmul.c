@@ -41,7 +41,8 @@ static Status pack(Packing *packing) {
         return ONNXRUN_OK;
     }
     Tensor b = operand_matrix(packing->node, weights, 1);
-    if (b.shape[0] == 0 || b.shape[1] < MIN_PACKED_COLUMNS) {
+    const bool is_narrow = 2 * maximum(b.shape[0], b.shape[1]) <= packing->kernels->lanes;
+    if (b.shape[0] == 0 || b.shape[1] < MIN_PACKED_COLUMNS || is_narrow) {
         return ONNXRUN_OK;
     }
     const void **shared =

@@ -74,6 +74,19 @@ def test_tiny_matrices_of_any_strides_keep_to_their_own_terms(sizes, equation):
     check_op("Einsum", [a, b], expected, atol=1e-5, equation=equation)
 
 
+@pytest.mark.parametrize(
+    ("k", "columns"), [(1, 1), (3, 3), (2, 7), (8, 1), (5, 8), (1, 70), (19, 1)]
+)
+@pytest.mark.parametrize("constant", [(), (1, 2)])
+def test_short_rows_keep_to_their_own_terms(k, columns, constant):
+    for rows in (13, 4003):
+        a, b, c = random(rows, k), random(columns, k, seed=1), random(columns)
+        a[7, 0] = np.nan
+        expected = f32(np.float64(a) @ b.T + c)
+        check_op("Gemm", [a, b, c], expected, 1e-5, 1e-5, constant=constant, transB=1)
+        check_op("Gemm", [a, b.T.copy(), c], expected, 1e-5, 1e-5, constant=constant)
+
+
 def test_integers_do_not_pass_through_floats():
     a, b = i64([[2**31 + 1, 1]]), i64([[2**31 + 1], [1]])
     check_op("MatMul", [a, b], a @ b)
