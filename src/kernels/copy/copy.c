@@ -384,7 +384,7 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
 
 static void copy_plane(const MapPlane *to, const MapPlane *from, int64_t rows, int64_t columns,
                        int64_t size) {
-    if (to->column_stride != 1 && to->row_stride == 1 && rows > 1) {
+    if ((to->column_stride != 1 || columns == 1) && to->row_stride == 1 && rows > 1) {
         MapPlane swapped[] = {transposed(*to), transposed(*from)};
         copy_plane(&swapped[0], &swapped[1], columns, rows, size);
     } else if (to->column_stride == 1 && from->column_stride == 1) {
