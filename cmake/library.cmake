@@ -76,10 +76,6 @@ list(FILTER planning_sources EXCLUDE REGEX "/unpool\\.c$")
 list(APPEND rule_sources ${planning_sources})
 set_source_files_properties(${rule_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
-# GCC would copy the loops of each fold for every branch around them.
-set_source_files_properties(src/kernels/reduce/reduce.c PROPERTIES COMPILE_OPTIONS
-                            $<$<C_COMPILER_ID:GNU>:-fno-thread-jumps>)
-
 # The kernels are written once, and compiled for each instruction set.
 set(instruction_sets generic)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -98,6 +94,14 @@ list(FILTER kernel_sources EXCLUDE REGEX "/kernels/select\\.c$")
 # GCC's last scheduling pass bunches a tile's additions, which then wait for the same units.
 set_source_files_properties(src/kernels/gemm/paired/multiply.c
                             PROPERTIES COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns2>)
+# It would copy these loops for the branches around them. The generic norms and pools, which few
+# processors run, also give up about a tenth of their speed for a quarter of their size.
+set(single_loops $<$<C_COMPILER_ID:GNU>:--param=max-jump-thread-duplication-stmts=0>)
+set(is_generic $<STREQUAL:$<TARGET_PROPERTY:NAME>,onnxrun_generic>)
+set_source_files_properties(src/kernels/reduce/reduce.c PROPERTIES COMPILE_OPTIONS ${single_loops})
+set_source_files_properties(
+  src/kernels/reduce/moments.c src/kernels/pool/gather.c src/kernels/pool/fold.c
+  PROPERTIES COMPILE_OPTIONS "${single_loops};$<$<AND:$<CONFIG:Release>,${is_generic}>:-Os>")
 foreach(name IN LISTS instruction_sets)
   string(TOUPPER ${name} upper_name)
   add_library(onnxrun_${name} OBJECT ${kernel_sources})

@@ -38,7 +38,9 @@ static DataType lending_type(DataType type, MapFunction function) {
 }
 
 MapKernel *map_find_kernel(const Kernels *kernels, DataType type, MapFunction function) {
-    MapKernel *const *functions = kernels->map->functions[lending_type(type, function)];
+    const bool is_listed = function < MAP_INTEGER_FUNCTION_COUNT || type_in(type, TYPES_FLOAT);
+    MapKernel *const *functions =
+        is_listed ? kernels->map->functions[lending_type(type, function)] : NULL;
     return functions && functions[function] ? functions[function]
                                             : map_find_mixed(kernels, function, type, type);
 }

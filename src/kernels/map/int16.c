@@ -8,6 +8,7 @@ typedef uint16_t WrappingLane;
 
 #include "kernels/map/integers.h"
 
-MapKernel *const KERNEL_NAME(map_int16)[MAP_FUNCTION_COUNT] = {BORROWED_KERNELS, ORDERING_KERNELS};
+MapKernel *const KERNEL_NAME(map_int16)[MAP_INTEGER_FUNCTION_COUNT] = {BORROWED_KERNELS,
+                                                                       ORDERING_KERNELS};
 
 #endif

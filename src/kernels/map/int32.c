@@ -7,4 +7,5 @@ typedef uint32_t WrappingLane;
 
 #include "kernels/map/integers.h"
 
-MapKernel *const KERNEL_NAME(map_int32)[MAP_FUNCTION_COUNT] = {BORROWED_KERNELS, INTEGER_KERNELS};
+MapKernel *const KERNEL_NAME(map_int32)[MAP_INTEGER_FUNCTION_COUNT] = {BORROWED_KERNELS,
+                                                                       INTEGER_KERNELS};

@@ -6,4 +6,5 @@ typedef uint64_t WrappingLane;
 
 #include "kernels/map/integers.h"
 
-MapKernel *const KERNEL_NAME(map_int64)[MAP_FUNCTION_COUNT] = {BORROWED_KERNELS, INTEGER_KERNELS};
+MapKernel *const KERNEL_NAME(map_int64)[MAP_INTEGER_FUNCTION_COUNT] = {BORROWED_KERNELS,
+                                                                       INTEGER_KERNELS};

@@ -8,7 +8,7 @@ typedef uint8_t WrappingLane;
 
 #include "kernels/map/integers.h"
 
-MapKernel *const KERNEL_NAME(map_int8)[MAP_FUNCTION_COUNT] = {
+MapKernel *const KERNEL_NAME(map_int8)[MAP_INTEGER_FUNCTION_COUNT] = {
     BORROWED_KERNELS, ORDERING_KERNELS, [MAP_SELECT] = select_kernel};
 
 #endif

@@ -83,6 +83,7 @@ typedef enum MapFunction {
     MAP_GATED_TANH, /* sigmoid(a) * tanh(b) */
     MAP_GATED_ADD,  /* sigmoid(a) * b + c, as in MAP_MULTIPLY_ADD */
     MAP_FUNCTION_COUNT,
+    MAP_INTEGER_FUNCTION_COUNT = MAP_SHIFT_RIGHT + 1,
 } MapFunction;
 
 /* planes[0] is the result, with adjacent columns. The operands follow, with a column stride of 0 or
@@ -99,7 +100,8 @@ typedef struct MixedKernel {
     MapKernel *kernel;
 } MixedKernel;
 
-/* Indexed by type, then by function; either may be NULL. Besides the compute types, a few storage
+/* Indexed by type, then by function; either may be NULL, and the table of an integer type ends
+ * with its functions. Besides the compute types, a few storage
  * types have kernels that give what casting up, computing and casting back would. Unsigned
  * integers lack those that the signed ones of their width can serve: see map_find_kernel. */
 typedef struct MapKernels {

@@ -8,6 +8,6 @@ typedef uint16_t WrappingLane;
 
 #include "kernels/map/integers.h"
 
-MapKernel *const KERNEL_NAME(map_uint16)[MAP_FUNCTION_COUNT] = {ORDERING_KERNELS};
+MapKernel *const KERNEL_NAME(map_uint16)[MAP_INTEGER_FUNCTION_COUNT] = {ORDERING_KERNELS};
 
 #endif

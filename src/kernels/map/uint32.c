@@ -8,7 +8,7 @@ typedef uint32_t WrappingLane;
 
 #include "kernels/map/integers.h"
 
-MapKernel *const KERNEL_NAME(map_uint32)[MAP_FUNCTION_COUNT] = {
+MapKernel *const KERNEL_NAME(map_uint32)[MAP_INTEGER_FUNCTION_COUNT] = {
     ORDERING_KERNELS, [MAP_DIVIDE] = divide_kernel, [MAP_REMAINDER] = remainder_kernel,
     [MAP_MODULO] = remainder_kernel};
 

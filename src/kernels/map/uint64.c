@@ -6,4 +6,4 @@ typedef uint64_t WrappingLane;
 
 #include "kernels/map/integers.h"
 
-MapKernel *const KERNEL_NAME(map_uint64)[MAP_FUNCTION_COUNT] = {INTEGER_KERNELS};
+MapKernel *const KERNEL_NAME(map_uint64)[MAP_INTEGER_FUNCTION_COUNT] = {INTEGER_KERNELS};

@@ -8,6 +8,6 @@ typedef uint8_t WrappingLane;
 
 #include "kernels/map/integers.h"
 
-MapKernel *const KERNEL_NAME(map_uint8)[MAP_FUNCTION_COUNT] = {ORDERING_KERNELS};
+MapKernel *const KERNEL_NAME(map_uint8)[MAP_INTEGER_FUNCTION_COUNT] = {ORDERING_KERNELS};
 
 #endif
