@@ -22,7 +22,7 @@ _CACHE_AXIS = 2  # of [batch, head, position, feature]
 _FED_INPUTS = {"input_ids", "attention_mask", "position_ids"}
 
 # A prompt goes in chunks, which bounds the memory of the intermediate values.
-_CHUNK = 512
+_CHUNK = 256
 # Up to this many tokens get logits that nobody reads. For more, it is cheaper to read the weights a
 # second time, for the last token alone.
 _FEW_TOKENS = 16

@@ -25,6 +25,7 @@ from language_peers import CHUNK, CONTENDERS
 PROMPT, DECODED = 512, 24
 PAUSE_SECONDS = 0.1  # for the last contender's idle threads to stop spinning
 SWAPPED = "genai, swapped"  # onnxruntime-genai, with onnxrun in the place of ONNX Runtime
+ROUNDED = "onnxrun, float16 cache"
 
 
 def perplexity(model: Any, tokens: list[int]) -> float:
@@ -79,7 +80,7 @@ def usual_peers(folder: Path) -> list[str]:
         return ["ONNX Runtime"]
     files = {"llama.cpp": "q4_0.gguf", "llama.cpp, no flash": "q4_0.gguf", "OpenVINO": "openvino"}
     others = [name for name, file in files.items() if (folder.parent / file).exists()]
-    return ["genai", *(others if folder.name == "int4" else [])]
+    return [ROUNDED, "genai", *others] if folder.name == "int4" else ["genai"]
 
 
 def compare(options: argparse.Namespace, folder: Path, threads: int) -> None:
@@ -89,7 +90,9 @@ def compare(options: argparse.Namespace, folder: Path, threads: int) -> None:
     print("|---" + "|--:" * (len(names) + 1) + "|")
 
     def show(label: str, figures: list[float], best: Callable[..., float], digits: int) -> None:
-        peers = [figure for name, figure in zip(names[1:], figures[1:]) if name != SWAPPED]
+        peers = [
+            figure for name, figure in zip(names[1:], figures[1:]) if name not in (SWAPPED, ROUNDED)
+        ]
         cells = " | ".join(f"{figure:,.{digits}f}" for figure in figures)
         print(f"| {label} | {cells} | {figures[0] / best(peers):.{max(digits, 2)}f} |", flush=True)
 

@@ -130,12 +130,13 @@ class OpenVino:
         self.length = length
 
 
-def onnxrun_decoder(folder: Path, threads: int, length: int) -> Any:
-    return import_module("onnxrun").Decoder(folder, threads)
+def onnxrun_decoder(folder: Path, threads: int, length: int, **options: bool) -> Any:
+    return import_module("onnxrun").Decoder(folder, threads, **options)
 
 
 CONTENDERS: dict[str, Callable[[Path, int, int], Any]] = {
     "onnxrun": onnxrun_decoder,
+    "onnxrun, float16 cache": partial(onnxrun_decoder, float16_kv_cache=True),
     "genai": Genai,
     "genai, swapped": Genai,
     "ONNX Runtime": PlainLoop,
