@@ -187,7 +187,8 @@ class Decoder:
                 except InvalidInput:
                     self._takes_chunks = True
                     raise
-            last = np.array(logits[0, -1], np.float32)
+            # A view would keep the other positions' logits alive.
+            last = logits[0, -1].astype(np.float32, copy=logits.shape[1] > 1)
             self._tokens += added
             self._cached, self._may_hold_more = len(self._tokens), False
             return last

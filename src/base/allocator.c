@@ -75,3 +75,11 @@ void allocator_release(Allocator *allocator, void *memory, size_t size) {
         allocator->hooks.release(allocator->hooks.context, memory, size);
     }
 }
+
+void allocator_release_for_good(Allocator *allocator, void *memory, size_t size) {
+    if (allocator->hooks.release == system_release && size >= PREFAULTED_BYTES &&
+        size < smallest_mapping) {
+        os_discard(memory, size);
+    }
+    allocator_release(allocator, memory, size);
+}

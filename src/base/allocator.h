@@ -21,3 +21,6 @@ void *allocator_allocate(Allocator *allocator, size_t size);
 
 /* `size` is the one that was asked for. Accepts NULL. */
 void allocator_release(Allocator *allocator, void *memory, size_t size);
+
+/* For a block of a size that will not be wanted again, which the C library's heap would keep. */
+void allocator_release_for_good(Allocator *allocator, void *memory, size_t size);

@@ -32,6 +32,14 @@ void *os_map_block(size_t size) {
 
 void os_unmap_block(void *block, size_t size) { munmap(block, mapping_size(size)); }
 
+void os_discard(void *memory, size_t size) {
+    const size_t page = sysconf(_SC_PAGESIZE);
+    const size_t lead = -(uintptr_t)memory % page;
+    if (size >= lead + page) {
+        madvise((char *)memory + lead, (size - lead) / page * page, MADV_DONTNEED);
+    }
+}
+
 void os_prefault(void *memory, size_t size) {
     const int populate_write = 23; /* older headers lack its name; kernels before 5.14 refuse it */
     size_t lead = (uintptr_t)memory % sysconf(_SC_PAGESIZE);

@@ -13,6 +13,9 @@ void os_unmap_block(void *block, size_t size);
 /* Has the pages of memory that is about to be written made in one call, not by a fault each. */
 void os_prefault(void *memory, size_t size);
 
+/* Gives the whole pages of private memory back to the system. They stay mapped, as zeros. */
+void os_discard(void *memory, size_t size);
+
 /* The physical memory, or the cgroup's limit if that is lower. */
 size_t os_memory_bytes(void);
 

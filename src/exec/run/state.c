@@ -12,7 +12,7 @@ enum { GROWTH_DIVISOR = 4, LEAST_GROWTH = 64 };
 
 static void release_contents(Session *session, State *state) {
     tensor_release(&state->tensor);
-    allocator_release(session->region.allocator, state->storage, state->storage_size);
+    allocator_release_for_good(session->region.allocator, state->storage, state->storage_size);
     state->storage = NULL;
     state->storage_size = 0;
 }
