@@ -25,7 +25,8 @@ from language_peers import CHUNK, CONTENDERS
 PROMPT, DECODED = 512, 24
 PAUSE_SECONDS = 0.1  # for the last contender's idle threads to stop spinning
 SWAPPED = "genai, swapped"  # onnxruntime-genai, with onnxrun in the place of ONNX Runtime
-ROUNDED = "onnxrun, float16 cache"
+ROUNDED, CEILING = "onnxrun, float16 cache", "plain read"
+NO_PEERS = {"onnxrun", SWAPPED, ROUNDED, CEILING}
 
 
 def perplexity(model: Any, tokens: list[int]) -> float:

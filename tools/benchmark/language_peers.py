@@ -3,6 +3,7 @@ made from the model's folder, a number of threads, and the most tokens that it w
 
 import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -130,6 +131,28 @@ class OpenVino:
         self.length = length
 
 
+class PlainRead:
+    """The ceiling of decoding: it only reads as many bytes as 4-bit weights and a float32 cache."""
+
+    def __init__(self, folder: Path, threads: int, length: int) -> None:
+        sizes = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
+        heads = sizes["num_hidden_layers"] * sizes["num_key_value_heads"]
+        self.token_words = 2 * heads * sizes["head_size"]
+        self.weight_words = (folder.parent / "q4_0.gguf").stat().st_size // 4
+        self.words = np.ones(self.weight_words + length * self.token_words, np.uint32)
+        self.pool, self.threads, self.length = ThreadPoolExecutor(threads), threads, 0
+
+    def append(self, tokens: list[int]) -> Any:
+        self.length += len(tokens)
+        held = self.words[: self.weight_words + self.length * self.token_words]
+        own, *parts = np.array_split(held, self.threads)
+        others = self.pool.map(np.max, parts)
+        return np.array([own.max(), *others])
+
+    def rewind(self, length: int) -> None:
+        self.length = length
+
+
 def onnxrun_decoder(folder: Path, threads: int, length: int, **options: bool) -> Any:
     return import_module("onnxrun").Decoder(folder, threads, **options)
 
@@ -143,4 +166,5 @@ CONTENDERS: dict[str, Callable[[Path, int, int], Any]] = {
     "llama.cpp": LlamaCpp,
     "llama.cpp, no flash": partial(LlamaCpp, flash=False),
     "OpenVINO": OpenVino,
+    "plain read": PlainRead,
 }

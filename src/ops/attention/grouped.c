@@ -83,7 +83,8 @@ static Status infer(Call *call) {
 
 /* A call of another operator, whose operands are known to fit it. */
 static Call part_call(const Call *call, const Operator *op, Tensor **inputs, Tensor **outputs) {
-    return (Call){op, call->node, call->runtime, call->region, inputs, outputs};
+    return (Call){op,     call->node, call->runtime,       call->region,
+                  inputs, outputs,    .flops = call->flops};
 }
 
 static Status attend(Call *call, Status (*hook)(Call *call), Tensor queries, Tensor counts) {
