@@ -46,6 +46,8 @@ def serve(name: str, folder: Path, threads: int, length: int) -> None:
     for request in map(json.loads, sys.stdin):
         if request == "memory":
             result = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        elif name == CEILING and not (request and isinstance(request, int)):
+            result = float("nan")  # it only stands for decoding
         elif isinstance(request, list):
             result, held = perplexity(model, request), 0
         else:  # the length of the past, or 0 for a prompt
@@ -79,7 +81,8 @@ def usual_peers(folder: Path) -> list[str]:
     # onnxruntime-genai cannot decode with its own builder's float16 graph on a CPU.
     if folder.name == "fp16" or not (folder / "genai_config.json").exists():
         return ["ONNX Runtime"]
-    files = {"llama.cpp": "q4_0.gguf", "llama.cpp, no flash": "q4_0.gguf", "OpenVINO": "openvino"}
+    files = {"OpenVINO": "openvino"}
+    files |= dict.fromkeys(["llama.cpp", "llama.cpp, no flash", CEILING], "q4_0.gguf")
     others = [name for name, file in files.items() if (folder.parent / file).exists()]
     return [ROUNDED, "genai", *others] if folder.name == "int4" else ["genai"]
 
@@ -91,9 +94,7 @@ def compare(options: argparse.Namespace, folder: Path, threads: int) -> None:
     print("|---" + "|--:" * (len(names) + 1) + "|")
 
     def show(label: str, figures: list[float], best: Callable[..., float], digits: int) -> None:
-        peers = [
-            figure for name, figure in zip(names[1:], figures[1:]) if name not in (SWAPPED, ROUNDED)
-        ]
+        peers = [figure for name, figure in zip(names, figures) if name not in NO_PEERS]
         cells = " | ".join(f"{figure:,.{digits}f}" for figure in figures)
         print(f"| {label} | {cells} | {figures[0] / best(peers):.{max(digits, 2)}f} |", flush=True)
 
