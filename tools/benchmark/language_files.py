@@ -47,7 +47,7 @@ def write_with_builder(checkpoint: Path, folder: Path) -> None:
 
 
 def write_with_optimum(checkpoint: Path, folder: Path) -> None:
-    options = "--task", "text-generation-with-past", "--dtype", "fp32", "--no-post-process"
+    options = "--task", "text-generation-with-past", "--dtype", "fp32"
     run_module("optimum.exporters.onnx", "-m", checkpoint, *options, folder)
 
 
