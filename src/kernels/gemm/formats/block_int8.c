@@ -31,6 +31,8 @@ enum {
     PREFETCHED_PER_STREAM = 16 * VECTOR_BYTES,
     /* So many expanded chunks stay in the first-level cache. */
     EXPANDED_CHUNKS = 24,
+    /* For each of them, by each tile. Two tiles fetch as much as 4-bit chunks take. */
+    PREFETCHED_LINES = VECTOR_BYTES / 16 + 1,
     /* Packed A is small, so a call can take more of K than the engine would give it. */
     LONGEST_K = 2048,
 };
@@ -429,8 +431,10 @@ KERNEL_INLINE void multiply_tile(const Piece *piece, const Chunk *tile, float *c
         const Chunk *a = tile + b->chunk;
         KEEP_IN_REGISTER(a);
         BitsVector sums[MR][2];
-        __builtin_prefetch(upcoming, 0, 2);
-        upcoming += CACHE_LINE;
+        UNROLLED
+        for (int line = 0; line < PREFETCHED_LINES; line++, upcoming += CACHE_LINE) {
+            __builtin_prefetch(upcoming, 0, 2);
+        }
         UNROLLED
         for (int index = 0; index < STEPS * MR; index++) {
             multiply_step(sums[index % MR], b->steps[index / MR], a + index % MR, index / MR);
@@ -450,8 +454,10 @@ KERNEL_INLINE void multiply_tile(const Piece *piece, const Chunk *tile, float *c
 static void multiply_piece(const GemmBlock *block, const Piece *piece) {
     const BlockFormat *format = block->b;
     const int64_t chunks = divide_up(block->k, CHUNK);
-    const int64_t fetched = (piece->end - piece->begin) * CACHE_LINE; /* by each tile */
-    const int64_t fetching_tiles = CHUNK * PANEL * format->bits / 8 / CACHE_LINE;
+    const int64_t fetched =
+        (piece->end - piece->begin) * PREFETCHED_LINES * CACHE_LINE; /* by each tile */
+    const int64_t last_fetch =
+        (piece->end - piece->begin) * CHUNK * PANEL * format->bits / 8 - fetched / 2;
     Vector edge[MR][2] = {0};
     for (int64_t row = 0; row < block->rows; row += MR) {
         const int64_t rows = minimum(block->rows - row, MR);
@@ -460,7 +466,7 @@ static void multiply_piece(const GemmBlock *block, const Piece *piece) {
             is_whole ? (float *)block->c + row * block->c_stride + piece->column : (float *)edge;
         const int64_t stride = is_whole ? block->c_stride : PANEL;
         const Chunk *a = (const Chunk *)block->a + row * chunks;
-        const char *upcoming = piece->upcoming + minimum(row / MR, fetching_tiles) * fetched;
+        const char *upcoming = piece->upcoming + minimum(row / MR * fetched, last_fetch);
         load_totals(edge, block, row, !is_whole && piece->accumulates ? rows : 0, piece->column);
         is_symmetric(format) ? multiply_tile(piece, a, c, stride, upcoming, true)
                              : multiply_tile(piece, a, c, stride, upcoming, false);

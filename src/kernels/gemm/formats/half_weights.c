@@ -3,6 +3,7 @@
  * as six more rows of A. */
 #include "kernels/gemm/formats/half_weights.h"
 
+#include "base/machine.h"
 #include "kernels/gemm/expand.h"
 
 enum {
@@ -11,7 +12,7 @@ enum {
     GEMV_ROWS = 4,
     /* Read side by side: enough accumulators to hide the multiplier's latency. */
     GEMV_PANELS = 4,
-    PREFETCHED_ELEMENTS = 1024,
+    PREFETCHED_PER_PANEL = 2048,
     CHECKED_TOGETHER = 1024,
 };
 
@@ -68,14 +69,16 @@ static const void *expand(const GemmBlock *block, float *to) {
 
 static void multiply(const GemmBlock *block) { multiply_expanded(block, GEMM_RUN, expand); }
 
-/* One row by the block's whole panels. If there are fewer than GEMV_PANELS, the last is repeated.
- */
-KERNEL_INLINE void multiply_row(DataType type, float *c, const float *a, const GemmBlock *block) {
+/* One row by the block's whole panels. If there are fewer than `panels`, the last is repeated. */
+KERNEL_INLINE void multiply_row(DataType type, const int panels, float *c, const float *a,
+                                const GemmBlock *block) {
+    const int64_t ahead =
+        (panels > 1 ? PREFETCHED_PER_PANEL : PREFETCH_LONE_BYTES) / sizeof(uint16_t);
     const uint16_t *b = first_weight(block);
     const int64_t b_rows = block->b_rows;
     int64_t columns[GEMV_PANELS];
     UNROLLED
-    for (int panel = 0; panel < GEMV_PANELS; panel++) {
+    for (int panel = 0; panel < panels; panel++) {
         columns[panel] = minimum(panel * PANEL, block->columns - PANEL);
     }
     for (int64_t step = 0; step < block->k;) {
@@ -83,17 +86,17 @@ KERNEL_INLINE void multiply_row(DataType type, float *c, const float *a, const G
         Vector sums[2 * GEMV_PANELS] = {0};
         for (int64_t end = minimum(step + GEMM_RUN, block->k); step < end; step++, b += PANEL) {
             UNROLLED
-            for (int index = 0; index < 2 * GEMV_PANELS; index++) {
+            for (int index = 0; index < 2 * panels; index++) {
                 int64_t offset = columns[index / 2] * b_rows + index % 2 * LANES;
                 if (index % 2 == 0) {
-                    __builtin_prefetch(b + offset + PREFETCHED_ELEMENTS);
+                    __builtin_prefetch(b + offset + ahead);
                 }
                 sums[index] = vector_multiply_add(
                     vector_splat(a[step]), vector_load_as(type, b, offset, LANES), sums[index]);
             }
         }
         UNROLLED
-        for (int index = 0; index < 2 * GEMV_PANELS; index++) {
+        for (int index = 0; index < 2 * panels; index++) {
             float *place = c + index * LANES;
             if (index * LANES < block->columns) {
                 vector_store(place, adds ? vector_load(place) + sums[index] : sums[index]);
@@ -105,12 +108,16 @@ KERNEL_INLINE void multiply_row(DataType type, float *c, const float *a, const G
 static void gemv(const GemmBlock *block) {
     const GemmBlock whole =
         gemm_block_columns(block, sizeof(float), 0, block->columns / PANEL * PANEL);
-    for (int64_t column = 0; column < whole.columns; column += GEMV_PANELS * PANEL) {
-        const GemmBlock part =
-            gemm_block_columns(&whole, sizeof(float), column, GEMV_PANELS * PANEL);
+    /* Further rows find the panels in cache, where one alone would wait for its sums. */
+    const bool is_lone = block->rows == 1 && !machine()->family->wants_streams;
+    const int64_t width = is_lone ? PANEL : GEMV_PANELS * PANEL;
+    for (int64_t column = 0; column < whole.columns; column += width) {
+        const GemmBlock part = gemm_block_columns(&whole, sizeof(float), column, width);
         for (int64_t row = 0; row < block->rows; row++) {
-            FOR_HALF_TYPE(half_type(block->b), multiply_row, (float *)part.c + row * part.c_stride,
-                          (const float *)part.a + row * part.a_stride, &part);
+            float *c = (float *)part.c + row * part.c_stride;
+            const float *a = (const float *)part.a + row * part.a_stride;
+            is_lone ? FOR_HALF_TYPE(half_type(block->b), multiply_row, 1, c, a, &part)
+                    : FOR_HALF_TYPE(half_type(block->b), multiply_row, GEMV_PANELS, c, a, &part);
         }
     }
     gemm_apply_epilogue(&KERNEL_NAME(gemm_float32), whole);
