@@ -72,7 +72,8 @@ KERNEL_INLINE Lanes quotients(Lanes a, Lanes b) {
     const WrappingLanes signs = (WrappingLanes)(a < ZEROS);
     const WrappingLanes top = ((WrappingLanes)a ^ signs) - signs;
     const WrappingLanes bottom = (WrappingLanes)b;
-    if (LANE_COUNT < 4 || mask_any((IntVector)((top | (bottom - 1)) >> (LANE_BITS * 3 / 4) != 0))) {
+    if (LANE_BITS < 64 || LANE_COUNT < 4 ||
+        mask_any((IntVector)((top | (bottom - 1)) >> (LANE_BITS * 3 / 4) != 0))) {
         for (int lane = 0; lane < LANE_COUNT; lane++) {
             a[lane] = quotient(a[lane], b[lane]);
         }
