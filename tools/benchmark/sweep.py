@@ -20,7 +20,7 @@ import numpy as np
 import onnxrun
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as PeerLacksKernel
-from sweep_cases import awkward, composite, crossed, elementwise, extreme, layers, movement
+from sweep_cases import awkward, composite, crossed, drawn, elementwise, extreme, layers, movement
 from sweep_cases.case import SIZES, Case
 
 ROUNDS = 5
@@ -41,11 +41,12 @@ class Row:
         return self.peer / self.ours
 
 
-def all_cases() -> Iterator[tuple[str, Case]]:
+def all_cases(seed: int | None = None) -> Iterator[tuple[str, Case]]:
     for size in SIZES:
-        for family in (awkward, composite, crossed, elementwise, extreme, layers, movement):
-            for case in family.cases(size):
-                yield size.name, case
+        families = (awkward, composite, crossed, elementwise, extreme, layers, movement)
+        listed = (case for family in families for case in family.cases(size))
+        for case in listed if seed is None else drawn.cases(size, seed):
+            yield size.name, case
 
 
 def runners(case: Case, instruction_set: str | None) -> list[Runner]:
@@ -120,10 +121,11 @@ def main() -> int:
     parser.add_argument("--size", choices=[size.name for size in SIZES])
     parser.add_argument("--seconds", type=float, default=0.002, help="for each contender and case")
     parser.add_argument("--instruction-set", help="onnxrun's; ONNX Runtime always picks its own")
+    parser.add_argument("--seed", type=int, help="draws shapes, in place of the listed cases")
     arguments = parser.parse_args()
     os.environ["ALLOW_RELEASED_ONNX_OPSET_ONLY"] = "0"  # for the newest operators
     rows, failures = [], []
-    for size, case in all_cases():
+    for size, case in all_cases(arguments.seed):
         if re.search(arguments.filter, case.name) and arguments.size in (None, size):
             try:
                 rows.append(measure(size, case, arguments))
