@@ -10,7 +10,7 @@ enum { STREAMED_ROW_BYTES = 2048 };
 typedef struct CopyPlan {
     const CopyKernels *kernels;
     int64_t element_size;
-    bool streams;
+    bool streams, spreads;
     Nest nest;
 } CopyPlan;
 
@@ -51,6 +51,16 @@ void fill_tensor(const Kernels *kernels, ThreadPool *threads, const Tensor *to,
     copy_tensor(kernels, threads, to, &scalar);
 }
 
+Status spread_input(const Call *call, int index, Tensor *spread) {
+    nest_spreads(call->outputs[0], call->inputs[index], spread);
+    spread->data = call_temporary(call, tensor_bytes(spread), 1);
+    if (!spread->data) {
+        return ONNXRUN_OUT_OF_MEMORY;
+    }
+    copy_tensor(call->runtime->kernels, NULL, spread, call->inputs[index]);
+    return ONNXRUN_OK;
+}
+
 static void copy_layouts(Call *call, Layout *wanted) {
     (void)call;
     wanted[0] = LAYOUT_ANY;
@@ -61,15 +71,22 @@ static Status prepare_copy(Call *call) {
     if (!axes) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    plan_copy(call->state, axes, call->runtime->kernels, call->outputs[0], call->inputs[0]);
+    CopyPlan *plan = call->state;
+    Tensor spread;
+    plan->spreads = nest_spreads(call->outputs[0], call->inputs[0], &spread);
+    plan_copy(plan, axes, call->runtime->kernels, call->outputs[0],
+              plan->spreads ? &spread : call->inputs[0]);
     call->kernel = "copy";
     return ONNXRUN_OK;
 }
 
 static Status run_copy(Call *call) {
     const CopyPlan *plan = call->state;
-    nest_run(&plan->nest, call->runtime->threads,
-             (void *[]){call->outputs[0]->data, call->inputs[0]->data}, copy_tile, plan);
+    Tensor spread;
+    TRY(plan->spreads ? spread_input(call, 0, &spread) : ONNXRUN_OK);
+    const Tensor *from = plan->spreads ? &spread : call->inputs[0];
+    nest_run(&plan->nest, call->runtime->threads, (void *[]){call->outputs[0]->data, from->data},
+             copy_tile, plan);
     return ONNXRUN_OK;
 }
 

@@ -7,6 +7,9 @@
  * `threads` may be NULL, as it must be inside a task. */
 void copy_tensor(const Kernels *kernels, ThreadPool *threads, const Tensor *to, const Tensor *from);
 
+/* For `run`: fills a temporary with an input that nest_spreads has chosen. */
+Status spread_input(const Call *call, int index, Tensor *spread);
+
 /* Sets every element of `to`, whatever its strides, to the one at `element`. */
 void fill_tensor(const Kernels *kernels, ThreadPool *threads, const Tensor *to,
                  const void *element);

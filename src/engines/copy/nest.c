@@ -12,12 +12,15 @@ enum {
     TRANSPOSED_TILE_SIDE = 64,
     /* A smaller tile is mostly call overhead, so a longer axis is sought for its rows. */
     SMALL_PLANE_ELEMENTS = 128,
-    SMALL_PLANE_BYTES = 1024,
+    SMALL_PLANE_BYTES = 512,
     REVISITED_BYTES = 16384,
     /* Copying this much takes a few times as long as handing it to another thread. */
     RANGE_ELEMENTS = 65536,
     /* Shorter runs would leave many cache lines half written. */
     STREAMED_RUN_BYTES = 2048,
+    LONGEST_SPREAD_ROW = 100,
+    FEWEST_SPREAD_USES = 8,
+    SMALLEST_SPREAD_OUTPUT = 4096,
 };
 
 /* Drops the axes of size 1, and sorts the others by the output's strides. */
@@ -172,6 +175,31 @@ void nest_plan(Nest *nest, NestAxis *axes, const Tensor *const *operands, int op
         widen_elements(nest);
     }
     choose_tiles(nest, tensor_count(operands[0]), (int)maximum(cost, 1));
+}
+
+bool nest_spreads(const Tensor *output, const Tensor *input, Tensor *spread) {
+    if (tensor_count(output) < SMALLEST_SPREAD_OUTPUT) {
+        return false;
+    }
+    const int skipped = output->rank - input->rank;
+    int64_t row = INT64_MAX;
+    *spread = (Tensor){.type = input->type, .rank = output->rank};
+    for (int axis = 0; axis < output->rank; axis++) {
+        const int own = axis - skipped;
+        const bool varies = own >= 0 && input->shape[own] > 1 && input->strides[own] != 0;
+        spread->shape[axis] = varies ? output->shape[axis] : 1;
+        row = varies ? minimum(row, llabs(output->strides[axis])) : row;
+    }
+    if (row < 2 || row > LONGEST_SPREAD_ROW) {
+        return false;
+    }
+    for (int axis = 0; axis < output->rank; axis++) {
+        spread->shape[axis] =
+            llabs(output->strides[axis]) < row ? output->shape[axis] : spread->shape[axis];
+    }
+    tensor_order_like(spread, output);
+    const int64_t count = tensor_count(spread);
+    return count <= TILE_ELEMENTS && count * FEWEST_SPREAD_USES <= tensor_count(output);
 }
 
 bool nest_streams(const Nest *nest, const Tensor *output) {

@@ -39,6 +39,11 @@ enum { NEST_ONLY_MOVES = 0 };
 void nest_plan(Nest *nest, NestAxis *axes, const Tensor *const *operands, int operand_count,
                int cost);
 
+/* A small input that is constant along short rows, as the bias of tiny planes is, would keep a
+ * nest from joining them. It is better spread along those first. If so, this gives the tensor for
+ * that, without data. */
+bool nest_spreads(const Tensor *output, const Tensor *input, Tensor *spread);
+
 /* Whether the output is best written past the cache. */
 bool nest_streams(const Nest *nest, const Tensor *output);
 

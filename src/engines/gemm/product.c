@@ -13,6 +13,8 @@ enum {
     SECTION_K = GEMM_RUN * GEMM_FAN,
     MAX_BLOCK_ROWS = 448,
     MAX_NARROW_COLUMNS = 8,
+    MAX_SMALL_K = 64,
+    MAX_SMALL_ROWS = 16,
     TASKS_PER_THREAD = 4,
     MIN_TASK_PRODUCTS = 1 << 19,
     /* A task that only streams B needs this much of it for the prefetchers to get up to speed. */
@@ -239,23 +241,30 @@ static bool multiply_vectors(const Kernels *kernels, const GemmProduct *product,
     return true;
 }
 
-/* Takes outer products, and those whose rows are so short that several fit a vector. */
+/* Takes outer products, and those with a narrow B that few rows meet or that has few itself. */
 static bool multiply_thin(const Kernels *kernels, const GemmProduct *product,
                           const GemmBlock *block, const Tensor *b) {
-    const MapPlane a = {(void *)block->a, block->a_stride, block->k > 1};
-    const MapPlane row = {b->data, block->k > 1 ? b->strides[0] : 0, b->strides[1]};
-    if (b->type != ONNXRUN_FLOAT32 || product->weights.kernel->type != b->type ||
-        block->k != product->a.shape[1] || block->k == 0) {
+    const int64_t k = product->a.shape[1];
+    const int64_t columns = product->c.shape[1];
+    const MapPlane a = {(void *)block->a, block->a_stride, k > 1};
+    const MapPlane weights = {b->data, k > 1 ? b->strides[0] : 0, b->strides[1]};
+    const MapPlane c = {block->c, block->c_stride, 1};
+    if (b->type != ONNXRUN_FLOAT32 || product->weights.kernel->type != b->type) {
         return false;
     }
-    if (2 * maximum(block->k, product->c.shape[1]) <= kernels->lanes &&
-        block->a_stride == block->k && block->c_stride == block->columns) {
-        kernels->gemv->narrow(
-            &(TinyProduct){a, row, block->c, block->rows, block->k, block->columns});
-    } else if (block->k == 1 && row.column_stride == 1) {
-        map_find_kernel(kernels, b->type,
-                        MAP_MULTIPLY)((MapPlane[]){{block->c, block->c_stride, 1}, row, a},
-                                      block->rows, block->columns, false);
+    const bool is_small = k <= MAX_SMALL_K
+                              ? columns % kernels->lanes != 0 &&
+                                    (k <= MAX_SMALL_K / 2 || columns < kernels->lanes) &&
+                                    (columns > MAX_GEMV_SIDE || k <= kernels->lanes / 2)
+                              : product->c.shape[0] <= MAX_SMALL_ROWS &&
+                                    minimum(product->c.shape[0], columns) > MAX_GEMV_SIDE;
+    if (is_small && columns < 2 * kernels->lanes &&
+        small_product_reads(k, columns, b->strides[1])) {
+        kernels->gemv->small(&(SmallProduct){a, weights, c, block->rows, block->k, block->columns,
+                                             block->accumulates});
+    } else if (k == 1 && weights.column_stride == 1) {
+        map_find_kernel(kernels, b->type, MAP_MULTIPLY)((MapPlane[]){c, weights, a}, block->rows,
+                                                        block->columns, false);
     } else {
         return false;
     }

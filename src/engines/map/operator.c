@@ -1,10 +1,12 @@
 /* Applies a program to whole tensors: a loop nest whose planes it evaluates. */
+#include "engines/copy/copy.h"
 #include "engines/copy/nest.h"
 #include "engines/map/program.h"
 
 typedef struct MapPlan {
     const MapProgram *program;
     bool streams;
+    uint32_t spread_inputs; /* a bit for each: see nest_spreads */
     Nest nest;
 } MapPlan;
 
@@ -99,14 +101,44 @@ static Status prepare_map(Call *call) {
     if (!axes) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
-    plan_nest(plan, axes, call->outputs[0], (const Tensor *const *)call->inputs);
+    const MapProgram *program = plan->program;
+    Tensor spreads[MAX_EXPRESSION_INPUTS];
+    const Tensor *inputs[MAX_EXPRESSION_INPUTS];
+    plan->spread_inputs = 0;
+    for (const MapStep *step = program->steps; step < program->steps + program->step_count;
+         step++) {
+        if (step->function == MAP_INPUT) {
+            const int index = step->input;
+            const bool chosen =
+                nest_spreads(call->outputs[0], call->inputs[index], &spreads[index]);
+            inputs[index] = chosen ? &spreads[index] : call->inputs[index];
+            plan->spread_inputs |= (uint32_t)chosen << index;
+        }
+    }
+    plan_nest(plan, axes, call->outputs[0], inputs);
     call->kernel = "map";
     return ONNXRUN_OK;
 }
 
+static __attribute__((noinline)) Status run_spreading(const Call *call) {
+    const MapPlan *plan = call->state;
+    Tensor spreads[MAX_EXPRESSION_INPUTS];
+    const Tensor *inputs[MAX_EXPRESSION_INPUTS];
+    for (int index = 0; index < plan->program->input_count; index++) {
+        const bool chosen = plan->spread_inputs >> index & 1;
+        TRY(chosen ? spread_input(call, index, &spreads[index]) : ONNXRUN_OK);
+        inputs[index] = chosen ? &spreads[index] : call->inputs[index];
+    }
+    run_nest(plan, call->runtime->threads, call->outputs[0], inputs);
+    return ONNXRUN_OK;
+}
+
 static Status run_map(Call *call) {
-    run_nest(call->state, call->runtime->threads, call->outputs[0],
-             (const Tensor *const *)call->inputs);
+    const MapPlan *plan = call->state;
+    if (plan->spread_inputs) {
+        return run_spreading(call);
+    }
+    run_nest(plan, call->runtime->threads, call->outputs[0], (const Tensor *const *)call->inputs);
     return ONNXRUN_OK;
 }
 

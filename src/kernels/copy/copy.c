@@ -388,7 +388,8 @@ static void copy_plane(const MapPlane *to, const MapPlane *from, int64_t rows, i
         MapPlane swapped[] = {transposed(*to), transposed(*from)};
         copy_plane(&swapped[0], &swapped[1], columns, rows, size);
     } else if (to->column_stride == 1 && from->column_stride == 1) {
-        if (rows > 1 && to->row_stride == columns && from->row_stride == 0) {
+        if (rows > FEW_CHANNELS && to->row_stride == columns && from->row_stride == 0 &&
+            columns * size < LONG_RUN_BYTES) {
             repeat_pattern(to->data, rows * columns * size, from->data, columns * size);
         } else {
             move_rows(*to, *from, rows, columns, size);

@@ -2,7 +2,7 @@
 #include "kernels/gemm/gemv.h"
 
 #include "kernels/gemm/gemm.h"
-#include "kernels/isa/piecewise_store.h"
+#include "kernels/gemm/small.h"
 #include "kernels/vector/lanes.h"
 
 enum {
@@ -145,67 +145,5 @@ static void integers(uint64_t *restrict result, const uint64_t *vector, const ui
     }
 }
 
-/* Up to a vector of a row of B. */
-KERNEL_INLINE Vector load_row(MapPlane b, int64_t step, int64_t column, int count) {
-    const float *row = plane_from(b, step, column, sizeof *row).data;
-    Vector result = b.column_stride == 1 ? vector_load_first(row, count) : (Vector){0};
-    for (int lane = 0; b.column_stride != 1 && lane < count; lane++) {
-        result = vector_select(vector_lane_numbers() == lane,
-                               vector_splat(row[lane * b.column_stride]), result);
-    }
-    return result;
-}
-
-/* Up to a vector of the columns of C. Each row of B is loaded or gathered once. */
-static void multiply_tiny_strip(const TinyProduct *product, int64_t column, int count) {
-    const TinyProduct own = *product; /* which the stores cannot alias */
-    const float *a = own.a.data;
-    Vector b[MAX_TINY_SIDE];
-    for (int64_t step = 0; step < own.k; step++) {
-        b[step] = load_row(own.b, step, column, count);
-    }
-    for (int64_t row = 0; row < own.rows; row++, a += own.a.row_stride) {
-        Vector sums = {0};
-        for (int64_t step = 0; step < own.k; step++) {
-            sums = vector_multiply_add(vector_splat(a[step * own.a.column_stride]), b[step], sums);
-        }
-        vector_store_piecewise(own.c + row * own.columns + column, sums, count);
-    }
-}
-
-static void tiny(const TinyProduct *product) {
-    for (int64_t column = 0; column < product->columns; column += LANES) {
-        multiply_tiny_strip(product, column, (int)minimum(product->columns - column, LANES));
-    }
-}
-
-/* A vector holds several rows of A, and then of C. A whole one is stored while the next overwrites
- * its spare lanes. */
-static void narrow(const TinyProduct *product) {
-    const int k = (int)product->k;
-    const int columns = (int)product->columns;
-    const int together = LANES / (int)maximum(k, columns);
-    const IntVector lanes = vector_lane_numbers();
-    const IntVector rows =
-        __builtin_convertvector(__builtin_convertvector(lanes, Vector) / (float)columns, IntVector);
-    Vector b[LANES / 2];
-    for (int step = 0; step < k; step++) {
-        b[step] = vector_permute(load_row(product->b, step, 0, columns), lanes - rows * columns);
-    }
-    const float *a = product->a.data;
-    float *c = product->c;
-    for (int64_t left = product->rows; left > 0; left -= together) {
-        const int some = (int)minimum(left, together);
-        const Vector inputs = left >= LANES ? vector_load(a) : vector_load_first(a, some * k);
-        Vector sums = {0};
-        IntVector sources = rows * k;
-        for (int step = 0; step < k; step++, sources += 1) {
-            sums = vector_multiply_add(vector_permute(inputs, sources), b[step], sums);
-        }
-        left >= LANES ? vector_store(c, sums) : vector_store_first(c, sums, some * columns);
-        a += some * k;
-        c += some * columns;
-    }
-}
-
-const GemvKernels KERNEL_NAME(gemv_kernels) = {floats, update, integers, tiny, narrow};
+const GemvKernels KERNEL_NAME(gemv_kernels) = {floats, update, integers,
+                                               KERNEL_NAME(multiply_small)};

@@ -1,4 +1,4 @@
-/* Products that packing would not repay: a matrix that is read once, a tiny one, and integers. */
+/* Products that packing would not repay: a matrix that is read once, a small one, and integers. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,12 +18,17 @@ typedef struct Gemv {
 
 enum { MAX_TINY_SIDE = 12 };
 
-/* C = A B in float32, where B has no side longer than that. C is dense. */
-typedef struct TinyProduct {
-    MapPlane a, b;
-    float *c;
+/* C = A B in float32, with B read where it lies. The bits of a row do not depend on the others. */
+typedef struct SmallProduct {
+    MapPlane a, b, c; /* C's columns are adjacent */
     int64_t rows, k, columns;
-} TinyProduct;
+    bool accumulates;
+} SmallProduct;
+
+/* Whether the kernel can read such a B. */
+static inline bool small_product_reads(int64_t k, int64_t columns, int64_t column_stride) {
+    return column_stride == 1 || columns == 1 || (k <= MAX_TINY_SIDE && columns <= MAX_TINY_SIDE);
+}
 
 typedef struct GemvKernels {
     /* The result must be adjacent unless k_stride is 1. */
@@ -34,7 +39,5 @@ typedef struct GemvKernels {
     /* For a dense matrix. Sums wrap around, so this serves signed integers too. */
     void (*integers)(uint64_t *result, const uint64_t *vector, const uint64_t *matrix, int64_t k,
                      int64_t count);
-    void (*tiny)(const TinyProduct *product);
-    /* For many rows. A is dense too, and B's sides are from 1 to half the lanes of a vector. */
-    void (*narrow)(const TinyProduct *product);
+    void (*small)(const SmallProduct *product);
 } GemvKernels;

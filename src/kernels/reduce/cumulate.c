@@ -2,6 +2,7 @@
 #include "kernels/reduce/cumulate.h"
 
 #include "base/arithmetic.h"
+#include "kernels/isa/lanewise.h"
 #include "kernels/vector/doubles.h"
 
 enum {
@@ -99,7 +100,10 @@ KERNEL_INLINE void cumulate(Cumulation how, Lines lines) {
     const int64_t step = how.reverse ? -lines.step : lines.step;
     const int64_t words = words_of(how.type);
     const int64_t most = STRIP_VECTORS * span_of(how.type) / words;
-    const bool in_strips = lines.line_stride == 1 && lines.count >= FEWEST_STRIP_LINES;
+    const bool in_strips =
+        lines.line_stride == 1 &&
+        (lines.count >= FEWEST_STRIP_LINES ||
+         (MASKS_ARE_FREE && lines.count > 2 && lines.length >= FEWEST_STRIP_LINES));
     int64_t start = how.reverse ? (lines.length - 1) * lines.step : 0;
     for (int64_t set = 0; set < lines.sets; set++, start += lines.length * lines.step) {
         for (int64_t line = 0; !in_strips && line < lines.count; line++) {

@@ -54,6 +54,7 @@ typedef struct Sum {
 
 enum {
     RUN = 64,
+    GROUPED_ELEMENTS = 1024, /* of the short lines that a softmax takes together */
     TOGETHER = 4, /* lines that go through a pass together, which hides each one's waits */
 };
 
@@ -108,40 +109,82 @@ KERNEL_INLINE Vector raised_exp(Vector x) {
            power_of_two(sum);
 }
 
-/* The logarithm leaves the peak's 1 out of its sum, where it would round the small powers away:
- * they are all that the peak's own result is made of. */
-KERNEL_INLINE void softmax_strip(Strip strip, bool logarithm) {
-    Vector peak = find_peak(strip);
-    peak = strip.along ? vector_max_lanes(peak) : peak;
+/* Stores the powers, or for the logarithm their exponents, and returns their sum. The logarithm
+ * leaves the peak's 1 out of that, where it would round the small powers away: they are all that
+ * the peak's own result is made of. */
+KERNEL_INLINE Vector sum_powers(Strip strip, Vector peak, int64_t ahead, bool logarithm) {
     Sum sum = {0};
-    Sum peaks = {0};
-    const int64_t ahead = strip.along ? strip.vectors * VECTOR_BYTES : CACHE_LINE;
+    IntVector peaks = {0}; /* negated */
     FOR_EACH_VECTOR(strip, {
-        /* This pass is slow enough to hide the fetching of the next line. */
+        /* This pass is slow enough to hide the fetching of the next lines. */
         __builtin_prefetch((const void *)((uintptr_t)(strip.from + at) + ahead));
         Vector shifted = vector_load_first(strip.from + at, lanes) - peak;
         Vector power = raised_exp(shifted);
         if (logarithm) {
-            Vector one = vector_select(shifted == 0, power, (Vector){0});
-            sum_add(&peaks, index, one, lanes);
-            power -= one;
+            IntVector is_peak = vector_keep_first(shifted, lanes, power) == 0;
+            peaks += is_peak;
+            power = vector_select(is_peak, (Vector){0}, power);
         }
         sum_add(&sum, index, power, lanes);
         vector_store_first(strip.to + at, logarithm ? shifted : power, lanes);
     })
     Vector total = sum_end(sum, strip);
-    Vector factor = logarithm ? vector_splat(1) : 1 / total;
-    Vector shift = logarithm ? -vector_log1p((sum_end(peaks, strip) - 0x1p64F + total) * 0x1p-64F)
-                             : (Vector){0};
+    if (logarithm) {
+        Vector ties = __builtin_convertvector(peaks, Vector);
+        total = total * 0x1p-64F - ((strip.along ? vector_sum_lanes(ties) : ties) + 1);
+    }
+    return total;
+}
+
+/* The division, or the logarithm. */
+KERNEL_INLINE Vector softmax_ends(Vector totals, bool logarithm) {
+    return logarithm ? -vector_log1p(totals) : 1 / totals;
+}
+
+KERNEL_INLINE void finish_softmax(Strip strip, Vector end, bool logarithm) {
+    const Vector factor = logarithm ? vector_splat(1) : end;
+    const Vector shift = logarithm ? end : (Vector){0};
     FOR_EACH_VECTOR(strip, {
         Vector x = vector_load_first(strip.to + at, lanes);
         vector_store_first(strip.to + at, vector_multiply_add(x, factor, shift), lanes);
     })
 }
 
+/* Takes lines of adjacent elements through each pass in turn, so that their waits overlap, and
+ * gives each a lane for its end. */
+static void softmax_along(const float *from, float *to, int64_t stride, int count, int64_t length,
+                          bool logarithm) {
+    Vector peaks[LANES];
+    for (int line = 0; line < count; line++) {
+        peaks[line] = vector_max_lanes(find_peak(strip_along(from + line * stride, NULL, length)));
+    }
+    Vector totals = vector_splat(1);
+    for (int line = 0; line < count; line++) {
+        const Strip strip = strip_along(from + line * stride, to + line * stride, length);
+        const int64_t ahead = count * strip.vectors * VECTOR_BYTES;
+        totals = vector_select(vector_lane_numbers() == line,
+                               sum_powers(strip, peaks[line], ahead, logarithm), totals);
+    }
+    const Vector ends = softmax_ends(totals, logarithm);
+    for (int line = 0; line < count; line++) {
+        finish_softmax(strip_along(NULL, to + line * stride, length),
+                       vector_permute(ends, line + (IntVector){0}), logarithm);
+    }
+}
+
 static void softmax(const Lines *lines, bool logarithm) {
-    for (int64_t line = 0; line < lines->count; line += lines->step == 1 ? 1 : LANES) {
-        softmax_strip(strip_at(lines, line), logarithm);
+    const int64_t most =
+        LANES > 4 ? clamp(GROUPED_ELEMENTS / maximum(lines->length, 1), 1, LANES) : 1;
+    for (int64_t line = 0; line < lines->count; line += lines->step == 1 ? most : LANES) {
+        const Strip strip = strip_at(lines, line);
+        if (LANES > 4 && strip.along) {
+            softmax_along(strip.from, strip.to, lines->line_stride,
+                          (int)minimum(lines->count - line, most), lines->length, logarithm);
+        } else {
+            const Vector peak = strip.along ? vector_max_lanes(find_peak(strip)) : find_peak(strip);
+            const Vector totals = sum_powers(strip, peak, CACHE_LINE, logarithm);
+            finish_softmax(strip, softmax_ends(totals, logarithm), logarithm);
+        }
     }
 }
 

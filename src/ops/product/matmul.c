@@ -15,6 +15,12 @@ enum { MATMUL, GEMM };
 /* With fewer columns than this, a packed matrix would be mostly padding. */
 enum { MIN_PACKED_COLUMNS = 3 };
 
+/* With no more terms, storing a ragged tile takes longer than computing it. */
+enum { MAX_UNPACKED_K = 20 };
+
+/* For a product that bypasses the GEMM engine. */
+enum { MAX_TINY_ROWS = 64, MAX_TINY_COLUMNS = 32 };
+
 static bool is_transposed(const Node *node, int input) {
     return attribute_int(node, input ? "transB" : "transA", 0) != 0;
 }
@@ -41,8 +47,11 @@ static Status pack(Packing *packing) {
         return ONNXRUN_OK;
     }
     Tensor b = operand_matrix(packing->node, weights, 1);
-    const bool is_narrow = 2 * maximum(b.shape[0], b.shape[1]) <= packing->kernels->lanes;
-    if (b.shape[0] == 0 || b.shape[1] < MIN_PACKED_COLUMNS || is_narrow) {
+    const int lanes = packing->kernels->lanes;
+    const bool is_small = b.type == ONNXRUN_FLOAT32 && b.shape[0] <= MAX_UNPACKED_K &&
+                          b.shape[1] < 2 * lanes && b.shape[1] % lanes != 0 &&
+                          small_product_reads(b.shape[0], b.shape[1], b.strides[1]);
+    if (b.shape[0] == 0 || b.shape[1] < MIN_PACKED_COLUMNS || is_small) {
         return ONNXRUN_OK;
     }
     const void **shared =
@@ -237,20 +246,21 @@ static void multiply_tiny(void *context, int64_t begin, int64_t end, int worker)
     GemmProduct gemm = ((const Product *)run->call->state)->gemm;
     for (int64_t batch = begin; batch < end; batch++) {
         select_batch(run, batch, &gemm);
-        run->call->runtime->kernels->gemv->tiny(
-            &(TinyProduct){{gemm.a.data, gemm.a.strides[0], gemm.a.strides[1]},
-                           {gemm.b.data, gemm.b.strides[0], gemm.b.strides[1]},
-                           gemm.c.data,
-                           gemm.c.shape[0],
-                           gemm.b.shape[0],
-                           gemm.b.shape[1]});
+        run->call->runtime->kernels->gemv->small(
+            &(SmallProduct){{gemm.a.data, gemm.a.strides[0], gemm.a.strides[1]},
+                            {gemm.b.data, gemm.b.strides[0], gemm.b.strides[1]},
+                            {gemm.c.data, gemm.c.shape[1], 1},
+                            gemm.c.shape[0],
+                            gemm.b.shape[0],
+                            gemm.b.shape[1]});
     }
 }
 
 static bool is_tiny(const BatchRun *run, const GemmProduct *gemm) {
     return gemm->packs_b && gemm->a.type == ONNXRUN_FLOAT32 && !gemm->epilogue && !run->bias &&
-           gemm->a.shape[0] <= MAX_TINY_SIDE && gemm->b.shape[0] <= MAX_TINY_SIDE &&
-           gemm->b.shape[1] <= MAX_TINY_SIDE;
+           gemm->a.shape[0] <= MAX_TINY_ROWS && gemm->b.shape[1] <= MAX_TINY_COLUMNS &&
+           gemm->b.shape[0] <= GEMM_RUN &&
+           small_product_reads(gemm->b.shape[0], gemm->b.shape[1], gemm->b.strides[1]);
 }
 
 typedef struct IntegerRows {
@@ -330,8 +340,9 @@ static Status run_product(Call *call) {
         return ONNXRUN_OUT_OF_MEMORY;
     }
     if (is_tiny(&run, gemm)) {
-        call_parallel(call, product->batches, parallel_grain(64 * gemm->c.shape[0]), multiply_tiny,
-                      &run);
+        call_parallel(call, product->batches,
+                      parallel_grain(64 * gemm->c.shape[0] + 2 * tensor_count(&gemm->a)),
+                      multiply_tiny, &run);
     } else if (gemm->weights.kernel) {
         gemm_product_run_batch(call, gemm, product->batches, select_batch, &run);
     } else {

@@ -106,6 +106,21 @@ def truncated(a, b):
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else 0
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2), (2, 0, 3, 1)])
+def test_small_operands_are_spread_over_short_rows(order):
+    x, scale, bias = random(70, 5, 3, 7), random(1, 5, 1, 1), random(1, 5, 3, 1)
+    feed = {"x": x, "s": scale.transpose(order), "b": bias.transpose(order)}
+    nodes = [node("Transpose", "x", "t", perm=order), node("Mul", "t s", "m"), node("Add", "m b")]
+    check(nodes, feed, (x * scale + bias).transpose(order))
+    check_op("Expand", [bias, x.shape], np.broadcast_to(bias, x.shape))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_quotients_of_whole_vectors_of_small_integers(dtype):
+    a, b = (values.astype(dtype) for values in np.mgrid[:100, 1:65])
+    check_op("Div", [a, b], a // b)
+
+
 @pytest.mark.parametrize("bits", [5, 31, 47, 48, 54, 62])
 def test_quotients_of_long_integers_beside_a_multiple(bits):
     generator = np.random.default_rng(bits)

@@ -75,7 +75,7 @@ def test_tiny_matrices_of_any_strides_keep_to_their_own_terms(sizes, equation):
 
 
 @pytest.mark.parametrize(
-    ("k", "columns"), [(1, 1), (3, 3), (2, 7), (8, 1), (5, 8), (1, 70), (19, 1)]
+    ("k", "columns"), [(1, 1), (3, 3), (2, 7), (8, 1), (5, 8), (1, 70), (19, 1), (7, 12), (17, 23)]
 )
 @pytest.mark.parametrize("constant", [(), (1, 2)])
 def test_short_rows_keep_to_their_own_terms(k, columns, constant):
@@ -85,6 +85,13 @@ def test_short_rows_keep_to_their_own_terms(k, columns, constant):
         expected = f32(np.float64(a) @ b.T + c)
         check_op("Gemm", [a, b, c], expected, 1e-5, 1e-5, constant=constant, transB=1)
         check_op("Gemm", [a, b.T.copy(), c], expected, 1e-5, 1e-5, constant=constant)
+
+
+@pytest.mark.parametrize("sizes", [(1, 17, 1), (5, 3, 17), (30, 384, 4), (64, 9, 31), (3, 1900, 3)])
+def test_batches_of_small_matrices(sizes):
+    rows, k, columns = sizes
+    a, b = random(7, rows, k, dtype=np.int32), random(7, k, columns, dtype=np.int32)
+    check_op("MatMul", [f32(a), f32(b)], f32(a @ b))
 
 
 def test_integers_do_not_pass_through_floats():
