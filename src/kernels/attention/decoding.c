@@ -4,20 +4,22 @@
 #include "kernels/attention/decoding.h"
 
 #include "base/arithmetic.h"
-#include "base/machine.h"
 #include "kernels/vector/lanes.h"
-#include "kernels/vector/prefetch.h"
+#include "kernels/vector/streams.h"
 #include "kernels/vector/transpose.h"
 
 enum {
-/* Rows in a tile. Three, with NR, fill 16 registers; generic vectors are not worth that code. */
+/* Rows in a tile, which with NR fill the registers. Generic vectors are not worth that code. */
 #ifdef KERNELS_GENERIC
     MR = 2,
 #else
-    MR = 3,
+    MR = VECTOR_REGISTERS == 32 ? 4 : 3,
 #endif
-    NR = 4,                /* its keys when scoring, and its vectors of features when mixing */
-    BLOCK_KEYS = 8,        /* that stay in the first-level cache while all rows use them */
+    NR = 4, /* its keys when scoring, and its vectors of features when mixing */
+    /* A block stays in the first-level cache while all rows use it. It has a key of each stream,
+     * or adjacent keys of about so many bytes. */
+    STREAMS = 8,
+    BLOCK_BYTES = 8192,
     PREFETCH_BYTES = 4096, /* of all streams together */
     SHORTEST_STREAM_BYTES = 16 * 1024,
 };
@@ -26,6 +28,7 @@ enum {
 typedef struct Keys {
     int64_t first, step, count;
     int64_t ahead; /* how many bytes after each to prefetch */
+    int64_t lead;  /* and how many more for each earlier row */
 } Keys;
 
 KERNEL_INLINE const char *row_of(onnxrun_type type, const CacheProduct *product, int64_t key) {
@@ -78,17 +81,23 @@ KERNEL_INLINE void score_tile(onnxrun_type type, int rows, const CacheProduct *p
     UNROLLED
     for (int key = 0; key < NR; key++) {
         keys[key] = row_of(type, product, first_key + key * step);
-        for (int64_t line = 0; !first_row && line < features * float_size(type);
+        for (int64_t line = 0; step != 1 && !first_row && line < features * float_size(type);
              line += CACHE_LINE) {
             __builtin_prefetch(keys[key] + ahead + line);
         }
     }
     Vector sums[MR][NR] = {0};
     int64_t feature = 0;
-    for (; feature + LANES <= features; feature += LANES) {
+    /* Adjacent keys are prefetched on the way, in the order of memory. */
+    const char *later = keys[0] + (step == 1 ? ahead : 0);
+    for (; feature + LANES <= features; feature += LANES, later += NR * LANES * float_size(type)) {
+        UNROLLED
+        for (int line = 0; line < NR * LANES * float_size(type); line += CACHE_LINE) {
+            __builtin_prefetch(later + line);
+        }
         add_products(type, rows, sums, queries, features, keys, feature, LANES);
     }
-    if (feature < features) {
+    if (rows == 1 && feature < features) {
         add_products(type, rows, sums, queries, features, keys, feature, (int)(features - feature));
     }
     UNROLLED
@@ -119,7 +128,8 @@ KERNEL_INLINE void mix_tile(onnxrun_type type, int rows, int vectors, int lanes,
     }
     /* The tiles of adjacent keys go down their columns, but prefetch in the order of memory. */
     const bool is_adjacent = block.step == 1;
-    const char *later = row_of(type, product, block.first) + (first_row ? 0 : block.ahead) +
+    const char *later = row_of(type, product, block.first) +
+                        (first_row && !is_adjacent ? 0 : block.ahead) +
                         feature * (is_adjacent ? block.count : 1) * float_size(type);
     const int64_t later_step =
         (is_adjacent ? vectors * LANES : block.step * product->cache_stride) * float_size(type);
@@ -170,13 +180,15 @@ KERNEL_INLINE void mix_block(onnxrun_type type, int rows, const CacheProduct *pr
         mix_tile(type, rows, NR, LANES, product, first_row, block, feature);
     }
     for (; feature < product->features; feature += LANES) {
-        int lanes = (int)minimum(product->features - feature, LANES);
+        int lanes = rows == 1 ? (int)minimum(product->features - feature, LANES) : LANES;
         mix_tile(type, rows, 1, lanes, product, first_row, block, feature);
     }
 }
 
 KERNEL_INLINE void run_block(onnxrun_type type, int rows, bool mixes, const CacheProduct *product,
                              int64_t first_row, Keys block) {
+    /* Each tile of rows prefetches a little further, so that memory is never idle for long. */
+    block.ahead += first_row * block.lead;
     if (mixes) {
         mix_block(type, rows, product, first_row, block);
     } else {
@@ -184,31 +196,44 @@ KERNEL_INLINE void run_block(onnxrun_type type, int rows, bool mixes, const Cach
     }
 }
 
-/* Four rows go as two and two, because a tile of one has too few sums to hide their latency. */
+/* A tile of one row has too few sums to hide their latency, so none is left over. But only that
+ * tile has the code for a last, partial vector of features. */
+KERNEL_INLINE int64_t tile_rows(const CacheProduct *product, int64_t left) {
+    return product->features % LANES ? 1 : left == MR + 1 && MR > 2 ? MR - 1 : minimum(left, MR);
+}
+
+/* Its `step` is 1 unless it takes a key from each of several streams. */
+static Keys first_block(const CacheProduct *product) {
+    const int64_t key_bytes = maximum(product->features * float_size(product->type), 1);
+    if (!reads_several_streams()) {
+        const int64_t count = round_up(divide_up(BLOCK_BYTES, key_bytes), STREAMS);
+        return (Keys){0, 1, count, PREFETCH_LONE_BYTES,
+                      count * key_bytes / maximum(product->rows, 1)};
+    }
+    /* An odd step keeps the streams out of each other's cache sets. */
+    return product->keys * key_bytes >= STREAMS * SHORTEST_STREAM_BYTES
+               ? (Keys){0, divide_up(product->keys, STREAMS) | 1, STREAMS, PREFETCH_BYTES / STREAMS}
+               : (Keys){0, 1, STREAMS, PREFETCH_BYTES};
+}
+
 KERNEL_INLINE void run_blocks(onnxrun_type type, bool mixes, const CacheProduct *given) {
     const CacheProduct product = *given; /* which no store can then be taken to change */
-    const bool several = machine()->family->wants_streams;
-    const bool streams = several && product.keys * product.features * float_size(type) >=
-                                        BLOCK_KEYS * SHORTEST_STREAM_BYTES;
-    /* An odd step keeps the streams out of each other's cache sets. */
-    Keys block = {0, streams ? divide_up(product.keys, BLOCK_KEYS) | 1 : 1, BLOCK_KEYS,
-                  several ? PREFETCH_BYTES / (streams ? BLOCK_KEYS : 1) : PREFETCH_LONE_BYTES};
-    const int64_t end = streams ? minimum(block.step, product.keys) : product.keys;
-    for (; block.first < end; block.first += streams ? 1 : BLOCK_KEYS) {
+    Keys block = first_block(given);
+    const int64_t end = block.step > 1 ? minimum(block.step, product.keys) : product.keys;
+    for (; block.first<end; block.first += block.step> 1 ? 1 : block.count) {
         while (block.first + (block.count - 1) * block.step >= product.keys) {
             block.count--;
         }
-        for (int64_t row = 0; row < product.rows;) {
-            int64_t left = product.rows - row;
-            if (left == 1) {
+        for (int64_t row = 0, rows = 0; row < product.rows; row += rows) {
+            rows = tile_rows(&product, product.rows - row);
+            if (rows == 1) {
                 run_block(type, 1, mixes, &product, row, block);
-                row += 1;
-            } else if (MR == 2 || left == 2 || left == MR + 1) {
+            } else if (MR == 2 || rows == 2) {
                 run_block(type, 2, mixes, &product, row, block);
-                row += 2;
+            } else if (MR == 3 || rows == 3) {
+                run_block(type, 3, mixes, &product, row, block);
             } else {
                 run_block(type, MR, mixes, &product, row, block);
-                row += MR;
             }
         }
     }

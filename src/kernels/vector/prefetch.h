@@ -11,8 +11,6 @@
 
 enum {
     PREFETCH_LINE = 64,
-    /* How far ahead a lone stream from memory is fetched: its rate times the latency under load. */
-    PREFETCH_LONE_BYTES = 7 * 1024,
     PREFETCH_LEVELS = 4,
     PREFETCH_STREAMS = 5,
     /* Runs up to this long are fetched whole, so that their loop's end is predictable. */

@@ -38,6 +38,17 @@ def test_grouped_heads(dtype, atol, queries, keys, attributes):
     check_op("Attention", inputs, expected, atol=atol, **attributes)
 
 
+@pytest.mark.parametrize(("features", "keys"), [(64, 3), (80, 1100), (128, 333), (20, 37)])
+@pytest.mark.parametrize("group", [1, 2, 3, 4, 5, 7])
+@pytest.mark.parametrize(("dtype", "atol"), [(np.float32, 3e-6), (np.float16, 2e-3)])
+def test_one_query_in_every_tile_of_heads(dtype, atol, group, features, keys):
+    inputs = [
+        random(1, group, 1, features, dtype=dtype),
+        *random(2, 1, 1, keys, features, dtype=dtype),
+    ]
+    check_op("Attention", inputs, attend(*inputs)[0].astype(dtype), atol=atol)
+
+
 @pytest.mark.parametrize("shape", [(50,), (19, 50), (4, 1, 50), (2, 1, 19, 50)])
 @pytest.mark.parametrize("dtype", [np.float32, np.bool_, np.int8])
 def test_masks(shape, dtype):

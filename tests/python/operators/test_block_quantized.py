@@ -80,6 +80,7 @@ def rounded_by_chunks(x):
         (3, 1000, 43, 64, "floats"),
         (15, 900, 37, 128, "packed"),
         (70, 1030, 90, 32, "packed"),
+        (20, 4200, 40, 32, None),
     ],
 )
 def test_accuracy_level_four_rounds_the_inputs_to_bytes(bits, rows, depth, columns, block, zeros):

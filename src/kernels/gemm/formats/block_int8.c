@@ -14,6 +14,7 @@
 #include "kernels/gemm/powers.h"
 #include "kernels/isa/byte_lanes.h"
 #include "kernels/isa/integer_products.h"
+#include "kernels/vector/streams.h"
 
 #ifdef NIBBLE_FEATURE
 
@@ -349,7 +350,7 @@ KERNEL_OUTLINED void multiply_streams(Streams *streams, int64_t rows) {
 static void multiply_few_rows(const GemmBlock *block) {
     const BlockFormat *format = block->b;
     const int64_t panel_bytes = format->block_count * format->block_bytes;
-    const bool several = machine()->family->wants_streams;
+    const bool several = reads_several_streams();
     const int64_t share = round_up(divide_up(block->columns, several ? STREAMS : 1), PANEL);
     Streams streams = {*format,
                        block_at(format, block->b_row, block->b_column),

@@ -3,8 +3,8 @@
  * as six more rows of A. */
 #include "kernels/gemm/formats/half_weights.h"
 
-#include "base/machine.h"
 #include "kernels/gemm/expand.h"
+#include "kernels/vector/streams.h"
 
 enum {
     PANEL = 2 * LANES,
@@ -109,7 +109,7 @@ static void gemv(const GemmBlock *block) {
     const GemmBlock whole =
         gemm_block_columns(block, sizeof(float), 0, block->columns / PANEL * PANEL);
     /* Further rows find the panels in cache, where one alone would wait for its sums. */
-    const bool is_lone = block->rows == 1 && !machine()->family->wants_streams;
+    const bool is_lone = block->rows == 1 && !reads_several_streams();
     const int64_t width = is_lone ? PANEL : GEMV_PANELS * PANEL;
     for (int64_t column = 0; column < whole.columns; column += width) {
         const GemmBlock part = gemm_block_columns(&whole, sizeof(float), column, width);
