@@ -133,6 +133,36 @@ static bool borrow_plain_dict(PyObject *dict, Loan **loans, onnxrun_value *value
     return borrowed;
 }
 
+/* Returns the end of what it wrote, or NULL for a surrogate or a number that is no code point. */
+static char *write_utf8(char *to, uint32_t point) {
+    const int followers = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+    *to++ = (char)(followers ? 0xff80 >> followers | point >> 6 * followers : point);
+    for (int left = followers - 1; left >= 0; left--) {
+        *to++ = (char)(0x80 | (point >> 6 * left & 0x3f));
+    }
+    return point >> 11 == 0xd800 >> 11 || point > 0x10ffff ? NULL : to;
+}
+
+/* From a flat array of NumPy's str_, whose elements are code points padded with zeros. */
+static bool encode_strings(PyObject *array, Loan **loans, onnxrun_string *strings) {
+    const Py_buffer *view = borrow_buffer(array, loans);
+    char *to = view ? loans_allocate(loans, view->len, 1) : NULL;
+    for (Py_ssize_t index = 0; to && index < view->shape[0]; index++) {
+        const char *from = (const char *)view->buf + index * view->itemsize;
+        const char *end = from + view->itemsize;
+        while (end > from && !memcmp(end - sizeof(uint32_t), &(uint32_t){0}, sizeof(uint32_t))) {
+            end -= sizeof(uint32_t);
+        }
+        strings[index].bytes = to;
+        for (uint32_t point = 0; to && from < end; from += sizeof point) {
+            memcpy(&point, from, sizeof point);
+            to = write_utf8(to, point);
+        }
+        strings[index].length = to ? to - strings[index].bytes : 0;
+    }
+    return to;
+}
+
 /* `encoded` is an array, or (kind, type, shape, items) with strings or encoded values for items. */
 static bool borrow_encoded(PyObject *encoded, Loan **loans, onnxrun_value *value) {
     if (!PyTuple_Check(encoded)) {
@@ -142,10 +172,10 @@ static bool borrow_encoded(PyObject *encoded, Loan **loans, onnxrun_value *value
     int type = 0;
     PyObject *shape = NULL;
     PyObject *items = NULL;
-    if (!PyArg_ParseTuple(encoded, "iiOO!", &kind, &type, &shape, &PyList_Type, &items)) {
+    if (!PyArg_ParseTuple(encoded, "iiOO", &kind, &type, &shape, &items)) {
         return false;
     }
-    Py_ssize_t count = PyList_Size(items);
+    Py_ssize_t count = PyObject_Length(items);
     const Py_buffer *dimensions = borrow_buffer(shape, loans);
     size_t item_size = kind == ONNXRUN_TENSOR ? sizeof(onnxrun_string) : sizeof(onnxrun_value);
     void *data = dimensions ? loans_allocate(loans, count, item_size) : NULL;
@@ -153,6 +183,9 @@ static bool borrow_encoded(PyObject *encoded, Loan **loans, onnxrun_value *value
         return false;
     }
     *value = (onnxrun_value){type, (int)dimensions->shape[0], dimensions->buf, data, kind};
+    if (!PyList_Check(items)) {
+        return encode_strings(items, loans, data);
+    }
     bool borrowed = true;
     for (Py_ssize_t index = 0; borrowed && index < count; index++) {
         PyObject *item = PyList_GetItem(items, index);
@@ -172,18 +205,22 @@ bool value_from_python(PyObject *object, const onnxrun_port *port, Loan **loans,
                     : borrow_plain_array(object, loans, value)) {
         return true;
     }
-    PyErr_Clear();
-    Loan *loan = add_loan(loans, 0);
-    if (!loan) {
-        return false;
+    bool borrowed = false;
+    for (int checks = 0; !borrowed && checks < 2; checks++) {
+        PyErr_Clear();
+        Loan *loan = add_loan(loans, 0);
+        if (!loan) {
+            return false;
+        }
+        loan->object = PyObject_CallFunction(globals.encode, "ONiii", object,
+                                             decode_text(port->name, strlen(port->name)),
+                                             (int)port->kind, (int)port->type, checks);
+        if (!loan->object || PyCapsule_CheckExact(loan->object)) {
+            return loan->object && dlpack_borrow(loan->object, port->name, value);
+        }
+        borrowed = borrow_encoded(loan->object, loans, value);
     }
-    loan->object = PyObject_CallFunction(globals.encode, "ONii", object,
-                                         decode_text(port->name, strlen(port->name)),
-                                         (int)port->kind, (int)port->type);
-    if (loan->object && PyCapsule_CheckExact(loan->object)) {
-        return dlpack_borrow(loan->object, port->name, value);
-    }
-    return loan->object && borrow_encoded(loan->object, loans, value);
+    return borrowed;
 }
 
 /* The base object of an output array: it lends the library's memory, and gives it back. */

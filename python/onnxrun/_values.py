@@ -61,48 +61,53 @@ TYPE_NUMBERS = {
 }
 _WHOLE_NUMBERS = {number for number, name in enumerate(_TYPES) if "int" in name or name == "bool"}
 
+Items = list[Any] | NDArray[np.str_]
 # An array that the library can read in place, or (kind, type, shape, items).
-Encoded = NDArray[Any] | tuple[int, int, NDArray[np.int64], list[Any]]
+Encoded = NDArray[Any] | tuple[int, int, NDArray[np.int64], Items]
 
 
-def encode(value: Any, name: str, kind: int, element_type: int) -> Encoded | object:
+def encode(value: Any, name: str, kind: int, element_type: int, checks: bool) -> Encoded | object:
     """Encodes what feeds the input `name`, which the model declares with that kind and type.
 
     An array on a GPU gives a DLPack capsule, and its producer's work goes before the run's.
+    The extension reads ordinary text by itself, and asks again with `checks` if it meets any other.
     """
     try:
         find_device = getattr(value, "__dlpack_device__", None)
         if find_device and find_device()[0] in (DLPACK_CUDA, DLPACK_CUDA_MANAGED):
             return value.__dlpack__(stream=DLPACK_DEFAULT_STREAM)
-        return _encode(value, kind, element_type)
+        return _encode(value, kind, element_type, checks)
     except (TypeError, ValueError, OverflowError, BufferError) as error:
         raise InvalidInput(f"input {name!r}: {error}") from None
 
 
-def _encode(value: Any, kind: int, element_type: int) -> Encoded:
+def _encode(value: Any, kind: int, element_type: int, checks: bool) -> Encoded:
     if value is None:
         return _composite(NONE, element_type, (), [])
     if isinstance(value, Mapping):
         keys = list(value)
         key_type = STRING if keys and isinstance(keys[0], str | bytes) else INT64
-        columns = [_tensor(keys, key_type), _tensor(list(value.values()), element_type)]
+        columns = [_tensor(keys, key_type, checks), _tensor([*value.values()], element_type, checks)]
         return _composite(MAP, element_type, (2,), columns)
     if isinstance(value, list | tuple) and kind == SEQUENCE:
-        items = [_encode(item, TENSOR, element_type) for item in value]
+        items = [_encode(item, TENSOR, element_type, checks) for item in value]
         return _composite(SEQUENCE, element_type, (len(items),), items)
-    return _tensor(value, element_type)
+    return _tensor(value, element_type, checks)
 
 
-def _composite(kind: int, element_type: int, shape: tuple[int, ...], items: list[Any]) -> Encoded:
+def _composite(kind: int, element_type: int, shape: tuple[int, ...], items: Items) -> Encoded:
     return kind, element_type, np.array(shape, np.int64), items
 
 
-def _tensor(value: Any, element_type: int) -> Encoded:
+def _tensor(value: Any, element_type: int, checks: bool) -> Encoded:
     array = np.asarray(value) if hasattr(value, "dtype") else _typed_array(value, element_type)
     if type(value) is list and element_type not in (UNDEFINED, STRING):
         return array  # new, and so contiguous and aligned
+    if array.dtype.kind == "U" and array.dtype.isnative and not checks:
+        return _composite(TENSOR, STRING, array.shape, array.ravel())
     if array.dtype.kind in "OSUT":
-        return _composite(TENSOR, STRING, array.shape, _all_utf8(array.ravel().tolist()))
+        texts = array.ravel().tolist()
+        return _composite(TENSOR, STRING, array.shape, [*map(_utf8, texts)] if checks else texts)
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     if dtype not in TYPE_NUMBERS:
         raise TypeError(f"ONNX has no type for an array of {dtype}")
@@ -119,14 +124,6 @@ def _typed_array(value: Any, element_type: int) -> NDArray[Any]:
     if element_type in _WHOLE_NUMBERS and array.tolist() != np.asarray(value, object).tolist():
         raise ValueError(f"the values do not fit {dtype}")
     return array
-
-
-def _all_utf8(texts: list[Any]) -> list[Any]:
-    """Without Python code for each element, if they are ordinary text. ASCII is read in place."""
-    try:
-        return texts if "".join(texts).isascii() else list(map(str.encode, texts))
-    except (TypeError, UnicodeError):
-        return [_utf8(text) for text in texts]
 
 
 def _utf8(text: object) -> bytes:

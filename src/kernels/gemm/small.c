@@ -9,10 +9,10 @@
 extern const GemvKernels KERNEL_NAME(gemv_kernels);
 
 enum {
- TALL = LANES > 4 ? 8 : 4,
- LOW = 4,
- SHORTEST_DOT = 5,
- LONGEST_SHARED_ROW = LANES == 16 ? 5 : LANES / 2,
+    TALL = LANES > 4 ? 8 : 4,
+    LOW = 4,
+    SHORTEST_DOT = 5,
+    LONGEST_SHARED_ROW = LANES == 16 ? 5 : LANES / 2,
 };
 
 /* Takes as many tiles of that height as fit, from a product of one vector of columns and one run of
@@ -44,7 +44,9 @@ KERNEL_INLINE void multiply_tiles(SmallProduct *strip, int64_t spilling, const i
             if (height == TALL && spilling >= height) {
                 vector_store(c, sums[row]);
             } else {
-                vector_store_piecewise(c, strip->accumulates ? sums[row] + vector_load_first(c, count) : sums[row], count);
+                vector_store_piecewise(
+                    c, strip->accumulates ? sums[row] + vector_load_first(c, count) : sums[row],
+                    count);
             }
         }
         strip->c.data = c;
@@ -54,7 +56,9 @@ KERNEL_INLINE void multiply_tiles(SmallProduct *strip, int64_t spilling, const i
 
 static __attribute__((noinline)) void multiply_strip(SmallProduct strip, int64_t spilling) {
     multiply_tiles(&strip, spilling, TALL);
-    if (TALL > LOW) { multiply_tiles(&strip, 0, LOW); }
+    if (TALL > LOW) {
+        multiply_tiles(&strip, 0, LOW);
+    }
     LANES > 4 && strip.rows == 3 ? multiply_tiles(&strip, 0, 3) : multiply_tiles(&strip, 0, 1);
 }
 
@@ -66,12 +70,15 @@ static void multiply_strips(const SmallProduct *product) {
     for (int64_t column = (product->columns - 1) / LANES * LANES; column >= 0; column -= LANES) {
         for (int64_t begin = 0; begin == 0 || begin < product->k; begin += GEMM_RUN) {
             const int64_t count = minimum(product->columns - column, LANES);
-            const int64_t spared = count == LANES ? 0 : is_dense && product->rows > TALL ? (LANES - 1) / (int)product->columns + 1 : product->rows;
+            const int64_t spared = count == LANES ? 0
+                                   : is_dense && product->rows > TALL
+                                       ? (LANES - 1) / (int)product->columns + 1
+                                       : product->rows;
             multiply_strip((SmallProduct){plane_from(product->a, 0, begin, sizeof(float)),
                                           plane_from(product->b, begin, column, sizeof(float)),
                                           plane_from(product->c, 0, column, sizeof(float)),
-                                          product->rows, minimum(product->k - begin, GEMM_RUN), count,
-                                          product->accumulates || begin > 0},
+                                          product->rows, minimum(product->k - begin, GEMM_RUN),
+                                          count, product->accumulates || begin > 0},
                            overwrites ? product->rows - spared : 0);
         }
     }
@@ -115,9 +122,10 @@ static void multiply_rows(const SmallProduct *product) {
         KERNEL_NAME(gemv_kernels)
             .floats(&(Gemv){product->b.data, product->a.data, product->c.data, k, product->rows, 1,
                             product->a.row_stride, product->c.row_stride, product->accumulates});
-    } else if (LANES > 4 && product->rows > MAX_TINY_SIDE && k > 0 && maximum(k, product->columns) <= LONGEST_SHARED_ROW &&
-               has_adjacent_terms && product->a.row_stride == k &&
-               product->c.row_stride == product->columns && !product->accumulates) {
+    } else if (LANES > 4 && product->rows > MAX_TINY_SIDE && k > 0 &&
+               maximum(k, product->columns) <= LONGEST_SHARED_ROW && has_adjacent_terms &&
+               product->a.row_stride == k && product->c.row_stride == product->columns &&
+               !product->accumulates) {
         multiply_short_rows(product);
     } else {
         multiply_strips(product);
@@ -131,11 +139,16 @@ void KERNEL_NAME(multiply_small)(const SmallProduct *product) {
     }
     /* Whole vectors are stored, since a load waits long for several smaller stores. */
     Vector rows[MAX_TINY_SIDE][(MAX_TINY_SIDE + LANES - 1) / LANES];
-    for (int64_t step = 0; step < product->k; step++) {
-        Vector row = {0};
-        for (int64_t column = 0; column < product->columns; column++) {
-            const float *element = plane_from(product->b, step, column, sizeof *element).data;
-            row = vector_select(vector_lane_numbers() == (int)column % LANES, vector_splat(*element), row);
+    const MapPlane b = product->b;
+    for (int64_t column = 0; column < product->columns; column += LANES) {
+        const int count = (int)minimum(product->columns - column, LANES);
+        for (int64_t step = 0; step < product->k; step++) {
+            const float *elements = plane_from(b, step, column, sizeof *elements).data;
+            Vector row = {0};
+            for (int lane = 0; lane < count; lane++) {
+                row = vector_select(vector_lane_numbers() == lane,
+                                    vector_splat(elements[lane * b.column_stride]), row);
+            }
             rows[step][column / LANES] = row;
         }
     }

@@ -30,8 +30,8 @@ def label(shape: Any) -> str:
 
 def fold(draw: random.Random, shape: Shape) -> Case:
     axis = draw.randrange(len(shape))
-    op = pick(draw, "ReduceSum ReduceMean ReduceMax ReduceL2 ArgMax ArgMin Softmax LogSoftmax CumSum TopK "
-        "LayerNormalization")
+    reductions = "ReduceSum ReduceMean ReduceMax ReduceL2 ArgMax ArgMin"
+    op = pick(draw, f"{reductions} Softmax LogSoftmax CumSum TopK LayerNormalization")
     kind = draw.choice(("f32", "f32", "i64") if op in "ReduceSum ReduceMax CumSum" else ("f32",))
     x, name = data(kind, *shape), f"{op} {kind} {label(shape)} along {axis}"
     if op.startswith("Reduce"):
@@ -82,8 +82,8 @@ def broadcast(draw: random.Random, shape: Shape) -> Case:
 
 
 def image(draw: random.Random, shape: Shape) -> Case:
-    op = pick(draw, "MaxPool AveragePool GlobalAveragePool GlobalMaxPool Resize InstanceNormalization "
-        "BatchNormalization")
+    pools = "MaxPool AveragePool GlobalAveragePool GlobalMaxPool"
+    op = pick(draw, f"{pools} Resize InstanceNormalization BatchNormalization")
     x, name, sides = data("f32", *shape), f"{op} {label(shape)}", shape[2:]
     if op in ("MaxPool", "AveragePool"):
         kernel, stride = draw.choice(((2, 2), (3, 1), (3, 2), (5, 1), (8, 8)))
