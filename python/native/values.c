@@ -382,18 +382,8 @@ typedef struct LastMap {
     PyObject *dict; /* borrowed */
 } LastMap;
 
-/* Numbers are shared. Each map has its own copy of strings. */
 static bool same_keys(const onnxrun_value *a, const onnxrun_value *b) {
-    const size_t count = element_count(a);
-    bool same = a->type == b->type && count == element_count(b) &&
-                (a->type == ONNXRUN_STRING || a->data == b->data);
-    for (size_t index = 0; same && a->type == ONNXRUN_STRING && index < count; index++) {
-        const onnxrun_string *first = (const onnxrun_string *)a->data + index;
-        const onnxrun_string *second = (const onnxrun_string *)b->data + index;
-        same = first->length == second->length &&
-               (first->length == 0 || memcmp(first->bytes, second->bytes, first->length) == 0);
-    }
-    return same;
+    return a->type == b->type && a->data == b->data && element_count(a) == element_count(b);
 }
 
 static PyObject *plain_map_to_python(const onnxrun_value *map, LastMap *last) {

@@ -87,7 +87,10 @@ def _encode(value: Any, kind: int, element_type: int, checks: bool) -> Encoded:
     if isinstance(value, Mapping):
         keys = list(value)
         key_type = STRING if keys and isinstance(keys[0], str | bytes) else INT64
-        columns = [_tensor(keys, key_type, checks), _tensor([*value.values()], element_type, checks)]
+        columns = [
+            _tensor(keys, key_type, checks),
+            _tensor([*value.values()], element_type, checks),
+        ]
         return _composite(MAP, element_type, (2,), columns)
     if isinstance(value, list | tuple) and kind == SEQUENCE:
         items = [_encode(item, TENSOR, element_type, checks) for item in value]

@@ -146,6 +146,29 @@ Status tensor_allocate(Tensor *tensor, BufferPool *pool, Error *error) {
     return ONNXRUN_OK;
 }
 
+Status tensor_own_strings(Tensor *tensor, BufferPool *pool, Error *error) {
+    const String *given = tensor->data;
+    const int64_t count = tensor_count(tensor);
+    int64_t bytes = tensor_bytes(tensor) + 1; /* so that an empty string lies within it too */
+    for (int64_t index = 0; index < count; index++) {
+        bytes = saturating_add(bytes, (int64_t)given[index].length);
+    }
+    Buffer *buffer = buffer_acquire(pool, bytes);
+    if (!buffer) {
+        return error_out_of_memory(error);
+    }
+    String *strings = (String *)buffer->bytes;
+    char *text = (char *)(strings + count);
+    for (int64_t index = 0; index < count; text += given[index++].length) {
+        strings[index] = (String){text, given[index].length};
+        memcpy(text, given[index].length ? given[index].bytes : "", given[index].length);
+    }
+    tensor_release(tensor);
+    tensor->buffer = buffer;
+    tensor->data = strings;
+    return ONNXRUN_OK;
+}
+
 static void release_items(Buffer *buffer) {
     Tensor *items = (Tensor *)buffer->bytes;
     for (int64_t index = 0; index < buffer->item_count; index++) {

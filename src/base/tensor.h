@@ -83,6 +83,9 @@ bool tensor_is_compact(const Tensor *tensor);
 /* Gives `tensor` new dense, uninitialised data for its type and shape, which are checked. */
 Status tensor_allocate(Tensor *tensor, BufferPool *pool, Error *error);
 
+/* Moves a dense tensor of strings to a new buffer, with their text behind them. */
+Status tensor_own_strings(Tensor *tensor, BufferPool *pool, Error *error);
+
 /* Makes `tensor` an empty sequence with room for `capacity` items. */
 Status sequence_allocate(Tensor *tensor, int64_t capacity, BufferPool *pool, Error *error);
 

@@ -113,6 +113,22 @@ def test_scalars_lists_and_numpy_strings():
 
 
 @pytest.mark.parametrize(
+    "odd", ["", "a\0b", "\udcff", "\x7f\x80\u07ff\u0800\uffff\U00010000\U0010ffff"]
+)
+@pytest.mark.parametrize("dtype", [object, "<U9", ">U9"])
+def test_text_of_every_width_returns_as_it_was(odd, dtype):
+    texts = np.array([["wört", odd, "x"], ["日本", "", odd]], object)
+    assert_same(identity(texts.T).run(None, {"x": texts.astype(dtype).T}), [texts.T])
+
+
+@pytest.mark.parametrize(("odd", "message"), [(1, "not int"), ("\ud800", "surrogates")])
+def test_an_element_that_is_no_text_is_refused(odd, message):
+    texts = np.array(["a", odd], object)
+    with pytest.raises(onnxrun.InvalidInput, match=f"'x'.*{message}"):
+        identity(np.array(["a", "b"], object)).run(None, {"x": texts})
+
+
+@pytest.mark.parametrize(
     "feed, message",
     [
         ({}, r"missing inputs: \['x'\]"),

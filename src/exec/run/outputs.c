@@ -18,8 +18,8 @@ static void copy_elements(const Runtime *runtime, void *to, const Tensor *from) 
     }
 }
 
-static Status replace_with_copy(Runtime *runtime, Tensor *tensor, size_t extra_bytes) {
-    Buffer *buffer = buffer_acquire(runtime->buffers, tensor_bytes(tensor) + extra_bytes);
+static Status replace_with_copy(Runtime *runtime, Tensor *tensor) {
+    Buffer *buffer = buffer_acquire(runtime->buffers, tensor_bytes(tensor));
     if (!buffer) {
         return error_out_of_memory(runtime->error);
     }
@@ -30,30 +30,10 @@ static Status replace_with_copy(Runtime *runtime, Tensor *tensor, size_t extra_b
     return ONNXRUN_OK;
 }
 
-/* The bytes of the strings go behind the elements, in the same buffer. */
-static Status own_strings(Runtime *runtime, Tensor *tensor) {
-    int64_t count = tensor_count(tensor);
-    int64_t text_bytes = 0;
-    for (int64_t index = 0; index < count; index++) {
-        text_bytes = saturating_add(text_bytes, (int64_t)((String *)tensor->data)[index].length);
-    }
-    TRY(replace_with_copy(runtime, tensor, text_bytes));
-    String *strings = tensor->data;
-    char *text = (char *)(strings + count);
-    for (int64_t index = 0; index < count; index++) {
-        if (strings[index].length > 0) {
-            memcpy(text, strings[index].bytes, strings[index].length);
-        }
-        strings[index].bytes = text;
-        text += strings[index].length;
-    }
-    return ONNXRUN_OK;
-}
-
 Status session_own_tensor(Session *session, Tensor *tensor, bool on_device) {
     Runtime *runtime = &session->runtime;
     if (tensor->type == ONNXRUN_STRING) {
-        return own_strings(runtime, tensor);
+        return tensor_own_strings(tensor, runtime->buffers, runtime->error);
     }
     const Buffer *buffer = tensor->buffer;
     bool alone = buffer && buffer->pool == runtime->buffers && buffer->references == 1;
@@ -61,7 +41,7 @@ Status session_own_tensor(Session *session, Tensor *tensor, bool on_device) {
         return ONNXRUN_OK;
     }
     return tensor->on_device || on_device ? session_move_tensor(session, tensor, on_device, NULL)
-                                          : replace_with_copy(runtime, tensor, 0);
+                                          : replace_with_copy(runtime, tensor);
 }
 
 static onnxrun_value describe(const Tensor *tensor, const void *data) {
@@ -88,9 +68,15 @@ static Status own_list(Runtime *runtime, Tensor *tensor) {
     return ONNXRUN_OK;
 }
 
-/* Nobody writes to an item, so numbers may stay in a buffer that others share. */
+/* Nobody writes to an item, so it may stay in a buffer that others share, if its text is there. */
 static bool can_stay(const Tensor *item) {
-    return item->kind == ONNXRUN_TENSOR && item->type != ONNXRUN_STRING && item->buffer;
+    bool stays = item->kind == ONNXRUN_TENSOR && item->buffer;
+    const int64_t count = stays && item->type == ONNXRUN_STRING ? tensor_count(item) : 0;
+    for (int64_t index = 0; stays && index < count; index++) {
+        const uintptr_t text = (uintptr_t)((const String *)item->data)[index].bytes;
+        stays = text - (uintptr_t)item->buffer->bytes < item->buffer->capacity;
+    }
+    return stays;
 }
 
 static Status deliver_items(Session *session, Tensor *tensor, onnxrun_value *value) {
@@ -183,7 +169,7 @@ void frame_set_destinations(Frame *frame, const onnxrun_buffer *buffers) {
 static Status secure(Session *session, Tensor *tensor, const onnxrun_buffer *buffer) {
     bool is_borrowed = tensor->kind == ONNXRUN_TENSOR && !tensor->buffer && !tensor->on_device;
     return is_borrowed && tensor->data != buffer->data
-               ? replace_with_copy(&session->runtime, tensor, 0)
+               ? replace_with_copy(&session->runtime, tensor)
                : ONNXRUN_OK;
 }
 

@@ -38,6 +38,9 @@ static Status share_or_copy(const Call *call, Tensor *own, const Tensor *given) 
         tensor_share(own, given);
         return ONNXRUN_OK;
     }
+    if (given->type == ONNXRUN_STRING) {
+        return tensor_own_strings(own, call->runtime->buffers, call->runtime->error);
+    }
     TRY(tensor_allocate(own, call->runtime->buffers, call->runtime->error));
     copy_tensor(call->runtime->kernels, NULL, own, given);
     return ONNXRUN_OK;
