@@ -10,6 +10,7 @@
 #include "engines/copy/copy.h"
 #include "engines/map/map.h"
 #include "engines/reduce/slices.h"
+#include "kernels/copy/copy.h"
 
 enum {
     MAX_TILE = 1024,        /* results that one task owns */
@@ -23,6 +24,7 @@ enum {
     HALVED_ROW_BYTES = 64, /* halve_block stops at rows this long */
     HALVED_ROWS = 64,      /* so many such rows still fit STAGE_BYTES once they are converted */
     SHORTEST_INTERLEAVED = 128, /* elements in a row, to repay sorting its lanes out */
+    FEWEST_STAGED_BLOCKS = 16,
     ENOUGH_TASKS = 32,
 };
 
@@ -399,6 +401,44 @@ static void fold_tiles(void *context, int64_t begin, int64_t end, int worker) {
     }
 }
 
+/* The folded axes that lie inside all the kept ones, if both together make only a small block. */
+static AxisSet short_inner_axes(const Reducer *reducer) {
+    const Tensor *input = reducer->input;
+    AxisSet inner = 0;
+    int64_t count = reducer->kept.count;
+    for (int axis = 0; axis < input->rank; axis++) {
+        if (input->shape[axis] > 1 &&
+            distance_of(input->strides[axis]) < distance_of(reducer->kept.strides[0])) {
+            inner |= 1U << axis;
+            count *= input->shape[axis];
+        }
+    }
+    const bool repays = reducer->kept.count > 1 && count <= SMALL_BLOCK &&
+                        tensor_count(input) >= FEWEST_STAGED_BLOCKS * count;
+    return repays && !reducer->reduction->centres ? inner : 0;
+}
+
+/* Keeps those axes while the outer ones are folded, and then merges their totals. */
+// NOLINTNEXTLINE(misc-no-recursion): once
+static __attribute__((noinline)) Status reduce_outer_first(const Reducer *reducer, AxisSet inner) {
+    Reduction outer = *reducer->reduction;
+    outer.axes &= ~inner;
+    outer.finish = FINISH_NOTHING;
+    Total totals[2][SMALL_BLOCK];
+    Tensor partial =
+        reduce_result(reducer->input, outer.axes, fold_total_type(outer.fold, outer.type));
+    partial.data = totals[0];
+    TRY(reduce_into(reducer->call, &outer, reducer->input, &partial));
+    const int64_t count = reducer->kept.count;
+    const int64_t lists = tensor_count(&partial) / count;
+    reducer->kernels->copy->plane(&(MapPlane){totals[1], count, 1},
+                                  &(MapPlane){totals[0], 1, lists}, lists, count, sizeof(Total));
+    reducer->kernels->reduce->merge(outer.fold, outer.type, totals[1], count, lists);
+    finish_tile(reducer, (Piece){.length = count}, totals[1]);
+    return ONNXRUN_OK;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
 Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *input,
                    const Tensor *result) {
     Reducer reducer = {.call = call,
@@ -413,6 +453,10 @@ Status reduce_into(const Call *call, const Reduction *reduction, const Tensor *i
     if (reducer.folded.depth == 1 &&
         slices_suit(reduction, reducer.folded.count, reducer.kept.count)) {
         return slices_reduce(call, reduction, input, result, reducer.folded.strides[0]);
+    }
+    const AxisSet inner = reducer.folded.depth > 1 ? short_inner_axes(&reducer) : 0;
+    if (inner) {
+        return reduce_outer_first(&reducer, inner);
     }
     if (reducer.parts > 1) {
         reducer.partial_totals =

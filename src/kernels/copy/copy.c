@@ -9,14 +9,15 @@
 enum {
     LONG_RUN_BYTES = 512,
     /* From here on the C library's memcpy, which may use a string instruction, is as fast. */
-    LIBRARY_BYTES = VECTOR_BYTES > 16 ? 8192 : 1024,
+    LIBRARY_BYTES = VECTOR_BYTES > 16 ? 4096 : 1024,
     /* Repeating a pattern reads back no more than this, which stays in the first-level cache. */
     PATTERN_BYTES = 4096,
     /* Up to this many channels are interleaved by permutations instead of a square transposition.
      */
     FEW_CHANNELS = 4,
     LONGEST_PICKED_STRIDE = 12, /* in words */
-    SWAPPED_ROWS = 64,          /* that are read once for each column, and so must stay in cache */
+    /* Of a column, in rows that are read again for the next, and so must stay in cache. */
+    SWAPPED_BYTES = 1024,
 };
 
 /* Copies between `piece` and 2 * `piece` bytes, as two moves of fixed size that may overlap. */
@@ -354,7 +355,7 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
     }
     if (LANES == 16 && (size == 4 || size == 8) && to.column_stride == 1 && columns > 2 * LANES &&
         from.column_stride > 1 && from.column_stride * size <= 4 * LONGEST_PICKED_STRIDE &&
-        (!transposes || rows < 8)) {
+        (!transposes || rows < (size == 4 ? 8 : FEW_CHANNELS + 1))) {
         const int64_t done = pick_columns(to, from, rows, columns, size / 4);
         to = plane_from(to, 0, done, size);
         from = plane_from(from, 0, done, size);
@@ -375,7 +376,7 @@ KERNEL_INLINE void move_scattered(MapPlane to, MapPlane from, int64_t rows, int6
     }
     const bool swaps = columns < 8 && rows > columns;
     for (int64_t row = 0, some = 0; row < rows; row += some) {
-        some = swaps ? minimum(rows - row, SWAPPED_ROWS) : rows;
+        some = swaps ? minimum(rows - row, SWAPPED_BYTES / size) : rows;
         const MapPlane parts[] = {plane_from(to, row, 0, size), plane_from(from, row, 0, size)};
         move_each(swaps ? transposed(parts[0]) : parts[0], swaps ? transposed(parts[1]) : parts[1],
                   swaps ? columns : some, swaps ? some : columns, size);

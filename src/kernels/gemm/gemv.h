@@ -22,7 +22,7 @@ enum { MAX_TINY_SIDE = 12 };
 typedef struct SmallProduct {
     MapPlane a, b, c; /* C's columns are adjacent */
     int64_t rows, k, columns;
-    bool accumulates;
+    bool accumulates; /* only if B needs no gathering */
 } SmallProduct;
 
 /* Whether the kernel can read such a B. */

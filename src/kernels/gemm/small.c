@@ -64,7 +64,7 @@ static __attribute__((noinline)) void multiply_strip(SmallProduct strip, int64_t
 
 /* A masked store across two cache lines takes as long as a dozen steps. So the ragged columns of a
  * dense C go first, and spill into the rows that follow, which are written later. */
-static void multiply_strips(const SmallProduct *product) {
+static __attribute__((noinline)) void multiply_strips(const SmallProduct *product) {
     const bool overwrites = !product->accumulates && product->k <= GEMM_RUN;
     const bool is_dense = product->c.row_stride == product->columns;
     for (int64_t column = (product->columns - 1) / LANES * LANES; column >= 0; column -= LANES) {
@@ -114,14 +114,47 @@ static __attribute__((noinline)) void multiply_short_rows(const SmallProduct *pr
     }
 }
 
-static void multiply_rows(const SmallProduct *product) {
+/* For a B that fits the registers, whatever its strides. */
+static __attribute__((noinline)) void multiply_tiny(const SmallProduct *given) {
+    const SmallProduct product = *given; /* which the stores cannot alias */
+    for (int64_t column = 0; column < product.columns; column += LANES) {
+        const int count = (int)minimum(product.columns - column, LANES);
+        const int64_t stride = product.b.column_stride;
+        Vector b[MAX_TINY_SIDE];
+        for (int64_t step = 0; step < product.k; step++) {
+            const float *row = plane_from(product.b, step, column, sizeof *row).data;
+            b[step] = stride == 1 ? vector_load_first(row, count) : (Vector){0};
+            for (int lane = 0; stride != 1 && lane < count; lane++) {
+                b[step] = vector_select(vector_lane_numbers() == lane,
+                                        vector_splat(row[lane * stride]), b[step]);
+            }
+        }
+        const float *a = product.a.data;
+        float *c = (float *)product.c.data + column;
+        for (int64_t row = 0; row < product.rows;
+             row++, a += product.a.row_stride, c += product.c.row_stride) {
+            Vector sums = {0};
+            for (int64_t step = 0; step < product.k; step++) {
+                sums = vector_multiply_add(vector_splat(a[step * product.a.column_stride]), b[step],
+                                           sums);
+            }
+            vector_store_piecewise(c, sums, count);
+        }
+    }
+}
+
+/* All ways but the first add the same terms in the same order. */
+void KERNEL_NAME(multiply_small)(const SmallProduct *product) {
     const int64_t k = product->k;
     const bool has_adjacent_terms = product->a.column_stride == 1 || k == 1;
+    const bool is_gathered = product->b.column_stride != 1 && product->columns > 1;
     if (product->columns == 1 && k >= SHORTEST_DOT && has_adjacent_terms &&
         product->b.row_stride == 1) {
         KERNEL_NAME(gemv_kernels)
             .floats(&(Gemv){product->b.data, product->a.data, product->c.data, k, product->rows, 1,
                             product->a.row_stride, product->c.row_stride, product->accumulates});
+    } else if (is_gathered || (product->rows <= LOW && k <= LOW && !product->accumulates)) {
+        multiply_tiny(product);
     } else if (LANES > 4 && product->rows > MAX_TINY_SIDE && k > 0 &&
                maximum(k, product->columns) <= LONGEST_SHARED_ROW && has_adjacent_terms &&
                product->a.row_stride == k && product->c.row_stride == product->columns &&
@@ -130,29 +163,4 @@ static void multiply_rows(const SmallProduct *product) {
     } else {
         multiply_strips(product);
     }
-}
-
-void KERNEL_NAME(multiply_small)(const SmallProduct *product) {
-    if (product->b.column_stride == 1 || product->columns == 1) {
-        multiply_rows(product);
-        return;
-    }
-    /* Whole vectors are stored, since a load waits long for several smaller stores. */
-    Vector rows[MAX_TINY_SIDE][(MAX_TINY_SIDE + LANES - 1) / LANES];
-    const MapPlane b = product->b;
-    for (int64_t column = 0; column < product->columns; column += LANES) {
-        const int count = (int)minimum(product->columns - column, LANES);
-        for (int64_t step = 0; step < product->k; step++) {
-            const float *elements = plane_from(b, step, column, sizeof *elements).data;
-            Vector row = {0};
-            for (int lane = 0; lane < count; lane++) {
-                row = vector_select(vector_lane_numbers() == lane,
-                                    vector_splat(elements[lane * b.column_stride]), row);
-            }
-            rows[step][column / LANES] = row;
-        }
-    }
-    SmallProduct gathered = *product;
-    gathered.b = (MapPlane){rows, COUNT_OF(*rows) * LANES, 1};
-    multiply_rows(&gathered);
 }

@@ -10,6 +10,7 @@ enum {
     PREFETCHED_BYTES = 2048,
     ROWS_TOGETHER = 4, /* few enough for the processor's prefetcher to follow */
     FEWEST_STRIP_LINES = 8,
+    FEWEST_MASKED_LINES = 5,
 };
 
 typedef uint64_t Naturals __attribute__((vector_size(VECTOR_BYTES)));
@@ -59,8 +60,10 @@ KERNEL_INLINE Vector start_totals(Cumulation how) {
 KERNEL_INLINE Vector cumulate_vector(Cumulation how, Vector totals, float *to, const float *from,
                                      int64_t step, int64_t rows, int count) {
     for (int64_t at = 0; rows > 0; rows--, at += step) {
-        __builtin_prefetch((const void *)((uintptr_t)(from + at) + PREFETCHED_BYTES));
-        __builtin_prefetch((const void *)((uintptr_t)(to + at) + PREFETCHED_BYTES));
+        if (words_of(how.type) == 1) {
+            __builtin_prefetch((const void *)((uintptr_t)(from + at) + PREFETCHED_BYTES));
+            __builtin_prefetch((const void *)((uintptr_t)(to + at) + PREFETCHED_BYTES));
+        }
         const Vector before = totals;
         const Vector x = how.type == ONNXRUN_FLOAT32 ? (Vector)doubles_from_floats(from + at, count)
                                                      : vector_load_first(from + at, count);
@@ -79,9 +82,11 @@ KERNEL_INLINE void cumulate_strip(Cumulation how, Lines lines, int64_t at, int64
                                   int64_t width) {
     const int64_t words = words_of(how.type);
     const int span = span_of(how.type);
+    /* Long elements wait for memory, which is best read in order. */
+    const int together = words == 1 ? ROWS_TOGETHER : 1;
     Vector kept[STRIP_VECTORS];
-    for (int64_t row = 0; row < lines.length; row += ROWS_TOGETHER) {
-        const int64_t rows = minimum(lines.length - row, ROWS_TOGETHER);
+    for (int64_t row = 0; row < lines.length; row += together) {
+        const int64_t rows = minimum(lines.length - row, together);
         const float *from = (const float *)lines.from + (at + row * step) * words;
         float *to = (float *)lines.to + (at + row * step) * words;
         Vector *totals = kept;
@@ -96,45 +101,54 @@ KERNEL_INLINE void cumulate_strip(Cumulation how, Lines lines, int64_t at, int64
     }
 }
 
-KERNEL_INLINE void cumulate(Cumulation how, Lines lines) {
+KERNEL_INLINE void cumulate(Cumulation how, Lines lines, const bool in_strips) {
     const int64_t step = how.reverse ? -lines.step : lines.step;
     const int64_t words = words_of(how.type);
-    const int64_t most = STRIP_VECTORS * span_of(how.type) / words;
-    const bool in_strips =
-        lines.line_stride == 1 &&
-        (lines.count >= FEWEST_STRIP_LINES ||
-         (MASKS_ARE_FREE && lines.count > 2 && lines.length >= FEWEST_STRIP_LINES));
+    const int64_t most = in_strips ? STRIP_VECTORS * span_of(how.type) / words : 1;
     int64_t start = how.reverse ? (lines.length - 1) * lines.step : 0;
     for (int64_t set = 0; set < lines.sets; set++, start += lines.length * lines.step) {
-        for (int64_t line = 0; !in_strips && line < lines.count; line++) {
-            cumulate_line(how, lines, start + line * lines.line_stride, step);
-        }
-        for (int64_t line = 0; in_strips && line < lines.count; line += most) {
-            cumulate_strip(how, lines, start + line, step,
-                           minimum(most, lines.count - line) * words);
+        for (int64_t line = 0; line < lines.count; line += most) {
+            in_strips ? cumulate_strip(how, lines, start + line, step,
+                                       minimum(most, lines.count - line) * words)
+                      : cumulate_line(how, lines, start + line * lines.line_stride, step);
         }
     }
 }
 
 /* Plain sums get loops of their own; the other forms test their flags as they go. */
-KERNEL_INLINE void cumulate_as(DataType type, Cumulation how, const Lines *lines) {
+KERNEL_INLINE void cumulate_as(DataType type, Cumulation how, const Lines *lines, bool in_strips) {
     how.type = type;
-    if (how.product || how.exclusive) {
-        cumulate(how, *lines);
+    if (how.product || how.exclusive || (in_strips && LANES == 4)) {
+        cumulate(how, *lines, in_strips);
     } else {
-        cumulate((Cumulation){type, .reverse = how.reverse}, *lines);
+        cumulate((Cumulation){type, .reverse = how.reverse}, *lines, in_strips);
     }
 }
 
-static void cumulate_lines(const Lines *lines, const Cumulation *how) {
+KERNEL_INLINE void cumulate_any(const Lines *lines, const Cumulation *how, bool in_strips) {
     if (how->type == ONNXRUN_FLOAT32) {
-        cumulate_as(ONNXRUN_FLOAT32, *how, lines);
+        cumulate_as(ONNXRUN_FLOAT32, *how, lines, in_strips);
     } else if (how->type == ONNXRUN_FLOAT64) {
-        cumulate_as(ONNXRUN_FLOAT64, *how, lines);
+        cumulate_as(ONNXRUN_FLOAT64, *how, lines, in_strips);
     } else if (type_size(how->type) == 4) {
-        cumulate_as(ONNXRUN_UINT32, *how, lines);
+        cumulate_as(ONNXRUN_UINT32, *how, lines, in_strips);
     } else {
-        cumulate_as(ONNXRUN_UINT64, *how, lines);
+        cumulate_as(ONNXRUN_UINT64, *how, lines, in_strips);
+    }
+}
+
+/* A function of its own, so that short single lines keep their counters in registers. */
+static __attribute__((noinline)) void cumulate_strips(const Lines *lines, const Cumulation *how) {
+    cumulate_any(lines, how, true);
+}
+
+static void cumulate_lines(const Lines *lines, const Cumulation *how) {
+    const bool repays_masks = MASKS_ARE_FREE && lines->length >= FEWEST_STRIP_LINES;
+    if (lines->line_stride == 1 &&
+        lines->count >= (repays_masks ? FEWEST_MASKED_LINES : FEWEST_STRIP_LINES)) {
+        cumulate_strips(lines, how);
+    } else {
+        cumulate_any(lines, how, false);
     }
 }
 

@@ -18,8 +18,8 @@ enum { MIN_PACKED_COLUMNS = 3 };
 /* With no more terms, storing a ragged tile takes longer than computing it. */
 enum { MAX_UNPACKED_K = 20 };
 
-/* For a product that bypasses the GEMM engine. */
-enum { MAX_TINY_ROWS = 64, MAX_TINY_COLUMNS = 32 };
+/* For a product that bypasses the GEMM engine. A wider B is worth packing for fewer rows. */
+enum { MAX_TINY_ROWS = 64, MAX_TINY_RESULTS = 2048, MAX_TINY_WEIGHTS = 16384 };
 
 static bool is_transposed(const Node *node, int input) {
     return attribute_int(node, input ? "transB" : "transA", 0) != 0;
@@ -258,8 +258,10 @@ static void multiply_tiny(void *context, int64_t begin, int64_t end, int worker)
 
 static bool is_tiny(const BatchRun *run, const GemmProduct *gemm) {
     return gemm->packs_b && gemm->a.type == ONNXRUN_FLOAT32 && !gemm->epilogue && !run->bias &&
-           gemm->a.shape[0] <= MAX_TINY_ROWS && gemm->b.shape[1] <= MAX_TINY_COLUMNS &&
-           gemm->b.shape[0] <= GEMM_RUN &&
+           gemm->a.shape[0] <= MAX_TINY_ROWS && tensor_count(&gemm->c) <= MAX_TINY_RESULTS &&
+           gemm->b.shape[0] <= GEMM_RUN && tensor_count(&gemm->b) <= MAX_TINY_WEIGHTS &&
+           (gemm->a.shape[0] > 2 || gemm->b.shape[1] <= 2 * MAX_TINY_SIDE ||
+            gemm->b.shape[0] <= 2 * MAX_TINY_SIDE) &&
            small_product_reads(gemm->b.shape[0], gemm->b.shape[1], gemm->b.strides[1]);
 }
 
@@ -341,7 +343,8 @@ static Status run_product(Call *call) {
     }
     if (is_tiny(&run, gemm)) {
         call_parallel(call, product->batches,
-                      parallel_grain(64 * gemm->c.shape[0] + 2 * tensor_count(&gemm->a)),
+                      parallel_grain(64 * gemm->c.shape[0] +
+                                     tensor_count(&gemm->a) * (1 + gemm->c.shape[1] / 32)),
                       multiply_tiny, &run);
     } else if (gemm->weights.kernel) {
         gemm_product_run_batch(call, gemm, product->batches, select_batch, &run);

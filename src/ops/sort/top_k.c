@@ -187,7 +187,7 @@ static void rank_lines(const Call *call, int64_t line, int64_t count) {
     _Alignas(MEMORY_ALIGNMENT) int64_t elements[RANKED_STEPS * RANKED_LINES];
     MapPlane tile = {elements, RANKED_LINES, 1};
     if (count < RANKED_LINES) {
-        memset(elements, 0, sizeof elements);
+        memset(elements, 0, minimum(top->length, RANKED_STEPS) * RANKED_LINES * size);
     }
     for (int64_t first = 0; first < top->length; first += RANKED_STEPS) {
         int64_t steps = minimum(RANKED_STEPS, top->length - first);

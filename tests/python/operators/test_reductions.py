@@ -64,6 +64,15 @@ def test_long_axes_are_shared_out_and_do_not_drift(shape):
         check_reduction("ReduceMax", random(*shape, dtype=np.float16), (axis,))
 
 
+@pytest.mark.parametrize("shape", [(300, 5, 3, 1), (4000, 2, 7, 7), (17, 31, 2, 16)])
+def test_outer_axes_are_folded_before_short_inner_ones(shape):
+    x = np.round(random(*shape) * 4)
+    for op in ("ReduceSum", "ReduceMean", "ReduceL2", "ReduceMax", "ReduceLogSumExp"):
+        check_reduction(op, x, (0, 2, 3), tolerance=1e-5)
+    for op, dtype in itertools.product(("ReduceSum", "ReduceMin"), (np.int32, np.int64)):
+        check_reduction(op, x.astype(dtype), (0, 3))
+
+
 @pytest.mark.parametrize(
     "shape",
     [(700, 3, 5), (9, 333, 3), (2, 5001, 7), (1030, 21, 1), (3, 67, 1)]
