@@ -11,7 +11,7 @@
 enum {
 /* Rows in a tile, which with NR fill the registers. Generic vectors are not worth that code. */
 #ifdef KERNELS_GENERIC
-    MR = 2,
+    MR = 1,
 #else
     MR = VECTOR_REGISTERS == 32 ? 4 : 3,
 #endif
@@ -199,7 +199,7 @@ KERNEL_INLINE void run_block(onnxrun_type type, int rows, bool mixes, const Cach
 /* A tile of one row has too few sums to hide their latency, so none is left over. But only that
  * tile has the code for a last, partial vector of features. */
 KERNEL_INLINE int64_t tile_rows(const CacheProduct *product, int64_t left) {
-    return product->features % LANES ? 1 : left == MR + 1 && MR > 2 ? MR - 1 : minimum(left, MR);
+    return product->features % LANES ? 1 : left == MR + 1 && MR > 1 ? MR - 1 : minimum(left, MR);
 }
 
 /* Its `step` is 1 unless it takes a key from each of several streams. */
@@ -226,9 +226,9 @@ KERNEL_INLINE void run_blocks(onnxrun_type type, bool mixes, const CacheProduct 
         }
         for (int64_t row = 0, rows = 0; row < product.rows; row += rows) {
             rows = tile_rows(&product, product.rows - row);
-            if (rows == 1) {
+            if (MR == 1 || rows == 1) {
                 run_block(type, 1, mixes, &product, row, block);
-            } else if (MR == 2 || rows == 2) {
+            } else if (rows == 2) {
                 run_block(type, 2, mixes, &product, row, block);
             } else if (MR == 3 || rows == 3) {
                 run_block(type, 3, mixes, &product, row, block);
