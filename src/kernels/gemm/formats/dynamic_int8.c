@@ -245,24 +245,25 @@ static void store_tile(const Tile *tile, BitsVector sums[][2], int rows) {
 }
 
 KERNEL_INLINE void multiply_tile(const Tile *tile, const int rows, const bool bytes) {
-    const int turn = rows == 1 ? LOW_MR : 1;
+    const int chains = rows > 1 ? 1 : bytes ? LOW_MR : 2;
+    const int turn = bytes ? chains : 2;
     const int64_t step_bytes = bytes ? STEP : 2 * STEP;
     const char *words = tile->a + sizeof(Row);
     BitsVector sums[MR][2];
     UNROLLED
-    for (int row = 0; row < rows * turn; row++) {
+    for (int row = 0; row < rows * chains; row++) {
         sums[row][0] = sums[row][1] = (BitsVector){0};
     }
     for (int64_t step = 0; step < tile->steps; step += turn) {
         UNROLLED
         for (int chain = 0; chain < turn; chain++, words += step_bytes) {
-            add_step(sums + chain, tile->panel->steps[step + chain], words, tile->a_stride, rows,
-                     bytes);
+            add_step(sums + chain % chains, tile->panel->steps[step + chain], words, tile->a_stride,
+                     rows, bytes);
         }
     }
     BitsVector totals[MR][2]; /* a copy, so that the sums need no address */
     UNROLLED
-    for (int index = 0; index < 2 * rows * turn; index++) {
+    for (int index = 0; index < 2 * rows * chains; index++) {
         BitsVector *total = &totals[index / 2 % rows][index % 2];
         *total = sums[index / 2][index % 2] + (index < 2 * rows ? (BitsVector){0} : *total);
     }
