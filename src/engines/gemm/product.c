@@ -209,8 +209,9 @@ static bool multiply_vectors(const Kernels *kernels, const GemmProduct *product,
                              const GemmBlock *block, const Tensor *b) {
     const bool is_transposed = b->strides[0] == 1 && product->c.shape[1] > MAX_GEMV_SIDE;
     const int most_rows = is_transposed ? MAX_TRANSPOSED_GEMV_ROWS : MAX_GEMV_SIDE;
-    const bool by_rows = product->c.shape[0] <= most_rows && b->type == ONNXRUN_FLOAT32 &&
-                         (b->strides[0] == 1 || b->strides[1] == 1);
+    const bool by_rows =
+        product->c.shape[0] <= most_rows && b->type == ONNXRUN_FLOAT32 &&
+        (b->strides[0] == 1 || (b->strides[1] == 1 && product->c.shape[1] > MAX_GEMV_SIDE));
     if (product->weights.kernel->type != ONNXRUN_FLOAT32 ||
         !(by_rows || product->c.shape[1] <= MAX_GEMV_SIDE)) {
         return false;

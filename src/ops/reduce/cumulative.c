@@ -1,6 +1,7 @@
 /* CumSum, CumProd and LogCumSumExp. */
 #include <math.h>
 
+#include "engines/copy/copy.h"
 #include "engines/reduce/lines.h"
 #include "kernels/reduce/cumulate.h"
 #include "kernels/reduce/reduce.h"
@@ -32,6 +33,12 @@ static void transform(const Call *call, const Lines *lines, const void *context)
 }
 
 static Status run(Call *call) {
+    const Cumulative *state = call->state;
+    if (state->plan.length == 1 && !state->how.exclusive) {
+        copy_tensor(call->runtime->kernels, call->runtime->threads, call->outputs[0],
+                    call->inputs[0]);
+        return ONNXRUN_OK;
+    }
     lines_run(call, transform, NULL);
     return ONNXRUN_OK;
 }

@@ -254,7 +254,7 @@ def test_running_sums(dtype):
 
 
 @pytest.mark.parametrize(
-    "shape", [(2100, 2, 1), (700, 3, 3), (150, 4, 9), (3, 2, 1100), (2, 9, 2100)]
+    "shape", [(2100, 2, 1), (700, 3, 3), (150, 4, 9), (3, 2, 1100), (2, 9, 2100), (5, 1, 9)]
 )
 @pytest.mark.parametrize("dtype", [np.float16, np.int32, np.float64, np.int64])
 def test_running_sums_along_short_axes(shape, dtype):
