@@ -239,17 +239,55 @@ KERNEL_INLINE Vector vector_erf(Vector x) {
     return vector_flip_sign(result, x);
 }
 
+/* -P(X > t) for t >= 0, as a polynomial of t - i near each whole i, in units of 1 / 2.625. Each
+ * lane looks up its own. The last piece, from 5.52 on, is zero. */
+KERNEL_INLINE Vector normal_tail_by_table(Vector t) {
+    static const float pieces[][16] = {
+        {-0.5F, -0.351619303F, -0.223058432F, -0.126548961F, -0.0637781471F, -0.0284055118F,
+         -0.0111354878F, -0.00383038027F, -0.00115331088F, -0.000303383713F, -6.96175266e-05F,
+         -1.39185604e-05F, -2.42207898e-06F, -3.66561807e-07F, -4.82146447e-08F},
+        {0.15197802F, 0.14134073F, 0.11369125F, 0.079096973F, 0.047595497F, 0.024771081F,
+         0.011150573F, 0.0043413281F, 0.0014619116F, 0.00042578738F, 0.00010725996F, 2.3369839e-05F,
+         4.4039971e-06F, 7.1781358e-07F, 1.0119282e-07F},
+        {5.114257e-08F, -0.01025573F, -0.01649909F, -0.01721826F, -0.01381464F, -0.00898739F,
+         -0.004854771F, -0.002205144F, -0.0008486236F, -0.0002780449F, -7.781746e-05F,
+         -1.864778e-05F, -3.832839e-06F, -6.765968e-07F, -1.026828e-07F},
+        {-0.00367638F, -0.00292251F, -0.0011536F, 0.000585625F, 0.00152188F, 0.00157464F,
+         0.00113937F, 0.00064171F, 0.000293065F, 0.000110763F, 3.50548e-05F, 9.35992e-06F,
+         2.11923e-06F, 4.08356e-07F, 6.71462e-08F},
+        {1.4351e-06F, 0.00035106F, 0.00047935F, 0.00035135F, 0.00011412F, -6.6676e-05F,
+         -0.00012954F, -0.00010937F, -6.4689e-05F, -2.9659e-05F, -1.0974e-05F, -3.3453e-06F,
+         -8.5059e-07F, -1.8184e-07F, -3.2865e-08F},
+        {7.809e-05F, 5.306e-05F, -2.753e-06F, -4.31e-05F, -4.605e-05F, -2.438e-05F, -2.176e-06F,
+         8.214e-06F, 8.575e-06F, 5.286e-06F, 2.395e-06F, 8.532e-07F, 2.465e-07F, 5.874e-08F,
+         1.167e-08F}};
+    const Vector unit = vector_splat(2.625F);
+    const Vector sum = vector_multiply_add(t, unit, vector_splat(0x1.8p23F));
+    const Vector rest = vector_multiply_add(t, unit, 0x1.8p23F - sum);
+    Vector tail = vector_permute(vector_load(pieces[5]), (IntVector)sum);
+    UNROLLED
+    for (int power = 4; power >= 0; power--) {
+        const Vector coefficient = vector_permute(vector_load(pieces[power]), (IntVector)sum);
+        tail = vector_multiply_add(tail, rest, coefficient);
+    }
+    return tail;
+}
+
+/* The same through log2 P(X > t), which reaches -110 at 12.36. It takes twice as long. */
+KERNEL_INLINE Vector normal_tail_by_logarithm(Vector t) {
+    Vector logarithm =
+        POLYNOMIAL(t, -0.999999762F, -1.15111792F, -0.459101021F, -0.0528257117F, 0.00754101994F,
+                   -0.000498784881F, -3.95704374e-05F, 9.44212752e-06F, -4.2608724e-07F);
+    Vector sum = logarithm + DECAY_ROUNDER;
+    return EXP2_SERIES(logarithm - (sum - DECAY_ROUNDER), -0x1p17F) * power_of_two(sum);
+}
+
 /* x P(X < x) = max(x, 0) - |x| P(X > |x|), which does not cancel for negative x as 1 + erf does.
  * The error is below 2^-22 |x|. */
 KERNEL_INLINE Vector vector_gelu(Vector x) {
-    Vector t = vector_at_most(vector_abs(x), 12.36F);
-    /* log2 P(X > t), which ends at -110. */
-    Vector tail =
-        POLYNOMIAL(t, -0.999999762F, -1.15111792F, -0.459101021F, -0.0528257117F, 0.00754101994F,
-                   -0.000498784881F, -3.95704374e-05F, 9.44212752e-06F, -4.2608724e-07F);
-    Vector sum = tail + DECAY_ROUNDER;
-    Vector chance = EXP2_SERIES(tail - (sum - DECAY_ROUNDER), -0x1p17F) * power_of_two(sum);
-    return vector_multiply_add(t, chance, vector_at_least(x, 0));
+    const Vector t = vector_at_most(vector_abs(x), LANES == 16 ? 5.7F : 12.36F);
+    const Vector tail = LANES == 16 ? normal_tail_by_table(t) : normal_tail_by_logarithm(t);
+    return vector_multiply_add(t, tail, vector_at_least(x, 0));
 }
 
 /* (1 + tanh u) / 2 is sigmoid 2u. The error is below 2^-22 |x|. */
