@@ -10,7 +10,6 @@
 typedef struct Kernels {
     const char *name;
     int lanes;     /* floats in a vector */
-    int registers; /* vector registers */
     const struct BlendKernels *blend;
     const struct ConvertKernels *convert;
     const struct ConvolutionKernels *convolution;

@@ -27,7 +27,6 @@ extern const struct GemvKernels KERNEL_NAME(gemv_kernels);
 const Kernels KERNEL_NAME(kernels) = {
     .name = INSTRUCTION_SET_NAME,
     .lanes = LANES,
-    .registers = VECTOR_REGISTERS,
     .blend = &KERNEL_NAME(blend_kernels),
     .convert = &KERNEL_NAME(convert_kernels),
     .convolution = &KERNEL_NAME(convolution_kernels),

@@ -31,6 +31,7 @@ ENTRY = re.compile(
 )
 OUR_LIBRARY = b"libonnxrun_ort.so"
 PAUSE_SECONDS = 0.25  # for the other side's idle threads to stop spinning
+SHORTEST_ROW_SECONDS = 6  # short jobs vary the most, and so get more turns
 
 
 class Failure(Exception):
@@ -99,27 +100,30 @@ def difference(ours: Any, theirs: Any) -> float:
     return 0.0 if np.array_equal(ours, theirs) else np.inf
 
 
-def measure(package: str, options: argparse.Namespace) -> float:
-    """Prints the package's row, and returns its speed-up."""
+def measure(package: str, options: argparse.Namespace, speedups: list[float]) -> None:
+    """Prints the package's row, and adds its speed-up, even if the answers then prove to differ."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxrun-swap-")))
         sides, answers = [], []
         for name, prefix in ("plain", []), ("swapped", [options.swap]):
             sides.append(Side(prefix, package, options.cache, folder / name))
             answers.append(stack.enter_context(closing(sides[-1])).answer())
-        rounds = [[side.time() for side in sides] for _ in range(options.rounds)]
+        rounds: list[list[float]] = []
+        deadline = time.monotonic() + SHORTEST_ROW_SECONDS
+        while len(rounds) < options.rounds or time.monotonic() < deadline:
+            rounds.append([side.time() for side in sides])
         plain, swapped = sides
         if not plain.used_onnx_runtime():
             raise Failure("the plain job was not seen to use ONNX Runtime, so nothing is proved")
         if swapped.used_onnx_runtime():
             raise Failure("the swapped job reached ONNX Runtime")
     error = difference(answers[1], answers[0])
-    if error > JOBS[package].tolerance:
-        raise Failure(f"the answers differ by {error:.2g}:\n{answers[0]}\n{answers[1]}")
     before, after = map(statistics.median, zip(*rounds))
     figures = [f"{1e3 * before:.0f}", f"{1e3 * after:.0f}", f"{before / after:.2f}", f"{error:.1g}"]
     print_cells([package, JOBS[package].summary, *figures])
-    return before / after
+    speedups.append(before / after)
+    if error > JOBS[package].tolerance:
+        raise Failure(f"the answers differ by {error:.2g}:\n{answers[0]}\n{answers[1]}")
 
 
 def parse_options() -> argparse.Namespace:
@@ -128,7 +132,7 @@ def parse_options() -> argparse.Namespace:
     beside = shutil.which("onnxrun-swap", path=Path(sys.executable).parent)
     add = parser.add_argument
     add("--rows", default="", metavar="REGEX", help="only the packages whose name matches")
-    add("--rounds", type=int, default=5, help="turns that each side gets")
+    add("--rounds", type=int, default=5, help="the fewest turns that each side gets")
     add("--cache", type=Path, default=home / "onnxrun", help="for exported models")
     add("--swap", default=beside or HERE.parents[1] / "build" / "onnxrun-swap", help="the command")
     return parser.parse_args()
@@ -139,10 +143,11 @@ def main() -> None:
     options.cache.mkdir(parents=True, exist_ok=True)
     print_cells(["Package", "Job", "Plain, ms", "Swapped, ms", "Speed-up", "Difference"])
     print_cells(["---"] * 2 + ["---:"] * 4)
-    speedups, failures = [], []
+    speedups: list[float] = []
+    failures = []
     for package in filter(re.compile(options.rows).search, JOBS):
         try:
-            speedups.append(measure(package, options))
+            measure(package, options, speedups)
         except Failure as failure:
             failures.append(f"{package}: {failure}")
     if speedups:
