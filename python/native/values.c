@@ -133,34 +133,26 @@ static bool borrow_plain_dict(PyObject *dict, Loan **loans, onnxrun_value *value
     return borrowed;
 }
 
-/* Returns the end of what it wrote, or NULL for a surrogate or a number that is no code point. */
-static char *write_utf8(char *to, uint32_t point) {
-    const int followers = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    *to++ = (char)(followers ? 0xff80 >> followers | point >> 6 * followers : point);
-    for (int left = followers - 1; left >= 0; left--) {
-        *to++ = (char)(0x80 | (point >> 6 * left & 0x3f));
-    }
-    return point >> 11 == 0xd800 >> 11 || point > 0x10ffff ? NULL : to;
-}
-
-/* From a flat array of NumPy's str_, whose elements are code points padded with zeros. */
+/* From a flat array of NumPy's str_, whose elements are equally many code points, padded with
+ * zeros. Python encodes all of it as one text, which is then cut up. */
 static bool encode_strings(PyObject *array, Loan **loans, onnxrun_string *strings) {
+    int order = -1; /* little-endian, so that a byte order mark stays a character */
     const Py_buffer *view = borrow_buffer(array, loans);
-    char *to = view ? loans_allocate(loans, view->len, 1) : NULL;
-    for (Py_ssize_t index = 0; to && index < view->shape[0]; index++) {
-        const char *from = (const char *)view->buf + index * view->itemsize;
-        const char *end = from + view->itemsize;
-        while (end > from && !memcmp(end - sizeof(uint32_t), &(uint32_t){0}, sizeof(uint32_t))) {
-            end -= sizeof(uint32_t);
-        }
-        strings[index].bytes = to;
-        for (uint32_t point = 0; to && from < end; from += sizeof point) {
-            memcpy(&point, from, sizeof point);
-            to = write_utf8(to, point);
-        }
-        strings[index].length = to ? to - strings[index].bytes : 0;
+    Loan *text = view ? add_loan(loans, 0) : NULL;
+    if (!text || !(text->object = PyUnicode_DecodeUTF32(view->buf, view->len, NULL, &order))) {
+        return false;
     }
-    return to;
+    const char *at = PyUnicode_AsUTF8AndSize(text->object, NULL);
+    for (onnxrun_string *string = strings; at && string < strings + view->shape[0]; string++) {
+        *string = (onnxrun_string){at, 0};
+        for (Py_ssize_t left = view->itemsize; left > 0; left -= sizeof(uint32_t)) {
+            const bool is_zero = *at == 0;
+            while ((*++at & 0xc0) == 0x80) {
+            }
+            string->length = is_zero ? string->length : (size_t)(at - string->bytes);
+        }
+    }
+    return at;
 }
 
 /* `encoded` is an array, or (kind, type, shape, items) with strings or encoded values for items. */

@@ -113,11 +113,11 @@ def test_scalars_lists_and_numpy_strings():
 
 
 @pytest.mark.parametrize(
-    "odd", ["", "a\0b", "\udcff", "\x7f\x80\u07ff\u0800\uffff\U00010000\U0010ffff"]
+    "odd", ["", "a\0b", "\ufeff", "\udcff", "\x7f\x80\u07ff\u0800\uffff\U00010000\U0010ffff"]
 )
 @pytest.mark.parametrize("dtype", [object, "<U9", ">U9"])
 def test_text_of_every_width_returns_as_it_was(odd, dtype):
-    texts = np.array([["wört", odd, "x"], ["日本", "", odd]], object)
+    texts = np.array([[odd, "wört", "x"], ["日本", "", odd]], object)
     assert_same(identity(texts.T).run(None, {"x": texts.astype(dtype).T}), [texts.T])
 
 
