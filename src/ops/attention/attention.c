@@ -195,6 +195,11 @@ static Status extend_cache(const Call *call, int side, Tensor *all) {
 
 static Status run(Call *call) {
     Attention attention = describe(call);
+    for (int64_t batch = 0; attention.key_counts && batch < attention.keys.shape[0]; batch++) {
+        if (attention.key_counts[batch] < 0) {
+            return call_fail(call, "sequence %" PRId64 " has a negative number of keys", batch);
+        }
+    }
     TRY(extend_cache(call, 0, &attention.keys));
     TRY(extend_cache(call, 1, &attention.values));
     return attention_run(call, &attention);

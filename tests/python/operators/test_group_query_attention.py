@@ -61,6 +61,7 @@ def test_only_some_features_are_rotated(features, interleaved):
         (5, i32([5, 5]), "seqlens_k"),
         (5, i32([9]), "do not fit a cache"),
         (5, i32([2**31 - 1]), "out of range"),
+        (5, i32([-3]), "negative number of keys"),
         (7, random(80, 9), "shape"),
     ],
 )
