@@ -9,7 +9,7 @@
 
 typedef struct Kernels {
     const char *name;
-    int lanes;     /* floats in a vector */
+    int lanes; /* floats in a vector */
     const struct BlendKernels *blend;
     const struct ConvertKernels *convert;
     const struct ConvolutionKernels *convolution;
