@@ -90,7 +90,8 @@ static bool open_case(const char *folder, Case *test_case) {
     snprintf(test_case->model_path, sizeof test_case->model_path, "%s/model.onnx", folder);
     onnxrun_model *model = NULL;
     onnxrun_session *session = NULL;
-    onnxrun_session_options options = {.size = sizeof options, .threads = 1};
+    /* Without a seed, two runs of a few random bits would now and then agree by chance. */
+    onnxrun_session_options options = {.size = sizeof options, .threads = 1, .seed = 1};
     onnxrun_model_options model_options = case_options();
     bool runs =
         onnxrun_model_load(test_case->model_path, &model_options, &model, NULL) == ONNXRUN_OK &&
