@@ -188,8 +188,10 @@ static Status build_gru(Builder *builder, Cell *cell) {
         candidate = gate(builder, PROPOSING, GRU_CANDIDATE);
     }
     int update = gate(builder, GATING, GRU_UPDATE);
-    int change = binary(builder, MAP_SUBTRACT, plane(builder, PLANE_HIDDEN), candidate);
-    multiply_add(builder, update, change, candidate);
+    /* The shorter c + z (h - c) would round a state that is kept by the size of the candidate. */
+    int rest = binary(builder, MAP_SUBTRACT, constant(builder, 1), update);
+    int fresh = binary(builder, MAP_MULTIPLY, rest, candidate);
+    multiply_add(builder, update, plane(builder, PLANE_HIDDEN), fresh);
     return finish_formula(builder, last, PLANE_NEXT_HIDDEN);
 }
 

@@ -194,3 +194,14 @@ def test_refusals(message, index, value, attributes):
     inputs = operands("LSTM", (3, 2, 3, 5))
     inputs[index] = value
     fails_op(message, "LSTM", inputs, constant=(1, 2), **attributes)
+
+
+def test_a_closed_update_gate_keeps_a_tiny_state():
+    """With z = 1 the candidate has no weight, so its size must not round the state."""
+    units = 20
+    state = f32(np.geomspace(1e-12, 1, units)).reshape(1, 1, units)
+    biases = np.zeros((1, 6 * units), np.float32)
+    biases[0, :units], biases[0, 2 * units : 3 * units] = 100, 1
+    weights = [np.zeros((1, 3 * units, depth), np.float32) for depth in (2, units)]
+    inputs = [random(3, 1, 2), *weights, biases, i32([3]), state]
+    check_op("GRU", inputs, (np.broadcast_to(state, (3, 1, 1, units)), state), 1e-6, 0)
