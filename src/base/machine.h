@@ -22,11 +22,10 @@ typedef enum CpuFeature {
 /* What cost models need, and no system reports. Rates are one core's, and are rough. */
 typedef struct CpuFamily {
     const char *name;
-    int multiply_add_lanes;  /* float32 multiply-adds in a cycle, with its widest vectors */
-    int l2_bytes_per_cycle;  /* streamed from the second-level cache */
-    int far_bytes_per_cycle; /* streamed from beyond it */
-    bool wants_streams; /* it reads memory faster from several distant places at once than from one
-                         */
+    int multiply_add_lanes;    /* float32 multiply-adds in a cycle, with its widest vectors */
+    int l2_bytes_per_cycle;    /* streamed from the second-level cache */
+    int far_bytes_per_cycle;   /* streamed from beyond it */
+    bool wants_streams;        /* several distant reads at once are faster than one */
     uint32_t implied_features; /* bits, numbered by CpuFeature */
 } CpuFamily;
 

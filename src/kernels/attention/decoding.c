@@ -219,8 +219,9 @@ static Keys first_block(const CacheProduct *product) {
 KERNEL_INLINE void run_blocks(onnxrun_type type, bool mixes, const CacheProduct *given) {
     const CacheProduct product = *given; /* which no store can then be taken to change */
     Keys block = first_block(given);
-    const int64_t end = block.step > 1 ? minimum(block.step, product.keys) : product.keys;
-    for (; block.first<end; block.first += block.step> 1 ? 1 : block.count) {
+    const bool streams = block.step > 1;
+    const int64_t end = streams ? minimum(block.step, product.keys) : product.keys;
+    for (; block.first < end; block.first += streams ? 1 : block.count) {
         while (block.first + (block.count - 1) * block.step >= product.keys) {
             block.count--;
         }
